@@ -11,6 +11,8 @@ const KUBE_PROXY_SYNC: Duration = Duration::from_millis(1500);
 /// A TCP port that never answers must not keep the UDP ports closed for ever.
 const SILENCE_WAIT: Duration = Duration::from_secs(10);
 
+pub const SYNC_PENDING: &str = "kube-proxy has not had its sync period";
+
 /// What planning a Service's frontends found out about them.
 #[derive(Default)]
 pub struct Findings {
@@ -101,9 +103,7 @@ impl Readiness {
         let awaits_status =
             findings.is_unannounced && !findings.endpoints_pending && findings.silent.is_none();
         let is_early = syncing || findings.is_unannounced;
-        let waiting = findings
-            .silent
-            .or_else(|| is_early.then(|| "kube-proxy has not had its sync period".to_owned()));
+        let waiting = findings.silent.or_else(|| is_early.then(|| SYNC_PENDING.to_owned()));
 
         let passing = findings.blocker.is_none()
             && now < patience_ends

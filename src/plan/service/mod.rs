@@ -1,5 +1,6 @@
 //! Plans one Service that has its addresses.
 
+mod passthrough;
 mod probing;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -104,7 +105,7 @@ struct Planner<'a, 'b> {
     plan: ServicePlan,
 }
 
-impl Planner<'_, '_> {
+impl<'a> Planner<'a, '_> {
     fn finish(mut self) -> ServicePlan {
         let service = self.subject.service;
         for address in
@@ -155,14 +156,14 @@ impl Planner<'_, '_> {
             .previous
             .filter(|_| self.around.forwarding.phase != Phase::Starting)
             .map(|plan| &plan.readiness);
-        let readiness = Readiness::judge(self.findings, previous, self.around.now);
-        let mut plan = ServicePlan { readiness, names: self.names.all, ..self.plan };
+        let findings = std::mem::take(&mut self.findings);
+        self.plan.readiness = Readiness::judge(findings, previous, self.around.now);
+        self.hold_back_passthrough();
+        ServicePlan { names: self.names.all, ..self.plan }
+    }
 
-        if self.around.forwarding.phase != Phase::Observed {
-            let (previous, now) = (self.subject.previous, self.around.now);
-            probing::hold_back_passthrough(&mut plan, previous, self.is_published, now);
-        }
-        plan
+    fn current_backends(&self, front: Front) -> &'a [SocketAddr] {
+        self.subject.previous.map_or(&[], |plan| plan.backends(front))
     }
 
     fn note(&mut self, problem: Problem) {
@@ -178,7 +179,7 @@ impl Planner<'_, '_> {
         };
         let endpoints: Vec<&Endpoint> =
             self.subject.slices.iter().filter(serves).flat_map(|s| &s.endpoints).collect();
-        let current = self.subject.previous.map_or(&[][..], |plan| plan.backends(front));
+        let current = self.current_backends(front);
 
         let delivery = self.delivery(family, port);
         let target =

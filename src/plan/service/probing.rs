@@ -1,12 +1,12 @@
 //! Asks whether the nodes answer, and keeps traffic from those that are not ready for it.
 
 use std::net::SocketAddr;
-use std::time::Instant;
 
 use super::Planner;
 use crate::forward::{Delivery, Front, Frontend};
 use crate::net::{Protocol, Sources};
-use crate::plan::{Outcome, Policy, Probe, ServicePlan};
+use crate::plan::readiness::SYNC_PENDING;
+use crate::plan::{Outcome, Policy, Probe};
 
 impl Planner<'_, '_> {
     /// Asks whether a frontend that has ready endpoints answers.
@@ -22,14 +22,18 @@ impl Planner<'_, '_> {
             Delivery::Dnat if is_tcp => {
                 frontend.backends.iter().map(|backend| (*backend, 1)).collect()
             }
-            // A probe cannot pick its node here, so it goes often enough to meet them all.
             Delivery::Passthrough
                 if is_tcp && self.is_published && self.admits_probes(frontend) =>
             {
-                vec![(
-                    front.socket(),
-                    u8::try_from(frontend.backends.len() * 6).unwrap_or(u8::MAX).saturating_sub(5),
-                )]
+                if self.has_yet_to_open(front) {
+                    // A probe would be dropped, or answered by the NodePort.
+                    silent.get_or_insert_with(|| SYNC_PENDING.to_owned());
+                    Vec::new()
+                } else {
+                    // A probe cannot pick its node here, so it goes often enough to meet them all.
+                    let times = u8::try_from(frontend.backends.len() * 6).unwrap_or(u8::MAX);
+                    vec![(front.socket(), times.saturating_sub(5))]
+                }
             }
             _ => Vec::new(),
         };
@@ -58,11 +62,20 @@ impl Planner<'_, '_> {
             && self.subject.service.policy == Policy::Cluster
             && !self.names.is_used()
         {
-            let mut accepts = |backend: SocketAddr| {
-                self.inquiry.probe(Probe::Accepts(backend, 1)) == Some(Outcome::Up)
-            };
-            frontend.backends.retain(|backend| current.contains(backend) || accepts(*backend));
+            self.keep_accepting(&mut frontend.backends, current);
         }
+    }
+
+    /// Keeps the backends that serve already, or have accepted a connection.
+    pub(super) fn keep_accepting(
+        &mut self,
+        backends: &mut Vec<SocketAddr>,
+        current: &[SocketAddr],
+    ) {
+        backends.retain(|backend| {
+            current.contains(backend)
+                || self.inquiry.probe(Probe::Accepts(*backend, 1)) == Some(Outcome::Up)
+        });
     }
 
     /// A probe comes from somewhere on the network: the gateway, the forwarder or kindlb's container.
@@ -72,38 +85,5 @@ impl Planner<'_, '_> {
             .subnets
             .iter()
             .any(|subnet| ranges.iter().any(|range| range.contains(&subnet.prefix)))
-    }
-}
-
-/// A packet that reaches a node before kube-proxy knows the address leaves a conntrack entry there,
-/// which we cannot delete, and which all later packets from that port follow. So until then a
-/// datagram is refused, and a SYN is dropped for its client to send again.
-pub fn hold_back_passthrough(
-    plan: &mut ServicePlan,
-    previous: Option<&ServicePlan>,
-    is_published: bool,
-    now: Instant,
-) {
-    let nobody = || Sources::Only(Vec::new());
-    let is_open = |frontend: &Frontend| {
-        frontend.delivery == Delivery::Passthrough
-            && !frontend.backends.is_empty()
-            && frontend.sources != nobody()
-    };
-    let was_open = |front: &Front| {
-        let mut before = previous.iter().flat_map(|plan| &plan.frontends);
-        before.any(|(old, frontend)| old == front && is_open(frontend))
-    };
-    for (front, frontend) in &mut plan.frontends {
-        if !is_open(frontend) || was_open(front) {
-            continue;
-        }
-        if front.port.protocol == Protocol::Tcp {
-            if !(is_published && plan.readiness.kube_proxy_has_had_time(now)) {
-                frontend.sources = nobody();
-            }
-        } else if !(is_published && plan.readiness.kube_proxy_has_caught_up(now)) {
-            frontend.backends.clear();
-        }
     }
 }

@@ -134,9 +134,6 @@ fn passthrough_refuses_datagrams_until_kube_proxy_knows_the_address_and_not_agai
 fn passthrough_drops_syns_until_kube_proxy_knows_the_address_and_not_again_after_that() {
     let mut world = with_pods();
     let sources = |world: &mut World| world.planned("web").frontends[0].1.sources.clone();
-    world.publish("web");
-    assert_eq!(sources(world.after(5000)), Sources::Anyone);
-
     world.settings.mode = Delivery::Passthrough;
     assert_eq!(sources(&mut world), Sources::Only(Vec::new()));
     world.after(5000).publish("web");
@@ -148,4 +145,38 @@ fn passthrough_drops_syns_until_kube_proxy_knows_the_address_and_not_again_after
     assert_eq!(sources(&mut world), Sources::Anyone);
     world.restart();
     assert_eq!(sources(&mut world), Sources::Anyone);
+}
+
+#[test]
+fn node_ports_that_accept_stand_in_for_passthrough_and_do_not_make_it_reachable() {
+    let mut world = with_pods();
+    world.settings.mode = Delivery::Passthrough;
+    accept(&mut world, NODES[1]);
+    let address = world.publish("web").addresses().next().unwrap();
+    let through_address = Probe::Accepts(SocketAddr::new(address, 80), 7);
+    world.replan();
+
+    assert_eq!(world.after(1499).backends("web"), ["172.18.0.3:30080"]);
+    assert!(!world.plan.clusters["a"].probes.contains(&through_address));
+    assert_eq!(world.after(1).backends("web"), ["172.18.0.2:80", "172.18.0.3:80"]);
+    assert_eq!(world.plan.expires(), Some(world.now));
+    assert!(!world.publish("web").is_reachable());
+    assert!(world.plan.clusters["a"].probes.contains(&through_address));
+}
+
+#[test]
+fn a_change_to_passthrough_keeps_the_node_ports_until_kube_proxy_knows_the_address() {
+    for port in [Port::tcp(80), Port::udp(80)] {
+        let mut world = with_pods();
+        world.edit("web").ports[0].port = port;
+        world.replan();
+        world.after(5000).publish("web");
+        let before = world.planned("web").frontends;
+
+        world.settings.mode = Delivery::Passthrough;
+        assert_eq!(world.publish("web").delivery(), Some(Delivery::Passthrough));
+        world.replan();
+        assert_eq!(world.after(1499).planned("web").frontends, before);
+        assert_eq!(world.after(1).backends("web"), ["172.18.0.2:80", "172.18.0.3:80"]);
+    }
 }

@@ -2,6 +2,7 @@
 
 import re
 import socket
+import struct
 from contextlib import ExitStack
 
 import pytest
@@ -12,7 +13,7 @@ from harness.forwarders import host_forwarder_only, once
 from harness.machine import nft_table
 from harness.manifests import DUAL_STACK, HTTP, tcp, udp, unique
 from harness.reports import ip_modes, reachable_addresses
-from harness.specs import FAMILIES, NO_NODE_PORTS, PASSTHROUGH
+from harness.specs import FAMILIES, MODE, NO_NODE_PORTS, PASSTHROUGH
 from harness.wait import eventually, wait_for
 
 from .support.faults import blocked_port
@@ -111,6 +112,37 @@ def test_a_connection_that_comes_before_kube_proxy_waits_for_it(main):
 
     for service, family in zip(services, FAMILIES, strict=True):
         assert host.http(service.address(family)).pod in names(main.backends)
+
+
+def test_a_change_to_passthrough_drops_no_syn(main):
+    service = main.service(**DUAL_STACK)
+    addresses = reachable_addresses(service)
+    opened = [host.http_session(address) for address in addresses]
+
+    def answers_until(condition, what):
+        def check():
+            for address in addresses:
+                with host.connect(address, 80) as connection:
+                    resent.append(resent_segments(connection))
+            return condition()
+
+        wait_for(check, what)
+
+    resent = []
+    service.annotate({MODE: "passthrough"})
+    answers_until(lambda: ip_modes(service) == {"VIP"}, "the mode to change")
+    answers_until(lambda: service.condition()["status"] == "True", "it to be reachable")
+
+    assert set(resent) == {0}
+    for session in opened:
+        with session:
+            assert session.request().port == HTTP
+
+
+def resent_segments(connection):
+    """tcpi_total_retrans, which ends the first 104 bytes of Linux's tcp_info."""
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
+    return struct.unpack("100xI", info)[0]
 
 
 def test_probes_use_no_port_that_a_client_may_get(second):
