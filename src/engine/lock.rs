@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bollard::models::ContainerConfig;
-use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
+};
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
@@ -21,11 +23,11 @@ use crate::task::{Task, Wake, spawn, within};
 const NAME: &str = "kindlb-lock";
 const HOLDER_LABEL: &str = "kindlb.dev/holder";
 /// The lock ends after so many seconds without a heartbeat.
-const SILENCE: u64 = 5;
+const SILENCE: u64 = 3;
 /// How long the lock of a holder that has just died may take to go, on a busy machine.
 const GRACE: Duration = Duration::from_secs(SILENCE + 2);
-/// How long a live holder may take from creating the lock to starting it.
-const START_GRACE: Duration = Duration::from_secs(8);
+/// How long a lock may stay unstarted. Its creator, if only slow, finds it gone and tries again.
+const START_GRACE: Duration = Duration::from_millis(400);
 const POLL: Duration = Duration::from_millis(50);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
@@ -60,7 +62,11 @@ impl Lock {
             let options =
                 CreateContainerOptions { name: Some(NAME.to_owned()), ..Default::default() };
             match within(SLOW, engine.docker.create_container(Some(options), body.clone())).await {
-                Ok(created) => return Self::hold(engine, created.id, lost).await,
+                Ok(created) => match Self::hold(engine, created.id, lost.clone()).await {
+                    // Another kindlb took it for a dead one's.
+                    Err(error) if matches!(status_of(&error), Some(404 | 409)) => {}
+                    outcome => return outcome,
+                },
                 // Podman reports a name that is taken as a server error.
                 Err(error)
                     if status_of(&error) == Some(409)
@@ -77,7 +83,8 @@ impl Lock {
 
     /// Fails if a live kindlb holds the lock, and clears away a dead one's.
     pub async fn check_free(engine: &Engine) -> Result<()> {
-        let since = Instant::now();
+        let (mut watched, mut since) = (None, Instant::now());
+        let deadline = Instant::now() + GRACE + QUICK;
         loop {
             let found = match within(QUICK, engine.docker.inspect_container(NAME, None)).await {
                 Err(error) if is_not_found(&error) => return Ok(()),
@@ -88,14 +95,23 @@ impl Lock {
             if holder == os::describe_process() {
                 // Our own, from before the connection to the engine broke.
                 return engine.remove_container(&id).await;
-            } else if since.elapsed() < if is_running { GRACE } else { START_GRACE } {
-                tokio::time::sleep(POLL).await;
-            } else if is_running {
-                return Err(Self::held_by(&holder));
-            } else {
-                // Its holder died between creating and starting it.
-                return engine.remove_container(&id).await;
             }
+            let seen = Some((id.clone(), is_running));
+            if watched != seen {
+                (watched, since) = (seen, Instant::now());
+            }
+            if is_running && since.elapsed() > GRACE {
+                return Err(Self::held_by(&holder));
+            } else if !is_running && since.elapsed() > START_GRACE {
+                // Not by force, so the engine refuses if it has started after all.
+                let options = RemoveContainerOptions { v: true, ..Default::default() };
+                let removed =
+                    within(SLOW, engine.docker.remove_container(&id, Some(options))).await;
+                if Instant::now() > deadline {
+                    return removed.context("cannot remove the container kindlb-lock");
+                }
+            }
+            tokio::time::sleep(POLL).await;
         }
     }
 

@@ -60,6 +60,7 @@ def _second():
 @pytest.fixture(scope="session")
 def _clusters(_main, _second):
     """For a test that needs the shared clusters to run, and makes nothing in them."""
+    return [_main, _second]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from harness.forwarders import once
 from harness.reports import assert_pending, wait_for_warning
 from harness.service import FINALIZER
 from harness.specs import IPS
-from harness.wait import eventually
+from harness.wait import eventually, wait_for
 
 from .support import statuses
 from .support.addresses import IPV4_ONLY, next_for_docker
@@ -71,6 +71,23 @@ def test_a_second_kindlb_names_the_first_and_touches_nothing(rig, main):
             assert other.wait() == 1
             assert re.search(rf"another kindlb .*\b{first.process.pid}\b", other.log())
         rig.loses_nothing("a second kindlb", traffic)
+
+
+def test_of_several_that_start_at_once_one_serves(_clusters, launcher):
+    launcher.stop_all()
+    # Each from a namespace of its own, so that only the engine's lock is between them.
+    nodes = [node for cluster in _clusters for node in cluster.nodes]
+    rivals = [launcher.spawn(user=ENGINE_USER, namespace=n.client().namespace) for n in nodes]
+
+    def survivors():
+        return [rival for rival in rivals if rival.is_running()]
+
+    wait_for(lambda: len(survivors()) <= 1, "all but one to give up")
+    (winner,) = survivors()
+    winner.wait_for_log("serving")
+    for loser in set(rivals) - {winner}:
+        assert loser.wait() == 1
+        assert re.search(rf"another kindlb .*\b{winner.process.pid}\b", loser.log())
 
 
 @once

@@ -1,14 +1,20 @@
 """kindlb is killed, stopped or upgraded, and starts again."""
 
+import signal
 import time
 
+import pytest
+
 from harness import engine, snapshot
+from harness.clients import host
+from harness.commands import run
 from harness.daemon import ENGINE_USER, ROOT
 from harness.forwarders import once
+from harness.lab import POD_IMAGE
 from harness.manifests import tcp, udp
 from harness.reports import assert_pending
-from harness.specs import IPS
-from harness.wait import wait_for
+from harness.specs import IPS, PASSTHROUGH
+from harness.wait import DEADLINE, wait_for
 
 from .support.processes import api_server_pid, frozen
 from .support.rig import addresses_of, both_modes, web
@@ -38,6 +44,21 @@ def test_a_kill_at_any_moment_loses_nothing_and_is_caught_up_on(rig, main):
 
         rig.loses_nothing("kindlb killed 8 times, and started", traffic)
     assert addresses_of(*services) == addresses
+
+
+@once
+def test_a_lock_that_was_never_started_blocks_no_start(rig, main):
+    rig.serve()
+    addresses, changed = addresses_of(web(main)), main.service()
+    changed.reachable()
+
+    with Traffic(addresses) as traffic:
+        rig.kill()
+        rig.launcher.stop_all()
+        run("docker", "create", "--name=kindlb-lock", "--label=kindlb.dev/role=lock", POD_IMAGE)
+        changed.patch(ports=[tcp(90)])
+        rig.spawn()
+        rig.loses_nothing("kindlb killed as it took the lock, and started", traffic)
 
 
 def test_an_upgrade_loses_nothing_even_while_an_api_server_hangs(rig, main, second):
@@ -115,3 +136,18 @@ def test_a_clean_stop_keeps_only_the_addresses_and_cleanup_keeps_nothing(rig, ma
     rig.kill()
     assert rig.launcher.spawn("cleanup").wait() == 0
     assert_only_left(set())
+
+
+def test_a_clean_stop_ends_forwarding_before_kube_proxy_loses_the_address(rig, main):
+    rig.serve()
+    service = main.service(**PASSTHROUGH)
+    address = service.reachable()
+    name = f"metadata.name={service.name}"
+    versions = main.api.watch("services", fieldSelector=name, timeoutSeconds=DEADLINE)
+
+    rig.kindlb.process.send_signal(signal.SIGTERM)
+    next(version for version in versions if not version["status"]["loadBalancer"])
+
+    with pytest.raises(OSError):
+        host.http(address, timeout=IMPATIENT)
+    assert rig.kindlb.wait() == 0
