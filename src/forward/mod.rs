@@ -17,7 +17,7 @@ use anyhow::Result;
 use self::flows::StaleFlows;
 pub use self::model::*;
 pub use self::occupancy::Occupancy;
-use self::routing::Route;
+use self::routing::{Route, Transition};
 use self::rules::{Change, Listing, build, diff};
 use crate::error::{Complaint, describe};
 use crate::task::{Shared, Wake};
@@ -139,8 +139,7 @@ impl<K: Kernel> Forwarder<K> {
             return Ok(());
         }
 
-        // An address is only ever held while its rules are in place, or whatever listens on this
-        // machine would answer for it. Each half goes on if the other fails.
+        // The rules are written even if a route fails.
         let (is_known, routes) = (self.routes.is_some(), routing::routes(&wanted));
         let held = match self.routes.take() {
             Some(known) => known,
@@ -148,32 +147,26 @@ impl<K: Kernel> Forwarder<K> {
         };
         let addresses: BTreeSet<IpAddr> = wanted.iter().flat_map(Segment::addresses).collect();
         self.unheld.retain(|address, _| is_known && addresses.contains(address));
-        let (replaced, released): (Vec<&Route>, Vec<&Route>) = (held
-            .difference(&routes)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev())
-        .partition(
-            |route| matches!(route, Route::Local { address, .. } if addresses.contains(address)),
-        );
-        let released = self.kernel.remove_routes(&released).await;
+        let steps = Transition::new(&held, &routes);
+        let released = self.kernel.remove_routes(&steps.released).await;
         let links_changed =
             !is_known || self.rules.as_deref().map(link_needs) != Some(link_needs(&wanted));
         let configured =
             if links_changed { self.kernel.configure_links(&wanted).await } else { Ok(()) };
+        let paved = self.add_routes(&steps.paved).await;
+        let vacated = self.kernel.remove_routes(&steps.vacated).await;
         self.write_rules(wanted).await?;
 
-        let added: Vec<&Route> =
-            if is_known { routes.difference(&held).collect() } else { routes.iter().collect() };
-        let adding = self.add_routes(&added).await;
-        let replaced = self.kernel.remove_routes(&replaced).await;
-        self.announce(routes.difference(&held)).await;
+        let added = if is_known { steps.added } else { routes.iter().collect() };
+        let added = self.add_routes(&added).await;
+        let removed = self.kernel.remove_routes(&steps.obsolete).await;
+        self.announce(&held, &routes).await;
         if !self.stale.is_empty() {
             // Without it only a few clients are slow to follow, which is no reason to stop.
             let forgotten = self.kernel.forget(std::mem::take(&mut self.stale)).await;
             self.conntrack_fault.track(forgotten);
         }
-        released.and(configured).and(adding).and(replaced)?;
+        released.and(configured).and(paved).and(vacated).and(added).and(removed)?;
         self.routes = Some(routes);
         Ok(())
     }
@@ -241,11 +234,13 @@ impl<K: Kernel> Forwarder<K> {
         Ok(compare(found.frontends().iter().collect(), new).1)
     }
 
-    async fn announce(&mut self, routes: impl Iterator<Item = &Route>) {
+    /// Only what a link has gained: a container refuses passthrough to an address as it announces it.
+    async fn announce(&mut self, before: &BTreeSet<Route>, now: &BTreeSet<Route>) {
+        let held_before: BTreeSet<_> = before.iter().filter_map(Route::holding).collect();
         let mut by_link: BTreeMap<&str, Vec<IpAddr>> = BTreeMap::new();
-        for route in routes {
-            if let Route::Local { address, interface, .. } = route {
-                by_link.entry(interface).or_default().push(*address);
+        for held @ (interface, address) in now.iter().filter_map(Route::holding) {
+            if !held_before.contains(&held) {
+                by_link.entry(interface).or_default().push(address);
             }
         }
         for (interface, addresses) in by_link {

@@ -1,6 +1,6 @@
 //! The routes, policy rules and proxy neighbours that make a kernel hold its addresses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -71,6 +71,53 @@ pub fn routes(segments: &[Segment]) -> BTreeSet<Route> {
     routes
 }
 
+/// The way from one set of routes to another. The rules change between `vacated` and `added`.
+///
+/// An address is only ever held while its rules are in place, or whatever listens on this machine
+/// would answer for it. And no rule marks a packet unless a route takes that mark to its node.
+pub struct Transition<'a> {
+    /// Of addresses that go.
+    pub released: Vec<&'a Route>,
+    /// For passthrough to addresses that are held already.
+    pub paved: Vec<&'a Route>,
+    /// Their entries in the local table, which would come first.
+    pub vacated: Vec<&'a Route>,
+    pub added: Vec<&'a Route>,
+    pub obsolete: Vec<&'a Route>,
+}
+
+impl<'a> Transition<'a> {
+    pub fn new(held: &'a BTreeSet<Route>, wanted: &'a BTreeSet<Route>) -> Self {
+        let (before, after) = (tables(held), tables(wanted));
+        let is_passed_through = |address| after.get(&address) == Some(&PASSTHROUGH_TABLE);
+        let (paved, added) = wanted.difference(held).partition(|route| {
+            route.address().is_none_or(|at| before.contains_key(&at) && is_passed_through(at))
+        });
+        let (mut released, mut vacated, mut obsolete) = (Vec::new(), Vec::new(), Vec::new());
+        for route in held.iter().rev().filter(|route| !wanted.contains(route)) {
+            match route {
+                Route::Local { address, table: LOCAL_TABLE, .. } if is_passed_through(*address) => {
+                    vacated.push(route);
+                }
+                _ if route.address().is_some_and(|at| !after.contains_key(&at)) => {
+                    released.push(route);
+                }
+                _ => obsolete.push(route),
+            }
+        }
+        Self { released, paved, vacated, added, obsolete }
+    }
+}
+
+/// The table that holds each address.
+fn tables(routes: &BTreeSet<Route>) -> BTreeMap<IpAddr, u32> {
+    let table = |route: &Route| match route {
+        Route::Local { address, table, .. } => Some((*address, *table)),
+        _ => None,
+    };
+    routes.iter().filter_map(table).collect()
+}
+
 /// As `ip` spells it, without the verb that goes after the first word.
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -109,6 +156,14 @@ impl Route {
             Self::Hop { address, .. }
             | Self::Local { address, .. }
             | Self::Neighbour { address, .. } => Some(*address),
+        }
+    }
+
+    /// The link and the address that it holds.
+    pub fn holding(&self) -> Option<(&str, IpAddr)> {
+        match self {
+            Self::Local { address, interface, .. } => Some((interface, *address)),
+            _ => None,
         }
     }
 

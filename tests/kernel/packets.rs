@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind::{ConnectionRefused, TimedOut, WouldBlock};
 use std::net::TcpStream;
+use std::sync::mpsc::TryRecvError;
 use std::time::Duration;
 
 use kindlb::forward::{Delivery, Frontend, Name};
@@ -14,6 +15,16 @@ use crate::sandbox::{DEADLINE, sealed, sh, wait_for};
 
 fn passthrough(frontend: &mut Frontend) {
     frontend.delivery = Delivery::Passthrough;
+}
+
+/// As kube-proxy would, without answering ARP for it.
+fn let_nodes_take_the_address(bridge: &Bridge) {
+    let capture =
+        "add table inet node; add chain inet node vip { type nat hook prerouting priority 0; };
+                   add rule inet node vip meta l4proto { tcp, udp } th dport 80 redirect to 30080";
+    for node in &bridge.nodes {
+        node.run(|| sh(&format!("nft '{capture}'")));
+    }
 }
 
 #[test]
@@ -64,12 +75,7 @@ fn an_unlisted_port_is_refused_although_a_daemon_listens_on_it_and_ping_answers(
 fn a_udp_sender_follows_each_change_and_a_tcp_connection_outlives_its_backend() {
     sealed(async {
         let bridge = Bridge::new();
-        for node in &bridge.nodes {
-            // As kube-proxy would, a node takes the address for itself without answering ARP for it.
-            let capture = "add table inet node; add chain inet node vip { type nat hook prerouting priority 0; };
-                           add rule inet node vip meta l4proto { tcp, udp } th dport 80 redirect to 30080";
-            node.run(|| sh(&format!("nft '{capture}'")));
-        }
+        let_nodes_take_the_address(&bridge);
         let mut forwarder = forwarder(&Wake::default()).await;
         for (family, edit) in Family::BOTH
             .into_iter()
@@ -89,6 +95,27 @@ fn a_udp_sender_follows_each_change_and_a_tcp_connection_outlives_its_backend() 
             forwarder.apply(web(&NODES[1..], edit)).await.unwrap();
             assert_eq!((ask_udp(&sender).unwrap().0, ask_tcp(family).0), (NODES[1], NODES[1]));
             assert_eq!((finish(local).0, finish(bridged).0), (NODES[0], NODES[0]));
+        }
+    });
+}
+
+#[test]
+fn no_connection_is_refused_while_an_address_changes_to_passthrough() {
+    sealed(async {
+        let bridge = Bridge::new();
+        let_nodes_take_the_address(&bridge);
+        let mut forwarder = forwarder(&Wake::default()).await;
+        for family in Family::BOTH.repeat(5) {
+            forwarder.apply(web(&NODES, |_| {})).await.unwrap();
+            let (goes_on, has_ended) = std::sync::mpsc::channel::<()>();
+            let client = std::thread::spawn(move || {
+                while has_ended.try_recv() == Err(TryRecvError::Empty) {
+                    ask_tcp(family);
+                }
+            });
+            forwarder.apply(web(&NODES, passthrough)).await.unwrap();
+            drop(goes_on);
+            client.join().unwrap();
         }
     });
 }
