@@ -195,8 +195,10 @@ fn sysctls(network: &Network) -> HashMap<String, String> {
         ["ipv4.icmp_ratelimit"].iter().chain(["ipv6.icmp.ratelimit"].iter().filter(|_| has_ipv6));
     // Every packet leaves by the link that it came on, and no sender may take the short cut.
     let silent = ["ipv4.conf.all.send_redirects", "ipv4.conf.default.send_redirects"];
-    let values =
-        all.map(|name| (name, "1")).chain(unlimited.chain(&silent).map(|name| (name, "0")));
+    // Or for a second or two it has no link-local address, from which to look for the nodes.
+    let hasty = ["ipv6.conf.default.accept_dad"].iter().filter(|_| has_ipv6);
+    let off = unlimited.chain(&silent).chain(hasty);
+    let values = all.map(|name| (name, "1")).chain(off.map(|name| (name, "0")));
     // The container's only connections of its own are probes.
     let ports = format!("{} {}", PROBE_PORTS.start(), PROBE_PORTS.end());
     let values = values.chain([(&"ipv4.ip_local_port_range", ports.as_str())]);
