@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
-use bollard::models::{ContainerCreateBody, ContainerSummary, HostConfig, PortBinding};
+use bollard::models::{
+    ContainerCreateBody, ContainerSummary, HostConfig, NetworkDisconnectRequest, PortBinding,
+};
 use bollard::query_parameters::{CreateContainerOptions, RemoveContainerOptions};
 
 use super::convert::{addresses, label, main_network, name, state};
-use super::{ContainerState, Engine, Network, SLOW, status_of};
+use super::{ContainerState, Engine, Network, QUICK, SLOW, status_of};
 use crate::net::{Family, PROBE_PORTS, Port, Protocol};
 use crate::task::within;
 
@@ -126,10 +128,18 @@ impl Engine {
         name: Option<String>,
         body: ContainerCreateBody,
     ) -> Result<String> {
-        let options = CreateContainerOptions { name, ..Default::default() };
+        let network = body.host_config.as_ref().and_then(|host| host.network_mode.clone());
+        let options = CreateContainerOptions { name: name.clone(), ..Default::default() };
         let id = within(SLOW, self.docker.create_container(Some(options), body)).await?.id;
         if let Err(error) = within(SLOW, self.docker.start_container(&id, None)).await {
             self.remove_container(&id).await.ok();
+            // Docker leaks the endpoint of a container that ends while the engine starts.
+            if error.to_string().contains("already exists in network")
+                && let Some((network, container)) = network.zip(name)
+            {
+                let leaked = NetworkDisconnectRequest { container, force: Some(true) };
+                within(QUICK, self.docker.disconnect_network(&network, leaked)).await.ok();
+            }
             return Err(error);
         }
         Ok(id)

@@ -53,6 +53,8 @@ impl Lock {
         body.cmd = Some(vec![format!("while read -r -t {SILENCE}; do :; done")]);
         (body.open_stdin, body.stdin_once, body.attach_stdin) =
             (Some(true), Some(true), Some(true));
+        // Docker leaks the endpoint of a container that ends while the engine starts, name and all.
+        body.network_disabled = Some(true);
         body.host_config.get_or_insert_default().auto_remove = Some(true);
         body.labels.get_or_insert_default().insert(HOLDER_LABEL.to_owned(), os::describe_process());
 

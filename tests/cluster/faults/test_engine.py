@@ -9,7 +9,7 @@ from harness.wait import eventually, wait_for
 from .support.engine_socket import EngineSocket
 from .support.nodes import paused
 from .support.processes import engine_pid, engine_stopped, frozen
-from .support.rig import NOTICED, addresses_of, both_modes, web
+from .support.rig import NOTICED, addresses_of, both_modes, newcomer, web
 from .support.traffic import Traffic
 
 
@@ -29,20 +29,20 @@ def test_an_engine_that_hangs_vanishes_or_restarts_breaks_no_connection(rig, mai
 
         with Traffic(addresses) as traffic:
             with frozen(engine_pid()):
-                web(second)
+                newcomer(second)
                 traffic.wait_until_steady()
             rig.loses_nothing("engine hangs", traffic)
 
             with socket.gone():
                 rig.kindlb.wait_for_log("lost the engine")
-                web(second)
+                newcomer(second)
                 traffic.wait_until_steady()
             rig.loses_nothing("engine's socket goes away", traffic)
 
             with engine_stopped():
                 traffic.wait_until_steady()
             # Not earlier: the API server's published port goes with the engine.
-            web(second)
+            newcomer(second)
             losses = rig.recovers("engine restarts, with live-restore", traffic)
             # Docker rewrites its firewall as it starts, and nothing sends a datagram again.
             assert [loss for loss in losses if not loss.startswith("UdpFlow")] == []
@@ -63,6 +63,14 @@ def test_a_holder_that_died_while_the_engine_was_away_blocks_no_start(_clusters,
         launcher.spawn().wait_for_log("serving")
     finally:
         run("docker", "rm", "--force", old)
+
+
+def test_the_lock_has_no_endpoint_that_the_engine_could_leak(_clusters, launcher):
+    before = engine.Network("none").inspect()["Containers"].keys()
+    launcher.serve()
+
+    assert engine.containers("label=kindlb.dev/role=lock", "status=running") == ["kindlb-lock"]
+    assert engine.Network("none").inspect()["Containers"].keys() <= before
 
 
 def test_a_start_gives_up_on_an_engine_that_hangs(launcher):

@@ -22,6 +22,11 @@ def web(cluster, **options):
     return cluster.service(tcp(80), udp(53), **{"ipFamilyPolicy": "PreferDualStack"} | options)
 
 
+def newcomer(cluster):
+    """Made during a fault. It has no UDP port, whose fixed wait would hide kindlb's own time."""
+    return cluster.service(ipFamilyPolicy="PreferDualStack")
+
+
 def both_modes(cluster, **options):
     return [web(cluster, **options), web(cluster, **PASSTHROUGH, **options)]
 
