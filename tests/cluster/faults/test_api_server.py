@@ -6,7 +6,6 @@ import time
 
 from harness import snapshot
 from harness.daemon import MARKED_ROOT
-from harness.forwarders import once
 from harness.manifests import tcp
 from harness.observe import helpers
 from harness.wait import wait_for
@@ -14,7 +13,7 @@ from harness.wait import wait_for
 from .support import watch_proxy
 from .support.processes import api_server_pid, frozen, wait_for_api_server
 from .support.recoveries import Recovery
-from .support.rig import NOTICED, addresses_of, both_modes, web
+from .support.rig import NOTICED, addresses_of, both_modes, newcomer, web
 from .support.traffic import Traffic
 
 
@@ -32,7 +31,6 @@ def test_a_restart_costs_no_traffic(rig, main, second):
     second.wait_until_serving()
 
 
-@once
 def test_a_hang_is_noticed_and_costs_no_traffic(rig, main, second):
     kindlb = rig.serve()
     losses_before = kindlb.log().count("lost its API server")
@@ -44,11 +42,10 @@ def test_a_hang_is_noticed_and_costs_no_traffic(rig, main, second):
                 lambda: kindlb.log().count("lost its API server") > losses_before,
                 "a request to run into its deadline",
             )
-        web(second)
+        newcomer(second)
         rig.loses_nothing("API server hangs, then a new Service", traffic)
 
 
-@once
 def test_an_expired_watch_is_followed_by_a_new_listing(rig, second):
     with watch_proxy.intercepting(second) as proxy:
         rig.serve(user=MARKED_ROOT)

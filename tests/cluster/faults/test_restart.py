@@ -17,7 +17,7 @@ from harness.specs import IPS, PASSTHROUGH
 from harness.wait import DEADLINE, wait_for
 
 from .support.processes import api_server_pid, frozen
-from .support.rig import addresses_of, both_modes, web
+from .support.rig import addresses_of, both_modes, newcomer, web
 from .support.traffic import IMPATIENT, Traffic
 
 # Seconds of life, from before the lock is taken to after the first writes.
@@ -33,7 +33,7 @@ def test_a_kill_at_any_moment_loses_nothing_and_is_caught_up_on(rig, main):
     with Traffic(addresses) as traffic:
         rig.kill()
         main.api.delete("services", deleted.name)
-        web(main)
+        newcomer(main)
         for port, lifetime in enumerate(LIFETIMES, start=81):
             changed.patch(ports=[tcp(port), udp(port)])
             rig.spawn()
@@ -69,7 +69,7 @@ def test_an_upgrade_loses_nothing_even_while_an_api_server_hangs(rig, main, seco
 
     with Traffic(addresses) as traffic:
         assert rig.kindlb.stop() == 0
-        services.append(web(main))
+        services.append(newcomer(main))
         rig.spawn()
         rig.loses_nothing("upgrade with --keep-on-exit", traffic)
 
