@@ -14,21 +14,14 @@ fail() {
 # conda-forge's Kubernetes, of which the node image is made, is used for x86-64 only.
 lab_runs_here() { [[ $(uname -m) == x86_64 ]]; }
 
-throwaway_labs=()
-
-# name_throwaway_lab PURPOSE: chooses a lab that goes when the script ends. Its name depends on the
+# throwaway_lab PURPOSE: starts a lab that goes when the script ends. Its name depends on the
 # checkout alone, so the next run clears away one that was killed.
-name_throwaway_lab() {
+throwaway_lab() {
   KINDLB_LAB=$1-$(sha256sum <<<"$PWD" | cut -c-6)
   export KINDLB_LAB
-  throwaway_labs+=("$KINDLB_LAB")
-  trap 'for KINDLB_LAB in "${throwaway_labs[@]}"; do netns/lab down; done' EXIT
+  trap 'netns/lab down' EXIT
   trap 'exit 130' INT TERM HUP
   netns/lab down
-}
-
-throwaway_lab() {
-  name_throwaway_lab "$1"
   netns/lab up
 }
 

@@ -18,6 +18,14 @@ def pytest_sessionstart():
         )
 
 
+def pytest_itemcollected(item):
+    """Extends the marked tests by the repeats under the second forwarder, and by the faults."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    is_fault = item.path.parent.name == "faults" and item.path.name != "test_soak.py"
+    if is_fault or parameters.get("forwarder") == "container":
+        item.add_marker("extended")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -82,6 +82,7 @@ def test_an_old_command_line_serves_and_dumps_its_log(main, launcher, tmp_path):
     assert untimed(dump.read_text()) == untimed(kindlb.log())
 
 
+@pytest.mark.extended
 def test_ingresses_that_no_controller_claims_get_one_warning(main, second, launcher):
     with ingress(main), ingress(second):
         kindlb = launcher.serve().wait_for_log(WARNING)

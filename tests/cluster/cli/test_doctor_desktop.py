@@ -11,6 +11,8 @@ from harness.wait import wait_for
 from .support import doctor
 from .support.shell import quoted
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def desktop(_launcher):

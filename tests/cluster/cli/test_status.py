@@ -96,6 +96,7 @@ def test_no_service_is_no_failure(shell, daemon):
     assert "no LoadBalancer Service" in shell.succeed("status").output
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("neighbour", NEIGHBOURS)
 def test_another_user_can_neither_read_nor_stop_it(main, shell, daemon, neighbour):
     service = main.service()

@@ -38,7 +38,7 @@ def assert_left_alone(other):
         assert "kindlb" not in [entry["manager"] for entry in node["metadata"]["managedFields"]]
 
 
-@pytest.mark.own_cluster
+@pytest.mark.extended
 def test_nodes_are_initialised_and_served_until_they_stop(second, launcher):
     # First, so that kindlb is at work on the cluster well before the worker joins it.
     launcher.serve("--forwarder=host")

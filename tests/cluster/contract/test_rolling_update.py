@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+import pytest
+
 from harness import manifests
 from harness.pod import Pod
 from harness.specs import CLUSTER, LOCAL, PASSTHROUGH
@@ -34,6 +36,7 @@ def wait_for_traffic(streams, test, what):
     assert {name: stream.failures for name, stream in streams.items() if stream.failures} == {}
 
 
+@pytest.mark.extended
 def test_e12_e13_a_rolling_update_loses_no_connection(kindlb, main):
     app = manifests.unique("rolled")
     main.create(daemon_set(app))

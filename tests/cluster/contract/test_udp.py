@@ -15,6 +15,7 @@ from .support.flows import UdpFlow
 pytestmark = pytest.mark.usefixtures("kindlb")
 
 
+@pytest.mark.extended
 def test_e10_e11_a_flow_moves_to_a_pod_on_another_or_the_same_node(main, selection):
     first, (on_same_node, on_other_node) = main.pod("first", main.workers[0]), main.backends
     other_selection = Selection(main)

@@ -74,6 +74,7 @@ def test_a_name_is_served_on_the_slices_port_for_both_families(main, dns):
                 assert (over_udp.pod, over_udp.port) == (hostname(server), UDP)
 
 
+@pytest.mark.extended
 def test_a_name_is_followed_by_its_ttl_and_outlives_a_dns_failure(main, dns):
     short, long = "api.example.test", "stable.example.test"
     with engine.plain_container() as near, lan_server() as (far, far_address):

@@ -18,8 +18,6 @@ from .support.processes import engine_stopped, wait_for_api_server
 from .support.rig import USERS, Rig, addresses_of, both_modes, web
 from .support.traffic import IMPATIENT, Traffic
 
-pytestmark = pytest.mark.own_cluster
-
 SUBNETS = ["172.29.1.0/24", "172.29.2.0/24"]
 # For what waits on Kubernetes to boot.
 BOOT = 240

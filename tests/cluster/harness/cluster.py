@@ -29,14 +29,18 @@ class Cluster:
         self.nodes = [engine.Container(name) for name in names]
         self.control_plane = self.nodes[0]
         self.workers = [node for node in self.nodes if "-worker" in node.name] or self.nodes
+        # At first all, for what an interrupted run has left.
+        self._used = set(TEST_RESOURCES)
         self.backends = [self._start_backend(node) for node in self.workers]
 
     def kubectl(self, *arguments, **options):
+        self._used.update(TEST_RESOURCES)
         return run("kubectl", "--kubeconfig", self.kubeconfig, *arguments, **options)
 
     def create(self, manifest):
         """Creates an object in the namespace "default", until the end of the test."""
         manifest["metadata"].setdefault("labels", {})[TEST_LABEL] = "test"
+        self._used.add(manifest["kind"].lower() + "s")
         return self.api.create(manifest)
 
     def service(self, *ports, **options):
@@ -62,7 +66,8 @@ class Cluster:
 
     def clean(self):
         """Removes what tests made, whether or not a kindlb is there to drop its finalizers."""
-        for resource in TEST_RESOURCES:
+        used, self._used = self._used, {"services"}
+        for resource in filter(used.__contains__, TEST_RESOURCES):
             for item in self.api.list(resource, labelSelector=TEST_LABEL):
                 name = item["metadata"]["name"]
                 with suppress(NotFound):

@@ -73,6 +73,11 @@ class Kindlb:
     def is_running(self):
         return self.process.poll() is None
 
+    def may_have_left_things(self):
+        """Once it has ended. What `start` leaves running writes another log."""
+        is_unfinished = "serving" in self.log() and not self.log().endswith(" stopped\n")
+        return is_unfinished or self.process.returncode < 0 or "start" in self.arguments
+
     def wait_for_log(self, text):
         wait_for(lambda: text in self.log() or not self.is_running(), f"kindlb to log {text!r}")
         assert text in self.log(), f"kindlb exited {self.process.returncode} before {text!r}"
@@ -139,7 +144,9 @@ class Launcher:
         used = self.processes
         kept = [] if failed else [p for p in used if p is self._shared and p.is_running()]
         if used and not kept:
-            self.reset()
+            self.stop_all()
+            if failed or any(process.may_have_left_things() for process in used):
+                self.reset()
         for process in used:
             if process not in kept:
                 process.stop()

@@ -14,7 +14,7 @@ from harness.wait import wait_for
 
 from .containers import NODE_IMAGE
 
-pytestmark = pytest.mark.own_cluster
+pytestmark = pytest.mark.extended
 
 SCRIPT = lab.CHECKOUT / "netns/podman"
 

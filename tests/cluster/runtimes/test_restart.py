@@ -14,7 +14,7 @@ from harness.wait import eventually, wait_for
 from .containers import hollow_node
 
 
-@pytest.mark.own_cluster
+@pytest.mark.extended
 def test_a_stopped_cluster_and_a_killed_kindlb_start_again(launcher, desktop, lasting):
     network = lasting(engine.network("restarted"))
     plain = lasting(cluster.temporary("plain", network.name))
