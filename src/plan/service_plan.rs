@@ -18,6 +18,8 @@ pub struct ServicePlan {
     /// What `ipMode` says.
     pub delivery: Delivery,
     pub frontends: Vec<(Front, Frontend)>,
+    /// The fronts that may have connections which were passed through.
+    pub passed_through: Vec<Front>,
     pub sources: Sources,
     pub host_ports: Vec<HostPort>,
     /// Each becomes a Warning Event when it first appears.
@@ -33,6 +35,9 @@ impl ServicePlan {
             self.addresses.push(front.address);
         }
         self.delivery = frontend.delivery;
+        if frontend.delivery == Delivery::Passthrough {
+            self.passed_through.push(front);
+        }
         self.sources = match (&self.sources, &frontend.sources) {
             (Sources::Only(known), Sources::Only(more)) => Sources::Only(
                 known

@@ -40,7 +40,16 @@ impl Planner<'_, '_> {
                 self.hold_back(*front, frontend);
             }
         }
+        let passed = frontends.iter().filter(|(front, frontend)| {
+            is_open(frontend)
+                || (frontend.delivery == Delivery::Passthrough && self.has_passed_through(*front))
+        });
+        self.plan.passed_through = passed.map(|(front, _)| *front).collect();
         self.plan.frontends = frontends;
+    }
+
+    fn has_passed_through(&self, front: Front) -> bool {
+        self.subject.previous.is_some_and(|plan| plan.passed_through.contains(&front))
     }
 
     /// The NodePort stands in if it can. Else a SYN is dropped for its client to send again, and a
@@ -48,7 +57,9 @@ impl Planner<'_, '_> {
     fn hold_back(&mut self, front: Front, frontend: &mut Frontend) {
         let is_tcp = front.port.protocol == Protocol::Tcp;
         let port = self.subject.service.ports.iter().find(|port| port.port == front.port);
-        let node_port = port.and_then(|port| port.node_port);
+        // The routes of open connections would go with the last passthrough front.
+        let node_port =
+            port.and_then(|port| port.node_port).filter(|_| !self.has_passed_through(front));
         let mut stand_ins: Vec<SocketAddr> = frontend
             .backends
             .iter()

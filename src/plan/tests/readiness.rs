@@ -180,3 +180,25 @@ fn a_change_to_passthrough_keeps_the_node_ports_until_kube_proxy_knows_the_addre
         assert_eq!(world.after(1).backends("web"), ["172.18.0.2:80", "172.18.0.3:80"]);
     }
 }
+
+#[test]
+fn node_ports_do_not_stand_in_again_which_would_end_the_open_connections() {
+    for restarts in [false, true] {
+        let mut world = with_pods();
+        world.settings.mode = Delivery::Passthrough;
+        world.publish("web");
+        world.replan();
+        world.after(1500).replan();
+
+        world.endpoints("web", &[]);
+        world.publish("web");
+        if restarts {
+            world.restart();
+            NODES.into_iter().for_each(|node| world.health(node, 10256, Outcome::Up));
+        }
+        world.replan();
+        NODES.into_iter().for_each(|node| accept(&mut world, node));
+        world.endpoints("web", &[("n0", EndpointState::Ready)]);
+        assert_eq!(world.planned("web").frontends[0].1.delivery, Delivery::Passthrough);
+    }
+}

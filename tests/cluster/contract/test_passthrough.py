@@ -139,6 +139,21 @@ def test_a_change_to_passthrough_drops_no_syn(main):
             assert session.request().port == HTTP
 
 
+def test_a_connection_outlives_a_spell_without_endpoints(main, selection):
+    pod = main.backends[0]
+    selection.choose(pod)
+    service = main.service(selector=selection.selector, **PASSTHROUGH)
+
+    with host.http_session(service.reachable()) as session:
+        selection.choose()
+        wait_for(lambda: service.condition()["reason"] == "NoEndpoints", "the endpoint to go")
+        selection.choose(pod)
+        wait_for(
+            lambda: session.request() and service.condition()["status"] == "True",
+            "the endpoint to return",
+        )
+
+
 def resent_segments(connection):
     """tcpi_total_retrans, which ends the first 104 bytes of Linux's tcp_info."""
     info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
