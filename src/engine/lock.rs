@@ -59,14 +59,14 @@ impl Lock {
         body.labels.get_or_insert_default().insert(HOLDER_LABEL.to_owned(), os::describe_process());
 
         // Docker reserves a name well before its container can be inspected.
-        let deadline = Instant::now() + SLOW;
+        let (deadline, mut start_grace) = (Instant::now() + SLOW, START_GRACE);
         while Instant::now() < deadline {
             let options =
                 CreateContainerOptions { name: Some(NAME.to_owned()), ..Default::default() };
             match within(SLOW, engine.docker.create_container(Some(options), body.clone())).await {
                 Ok(created) => match Self::hold(engine, created.id, lost.clone()).await {
-                    // Another kindlb took it for a dead one's.
-                    Err(error) if matches!(status_of(&error), Some(404 | 409)) => {}
+                    // Another kindlb took it for a dead one's. On a slow engine, one must give way.
+                    Err(error) if matches!(status_of(&error), Some(404 | 409)) => start_grace *= 2,
                     outcome => return outcome,
                 },
                 // Podman reports a name that is taken as a server error.
@@ -74,7 +74,7 @@ impl Lock {
                     if status_of(&error) == Some(409)
                         || error.to_string().contains("already in use") =>
                 {
-                    Self::check_free(engine).await?;
+                    Self::wait_until_free(engine, start_grace).await?;
                     tokio::time::sleep(POLL).await;
                 }
                 Err(error) => return Err(error.context("cannot create the container kindlb-lock")),
@@ -85,8 +85,11 @@ impl Lock {
 
     /// Fails if a live kindlb holds the lock, and clears away a dead one's.
     pub async fn check_free(engine: &Engine) -> Result<()> {
+        Self::wait_until_free(engine, START_GRACE).await
+    }
+
+    async fn wait_until_free(engine: &Engine, start_grace: Duration) -> Result<()> {
         let (mut watched, mut since) = (None, Instant::now());
-        let deadline = Instant::now() + GRACE + QUICK;
         loop {
             let found = match within(QUICK, engine.docker.inspect_container(NAME, None)).await {
                 Err(error) if is_not_found(&error) => return Ok(()),
@@ -104,12 +107,12 @@ impl Lock {
             }
             if is_running && since.elapsed() > GRACE {
                 return Err(Self::held_by(&holder));
-            } else if !is_running && since.elapsed() > START_GRACE {
+            } else if !is_running && since.elapsed() > start_grace {
                 // Not by force, so the engine refuses if it has started after all.
                 let options = RemoveContainerOptions { v: true, ..Default::default() };
                 let removed =
                     within(SLOW, engine.docker.remove_container(&id, Some(options))).await;
-                if Instant::now() > deadline {
+                if since.elapsed() > start_grace + GRACE + QUICK {
                     return removed.context("cannot remove the container kindlb-lock");
                 }
             }
