@@ -39,6 +39,10 @@ pub trait Kernel {
     /// Updates the neighbours' caches, in case another link held these addresses before.
     async fn announce(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()>;
     async fn forget(&mut self, flows: Vec<StaleFlows>) -> Result<()>;
+    /// The same, where `flows` include every UDP flow of every front.
+    async fn forget_after_damage(&mut self, flows: Vec<StaleFlows>) -> Result<()> {
+        self.forget(flows).await
+    }
     fn drift(&self) -> &Drift;
 }
 
@@ -163,7 +167,12 @@ impl<K: Kernel> Forwarder<K> {
         self.announce(&held, &routes).await;
         if !self.stale.is_empty() {
             // Without it only a few clients are slow to follow, which is no reason to stop.
-            let forgotten = self.kernel.forget(std::mem::take(&mut self.stale)).await;
+            let stale = std::mem::take(&mut self.stale);
+            let forgotten = if drifted.rules {
+                self.kernel.forget_after_damage(stale).await
+            } else {
+                self.kernel.forget(stale).await
+            };
             self.conntrack_fault.track(forgotten);
         }
         released.and(configured).and(paved).and(vacated).and(added).and(removed)?;

@@ -16,7 +16,7 @@ use super::rules::{Change, Listing, text};
 use super::{Drift, Kernel, Name, Occupancy, Segment};
 use crate::engine::{Engine, Helper, Session};
 use crate::error::failure;
-use crate::net::Family;
+use crate::net::{Family, Protocol};
 use crate::task::{Task, Wake, spawn, within};
 use crate::text::shorten;
 
@@ -191,6 +191,13 @@ impl Kernel for ContainerKernel {
         self.run("forget", &flows.iter().map(commands::selector).collect::<String>())
             .await
             .map(drop)
+    }
+
+    /// Each deletion walks the whole table, and here there are no flows but ours.
+    async fn forget_after_damage(&mut self, mut flows: Vec<StaleFlows>) -> Result<()> {
+        self.run("forget-udp", "").await?;
+        flows.retain(|stale| stale.front.port.protocol != Protocol::Udp);
+        self.forget(flows).await
     }
 
     fn drift(&self) -> &Drift {

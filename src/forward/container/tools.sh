@@ -61,6 +61,7 @@ while read -r verb bytes; do
     announce) announce ;;
     return) return_borrowed ;;
     forget) forget <"$work/input" ;;
+    forget-udp) for family in ipv4 ipv6; do conntrack -D -f "$family" -p udp &>/dev/null || true; done ;;
     *) false ;;
   esac
   printf '\n#end %s\n' "$?"

@@ -3,6 +3,7 @@
 import socket
 from functools import partial
 from ipaddress import ip_network
+from itertools import product
 
 import pytest
 
@@ -10,8 +11,9 @@ from harness.clients import host
 from harness.commands import run
 from harness.daemon import ROOT
 from harness.imitation import imitated
+from harness.manifests import DUAL_STACK, udp
 from harness.observe import helpers
-from harness.wait import eventually
+from harness.wait import eventually, wait_for
 
 from .support import statuses, tampering
 from .support.processes import frozen
@@ -99,3 +101,25 @@ def test_a_deleted_alias_is_added_again(rig, main):
                 desktop.run("ip", "address", "delete", str(ip_network(address)), "dev", "lo")
             rig.recovers("aliases of a tunnel deleted", traffic, is_restored)
         assert rig.kindlb.stop() == 0
+
+
+def test_a_repair_ends_the_udp_flows_of_many_ports(rig, main):
+    kindlb = rig.serve()
+    ports, logged = range(1000, 1600), len(kindlb.log())
+    addresses = addresses_of(main.service(*map(udp, ports), **DUAL_STACK))
+    for address, port in product(addresses, ports):
+        eventually(partial(host.udp, address, port, timeout=IMPATIENT))
+
+    def flows():
+        listing = rig.kernel().place.run("conntrack", "-L", "-p", "udp")
+        return [
+            line for line in listing.splitlines() if any(f"dst={a} " in line for a in addresses)
+        ]
+
+    assert len(flows()) >= len(addresses) * len(ports)
+    tampering.delete_a_rule(rig.kernel())
+
+    # Sooner than they would expire.
+    wait_for(lambda: not flows(), "the flows to go", NOTICED)
+    eventually(rig.check, NOTICED)
+    assert "lost the container" not in kindlb.log()[logged:]
