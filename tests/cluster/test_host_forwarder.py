@@ -133,7 +133,7 @@ def test_a_signal_leaves_host_and_clusters_as_they_were(main, second, launcher, 
 def test_settings_that_the_user_made_are_restored_not_reset(main, launcher):
     launcher.reset()
     bridge = main.network.bridge()
-    port = run_json("ip", "-json", "link", "show", "master", bridge)[0]["ifname"]
+    port = main.network.bridge_ports()[0]
     run("ip", "link", "set", port, "type", "bridge_slave", "hairpin", "on")
     run("ip", "link", "set", bridge, "alias", "the user's own note")
     try:

@@ -79,9 +79,14 @@ class TestRestarts:
             containers = [*fragile.nodes, *helpers("forwarder", fragile.network.name)]
             pids = [container.inspect()["State"]["Pid"] for container in containers]
             before = control_plane.address(), worker.address()
+            ports = fragile.network.bridge_ports()
             with engine_stopped():
                 for pid in pids:
                     os.kill(pid, signal.SIGKILL)
+                # As the engine would. A dead node's sockets keep its namespace for minutes, and
+                # that would answer ARP for the address of its successor.
+                for port in ports:
+                    run("ip", "link", "delete", port)
             wait_for(lambda: not helpers("forwarder", fragile.network.name), "the forwarder to go")
             # kind starts its nodes side by side, so either may have had the first address.
             with taking(ip_address(before[0]) - 1, fragile.network):

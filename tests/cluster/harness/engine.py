@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from . import lab, netns
 from .clients import Client
-from .commands import run
+from .commands import run, run_json
 from .wait import DEADLINE
 
 IP_VERSION = {"IPv4": 4, "IPv6": 6}
@@ -65,6 +65,10 @@ class Network:
 
     def bridge(self):
         return "br-" + self.inspect()["Id"][:12]
+
+    def bridge_ports(self):
+        links = run_json("ip", "-json", "link", "show", "master", self.bridge())
+        return [link["ifname"] for link in links]
 
     def subnet(self, family="IPv4"):
         subnets = [ip_network(entry["Subnet"]) for entry in self.inspect()["IPAM"]["Config"]]
