@@ -191,6 +191,15 @@ fn affinity_and_counters_survive_a_new_backend_and_a_restart() {
             second.counters().await.unwrap()[&Name::new("svc/kind/default/web/v6/tcp/80")],
             81
         );
+
+        // As when passthrough takes over from the NodePort that stood in for it.
+        let passed_through = |frontend: &mut Frontend| {
+            sticky(frontend);
+            frontend.delivery = Delivery::Passthrough;
+            frontend.backends.iter_mut().for_each(|backend| backend.set_port(80));
+        };
+        second.apply(web(&NODES, passed_through)).await.unwrap();
+        assert_eq!(sh("nft list sets | grep -c expires"), "2\n");
     });
 }
 

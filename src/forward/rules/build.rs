@@ -174,8 +174,9 @@ impl SiteRules<'_> {
             // One set per backend, because a hash would move clients when any backend comes or goes.
             let mut newcomers = Vec::new();
             for (index, (backend, deliver)) in targets.iter().enumerate() {
-                let set =
-                    name.child(format_args!("{}/{}/{seconds}s", backend.ip(), backend.port()));
+                // Not named after the port, which changes when passthrough takes over from a NodePort.
+                let nth = targets[..index].iter().filter(|(to, _)| to.ip() == backend.ip()).count();
+                let set = name.child(format_args!("{}/{nth}/{seconds}s", backend.ip()));
                 rules.declare(&set, family, SetKind::Clients(seconds));
                 let stay = [&[Step::Remember(family, set.clone())], deliver.as_slice()].concat();
                 let known = [Step::FromSet(family, set)].into_iter().chain(stay.clone());
