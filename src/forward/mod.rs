@@ -83,6 +83,8 @@ pub struct Forwarder<K> {
     routes: Option<BTreeSet<Route>>,
     /// Flows that are stale and not yet deleted.
     stale: Vec<StaleFlows>,
+    /// Whether they include those that met damaged rules.
+    was_damaged: bool,
     unheld: BTreeMap<IpAddr, String>,
     conntrack_fault: Complaint,
 }
@@ -90,7 +92,7 @@ pub struct Forwarder<K> {
 impl<K: Kernel> Forwarder<K> {
     pub fn new(kernel: K) -> Self {
         let (rules, routes, stale, unheld, conntrack_fault) = Default::default();
-        Self { kernel, rules, routes, stale, unheld, conntrack_fault }
+        Self { kernel, rules, routes, stale, was_damaged: false, unheld, conntrack_fault }
     }
 
     pub fn kernel(&self) -> &K {
@@ -131,7 +133,7 @@ impl<K: Kernel> Forwarder<K> {
                 "something else changed the nftables table inet {}; restoring it",
                 rules::TABLE
             );
-            self.rules = None;
+            (self.rules, self.was_damaged) = (None, true);
             // Packets that met the damaged rules left entries that bypass the repaired ones.
             let fronts = wanted.iter().flat_map(|segment| segment.frontends.keys());
             self.stale.extend(fronts.flat_map(|front| flows::stale(*front, None, None)));
@@ -165,10 +167,11 @@ impl<K: Kernel> Forwarder<K> {
         let added = self.add_routes(&added).await;
         let removed = self.kernel.remove_routes(&steps.obsolete).await;
         self.announce(&held, &routes).await;
+        let was_damaged = std::mem::take(&mut self.was_damaged);
         if !self.stale.is_empty() {
             // Without it only a few clients are slow to follow, which is no reason to stop.
             let stale = std::mem::take(&mut self.stale);
-            let forgotten = if drifted.rules {
+            let forgotten = if was_damaged {
                 self.kernel.forget_after_damage(stale).await
             } else {
                 self.kernel.forget(stale).await
