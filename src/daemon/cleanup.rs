@@ -15,7 +15,7 @@ use crate::task::Wake;
 pub async fn run() -> Result<()> {
     let engine = Engine::discover().await;
     if let Ok(engine) = &engine {
-        Lock::check_free(engine).await?;
+        Lock::clear_away(engine).await?;
     }
     let (mut failures, mut is_whole) = (Vec::from_iter(clear_machine().await.err()), true);
     match engine {

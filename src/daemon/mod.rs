@@ -123,7 +123,7 @@ impl Daemon {
         {
             return Err(Lock::held_by(&format!("pid {}", other.identity.pid)));
         }
-        Lock::check_free(&engine).await?;
+        Lock::make_way(&engine).await?;
         let wake = Wake::default();
         let mut machine = Machine::open(wake.clone()).await?;
         if let (Some(ForwarderKind::Host), Err(error)) = (options.forwarder, &machine.host) {

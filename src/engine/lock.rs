@@ -40,6 +40,13 @@ pub struct Lock {
 #[error("another kindlb")]
 pub struct LockHeld;
 
+/// What to do about a lock that is not running. Its creator is either dead or slow.
+#[derive(Clone, Copy)]
+enum Unstarted {
+    Leave,
+    RemoveAfter(Duration),
+}
+
 impl Lock {
     /// Any image with `bash` will do.
     pub async fn acquire(engine: &Engine, image: &str, lost: Wake) -> Result<Self> {
@@ -60,13 +67,17 @@ impl Lock {
 
         // Docker reserves a name well before its container can be inspected.
         let (deadline, mut start_grace) = (Instant::now() + SLOW, START_GRACE);
-        while Instant::now() < deadline {
+        loop {
             let options =
                 CreateContainerOptions { name: Some(NAME.to_owned()), ..Default::default() };
-            match within(SLOW, engine.docker.create_container(Some(options), body.clone())).await {
+            let created = within(SLOW, engine.docker.create_container(Some(options), body.clone()));
+            let setback = match created.await {
                 Ok(created) => match Self::hold(engine, created.id, lost.clone()).await {
                     // Another kindlb took it for a dead one's. On a slow engine, one must give way.
-                    Err(error) if matches!(status_of(&error), Some(404 | 409)) => start_grace *= 2,
+                    Err(error) if is_gone_or_busy(&error) => {
+                        start_grace = (start_grace * 2).min(GRACE);
+                        error
+                    }
                     outcome => return outcome,
                 },
                 // Podman reports a name that is taken as a server error.
@@ -74,21 +85,34 @@ impl Lock {
                     if status_of(&error) == Some(409)
                         || error.to_string().contains("already in use") =>
                 {
-                    Self::wait_until_free(engine, start_grace).await?;
-                    tokio::time::sleep(POLL).await;
+                    Self::wait_until_free(engine, Unstarted::RemoveAfter(start_grace)).await?;
+                    Self::held_by("one that is just starting")
                 }
                 Err(error) => return Err(error.context("cannot create the container kindlb-lock")),
+            };
+            if Instant::now() > deadline {
+                return Err(setback);
             }
+            tokio::time::sleep(POLL).await;
         }
-        Err(Self::held_by("one that is just starting"))
     }
 
-    /// Fails if a live kindlb holds the lock, and clears away a dead one's.
+    /// Fails if a live kindlb holds the lock, and changes nothing.
     pub async fn check_free(engine: &Engine) -> Result<()> {
-        Self::wait_until_free(engine, START_GRACE).await
+        Self::wait_until_free(engine, Unstarted::Leave).await
     }
 
-    async fn wait_until_free(engine: &Engine, start_grace: Duration) -> Result<()> {
+    /// The same, and clears away a dead one's, for a kindlb that is about to take it.
+    pub async fn make_way(engine: &Engine) -> Result<()> {
+        Self::wait_until_free(engine, Unstarted::RemoveAfter(START_GRACE)).await
+    }
+
+    /// The same in no hurry, because a slow starter would go on without meeting another holder.
+    pub async fn clear_away(engine: &Engine) -> Result<()> {
+        Self::wait_until_free(engine, Unstarted::RemoveAfter(GRACE)).await
+    }
+
+    async fn wait_until_free(engine: &Engine, unstarted: Unstarted) -> Result<()> {
         let (mut watched, mut since) = (None, Instant::now());
         loop {
             let found = match within(QUICK, engine.docker.inspect_container(NAME, None)).await {
@@ -105,16 +129,20 @@ impl Lock {
             if watched != seen {
                 (watched, since) = (seen, Instant::now());
             }
-            if is_running && since.elapsed() > GRACE {
-                return Err(Self::held_by(&holder));
-            } else if !is_running && since.elapsed() > start_grace {
-                // Not by force, so the engine refuses if it has started after all.
-                let options = RemoveContainerOptions { v: true, ..Default::default() };
-                let removed =
-                    within(SLOW, engine.docker.remove_container(&id, Some(options))).await;
-                if since.elapsed() > start_grace + GRACE + QUICK {
-                    return removed.context("cannot remove the container kindlb-lock");
+            match (is_running, unstarted) {
+                (true, _) if since.elapsed() > GRACE => return Err(Self::held_by(&holder)),
+                (false, Unstarted::Leave) => return Ok(()),
+                (false, Unstarted::RemoveAfter(grace)) if since.elapsed() > grace => {
+                    // Not by force, so the engine refuses if it has started after all.
+                    let options = RemoveContainerOptions { v: true, ..Default::default() };
+                    let removed =
+                        within(SLOW, engine.docker.remove_container(&id, Some(options))).await;
+                    let is_passing = removed.as_ref().err().is_none_or(is_gone_or_busy);
+                    if since.elapsed() > grace + if is_passing { SLOW } else { QUICK } {
+                        return removed.context("cannot remove the container kindlb-lock");
+                    }
                 }
+                _ => {}
             }
             tokio::time::sleep(POLL).await;
         }
@@ -175,6 +203,10 @@ impl Lock {
     pub async fn release(self, engine: &Engine) -> Result<()> {
         engine.remove_container(&self.id).await
     }
+}
+
+fn is_gone_or_busy(error: &anyhow::Error) -> bool {
+    matches!(status_of(error), Some(404 | 409))
 }
 
 fn holder_of(config: Option<ContainerConfig>) -> String {

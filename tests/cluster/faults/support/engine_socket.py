@@ -1,6 +1,7 @@
-"""A socket that leads to the lab's engine, and can go away for kindlb alone."""
+"""A socket that leads to the lab's engine, and can go away or be slow for kindlb alone."""
 
 import os
+import re
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from harness.daemon import ENGINE_USER
 
 PATH = Path("/run/flaky-docker.sock")
+START_REQUEST = re.compile(rb"POST \S*/containers/\w+/start")
 
 
 class EngineSocket:
@@ -16,6 +18,17 @@ class EngineSocket:
         self.environment = {"DOCKER_HOST": f"unix://{PATH}"}
         self._listener = self._accepting = None
         self._connections = set()
+        self._may_start = threading.Event()
+        self._may_start.set()
+
+    @contextmanager
+    def slow_to_start_containers(self):
+        """Requests to start one wait until the block ends."""
+        self._may_start.clear()
+        try:
+            yield
+        finally:
+            self._may_start.set()
 
     @contextmanager
     def gone(self):
@@ -54,18 +67,19 @@ class EngineSocket:
     def _relay(self, client):
         with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
             server.connect(os.environ["DOCKER_HOST"].removeprefix("unix://"))
-            requests = _in_background(_copy, client, server)
-            _copy(server, client)
+            requests = _in_background(self._copy, client, server)
+            self._copy(server, client)
             requests.join()
         self._connections.discard(client)
 
-
-def _copy(source, target):
-    with suppress(OSError):
-        while data := source.recv(65536):
-            target.sendall(data)
-    with suppress(OSError):
-        target.shutdown(socket.SHUT_WR)
+    def _copy(self, source, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if START_REQUEST.match(data):
+                    self._may_start.wait()
+                target.sendall(data)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_WR)
 
 
 def _in_background(function, *arguments):
