@@ -9,7 +9,7 @@ use super::events::{Event, Queue};
 use super::{Write, patch};
 use crate::plan::{Problem, Published, Reason};
 
-/// A person overwrites a status once or twice. Something that answers this many of our writes, each
+/// A person overwrites a status once or twice. Something that undoes this many of our repairs, each
 /// within [`QUICK`], is a controller.
 const ROUNDS: u32 = 3;
 const QUICK: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ pub struct Rivals(HashMap<String, Contest>);
 
 struct Contest {
     last_write: Instant,
-    rounds: u32,
+    repairs: u32,
     truce: Option<(Instant, Problem)>,
 }
 
@@ -41,18 +41,13 @@ impl Rivals {
         if write.to.condition.is_none() {
             self.0.remove(&write.uid);
         } else if write.from.ingress != write.to.ingress {
-            let contest = self.0.entry(write.uid.clone()).or_insert(Contest {
-                last_write: now,
-                rounds: 0,
-                truce: None,
-            });
-            let is_repair = write.status_writer.as_deref() != Some(patch::MANAGER)
-                && now < contest.last_write + QUICK;
-            *contest = Contest {
-                last_write: now,
-                rounds: if is_repair { contest.rounds + 1 } else { 0 },
-                truce: None,
+            let is_repair = write.status_writer.as_deref() != Some(patch::MANAGER);
+            let repairs = match self.0.get(&write.uid).filter(|_| is_repair) {
+                Some(contest) if now < contest.last_write + QUICK => contest.repairs + 1,
+                Some(_) => 1,
+                None => 0,
             };
+            self.0.insert(write.uid.clone(), Contest { last_write: now, repairs, truce: None });
         }
     }
 
@@ -69,7 +64,7 @@ impl Rivals {
         let Some(contest) = contest else { return (write.clone(), None) };
 
         let now = Instant::now();
-        let keeps_answering = contest.rounds >= ROUNDS && now < contest.last_write + QUICK;
+        let keeps_answering = contest.repairs >= ROUNDS && now < contest.last_write + QUICK;
         if contest.truce.is_none() && (known_provider(rival).is_some() || keeps_answering) {
             let problem = Reason::AnotherProvider.because(format!(
                 "{} also writes this Service's status, so kindlb is backing off; stop one of them, \

@@ -119,6 +119,21 @@ def test_it_backs_off_from_another_provider(rig, main, manager):
 
 
 @once
+def test_it_backs_off_from_an_unknown_writer_only_if_that_keeps_answering(rig, main):
+    rig.serve()
+    service = web(main, **IPV4_ONLY)
+    ours, theirs = service.reachable(), str(main.network.subnet()[-10])
+
+    for _ in range(3):
+        statuses.overwrite(service, theirs, manager="home-made")
+        wait_for(lambda: service.address() == ours, "the repair", NOTICED)
+    statuses.overwrite(service, theirs, manager="home-made")
+
+    wait_for_warning(service, "AnotherProvider", "home-made")
+    assert service.address() == theirs
+
+
+@once
 def test_what_cloud_provider_kind_left_behind_is_taken_over(rig, main):
     rig.launcher.stop_all()
     # Its proxies are containers, so it publishes low addresses, which Docker may give out again.
