@@ -5,13 +5,14 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use super::alias::Aliases;
-use super::relay::{Budget, Relay};
+use super::relay::{Budget, Limit, Relay, UDP_SESSIONS_PER_PORT};
 use super::{Exposure, Listen};
 use crate::error::explain;
 use crate::forward::{Front, Frontend, Name, Role, Segment, Site};
 use crate::net::Family;
 use crate::os;
 use crate::plan::{Problem, Reason};
+use crate::task::Wake;
 
 pub struct Listeners {
     /// `None` for a process that may not, or must not, touch aliases.
@@ -31,9 +32,9 @@ struct Open {
 }
 
 impl Listeners {
-    pub fn new(aliases: Option<Aliases>, can_redirect: bool) -> Self {
+    pub fn new(aliases: Option<Aliases>, can_redirect: bool, wake: Wake) -> Self {
         let (open, bridges) = Default::default();
-        Self { aliases, can_redirect, open, budget: Budget::for_this_process(), bridges }
+        Self { aliases, can_redirect, open, budget: Budget::for_this_process(wake), bridges }
     }
 
     /// `bridges` are the kind networks' own interfaces. Returns what failed, by owner.
@@ -91,6 +92,13 @@ impl Listeners {
         problems
     }
 
+    /// The relays that are open but have lately turned clients away, by owner.
+    pub fn overflows(&self) -> impl Iterator<Item = (Name, Problem)> {
+        self.open.iter().filter_map(|(front, open)| {
+            Some((open.owner.clone(), overflow(*front, open.relay.limit_reached()?)))
+        })
+    }
+
     pub async fn close(&mut self) -> anyhow::Result<()> {
         self.open.clear();
         match &mut self.aliases {
@@ -126,6 +134,18 @@ impl Listeners {
             .filter(move |(_, open)| open.listen == Listen::HostPort && open.owner == *owner)
             .map(|(front, _)| *front)
     }
+}
+
+fn overflow(front: Front, limit: Limit) -> Problem {
+    let cause = match limit {
+        Limit::Descriptors => {
+            "tunnels and host ports have used up their descriptors; close idle connections, or raise the hard `ulimit -n`".to_owned()
+        }
+        Limit::UdpSessions => {
+            format!("it has {UDP_SESSIONS_PER_PORT} UDP sessions; have clients reuse their sockets")
+        }
+    };
+    Reason::LimitExceeded.because(format!("{front} has refused new clients, because {cause}"))
 }
 
 fn bind_failure(front: Front, listen: Listen, error: &io::Error) -> String {

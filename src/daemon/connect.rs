@@ -107,9 +107,8 @@ async fn serve(machine: &mut Machine, clusters: &[Followed], wake: &Wake) {
         notes.extend(open.map(|Exposure { owner, front, .. }| {
             (owner, Note::Open(url(front.address, front.port)))
         }));
-        notes.extend(
-            refused.into_iter().map(|(owner, problem)| (owner, Note::Fault(problem.message))),
-        );
+        let problems = refused.into_iter().chain(machine.listeners.overflows());
+        notes.extend(problems.map(|(owner, problem)| (owner, Note::Fault(problem.message))));
 
         let notes: BTreeSet<(Name, Note)> = notes.into_iter().collect();
         for (owner, note) in notes.difference(&said) {

@@ -81,7 +81,7 @@ impl Deliveries {
 
     pub fn add_problem(&mut self, owner: Name, problem: Problem) {
         let outcome = self.outcomes.entry(owner).or_default();
-        if problem.reason == Reason::HostPortUnavailable {
+        if matches!(problem.reason, Reason::HostPortUnavailable | Reason::LimitExceeded) {
             outcome.warnings.push(problem);
         } else {
             outcome.failure.get_or_insert(problem);

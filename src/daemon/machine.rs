@@ -26,11 +26,11 @@ impl Machine {
             Ok(claim) => {
                 let aliases =
                     if alias::is_permitted() { Some(Aliases::open().await?) } else { None };
-                (claim, HostKernel::open(wake).await.map(Forwarder::new), aliases)
+                (claim, HostKernel::open(wake.clone()).await.map(Forwarder::new), aliases)
             }
             Err(error) => (None, Err(error), None),
         };
-        Ok(Self { listeners: Listeners::new(aliases, host.is_ok()), host, _claim })
+        Ok(Self { listeners: Listeners::new(aliases, host.is_ok(), wake), host, _claim })
     }
 
     /// Fails if another kindlb has this machine's table and aliases.

@@ -84,7 +84,9 @@ impl Daemon {
         let refused =
             self.machine.listeners.apply(std::mem::take(&mut deliveries.exposures), &bridges).await;
         let listen_retry = (!refused.is_empty()).then_some(LISTEN_RETRY);
-        refused.into_iter().for_each(|(owner, problem)| deliveries.add_problem(owner, problem));
+        for (owner, problem) in refused.into_iter().chain(self.machine.listeners.overflows()) {
+            deliveries.add_problem(owner, problem);
+        }
         let host_retry = self
             .host_fault
             .track(self.machine.apply(segments).await)

@@ -1,14 +1,15 @@
 //! Relays on real loopback sockets.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
-use kindlb::access::relay::{Budget, Course, Relay, UDP_IDLE};
+use kindlb::access::relay::{Budget, Course, Limit, Relay, UDP_IDLE, UDP_SESSIONS_PER_PORT};
 use kindlb::net::{Protocol, Sources};
+use kindlb::task::Wake;
 
 use crate::sandbox::sealed;
 
@@ -19,8 +20,8 @@ fn to(upstream: SocketAddr) -> Course {
 }
 
 fn relay(protocol: Protocol, upstream: SocketAddr, descriptors: usize) -> Relay {
-    Relay::open(ANY_PORT.parse().unwrap(), protocol, to(upstream), &Budget::of(descriptors))
-        .unwrap()
+    let budget = Budget::of(descriptors, Wake::default());
+    Relay::open(ANY_PORT.parse().unwrap(), protocol, to(upstream), &budget).unwrap()
 }
 
 async fn udp_socket() -> UdpSocket {
@@ -44,9 +45,11 @@ fn out_of_descriptors_a_new_client_is_reset_and_an_old_one_half_closes_in_peace(
         let relay = relay(Protocol::Tcp, server.local_addr().unwrap(), 3);
         let mut old = TcpStream::connect(relay.address()).await.unwrap();
         let (mut served, _) = server.accept().await.unwrap();
+        assert_eq!(relay.limit_reached(), None);
 
         let refused = async { TcpStream::connect(relay.address()).await?.read_u8().await };
         assert_eq!(refused.await.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        assert_eq!(relay.limit_reached(), Some(Limit::Descriptors));
 
         old.write_all(b"question").await.unwrap();
         old.shutdown().await.unwrap();
@@ -75,6 +78,36 @@ fn an_idle_udp_session_expires_and_makes_room_for_the_client_that_was_refused() 
         tokio::time::resume();
         second.send_to(b"admitted", relay.address()).await.unwrap();
         assert_eq!(receive(&server).await.0, b"admitted");
+        assert_eq!(relay.limit_reached(), None);
+    });
+}
+
+#[test]
+fn a_full_udp_port_refuses_a_new_client_and_wakes_the_daemon() {
+    sealed(async {
+        let (server, old, wake) = (udp_socket().await, udp_socket().await, Wake::default());
+        let (course, budget) =
+            (to(server.local_addr().unwrap()), Budget::for_this_process(wake.clone()));
+        let relay = Relay::open(ANY_PORT.parse().unwrap(), Protocol::Udp, course, &budget).unwrap();
+        let send_as_client = async |number: usize| {
+            let address = Ipv4Addr::new(127, 1, 0, 0).to_bits() + u32::try_from(number).unwrap();
+            let client = UdpSocket::bind((Ipv4Addr::from_bits(address), 0)).await.unwrap();
+            client.send_to(b"new", relay.address()).await.unwrap();
+        };
+        old.send_to(b"old", relay.address()).await.unwrap();
+        receive(&server).await;
+        for number in 1..UDP_SESSIONS_PER_PORT {
+            send_as_client(number).await;
+            receive(&server).await;
+        }
+        assert_eq!(relay.limit_reached(), None);
+
+        send_as_client(UDP_SESSIONS_PER_PORT).await;
+        old.send_to(b"old", relay.address()).await.unwrap();
+
+        assert_eq!(receive(&server).await.0, b"old");
+        assert_eq!(relay.limit_reached(), Some(Limit::UdpSessions));
+        assert!(futures::FutureExt::now_or_never(wake.wait()).is_some());
     });
 }
 

@@ -1,5 +1,6 @@
 //! Userspace relays from a local socket to a portmap or a Service's address.
 
+mod budget;
 mod tcp;
 mod udp;
 
@@ -9,8 +10,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 
+use self::budget::Account;
+pub use self::budget::{Budget, Limit, UDP_SESSIONS_PER_PORT};
 pub use self::udp::IDLE as UDP_IDLE;
 use crate::net::{Family, Protocol, Sources};
 use crate::os;
@@ -52,32 +55,11 @@ fn is_own_address(address: IpAddr) -> bool {
     listed.get_or_insert_with(|| (Instant::now(), list())).1.contains(&address)
 }
 
-/// The descriptors that all relays may hold together. The rest stay free for the daemon itself.
-#[derive(Clone)]
-pub struct Budget(Arc<Semaphore>);
-
-impl Budget {
-    /// A TCP session takes two, a UDP session one.
-    const MOST: usize = 65_536;
-
-    pub fn for_this_process() -> Self {
-        let limit = os::raise_descriptor_limit();
-        Self::of((limit - (limit / 2).min(512)).min(Self::MOST))
-    }
-
-    pub fn of(descriptors: usize) -> Self {
-        Self(Arc::new(Semaphore::new(descriptors)))
-    }
-
-    fn take(&self, descriptors: u32) -> Option<OwnedSemaphorePermit> {
-        self.0.clone().try_acquire_many_owned(descriptors).ok()
-    }
-}
-
 /// Listens until it is dropped. TCP streams that are open by then run to their end.
 pub struct Relay {
     address: SocketAddr,
     course: Shared<Arc<Course>>,
+    account: Account,
     _task: Task,
     _permit: OwnedSemaphorePermit,
 }
@@ -89,7 +71,8 @@ impl Relay {
         course: Course,
         budget: &Budget,
     ) -> io::Result<Self> {
-        let _permit = budget
+        let account = budget.account();
+        let _permit = account
             .take(1)
             .ok_or_else(|| io::Error::new(io::ErrorKind::QuotaExceeded, "out of descriptors"))?;
         let is_tcp = protocol == Protocol::Tcp;
@@ -117,16 +100,21 @@ impl Relay {
                 tokio::net::TcpListener::from_std(socket.into())?,
                 address.ip(),
                 course.clone(),
-                budget.clone(),
+                account.clone(),
             ))
         } else {
-            spawn(udp::serve(udp::prepare(socket)?, course.clone(), budget.clone()))
+            spawn(udp::serve(udp::prepare(socket)?, course.clone(), account.clone()))
         };
-        Ok(Self { address, course, _task, _permit })
+        Ok(Self { address, course, account, _task, _permit })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Why it has refused a client in the last minute.
+    pub fn limit_reached(&self) -> Option<Limit> {
+        self.account.limit_reached()
     }
 
     /// Applies to new TCP connections, and to the next datagram of each UDP client.

@@ -12,7 +12,7 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::{Budget, Course};
+use super::{Account, Course};
 use crate::task::Shared;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ pub async fn serve(
     listener: TcpListener,
     address: IpAddr,
     course: Shared<Arc<Course>>,
-    budget: Budget,
+    account: Account,
 ) {
     loop {
         let (mut client, from) = match listener.accept().await {
@@ -35,8 +35,8 @@ pub async fn serve(
             }
         };
         let course = course.lock().clone();
-        let Some((upstream, permit)) = course.upstream_for(from, address).zip(budget.take(2))
-        else {
+        let upstream = course.upstream_for(from, address);
+        let Some((upstream, permit)) = upstream.and_then(|to| Some((to, account.take(2)?))) else {
             reset_on_close(&client);
             continue;
         };

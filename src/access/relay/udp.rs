@@ -12,12 +12,10 @@ use tokio::net::UdpSocket;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, interval, sleep};
 
-use super::{Budget, Course};
+use super::{Account, Course};
 use crate::task::{Shared, Task, spawn};
 
 pub const IDLE: Duration = Duration::from_secs(60);
-/// Leaves the budget and this machine's ephemeral ports to others when one port has many clients.
-const SESSIONS_PER_PORT: usize = 8192;
 const LARGEST_DATAGRAM: usize = 65_535;
 
 struct Session {
@@ -36,7 +34,7 @@ pub fn prepare(socket: Socket) -> io::Result<UdpSocket> {
     UdpSocket::from_std(socket.into())
 }
 
-pub async fn serve(listener: UdpSocket, course: Shared<Arc<Course>>, budget: Budget) {
+pub async fn serve(listener: UdpSocket, course: Shared<Arc<Course>>, account: Account) {
     let (listener, mut datagram) = (Arc::new(listener), Vec::with_capacity(LARGEST_DATAGRAM));
     let mut sessions: HashMap<SocketAddr, Session> = HashMap::new();
     let mut sweeps = interval(IDLE / 12);
@@ -63,8 +61,9 @@ pub async fn serve(listener: UdpSocket, course: Shared<Arc<Course>>, budget: Bud
             .remove(&client)
             .and_then(|session| session.following(&course, client, &listener))
             .or_else(|| {
-                let permit = budget.take(1).filter(|_| sessions.len() < SESSIONS_PER_PORT)?;
-                Session::open(&listener, client, course, permit)
+                let target = course.upstream_for(client, listener.local_addr().ok()?.ip())?;
+                let permit = account.take_udp_session(sessions.len())?;
+                Session::open(&listener, client, target, course, permit)
             });
         if let Some(session) = session {
             *session.last_active.lock() = Instant::now();
@@ -78,10 +77,10 @@ impl Session {
     fn open(
         listener: &Arc<UdpSocket>,
         client: SocketAddr,
+        target: SocketAddr,
         course: Arc<Course>,
         _permit: OwnedSemaphorePermit,
     ) -> Option<Self> {
-        let target = course.upstream_for(client, listener.local_addr().ok()?.ip())?;
         let socket = Socket::new(Domain::for_address(target), Type::DGRAM, None).ok()?;
         socket.connect(&target.into()).ok()?;
         let (upstream, last_active) =

@@ -11,6 +11,7 @@ from harness.clients import Answer
 from harness.imitation import TUNNEL
 from harness.manifests import HTTP, UDP, tcp, udp
 from harness.observe import portmaps
+from harness.reports import wait_for_warning
 from harness.wait import eventually
 
 pytestmark = pytest.mark.extended
@@ -37,7 +38,8 @@ def test_a_portmap_that_never_answers_is_skipped(main, second, launcher, docker_
 def test_running_out_of_descriptors_refuses_only_new_clients(main, launcher, desktop):
     limit = [shutil.which("prlimit"), f"--nofile={DESCRIPTORS}"]
     kindlb = launcher.serve(TUNNEL, wrapper=limit, **desktop.place)
-    address = main.service(tcp(80), udp(53)).reachable()
+    service = main.service(tcp(80), udp(53))
+    address = service.reachable()
 
     with (
         desktop.http_session(address) as old_stream,
@@ -58,10 +60,13 @@ def test_running_out_of_descriptors_refuses_only_new_clients(main, launcher, des
                     break
                 served += 1
             assert 10 < served < DESCRIPTORS
+            wait_for_warning(service, "LimitExceeded", f"{address}:80", "ulimit -n")
             for _ in range(DESCRIPTORS):
                 crowd.enter_context(desktop.connect(address, 53, socket.SOCK_DGRAM)).send(b"who")
 
             assert eventually(old_clients_pods) == pods
+            wait_for_warning(service, "LimitExceeded", f"{address}:53", "ulimit -n")
+            assert service.condition()["status"] == "True"
 
     assert eventually(lambda: desktop.http(address)).port == HTTP
     assert kindlb.stop() == 0

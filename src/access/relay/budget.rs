@@ -1,0 +1,83 @@
+//! How many sessions the relays may hold, and which relay has lately had to refuse one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use crate::os;
+use crate::task::{Shared, Wake};
+
+/// Leaves the budget and this machine's ephemeral ports to others when one port has many clients.
+pub const UDP_SESSIONS_PER_PORT: usize = 8192;
+/// A relay that hovers at a limit is reported once, not for each client.
+const REMEMBERED: Duration = Duration::from_secs(60);
+
+/// The descriptors that all relays may hold together. The rest stay free for the daemon itself.
+#[derive(Clone)]
+pub struct Budget {
+    descriptors: Arc<Semaphore>,
+    /// Told when a relay begins to refuse clients.
+    wake: Wake,
+}
+
+impl Budget {
+    /// A TCP session takes two, a UDP session one.
+    const MOST: usize = 65_536;
+
+    pub fn for_this_process(wake: Wake) -> Self {
+        let limit = os::raise_descriptor_limit();
+        Self::of((limit - (limit / 2).min(512)).min(Self::MOST), wake)
+    }
+
+    pub fn of(descriptors: usize, wake: Wake) -> Self {
+        Self { descriptors: Arc::new(Semaphore::new(descriptors)), wake }
+    }
+
+    pub(super) fn account(&self) -> Account {
+        Account { budget: self.clone(), last_refusal: Shared::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Descriptors,
+    UdpSessions,
+}
+
+/// One relay's use of the budget.
+#[derive(Clone)]
+pub(super) struct Account {
+    budget: Budget,
+    last_refusal: Shared<Option<(Limit, Instant)>>,
+}
+
+impl Account {
+    pub fn take(&self, descriptors: u32) -> Option<OwnedSemaphorePermit> {
+        let permit = self.budget.descriptors.clone().try_acquire_many_owned(descriptors);
+        permit.map_err(|_| self.refuse(Limit::Descriptors)).ok()
+    }
+
+    pub fn take_udp_session(&self, open_sessions: usize) -> Option<OwnedSemaphorePermit> {
+        if open_sessions >= UDP_SESSIONS_PER_PORT {
+            self.refuse(Limit::UdpSessions);
+            return None;
+        }
+        self.take(1)
+    }
+
+    pub fn limit_reached(&self) -> Option<Limit> {
+        let (limit, time) = (*self.last_refusal.lock())?;
+        (time.elapsed() < REMEMBERED).then_some(limit)
+    }
+
+    /// The first cause stands for the whole spell, so that two causes do not take turns as Events.
+    fn refuse(&self, limit: Limit) {
+        let ongoing = self.limit_reached();
+        *self.last_refusal.lock() = Some((ongoing.unwrap_or(limit), Instant::now()));
+        if ongoing.is_none() {
+            self.budget.wake.now();
+        }
+    }
+}
