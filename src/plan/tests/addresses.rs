@@ -223,6 +223,23 @@ fn a_service_past_a_limit_is_pending_and_the_others_go_on() {
 }
 
 #[test]
+fn past_the_limit_of_a_cluster_only_its_newest_service_is_pending() {
+    let mut world = World::new();
+    world.pool("172.18.128.0/17");
+    for index in 0..limits::SERVICES_PER_CLUSTER {
+        world.add(&format!("web-{index}"));
+    }
+    world.add("newest");
+    world.add_to("b", "elsewhere");
+    world.planned("newest").assert_problem(Reason::LimitExceeded, "20000");
+    let served = |cluster: &str| {
+        let services = world.plan.clusters[cluster].services.values();
+        services.filter(|service| !service.addresses.is_empty()).count()
+    };
+    assert_eq!(["a", "b"].map(served), [limits::SERVICES_PER_CLUSTER, 1]);
+}
+
+#[test]
 fn editing_one_sharer_never_takes_down_the_other() {
     let mut world = World::new();
     world.add("older").ask("172.18.7.7").annotate(SHARE, "dns");

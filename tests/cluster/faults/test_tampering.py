@@ -13,12 +13,15 @@ from harness.daemon import ROOT
 from harness.imitation import imitated
 from harness.manifests import DUAL_STACK, udp
 from harness.observe import helpers
+from harness.specs import PASSTHROUGH
 from harness.wait import eventually, wait_for
 
 from .support import statuses, tampering
 from .support.processes import frozen
 from .support.rig import NOTICED, addresses_of, both_modes, web
 from .support.traffic import IMPATIENT, Traffic
+
+RESYNC = 30
 
 
 def test_rules_and_routes_are_restored(rig, main):
@@ -84,6 +87,34 @@ def test_an_overwritten_status_is_written_again(rig, main):
         rig.loses_nothing("status emptied", traffic, check=is_restored)
         statuses.overwrite(service, str(main.network.subnet()[-400]))
         rig.loses_nothing("status given another address", traffic, check=is_restored)
+
+
+def test_passthrough_returns_with_its_overwritten_status(rig, main, second):
+    rig.serve()
+    services = [web(cluster, **PASSTHROUGH) for cluster in (main, second)]
+    addresses = addresses_of(*services)
+
+    with Traffic(addresses, timeout=IMPATIENT) as traffic:
+        for service in services:
+            statuses.overwrite(service)
+        rig.recovers("status of passthrough emptied", traffic)
+    assert addresses_of(*services) == addresses
+
+
+def test_the_resync_repairs_what_raises_no_event(rig, main):
+    rig.serve()
+    address = web(main).reachable("IPv6")
+    eventually(rig.check)
+    place = rig.kernel().place
+
+    def proxy_entry():
+        listed = place.run("ip", "-6", "neighbour", "show", "proxy").splitlines()
+        return next((line.split()[:3] for line in listed if line.split()[0] == address), None)
+
+    place.run("ip", "-6", "neighbour", "delete", "proxy", *proxy_entry())
+
+    wait_for(proxy_entry, "the proxy entry", RESYNC + NOTICED)
+    assert main.workers[0].client().http(address).node.startswith("main-")
 
 
 @pytest.mark.parametrize("forwarder", ["container"], indirect=True)
