@@ -106,8 +106,7 @@ impl<'a> Nodes<'a> {
             _ if endpoints.is_empty() => Vec::new(),
             Policy::Cluster => {
                 // A refusal means "kube-proxy is down" only where some node does run one.
-                let has_kube_proxy =
-                    self.candidates.iter().any(|node| node.health == Some(Outcome::Up));
+                let has_kube_proxy = self.has_kube_proxy();
                 those(&mut |node, address| {
                     up(node.health, address)
                         || (node.health == Some(Outcome::Refused) && !has_kube_proxy)
@@ -134,6 +133,11 @@ impl<'a> Nodes<'a> {
                 })
             }
         }
+    }
+
+    /// If not, the cluster has a replacement for it, or is still booting.
+    pub fn has_kube_proxy(&self) -> bool {
+        self.candidates.iter().any(|node| node.health == Some(Outcome::Up))
     }
 
     /// Why no node can ever be chosen as things stand, if that is so.

@@ -65,8 +65,8 @@ impl Planner<'_, '_> {
             .iter()
             .filter_map(|node| Some((node.ip(), node_port?).into()))
             .collect();
-        if is_tcp {
-            self.keep_accepting(&mut stand_ins, self.current_backends(front));
+        if let Some(node_port) = node_port.filter(|_| is_tcp) {
+            self.keep_accepting(&mut stand_ins, node_port, self.current_backends(front));
         }
         if !stand_ins.is_empty() {
             (frontend.delivery, frontend.backends) = (Delivery::Dnat, stand_ins);

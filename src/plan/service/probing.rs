@@ -6,7 +6,7 @@ use super::Planner;
 use crate::forward::{Delivery, Front, Frontend};
 use crate::net::{Protocol, Sources};
 use crate::plan::readiness::SYNC_PENDING;
-use crate::plan::{Outcome, Policy, Probe};
+use crate::plan::{Outcome, Policy, Probe, ServicePort};
 
 impl Planner<'_, '_> {
     /// Asks whether a frontend that has ready endpoints answers.
@@ -49,32 +49,37 @@ impl Planner<'_, '_> {
 
     /// kube-proxy calls itself healthy before its first sync, so a node that has just come back
     /// gets no traffic until its NodePort accepts, as long as others can take it.
+    ///
+    /// Passthrough also waits while no kube-proxy answers. A booting node would send each SYN back,
+    /// and go on doing that for its source port for two minutes.
     pub(super) fn hold_back_newcomers(
         &mut self,
-        front: Front,
+        port: &ServicePort,
         frontend: &mut Frontend,
         current: &[SocketAddr],
     ) {
-        let is_probed = front.port.protocol == Protocol::Tcp && frontend.delivery == Delivery::Dnat;
-        let others_serve = frontend.backends.iter().any(|backend| current.contains(backend));
-        if is_probed
-            && others_serve
+        let is_probed = port.port.protocol == Protocol::Tcp
             && self.subject.service.policy == Policy::Cluster
-            && !self.names.is_used()
-        {
-            self.keep_accepting(&mut frontend.backends, current);
+            && !self.names.is_used();
+        let Some(node_port) = port.node_port.filter(|_| is_probed) else { return };
+        let others_serve = frontend.backends.iter().any(|backend| current.contains(backend));
+        let may_be_booting =
+            frontend.delivery == Delivery::Passthrough && !self.around.nodes.has_kube_proxy();
+        if others_serve || may_be_booting {
+            self.keep_accepting(&mut frontend.backends, node_port, current);
         }
     }
 
-    /// Keeps the backends that serve already, or have accepted a connection.
+    /// Keeps the backends that serve already, or whose NodePort has accepted a connection.
     pub(super) fn keep_accepting(
         &mut self,
         backends: &mut Vec<SocketAddr>,
+        node_port: u16,
         current: &[SocketAddr],
     ) {
         backends.retain(|backend| {
-            current.contains(backend)
-                || self.inquiry.probe(Probe::Accepts(*backend, 1)) == Some(Outcome::Up)
+            let probe = Probe::Accepts(SocketAddr::new(backend.ip(), node_port), 1);
+            current.contains(backend) || self.inquiry.probe(probe) == Some(Outcome::Up)
         });
     }
 

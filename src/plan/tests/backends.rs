@@ -109,6 +109,37 @@ fn a_node_that_comes_back_joins_the_others_once_its_node_port_accepts() {
     world.replan();
     world.health(NODES[1], 10256, Outcome::Up);
     assert_eq!(world.backends("web"), BOTH[..1]);
-    world.observations.probes.insert(Probe::Accepts(BOTH[1].parse().unwrap(), 1), Outcome::Up);
+    world.accept(NODES[1]);
     assert_eq!(world.backends("web"), BOTH);
+}
+
+fn passing_through() -> World {
+    let mut world = serving(Policy::Cluster);
+    world.settings.mode = Delivery::Passthrough;
+    world.publish("web");
+    world.replan();
+    assert_eq!(world.after(1500).backends("web"), ["172.18.0.2:80", "172.18.0.3:80"]);
+    world
+}
+
+#[test]
+fn passthrough_too_waits_for_the_node_port_of_a_node_that_comes_back() {
+    let mut world = passing_through();
+    world.health(NODES[1], 10256, Outcome::Down);
+    world.replan();
+    world.health(NODES[1], 10256, Outcome::Up);
+    assert_eq!(world.backends("web"), ["172.18.0.2:80"]);
+    world.accept(NODES[1]);
+    assert_eq!(world.backends("web"), ["172.18.0.2:80", "172.18.0.3:80"]);
+}
+
+#[test]
+fn nothing_is_passed_through_to_a_cluster_that_boots_until_a_node_port_accepts() {
+    let mut world = passing_through();
+    for outcome in [Outcome::Down, Outcome::Refused] {
+        NODES.into_iter().for_each(|node| world.health(node, 10256, outcome));
+        assert_eq!(world.backends("web"), [""; 0]);
+    }
+    world.accept(NODES[1]);
+    assert_eq!(world.backends("web"), ["172.18.0.3:80"]);
 }

@@ -154,6 +154,11 @@ impl World {
         self.observations.probes.insert(Probe::Health(SocketAddr::new(ip(node), port)), outcome);
     }
 
+    fn accept(&mut self, node: &str) {
+        let node_port = SocketAddr::new(ip(node), 30_080);
+        self.observations.probes.insert(Probe::Accepts(node_port, 1), Outcome::Up);
+    }
+
     fn after(&mut self, milliseconds: u64) -> &mut Self {
         self.now += Duration::from_millis(milliseconds);
         self

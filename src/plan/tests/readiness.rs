@@ -7,19 +7,12 @@ fn with_pods() -> World {
     world
 }
 
-fn accept(world: &mut World, node: &str) {
-    world
-        .observations
-        .probes
-        .insert(Probe::Accepts(SocketAddr::new(ip(node), 30_080), 1), Outcome::Up);
-}
-
 #[test]
 fn the_first_status_waits_until_every_node_port_accepts() {
     let mut world = with_pods();
-    accept(&mut world, NODES[0]);
+    world.accept(NODES[0]);
     assert_eq!(world.publish("web"), Published::default());
-    accept(&mut world, NODES[1]);
+    world.accept(NODES[1]);
     let published = world.publish("web");
     assert!(published.is_reachable() && published.finalizer && published.ingress.len() == 1);
 }
@@ -92,7 +85,7 @@ fn a_late_first_status_does_not_call_passthrough_reachable() {
 #[test]
 fn a_restart_does_not_flap_the_condition_but_does_check_it() {
     let mut world = with_pods();
-    NODES.into_iter().for_each(|node| accept(&mut world, node));
+    NODES.into_iter().for_each(|node| world.accept(node));
     let before = world.publish("web");
     world.restart();
     assert_eq!(world.publish("web"), before);
@@ -151,7 +144,7 @@ fn passthrough_drops_syns_until_kube_proxy_knows_the_address_and_not_again_after
 fn node_ports_that_accept_stand_in_for_passthrough_and_do_not_make_it_reachable() {
     let mut world = with_pods();
     world.settings.mode = Delivery::Passthrough;
-    accept(&mut world, NODES[1]);
+    world.accept(NODES[1]);
     let address = world.publish("web").addresses().next().unwrap();
     let through_address = Probe::Accepts(SocketAddr::new(address, 80), 7);
     world.replan();
@@ -197,7 +190,7 @@ fn node_ports_do_not_stand_in_again_which_would_end_the_open_connections() {
             NODES.into_iter().for_each(|node| world.health(node, 10256, Outcome::Up));
         }
         world.replan();
-        NODES.into_iter().for_each(|node| accept(&mut world, node));
+        NODES.into_iter().for_each(|node| world.accept(node));
         world.endpoints("web", &[("n0", EndpointState::Ready)]);
         assert_eq!(world.planned("web").frontends[0].1.delivery, Delivery::Passthrough);
     }
