@@ -215,7 +215,7 @@ impl<'a> Planner<'a, '_> {
             self.findings.has_ready_endpoint = true;
             self.check(front, &frontend);
             if self.around.forwarding.phase != Phase::Observed {
-                self.hold_back_newcomers(port, &mut frontend, current);
+                self.hold_back_newcomers(front, port, &mut frontend, current);
             }
         }
         self.plan.frontends.push((front, frontend));

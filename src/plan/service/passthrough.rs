@@ -48,7 +48,7 @@ impl Planner<'_, '_> {
         self.plan.frontends = frontends;
     }
 
-    fn has_passed_through(&self, front: Front) -> bool {
+    pub(super) fn has_passed_through(&self, front: Front) -> bool {
         self.subject.previous.is_some_and(|plan| plan.passed_through.contains(&front))
     }
 

@@ -6,7 +6,7 @@ use super::Planner;
 use crate::forward::{Delivery, Front, Frontend};
 use crate::net::{Protocol, Sources};
 use crate::plan::readiness::SYNC_PENDING;
-use crate::plan::{Outcome, Policy, Probe, ServicePort};
+use crate::plan::{Outcome, Policy, Probe, Reason, ServicePort};
 
 impl Planner<'_, '_> {
     /// Asks whether a frontend that has ready endpoints answers.
@@ -50,10 +50,11 @@ impl Planner<'_, '_> {
     /// kube-proxy calls itself healthy before its first sync, so a node that has just come back
     /// gets no traffic until its NodePort accepts, as long as others can take it.
     ///
-    /// Passthrough also waits while no kube-proxy answers. A booting node would send each SYN back,
+    /// Passthrough waits even if there are no others. A booting node would send each SYN back,
     /// and go on doing that for its source port for two minutes.
     pub(super) fn hold_back_newcomers(
         &mut self,
+        front: Front,
         port: &ServicePort,
         frontend: &mut Frontend,
         current: &[SocketAddr],
@@ -63,11 +64,18 @@ impl Planner<'_, '_> {
             && !self.names.is_used();
         let Some(node_port) = port.node_port.filter(|_| is_probed) else { return };
         let others_serve = frontend.backends.iter().any(|backend| current.contains(backend));
-        let may_be_booting =
-            frontend.delivery == Delivery::Passthrough && !self.around.nodes.has_kube_proxy();
-        if others_serve || may_be_booting {
+        if others_serve
+            || (frontend.delivery == Delivery::Passthrough && self.may_be_booting(front))
+        {
             self.keep_accepting(&mut frontend.backends, node_port, current);
         }
+    }
+
+    /// A port that is new, or that has lacked endpoints, waits for kube-proxy's sync period instead.
+    fn may_be_booting(&self, front: Front) -> bool {
+        let obstacle = self.subject.previous.and_then(|plan| plan.readiness.obstacle.as_ref());
+        let had_endpoints = obstacle.is_none_or(|obstacle| obstacle.reason != Reason::NoEndpoints);
+        !self.around.nodes.has_kube_proxy() || (self.has_passed_through(front) && had_endpoints)
     }
 
     /// Keeps the backends that serve already, or whose NodePort has accepted a connection.

@@ -136,10 +136,22 @@ fn passthrough_too_waits_for_the_node_port_of_a_node_that_comes_back() {
 #[test]
 fn nothing_is_passed_through_to_a_cluster_that_boots_until_a_node_port_accepts() {
     let mut world = passing_through();
-    for outcome in [Outcome::Down, Outcome::Refused] {
+    for outcome in [Outcome::Down, Outcome::Refused, Outcome::Up] {
         NODES.into_iter().for_each(|node| world.health(node, 10256, outcome));
         assert_eq!(world.backends("web"), [""; 0]);
     }
     world.accept(NODES[1]);
     assert_eq!(world.backends("web"), ["172.18.0.3:80"]);
+}
+
+#[test]
+fn passthrough_drops_syns_rather_than_refuse_them_once_its_endpoints_are_back() {
+    let mut world = passing_through();
+    world.endpoints("web", &[]);
+    world.replan();
+    world.endpoints("web", &[("n0", Ready)]);
+    for _ in 0..2 {
+        assert_eq!(world.backends("web").len(), 2);
+        assert_eq!(world.planned("web").frontends[0].1.sources, Sources::Only(Vec::new()));
+    }
 }
