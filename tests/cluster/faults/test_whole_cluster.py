@@ -14,7 +14,7 @@ from harness.observe import helpers
 from harness.wait import eventually, wait_for
 
 from .support import nodes
-from .support.processes import engine_stopped, wait_for_api_server
+from .support.processes import engine_stopped, frozen, wait_for_api_server
 from .support.rig import USERS, Rig, addresses_of, both_modes, web
 from .support.traffic import IMPATIENT, Traffic
 
@@ -53,6 +53,15 @@ def wait_for_node_port(node, service):
     eventually(lambda: host.http(address, port, timeout=IMPATIENT), BOOT)
 
 
+def is_running(container):
+    return container.inspect()["State"]["Running"]
+
+
+def remove_forwarders(network):
+    for forwarder in helpers("forwarder", network.name):
+        run("docker", "rm", "--force", forwarder.name)
+
+
 class TestRestarts:
     @pytest.mark.parametrize("kind", USERS)
     def test_a_worker_moves_and_everything_restarts(self, fragile, launcher, kind, measured):
@@ -87,10 +96,16 @@ class TestRestarts:
                 # that would answer ARP for the address of its successor.
                 for port in ports:
                     run("ip", "link", "delete", port)
+            wait_for(lambda: not any(map(is_running, fragile.nodes)), "the engine to notice")
             wait_for(lambda: not helpers("forwarder", fragile.network.name), "the forwarder to go")
-            # kind starts its nodes side by side, so either may have had the first address.
-            with taking(ip_address(before[0]) - 1, fragile.network):
-                run("docker", "start", control_plane.name)
+            # This engine reports the deaths one by one, so kindlb may be making a new forwarder,
+            # which would take the control plane's address.
+            with frozen(rig.kindlb.process.pid):
+                eventually(lambda: remove_forwarders(fragile.network))
+                wait_for(lambda: not fragile.network.inspect()["Containers"], "free addresses")
+                # kind starts its nodes side by side, so either may have had the first address.
+                with taking(ip_address(before[0]) - 1, fragile.network):
+                    run("docker", "start", control_plane.name)
             run("docker", "start", worker.name)
             assert control_plane.address() == before[0]
             if worker.address() != before[1]:
