@@ -8,13 +8,13 @@ from .commands import run, run_json
 from .wait import eventually
 
 SYSCTLS = ["ipv[46]/conf/*/*", "ipv[46]/neigh/*/*", "ipv4/ip_forward", "bridge/*"]
+UNUSED_IPTABLES_CHAIN = re.compile(r"chain [A-Z]+ \{\s+type .* policy accept;\s+\}")
 
 
 def take():
     """Lines of text, each starting with the name of its part."""
     parts = {
-        # Docker puts its rules in another order when it restarts.
-        "nft": sorted(run("nft", "--stateless", "list", "ruleset").splitlines()),
+        "nft": _rules(),
         "route": _ip("route", "show", "table", "all"),
         "rule": _ip("rule"),
         "address": _ip("-oneline", "address"),
@@ -42,6 +42,13 @@ def assert_same(before):
 def wait_until_same(before):
     __tracebackhide__ = True
     eventually(lambda: assert_same(before))
+
+
+def _rules():
+    # Putting Docker's rules back after a flush also creates the built-in chains that it never used.
+    listed = UNUSED_IPTABLES_CHAIN.sub("", run("nft", "--stateless", "list", "ruleset"))
+    # Docker puts its rules in another order when it restarts.
+    return sorted(line for line in listed.splitlines() if line.strip())
 
 
 def _ip(*arguments):
