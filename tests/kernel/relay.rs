@@ -83,6 +83,16 @@ fn an_idle_udp_session_expires_and_makes_room_for_the_client_that_was_refused() 
 }
 
 #[test]
+fn a_relay_that_cannot_open_does_not_wake_the_daemon_to_try_again_at_once() {
+    sealed(async {
+        let (address, wake) = (ANY_PORT.parse().unwrap(), Wake::default());
+        let opened = Relay::open(address, Protocol::Tcp, to(address), &Budget::of(0, wake.clone()));
+        assert_eq!(opened.err().unwrap().kind(), io::ErrorKind::QuotaExceeded);
+        assert!(futures::FutureExt::now_or_never(wake.wait()).is_none());
+    });
+}
+
+#[test]
 fn a_full_udp_port_refuses_a_new_client_and_wakes_the_daemon() {
     sealed(async {
         let (server, old, wake) = (udp_socket().await, udp_socket().await, Wake::default());

@@ -35,6 +35,11 @@ impl Budget {
         Self { descriptors: Arc::new(Semaphore::new(descriptors)), wake }
     }
 
+    /// Reports nothing, so that a listener which cannot open waits for its next retry.
+    pub(super) fn take(&self, descriptors: u32) -> Option<OwnedSemaphorePermit> {
+        self.descriptors.clone().try_acquire_many_owned(descriptors).ok()
+    }
+
     pub(super) fn account(&self) -> Account {
         Account { budget: self.clone(), last_refusal: Shared::default() }
     }
@@ -55,8 +60,11 @@ pub(super) struct Account {
 
 impl Account {
     pub fn take(&self, descriptors: u32) -> Option<OwnedSemaphorePermit> {
-        let permit = self.budget.descriptors.clone().try_acquire_many_owned(descriptors);
-        permit.map_err(|_| self.refuse(Limit::Descriptors)).ok()
+        let permit = self.budget.take(descriptors);
+        if permit.is_none() {
+            self.refuse(Limit::Descriptors);
+        }
+        permit
     }
 
     pub fn take_udp_session(&self, open_sessions: usize) -> Option<OwnedSemaphorePermit> {

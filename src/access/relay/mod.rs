@@ -71,8 +71,7 @@ impl Relay {
         course: Course,
         budget: &Budget,
     ) -> io::Result<Self> {
-        let account = budget.account();
-        let _permit = account
+        let _permit = budget
             .take(1)
             .ok_or_else(|| io::Error::new(io::ErrorKind::QuotaExceeded, "out of descriptors"))?;
         let is_tcp = protocol == Protocol::Tcp;
@@ -93,7 +92,7 @@ impl Relay {
         }
         let socket = bind(address)?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);
-        let course = Shared::new(Arc::new(course));
+        let (course, account) = (Shared::new(Arc::new(course)), budget.account());
         let _task = if is_tcp {
             socket.listen(4096)?;
             spawn(tcp::serve(
