@@ -195,7 +195,7 @@ fn affinity_and_counters_survive_a_new_backend_and_a_restart() {
         // As when passthrough takes over from the NodePort that stood in for it.
         let passed_through = |frontend: &mut Frontend| {
             sticky(frontend);
-            frontend.delivery = Delivery::Passthrough;
+            passthrough(frontend);
             frontend.backends.iter_mut().for_each(|backend| backend.set_port(80));
         };
         second.apply(web(&NODES, passed_through)).await.unwrap();
