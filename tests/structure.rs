@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 /// Returns what a top-level module may import. A module that is not named here fails the test.
 fn allowed(module: &str) -> Vec<&'static str> {
-    let plumbing = vec!["model", "error", "task", "os"];
-    let edges = ["engine", "cluster", "probe", "forward", "access", "control"];
+    let plumbing = vec!["model", "error", "task", "handover", "os"];
+    let edges = ["engine", "cluster", "probe", "forward", "access", "names", "control"];
     let all_below_daemon = [&plumbing[..], &edges, &["plan"]].concat();
     match module {
         "model" | "task" | "lib" | "main" => vec![],
         "plan" | "error" => vec!["model"],
-        "os" | "engine" | "access" => plumbing,
+        "handover" => vec!["task"],
+        "os" | "engine" | "access" | "names" => plumbing,
         "cluster" | "probe" | "forward" | "control" => [&plumbing[..], &["engine"]].concat(),
         "proxy" => [&plumbing[..], &["plan"]].concat(),
         "daemon" => [&all_below_daemon[..], &["proxy"]].concat(),

@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::alias::Aliases;
 use super::relay::{Budget, Limit, Relay, UDP_SESSIONS_PER_PORT};
 use crate::error::explain;
+use crate::handover::Handover;
 use crate::model::{Front, ListenerKind, ListenerSpec, Owner, Problem, Reason, System};
 
 use crate::task::Wake;
@@ -19,6 +20,8 @@ pub struct Listeners {
     can_redirect: bool,
     open: BTreeMap<Front, Open>,
     budget: Budget,
+    /// The proxy takes its connections from this.
+    pub handover: Handover,
 }
 
 struct Open {
@@ -41,6 +44,7 @@ impl Listeners {
             can_redirect,
             open: BTreeMap::new(),
             budget: Budget::for_this_process(wake),
+            handover: Handover::default(),
         }
     }
 
@@ -95,7 +99,7 @@ impl Listeners {
                 let redirected = kind == ListenerKind::Alias && self.can_redirect;
                 let address =
                     SocketAddr::new(front.address, if redirected { 0 } else { front.port.number });
-                Relay::open(address, front.port.protocol, config, &self.budget)
+                Relay::open(address, front.port.protocol, config, &self.budget, &self.handover)
                     .map_err(|error| bind_failure(front, kind, &error))
             };
             match relay {

@@ -9,12 +9,14 @@ use hyper::Uri;
 
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
-use crate::model::{Access, ClusterFilter, ForwarderKind, ObjectName};
+use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, ObjectName};
 use crate::plan::address::Range;
+use crate::plan::ingress::IngressSettings;
+use crate::plan::names::NameSettings;
 use crate::plan::service::Mode;
 use crate::plan::{Options, Settings};
 
-/// Gives every LoadBalancer Service and Gateway in every kind cluster an address that answers.
+/// Gives every LoadBalancer Service, Gateway and Ingress in every kind cluster an address that answers.
 #[derive(Debug, Parser)]
 #[command(name = "kindlb", version, max_term_width = 100)]
 pub struct Cli {
@@ -34,15 +36,15 @@ pub enum Command {
     Start(RunFlags),
     /// Stop the kindlb that is running, and return once it has cleaned up
     Stop,
-    /// Show each Service's and Gateway's addresses, ports, backends and connection counts
+    /// Show the addresses, ports, backends and connection counts of all that is served
     Status {
         /// The format of the result
         #[arg(short, long, value_enum, default_value_t)]
         output: Output,
     },
-    /// Check each hop to the Services and Gateways, and name the first that fails and its remedy
+    /// Check each hop to the Services, Gateways and Ingresses, and name the first that fails and its remedy
     Doctor {
-        /// Only this Service, which without a namespace is in default; or the Gateway's rule for this URL
+        /// Only this Service or Ingress, which without a namespace is in default; or the rule for this URL
         #[arg(value_name = "NAMESPACE/NAME|URL", value_parser = subject)]
         subject: Option<Subject>,
         /// The format of the result
@@ -61,6 +63,8 @@ pub enum Command {
         /// The context to use; repeat it for several clusters [default: the current one]
         #[arg(long, value_name = "NAME")]
         context: Vec<String>,
+        #[command(flatten)]
+        names: NameFlags,
     },
     /// Remove all that kindlb ever made, also after a crash
     Cleanup,
@@ -120,10 +124,43 @@ pub struct RunFlags {
     /// A bundle of those CRDs, or a copy of upstream's folder config/crd [default: download them]
     #[arg(long, env = "KINDLB_GATEWAY_CRDS", value_name = "PATH|URL")]
     gateway_crds: Option<String>,
-    /// Accepted for cloud-provider-kind's sake; Ingress is not served
+    /// Serve Ingresses without a class always, or never [default: unless another controller may want them]
     #[arg(long, env = "KINDLB_ENABLE_DEFAULT_INGRESS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
-    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
-    enable_default_ingress: bool,
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    enable_default_ingress: Option<bool>,
+    /// Also serve Ingresses of this class, such as nginx; may be repeated
+    #[arg(long, env = "KINDLB_INGRESS_CLASS", value_name = "NAME", value_delimiter = ',')]
+    ingress_class: Vec<String>,
+    #[command(flatten)]
+    names: NameFlags,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct NameFlags {
+    /// Keep names such as web.default.kind.test in this machine's hosts file
+    #[arg(long, env = "KINDLB_NAMES", value_parser = BoolishValueParser::new(), action = ArgAction::SetTrue)]
+    names: bool,
+    /// Let manifests claim names in this domain as well as in .test; may be repeated
+    #[arg(long, env = "KINDLB_DOMAIN", value_name = "DOMAIN", value_delimiter = ',', value_parser = domain)]
+    domain: Vec<String>,
+}
+
+impl NameFlags {
+    /// The error is one of usage.
+    pub fn settings(&self) -> Result<Option<NameSettings>, String> {
+        if !self.names && !self.domain.is_empty() {
+            return Err("--domain needs --names, which writes the hosts file".to_owned());
+        }
+        Ok(self.names.then(|| NameSettings { domains: self.domain.clone() }))
+    }
+}
+
+fn domain(text: &str) -> Result<String, String> {
+    let bare = text.trim().trim_start_matches("*.").trim_matches('.');
+    let name = bare
+        .parse::<HostName>()
+        .map_err(|fault| format!("expected a domain such as corp.example, and this {fault}"))?;
+    Ok(name.to_string())
 }
 
 #[derive(Clone, Debug, Args)]
@@ -168,7 +205,7 @@ pub enum Output {
 
 fn subject(text: &str) -> Result<Subject, &'static str> {
     if !text.contains("://") {
-        return service_name(text).map(Subject::Service);
+        return service_name(text).map(Subject::Named);
     }
     let url = text
         .trim()
@@ -222,10 +259,6 @@ enum AccessFlag {
 }
 
 impl RunFlags {
-    pub fn asks_for_ingress(&self) -> bool {
-        self.enable_default_ingress
-    }
-
     /// The error is one of usage.
     pub fn options(&self) -> Result<Options, String> {
         let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
@@ -251,6 +284,16 @@ impl RunFlags {
                     channel: self.gateway_channel,
                     crds: self.gateway_crds.as_ref().and_then(given),
                 },
+                ingress: IngressSettings {
+                    classes: self
+                        .ingress_class
+                        .iter()
+                        .filter_map(given)
+                        .map(|it| it.to_ascii_lowercase())
+                        .collect(),
+                    without_class: self.enable_default_ingress,
+                },
+                names: self.names.settings()?,
             },
             forwarder_image: self.forwarder_image.as_ref().and_then(given),
             listen_address: self.listen_address,

@@ -64,9 +64,6 @@ async fn execute(command: Command) -> Result<ExitCode> {
             let log = env::var_os(background::LOG_VARIABLE)
                 .map(Into::into)
                 .inspect(|_| os::leave_terminal());
-            if flags.asks_for_ingress() {
-                daemon::warn_ingress_is_not_served();
-            }
             daemon::run(options(&flags), log).await.map(done)
         }
         Command::Stop => background::stop().await,
@@ -103,8 +100,8 @@ async fn execute(command: Command) -> Result<ExitCode> {
             };
             print(&Survey::take(engine, &options).await?.rules(report.as_ref()).await?)
         }
-        Command::Connect { kubeconfig, context } => {
-            daemon::connect::run(kubeconfig, context).await.map(done)
+        Command::Connect { kubeconfig, context, names } => {
+            daemon::connect::run(kubeconfig, context, usable(names.settings())).await.map(done)
         }
         Command::Cleanup => daemon::cleanup::run().await.map(done),
         Command::Version => print(&format!("kindlb {}\n", env!("CARGO_PKG_VERSION"))),
@@ -123,9 +120,12 @@ async fn execute(command: Command) -> Result<ExitCode> {
 }
 
 fn options(flags: &RunFlags) -> Options {
-    flags
-        .options()
-        .unwrap_or_else(|fault| Cli::command().error(ErrorKind::ArgumentConflict, fault).exit())
+    usable(flags.options())
+}
+
+/// Exits as clap does for wrong usage.
+fn usable<T>(read: Result<T, String>) -> T {
+    read.unwrap_or_else(|fault| Cli::command().error(ErrorKind::ArgumentConflict, fault).exit())
 }
 
 impl Output {

@@ -6,9 +6,9 @@ use comfy_table::{Table, presets};
 
 use super::logging::paint;
 use crate::doctor::{Check, Diagnosis, Status};
-use crate::model::text::{join, printable};
+use crate::model::text::{join, join_first, printable};
 use crate::model::{
-    BalancerReport, GatewayReport, PortReport, Report, UnservedReport, WarningReport,
+    BalancerReport, PortReport, ProxiedReport, Report, UnservedReport, WarningReport,
 };
 use crate::plan::service::Mode;
 
@@ -31,15 +31,16 @@ pub fn status(report: &Report) -> String {
             cluster.error.as_deref().unwrap_or("connecting")
         ));
     }
-    for UnservedReport { cluster, namespace, name, reason } in &report.unserved {
+    for UnservedReport { cluster, kind, namespace, name, reason } in &report.unserved {
+        let what = if kind.as_deref() == Some("Ingress") { "the Ingress is " } else { "" };
         match namespace.as_ref().zip(name.as_ref()) {
             Some((namespace, name)) => {
-                line(format!("{cluster}/{namespace}/{name}: not served: {reason}"))
+                line(format!("{cluster}/{namespace}/{name}: {what}not served: {reason}"))
             }
             None => line(format!("cluster {cluster}: not served: {reason}")),
         }
     }
-    if report.services.is_empty() && report.gateways.is_empty() {
+    if report.services.is_empty() && report.gateways.is_empty() && report.ingresses.is_empty() {
         match (report.unserved.is_empty(), report.clusters.is_empty()) {
             (true, true) => line("no kind cluster yet".to_owned()),
             (true, false) => line("no LoadBalancer Service yet".to_owned()),
@@ -63,12 +64,15 @@ pub fn status(report: &Report) -> String {
     for service in &report.services {
         table.add_row(row("", service, backends(service)));
     }
-    for GatewayReport { balancer, routes, .. } in &report.gateways {
+    for ProxiedReport { balancer, routes, .. } in &report.gateways {
         table.add_row(row("gateway/", balancer, counted(routes.len(), "route")));
     }
+    for ProxiedReport { balancer, routes, .. } in &report.ingresses {
+        table.add_row(row("ingress/", balancer, counted(routes.len(), "rule")));
+    }
     // The table comes last, so that a script can read it to the end.
-    let gateways = report.gateways.iter().map(|gateway| &gateway.balancer);
-    text.extend(report.services.iter().chain(gateways).flat_map(remarks));
+    let proxied = report.gateways.iter().chain(&report.ingresses).map(|it| &it.balancer);
+    text.extend(report.services.iter().chain(proxied).flat_map(remarks));
     text + "\n" + &table.trim_fmt() + "\n"
 }
 
@@ -81,7 +85,9 @@ fn remarks(service: &BalancerReport) -> Vec<String> {
         service.warnings.iter().filter(is_news).map(|it| format!("{}: {}", it.reason, it.message));
     let subject = format!("{}/{}/{}", service.cluster, service.namespace, service.name);
     let line = |remark: String| printable(&format!("{subject}: {remark}")) + "\n";
-    condition.cloned().into_iter().chain(warnings).map(line).collect()
+    let names = (!service.names.is_empty())
+        .then(|| format!("named {}", join_first(6, &service.names, ", ")));
+    names.into_iter().chain(condition.cloned()).chain(warnings).map(line).collect()
 }
 
 /// `kind` stands before the name.

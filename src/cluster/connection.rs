@@ -7,19 +7,20 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+
 use kube::{Client, Config};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::events::EventQueue;
-use super::watch::follow;
+use super::materials::follow_materials;
+use super::watch::{follow, watch_ingresses};
 use super::writer::Writer;
 use super::{Store, connect, gateway, kube_proxy, nodes};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, explain};
-use crate::model::gateway::{Channel, GatewaySettings, GatewayUpdate, MaterialName};
-use crate::model::{Cluster, Event, ServiceUpdate};
+use crate::model::gateway::{Channel, GatewaySettings, GatewayUpdate};
+use crate::model::{Cluster, Event, MaterialName, StatusUpdate};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// A cluster that is being created or started is silent for about this long.
@@ -31,7 +32,7 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct Connection {
     pub reader: Reader,
     containers: watch::Sender<Cluster>,
-    updates: Writer<ServiceUpdate>,
+    updates: Writer<StatusUpdate>,
     pub gateway_updates: Writer<GatewayUpdate>,
     materials: watch::Sender<BTreeSet<MaterialName>>,
     events: EventQueue,
@@ -125,12 +126,12 @@ impl Connection {
     }
 
     /// Replaces the updates that are still to be made.
-    pub fn write(&self, updates: Vec<ServiceUpdate>) {
+    pub fn write(&self, updates: Vec<StatusUpdate>) {
         self.updates.replace(updates);
     }
 
     /// Returns the updates that the API server has accepted since the last call.
-    pub fn take_written(&self) -> Vec<ServiceUpdate> {
+    pub fn take_written(&self) -> Vec<StatusUpdate> {
         self.updates.take_written()
     }
 
@@ -147,7 +148,7 @@ struct Session {
     permission: Permission,
     containers: watch::Receiver<Cluster>,
     reader: Reader,
-    updates: Writer<ServiceUpdate>,
+    updates: Writer<StatusUpdate>,
     gateway: GatewaySettings,
     gateway_updates: Writer<GatewayUpdate>,
     materials: watch::Receiver<BTreeSet<MaterialName>>,
@@ -207,9 +208,10 @@ impl Session {
             lost = follow::<Service>(&client, store, name) => lost,
             lost = follow::<EndpointSlice>(&client, store, name) => lost,
             lost = follow::<Node>(&client, store, name) => lost,
+            lost = watch_ingresses(&client, store, name) => lost,
             lost = connect::keep_alive(&client) => lost,
             never = gateway::follow_kinds(&client, store, name), if serves_gateways => Ok(never),
-            never = gateway::follow_materials(&client, store, self.materials.clone()) => Ok(never),
+            never = follow_materials(&client, store, self.materials.clone()) => Ok(never),
             lost = self.serve(&client, name), if self.permission == Permission::ReadWrite => lost,
         };
         self.silent_since = Instant::now();
@@ -238,8 +240,6 @@ impl Session {
             never = check_kube_proxy => never,
             never = install => never,
             never = self.gateway_updates.run(client) => Ok(never),
-            lost = follow::<Ingress>(client, store, name) => lost,
-            lost = follow::<IngressClass>(client, store, name) => lost,
             never = self.updates.run(client) => Ok(never),
             never = self.events.run(client, &self.updates) => Ok(never),
             never = nodes::initialise(client, &self.engine, self.containers.clone(), store) => Ok(never),

@@ -9,7 +9,7 @@ use super::patch::FINALIZER;
 use crate::model::{
     ASSIGNED_IPS, CONDITION, Condition, EXCLUSION_LABEL, Endpoint, EndpointState, Family, IpMode,
     Node, ObjectName, PORTMAPS, PodName, Policy, Port, Published, Service, ServicePort, Slice,
-    StatusAddress, is_user_annotation,
+    StatusAddress, is_read_annotation,
 };
 
 const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
@@ -82,7 +82,7 @@ pub fn service(object: core::Service) -> Service {
         load_balancer_ip: spec.load_balancer_ip,
         annotations: (meta.annotations.into_iter().flatten())
             .map(|(key, value)| (key.to_ascii_lowercase(), value))
-            .filter(|(key, _)| is_user_annotation(key))
+            .filter(|(key, _)| is_read_annotation(key))
             .collect(),
         published,
     }
@@ -120,7 +120,7 @@ fn published(meta: &ObjectMeta, status: core::ServiceStatus) -> Published {
     }
 }
 
-fn status_writer(meta: &ObjectMeta) -> Option<String> {
+pub fn status_writer(meta: &ObjectMeta) -> Option<String> {
     meta.managed_fields.iter().flatten().find_map(|entry| {
         entry
             .fields_v1

@@ -60,14 +60,20 @@ pub(super) async fn read_credentials(engine: &Engine, cluster: &Cluster) -> Resu
     Ok(config)
 }
 
-/// Makes a client from the user's own kubeconfig.
-pub async fn connect_with_kubeconfig(path: Option<&Path>, context: Option<&str>) -> Result<Client> {
+/// Makes a client from the user's own kubeconfig, and returns it with the name of its cluster.
+pub async fn connect_with_kubeconfig(
+    path: Option<&Path>,
+    context: Option<&str>,
+) -> Result<(Client, String)> {
     let default = crate::os::invoking_user().home.join(".kube").join("config");
     let load = async {
         let kubeconfig = match (path, Kubeconfig::from_env()) {
             (Some(path), _) => Kubeconfig::read_from(path)?,
             (None, from_env) => from_env?.map_or_else(|| Kubeconfig::read_from(&default), Ok)?,
         };
+        let name = context.or(kubeconfig.current_context.as_deref()).unwrap_or_default();
+        // kind puts this in front of the cluster's name.
+        let name = name.strip_prefix("kind-").unwrap_or(name).to_owned();
         let mut config = without_proxy(kubeconfig, context).await?;
         // Only the client would run the program, and this process is privileged.
         if config.auth_info.exec.is_some() || config.auth_info.auth_provider.is_some() {
@@ -80,7 +86,7 @@ pub async fn connect_with_kubeconfig(path: Option<&Path>, context: Option<&str>)
             config.cluster_url = format!("https://127.0.0.1:{port}").parse()?;
             config.tls_server_name.get_or_insert_with(|| SERVER_NAME.to_owned());
         }
-        anyhow::Ok(Client::try_from(config)?)
+        anyhow::Ok((Client::try_from(config)?, name))
     };
     load.await.map_err(|error| {
         failure(

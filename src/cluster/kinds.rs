@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -52,6 +53,7 @@ pub fn resource_of(kind: OwnerKind) -> Option<ApiResource> {
 fn is_planned_for(objects: &Objects, service: &ObjectName) -> bool {
     objects.services.get(service).is_some_and(model::Service::concerns_a_provider)
         || objects.gateway.depend_on(service)
+        || objects.ingress.depend_on(service)
 }
 
 impl Kind for core::Service {
@@ -123,7 +125,7 @@ impl Kind for core::Node {
 
 impl Kind for networking::Ingress {
     type Key = ObjectName;
-    type Value = model::Ingress;
+    type Value = Arc<model::Ingress>;
 
     const NAME: &'static str = "ingresses";
     const AFTER: &'static [&'static str] = &[networking::IngressClass::NAME];
@@ -133,21 +135,17 @@ impl Kind for networking::Ingress {
     }
 
     fn convert(self) -> Self::Value {
-        let addresses = self.status.and_then(|status| status.load_balancer?.ingress);
-        model::Ingress {
-            class: self.spec.and_then(|spec| spec.ingress_class_name),
-            has_address: addresses.is_some_and(|addresses| !addresses.is_empty()),
-        }
+        Arc::new(super::ingress::convert(self))
     }
 
     fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
-        &mut objects.ingresses
+        objects.ingress.ingresses.get_or_insert_default()
     }
 }
 
 impl Kind for networking::IngressClass {
     type Key = String;
-    type Value = model::IngressClass;
+    type Value = String;
 
     const NAME: &'static str = "ingressclasses";
 
@@ -156,11 +154,10 @@ impl Kind for networking::IngressClass {
     }
 
     fn convert(self) -> Self::Value {
-        let controller = self.spec.and_then(|spec| spec.controller);
-        model::IngressClass { controller: controller.unwrap_or_default() }
+        self.spec.and_then(|spec| spec.controller).unwrap_or_default()
     }
 
     fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
-        &mut objects.ingress_classes
+        objects.ingress.classes.get_or_insert_default()
     }
 }

@@ -8,8 +8,10 @@ mod events;
 #[cfg(test)]
 mod fake;
 mod gateway;
+mod ingress;
 mod kinds;
 mod kube_proxy;
+mod materials;
 mod nodes;
 mod patch;
 mod store;
@@ -24,8 +26,8 @@ pub use self::connection::{Connection, ConnectionState, Permission, Reader};
 pub use self::credentials::connect_with_kubeconfig;
 pub use self::gateway::{follow_kinds as watch_gateway_api, withdraw_gateways};
 pub use self::store::Store;
-pub use self::watch::watch_services;
-pub use self::withdraw::withdraw;
+pub use self::watch::{watch_ingresses, watch_services};
+pub use self::withdraw::{withdraw_ingresses, withdraw_services};
 
 /// The deadline of every request that is not a watch.
 const DEADLINE: Duration = Duration::from_secs(10);

@@ -1,22 +1,22 @@
-//! The one patch that takes a Service from what is published to what should be.
+//! The one patch that takes a Service or an Ingress from what is published to what should be.
 
-use anyhow::Result;
-use k8s_openapi::api::core::v1::Service;
+use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, Patch};
+use kube::api::{DynamicObject, Patch};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::DEADLINE;
+use super::kinds::resource_of;
 use super::writer::{Sent, Update, patch_params, sent};
 use crate::model::{
-    ASSIGNED_IPS, CONDITION, IpMode, ObjectName, PORTMAPS, ServiceUpdate, StatusAddress,
+    ASSIGNED_IPS, CONDITION, IpMode, ObjectName, PORTMAPS, StatusAddress, StatusUpdate,
 };
 use crate::task::within;
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
-impl Update for ServiceUpdate {
+impl Update for StatusUpdate {
     fn key(&self) -> &str {
         &self.uid
     }
@@ -31,11 +31,8 @@ impl Update for ServiceUpdate {
 
     async fn send(&self, client: &Client) -> Result<Sent> {
         let ObjectName { namespace, name } = &self.owner.object;
-        let api = Api::<DynamicObject>::namespaced_with(
-            client.clone(),
-            namespace,
-            &ApiResource::erase::<Service>(&()),
-        );
+        let resource = resource_of(self.owner.kind).context("it has no object")?;
+        let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
         let patch = Patch::Strategic(difference(self));
         within(DEADLINE, async { sent(api.patch_status(name, &patch_params(), &patch).await) })
             .await
@@ -47,7 +44,7 @@ pub fn now() -> String {
 }
 
 /// The patch goes to the status subresource, which takes metadata too and ignores the spec.
-fn difference(ServiceUpdate { from, to, uid, version, .. }: &ServiceUpdate) -> Value {
+fn difference(StatusUpdate { from, to, uid, version, .. }: &StatusUpdate) -> Value {
     let mut patch = json!({"metadata": {"uid": uid}, "status": {}});
     if let Some(version) = version {
         patch["metadata"]["resourceVersion"] = json!(version);

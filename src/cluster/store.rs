@@ -140,10 +140,14 @@ impl Store {
     }
 
     /// `edit` returns whether it has changed anything.
-    pub(super) fn edit_gateway_api(&self, edit: impl FnOnce(&mut GatewayObjects) -> bool) {
-        if edit(&mut self.cache.lock().objects.gateway) {
+    pub(super) fn edit(&self, edit: impl FnOnce(&mut Objects) -> bool) {
+        if edit(&mut self.cache.lock().objects) {
             self.wake.now();
         }
+    }
+
+    pub(super) fn edit_gateway_api(&self, edit: impl FnOnce(&mut GatewayObjects) -> bool) {
+        self.edit(|objects| edit(&mut objects.gateway));
     }
 
     fn changed<K: Kind>(&self) {

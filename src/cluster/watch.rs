@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep};
@@ -56,6 +57,14 @@ pub async fn follow<K: Kind>(client: &Client, store: &Store, cluster: &str) -> R
 /// Watches Services alone, until that fails once.
 pub async fn watch_services(client: &Client, store: &Store) -> Result<Infallible> {
     watch::<Service>(client, store, async {}).await
+}
+
+/// Watches Ingresses and their classes. It ends only if the server itself is lost.
+pub async fn watch_ingresses(client: &Client, store: &Store, cluster: &str) -> Result<Infallible> {
+    tokio::select! {
+        lost = follow::<Ingress>(client, store, cluster) => lost,
+        lost = follow::<IngressClass>(client, store, cluster) => lost,
+    }
 }
 
 /// The first listing goes into the store once `turn` has come.

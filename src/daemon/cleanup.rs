@@ -12,8 +12,9 @@ use crate::error::{explain, failure};
 use crate::forward::host;
 use crate::model::gateway::Channel;
 use crate::model::{Cluster, System};
-use crate::plan::gateway;
+use crate::names::HostsFile;
 use crate::plan::service::status::{Withdrawal, withdrawn};
+use crate::plan::{gateway, ingress};
 
 /// Every step runs whatever became of the others. Returns the last failure and logs the rest.
 pub async fn run() -> Result<()> {
@@ -63,6 +64,7 @@ pub async fn has_leftovers(engine: Option<&Engine>) -> bool {
 
 async fn clear_machine() -> Result<()> {
     Machine::check_unclaimed()?;
+    let unnamed = HostsFile::of_this_machine().clear();
     Machine::open().await?.clear().await?;
     if !host::installed_routes().await?.is_empty() || alias::any_left().await {
         return Err(failure(
@@ -70,7 +72,7 @@ async fn clear_machine() -> Result<()> {
             format!("run {}", System::THIS.privileged("kindlb cleanup")),
         ));
     }
-    Ok(())
+    unnamed
 }
 
 async fn clear_cluster(engine: &Engine, cluster: &Cluster) -> Result<()> {
@@ -83,18 +85,24 @@ async fn clear_cluster(engine: &Engine, cluster: &Cluster) -> Result<()> {
         .with_context(|| format!("cannot clean the Services of the cluster {}", cluster.name))
 }
 
-/// Takes back what kindlb has written in a cluster. A fault with Gateway API spares no Service.
+/// Takes back what kindlb has written in a cluster. A fault with one kind spares no other.
 pub(super) async fn withdraw_all(
     client: &Client,
     cluster: &str,
     withdrawal: Withdrawal,
     channel: Channel,
 ) -> Result<()> {
-    let services = cluster::withdraw(client, cluster, |service| withdrawn(service, withdrawal));
-    if channel == Channel::Disabled {
-        return services.await;
-    }
-    let gateways = cluster::withdraw_gateways(client, |api| gateway::withdrawn(api, withdrawal));
-    let (services, gateways) = tokio::join!(services, gateways);
-    services.and(gateways.context("cannot take back its Gateways"))
+    let services = cluster::withdraw_services(client, cluster, |it| withdrawn(it, withdrawal));
+    let ingresses =
+        cluster::withdraw_ingresses(client, cluster, |it| ingress::withdrawn(it, withdrawal));
+    let gateways = async {
+        if channel == Channel::Disabled {
+            return Ok(());
+        }
+        cluster::withdraw_gateways(client, |api| gateway::withdrawn(api, withdrawal)).await
+    };
+    let (services, ingresses, gateways) = tokio::join!(services, ingresses, gateways);
+    services
+        .and(ingresses.context("cannot take back its Ingresses"))
+        .and(gateways.context("cannot take back its Gateways"))
 }

@@ -1,6 +1,7 @@
-//! `kindlb connect`: tunnels for the Services that a kindlb on the other side of a VM serves.
+//! `kindlb connect`: tunnels and names for what a kindlb on the other side of a VM serves.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,19 +11,25 @@ use tokio::time::sleep;
 
 use super::AUDIT_INTERVAL;
 use super::machine::Machine;
+use super::names::Names;
 use crate::access::alias;
 use crate::cluster::{self, Store};
 use crate::error::{WarnOnce, describe, failure};
 use crate::model::{ListenerSpec, Owner, PORTMAPS};
 use crate::os::{self, StopSignals};
-use crate::plan::access::connect::{candidates, tunnels};
+use crate::plan::access::connect::{Tunnelled, candidates, tunnels};
+use crate::plan::names::{NameSettings, claims_of};
 use crate::plan::url;
 use crate::task::{Task, Wake, spawn};
 
 const RECONNECT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(2);
 
-pub async fn run(kubeconfig: Option<PathBuf>, contexts: Vec<String>) -> Result<()> {
+pub async fn run(
+    kubeconfig: Option<PathBuf>,
+    contexts: Vec<String>,
+    naming: Option<NameSettings>,
+) -> Result<()> {
     if !alias::is_permitted() {
         return Err(failure(
             format!("`kindlb connect` needs {} to add addresses to this machine", os::PRIVILEGE),
@@ -32,6 +39,7 @@ pub async fn run(kubeconfig: Option<PathBuf>, contexts: Vec<String>) -> Result<(
             ),
         ));
     }
+    let mut names = naming.as_ref().map(|_| Names::open()).transpose()?;
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
     let wake = Wake::default();
     let contexts: Vec<Option<&str>> = if contexts.is_empty() {
@@ -41,8 +49,9 @@ pub async fn run(kubeconfig: Option<PathBuf>, contexts: Vec<String>) -> Result<(
     };
     let mut clusters = Vec::new();
     for context in contexts {
-        let client = cluster::connect_with_kubeconfig(kubeconfig.as_deref(), context).await?;
-        let name = context.unwrap_or("current").to_owned();
+        let (client, name) =
+            cluster::connect_with_kubeconfig(kubeconfig.as_deref(), context).await?;
+
         let store = Store::for_services_only(wake.clone());
         clusters.push(Followed {
             _task: spawn(follow(client, store.clone(), name.clone())),
@@ -56,10 +65,20 @@ pub async fn run(kubeconfig: Option<PathBuf>, contexts: Vec<String>) -> Result<(
     let mut reported = Reported::default();
     // A signal is taken only between passes, so that no kernel request is dropped halfway.
     loop {
-        let next_wakeup = apply(&mut machine, &clusters, &mut reported).await;
+        let mut notes = BTreeSet::new();
+        let (next_wakeup, tunnelled) =
+            apply(&mut machine, &clusters, &mut reported.kernel_fault, &mut notes).await;
+        if let Some((settings, names)) = naming.as_ref().zip(names.as_mut()) {
+            give_names(settings, names, &clusters, &tunnelled, &mut notes);
+        }
+        reported.log(notes);
         tokio::select! {
             biased;
-            () = signals.wait() => return machine.clear().await,
+            () = signals.wait() => {
+                let unnamed = names.map_or(Ok(()), |names| names.file.clear());
+                return machine.clear().await.and(unnamed);
+            }
+            never = Names::repair(names.as_mut()) => match never {},
             () = wake.wait() => {}
             () = machine.changed.wait() => {}
             () = sleep(next_wakeup) => {}
@@ -79,6 +98,7 @@ async fn follow(client: Client, store: Store, name: String) {
     loop {
         let error = tokio::select! {
             Err(error) = cluster::watch_services(&client, &store) => error,
+            Err(error) = cluster::watch_ingresses(&client, &store, &name) => error,
             Err(error) = cluster::keep_alive(&client) => error,
             never = cluster::watch_gateway_api(&client, &store, &name) => match never {},
         };
@@ -96,9 +116,11 @@ async fn follow(client: Client, store: Store, name: String) {
 /// What the log has said, so that it says nothing twice.
 #[derive(Default)]
 struct Reported {
-    notes: BTreeSet<(Owner, Note)>,
+    notes: Notes,
     kernel_fault: WarnOnce,
 }
+
+type Notes = BTreeSet<(Owner, Note)>;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Note {
@@ -106,10 +128,32 @@ enum Note {
     Fault(String),
 }
 
-/// Returns how soon to do this again even if nothing happens.
-async fn apply(machine: &mut Machine, clusters: &[Followed], reported: &mut Reported) -> Duration {
+impl Reported {
+    fn log(&mut self, notes: Notes) {
+        for (owner, note) in notes.difference(&self.notes) {
+            let subject = if *owner == Owner::of_all_ingresses(&owner.cluster) {
+                owner.to_string()
+            } else {
+                owner.object.to_string()
+            };
+            match note {
+                Note::Open(url) => tracing::info!("{subject}: {url}"),
+                Note::Fault(fault) => tracing::warn!("{subject}: {fault}"),
+            }
+        }
+        self.notes = notes;
+    }
+}
+
+/// Returns how soon to do this again even if nothing happens, and the addresses that have tunnels.
+async fn apply(
+    machine: &mut Machine,
+    clusters: &[Followed],
+    kernel_fault: &mut WarnOnce,
+    notes: &mut Notes,
+) -> (Duration, HashMap<Owner, Vec<IpAddr>>) {
     let mut wanted = Vec::new();
-    let mut notes = BTreeSet::new();
+    let mut tunnelled = HashMap::new();
     let mut urls = Vec::new();
     for cluster in clusters {
         let cache = cluster.store.lock();
@@ -122,6 +166,9 @@ async fn apply(machine: &mut Machine, clusters: &[Followed], reported: &mut Repo
                         let port = ports.iter().find(|port| port.port == front.port);
                         urls.extend(port.map(|port| (owner.clone(), url(front.address, port))));
                     }
+                    if !tunnels.is_empty() {
+                        tunnelled.insert(owner, published.addresses().collect());
+                    }
                     wanted.extend(tunnels);
                 }
                 Err(fault) => drop(notes.insert((owner, Note::Fault(fault)))),
@@ -129,7 +176,7 @@ async fn apply(machine: &mut Machine, clusters: &[Followed], reported: &mut Repo
         }
     }
     let refused = machine.listeners.apply(wanted, &[]).await;
-    let is_programmed = reported.kernel_fault.track(machine.apply(Vec::new(), &[]).await).is_some();
+    let is_programmed = kernel_fault.track(machine.apply(Vec::new(), &[]).await).is_some();
     let next_wakeup = if is_programmed && refused.is_empty() { AUDIT_INTERVAL } else { RETRY };
 
     for (owner, url) in urls {
@@ -140,12 +187,27 @@ async fn apply(machine: &mut Machine, clusters: &[Followed], reported: &mut Repo
     for (owner, problem) in refused.into_iter().chain(machine.listeners.overflows()) {
         notes.insert((owner, Note::Fault(problem.message)));
     }
-    for (owner, note) in notes.difference(&reported.notes) {
-        match note {
-            Note::Open(url) => tracing::info!("{}: {url}", owner.object),
-            Note::Fault(fault) => tracing::warn!("{}: {fault}", owner.object),
+    (next_wakeup, tunnelled)
+}
+
+/// The kindlb that serves the objects gives them their Warnings, so here they only go to the log.
+fn give_names(
+    settings: &NameSettings,
+    names: &mut Names,
+    clusters: &[Followed],
+    addresses: &HashMap<Owner, Vec<IpAddr>>,
+    notes: &mut Notes,
+) {
+    let mut claims = Vec::new();
+    for cluster in clusters {
+        if let Some(objects) = cluster.store.lock().objects() {
+            claims.extend(claims_of(&cluster.name, objects, &Tunnelled { objects, addresses }));
         }
     }
-    reported.notes = notes;
-    next_wakeup
+    let (hosts, namings) = settings.resolve(claims, &names.hosts);
+    names.follow(&hosts.into());
+    for (owner, naming) in namings {
+        notes
+            .extend(naming.problems.into_iter().map(|it| (owner.clone(), Note::Fault(it.message))));
+    }
 }

@@ -10,6 +10,7 @@ pub mod cleanup;
 pub mod connect;
 mod lock;
 mod machine;
+mod names;
 mod network;
 mod planner;
 mod readings;
@@ -20,12 +21,13 @@ mod survey;
 mod watches;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use self::machine::{Machine, MachineTask};
+use self::names::Names;
 pub use self::network::is_routed;
 use self::planner::Planner;
 use self::reporter::SnapshotReporter;
@@ -108,11 +110,13 @@ impl Daemon {
     /// Changes nothing yet, except that it clears away the lock of a kindlb that has died.
     async fn open(options: Options, log: Option<PathBuf>) -> Result<Self> {
         check_early(&options, None)?;
+        let names = options.settings.names.as_ref().map(|_| Names::open()).transpose()?;
         let engine = Engine::discover().await?;
         check_early(&options, Some(&engine.info))?;
         check_alone(&engine).await?;
 
         let mut machine = Machine::open().await?;
+        let handover = machine.listeners.handover.clone();
         let host_obstacle = machine.host_obstacle();
         if let (Some(ForwarderKind::Host), Some(obstacle)) = (options.forwarder, &host_obstacle) {
             return Err(obstacle.clone().into());
@@ -148,7 +152,8 @@ impl Daemon {
             snapshots.clone(),
             inherited,
             identity.clone(),
-            Proxy::new(metrics),
+            Proxy::new(metrics, handover),
+            names,
         );
         Ok(Self { environment, snapshots, planner, machine, reporter, identity, measures })
     }
@@ -176,14 +181,4 @@ async fn check_alone(engine: &Engine) -> Result<()> {
 pub fn options_in_force(given: Options, daemon: Option<&Peer>) -> Options {
     let theirs = daemon.and_then(|daemon| daemon.identity.options.clone());
     given.overruled_by(theirs.and_then(|theirs| serde_json::from_value(theirs).ok()))
-}
-
-/// Warns once, however many clusters or flags call for it.
-pub fn warn_ingress_is_not_served() {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!(
-            "Ingress is not served; install a controller for it, and kindlb gives its Service an address"
-        );
-    });
 }

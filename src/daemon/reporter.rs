@@ -18,10 +18,10 @@ use crate::control::{Health, Reporter};
 use crate::forward::host::{self, HostMeter};
 use crate::forward::{Counts, Name, OpenFlows, passthrough_marks};
 use crate::model::{
-    ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport, Owner, Published,
-    Report, UnservedReport,
+    ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport, ObjectName,
+    Owner, OwnerKind, Published, Report, UnservedReport,
 };
-use crate::plan::report::{Facts, describe, describe_gateway};
+use crate::plan::report::{Facts, describe, describe_proxied};
 use crate::plan::{Options, Warnings};
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
@@ -121,6 +121,7 @@ impl SnapshotReporter {
             clusters: Vec::new(),
             services: Vec::new(),
             gateways: Vec::new(),
+            ingresses: Vec::new(),
             unserved: unserved(&latest, &self.environment.options),
         };
         for (name, state) in &networks {
@@ -196,13 +197,16 @@ fn add_balancers(
     let applied = machine.networks.get(&plan.network).and_then(|network| network.applied.as_ref());
     let traffic = |front: &Front, frontend: &Frontend| reading.counts.of(front, frontend, &marks);
     let facts = |owner: &Owner, mode, published: Option<Published>| Facts {
-        portmaps: applied.and_then(|applied| applied.provisioning.get(owner)?.portmaps.as_deref()),
+        portmaps: applied.and_then(|applied| {
+            applied.provisioning.get(&owner.of_balancer())?.portmaps.as_deref()
+        }),
         mode,
         published: published.unwrap_or_default(),
         containers: &pass.inventory.clusters[cluster].nodes,
         absent_nodes: &plan.absent_nodes,
         warnings: warnings.get(owner).map_or(&[], Vec::as_slice),
-        host_ports: machine.host_ports.get(owner).map_or(&[], Vec::as_slice),
+        host_ports: machine.host_ports.get(&owner.of_balancer()).map_or(&[], Vec::as_slice),
+        names: plan.namings.get(owner).map_or(&[], |naming| &naming.names),
         traffic: &traffic,
     };
     for planned in plan.planned_services() {
@@ -213,7 +217,25 @@ fn add_balancers(
     }
     for (balancer, gateway) in plan.planned_gateways() {
         let facts = facts(&gateway.owner, "gateway", Some(gateway.object.published()));
-        report.gateways.push(describe_gateway(balancer, gateway, &facts));
+        let routes = gateway.routes.iter().cloned().collect();
+        report.gateways.push(describe_proxied(
+            balancer,
+            routes,
+            &gateway.proxied.upstreams,
+            &facts,
+        ));
+    }
+    let Some((shared, all)) = plan.ingresses() else { return };
+    for (name, own) in &all.ingresses {
+        let balancer = all.balancer_for(Owner::new(OwnerKind::Ingress, cluster, name), shared, own);
+        let standing = warnings.get(&balancer.owner).map_or(&[][..], Vec::as_slice);
+        let facts = facts(&balancer.owner, "ingress", Some(own.published_with_condition(standing)));
+        report.ingresses.push(describe_proxied(
+            &balancer,
+            own.routes.clone(),
+            &own.upstreams,
+            &facts,
+        ));
     }
 }
 
@@ -223,6 +245,7 @@ fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
         let reason = options.clusters.why_not(cluster);
         reports.push(UnservedReport {
             cluster: cluster.clone(),
+            kind: None,
             namespace: None,
             name: None,
             reason,
@@ -230,13 +253,21 @@ fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
     }
     for (cluster, reader) in &pass.readers {
         let cache = reader.store.lock();
-        for (object, service) in cache.objects().iter().flat_map(|objects| &objects.services) {
-            reports.extend(options.settings.why_unserved(service).map(|reason| UnservedReport {
-                cluster: cluster.clone(),
-                namespace: Some(object.namespace.to_string()),
-                name: Some(object.name.to_string()),
-                reason,
-            }));
+        let Some(objects) = cache.objects() else { continue };
+        let report = |kind: OwnerKind, object: &ObjectName, reason| UnservedReport {
+            cluster: cluster.clone(),
+            kind: Some(kind.to_string()),
+            namespace: Some(object.namespace.to_string()),
+            name: Some(object.name.to_string()),
+            reason,
+        };
+        for (object, service) in &objects.services {
+            let reason = options.settings.why_unserved(service);
+            reports.extend(reason.map(|reason| report(OwnerKind::Service, object, reason)));
+        }
+        for (object, server) in options.settings.ingress.servers(&objects.ingress) {
+            let reason = server.why_unserved();
+            reports.extend(reason.map(|reason| report(OwnerKind::Ingress, object, reason)));
         }
     }
     reports

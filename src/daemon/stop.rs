@@ -35,7 +35,7 @@ impl Daemon {
             && !planner.lock.is_lost()
             && (has_served || !planner.has_found_balancers().await);
 
-        let Planner { watches, lock, networks, .. } = planner;
+        let Planner { watches, lock, networks, names, .. } = planner;
         let clients = if has_served { running_clusters(&watches) } else { Vec::new() };
         drop(watches);
         let has_containers = (snapshots.networks.borrow().values())
@@ -44,6 +44,7 @@ impl Daemon {
         let machine = machine.stop();
 
         let outcome = if must_clear {
+            let unnamed = names.map_or(Ok(()), |names| names.file.clear());
             let engine = &environment.engine;
             let containers = engine.while_it_answers(async {
                 engine.finish_starts().await;
@@ -56,7 +57,7 @@ impl Daemon {
                 environment.options.settings.gateway.channel,
             )
             .await;
-            cleared.and(judge_removal(removed, has_containers))
+            cleared.and(unnamed).and(judge_removal(removed, has_containers))
         } else {
             machine.await.map(drop)
         };

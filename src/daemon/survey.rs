@@ -119,6 +119,8 @@ impl Survey {
             is_answered &= if plan.current {
                 awaited.iter().all(|probe| known.probes.contains_key(probe))
                     && plan.gateway.is_current
+                    && plan.are_ingresses_read
+                    && plan.ingress.as_ref().is_none_or(|it| it.is_current)
                     && plan.names.iter().all(|name| known.names.contains_key(name))
             } else {
                 self.readers[name].state().fault.is_some()

@@ -86,8 +86,10 @@ impl Watches {
         let caches: Vec<_> = (self.connections.iter())
             .map(|(name, connection)| (name.as_str(), connection.reader.store.lock()))
             .collect();
-        let has_gateways = |objects: &Objects| !objects.gateway.gateways.is_empty();
-        if caches.iter().filter_map(|(_, cache)| cache.objects()).any(has_gateways) {
+        let may_use_proxy = |objects: &Objects| {
+            !objects.gateway.gateways.is_empty() || objects.ingress.all().next().is_some()
+        };
+        if caches.iter().filter_map(|(_, cache)| cache.objects()).any(may_use_proxy) {
             let own = os::local_addresses().unwrap_or_default();
             self.probes.observations().machine = own.iter().map(|entry| entry.address).collect();
         }
@@ -105,7 +107,7 @@ impl Watches {
         let plan = plan::plan(&inputs, previous);
         for (name, cluster) in &plan.clusters {
             if let Some(connection) = self.connections.get(name) {
-                connection.ask_for(&cluster.gateway.materials);
+                connection.ask_for(&cluster.proxy.materials);
             }
         }
         plan

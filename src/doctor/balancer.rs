@@ -14,8 +14,8 @@ use crate::forward::routing::Route;
 use crate::forward::rules::Listing;
 use crate::model::text::{join, shorten};
 use crate::model::{
-    Access, Balancer, Front, Frontend, Network, OwnerKind, Port, ProbeResult, Protocol, Published,
-    Routing, System,
+    Access, Balancer, Front, Frontend, Network, Owner, OwnerKind, Port, ProbeResult, Protocol,
+    Published, Routing, System,
 };
 use crate::os;
 use crate::plan::access::parse_portmaps;
@@ -106,8 +106,9 @@ impl<'a> BalancerWalk<'a> {
         })
     }
 
-    pub async fn run(&self, diagnosis: &mut Diagnosis) -> Option<()> {
-        let subject = self.balancer.owner.to_string();
+    /// `owner` is the balancer's own, or one of the Ingresses that share it.
+    pub async fn run_for(&self, owner: &Owner, diagnosis: &mut Diagnosis) -> Option<()> {
+        let subject = owner.to_string();
         diagnosis.note("rules", &subject, self.rules())?;
         if self.published.portmaps.is_some() || self.contents.access != Access::Direct {
             diagnosis.note("portmap", &subject, self.portmaps().await)?;
@@ -136,11 +137,7 @@ impl<'a> BalancerWalk<'a> {
             // Which nodes a port has while none of them answers depends on its history.
             Some(_) if self.balancer.closed.contains_key(front) => false,
             // Only the daemon knows the ports of its proxy.
-            Some(_)
-                if self.balancer.owner.kind == OwnerKind::Gateway && !wanted.routing.to_pods =>
-            {
-                false
-            }
+            Some(_) if self.balancer.owner.kind.uses_proxy() && !wanted.routing.to_pods => false,
             // The routes that it keeps for connections of an earlier mode depend on its history too.
             Some(found) => {
                 *found != Frontend { routing: wanted.routing.and(found.routing), ..wanted.clone() }

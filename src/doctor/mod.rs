@@ -2,8 +2,8 @@
 
 mod balancer;
 mod diagnosis;
-mod gateway;
 mod machine;
+mod proxied;
 mod service;
 
 pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
@@ -18,8 +18,8 @@ use crate::engine::Engine;
 
 use crate::model::text::join;
 use crate::model::{
-    Access, BalancerReport, ClusterFilter, GatewayReport, NetworkReport, ObjectName, Owner,
-    OwnerKind, Report, Service,
+    Access, BalancerReport, ClusterFilter, NetworkReport, ObjectName, Owner, OwnerKind,
+    ProxiedReport, Report, Service,
 };
 use crate::plan::Options;
 use crate::plan::access::choice::given_access;
@@ -59,13 +59,16 @@ impl Context {
 
     fn report_on(&self, owner: &Owner) -> Option<&BalancerReport> {
         match owner.kind {
-            OwnerKind::Gateway => Some(&self.gateway_report(owner)?.balancer),
+            OwnerKind::Gateway | OwnerKind::Ingress => Some(&self.proxied_report(owner)?.balancer),
             _ => self.report.as_ref()?.services.iter().find(|it| is_about(it, owner)),
         }
     }
 
-    fn gateway_report(&self, owner: &Owner) -> Option<&GatewayReport> {
-        self.report.as_ref()?.gateways.iter().find(|it| is_about(&it.balancer, owner))
+    fn proxied_report(&self, owner: &Owner) -> Option<&ProxiedReport> {
+        let report = self.report.as_ref()?;
+        let reports =
+            if owner.kind == OwnerKind::Ingress { &report.ingresses } else { &report.gateways };
+        reports.iter().find(|it| is_about(&it.balancer, owner))
     }
 
     /// Returns the access that the daemon has, or that one would have without a probe.
@@ -84,7 +87,8 @@ fn is_about(report: &BalancerReport, Owner { cluster, object, .. }: &Owner) -> b
 /// What `doctor` is asked about.
 #[derive(Clone, Debug)]
 pub enum Subject {
-    Service(ObjectName),
+    /// This is a Service, an Ingress, or both.
+    Named(ObjectName),
     Url(Uri),
 }
 
@@ -103,15 +107,20 @@ async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subjec
     walk_machine(diagnosis, &context).await?;
     let services = find_services(diagnosis, &context, wanted.as_ref())?;
     if let Some(Subject::Url(url)) = &wanted {
-        return gateway::walk_url(diagnosis, &context, url).await;
+        return proxied::walk_url(diagnosis, &context, url).await;
     }
     let installed = Installed::read(&context).await;
     for (owner, service) in &services {
         ServiceWalk { context: &context, owner, service }.run(diagnosis, &installed).await;
     }
-    for gateway in gateway::all(&context).iter().filter(|_| wanted.is_none()) {
-        gateway.run(diagnosis, &installed, None).await;
+    let name = if let Some(Subject::Named(name)) = &wanted { Some(name) } else { None };
+    let is_wanted = |owner: &Owner| {
+        name.is_none_or(|it| owner.kind == OwnerKind::Ingress && owner.object == *it)
+    };
+    for walk in proxied::all(&context).iter().filter(|walk| is_wanted(&walk.owner)) {
+        walk.run(diagnosis, &installed, None).await;
     }
+    proxied::note_unserved(diagnosis, &context, name);
     Some(())
 }
 
@@ -161,6 +170,7 @@ fn find_services(
         diagnosis.note("api-server", "", none)?;
     }
     let mut services = Vec::new();
+    let mut is_an_ingress = false;
     for (cluster, reader) in readers {
         if !context.served.0.is_empty() && !context.served.0.contains(cluster) {
             let detail = format!("it is not served: {}", context.served.why_not(cluster));
@@ -179,15 +189,21 @@ fn find_services(
             continue;
         };
         diagnosis.note("api-server", cluster, Finding::ok("it answers"));
-        for (name, service) in &objects.services {
-            let is_it = |wanted: &Subject| matches!(wanted, Subject::Service(it) if it == name);
+        let has_ingress =
+            matches!(wanted, Some(Subject::Named(name)) if objects.ingress.get(name).is_some());
+        is_an_ingress |= has_ingress;
+        // An Ingress is often named after its backend, which is then no load balancer and not what is meant.
+        for (name, service) in
+            objects.services.iter().filter(|(_, it)| it.is_load_balancer || !has_ingress)
+        {
+            let is_it = |wanted: &Subject| matches!(wanted, Subject::Named(it) if it == name);
             if wanted.map_or(context.options.settings.serves(service), is_it) {
                 services.push((Owner::service(cluster, name), service.clone()));
             }
         }
     }
     match wanted {
-        Some(Subject::Service(name)) if services.is_empty() => {
+        Some(Subject::Named(name)) if services.is_empty() && !is_an_ingress => {
             let listings = readers.keys().map(|cluster| {
                 format!("`kubectl --context kind-{cluster} get services --all-namespaces`")
             });

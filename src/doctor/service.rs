@@ -67,7 +67,7 @@ impl ServiceWalk<'_> {
             }
         }
         BalancerWalk::new(self.context, installed, planned.balancer, &self.service.published)?
-            .run(diagnosis)
+            .run_for(self.owner, diagnosis)
             .await
     }
 

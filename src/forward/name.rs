@@ -26,7 +26,9 @@ impl Name {
         let (owner, family) = (owner.as_stored(), front.family().either("v4", "v6"));
         let port = format!("{family}/{}/{}", front.port.protocol, front.port.number);
         match prefix(owner.kind) {
-            Some(prefix) => Self::new(&format!("{prefix}/{owner}/{port}")),
+            Some(prefix) => {
+                Self::new(&format!("{prefix}/{}/{}/{port}", owner.cluster, owner.object))
+            }
             None => Self::new(&format!("{owner}/{port}")),
         }
     }

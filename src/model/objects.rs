@@ -7,11 +7,14 @@ use ipnet::IpNet;
 
 use super::gateway::GatewayObjects;
 use super::{
-    ASSIGNED_IPS, Family, ForeignRequest, ObjectName, PORTMAPS, Port, Protocol, Published,
+    ASSIGNED_IPS, Family, ForeignRequest, IngressObjects, Material, MaterialName, ObjectName,
+    PORTMAPS, Port, Protocol, Published,
 };
 
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+/// external-dns takes an object's names from this, and so does `--names`.
+pub const HOSTNAMES: &str = "external-dns.alpha.kubernetes.io/hostname";
 /// The newer prefix comes first. It wins wherever it is present, even with an empty value.
 pub const METALLB_PREFIXES: [&str; 2] = ["metallb.io/", "metallb.universe.tf/"];
 
@@ -23,15 +26,21 @@ pub fn is_user_annotation(key: &str) -> bool {
         || ForeignRequest::of_key(key).is_some()
 }
 
+/// Tells whether a plan looks at an annotation with this lower-case key.
+pub fn is_read_annotation(key: &str) -> bool {
+    is_user_annotation(key) || key == HOSTNAMES
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     pub services: BTreeMap<ObjectName, Service>,
     pub nodes: BTreeMap<String, Node>,
     /// The key is the slice's Service, then its own name.
     pub slices: BTreeMap<(ObjectName, String), Slice>,
-    pub ingresses: BTreeMap<ObjectName, Ingress>,
-    pub ingress_classes: BTreeMap<String, IngressClass>,
+    pub ingress: IngressObjects,
     pub gateway: GatewayObjects,
+    /// The Secrets and ConfigMaps that a plan has asked for. One that is missing has not been read yet.
+    pub materials: BTreeMap<MaterialName, Material>,
 }
 
 impl Objects {
@@ -67,7 +76,7 @@ pub struct Service {
     pub selector: BTreeMap<String, String>,
     pub source_ranges: Vec<String>,
     pub load_balancer_ip: Option<String>,
-    /// Only the [user's annotations](is_user_annotation) are kept, with their keys in lower case.
+    /// Only [those that kindlb reads](is_read_annotation) are kept, with their keys in lower case.
     pub annotations: BTreeMap<String, String>,
     pub published: Published,
     /// The field manager that last wrote the addresses in the status.
@@ -165,16 +174,4 @@ pub enum EndpointState {
     Ready,
     /// It is terminating, and still serving.
     Draining,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ingress {
-    pub class: Option<String>,
-    /// Some controller has written an address into its status.
-    pub has_address: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct IngressClass {
-    pub controller: String,
 }

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 pub const LONGEST_CLUSTER_NAME: usize = 50;
 /// The longest name of a namespace or a Service. Other kinds may have 253 characters.
 const LONGEST_LABEL: usize = 63;
+/// No Kubernetes name has an underscore.
+const ALL: &str = "_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum OwnerKind {
@@ -18,6 +20,13 @@ pub enum OwnerKind {
     Ingress,
     /// kindlb itself, for a frontend that belongs to no object in a cluster.
     System,
+}
+
+impl OwnerKind {
+    /// Tells whether the proxy may serve ports of such an owner.
+    pub fn uses_proxy(self) -> bool {
+        matches!(self, Self::Gateway | Self::Ingress)
+    }
 }
 
 impl fmt::Display for OwnerKind {
@@ -61,6 +70,19 @@ impl Owner {
         Self::new(OwnerKind::Service, cluster, object)
     }
 
+    /// A cluster's Ingresses share one balancer. Its owner has a name that no Ingress can have.
+    pub fn of_all_ingresses(cluster: &str) -> Self {
+        Self::new(OwnerKind::Ingress, cluster, &ObjectName::new(ALL, ALL))
+    }
+
+    /// Returns the owner of the balancer that serves this object.
+    pub fn of_balancer(&self) -> Self {
+        match self.kind {
+            OwnerKind::Ingress => Self::of_all_ingresses(&self.cluster),
+            OwnerKind::Service | OwnerKind::Gateway | OwnerKind::System => self.clone(),
+        }
+    }
+
     /// `purpose` says what kindlb has the frontend for, such as `probe`.
     pub fn system(purpose: &str) -> Self {
         Self::new(OwnerKind::System, "", &ObjectName::new("", purpose))
@@ -89,6 +111,9 @@ impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             OwnerKind::System => f.write_str(&self.object.name),
+            OwnerKind::Ingress if &*self.object.name == ALL => {
+                write!(f, "{}/ingresses", self.cluster)
+            }
             OwnerKind::Service | OwnerKind::Gateway | OwnerKind::Ingress => {
                 write!(f, "{}/{}", self.cluster, self.object)
             }

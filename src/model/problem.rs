@@ -27,6 +27,13 @@ pub enum Reason {
     FieldsRemoved,
     NoWayBack,
     ServiceNameTaken,
+    RuleConflict,
+    InvalidBackend,
+    InvalidCertificate,
+    InvalidRule,
+    IngressClosed,
+    NameConflict,
+    NameNotWritten,
 }
 
 impl fmt::Display for Reason {

@@ -16,16 +16,20 @@ pub struct Report {
     pub clusters: Vec<ClusterReport>,
     pub services: Vec<BalancerReport>,
     #[serde(default)]
-    pub gateways: Vec<GatewayReport>,
+    pub gateways: Vec<ProxiedReport>,
+    #[serde(default)]
+    pub ingresses: Vec<ProxiedReport>,
     #[serde(default)]
     pub unserved: Vec<UnservedReport>,
 }
 
-/// A cluster, or a LoadBalancer Service in one, that kindlb leaves alone.
+/// A cluster, or a LoadBalancer Service or an Ingress in one, that kindlb leaves alone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnservedReport {
     pub cluster: String,
-    /// This and `name` are `None` for a whole cluster.
+    /// This, `namespace` and `name` are `None` for a whole cluster.
+    #[serde(default)]
+    pub kind: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub reason: String,
@@ -66,13 +70,17 @@ pub struct BalancerReport {
     pub note: Option<String>,
     #[serde(default)]
     pub warnings: Vec<WarningReport>,
+    /// Its names in the hosts file.
+    #[serde(default)]
+    pub names: Vec<String>,
 }
 
+/// A Gateway or an Ingress.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GatewayReport {
+pub struct ProxiedReport {
     #[serde(flatten)]
     pub balancer: BalancerReport,
-    /// Each is written `HTTPRoute NAMESPACE/NAME`.
+    /// Each is written `HTTPRoute NAMESPACE/NAME`, or for an Ingress `HOST/PATH`.
     pub routes: Vec<String>,
     pub endpoints: Vec<EndpointReport>,
 }

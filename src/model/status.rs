@@ -1,8 +1,8 @@
-//! What kindlb writes into a cluster: its fields on a Service, and Events.
+//! What kindlb writes into a cluster: its fields on a Service or an Ingress, and Events.
 
 use std::net::IpAddr;
 
-use super::{Owner, Port, Problem, Reason, Service};
+use super::{Ingress, Owner, OwnerKind, Port, Problem, Reason, Service};
 
 pub const ASSIGNED_IPS: &str = "kindlb.dev/assigned-ips";
 pub const PORTMAPS: &str = "kindlb.dev/portmaps";
@@ -84,12 +84,12 @@ impl From<&Problem> for Condition {
     }
 }
 
-/// A change to our fields on one Service.
+/// A change to our fields on one Service or Ingress.
 #[derive(Clone, Debug)]
-pub struct ServiceUpdate {
+pub struct StatusUpdate {
     pub owner: Owner,
     pub uid: String,
-    /// The resource version that `to` was planned for. If the Service has changed since, the write
+    /// The resource version that `to` was planned for. If the object has changed since, the write
     /// fails, and the change leads to a new plan.
     pub version: Option<String>,
     pub from: Published,
@@ -98,7 +98,7 @@ pub struct ServiceUpdate {
     pub status_writer: Option<String>,
 }
 
-impl ServiceUpdate {
+impl StatusUpdate {
     pub fn new(owner: Owner, service: &Service, to: Published) -> Self {
         Self {
             owner,
@@ -107,6 +107,27 @@ impl ServiceUpdate {
             from: service.published.clone(),
             to,
             status_writer: service.status_writer.clone(),
+        }
+    }
+
+    pub fn of_ingress(owner: Owner, ingress: &Ingress, to: Published) -> Self {
+        Self {
+            owner,
+            uid: ingress.uid.clone(),
+            version: Some(ingress.version.clone()),
+            from: ingress.published.clone(),
+            to,
+            status_writer: ingress.status_writer.clone(),
+        }
+    }
+
+    /// Tells whether the object is kindlb's afterwards. Otherwise the update takes things back.
+    pub fn is_serving(&self) -> bool {
+        match self.owner.kind {
+            OwnerKind::Ingress => self.to.assigned.is_some(),
+            OwnerKind::Service | OwnerKind::Gateway | OwnerKind::System => {
+                self.to.condition.is_some()
+            }
         }
     }
 }

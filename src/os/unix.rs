@@ -77,6 +77,10 @@ pub fn state_folder() -> Result<PathBuf> {
     Ok(folder)
 }
 
+pub fn hosts_file() -> PathBuf {
+    "/etc/hosts".into()
+}
+
 /// Returns the options for a file that only its owner can open.
 pub fn private_file() -> fs::OpenOptions {
     use std::os::unix::fs::OpenOptionsExt;

@@ -9,16 +9,21 @@ use super::address::AddressSpace;
 use super::service::ServicePlan;
 use super::{ClusterPlan, Plan};
 use crate::model::{
-    Backend, Balancer, Cluster, Front, Frontend, Frontends, Inventory, Network, Owner, OwnerKind,
-    Sources,
+    Backend, Balancer, Cluster, Front, Frontend, Frontends, Hosts, Inventory, Network, Owner,
+    OwnerKind, Sources,
 };
 
 impl Plan {
+    /// Makes the plan before the first, with the names that an earlier process has left.
+    pub fn with_hosts(hosts: Arc<Hosts>) -> Self {
+        Self { hosts, ..Self::default() }
+    }
+
     /// Takes in what a kernel serves, for owners that the plan does not know yet.
     pub fn adopt(&mut self, frontends: Frontends) {
         let mut found: BTreeMap<Owner, Balancer> = BTreeMap::new();
         for (front, mut frontend) in frontends {
-            if frontend.owner.kind == OwnerKind::Gateway {
+            if frontend.owner.kind.uses_proxy() {
                 // The proxy's ports died with its process, and another program may have them now.
                 frontend.target.retain(|backend| !matches!(backend, Backend::Dnat(_)));
             }
@@ -58,11 +63,20 @@ fn add_frontend(balancer: &mut Balancer, front: Front, frontend: Frontend) {
 }
 
 impl ClusterPlan {
-    /// Keeps the Gateways as they were, in a cluster of which only the Services can be read.
+    /// Keeps the Gateways as they were, in a cluster where they cannot be read.
     pub(super) fn keep_gateways(&mut self, before: &Self) {
-        let others = before.balancers.iter().filter(|(owner, _)| owner.kind != OwnerKind::Service);
-        self.balancers.extend(others.map(|(owner, balancer)| (owner.clone(), balancer.clone())));
+        self.keep_balancers(before, OwnerKind::Gateway);
         self.gateway = before.gateway.carried_over();
+    }
+
+    pub(super) fn keep_ingresses(&mut self, before: &Self) {
+        self.keep_balancers(before, OwnerKind::Ingress);
+        self.ingress = before.ingress.clone();
+    }
+
+    fn keep_balancers(&mut self, before: &Self, kind: OwnerKind) {
+        let kept = before.balancers.iter().filter(|(owner, _)| owner.kind == kind);
+        self.balancers.extend(kept.map(|(owner, balancer)| (owner.clone(), balancer.clone())));
     }
 
     /// A failed look-up is never an empty list: a cluster that cannot be read keeps what it had,
@@ -77,6 +91,8 @@ impl ClusterPlan {
         self.balancers = before.balancers.clone();
         self.services = before.services.clone();
         self.gateway = before.gateway.carried_over();
+        self.ingress = before.ingress.clone();
+        self.proxy = before.proxy.carried_over();
         self.absent_nodes = before.absent_nodes.clone();
         if let Some(space) = space {
             for Balancer { owner, addresses, frontends, .. } in

@@ -3,11 +3,13 @@
 pub mod access;
 pub mod address;
 pub mod gateway;
-mod ingress;
+pub mod ingress;
 mod inherit;
 mod limits;
+pub mod names;
 mod options;
 mod pods;
+pub mod proxied;
 mod publish;
 mod queries;
 pub mod report;
@@ -23,9 +25,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::address::{AddressRequest, AddressSpace, Assignment, OwnAddresses, Reach};
-use self::gateway::{GatewayInput, GatewayPlan, GatewaysPlan, PrivatePorts};
-pub use self::ingress::UnclaimedIngresses;
+use self::gateway::{GatewayInput, GatewayPlan, GatewaysPlan};
+use self::ingress::{IngressInput, IngressesPlan};
+use self::names::Naming;
 pub use self::options::{CLASS, Options, Settings};
+use self::proxied::{PrivatePorts, Proxied, ProxyPlanner, SharedPlan};
 pub use self::publish::{Notice, Publication, Publisher, Warnings};
 use self::queries::Queries;
 use self::service::{
@@ -33,8 +37,8 @@ use self::service::{
 };
 pub use self::url::url;
 use crate::model::{
-    Balancer, Cadence, Cluster, Frontends, Inventory, ObjectName, Objects, Observations, Owner,
-    OwnerKind, Probe, ProxyLegs, ProxySocket,
+    Balancer, Cadence, Cluster, Frontends, Hosts, Inventory, ObjectName, Objects, Observations,
+    Owner, OwnerKind, Probe, Problem, ProxyLegs, ProxySocket,
 };
 
 /// How a network is being served.
@@ -44,6 +48,8 @@ pub struct Forwarding {
     /// The container forwarder's addresses, which nodes see as every client's.
     pub masquerades_as: Vec<IpAddr>,
     pub phase: Phase,
+    /// Only portmaps and host ports answer on this machine.
+    pub is_local_only: bool,
     /// This is `None` until it is known.
     pub proxy: Option<ProxyLegs>,
 }
@@ -76,6 +82,8 @@ pub struct Plan {
     /// It has taken in balancers of an earlier process.
     pub has_adopted: bool,
     pub clusters: BTreeMap<String, ClusterPlan>,
+    /// What the hosts file is to hold.
+    pub hosts: Arc<Hosts>,
     /// The port that a private frontend was given last.
     last_private_port: u16,
 }
@@ -92,6 +100,12 @@ pub struct ClusterPlan {
     /// What is particular to each balancer that a Service owns.
     pub services: BTreeMap<ObjectName, Arc<ServicePlan>>,
     pub gateway: GatewaysPlan,
+    pub are_ingresses_read: bool,
+    /// This is `None` while no Ingress is served.
+    pub ingress: Option<Arc<IngressesPlan>>,
+    pub proxy: SharedPlan,
+    /// What `--names` gives each object.
+    pub namings: HashMap<Owner, Naming>,
     /// The names of its containers.
     pub nodes: Vec<String>,
     /// The nodes that take no traffic at all, each with the reason as the end of a sentence about it.
@@ -120,6 +134,21 @@ impl ClusterPlan {
         self.gateway.gateways.keys().filter_map(|name| self.gateway(name))
     }
 
+    pub fn ingresses(&self) -> Option<(&Arc<Balancer>, &Arc<IngressesPlan>)> {
+        let plan = self.ingress.as_ref()?;
+        Some((self.balancers.get(&plan.owner.as_stored())?, plan))
+    }
+
+    /// Yields what the proxy does for each Gateway, and for the Ingresses.
+    pub fn proxied(&self) -> impl Iterator<Item = &Proxied> {
+        let gateways = self.gateway.gateways.values().map(|gateway| &gateway.proxied);
+        gateways.chain(self.ingress.iter().map(|ingresses| &ingresses.proxied))
+    }
+
+    fn naming_problems(&self, owner: &Owner) -> &[Problem] {
+        self.namings.get(owner).map_or(&[], |naming| &naming.problems)
+    }
+
     /// A map is built much faster all at once than entry by entry.
     fn add_services(&mut self, services: Vec<(Arc<Balancer>, Arc<ServicePlan>)>) {
         let entries = |(balancer, plan): (Arc<Balancer>, Arc<ServicePlan>)| {
@@ -145,13 +174,12 @@ impl Plan {
     /// Returns when the plan must be made again even if nothing happens.
     pub fn expires(&self) -> Option<Instant> {
         let services = self.clusters.values().flat_map(|cluster| cluster.services.values());
-        let gateways = self.clusters.values().filter_map(|cluster| cluster.gateway.expires);
-        services.filter_map(|service| service.readiness.expires).chain(gateways).min()
+        let proxied = self.clusters.values().filter_map(|cluster| cluster.proxy.expires);
+        services.filter_map(|service| service.readiness.expires).chain(proxied).min()
     }
 
     pub fn proxy_sockets(&self) -> BTreeSet<&ProxySocket> {
-        let gateways = self.clusters.values().flat_map(|cluster| cluster.gateway.gateways.values());
-        gateways.flat_map(|gateway| &gateway.sockets).collect()
+        self.clusters.values().flat_map(ClusterPlan::proxied).flat_map(|it| &it.sockets).collect()
     }
 }
 
@@ -164,6 +192,8 @@ struct ReadCluster<'a> {
     services: Vec<ServiceInput<'a>>,
     /// This is `None` while it is not known which there are.
     gateways: Option<Vec<GatewayInput<'a>>>,
+    /// This is `None` unless some are known to be kindlb's.
+    ingresses: Option<IngressInput<'a>>,
 }
 
 /// Plans all clusters together, because they share networks and pools.
@@ -192,7 +222,21 @@ pub fn plan(inputs: &Inputs<'_>, previous: &Plan) -> Plan {
             if let (None, Some(before)) = (&gateways, before) {
                 planned.keep_gateways(before);
             }
-            read.push(ReadCluster { cluster, objects, space, before, services, gateways });
+            let ingresses = ingress::admit(&cluster.name, objects, legs, inputs.settings, before);
+            if let (None, Some(before)) = (&ingresses, before) {
+                planned.keep_ingresses(before);
+            }
+            planned.are_ingresses_read = ingresses.is_some();
+            let ingresses = ingresses.filter(|it| !it.is_empty());
+            read.push(ReadCluster {
+                cluster,
+                objects,
+                space,
+                before,
+                services,
+                gateways,
+                ingresses,
+            });
         } else if let Some(before) = before {
             planned.carry_over(before, cluster, inputs.inventory, space);
         }
@@ -214,6 +258,9 @@ pub fn plan(inputs: &Inputs<'_>, previous: &Plan) -> Plan {
         read.plan(inputs, &mut assignments, &ours, &mut private, planned);
     }
     plan.last_private_port = private.last;
+    if let Some(settings) = &inputs.settings.names {
+        plan.give_names(settings, inputs, &previous.hosts);
+    }
     plan
 }
 
@@ -246,6 +293,7 @@ impl<'a> ReadCluster<'a> {
         let services = self.services.iter().map(|input| input.address_request(self.space));
         services
             .chain(self.gateways.iter().flatten().map(|input| input.address_request(self.space)))
+            .chain(self.ingresses.iter().map(|input| input.address_request(self.space)))
     }
 
     /// Takes one of `assignments` for each of its requests.
@@ -274,14 +322,14 @@ impl<'a> ReadCluster<'a> {
                 .map(|(input, assignment)| planner.plan(input, assignment, &mut queries))
                 .collect(),
         );
+        let mut proxy = ProxyPlanner::new(self, &context, &mut queries, private);
         if let Some(gateways) = &self.gateways {
-            gateway::Planner::new(self, &context, &mut queries, private).plan(
-                gateways,
-                assignments,
-                inputs.settings,
-                planned,
-            );
+            gateway::Planner::new(&mut proxy).plan(gateways, assignments, inputs.settings, planned);
         }
+        for (ingresses, assignment) in self.ingresses.iter().zip(assignments) {
+            ingresses.plan(assignment, &mut proxy, planned);
+        }
+        proxy.finish(planned);
         // Nodes are probed only while something depends on them.
         if planned.balancers.is_empty() {
             return;

@@ -6,6 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::address::Range;
+use super::ingress::IngressSettings;
+use super::names::NameSettings;
 use super::service::Mode;
 use crate::model::gateway::GatewaySettings;
 use crate::model::{Access, ClusterFilter, ForwarderKind, Service};
@@ -27,7 +29,7 @@ pub struct Options {
     pub metrics_address: Option<SocketAddr>,
 }
 
-/// The options that decide what each Service and Gateway gets.
+/// The options that decide what each Service, Gateway and Ingress gets.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub pools: Vec<Range>,
@@ -35,6 +37,11 @@ pub struct Settings {
     pub class: Option<String>,
     #[serde(default)]
     pub gateway: GatewaySettings,
+    #[serde(default)]
+    pub ingress: IngressSettings,
+    /// This is `None` without `--names`.
+    #[serde(default)]
+    pub names: Option<NameSettings>,
 }
 
 impl Options {

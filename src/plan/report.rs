@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::access::parse_portmaps;
-use super::gateway::GatewayPlan;
+use super::routing::Upstream;
 use crate::model::{
     ANSWERS, Backend, BackendReport, BackendTraffic, Balancer, BalancerReport, Container,
-    EndpointReport, Front, Frontend, GatewayReport, NodeReport, NodeRole, Port, PortReport,
-    Problem, Protocol, Published, Traffic, WarningReport,
+    EndpointReport, Front, Frontend, NodeReport, NodeRole, Port, PortReport, Problem, Protocol,
+    ProxiedReport, Published, Traffic, WarningReport,
 };
 
 /// What is known of a balancer beside its plan.
@@ -21,6 +22,8 @@ pub struct Facts<'a> {
     /// The nodes that take no traffic at all, each with the reason.
     pub absent_nodes: &'a BTreeMap<String, String>,
     pub warnings: &'a [Problem],
+    /// Its names in the hosts file.
+    pub names: &'a [String],
     /// The value that `kindlb.dev/portmaps` should have. Another writer may have removed it.
     pub portmaps: Option<&'a str>,
     /// The host ports that are really open for it.
@@ -57,18 +60,20 @@ pub fn describe(balancer: &Balancer, facts: &Facts<'_>) -> BalancerReport {
             .map(|condition| condition.message.clone())
             .filter(|message| message != ANSWERS),
         warnings: facts.warnings.iter().map(warning).collect(),
+        names: facts.names.to_vec(),
         ports,
     }
 }
 
-/// The proxy picks among pods, so a Gateway has no nodes to report on.
-pub fn describe_gateway(
+/// The proxy picks among pods, so a Gateway or an Ingress has no nodes to report on.
+pub fn describe_proxied(
     balancer: &Balancer,
-    plan: &GatewayPlan,
+    routes: Vec<String>,
+    upstreams: &[Arc<Upstream>],
     facts: &Facts<'_>,
-) -> GatewayReport {
+) -> ProxiedReport {
     let mut endpoints = Vec::new();
-    for upstream in &plan.upstreams {
+    for upstream in upstreams {
         endpoints.extend(upstream.endpoints.iter().flatten().map(|it| EndpointReport {
             backend: upstream.name.clone(),
             endpoint: it.label.clone(),
@@ -76,9 +81,9 @@ pub fn describe_gateway(
         }));
     }
     let reachable = facts.published.is_reachable();
-    GatewayReport {
+    ProxiedReport {
         balancer: BalancerReport { reachable, nodes: Vec::new(), ..describe(balancer, facts) },
-        routes: plan.routes.iter().cloned().collect(),
+        routes,
         endpoints,
     }
 }

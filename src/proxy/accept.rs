@@ -15,6 +15,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
 use super::pool::Io;
@@ -49,9 +50,23 @@ pub struct Client {
     _place: OwnedSemaphorePermit,
 }
 
-pub async fn serve(listener: TcpListener, port: ProxiedPort, core: Arc<Core>) {
+/// `handed` brings the connections that a tunnel or a host port has accepted.
+pub async fn serve(
+    listener: TcpListener,
+    mut handed: UnboundedReceiver<std::net::TcpStream>,
+    port: ProxiedPort,
+    core: Arc<Core>,
+) {
     loop {
-        let (stream, from) = match listener.accept().await {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            // The client may have gone already, which is no reason to pause.
+            Some(stream) = handed.recv() => match (stream.peer_addr(), TcpStream::from_std(stream)) {
+                (Ok(from), Ok(stream)) => Ok((stream, from)),
+                _ => continue,
+            },
+        };
+        let (stream, from) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::debug!("{}: cannot accept a connection: {error}", port.owner);
@@ -68,7 +83,7 @@ pub async fn serve(listener: TcpListener, port: ProxiedPort, core: Arc<Core>) {
         let client = Client {
             core: core.clone(),
             port: port.clone(),
-            address: from.ip(),
+            address: from.ip().to_canonical(),
             tls: None,
             is_outdated: Wake::default(),
             _place,
@@ -158,6 +173,7 @@ impl Client {
         mut stream: impl Io,
         hello: Option<Vec<u8>>,
     ) -> Result<()> {
+        rule.check_client(self.address).map_err(|refusal| anyhow!(refusal.cause))?;
         let opened = exchange::open_stream(&self.core, &rule, hello.is_none()).await;
         let (mut backend, _hold) = opened.map_err(|refusal| anyhow!(refusal.cause))?;
         tracing::debug!(

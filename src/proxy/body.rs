@@ -3,12 +3,13 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as HttpBody, Bytes, Frame, Incoming, SizeHint};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::pool::Hold;
 use crate::task::Shared;
@@ -51,13 +52,28 @@ struct Source {
     attempt: u32,
     reader: Option<Waker>,
     mirrors: Vec<(mpsc::UnboundedSender<Copied>, Arc<Semaphore>)>,
+    /// How many more bytes it may have, or `None` once it has had too many.
+    allowance: Option<u64>,
+    progress: Progress,
+}
+
+/// How far a body has got on its way to the backend.
+#[derive(Clone, Copy)]
+pub enum Progress {
+    AwaitingClient,
+    /// The backend's connection was given the last frame at this time, and has not asked for the next.
+    Writing(Instant),
+    /// There is no time for a request without a body.
+    Sent(Option<Instant>),
 }
 
 /// `None` says that the body has ended. A channel that closes without it was cut off.
 type Copied = Option<(Frame<Bytes>, OwnedSemaphorePermit)>;
 
 impl RequestBody {
-    pub fn new(body: Incoming) -> Self {
+    pub const NONE: Self = Self(None);
+
+    pub fn new(body: Incoming, limit: Option<u64>) -> Self {
         let source = |rest| Source {
             rest,
             seen: Some(Vec::new()),
@@ -65,12 +81,26 @@ impl RequestBody {
             attempt: 0,
             reader: None,
             mirrors: Vec::new(),
+            allowance: Some(limit.unwrap_or(u64::MAX)),
+            progress: Progress::AwaitingClient,
         };
         Self((!body.is_end_stream()).then(|| Shared::new(source(body))))
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// A body that has announced its length is known to be too large before any of it is read.
+    pub fn is_too_large(&self) -> bool {
+        self.0.as_ref().is_some_and(|source| {
+            let source = source.lock();
+            source.allowance.is_none_or(|left| source.rest.size_hint().lower() > left)
+        })
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.0.as_ref().map_or(Progress::Sent(None), |source| source.lock().progress)
     }
 
     /// Call this before the first attempt.
@@ -101,6 +131,14 @@ impl RequestBody {
 }
 
 impl Source {
+    fn admit(&mut self, frame: Frame<Bytes>) -> Result<Frame<Bytes>, Error> {
+        let length = frame.data_ref().map_or(0, Bytes::len) as u64;
+        self.allowance = self.allowance.and_then(|left| left.checked_sub(length));
+        self.allowance
+            .map(|_| frame)
+            .ok_or_else(|| "the body is larger than the rule allows".into())
+    }
+
     fn note(&mut self, frame: &Frame<Bytes>) {
         match (self.room.checked_sub(cost(frame)), &mut self.seen) {
             (Some(room), Some(seen)) => {
@@ -136,10 +174,19 @@ impl HttpBody for Attempt {
         }
         if let Some(frame) = source.seen.as_ref().and_then(|seen| seen.get(*position)) {
             *position += 1;
-            return Poll::Ready(Some(Ok(copy(frame))));
+            let frame = copy(frame);
+            source.progress = match source.seen.as_ref().is_some_and(|seen| seen.len() == *position)
+                && source.rest.is_end_stream()
+            {
+                true => Progress::Sent(Some(Instant::now())),
+                false => Progress::Writing(Instant::now()),
+            };
+            return Poll::Ready(Some(Ok(frame)));
         }
         source.reader = Some(context.waker().clone());
+        source.progress = Progress::AwaitingClient;
         let next = ready!(Pin::new(&mut source.rest).poll_frame(context));
+        let next = next.map(|frame| source.admit(frame?));
         *position += 1;
         match &next {
             Some(Ok(frame)) => source.note(frame),
@@ -147,10 +194,12 @@ impl HttpBody for Attempt {
             Some(Err(_)) => (source.seen, source.mirrors) = (None, Vec::new()),
             None => {}
         }
+        source.progress = Progress::Writing(Instant::now());
         if next.is_none() || source.rest.is_end_stream() {
+            source.progress = Progress::Sent(Some(Instant::now()));
             source.mirrors.drain(..).for_each(|(sender, _)| drop(sender.send(None)));
         }
-        Poll::Ready(next.map(|frame| frame.map_err(Error::from)))
+        Poll::Ready(next)
     }
 }
 
@@ -169,16 +218,25 @@ impl HttpBody for Mirrored {
     }
 }
 
-/// A backend's response, which is cut off at the rule's deadline.
+/// A backend's response, which is cut off at the rule's deadline, or when it stalls.
 pub struct ResponseBody {
     inner: Incoming,
     deadline: Option<Pin<Box<Sleep>>>,
+    longest_stall: Option<Duration>,
+    /// This runs only while the backend is waited for, and so not for a client that is slow to read.
+    stall: Option<Pin<Box<Sleep>>>,
     _hold: Hold,
 }
 
 impl ResponseBody {
-    pub fn boxed(inner: Incoming, deadline: Option<Instant>, _hold: Hold) -> Body {
-        Self { inner, deadline: deadline.map(|it| Box::pin(sleep_until(it))), _hold }.boxed_unsync()
+    pub fn boxed(
+        inner: Incoming,
+        deadline: Option<Instant>,
+        longest_stall: Option<Duration>,
+        _hold: Hold,
+    ) -> Body {
+        let deadline = deadline.map(|it| Box::pin(sleep_until(it)));
+        Self { inner, deadline, longest_stall, stall: None, _hold }.boxed_unsync()
     }
 }
 
@@ -191,7 +249,13 @@ impl HttpBody for ResponseBody {
         {
             return Poll::Ready(Some(Err("the rule's timeout has ended the response".into())));
         }
-        Pin::new(&mut self.inner).poll_frame(context).map_err(Error::from)
+        let polled = Pin::new(&mut self.inner).poll_frame(context).map_err(Error::from);
+        let Some(limit) = self.longest_stall.filter(|_| polled.is_pending()) else {
+            self.stall = None;
+            return polled;
+        };
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(limit))).as_mut().poll(context));
+        Poll::Ready(Some(Err("the backend has stalled in its response".into())))
     }
 
     fn is_end_stream(&self) -> bool {

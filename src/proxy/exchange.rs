@@ -12,11 +12,13 @@ use hyper::{HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Core;
 use super::body::{Body, RequestBody, ResponseBody};
 use super::pool::{Destination, Hold, Io};
+use super::{Core, stall};
 use crate::error::describe;
-use crate::plan::routing::{Attempts, Outcome, Refusal, Rule, Target, Upstream, UpstreamEndpoint};
+use crate::plan::routing::{
+    Attempts, Choice, Outcome, Refusal, Rule, Stalls, Target, Upstream, UpstreamEndpoint,
+};
 
 /// A new pool of slots takes seconds to start, and a request waits for it.
 const SLOT_WAIT: Duration = Duration::from_secs(15);
@@ -106,17 +108,18 @@ fn no_slot(rule: &Rule, upstream: &Upstream) -> Refusal {
 pub async fn forward<'a>(
     core: &Core,
     rule: &Rule,
-    upstream: &'a Upstream,
+    choice: Choice<'a>,
     head: &Head,
     body: &RequestBody,
 ) -> Result<Answer<'a>, Refusal> {
+    let upstream = &*choice.backend.upstream;
     let endpoints = endpoints(rule, upstream)?;
     let mut attempts = Attempts::new(rule.retry.as_ref(), &head.method, endpoints.len());
     if attempts.may_replay() || upstream.is_http2 {
         body.keep_for_replay();
     }
     let overall = rule.request_timeout.map(|limit| Instant::now() + limit);
-    let mut turn = core.pool.next_turn(upstream.id);
+    let mut turn = choice.pinned.unwrap_or_else(|| core.pool.next_turn(upstream.id));
     let mut next_body = body.attempt().unwrap_or_default();
     loop {
         let (endpoint, way) = reachable(core, endpoints, turn, rule.request_timeout)
@@ -128,7 +131,7 @@ pub async fn forward<'a>(
             .into_iter()
             .chain(overall)
             .min();
-        let sending = send(core, upstream, endpoint, way, head, next_body);
+        let sending = send(core, upstream, (endpoint, way), head, next_body, (rule.stalls, body));
         let sent = match deadline {
             Some(deadline) => (timeout_at(deadline, sending).await).unwrap_or_else(|_| {
                 Err((Outcome::TimedOut, "no answer within the rule's timeout".to_owned()))
@@ -136,6 +139,9 @@ pub async fn forward<'a>(
             None => sending.await,
         };
 
+        if sent.is_err() && body.is_too_large() {
+            return Err(rule.too_large());
+        }
         let outcome = sent
             .as_ref()
             .map_or_else(|(outcome, _)| *outcome, |(it, _)| Outcome::Answered(it.status()));
@@ -149,14 +155,15 @@ pub async fn forward<'a>(
             continue;
         }
         let (response, hold) = sent.map_err(|(outcome, cause)| {
-            let status = if outcome == Outcome::TimedOut {
+            let status = if matches!(outcome, Outcome::TimedOut | Outcome::NotConnectedInTime) {
                 StatusCode::GATEWAY_TIMEOUT
             } else {
                 StatusCode::BAD_GATEWAY
             };
             refusal(rule, upstream, status, &format!("{}: {cause}", endpoint.label))
         })?;
-        let response = response.map(|inner| ResponseBody::boxed(inner, deadline, hold.clone()));
+        let response = response
+            .map(|inner| ResponseBody::boxed(inner, deadline, rule.stalls.read, hold.clone()));
         return Ok(Answer { response, endpoint, hold });
     }
 }
@@ -164,24 +171,39 @@ pub async fn forward<'a>(
 async fn send(
     core: &Core,
     upstream: &Upstream,
-    endpoint: &UpstreamEndpoint,
-    way: SocketAddr,
+    (endpoint, way): (&UpstreamEndpoint, SocketAddr),
     head: &Head,
     body: Body,
+    (stalls, source): (Stalls, &RequestBody),
 ) -> Result<(Response<Incoming>, Hold), (Outcome, String)> {
     // Only HTTP/1.1 can switch protocols.
     let is_http2 = upstream.is_http2 && !head.headers.contains_key(UPGRADE);
-    let to = Destination { front: endpoint.front, way, is_http2, tls: upstream.tls.as_deref() };
+    let tls = upstream.tls.as_deref();
+    let to = Destination {
+        front: endpoint.front,
+        way,
+        is_http2,
+        tls,
+        has_own_deadline: stalls.connect.is_some(),
+    };
     let mut request =
         head.request(&to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
     loop {
-        let connection = core
-            .pool
-            .get(&to, &core.configs)
-            .await
-            .map_err(|error| (Outcome::NotSent, describe(&error)))?;
+        let connecting = core.pool.get(&to, &core.configs);
+        let connection = match stalls.connect {
+            Some(limit) => timeout(limit, connecting).await.map_err(|_| {
+                (Outcome::NotConnectedInTime, format!("no connection within {limit:?}"))
+            })?,
+            None => connecting.await,
+        };
+        let connection = connection.map_err(|error| (Outcome::NotSent, describe(&error)))?;
         let (hold, is_reused) = (connection.hold.clone(), connection.is_reused);
-        let mut error = match core.pool.send(connection, request).await {
+        let sent = tokio::select! {
+            biased;
+            sent = core.pool.send(connection, request) => sent,
+            cause = stall::before_response(stalls, source) => return Err((Outcome::TimedOut, cause)),
+        };
+        let mut error = match sent {
             Ok(response) => return Ok((response, hold)),
             Err(error) => error,
         };
@@ -217,7 +239,16 @@ pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &Re
         let turn = core.pool.next_turn(upstream.id);
         let (endpoint, way) =
             reachable(&core, upstream.endpoints.as_ref().ok()?, turn, None).await?;
-        let (response, _hold) = send(&core, &upstream, endpoint, way, &head, body).await.ok()?;
+        let (response, _hold) = send(
+            &core,
+            &upstream,
+            (endpoint, way),
+            &head,
+            body,
+            (Stalls::default(), &RequestBody::NONE),
+        )
+        .await
+        .ok()?;
         // A connection can be used again only once its response has been read.
         let mut unread = response.into_body();
         while let Some(Ok(_)) = unread.frame().await {}
@@ -240,7 +271,13 @@ pub async fn open_stream(
         let (endpoint, way) =
             reachable(core, endpoints, turn, None).await.ok_or_else(|| no_slot(rule, upstream))?;
         let tls = upstream.tls.as_deref().filter(|_| is_terminated);
-        let to = Destination { front: endpoint.front, way, is_http2: false, tls };
+        let to = Destination {
+            front: endpoint.front,
+            way,
+            is_http2: false,
+            tls,
+            has_own_deadline: false,
+        };
         match core.pool.dial(&to, &core.configs).await {
             Ok(opened) => return Ok(opened),
             Err(_) if attempts.next(Outcome::NotSent).is_some() => turn = turn.wrapping_add(1),

@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use super::Tables;
-use crate::model::Owner;
+use crate::model::{ObjectName, Owner, OwnerKind};
 use crate::task::Shared;
 
 type Labels = Vec<(&'static str, String)>;
@@ -37,11 +37,14 @@ impl Default for Metrics {
 
 /// Each value is the name of a kind or of an object, and so needs no escape.
 fn labels(gateway: &Owner, route: Option<&str>) -> Labels {
+    // A cluster's Ingresses have no Gateway.
+    let named = Some(&gateway.object).filter(|_| gateway.kind == OwnerKind::Gateway);
+    let ObjectName { namespace, name: gateway_name } = named.cloned().unwrap_or_default();
     let (kind, name) = route.and_then(|route| route.split_once(' ')).unwrap_or_default();
     vec![
         ("cluster", gateway.cluster.to_string()),
-        ("namespace", gateway.object.namespace.to_string()),
-        ("gateway", gateway.object.name.to_string()),
+        ("namespace", namespace.to_string()),
+        ("gateway", gateway_name.to_string()),
         ("route_kind", kind.to_owned()),
         ("route", name.to_owned()),
     ]

@@ -8,6 +8,7 @@ mod exchange;
 mod metrics;
 mod pool;
 mod request;
+mod stall;
 mod tls;
 mod verify;
 
@@ -25,6 +26,7 @@ use tokio::time::timeout;
 pub use self::metrics::Metrics;
 use self::pool::Pool;
 use self::tls::Configs;
+use crate::handover::Handover;
 use crate::model::{Front, ProxiedPort, ProxySocket, ProxyState};
 use crate::os;
 use crate::plan::routing::PortTable;
@@ -51,6 +53,7 @@ pub struct Proxy {
     /// It is started for the first socket, so that it costs nothing where there is no Gateway.
     runtime: Option<Runtime>,
     core: Arc<Core>,
+    handover: Handover,
     sockets: BTreeMap<ProxySocket, Result<(u16, Task), String>>,
 }
 
@@ -64,12 +67,12 @@ struct Core {
 }
 
 impl Proxy {
-    pub fn new(metrics: Metrics) -> Self {
+    pub fn new(metrics: Metrics, handover: Handover) -> Self {
         // Clients and pods each get a quarter of the descriptors, and half stay free for the rest of kindlb.
-        Self::for_clients(metrics, MOST_CLIENTS.min(os::raise_descriptor_limit() / 4))
+        Self::for_clients(metrics, handover, MOST_CLIENTS.min(os::raise_descriptor_limit() / 4))
     }
 
-    pub fn for_clients(metrics: Metrics, most: usize) -> Self {
+    pub fn for_clients(metrics: Metrics, handover: Handover, most: usize) -> Self {
         let core = Core {
             tables: watch::Sender::default(),
             pool: Pool::new(most),
@@ -77,7 +80,7 @@ impl Proxy {
             metrics,
             room: Arc::new(Semaphore::new(most)),
         };
-        Self { runtime: None, core: Arc::new(core), sockets: BTreeMap::new() }
+        Self { runtime: None, core: Arc::new(core), handover, sockets: BTreeMap::new() }
     }
 
     /// Opens and closes sockets, and returns whether a plan would now see them otherwise. The
@@ -109,11 +112,10 @@ impl Proxy {
         socket.bind(&address.into())?;
         socket.listen(4096)?;
         let listener = tokio::net::TcpListener::from_std(socket.into())?;
-        let port = listener.local_addr()?.port();
-        Ok((
-            port,
-            crate::task::spawn(accept::serve(listener, wanted.port.clone(), self.core.clone())),
-        ))
+        let address = listener.local_addr()?;
+        let handed = self.handover.receive_for(address);
+        let serving = accept::serve(listener, handed, wanted.port.clone(), self.core.clone());
+        Ok((address.port(), crate::task::spawn(serving)))
     }
 
     pub fn state(&self) -> ProxyState {

@@ -49,6 +49,8 @@ pub struct Destination<'a> {
     pub way: SocketAddr,
     pub is_http2: bool,
     pub tls: Option<&'a ClientTls>,
+    /// The caller limits the time for a connection, so the pool does not.
+    pub has_own_deadline: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -136,16 +138,17 @@ impl Pool {
         configs: &Configs,
     ) -> Result<(Box<dyn Io>, Hold)> {
         let hold = self.hold(to.front)?;
-        let stream =
-            within(CONNECT_TIME, TcpStream::connect(to.way)).await.context("cannot connect")?;
+        let limit = if to.has_own_deadline { Duration::MAX } else { CONNECT_TIME };
+        let stream = within(limit, TcpStream::connect(to.way)).await.context("cannot connect")?;
         stream.set_nodelay(true)?;
         let Some(tls) = to.tls else { return Ok((Box::new(stream), hold)) };
-        let name = ServerName::try_from(tls.server_name.clone())?;
+        let name = match &tls.check {
+            Some(check) => ServerName::try_from(check.server_name.clone())?,
+            // An address is not sent as a server name.
+            None => to.way.ip().into(),
+        };
         let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
-        Ok((
-            Box::new(within(CONNECT_TIME, handshake).await.context("the TLS handshake failed")?),
-            hold,
-        ))
+        Ok((Box::new(within(limit, handshake).await.context("the TLS handshake failed")?), hold))
     }
 
     pub async fn get(&self, to: &Destination<'_>, configs: &Configs) -> Result<Connection> {

@@ -1,10 +1,11 @@
 //! One HTTP request, from its head to the head of its response.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, LOCATION, ORIGIN, SERVER,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, ORIGIN, SERVER, SET_COOKIE,
     TRANSFER_ENCODING, X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::http::HeaderValue;
@@ -13,16 +14,17 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tokio::io::copy_bidirectional;
+
 use tokio::time::Instant;
 
 use super::accept::Client;
 use super::body::{Body, RequestBody, full};
 use super::exchange::{self, Answer, Head};
 use super::pool::Hold;
+use super::stall;
 use crate::model::text::{printable, shorten};
 use crate::plan::routing::{
-    Entry, Filter, Refusal, Security, Target, WeightedBackend, add_forwarded, is_grpc,
+    Arrival, Choice, Entry, Filter, Refusal, Reply, Security, Target, add_forwarded, is_grpc,
     strip_hop_by_hop, upgrade_of,
 };
 
@@ -96,7 +98,10 @@ impl Handling {
         let table = self.client.core.table(port).ok_or_else(|| {
             Refusal::new(
                 StatusCode::MISDIRECTED_REQUEST,
-                format!("the Gateway {} no longer serves port {}", port.owner.object, port.number),
+                format!(
+                    "port {} of the {} {} is no longer served",
+                    port.number, port.owner.kind, port.owner
+                ),
             )
         })?;
         let security = match &self.client.tls {
@@ -109,11 +114,11 @@ impl Handling {
         self.route = Some(entry.rule.route.clone());
         entry.rule.check()?;
 
-        let backend = entry.rule.pick(fastrand::u64(..));
-        let of_backend = backend.iter().flat_map(|backend| &backend.filters);
+        let choice = entry.rule.choose(&parts.headers, fastrand::u64(..));
+        let of_backend = choice.iter().flat_map(|choice| &choice.backend.filters);
         let filters: Vec<&Filter> = entry.rule.filters.iter().chain(of_backend).collect();
         let origin = parts.headers.get(ORIGIN).cloned();
-        let answered = self.answer(entry, backend.clone(), &filters, (parts, target), body).await;
+        let answered = self.answer(entry, choice.clone(), &filters, (parts, target), body).await;
         let mut response = answered.unwrap_or_else(|refusal| self.refuse(refusal));
         for filter in filters {
             filter.edit_response(origin.as_ref(), response.headers_mut());
@@ -125,14 +130,14 @@ impl Handling {
     async fn answer(
         &mut self,
         entry: &Entry,
-        backend: Result<&WeightedBackend, Refusal>,
+        choice: Result<Choice<'_>, Refusal>,
         filters: &[&Filter],
         (mut parts, target): (Parts, Target),
         body: Incoming,
     ) -> Result<Response<Body>, Refusal> {
         let protocol = upgrade_of(&parts.headers).filter(|_| parts.version == Version::HTTP_11);
         let upgrade = protocol.as_ref().and_then(|_| parts.extensions.remove::<OnUpgrade>());
-        let body = RequestBody::new(body);
+        let body = RequestBody::new(body, entry.rule.body_limit);
         let mut head = Head {
             method: parts.method,
             target,
@@ -144,12 +149,27 @@ impl Handling {
         head.headers.remove(EXPECT);
         add_forwarded(&mut head.headers, self.client.address, self.scheme(), &head.target);
 
+        let arrival = Arrival {
+            client: self.client.address,
+            scheme: self.scheme(),
+            port: self.client.port.number,
+            method: &head.method,
+            prefix: entry.prefix(),
+        };
         for filter in filters {
-            if let Some(response) = self.answer_of(filter, entry, &head) {
-                self.outcome = format!("answered by a filter of the {}", entry.rule.route);
-                return Ok(response);
+            match filter.edit_request(&arrival, &mut head.target, &mut head.headers) {
+                Ok(()) => {}
+                Err(Reply::Refusal(it)) => return Err(entry.rule.refusal(it.status, &it.cause)),
+                Err(Reply::Empty(status, headers)) => {
+                    self.outcome = format!("answered by a filter of the {}", entry.rule.route);
+                    let mut response = own_response(status, Body::default());
+                    response.headers_mut().extend(headers);
+                    return Ok(response);
+                }
             }
-            filter.edit_request(entry.prefix(), &mut head.target, &mut head.headers);
+        }
+        if body.is_too_large() {
+            return Err(entry.rule.too_large());
         }
         let core = &self.client.core;
         for filter in filters {
@@ -161,8 +181,15 @@ impl Handling {
             }
         }
 
+        let choice = choice?;
         let Answer { mut response, endpoint, hold } =
-            exchange::forward(core, &entry.rule, &backend?.upstream, &head, &body).await?;
+            exchange::forward(core, &entry.rule, choice, &head, &body).await?;
+        if let Some(affinity) =
+            entry.rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
+            && let Some(cookie) = affinity.pin_to(endpoint, self.scheme())
+        {
+            response.headers_mut().append(SET_COOKIE, cookie);
+        }
         self.outcome = format!("{} by the {}", endpoint.label, entry.rule.route);
         let mut switched_to = None;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -173,7 +200,7 @@ impl Handling {
                 )
             };
             let sides = (upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
-            tokio::spawn(join(sides, hold, self.client.clone()));
+            tokio::spawn(join(sides, entry.rule.stalls.read, hold, self.client.clone()));
             switched_to = upgrade_of(response.headers());
         }
         if response.headers().contains_key(TRANSFER_ENCODING) {
@@ -182,32 +209,6 @@ impl Handling {
         strip_hop_by_hop(response.headers_mut(), switched_to);
         *response.version_mut() = Version::default();
         Ok(response)
-    }
-
-    /// Returns the response of a filter that takes the backend's place.
-    fn answer_of(&self, filter: &Filter, entry: &Entry, head: &Head) -> Option<Response<Body>> {
-        match filter {
-            Filter::Redirect(redirect) => {
-                let location = redirect.location(
-                    self.scheme(),
-                    self.client.port.number,
-                    entry.prefix(),
-                    &head.target,
-                );
-                let mut response = own_response(redirect.status, Body::default());
-                response.headers_mut().extend(location.parse().ok().map(|it| (LOCATION, it)));
-                Some(response)
-            }
-            Filter::Cors(cors) => {
-                let mut response = own_response(StatusCode::NO_CONTENT, Body::default());
-                response.headers_mut().extend(cors.preflight(&head.method, &head.headers)?);
-                Some(response)
-            }
-            Filter::RequestHeaders(_)
-            | Filter::ResponseHeaders(_)
-            | Filter::Rewrite { .. }
-            | Filter::Mirror { .. } => None,
-        }
     }
 
     fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
@@ -247,8 +248,13 @@ fn own_response(status: StatusCode, body: Body) -> Response<Body> {
 }
 
 /// Copies between the client and the backend once both have switched protocols.
-async fn join((client, backend): (OnUpgrade, OnUpgrade), _hold: Hold, _place: Arc<Client>) {
+async fn join(
+    (client, backend): (OnUpgrade, OnUpgrade),
+    longest_stall: Option<Duration>,
+    _hold: Hold,
+    _place: Arc<Client>,
+) {
     if let Ok((client, backend)) = tokio::try_join!(client, backend) {
-        copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(backend)).await.ok();
+        stall::join(TokioIo::new(client), TokioIo::new(backend), longest_stall).await;
     }
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use rustls::client::danger::ServerCertVerifier;
 use rustls::client::verify_server_name;
 use rustls::pki_types::ServerName;
 use rustls::server::{
@@ -16,9 +17,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::server::{StartHandshake, TlsStream};
 
-use super::verify::{AnyClient, BackendVerifier};
-use crate::model::fingerprint;
-use crate::model::gateway::{KeyPair, crypto};
+use super::verify::{AnyBackend, AnyClient, BackendVerifier};
+use crate::model::{KeyPair, crypto, fingerprint};
 use crate::plan::routing::{ClientTls, ServerTls};
 use crate::task::Shared;
 
@@ -61,10 +61,12 @@ impl Configs {
                 None => WebPkiClientVerifier::no_client_auth(),
             };
             let verifier = if tls.admits_anyone { Arc::new(AnyClient(verifier)) } else { verifier };
+            let mut certificates = tls.certificates.clone();
+            certificates.extend(tls.self_signed.as_deref().map(self_signed).transpose()?);
             let mut config = ServerConfig::builder_with_provider(crypto())
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
-                .with_cert_resolver(Arc::new(Certificates(tls.certificates.clone())));
+                .with_cert_resolver(Arc::new(Certificates(certificates)));
             if is_http {
                 config.alpn_protocols =
                     vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
@@ -75,10 +77,14 @@ impl Configs {
 
     pub fn client(&self, tls: &ClientTls, is_http2: bool) -> Result<Arc<ClientConfig>> {
         cached(&self.clients, fingerprint((tls.id, is_http2)), || {
+            let verifier: Arc<dyn ServerCertVerifier> = match &tls.check {
+                Some(check) => Arc::new(BackendVerifier::new(check, &crypto())),
+                None => Arc::new(AnyBackend(crypto().signature_verification_algorithms)),
+            };
             let builder = ClientConfig::builder_with_provider(crypto())
                 .with_safe_default_protocol_versions()?
                 .dangerous()
-                .with_custom_certificate_verifier(Arc::new(BackendVerifier::new(tls, &crypto())));
+                .with_custom_certificate_verifier(verifier);
             let mut config = match &tls.identity {
                 Some(pair) => builder
                     .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair.0.clone()))),
@@ -88,6 +94,15 @@ impl Configs {
             Ok(config)
         })
     }
+}
+
+/// Its common name tells a person who is warned by a browser where it comes from.
+fn self_signed(host: &str) -> Result<KeyPair> {
+    let key = rcgen::KeyPair::generate()?;
+    let mut params = rcgen::CertificateParams::new([host.to_owned()])?;
+    params.distinguished_name.push(rcgen::DnType::CommonName, "kindlb self-signed");
+    let chain = vec![params.self_signed(&key)?.into()];
+    Ok(KeyPair(Arc::new(CertifiedKey::from_der(chain, key.into(), &crypto())?)))
 }
 
 /// One listener's certificates.

@@ -1,4 +1,4 @@
-//! The checks of certificates that rustls does not have: a BackendTLSPolicy's, and `AllowInsecureFallback`.
+//! The checks of certificates that rustls does not have: a BackendTLSPolicy's, none at all, and `AllowInsecureFallback`.
 
 use std::sync::Arc;
 
@@ -15,8 +15,9 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::model::gateway::{AltName, Authorities};
-use crate::plan::routing::ClientTls;
+use crate::model::Authorities;
+use crate::model::gateway::AltName;
+use crate::plan::routing::BackendCheck;
 
 #[derive(Debug)]
 pub struct BackendVerifier {
@@ -27,13 +28,13 @@ pub struct BackendVerifier {
 }
 
 impl BackendVerifier {
-    pub fn new(tls: &ClientTls, provider: &CryptoProvider) -> Self {
+    pub fn new(check: &BackendCheck, provider: &CryptoProvider) -> Self {
         let of_this_machine = || Authorities(rustls_native_certs::load_native_certs().certs.into());
-        let authorities = tls.authorities.clone().unwrap_or_else(of_this_machine);
+        let authorities = check.authorities.clone().unwrap_or_else(of_this_machine);
         Self {
             roots: authorities.roots(),
             authorities,
-            alt_names: tls.alt_names.clone(),
+            alt_names: check.alt_names.clone(),
             algorithms: provider.signature_verification_algorithms,
         }
     }
@@ -113,6 +114,45 @@ impl ServerCertVerifier for BackendVerifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+/// Checks nothing, as ingress-nginx does. Not even a signature, because that would refuse the X.509 v1 certificates that nginx takes.
+#[derive(Debug)]
+pub struct AnyBackend(pub WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyBackend {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
     }
 }
 

@@ -21,7 +21,8 @@ fn to(upstream: SocketAddr) -> RelayConfig {
 
 fn relay(protocol: Protocol, upstream: SocketAddr, descriptors: usize) -> Relay {
     let budget = Budget::of(descriptors, Wake::default());
-    Relay::open(ANY_PORT.parse().unwrap(), protocol, to(upstream), &budget).unwrap()
+    Relay::open(ANY_PORT.parse().unwrap(), protocol, to(upstream), &budget, &Default::default())
+        .unwrap()
 }
 
 async fn udp_socket() -> UdpSocket {
@@ -86,7 +87,13 @@ fn an_idle_udp_session_expires_and_makes_room_for_the_client_that_was_refused() 
 fn a_relay_that_cannot_open_does_not_wake_the_daemon_to_try_again_at_once() {
     sealed(async {
         let (address, wake) = (ANY_PORT.parse().unwrap(), Wake::default());
-        let opened = Relay::open(address, Protocol::Tcp, to(address), &Budget::of(0, wake.clone()));
+        let opened = Relay::open(
+            address,
+            Protocol::Tcp,
+            to(address),
+            &Budget::of(0, wake.clone()),
+            &Default::default(),
+        );
         assert_eq!(opened.err().unwrap().kind(), io::ErrorKind::QuotaExceeded);
         assert!(futures::FutureExt::now_or_never(wake.wait()).is_none());
     });
@@ -100,7 +107,14 @@ fn a_full_udp_port_refuses_a_new_client_and_wakes_the_daemon() {
         let (server, old, wake) = (udp_socket().await, udp_socket().await, Wake::default());
         let config = to(server.local_addr().unwrap());
         let budget = Budget::for_this_process(wake.clone()).with_udp_sessions_per_port(SESSIONS);
-        let relay = Relay::open(ANY_PORT.parse().unwrap(), Protocol::Udp, config, &budget).unwrap();
+        let relay = Relay::open(
+            ANY_PORT.parse().unwrap(),
+            Protocol::Udp,
+            config,
+            &budget,
+            &Default::default(),
+        )
+        .unwrap();
         let send_as_client = async |number: usize| {
             let address = Ipv4Addr::new(127, 1, 0, 0).to_bits() + u32::try_from(number).unwrap();
             let client = UdpSocket::bind((Ipv4Addr::from_bits(address), 0)).await.unwrap();

@@ -15,6 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use self::budget::Account;
 pub use self::budget::{Budget, Limit, UDP_SESSIONS_PER_PORT};
 pub use self::udp::IDLE as UDP_IDLE;
+use crate::handover::Handover;
 use crate::model::{Family, Protocol, RelayConfig, System};
 use crate::os;
 use crate::task::{Shared, Task, spawn};
@@ -62,6 +63,7 @@ impl Relay {
         protocol: Protocol,
         config: RelayConfig,
         budget: &Budget,
+        handover: &Handover,
     ) -> io::Result<Self> {
         let _permit = budget
             .take(1)
@@ -91,6 +93,7 @@ impl Relay {
                 address.ip(),
                 config.clone(),
                 account.clone(),
+                handover.clone(),
             ))
         } else {
             spawn(udp::serve(udp::prepare(socket)?, config.clone(), account.clone()))

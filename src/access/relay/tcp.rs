@@ -13,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::{Account, RelayConfig};
+use crate::handover::Handover;
 use crate::task::Shared;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,6 +25,7 @@ pub async fn serve(
     address: IpAddr,
     config: Shared<Arc<RelayConfig>>,
     account: Account,
+    handover: Handover,
 ) {
     loop {
         let (mut client, from) = match listener.accept().await {
@@ -36,6 +38,10 @@ pub async fn serve(
         };
         let config = config.lock().clone();
         let upstream = config.upstream_for(from, address);
+        if let Some(proxy) = upstream.and_then(|to| handover.taker_for(to)) {
+            client.into_std().map(|client| proxy.send(client)).ok();
+            continue;
+        }
         let Some((upstream, permit)) = upstream.and_then(|to| Some((to, account.take(2)?))) else {
             reset_on_close(&client);
             continue;

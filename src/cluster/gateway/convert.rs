@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::{VERSIONS, resource};
 use crate::cluster::convert::object_name;
 use crate::model::gateway::{ApiKind, GatewayObjects, Meta, Object, Table};
-use crate::model::{ASSIGNED_IPS, ObjectName, PORTMAPS, is_user_annotation};
+use crate::model::{ASSIGNED_IPS, ObjectName, PORTMAPS, is_read_annotation};
 use crate::task::within;
 
 fn convert<Spec: DeserializeOwned + Default>(
@@ -19,7 +19,7 @@ fn convert<Spec: DeserializeOwned + Default>(
     api_version: &'static str,
     mut object: DynamicObject,
 ) -> Object<Spec> {
-    let is_kept = |key: &str| is_user_annotation(key) || [ASSIGNED_IPS, PORTMAPS].contains(&key);
+    let is_kept = |key: &str| is_read_annotation(key) || [ASSIGNED_IPS, PORTMAPS].contains(&key);
     let (name, meta) = (object_name(&object.metadata), object.metadata);
     let annotations = meta
         .annotations

@@ -20,7 +20,8 @@ use sha2::{Digest, Sha256};
 use super::definition_name;
 use crate::cluster::DEADLINE;
 use crate::error::describe;
-use crate::model::gateway::{ApiKind, Authorities, GROUP, GatewaySettings, crypto};
+use crate::model::gateway::{ApiKind, GROUP, GatewaySettings};
+use crate::model::{Authorities, crypto};
 use crate::os;
 use crate::task::within;
 

@@ -2,7 +2,7 @@
 
 mod convert;
 mod install;
-mod materials;
+
 mod watch;
 mod write;
 
@@ -10,7 +10,7 @@ use kube::api::{ApiResource, GroupVersionKind};
 
 use self::convert::read_all;
 pub use self::install::install;
-pub use self::materials::follow_materials;
+
 pub use self::watch::follow_kinds;
 pub use self::write::withdraw_gateways;
 use crate::model::gateway::{ApiKind, GROUP};

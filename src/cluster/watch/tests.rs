@@ -104,7 +104,7 @@ async fn a_kind_that_is_installed_later_is_found_without_asking_often() {
     server.recover();
     server.put("ingressclasses", "traefik", json!({}));
     sleep(LONGEST_RETRY + FIRST_RETRY).await;
-    assert_eq!(watching.objects().unwrap().ingress_classes.len(), 1);
+    assert_eq!(watching.objects().unwrap().ingress.classes.unwrap().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

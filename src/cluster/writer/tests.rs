@@ -3,21 +3,21 @@ use tokio::time::sleep;
 use super::*;
 use crate::cluster::DEADLINE;
 use crate::cluster::fake::FakeServer;
-use crate::model::{ObjectName, Owner, Published, Service, ServiceUpdate};
+use crate::model::{ObjectName, Owner, Published, Service, StatusUpdate};
 use crate::task::{Task, spawn};
 
-fn update(name: &str, version: &str) -> ServiceUpdate {
+fn update(name: &str, version: &str) -> StatusUpdate {
     let service = Service { uid: name.into(), version: version.into(), ..Default::default() };
     let to = Published { finalizer: true, ..Default::default() };
-    ServiceUpdate::new(Owner::service("a", &ObjectName::new("default", name)), &service, to)
+    StatusUpdate::new(Owner::service("a", &ObjectName::new("default", name)), &service, to)
 }
 
-fn writing(server: &FakeServer) -> (Writer<ServiceUpdate>, Task<Infallible>) {
+fn writing(server: &FakeServer) -> (Writer<StatusUpdate>, Task<Infallible>) {
     let (writer, client) = (Writer::new(Wake::default()), server.client());
     (writer.clone(), spawn(async move { writer.run(&client).await }))
 }
 
-async fn want(writer: &Writer<ServiceUpdate>, updates: Vec<ServiceUpdate>, seconds: u64) {
+async fn want(writer: &Writer<StatusUpdate>, updates: Vec<StatusUpdate>, seconds: u64) {
     writer.replace(updates);
     sleep(Duration::from_secs(seconds)).await;
 }

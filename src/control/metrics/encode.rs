@@ -7,7 +7,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry, Unit};
 
-use crate::model::{BalancerReport, GatewayReport, Report, is_name_character};
+use crate::model::{BalancerReport, ProxiedReport, Report, is_name_character};
 
 /// What the daemon measures of itself.
 #[derive(Clone)]
@@ -84,7 +84,7 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
     );
     let programmed: Family<_, Gauge> =
         family(registry, "gateway_programmed", "The condition Programmed");
-    for GatewayReport { balancer, .. } in &report.gateways {
+    for ProxiedReport { balancer, .. } in &report.gateways {
         let labels = [
             ("cluster", &balancer.cluster),
             ("namespace", &balancer.namespace),
@@ -93,6 +93,26 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
         programmed
             .get_or_create(&labels.map(|(key, value)| (key, label_value(value))).into())
             .set(balancer.reachable.into());
+    }
+
+    let ingress_served: Family<_, Gauge> = family(
+        registry,
+        "ingress_served",
+        "Whether kindlb serves an Ingress that is its own or nobody's",
+    );
+    let set_served = |cluster: &str, namespace: &str, name: &str, is_served: bool| {
+        let labels = [("cluster", cluster), ("namespace", namespace), ("ingress", name)];
+        ingress_served
+            .get_or_create(&labels.map(|(key, value)| (key, label_value(value))).into())
+            .set(is_served.into());
+    };
+    for ProxiedReport { balancer, .. } in &report.ingresses {
+        set_served(&balancer.cluster, &balancer.namespace, &balancer.name, balancer.reachable);
+    }
+    for it in report.unserved.iter().filter(|it| it.kind.as_deref() == Some("Ingress")) {
+        if let Some((namespace, name)) = it.namespace.as_ref().zip(it.name.as_ref()) {
+            set_served(&it.cluster, namespace, name, false);
+        }
     }
 
     for service in &report.services {

@@ -112,6 +112,7 @@ impl ContainerServing {
             reach,
             phase,
             masquerades_as: forwarder.kernel().helper.addresses.clone(),
+            is_local_only: self.access() == Some(Access::Portmap),
             proxy: self.legs.found().cloned(),
         }
     }
@@ -221,9 +222,7 @@ impl ContainerServing {
                 );
             }
         }
-        let has_gateway =
-            plan.balancers_on(&network.name).any(|it| it.owner.kind == OwnerKind::Gateway);
-        if has_gateway {
+        if plan.balancers_on(&network.name).any(|it| it.owner.kind.uses_proxy()) {
             self.legs.advance(&shell, network, access, context.wake);
         }
         if let Some(portmaps) = &mut self.portmaps {

@@ -16,15 +16,16 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use self::networks::NetworkTasks;
-use self::publishing::ClusterPublisher;
 use super::Environment;
 use super::lock::{EngineLock, Progress};
+use super::names::Names;
 use super::network::ReplanRequest;
 use super::state::{Pass, Snapshots};
 use super::watches::Watches;
 use crate::control::Identity;
 use crate::engine::Engine;
 use crate::model::Frontends;
+use crate::plan::{Plan, Publisher};
 use crate::proxy::Proxy;
 use crate::task::{Shared, sleep_until};
 
@@ -43,11 +44,13 @@ pub struct Planner {
     pub lock: EngineLock<Engine>,
     pub networks: NetworkTasks,
     proxy: Proxy,
+    /// This is `None` without `--names`.
+    pub names: Option<Names>,
     requests: mpsc::UnboundedReceiver<ReplanRequest>,
     /// What has been read back from kernels, and has not gone into a plan yet.
     to_adopt: Vec<Frontends>,
     /// The key is the cluster.
-    publishers: BTreeMap<String, ClusterPublisher>,
+    publishers: BTreeMap<String, Publisher>,
     /// The clusters that the log has named.
     logged_clusters: Option<BTreeSet<String>>,
 }
@@ -61,6 +64,7 @@ impl Planner {
         inherited: Frontends,
         identity: Shared<Identity>,
         proxy: Proxy,
+        names: Option<Names>,
     ) -> Self {
         let (sender, requests) = mpsc::unbounded_channel();
         Self {
@@ -71,6 +75,7 @@ impl Planner {
             snapshots,
             watches,
             proxy,
+            names,
             requests,
             to_adopt: vec![inherited],
             publishers: BTreeMap::new(),
@@ -96,6 +101,7 @@ impl Planner {
                 _ = machine.changed() => false,
                 () = self.watches.written.wait() => false,
                 () = sleep_until(publish_due) => false,
+                never = Names::repair(self.names.as_mut()) => match never {},
             };
             let started = Instant::now();
             if must_plan {
@@ -129,8 +135,10 @@ impl Planner {
         });
 
         let last = self.snapshots.latest_pass();
+        let first =
+            || Plan::with_hosts(self.names.as_ref().map(|it| it.hosts.clone()).unwrap_or_default());
         let mut previous =
-            last.as_ref().map_or_else(Cow::default, |pass| Cow::Borrowed(&pass.plan));
+            last.as_ref().map_or_else(|| Cow::Owned(first()), |pass| Cow::Borrowed(&pass.plan));
         for frontends in self.to_adopt.drain(..).filter(|frontends| !frontends.is_empty()) {
             previous.to_mut().adopt(frontends);
         }
@@ -139,6 +147,9 @@ impl Planner {
         let plan = self.watches.plan(&self.environment.options.settings, &forwarding, &previous);
         if self.proxy.listen(&plan.proxy_sockets()) {
             self.watches.changed.now();
+        }
+        if let Some(names) = &mut self.names {
+            names.follow(&plan.hosts);
         }
         let expires = plan.expires();
         let pass = Pass { started, inventory, plan, readers: self.watches.readers() };

@@ -7,15 +7,8 @@ use std::time::Instant;
 
 use super::Planner;
 use crate::daemon::state::{MachineState, Pass};
-use crate::daemon::warn_ingress_is_not_served;
-use crate::plan::{ClusterPlan, Notice, Publisher, UnclaimedIngresses};
+use crate::plan::{ClusterPlan, Notice, Publisher};
 use crate::proxy::Tables;
-
-#[derive(Default)]
-pub struct ClusterPublisher {
-    publisher: Publisher,
-    ingresses: UnclaimedIngresses,
-}
 
 impl Planner {
     /// Returns when to publish again even if nothing happens.
@@ -41,8 +34,7 @@ impl Planner {
     ) -> Option<Instant> {
         let now = Instant::now();
         let connection = self.watches.connections.get(name)?;
-        let ClusterPublisher { publisher, ingresses } =
-            self.publishers.entry(name.to_owned()).or_default();
+        let publisher = self.publishers.entry(name.to_owned()).or_default();
         for update in connection.take_written() {
             connection.record(publisher.wrote(&update, now));
         }
@@ -64,7 +56,7 @@ impl Planner {
             |balancer| machine.provisioning_of(balancer, network, applied),
             now,
         );
-        let ingress_warning = ingresses.warning_due(objects, now);
+
         drop(cache);
 
         self.snapshots.warnings.lock().insert(name.to_owned(), publication.warnings);
@@ -78,23 +70,19 @@ impl Planner {
                 Notice::Warning(line) => tracing::warn!("{line}"),
             }
         }
-        if ingress_warning.is_some_and(|due| due <= now) {
-            warn_ingress_is_not_served();
-        }
-        publication.due.into_iter().chain(ingress_warning.filter(|due| *due > now)).min()
+        publication.due
     }
 
     /// Tells whether some status carries an address that this process has announced.
     pub fn has_announced(&self) -> bool {
-        self.publishers.values().any(|cluster| cluster.publisher.has_announced())
+        self.publishers.values().any(Publisher::has_announced)
     }
 }
 
 /// No table names a private frontend before the kernel has it.
 fn tables(latest: &Pass, machine: &MachineState) -> Tables {
     let plans = latest.plan.clusters.keys().filter_map(|name| applied_plan(name, latest, machine));
-    let ports =
-        plans.flat_map(|plan| plan.gateway.gateways.values()).flat_map(|gateway| &gateway.tables);
+    let ports = plans.flat_map(ClusterPlan::proxied).flat_map(|proxied| &proxied.tables);
     let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
     Tables {
         ports: ports.map(|table| (table.port.clone(), table.clone())).collect(),

@@ -1,6 +1,5 @@
 //! The objects of Gateway API. Their types are our own, so that one set reads every version of it.
 
-mod material;
 mod route;
 mod spec;
 mod update;
@@ -12,7 +11,6 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::material::*;
 pub use self::route::*;
 pub use self::spec::*;
 pub use self::update::*;
@@ -165,7 +163,7 @@ pub struct Meta {
     /// The time of its creation, in seconds since the epoch.
     pub created: i64,
     pub labels: BTreeMap<String, String>,
-    /// Only kindlb's and the [user's](super::is_user_annotation) are kept, with their keys in lower case.
+    /// Only kindlb's and [those that it reads](super::is_read_annotation) are kept, with their keys in lower case.
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -198,8 +196,6 @@ pub struct GatewayObjects {
     pub grants: Table<GrantSpec>,
     pub policies: Table<BackendTlsPolicySpec>,
     pub namespaces: Table<NoSpec>,
-    /// The Secrets and ConfigMaps that a plan has asked for. One that is missing has not been read yet.
-    pub materials: BTreeMap<MaterialName, Material>,
 }
 
 /// A kind that the cluster has.

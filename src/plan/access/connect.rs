@@ -1,15 +1,19 @@
-//! The tunnels that `kindlb connect` builds for a Service or a Gateway which another kindlb serves.
+//! The tunnels that `kindlb connect` builds for a Service, a Gateway or an Ingress which another kindlb serves.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::parse_portmaps;
+use crate::model::gateway::{GatewaySpec, Object, RouteSpec};
 use crate::model::{
     Front, ListenerKind, ListenerSpec, ObjectName, Objects, Owner, OwnerKind, PORTMAPS, Port,
     Published, RelayConfig, ServicePort, Sources,
 };
+use crate::plan::ingress;
+use crate::plan::names::{Lookup, is_attached_by_status};
 use crate::plan::service::annotations::HOST_PORTS;
 
-/// Yields each load balancer and each of kindlb's Gateways, with what has been written on it and its ports.
+/// Yields each load balancer, each of kindlb's Gateways and one of its Ingresses, with what has been written on it and its ports.
 pub fn candidates<'a>(
     cluster: &'a str,
     objects: &'a Objects,
@@ -31,7 +35,12 @@ pub fn candidates<'a>(
         let ports = portmaps.unwrap_or_default().into_keys().map(port).collect();
         (owner(OwnerKind::Gateway, name), published, ports)
     });
-    services.chain(gateways.filter(|(_, published, _)| published.assigned.is_some()))
+    let served = objects.ingress.all().find(|(_, ingress)| ingress.has_our_status());
+    let ingresses = served
+        .map(|(_, it)| (Owner::of_all_ingresses(cluster), it.published.clone(), ingress::ports()));
+    services
+        .chain(gateways.filter(|(_, published, _)| published.assigned.is_some()))
+        .chain(ingresses)
 }
 
 /// Anyone who can edit an object can write its status and annotations, so both are checked.
@@ -79,5 +88,23 @@ fn is_private(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => address.is_private(),
         IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
+/// Gives names only to what has a tunnel here.
+pub struct Tunnelled<'a> {
+    pub objects: &'a Objects,
+    pub addresses: &'a HashMap<Owner, Vec<IpAddr>>,
+}
+
+impl Lookup for Tunnelled<'_> {
+    fn addresses(&self, owner: &Owner) -> Vec<IpAddr> {
+        let is_served = owner.kind != OwnerKind::Ingress
+            || self.objects.ingress.get(&owner.object).is_some_and(|it| it.has_our_status());
+        self.addresses.get(&owner.of_balancer()).filter(|_| is_served).cloned().unwrap_or_default()
+    }
+
+    fn is_attached(&self, route: &Object<RouteSpec>, gateway: &Object<GatewaySpec>) -> bool {
+        is_attached_by_status(&self.objects.gateway, route, gateway)
     }
 }

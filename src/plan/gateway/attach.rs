@@ -45,7 +45,7 @@ fn parents<'a>(
     parents
 }
 
-impl<'a> Planner<'a, '_> {
+impl<'a> Planner<'a, '_, '_> {
     pub(super) fn attach_routes(
         &mut self,
         scope: &mut Scope<'a>,

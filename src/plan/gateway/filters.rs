@@ -12,7 +12,7 @@ use crate::model::gateway::{
 use crate::model::text::shorten;
 use crate::plan::routing::{Cors, Filter, HeaderEdits, PathEdit, Redirect};
 
-impl<'a> Planner<'a, '_> {
+impl<'a> Planner<'a, '_, '_> {
     pub(super) fn filters(
         &mut self,
         scope: &mut Scope<'a>,

@@ -1,32 +1,27 @@
 //! A Gateway's frontends. Those for TCP and UDP lead straight to pods, and all others to the proxy.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::Planner;
 use super::attach::hostnames;
-use super::conditions::fault;
 use super::listeners::{Listener, ListenerProtocol};
 use super::rules::CompiledRoute;
-use super::{GatewayPlan, Planner};
 use crate::model::{
-    Backend, Balancer, Cadence, Front, Frontend, Port, Probe, ProbeResult, ProxiedPort,
-    ProxySocket, Reason, Routing, ServicePort, Target, Weights,
+    Backend, Balancer, Front, Frontend, Port, ProxiedPort, Routing, ServicePort, Target, Weights,
 };
-use crate::plan::Phase;
+use crate::plan::proxied::Proxied;
 use crate::plan::routing::{Handling, HostMap, ListenerTable, PathIndex, PortTable, Rule};
 
-const BIND_RETRY: Duration = Duration::from_secs(2);
 /// Weights are scaled to about this sum, so that each pod of a large Service still has a whole one.
 const ALL_WEIGHTS: u64 = 1_000_000;
 
-impl<'a> Planner<'a, '_> {
+impl<'a> Planner<'a, '_, '_> {
     pub(super) fn add_frontends(
         &mut self,
         listeners: &[Listener<'a>],
         balancer: &mut Balancer,
-        plan: &mut GatewayPlan,
+        plan: &mut Proxied,
     ) {
         let mut by_port: BTreeMap<Port, Vec<(ListenerProtocol, &Listener<'a>)>> = BTreeMap::new();
         for listener in listeners {
@@ -50,10 +45,10 @@ impl<'a> Planner<'a, '_> {
                 node_port: None,
                 app_protocol,
             });
-            let fronts: Vec<Front> =
-                balancer.addresses.iter().map(|it| Front { address: *it, port }).collect();
+
             if matches!(protocol, ListenerProtocol::Tcp | ListenerProtocol::Udp) {
-                for front in fronts {
+                for address in balancer.addresses.clone() {
+                    let front = Front { address, port };
                     // Nothing in a connection could choose between routes, so the oldest gets them all.
                     let frontend = self.straight_to_pods(
                         front,
@@ -64,98 +59,9 @@ impl<'a> Planner<'a, '_> {
                 }
                 continue;
             }
-            let port = ProxiedPort { owner: plan.owner.clone(), number: port.number };
-            if let Some(local) = self.socket(&port, Ipv4Addr::LOCALHOST.into(), plan) {
-                balancer.local.insert(
-                    Port::tcp(port.number),
-                    SocketAddr::new(Ipv4Addr::LOCALHOST.into(), local),
-                );
-            }
-            for front in fronts {
-                let way = self.way_to_proxy(front, &port, balancer, plan);
-                balancer.frontends.push((front, Frontend::plain(&plan.owner, way)));
-            }
-            plan.tables.push(Arc::new(table(port, protocol, &sharing)));
+            let port = ProxiedPort { owner: balancer.owner.clone(), number: port.number };
+            self.proxy.serve(table(port, protocol, &sharing), balancer, plan);
         }
-    }
-
-    /// Asks for a socket, and returns its port once it has one.
-    fn socket(
-        &mut self,
-        port: &ProxiedPort,
-        address: IpAddr,
-        plan: &mut GatewayPlan,
-    ) -> Option<u16> {
-        let socket = ProxySocket { port: port.clone(), address };
-        let bound = self.queries.proxy().sockets.get(&socket);
-        if !plan.sockets.contains(&socket) {
-            plan.sockets.push(socket);
-        }
-        match bound {
-            None => plan.is_pending = true,
-            Some(Ok(number)) => return Some(*number),
-            Some(Err(cause)) => {
-                plan.obstacle.get_or_insert(fault(
-                    "NoResources",
-                    format!("the proxy cannot listen on {address}: {cause}"),
-                ));
-                self.plan_again(self.context.now + BIND_RETRY);
-            }
-        }
-        None
-    }
-
-    /// Returns where the forwarder sends a front's connections, and notes whether they arrive.
-    fn way_to_proxy(
-        &mut self,
-        front: Front,
-        port: &ProxiedPort,
-        balancer: &mut Balancer,
-        plan: &mut GatewayPlan,
-    ) -> Option<SocketAddr> {
-        let forwarding = self.context.forwarding;
-        let Some(legs) = forwarding.proxy.as_ref().filter(|_| forwarding.phase == Phase::Serving)
-        else {
-            plan.is_pending = true;
-            return None;
-        };
-        let (target, silence) = match legs.way_back(front.family()) {
-            None => (
-                None,
-                Some(format!("the forwarder has no {} address for this machine", front.family())),
-            ),
-            Some(way) => {
-                let target = SocketAddr::new(way.target, self.socket(port, way.listen, plan)?);
-                let cadence = Cadence::Paced {
-                    revision: target.port().into(),
-                    shortest_pause: Duration::ZERO,
-                };
-                let outcome = self.queries.probe(Probe::Accepts(front.socket(), 1), cadence);
-                plan.is_pending |= outcome.is_none();
-                let failure = outcome.filter(|it| *it != ProbeResult::Up).map(|failure| {
-                    format!(
-                        "{} {}, on its way to the proxy at {}; let this machine's firewall admit the kind network",
-                        front.socket(), failure.words(), way.target
-                    )
-                });
-                (Some(target), failure)
-            }
-        };
-        match silence {
-            Some(cause) if legs.is_direct => {
-                balancer.closed.insert(front, cause.clone());
-                plan.obstacle.get_or_insert(fault("Pending", cause));
-            }
-            Some(cause) => {
-                balancer.without_way_back.insert(front);
-                balancer.add_problem(Reason::NoWayBack.because(format!(
-                    "{} answers on this machine, and not for pods and containers, because {cause}",
-                    front.address
-                )));
-            }
-            None => {}
-        }
-        target
     }
 
     /// A backend that is invalid, or has no pod, has its share of the connections refused.
@@ -172,7 +78,8 @@ impl<'a> Planner<'a, '_> {
         for route in route.iter() {
             for backend in route.spec.rules.iter().flat_map(|rule| &rule.backend_refs) {
                 let port = self.service_port(&route.meta, &backend.reference());
-                let choice = port.map(|port| self.pods(&port, front.family())).unwrap_or_default();
+                let choice =
+                    port.map(|port| self.proxy.pods(&port, front.family())).unwrap_or_default();
                 balancer.pod_names.extend(choice.names());
                 let pods: Vec<Backend> = choice.chosen.iter().map(|(pod, _)| *pod).collect();
                 choice.refused.into_iter().for_each(|problem| balancer.add_problem(problem));
@@ -192,7 +99,8 @@ impl<'a> Planner<'a, '_> {
         if target == Target::Refused {
             balancer.closed.insert(front, "no route leads to a ready endpoint".to_owned());
         }
-        let is_node = |pod: &Backend| self.context.nodes.with_address(pod.next_hop()).is_some();
+        let is_node =
+            |pod: &Backend| self.proxy.context.nodes.with_address(pod.next_hop()).is_some();
         Frontend {
             keeps_clients: target.backends().iter().all(is_node),
             routing: Routing::TO_PODS,
@@ -234,7 +142,7 @@ fn table(
     PortTable { port, is_tls: protocol.is_tls(), listeners, routes }
 }
 
-fn requests(listener: &Listener<'_>) -> HostMap<PathIndex> {
+fn requests(listener: &Listener<'_>) -> Arc<HostMap<PathIndex>> {
     let mut hosts = HostMap::default();
     for route in &listener.routes {
         for hostname in
@@ -245,7 +153,7 @@ fn requests(listener: &Listener<'_>) -> HostMap<PathIndex> {
             route.entries.iter().for_each(|entry| paths.add(entry.clone()));
         }
     }
-    hosts
+    Arc::new(hosts)
 }
 
 fn streams(listener: &Listener<'_>) -> HostMap<Arc<Rule>> {

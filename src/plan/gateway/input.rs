@@ -13,8 +13,8 @@ use crate::model::{
     is_user_annotation,
 };
 use crate::plan::address::{AddressRequest, AddressSpace};
-use crate::plan::service::annotations::{HOST_PORTS, parse_addresses, parse_host_ports};
-use crate::plan::{ClusterPlan, Settings};
+use crate::plan::service::annotations::{HOST_PORTS, parse_addresses};
+use crate::plan::{ClusterPlan, Settings, proxied};
 
 /// One Gateway that is to be planned.
 pub struct GatewayInput<'a> {
@@ -89,20 +89,16 @@ fn rejection(gateway: &Object<GatewaySpec>) -> Option<Fault> {
         .map(|field| fault("Invalid", format!("kindlb does not implement spec.{field}; remove it")))
 }
 
-/// Without addresses in its spec a Gateway gets one of each family that the cluster has and that could
-/// answer. An entry without a value stands for the next of those.
+/// Without addresses in its spec a Gateway gets one of each family that could answer. An entry
+/// without a value stands for the next of those.
 fn families(
     spec: &GatewaySpec,
     named: &[IpAddr],
     objects: &Objects,
     legs: Option<&ProxyLegs>,
 ) -> Vec<Family> {
-    let of_nodes = objects.nodes.values().flat_map(|node| &node.addresses);
-    let has_other = |family: Family| of_nodes.clone().any(|it| !family.holds(*it));
-    let is_hopeless = |family| legs.is_some_and(|legs| legs.rules_out(family)) && has_other(family);
-    let of_nodes = of_nodes.clone().filter(|it| !is_hopeless(Family::of(**it)));
-    let mut families = Vec::new();
-    for family in named.iter().chain(of_nodes).copied().map(Family::of) {
+    let mut families: Vec<Family> = named.iter().copied().map(Family::of).collect();
+    for family in proxied::families(objects, legs) {
         if !families.contains(&family) {
             families.push(family);
         }
@@ -174,12 +170,7 @@ impl<'a> GatewayInput<'a> {
         for (key, value) in infrastructure.iter().chain(&self.object.meta.annotations) {
             let key = key.to_ascii_lowercase();
             if key == HOST_PORTS {
-                let checked = parse_host_ports(value).and_then(|wanted| {
-                    match wanted.iter().find(|it| ports.iter().all(|port| port.port != it.port)) {
-                        Some(stray) => Err(format!("the Gateway serves no port {}", stray.port)),
-                        None => Ok(wanted),
-                    }
-                });
+                let checked = proxied::host_ports(value, ports);
                 // A typo leaves in force what was working.
                 balancer.host_ports = checked.unwrap_or_else(|fault| {
                     balancer.add_problem(

@@ -103,7 +103,7 @@ impl ListenerReport {
 /// A ListenerSet that names a Gateway, and why it has no part in that if it has none.
 pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<Fault>);
 
-impl<'a> Planner<'a, '_> {
+impl<'a> Planner<'a, '_, '_> {
     /// Returns the listeners in the order of their precedence, and the ListenerSets that name the Gateway.
     pub(super) fn listeners_of(
         &mut self,
@@ -248,7 +248,13 @@ impl<'a> Planner<'a, '_> {
         }
         let admits_anyone = validation.is_some_and(|it| it.admits_anyone());
         let client_check = fingerprint((&client_authorities, admits_anyone));
-        ServerTls { certificates, client_authorities, admits_anyone, client_check }
+        ServerTls {
+            certificates,
+            client_authorities,
+            admits_anyone,
+            client_check,
+            self_signed: None,
+        }
     }
 
     /// The authorities are the Gateway's references, even for a listener of a ListenerSet.

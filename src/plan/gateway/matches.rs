@@ -1,17 +1,16 @@
 //! Reads a rule's matches. A part that cannot be read is left out, so its 500 covers more and not less.
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
 use super::Planner;
 use super::rules::Findings;
 use crate::model::gateway::{
     self as spec, ApiKind, GrpcMethod, MethodMatch, RouteMatch, RouteRule,
 };
-use crate::model::text::shorten;
-use crate::plan::limits;
+
 use crate::plan::routing::{Match, PathMatch, TextMatch, normalise};
 
-impl Planner<'_, '_> {
+impl Planner<'_, '_, '_> {
     pub(super) fn matches(
         &mut self,
         kind: ApiKind,
@@ -29,13 +28,8 @@ impl Planner<'_, '_> {
             (None, Some(MethodMatch::Grpc(method))) => self.grpc_path(method),
             (None, _) => Ok(PathMatch::Prefix(String::new())),
         };
-        let mut read = Match {
-            path: findings.check(path).unwrap_or(PathMatch::Unreadable),
-            method: None,
-            headers: Vec::new(),
-            queries: Vec::new(),
-            only_grpc: kind == ApiKind::GrpcRoute,
-        };
+        let path = findings.check(path).unwrap_or(PathMatch::Remainder);
+        let mut read = Match { only_grpc: kind == ApiKind::GrpcRoute, ..Match::of_path(path) };
         if let Some(MethodMatch::Http(method)) = &given.method {
             read.method =
                 findings.check(method.parse().map_err(|_| format!("{method:?} is no method")));
@@ -60,7 +54,7 @@ impl Planner<'_, '_> {
         match given.r#type.as_deref().unwrap_or("PathPrefix") {
             "Exact" => Ok(PathMatch::Exact(normal()?)),
             "PathPrefix" => Ok(PathMatch::Prefix(normal()?.trim_end_matches('/').to_owned())),
-            "RegularExpression" => self.pattern(&given.value).map(PathMatch::Pattern),
+            "RegularExpression" => self.pattern(&given.value).map(PathMatch::before_all_prefixes),
             other => Err(format!("kindlb does not implement the type of path {other}")),
         }
     }
@@ -82,7 +76,8 @@ impl Planner<'_, '_> {
                 let [service, method] = [service, method].map(|it| {
                     it.map_or("[^/]+", |it| it.trim_start_matches('^').trim_end_matches('$'))
                 });
-                self.pattern(&format!("/(?:{service})/(?:{method})")).map(PathMatch::Pattern)
+                self.pattern(&format!("/(?:{service})/(?:{method})"))
+                    .map(PathMatch::before_all_prefixes)
             }
             (other, ..) => Err(format!("kindlb does not implement the type of method {other}")),
         }
@@ -96,22 +91,8 @@ impl Planner<'_, '_> {
         }
     }
 
+    /// A pattern must match the whole text, as in Envoy.
     fn pattern(&mut self, text: &str) -> Result<Regex, String> {
-        let earlier = self.before.and_then(|before| before.gateway.patterns.get(text));
-        let compiled = self.plan.patterns.entry(text.to_owned());
-        compiled.or_insert_with(|| earlier.cloned().unwrap_or_else(|| compile(text))).clone()
+        self.proxy.pattern(("^", text, "$"))
     }
-}
-
-/// A pattern must match the whole text, and `\w` is ASCII, as in Envoy.
-fn compile(text: &str) -> Result<Regex, String> {
-    let build = |text: &str| {
-        RegexBuilder::new(text).unicode(false).size_limit(limits::PATTERN_BYTES).build()
-    };
-    // It is checked by itself first, or a stray bracket in it could close the group around it.
-    build(text).and_then(|_| build(&format!("^(?:{text})$"))).map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("the regular expression {:?} cannot be used: {cause}", shorten(text, 80))
-    })
 }

@@ -11,36 +11,30 @@ mod listeners;
 mod matches;
 mod naming;
 mod policy;
-mod private;
+
 mod references;
 mod rules;
 mod status;
 mod withdrawal;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
-
-use regex::bytes::Regex;
 
 use self::attach::RouteParents;
-use self::conditions::{Fault, Verdict};
+use self::conditions::{Fault, Verdict, fault};
 pub(super) use self::input::{GatewayInput, admit};
 use self::listeners::ListenerReport;
+pub(super) use self::listeners::refers_to;
 use self::policy::PolicyAncestors;
-use self::private::Leases;
-pub(super) use self::private::PrivatePorts;
 pub use self::withdrawal::withdrawn;
 use super::address::Assignment;
-use super::queries::Queries;
-use super::routing::{PortTable, Upstream};
-use super::service::ClusterContext;
-use super::{ClusterPlan, Phase, ReadCluster, Settings};
+use super::proxied::{Proxied, ProxyPlanner};
+use super::routing::Upstream;
+use super::{ClusterPlan, Settings};
 use crate::model::gateway::{
-    ApiKind, GatewayObjects, GatewaySpec, GatewayUpdate, KeyPair, ListenerSetSpec, MaterialName,
-    Object,
+    ApiKind, GatewayObjects, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object,
 };
-use crate::model::{Balancer, Network, ObjectName, Objects, Owner, ProxySocket, ServicePort};
+use crate::model::{Balancer, KeyPair, ObjectName, Owner, Reason};
 
 /// What is planned for all of one cluster's Gateways, beside their balancers.
 #[derive(Clone, Debug, Default)]
@@ -50,30 +44,15 @@ pub struct GatewaysPlan {
     pub is_current: bool,
     /// These writes do not depend on how carrying out the plan goes.
     pub updates: Vec<GatewayUpdate>,
-    /// The Secrets and ConfigMaps that must be read.
-    pub materials: BTreeSet<MaterialName>,
-    /// When the plan must be made again even if nothing happens.
-    pub expires: Option<Instant>,
-    pub(super) leases: Leases,
-    /// Compiling a pattern costs more than all the rest of planning its route.
-    patterns: HashMap<String, Result<Regex, String>>,
 }
 
 #[derive(Debug)]
 pub struct GatewayPlan {
     pub owner: Owner,
     pub object: Arc<Object<GatewaySpec>>,
-    /// The ports that the proxy serves.
-    pub tables: Vec<Arc<PortTable>>,
-    pub sockets: Vec<ProxySocket>,
-    /// The backends of those tables.
-    pub upstreams: Vec<Arc<Upstream>>,
+    pub proxied: Proxied,
     /// Each is written `HTTPRoute NAMESPACE/NAME`.
     pub routes: BTreeSet<String>,
-    /// All of its ports, as a Service would have them.
-    pub ports: Vec<ServicePort>,
-    /// Whether it answers is not known yet, and will be in a moment.
-    is_pending: bool,
     accepted: Verdict,
     /// Why it does not answer, as far as the plan can tell.
     obstacle: Option<Fault>,
@@ -91,22 +70,14 @@ struct SetPlan {
 }
 
 /// What planning one cluster's Gateways reads, and what it gathers on the way.
-pub(super) struct Planner<'a, 'b> {
-    cluster: &'a str,
-    network: &'a Network,
-    objects: &'a Objects,
+pub(super) struct Planner<'a, 'b, 'c> {
+    proxy: &'c mut ProxyPlanner<'a, 'b>,
     api: &'a GatewayObjects,
-    context: &'b ClusterContext<'b>,
-    queries: &'b mut Queries<'a>,
-    private: &'b mut PrivatePorts,
-    before: Option<&'a ClusterPlan>,
     plan: GatewaysPlan,
     parents: RouteParents,
     ancestors: PolicyAncestors,
     /// The Services that give the Gateways their names.
     names: BTreeSet<ObjectName>,
-    /// Some Secret or ConfigMap of the Gateway that is being planned has not been read yet.
-    lacks_material: bool,
 }
 
 /// What the backends of one Gateway's routes depend on.
@@ -118,29 +89,15 @@ struct Scope<'a> {
     upstreams: BTreeMap<u64, Arc<Upstream>>,
 }
 
-impl<'a, 'b> Planner<'a, 'b> {
-    pub fn new(
-        read: &ReadCluster<'a>,
-        context: &'b ClusterContext<'b>,
-        queries: &'b mut Queries<'a>,
-        private: &'b mut PrivatePorts,
-    ) -> Self {
-        let (objects, before) = (read.objects, read.before);
-        let leases = before.map(|before| before.gateway.leases.clone()).unwrap_or_default();
+impl<'a, 'b, 'c> Planner<'a, 'b, 'c> {
+    pub fn new(proxy: &'c mut ProxyPlanner<'a, 'b>) -> Self {
         Self {
-            cluster: &read.cluster.name,
-            network: read.space.network,
-            objects,
-            api: &objects.gateway,
-            context,
-            queries,
-            private,
-            before,
-            plan: GatewaysPlan { is_current: true, leases, ..GatewaysPlan::default() },
+            api: &proxy.objects.gateway,
+            proxy,
+            plan: GatewaysPlan { is_current: true, ..GatewaysPlan::default() },
             parents: RouteParents::default(),
             ancestors: PolicyAncestors::default(),
             names: BTreeSet::new(),
-            lacks_material: false,
         }
     }
 
@@ -151,21 +108,12 @@ impl<'a, 'b> Planner<'a, 'b> {
         settings: &Settings,
         planned: &mut ClusterPlan,
     ) {
-        self.plan.leases.begin_pass();
         for (input, assignment) in gateways.iter().zip(assignments) {
             let (balancer, plan) = self.plan_or_keep(input, assignment);
             planned.balancers.insert(input.owner.as_stored(), balancer);
             self.plan.gateways.insert(input.owner.object.clone(), plan);
         }
-        if gateways.is_empty() {
-            self.plan.leases = Leases::default();
-        }
-        if let Some(private) =
-            self.private_balancer().filter(|_| self.context.forwarding.phase != Phase::Observed)
-        {
-            planned.balancers.insert(private.owner.clone(), Arc::new(private));
-        }
-        let classes = class::updates(self.api, settings.gateway.channel, self.context.now);
+        let classes = class::updates(self.api, settings.gateway.channel, self.proxy.context.now);
         let statuses = [
             classes,
             withdrawal::abandoned(self.api),
@@ -184,9 +132,9 @@ impl<'a, 'b> Planner<'a, 'b> {
         assignment: Assignment,
     ) -> (Arc<Balancer>, Arc<GatewayPlan>) {
         let (balancer, plan) = self.plan_gateway(input, assignment);
-        let lacks_material = std::mem::take(&mut self.lacks_material);
+        let lacks_material = self.proxy.take_lack_of_material();
         self.plan.is_current &= !lacks_material;
-        let earlier = self.before.and_then(|before| before.gateway(&input.owner.object));
+        let earlier = self.proxy.before.and_then(|before| before.gateway(&input.owner.object));
         match earlier {
             Some((kept, plan)) if lacks_material && kept.addresses == balancer.addresses => {
                 (kept.clone(), plan.clone())
@@ -218,16 +166,13 @@ impl<'a, 'b> Planner<'a, 'b> {
         let mut plan = GatewayPlan {
             owner: input.owner.clone(),
             object: input.object.clone(),
-            tables: Vec::new(),
-            sockets: Vec::new(),
-            upstreams: Vec::new(),
+            proxied: Proxied::default(),
             routes: listeners
                 .iter()
                 .flat_map(|it| &it.routes)
                 .map(|it| it.object.meta.to_string())
                 .collect(),
-            ports: Vec::new(),
-            is_pending: false,
+
             accepted: input
                 .rejection
                 .clone()
@@ -238,22 +183,23 @@ impl<'a, 'b> Planner<'a, 'b> {
             listener_sets: has_kind.then(|| sets.iter().map(set_plan).collect()),
         };
         if !balancer.addresses.is_empty() {
-            self.add_frontends(&listeners, &mut balancer, &mut plan);
-            self.give_name(input, &plan.ports, &mut balancer);
+            self.add_frontends(&listeners, &mut balancer, &mut plan.proxied);
+            self.give_name(input, &plan.proxied.ports, &mut balancer);
         }
-        input.read_annotations(&plan.ports, &mut balancer);
-        plan.upstreams = scope.upstreams.into_values().collect();
+        input.read_annotations(&plan.proxied.ports, &mut balancer);
+        plan.proxied.upstreams = scope.upstreams.into_values().collect();
+        if let Some(problem) = &plan.proxied.obstacle {
+            let reason =
+                if problem.reason == Reason::NoWayBack { "Pending" } else { "NoResources" };
+            plan.obstacle.get_or_insert(fault(reason, &problem.message));
+        }
         (balancer, plan)
-    }
-
-    fn plan_again(&mut self, at: Instant) {
-        self.plan.expires = Some(self.plan.expires.map_or(at, |other| other.min(at)));
     }
 }
 
 impl GatewaysPlan {
     /// Returns the plan for a cluster whose objects cannot be read.
     pub(super) fn carried_over(&self) -> Self {
-        Self { is_current: false, updates: Vec::new(), expires: None, ..self.clone() }
+        Self { is_current: false, updates: Vec::new(), ..self.clone() }
     }
 }

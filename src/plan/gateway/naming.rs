@@ -28,7 +28,7 @@ fn service_name(gateway: &str) -> String {
     format!("gw-{start}-{:08x}{SERVICE_SUFFIX}", stable_hash(gateway) as u32)
 }
 
-impl Planner<'_, '_> {
+impl Planner<'_, '_, '_> {
     pub(super) fn give_name(
         &mut self,
         input: &GatewayInput<'_>,
@@ -38,7 +38,8 @@ impl Planner<'_, '_> {
         let gateway = &input.object.meta.name;
         let name = ObjectName::new(&gateway.namespace, &service_name(&gateway.name));
         self.names.insert(name.clone());
-        let found = self.objects.services.get(&name).map(|service| service.annotations.get(DIGEST));
+        let found =
+            self.proxy.objects.services.get(&name).map(|service| service.annotations.get(DIGEST));
         if found == Some(None) {
             return balancer.add_problem(Reason::ServiceNameTaken.because(format!(
                 "the Service {name} is not kindlb's, so that name does not lead to the Gateway; rename one of them"
@@ -47,7 +48,7 @@ impl Planner<'_, '_> {
 
         let mut objects = manifests(input, &name, ports, &balancer.addresses);
         let digest = format!("{:016x}", stable_hash(&json!(objects).to_string()));
-        let endpoints = self.objects.slices_of(&name).flat_map(|slice| &slice.endpoints);
+        let endpoints = self.proxy.objects.slices_of(&name).flat_map(|slice| &slice.endpoints);
         let addresses: BTreeSet<IpAddr> =
             endpoints.filter_map(|it| it.address.parse().ok()).collect();
         if found == Some(Some(&digest))
@@ -58,7 +59,7 @@ impl Planner<'_, '_> {
         objects[0]["metadata"]["annotations"][DIGEST] = json!(digest);
         self.plan.updates.push(GatewayUpdate {
             subject: format!("Service {name}"),
-            version: format!("{:?}", self.context.now),
+            version: format!("{:?}", self.proxy.context.now),
             action: Action::Apply(objects),
         });
     }
@@ -72,6 +73,7 @@ impl Planner<'_, '_> {
             service.annotations.contains_key(DIGEST) && name.name.ends_with(SERVICE_SUFFIX)
         };
         let stale = self
+            .proxy
             .objects
             .services
             .iter()

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::attach::reference_to;
-use super::backends::BackendPort;
+
 use super::conditions::{ANCESTORS, Fault, StatusEntry, Verdict, entries_update, fault};
 use super::{Planner, Scope};
-use crate::model::gateway::{Authorities, BackendTlsPolicySpec, GatewayUpdate, Object, Reference};
-use crate::model::{ObjectName, fingerprint};
-use crate::plan::routing::ClientTls;
+use crate::model::gateway::{BackendTlsPolicySpec, GatewayUpdate, Object, Reference};
+use crate::model::{Authorities, ObjectName, fingerprint};
+use crate::plan::proxied::BackendPort;
+use crate::plan::routing::{BackendCheck, ClientTls};
 
 /// The keys are the policy's UID, and then the Gateway.
 pub type PolicyAncestors = HashMap<String, BTreeMap<ObjectName, StatusEntry>>;
@@ -30,7 +31,7 @@ fn target<'p>(policy: &'p Policy, backend: &BackendPort<'_>) -> Option<&'p Refer
     matching.max_by_key(|it| it.section_name.is_some())
 }
 
-impl<'a> Planner<'a, '_> {
+impl<'a> Planner<'a, '_, '_> {
     /// Returns how to speak TLS to the backend, if a policy says so. An invalid one admits no plain text either.
     pub(super) fn client_tls(
         &mut self,
@@ -81,7 +82,11 @@ impl<'a> Planner<'a, '_> {
         let (server_name, alt_names) =
             (validation.hostname.clone(), validation.subject_alt_names.clone());
         let id = fingerprint((&server_name, &authorities, &alt_names, &identity));
-        Ok(Some(Arc::new(ClientTls { id, server_name, authorities, alt_names, identity })))
+        Ok(Some(Arc::new(ClientTls {
+            id,
+            check: Some(BackendCheck { server_name, authorities, alt_names }),
+            identity,
+        })))
     }
 
     /// Returns the policy's authorities, which are `None` for this machine's, and any reference that has failed.

@@ -2,11 +2,10 @@
 
 use super::Planner;
 use super::conditions::{Fault, fault};
-use crate::model::ObjectName;
 use crate::model::gateway::{
-    Authorities, GROUP, GatewayObjects, GatewaySpec, KeyPair, Material, MaterialKind, MaterialName,
-    Meta, Namespaces, Object, Reference, Requirement, Selector,
+    GROUP, GatewayObjects, GatewaySpec, Meta, Namespaces, Object, Reference, Requirement, Selector,
 };
+use crate::model::{Authorities, KeyPair, Material, MaterialKind, MaterialName, ObjectName};
 
 /// Fails unless `from` may refer to this object of Kubernetes' core group.
 pub fn check_grant(
@@ -74,7 +73,7 @@ fn selects(selector: &Selector, object: &Meta) -> bool {
         && selector.match_expressions.iter().all(is_met)
 }
 
-impl Planner<'_, '_> {
+impl Planner<'_, '_, '_> {
     /// Asks for the object to be read, and returns a part of it. `invalid` is the reason if that fails.
     fn material<T: Clone>(
         &mut self,
@@ -84,13 +83,7 @@ impl Planner<'_, '_> {
         invalid: &'static str,
     ) -> Result<T, Fault> {
         check_grant(self.api, from, &format!("{:?}", name.kind), &name.object)?;
-        let material = self.api.materials.get(&name);
-        self.lacks_material |= material.is_none();
-        let read =
-            material.map_or_else(|| Err("has not been read yet".to_owned()), |it| part(it).clone());
-        let outcome = read.map_err(|why| fault(invalid, format!("{name} {why}")));
-        self.plan.materials.insert(name);
-        outcome
+        self.proxy.material(name, part).map_err(|message| fault(invalid, message))
     }
 
     pub(super) fn key_pair(

@@ -70,7 +70,7 @@ impl CompiledRoute<'_> {
     }
 }
 
-impl<'a> Planner<'a, '_> {
+impl<'a> Planner<'a, '_, '_> {
     pub(super) fn compile(
         &mut self,
         scope: &mut Scope<'a>,
@@ -135,13 +135,13 @@ impl<'a> Planner<'a, '_> {
         };
         Rule {
             route: route.to_string().into(),
-            name: String::new(),
-            fault: None,
+
             request_timeout: timeout(&spec.timeouts.request),
             backend_timeout: timeout(&spec.timeouts.backend_request),
             retry: spec.retry.as_ref().and_then(|it| findings.check(retry(it))),
             filters: self.filters(scope, route, &spec.filters, findings),
             backends,
+            ..Rule::default()
         }
     }
 }

@@ -17,7 +17,7 @@ impl GatewayPlan {
     pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
         let failure = provisioning.failure.as_ref().map(|it| fault("NoResources", &it.message));
         let obstacle = self.obstacle.clone().or(failure);
-        if obstacle.is_none() && (self.is_pending || provisioning.pending) {
+        if obstacle.is_none() && (self.proxied.is_pending || provisioning.pending) {
             return Vec::new();
         }
         let sets =

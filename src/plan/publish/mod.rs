@@ -1,12 +1,14 @@
 //! Decides what a cluster and the log are told about its balancers.
 
 mod contests;
+mod ingresses;
 mod journal;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Instant;
 
 use self::contests::Contests;
+use self::ingresses::Orphans;
 use self::journal::Journal;
 use super::service::removals::Removals;
 use crate::model::gateway::GatewayUpdate;
@@ -15,7 +17,7 @@ use super::access::Provisioning;
 use super::service::rivals::{Rivals, Verdict};
 use super::service::status;
 use super::{ClusterPlan, Settings};
-use crate::model::{Balancer, Event, Objects, Owner, Problem, Published, Service, ServiceUpdate};
+use crate::model::{Balancer, Event, Objects, Owner, OwnerKind, Problem, Published, StatusUpdate};
 
 /// Remembers what has been said about one cluster, so that nothing is said twice.
 #[derive(Default)]
@@ -25,15 +27,26 @@ pub struct Publisher {
     rivals: Rivals,
     removals: Removals,
     contests: Contests,
+    orphans: Orphans,
     /// The nodes that took no traffic when it was last looked, each with the reason.
     absent_nodes: Option<BTreeMap<String, String>>,
+}
+
+/// What one publication is about.
+#[derive(Clone, Copy)]
+struct Occasion<'a> {
+    cluster: &'a str,
+    objects: &'a Objects,
+    plan: &'a ClusterPlan,
+    settings: &'a Settings,
+    now: Instant,
 }
 
 /// What is to be written now.
 #[derive(Debug, Default)]
 pub struct Publication {
     /// These are all updates that are still to be made, not only the new ones.
-    pub updates: Vec<ServiceUpdate>,
+    pub updates: Vec<StatusUpdate>,
     pub gateway_updates: Vec<GatewayUpdate>,
     pub events: Vec<Event>,
     pub notices: Vec<Notice>,
@@ -70,10 +83,14 @@ impl Publisher {
     }
 
     /// Takes note of an update that the API server has accepted, and returns its Events.
-    pub fn wrote(&mut self, update: &ServiceUpdate, now: Instant) -> Vec<Event> {
+    pub fn wrote(&mut self, update: &StatusUpdate, now: Instant) -> Vec<Event> {
         self.rivals.wrote(update, now);
         self.removals.wrote(update, now);
-        status::events_after(update)
+        if update.owner.kind == OwnerKind::Service {
+            status::events_after(update)
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn wrote_for_gateways(&mut self, update: &GatewayUpdate, now: Instant) {
@@ -98,13 +115,18 @@ impl Publisher {
             let Some(planned) = planned else {
                 if !settings.serves(service) && settings.answers_for(service) {
                     let owner = Owner::service(cluster, name);
-                    self.update(&owner, service, Published::default(), now, &mut out);
+                    self.update(
+                        StatusUpdate::new(owner, service, Published::default()),
+                        now,
+                        &mut out,
+                    );
                 }
                 continue;
             };
             let balancer = planned.balancer;
             let mut provisioning = provisioning_of(balancer);
             provisioning.warnings.extend(self.removals.problem(service));
+            provisioning.warnings.extend_from_slice(plan.naming_problems(&balancer.owner));
             let wanted = status::serving(service, planned, &provisioning);
 
             let mut journal = earlier
@@ -118,11 +140,16 @@ impl Publisher {
 
             // If the Service has changed since it was planned, the next pass is on its way.
             if planned.plan.version == service.version {
-                self.update(&balancer.owner, service, wanted, now, &mut out);
+                self.update(
+                    StatusUpdate::new(balancer.owner.clone(), service, wanted),
+                    now,
+                    &mut out,
+                );
             }
         }
         for (balancer, gateway) in plan.planned_gateways() {
-            let (provisioning, uid) = (provisioning_of(balancer), &gateway.object.meta.uid);
+            let (mut provisioning, uid) = (provisioning_of(balancer), &gateway.object.meta.uid);
+            provisioning.warnings.extend_from_slice(plan.naming_problems(&balancer.owner));
             let mut journal =
                 earlier.remove(uid).unwrap_or_else(|| Journal::new(&balancer.owner, uid));
             // What it lacks while a certificate is being read is no news.
@@ -135,7 +162,7 @@ impl Publisher {
                 && written.addresses().eq(balancer.addresses.iter().copied())
                 && provisioning.portmaps == written.portmaps
             {
-                journal.note_status(&written, &written, &gateway.ports, &mut out);
+                journal.note_status(&written, &written, &gateway.proxied.ports, &mut out);
             }
             self.keep(journal, &balancer.owner, uid, &mut out);
         }
@@ -143,11 +170,14 @@ impl Publisher {
             out.gateway_updates.extend_from_slice(&plan.gateway.updates);
         }
         self.contests.give_way(cluster, now, &mut out);
+        let occasion = Occasion { cluster, objects, plan, settings, now };
+        self.publish_ingresses(&occasion, &provisioning_of, &mut earlier, &mut out);
         for journal in earlier.into_values() {
             journal.close(&mut out);
         }
-        let uids: HashSet<&str> =
+        let mut uids: HashSet<&str> =
             objects.services.values().map(|service| service.uid.as_str()).collect();
+        uids.extend(objects.ingress.all().map(|(_, ingress)| ingress.uid.as_str()));
         self.rivals.retain(|uid| uids.contains(uid));
         self.removals.retain(|uid| uids.contains(uid));
         self.note_nodes(plan, &mut out);
@@ -177,23 +207,19 @@ impl Publisher {
         }
     }
 
-    fn update(
-        &mut self,
-        owner: &Owner,
-        service: &Service,
-        wanted: Published,
-        now: Instant,
-        out: &mut Publication,
-    ) {
-        if wanted == service.published {
+    fn update(&mut self, mut update: StatusUpdate, now: Instant, out: &mut Publication) {
+        if update.to == update.from {
             return;
         }
-        let mut update = ServiceUpdate::new(owner.clone(), service, wanted);
         if let Verdict::BackOff { until, problem, is_new } = self.rivals.judge(&update, now) {
             if is_new {
-                out.warn(owner, &service.uid, problem);
+                out.warn(&update.owner, &update.uid, problem);
             }
             out.publish_again(until);
+            // Only a Service has a condition in which to say so.
+            if update.owner.kind != OwnerKind::Service {
+                return out.warnings.entry(update.owner).or_default().push(problem.clone());
+            }
             update.to = Published { condition: Some(problem.into()), ..update.from.clone() };
         } else if let Some(until) = self.removals.give_way(&mut update, now) {
             out.publish_again(until);

@@ -1,12 +1,37 @@
 //! What filters do to a request and to its response.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::HOST;
+use http::header::{HOST, LOCATION};
 use http::uri::Authority;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
-use super::{Cors, Target, Upstream};
+use super::{Cors, NginxFilter, Refusal, Rule, Target, Upstream};
+
+/// How a request has come, and what it has matched.
+pub struct Arrival<'a> {
+    pub client: IpAddr,
+    pub scheme: &'static str,
+    /// This is the listener's.
+    pub port: u16,
+    pub method: &'a Method,
+    /// The part of the path that the rule has matched.
+    pub prefix: &'a str,
+}
+
+/// The answer of a filter that takes the backend's place.
+#[derive(Debug)]
+pub enum Reply {
+    Empty(StatusCode, HeaderMap),
+    Refusal(Refusal),
+}
+
+impl Reply {
+    pub(super) fn redirect(status: StatusCode, location: &str) -> Self {
+        Self::Empty(status, location.parse().ok().map(|it| (LOCATION, it)).into_iter().collect())
+    }
+}
 
 #[derive(Debug)]
 pub enum Filter {
@@ -24,11 +49,16 @@ pub enum Filter {
         total: u32,
     },
     Cors(Cors),
+    Nginx(Arc<NginxFilter>),
 }
 
 impl Filter {
-    /// `prefix` is the part of the path that the rule has matched.
-    pub fn edit_request(&self, prefix: &str, target: &mut Target, headers: &mut HeaderMap) {
+    pub fn edit_request(
+        &self,
+        arrival: &Arrival<'_>,
+        target: &mut Target,
+        headers: &mut HeaderMap,
+    ) -> Result<(), Reply> {
         match self {
             Self::RequestHeaders(edits) => {
                 edits.apply(headers);
@@ -44,10 +74,28 @@ impl Filter {
                     target.authority = host.clone();
                 }
                 if let Some(edit) = path {
-                    target.path = edit.apply(prefix, &target.path);
+                    target.path = edit.apply(arrival.prefix, &target.path);
                 }
             }
-            Self::ResponseHeaders(_) | Self::Redirect(_) | Self::Mirror { .. } | Self::Cors(_) => {}
+            Self::Redirect(redirect) => {
+                return Err(Reply::redirect(redirect.status, &redirect.location(arrival, target)));
+            }
+            Self::Cors(cors) => {
+                if let Some(answer) = cors.preflight(arrival.method, headers) {
+                    return Err(Reply::Empty(StatusCode::NO_CONTENT, answer));
+                }
+            }
+            Self::Nginx(filter) => filter.edit_request(arrival, target, headers)?,
+            Self::ResponseHeaders(_) | Self::Mirror { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// Tells whether no request gets past it to a backend.
+    pub fn always_redirects(&self) -> bool {
+        match self {
+            Self::Nginx(filter) => matches!(**filter, NginxFilter::Redirect(..)),
+            other => matches!(other, Self::Redirect(_)),
         }
     }
 
@@ -56,6 +104,7 @@ impl Filter {
         match self {
             Self::ResponseHeaders(edits) => edits.apply(headers),
             Self::Cors(cors) => cors.edit_response(origin, headers),
+            Self::Nginx(filter) => filter.edit_response(origin, headers),
             Self::RequestHeaders(_)
             | Self::Redirect(_)
             | Self::Rewrite { .. }
@@ -64,7 +113,21 @@ impl Filter {
     }
 }
 
-#[derive(Debug)]
+impl Rule {
+    /// Applies the one filter that needs no request, to a connection whose TLS is passed through.
+    pub fn check_client(&self, client: IpAddr) -> Result<(), Refusal> {
+        for filter in &self.filters {
+            if let Filter::Nginx(filter) = filter
+                && let NginxFilter::Clients(ranges) = &**filter
+            {
+                ranges.check(client).map_err(|it| self.refusal(it.status, &it.cause))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct HeaderEdits {
     pub remove: Vec<HeaderName>,
     pub set: Vec<(HeaderName, HeaderValue)>,
@@ -117,8 +180,8 @@ pub struct Redirect {
 }
 
 impl Redirect {
-    /// `scheme` and `port` are the listener's.
-    pub fn location(&self, scheme: &str, port: u16, prefix: &str, target: &Target) -> String {
+    fn location(&self, arrival: &Arrival<'_>, target: &Target) -> String {
+        let Arrival { scheme, port, prefix, .. } = *arrival;
         let usual_port = |scheme: &str| if scheme == "https" { 443 } else { 80 };
         // A client that came through a host port or a portmap cannot reach the listener's own port.
         let port_in_use =

@@ -37,13 +37,15 @@ impl Hostname {
 #[derive(Debug)]
 pub struct HostMap<T> {
     exact: HashMap<String, T>,
+    /// The key is all of the host but its first label.
+    by_parent: HashMap<String, T>,
     /// The key begins with a dot, or is empty.
     by_suffix: HashMap<String, T>,
 }
 
 impl<T> Default for HostMap<T> {
     fn default() -> Self {
-        Self { exact: HashMap::new(), by_suffix: HashMap::new() }
+        Self { exact: HashMap::new(), by_parent: HashMap::new(), by_suffix: HashMap::new() }
     }
 }
 
@@ -56,11 +58,21 @@ impl<T> HostMap<T> {
         }
     }
 
-    /// Yields the entries for a host, from the most specific to the least. A wildcard stands for
-    /// one label or more.
+    /// The same for a host of an Ingress, whose wildcard stands for one label only.
+    pub fn get_or_insert_for_ingress(&mut self, host: &str, make: impl FnOnce() -> T) -> &mut T {
+        match host.strip_prefix("*.") {
+            Some(parent) => self.by_parent.entry(parent.to_ascii_lowercase()).or_insert_with(make),
+            None => self.get_or_insert(&Hostname::new(Some(host)), make),
+        }
+    }
+
+    /// Yields the entries for a host, from the most specific to the least.
     pub fn matching<'a>(&'a self, host: &str) -> impl Iterator<Item = &'a T> {
         let suffixes = host.match_indices('.').map(|(start, _)| &host[start..]);
         let suffixes = suffixes.filter(|it| it.len() < host.len().min(LONGEST)).chain([""]);
-        self.exact.get(host).into_iter().chain(suffixes.filter_map(|it| self.by_suffix.get(it)))
+        let parent = host.split_once('.').filter(|(label, _)| !label.is_empty());
+        (self.exact.get(host).into_iter())
+            .chain(parent.and_then(|(_, it)| self.by_parent.get(it)))
+            .chain(suffixes.filter_map(|it| self.by_suffix.get(it)))
     }
 }

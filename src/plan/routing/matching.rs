@@ -15,11 +15,29 @@ pub enum PathMatch {
     Exact(String),
     /// It has no slash at its end, so the prefix of all paths is empty.
     Prefix(String),
-    Pattern(Regex),
+    /// It comes before the prefixes that are no longer than `outranks`.
+    Pattern {
+        regex: Regex,
+        outranks: usize,
+    },
     /// This is a gRPC method of any service.
     Method(String),
-    /// What it was meant to match cannot be known, so it gets only what nothing else matches.
-    Unreadable,
+    /// It gets only what nothing else matches, as a default backend does, or a path that cannot be read.
+    Remainder,
+}
+
+impl PathMatch {
+    /// Gateway API leaves the rank of a pattern open, and a rule for `/` must not hide them all.
+    pub fn before_all_prefixes(regex: Regex) -> Self {
+        Self::Pattern { regex, outranks: usize::MAX }
+    }
+
+    fn outranks(&self) -> usize {
+        match self {
+            Self::Pattern { outranks, .. } => *outranks,
+            Self::Exact(_) | Self::Prefix(_) | Self::Method(_) | Self::Remainder => 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -29,7 +47,7 @@ pub enum TextMatch {
 }
 
 impl TextMatch {
-    fn matches(&self, text: &str) -> bool {
+    pub(super) fn matches(&self, text: &str) -> bool {
         match self {
             Self::Exact(wanted) => text == wanted,
             Self::Pattern(pattern) => pattern.is_match(text.as_bytes()),
@@ -47,6 +65,10 @@ pub struct Match {
 }
 
 impl Match {
+    pub fn of_path(path: PathMatch) -> Self {
+        Self { path, method: None, headers: Vec::new(), queries: Vec::new(), only_grpc: false }
+    }
+
     /// Checks all but the path.
     fn admits(&self, request: &Parts, target: &Target) -> bool {
         let has_header = |(name, wanted): &(HeaderName, TextMatch)| {
@@ -69,9 +91,15 @@ impl Match {
             && self.queries.iter().all(has_parameter)
     }
 
-    /// Among matches of one path, the least of these wins.
-    fn rank(&self) -> Reverse<(bool, usize, usize, bool)> {
-        Reverse((self.method.is_some(), self.headers.len(), self.queries.len(), self.only_grpc))
+    /// Among patterns, and among matches of one path, the least of these wins.
+    fn rank(&self) -> Reverse<(usize, bool, usize, usize, bool)> {
+        Reverse((
+            self.path.outranks(),
+            self.method.is_some(),
+            self.headers.len(),
+            self.queries.len(),
+            self.only_grpc,
+        ))
     }
 }
 
@@ -87,9 +115,9 @@ impl Entry {
         match &self.condition.path {
             PathMatch::Prefix(prefix) => prefix,
             PathMatch::Exact(_)
-            | PathMatch::Pattern(_)
+            | PathMatch::Pattern { .. }
             | PathMatch::Method(_)
-            | PathMatch::Unreadable => "",
+            | PathMatch::Remainder => "",
         }
     }
 }
@@ -102,7 +130,7 @@ pub struct PathIndex {
     prefixes: HashMap<String, Vec<Entry>>,
     longest_prefix: usize,
     methods: HashMap<String, Vec<Entry>>,
-    unreadable: Vec<Entry>,
+    remainders: Vec<Entry>,
 }
 
 impl PathIndex {
@@ -110,36 +138,41 @@ impl PathIndex {
     pub fn add(&mut self, entry: Entry) {
         let entries = match &entry.condition.path {
             PathMatch::Exact(path) => self.exact.entry(path.clone()).or_default(),
-            PathMatch::Pattern(_) => &mut self.patterns,
+            PathMatch::Pattern { .. } => &mut self.patterns,
             PathMatch::Prefix(prefix) => {
                 self.longest_prefix = self.longest_prefix.max(prefix.len());
                 self.prefixes.entry(prefix.clone()).or_default()
             }
             PathMatch::Method(name) => self.methods.entry(name.clone()).or_default(),
-            PathMatch::Unreadable => &mut self.unreadable,
+            PathMatch::Remainder => &mut self.remainders,
         };
         let place =
             entries.partition_point(|other| other.condition.rank() <= entry.condition.rank());
         entries.insert(place, entry);
     }
 
-    /// Patterns come before prefixes, or a rule for `/` would hide them all.
     pub fn find(&self, request: &Parts, target: &Target) -> Option<&Entry> {
         let path = target.path.as_str();
-        let patterns = self.patterns.iter().filter(
-            |it| matches!(&it.condition.path, PathMatch::Pattern(pattern) if pattern.is_match(path.as_bytes())),
-        );
+        let admits = |entry: &&Entry| entry.condition.admits(request, target);
+        if let Some(exact) = self.exact.get(path).into_iter().flatten().find(admits) {
+            return Some(exact);
+        }
         let ends = [path.len()].into_iter().chain(path.rmatch_indices('/').map(|(end, _)| end));
         let prefixes = ends
             .filter(|end| (1..=self.longest_prefix).contains(end))
             .filter_map(|end| self.prefixes.get(&path[..end]));
+        let prefix = prefixes.flatten().find(admits);
+        let to_outrank = prefix.map_or(0, |entry| entry.prefix().len());
+        let patterns = self.patterns.iter().filter(|entry| {
+            matches!(&entry.condition.path, PathMatch::Pattern { regex, outranks }
+                if *outranks >= to_outrank && regex.is_match(path.as_bytes()))
+        });
         let method = path.rsplit_once('/').and_then(|(_, method)| self.methods.get(method));
-        (self.exact.get(path).into_iter().flatten())
-            .chain(patterns)
-            .chain(prefixes.flatten())
+        patterns
+            .chain(prefix)
             .chain(method.into_iter().flatten())
             .chain(self.prefixes.get("").into_iter().flatten())
-            .chain(&self.unreadable)
-            .find(|entry| entry.condition.admits(request, target))
+            .chain(&self.remainders)
+            .find(admits)
     }
 }

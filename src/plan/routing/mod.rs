@@ -5,23 +5,33 @@ mod filters;
 mod headers;
 mod hosts;
 mod matching;
+mod nginx;
 mod path;
 mod retry;
+mod stickiness;
 mod table;
+mod template;
 
 pub use self::cors::Cors;
-pub use self::filters::{Filter, HeaderEdits, PathEdit, Redirect};
+pub use self::filters::{Arrival, Filter, HeaderEdits, PathEdit, Redirect, Reply};
 pub use self::headers::{add_forwarded, strip_hop_by_hop, upgrade_of};
 pub use self::hosts::{HostMap, Hostname};
 pub use self::matching::{Entry, Match, PathIndex, PathMatch, TextMatch};
+pub use self::nginx::{ClientRanges, NginxCors, NginxFilter};
 pub use self::path::normalise;
 pub use self::retry::{Attempts, Outcome};
+pub use self::stickiness::{Affinity, Canary, Choice};
 pub use self::table::*;
+pub use self::template::Template;
+
+use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, HOST, HeaderMap, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{Method, StatusCode, Version};
+
+use crate::model::OwnerKind;
 
 /// An answer that the proxy gives itself. Its cause is the body.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,9 +48,13 @@ impl Refusal {
     /// Returns the code by which a gRPC client is told the same.
     pub fn grpc_status(&self) -> u8 {
         const DEADLINE_EXCEEDED: u8 = 4;
+        const PERMISSION_DENIED: u8 = 7;
+        const RESOURCE_EXHAUSTED: u8 = 8;
         const UNIMPLEMENTED: u8 = 12;
         const UNAVAILABLE: u8 = 14;
         match self.status {
+            StatusCode::FORBIDDEN => PERMISSION_DENIED,
+            StatusCode::PAYLOAD_TOO_LARGE => RESOURCE_EXHAUSTED,
             StatusCode::NOT_FOUND => UNIMPLEMENTED,
             StatusCode::GATEWAY_TIMEOUT => DEADLINE_EXCEEDED,
             _ => UNAVAILABLE,
@@ -120,6 +134,12 @@ pub enum Security<'a> {
     },
 }
 
+impl ListenerTable {
+    fn has(&self, routes: &Arc<HostMap<PathIndex>>) -> bool {
+        matches!(&self.handling, Handling::Https(_, own) if Arc::ptr_eq(own, routes))
+    }
+}
+
 impl PortTable {
     /// Returns the listener for a host or a server name. Only the most specific one is ever asked.
     pub fn listener(&self, host: &str) -> Option<&ListenerTable> {
@@ -148,7 +168,7 @@ impl PortTable {
         let routes = match (&listener.handling, security) {
             (Handling::Http(routes), Security::Plain) => routes,
             (Handling::Https(tls, routes), Security::Tls { server_name, client_check })
-                if self.listener(server_name).is_some_and(|it| std::ptr::eq(it, listener))
+                if self.listener(server_name).is_some_and(|it| it.has(routes))
                     && tls.client_check == client_check =>
             {
                 routes
@@ -159,9 +179,15 @@ impl PortTable {
             _ => return Err(misdirected()),
         };
         routes.matching(&host).find_map(|paths| paths.find(request, target)).ok_or_else(|| {
+            let holder = match self.port.owner.kind {
+                OwnerKind::Ingress => {
+                    format!("an Ingress in the cluster {}", self.port.owner.cluster)
+                }
+                _ => format!("a route on the listener {} of the Gateway {gateway}", listener.name),
+            };
             not_found(format!(
-                "no rule of a route on the listener {} of the Gateway {gateway} matches {} {host}{}",
-                listener.name, request.method, target.path
+                "no rule of {holder} matches {} {host}{}",
+                request.method, target.path
             ))
         })
     }

@@ -15,6 +15,8 @@ pub enum Outcome {
     Answered(StatusCode),
     /// There was no connection, so the backend has seen nothing of the request.
     NotSent,
+    /// The same, because the rule's time for a connection has run out.
+    NotConnectedInTime,
     /// An HTTP/2 backend has said that it will not process the request, as it does when it closes a connection.
     Declined,
     /// The connection ended without an answer, as one does that the backend has just closed for being idle.
@@ -50,7 +52,7 @@ impl<'a> Attempts<'a> {
     /// Returns how long to wait before the next attempt, if there is to be one.
     pub fn next(&mut self, outcome: Outcome) -> Option<Duration> {
         let harmless = match outcome {
-            Outcome::NotSent => &mut self.after_no_connection,
+            Outcome::NotSent | Outcome::NotConnectedInTime => &mut self.after_no_connection,
             Outcome::Declined => &mut self.after_declining,
             Outcome::Answered(_) | Outcome::Broken | Outcome::TimedOut => &mut 0,
         };
@@ -63,7 +65,11 @@ impl<'a> Attempts<'a> {
         }
         let retry = self.rule.filter(|retry| match outcome {
             Outcome::Answered(status) => retry.codes.contains(&status.as_u16()),
-            Outcome::NotSent | Outcome::Declined | Outcome::Broken | Outcome::TimedOut => true,
+            Outcome::NotSent
+            | Outcome::NotConnectedInTime
+            | Outcome::Declined
+            | Outcome::Broken
+            | Outcome::TimedOut => true,
         })?;
         self.by_rule = self.by_rule.checked_sub(1)?;
         Some(retry.backoff)

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::{Filter, HostMap, PathIndex, Refusal};
-use crate::model::gateway::{AltName, Authorities, KeyPair};
-use crate::model::{Front, ProxiedPort};
+use super::{Affinity, Canary, Filter, HostMap, PathIndex, Refusal};
+use crate::model::gateway::AltName;
+use crate::model::{Authorities, Front, KeyPair, ProxiedPort};
 
-/// All listeners on one port of one Gateway.
+/// All listeners on one port of one Gateway, or of a cluster's Ingresses.
 #[derive(Debug)]
 pub struct PortTable {
     pub port: ProxiedPort,
@@ -29,8 +29,9 @@ pub struct ListenerTable {
 
 #[derive(Debug)]
 pub enum Handling {
-    Http(HostMap<PathIndex>),
-    Https(ServerTls, HostMap<PathIndex>),
+    Http(Arc<HostMap<PathIndex>>),
+    /// One connection may ask for the hosts of all listeners that share these rules.
+    Https(ServerTls, Arc<HostMap<PathIndex>>),
     /// TLS ends here, and what is inside it goes on as a stream.
     Terminate(ServerTls, HostMap<Arc<Rule>>),
     Passthrough(HostMap<Arc<Rule>>),
@@ -38,9 +39,11 @@ pub enum Handling {
     Broken(String),
 }
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct ServerTls {
     pub certificates: Vec<KeyPair>,
+    /// The proxy makes a certificate for this name.
+    pub self_signed: Option<String>,
     /// A client must have a certificate from one of these.
     pub client_authorities: Option<Authorities>,
     /// A client is asked for such a certificate, and gets in with any or none.
@@ -49,11 +52,11 @@ pub struct ServerTls {
     pub client_check: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Rule {
-    /// It is written `HTTPRoute NAMESPACE/NAME`.
+    /// It is written `HTTPRoute NAMESPACE/NAME` or `Ingress NAMESPACE/NAME`.
     pub route: Arc<str>,
-    /// This is its name, or else its position.
+    /// This is its name or its position, or for an Ingress its host and path.
     pub name: String,
     /// Why it answers 500 to everything.
     pub fault: Option<String>,
@@ -62,6 +65,20 @@ pub struct Rule {
     pub request_timeout: Option<Duration>,
     pub backend_timeout: Option<Duration>,
     pub retry: Option<Retry>,
+    pub stalls: Stalls,
+    /// A request with a longer body gets 413.
+    pub body_limit: Option<u64>,
+    pub affinity: Option<Arc<Affinity>>,
+    /// This says which requests go to the second backend, whatever the weights.
+    pub canary: Option<Canary>,
+}
+
+/// How long a backend may make no progress. Unlike a timeout, none of these ends a stream that flows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stalls {
+    pub connect: Option<Duration>,
+    pub send: Option<Duration>,
+    pub read: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -82,6 +99,14 @@ pub struct Retry {
 impl Rule {
     pub fn refusal(&self, status: StatusCode, cause: &str) -> Refusal {
         Refusal::new(status, format!("{}, rule {}: {cause}", self.route, self.name))
+    }
+
+    pub fn too_large(&self) -> Refusal {
+        let cause = format!(
+            "the body is larger than its proxy-body-size of {} bytes",
+            self.body_limit.unwrap_or_default()
+        );
+        self.refusal(StatusCode::PAYLOAD_TOO_LARGE, &cause)
     }
 
     /// Fails for a rule that asks for something which kindlb does not do.
@@ -105,7 +130,7 @@ impl Rule {
     }
 }
 
-/// One port of a Service, as one Gateway reaches it.
+/// One port of a Service, as the proxy reaches it for one balancer.
 #[derive(Debug)]
 pub struct Upstream {
     /// It is written `NAMESPACE/NAME:PORT`.
@@ -120,6 +145,8 @@ pub struct Upstream {
 
 #[derive(Clone, Debug)]
 pub struct UpstreamEndpoint {
+    /// This stands for the pod, and is the same in every process.
+    pub id: u64,
     /// The private frontend that leads to it.
     pub front: Front,
     /// This is the pod's name and address, for people.
@@ -130,10 +157,16 @@ pub struct UpstreamEndpoint {
 pub struct ClientTls {
     /// This tells it from any that differs.
     pub id: u64,
+    /// Without this any certificate will do, and no server name is sent.
+    pub check: Option<BackendCheck>,
+    pub identity: Option<KeyPair>,
+}
+
+#[derive(Debug)]
+pub struct BackendCheck {
     pub server_name: String,
     /// `None` stands for those of this machine.
     pub authorities: Option<Authorities>,
     /// If there are any, the backend's certificate needs one of these, and not the server name.
     pub alt_names: Vec<AltName>,
-    pub identity: Option<KeyPair>,
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::rivals::{BACK_OFF, QUICK, ROUNDS};
 use crate::model::text::join;
 use crate::model::{
-    ASSIGNED_IPS, CONDITION, PORTMAPS, Problem, Published, Reason, Service, ServiceUpdate,
+    ASSIGNED_IPS, CONDITION, PORTMAPS, Problem, Published, Reason, Service, StatusUpdate,
 };
 
 /// A field of ours that a Service can do without.
@@ -40,7 +40,7 @@ impl Field {
         }
     }
 
-    fn is_added_by(self, update: &ServiceUpdate) -> bool {
+    fn is_added_by(self, update: &StatusUpdate) -> bool {
         self.is_in(&update.to) && !self.is_in(&update.from)
     }
 
@@ -82,7 +82,7 @@ impl Removals {
     }
 
     /// Takes note of an update that the API server has accepted.
-    pub fn wrote(&mut self, update: &ServiceUpdate, now: Instant) {
+    pub fn wrote(&mut self, update: &StatusUpdate, now: Instant) {
         let added = Field::ALL.into_iter().filter(|field| field.is_added_by(update));
         let added: BTreeSet<Field> = added.collect();
         // An update that changes the addresses is a first one, or a matter for `Rivals`.
@@ -99,7 +99,7 @@ impl Removals {
     }
 
     /// Takes the contested fields out of `update`, and returns until when they stay out.
-    pub fn give_way(&self, update: &mut ServiceUpdate, now: Instant) -> Option<Instant> {
+    pub fn give_way(&self, update: &mut StatusUpdate, now: Instant) -> Option<Instant> {
         let repairs = self.0.get(&update.uid).filter(|it| it.is_given_up() && now < it.ends())?;
         for field in &repairs.fields {
             if field.is_added_by(update) {

@@ -1,9 +1,9 @@
-//! Backs off from a Service whose status another provider writes too.
+//! Backs off from a Service or an Ingress whose status another provider writes too.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::model::{FIELD_MANAGER, Problem, Reason, ServiceUpdate};
+use crate::model::{FIELD_MANAGER, OwnerKind, Problem, Reason, StatusUpdate};
 use crate::plan::CLASS;
 
 /// A person overwrites a status once or twice. Something that undoes this many of our repairs, each
@@ -12,7 +12,7 @@ pub const ROUNDS: u32 = 3;
 pub const QUICK: Duration = Duration::from_secs(10);
 pub const BACK_OFF: Duration = Duration::from_secs(120);
 
-/// The key is the Service's UID.
+/// The key is the object's UID.
 #[derive(Default)]
 pub struct Rivals(HashMap<String, Contest>);
 
@@ -56,8 +56,8 @@ impl Rivals {
         self.0.retain(|uid, _| keep(uid));
     }
     /// Takes note of an update that the API server has accepted.
-    pub fn wrote(&mut self, update: &ServiceUpdate, now: Instant) {
-        if update.to.condition.is_none() {
+    pub fn wrote(&mut self, update: &StatusUpdate, now: Instant) {
+        if !update.is_serving() {
             self.0.remove(&update.uid);
         } else if update.from.ingress != update.to.ingress {
             let is_repair = update.status_writer.as_deref() != Some(FIELD_MANAGER);
@@ -76,8 +76,8 @@ impl Rivals {
     }
 
     /// Decides whether an update may undo what somebody else has written.
-    pub fn judge(&mut self, update: &ServiceUpdate, now: Instant) -> Verdict<'_> {
-        let overwrites = update.from.ingress != update.to.ingress && update.to.condition.is_some();
+    pub fn judge(&mut self, update: &StatusUpdate, now: Instant) -> Verdict<'_> {
+        let overwrites = update.from.ingress != update.to.ingress && update.is_serving();
         let rival = update.status_writer.as_deref().unwrap_or("another controller");
         let contest = self.0.get_mut(&update.uid).filter(|_| overwrites && rival != FIELD_MANAGER);
         let Some(contest) = contest else { return Verdict::Write };
@@ -91,9 +91,15 @@ impl Rivals {
             Contest::BackingOff { .. } => false,
         };
         if is_new {
+            let kind = update.owner.kind;
+            let remedy = match kind {
+                OwnerKind::Service => {
+                    format!("re-create the Service with `loadBalancerClass: {CLASS}`")
+                }
+                _ => format!("give the {kind} a class that only one of them serves"),
+            };
             let problem = Reason::AnotherProvider.because(format!(
-                "{} also writes this Service's status, so kindlb is backing off; stop one of them, \
-                 or re-create the Service with `loadBalancerClass: {CLASS}`",
+                "{} also writes this {kind}'s status, so kindlb is backing off; stop one of them, or {remedy}",
                 known_provider(rival).unwrap_or(rival)
             ));
             *contest = Contest::BackingOff { until: now + BACK_OFF, problem };

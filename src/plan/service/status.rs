@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::PlannedService;
 use crate::model::text::{join, join_first};
 use crate::model::{
-    Condition, Event, FIELD_MANAGER, Published, Service, ServiceUpdate, StatusAddress,
+    Condition, Event, FIELD_MANAGER, Published, Service, StatusAddress, StatusUpdate,
 };
 use crate::plan::access::Provisioning;
 
@@ -78,8 +78,8 @@ pub fn withdrawn(service: &Service, withdrawal: Withdrawal) -> Published {
 }
 
 /// Returns the Events that Kubernetes' own service controller records for such an update.
-pub fn events_after(update: &ServiceUpdate) -> Vec<Event> {
-    let ServiceUpdate { owner, uid, from, to, .. } = update;
+pub fn events_after(update: &StatusUpdate) -> Vec<Event> {
+    let StatusUpdate { owner, uid, from, to, .. } = update;
     let event = |reason, message: &str| Event::normal(owner, uid, reason, message);
     if from.finalizer && !to.finalizer {
         vec![

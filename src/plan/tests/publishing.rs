@@ -173,30 +173,6 @@ fn what_another_provider_wrote_is_not_withdrawn() {
 }
 
 #[test]
-fn an_ingress_is_warned_of_ten_seconds_after_it_came_unless_a_controller_comes_too() {
-    let (mut unclaimed, mut objects) = (UnclaimedIngresses::default(), Objects::default());
-    let start = Instant::now();
-    let at = |seconds| start + Duration::from_secs(seconds);
-    assert_eq!(unclaimed.warning_due(&objects, at(0)), None);
-
-    objects
-        .ingresses
-        .insert(name("shop"), Ingress { class: Some("nginx".into()), has_address: false });
-    assert_eq!(unclaimed.warning_due(&objects, at(1)), Some(at(11)));
-    objects.ingress_classes.insert("traefik".into(), IngressClass::default());
-    assert_eq!(unclaimed.warning_due(&objects, at(5)), Some(at(11)));
-
-    for claimed in [
-        Ingress { class: Some("traefik".into()), has_address: false },
-        Ingress { class: Some("nginx".into()), has_address: true },
-        Ingress { class: None, has_address: false },
-    ] {
-        objects.ingresses.insert(name("shop"), claimed);
-        assert_eq!(unclaimed.warning_due(&objects, at(6)), None);
-    }
-}
-
-#[test]
 fn a_rivals_status_that_is_still_in_the_cache_after_our_write_is_no_answer_to_it() {
     let mut stage = Stage::new();
     let web = stage.world.edit("web");

@@ -3,6 +3,7 @@
 mod bodies;
 mod heads;
 mod http2;
+mod limits;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -68,6 +69,7 @@ impl Pod {
         let address = self.0.local_addr().unwrap();
         UpstreamEndpoint {
             front: Front { address: address.ip(), port: Port::tcp(address.port()) },
+            id: address.port().into(),
             label: "web-0".into(),
         }
     }
@@ -87,12 +89,8 @@ fn rule_to(upstream: Arc<Upstream>) -> Rule {
     Rule {
         route: "HTTPRoute default/shop".into(),
         name: "0".into(),
-        fault: None,
-        filters: Vec::new(),
         backends: vec![WeightedBackend { weight: 1, filters: Vec::new(), upstream }],
-        request_timeout: None,
-        backend_timeout: None,
-        retry: None,
+        ..Rule::default()
     }
 }
 
@@ -116,7 +114,7 @@ impl Gateway {
         let owner = Owner::new(OwnerKind::Gateway, "kind", &ObjectName::new("default", "gate"));
         let socket =
             ProxySocket { port: ProxiedPort { owner, number: 80 }, address: [127, 0, 0, 1].into() };
-        let mut proxy = Proxy::for_clients(Metrics::default(), most);
+        let mut proxy = Proxy::for_clients(Metrics::default(), Default::default(), most);
         proxy.listen(&[&socket].into());
         let address = (socket.address, proxy.state().sockets[&socket].clone().unwrap()).into();
         let gateway = Self { proxy, port: socket.port, address };
@@ -134,21 +132,14 @@ impl Gateway {
             .map(|it| (it.front, it.front.socket()))
             .collect();
 
-        let path = PathMatch::Prefix("/app".into());
-        let condition = Match {
-            path,
-            method: None,
-            headers: Vec::new(),
-            queries: Vec::new(),
-            only_grpc: false,
-        };
+        let condition = Match::of_path(PathMatch::Prefix("/app".into()));
         let (mut hosts, mut listeners) = (HostMap::default(), HostMap::default());
         hosts
             .get_or_insert(&Hostname::default(), PathIndex::default)
             .add(Entry { condition, rule: Arc::new(rule) });
         listeners.get_or_insert(&Hostname::default(), || ListenerTable {
             name: "http".into(),
-            handling: Handling::Http(hosts),
+            handling: Handling::Http(hosts.into()),
         });
         let table = PortTable {
             port: self.port.clone(),

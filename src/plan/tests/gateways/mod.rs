@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::proxied::*;
 use super::*;
 use crate::model::gateway::*;
 use crate::plan::routing::{PortTable, Refusal, Rule, Security, Target as RequestTarget};
@@ -33,32 +34,20 @@ fn object<Spec: DeserializeOwned + Default>(
     Arc::new(Object::read(meta, &spec, Value::Null))
 }
 
-fn pod(address: &str) -> Endpoint {
-    let pod = PodName { name: format!("pod-{address}"), uid: address.into() };
-    Endpoint {
-        address: address.into(),
-        pod: Some(pod),
-        node: Some("n0".into()),
-        ..Default::default()
-    }
-}
-
 fn to(service: &str) -> Value {
     json!([{"name": service, "port": 80}])
 }
 
 /// The Gateway `gate` has an HTTP listener on port 80, and the Service `web` has one pod.
 fn world() -> World {
-    let mut world = World::new();
-    let legs = ProxyLegs::on_link([ip("172.18.0.1")]);
-    world.forwarding.insert("kind".into(), Forwarding { proxy: Some(legs), ..Default::default() });
+    let mut world = World::with_proxy();
     let installed = Installed { release: Some((1, 6)), is_experimental: false, is_listed: true };
     world.api().installed = Some(ApiKind::CUSTOM.map(|kind| (kind, installed)).into());
     let class = ObjectName::new("", "kindlb");
     let spec = json!({"controllerName": "kindlb.dev/gateway"});
     world.api().classes.insert(class.clone(), object(ApiKind::GatewayClass, class, 0, spec));
     world.listeners(json!([{"name": "http", "port": 80, "protocol": "HTTP"}]));
-    world.backend("web", &["10.244.0.5"]);
+
     world
 }
 
@@ -70,11 +59,6 @@ impl World {
     fn listeners(&mut self, listeners: Value) {
         let spec = json!({"gatewayClassName": "kindlb", "listeners": listeners});
         self.api().gateways.insert(name("gate"), object(ApiKind::Gateway, name("gate"), 0, spec));
-    }
-
-    fn backend(&mut self, service: &str, pods: &[&str]) {
-        self.add(service).is_load_balancer = false;
-        self.slice(service, Some(Family::V4), pods.iter().copied().map(pod).collect());
     }
 
     /// Each route is younger than the last.
@@ -89,25 +73,12 @@ impl World {
         self.route(ApiKind::HttpRoute, route, json!({"rules": rules}));
     }
 
-    /// Plans as the daemon would, with a proxy that opens each socket and probes that succeed.
-    fn settle(&mut self) -> &ClusterPlan {
-        for _ in 0..3 {
-            self.replan();
-            let sockets = self.plan.proxy_sockets().into_iter();
-            self.observations.proxy.sockets = sockets.map(|it| (it.clone(), Ok(40_000))).collect();
-            for probe in self.plan.clusters["a"].probes.keys() {
-                self.observations.probes.entry(*probe).or_insert(ProbeResult::Up);
-            }
-        }
-        &self.plan.clusters["a"]
-    }
-
     fn gate(&mut self) -> Arc<Balancer> {
         self.settle().gateway(&name("gate")).unwrap().0.clone()
     }
 
     fn table(&mut self) -> Arc<PortTable> {
-        self.settle().gateway.gateways[&name("gate")].tables[0].clone()
+        self.settle().gateway.gateways[&name("gate")].proxied.tables[0].clone()
     }
 
     /// Returns the writes that are due, by their subject.
@@ -127,15 +98,8 @@ impl World {
     }
 }
 
-/// `request` is a method, a URL and then headers, each written `NAME=VALUE`.
 fn ask(table: &PortTable, request: &str) -> Result<Arc<Rule>, Refusal> {
-    let mut words = request.split(' ');
-    let mut built =
-        http::Request::builder().method(words.next().unwrap()).uri(words.next().unwrap());
-    for (name, value) in words.filter_map(|word| word.split_once('=')) {
-        built = built.header(name, value);
-    }
-    let (parts, ()) = built.body(()).unwrap().into_parts();
+    let parts = parse_request(request);
     let rule = table.route(Security::Plain, &parts, &RequestTarget::of(&parts)?)?.rule.clone();
     rule.check().map(|()| rule)
 }

@@ -1,4 +1,4 @@
-//! The hops of a Gateway, and the rule that a URL would match.
+//! The hops of a Gateway or an Ingress, and the rule that a URL would match.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -9,42 +9,107 @@ use hyper::{Request, Uri};
 use super::balancer::{BalancerWalk, Installed};
 use super::{Context, Diagnosis, Finding};
 use crate::model::text::{join, join_first};
-use crate::model::{Balancer, ProbeResult};
-use crate::plan::gateway::GatewayPlan;
+use crate::model::{Balancer, ObjectName, Owner, OwnerKind, ProbeResult, Published};
+use crate::plan::ingress::Server;
 use crate::plan::routing::{
     Filter, Handling, PortTable, Refusal, Rule, Security, Target, Upstream,
 };
 use crate::probe::Check;
 
-#[derive(Clone, Copy)]
-pub struct GatewayWalk<'a> {
+pub struct ProxiedWalk<'a> {
     context: &'a Context,
+    pub owner: Owner,
+    /// For an Ingress these two are those that its cluster's Ingresses share.
     balancer: &'a Balancer,
-    plan: &'a GatewayPlan,
+    tables: &'a [Arc<PortTable>],
+    upstreams: &'a [Arc<Upstream>],
+    published: Published,
+    /// Why it does not answer, where that is known without trying.
+    obstacle: Option<String>,
+    /// What is wrong with it beside its Warnings.
+    faults: Option<String>,
 }
 
-pub fn all(context: &Context) -> Vec<GatewayWalk<'_>> {
-    let clusters = context.survey.plan.clusters.values();
-    let gateways = clusters.flat_map(|cluster| cluster.planned_gateways());
-    gateways.map(|(balancer, plan)| GatewayWalk { context, balancer, plan }).collect()
+pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
+    let mut walks = Vec::new();
+    for (name, cluster) in &context.survey.plan.clusters {
+        walks.extend(cluster.planned_gateways().map(|(balancer, plan)| ProxiedWalk {
+            context,
+            owner: plan.owner.clone(),
+            balancer,
+            tables: &plan.proxied.tables,
+            upstreams: &plan.proxied.upstreams,
+            published: plan.object.published(),
+            obstacle: plan.obstacle().map(str::to_owned),
+            faults: plan.invalid_listeners(),
+        }));
+        let Some((balancer, all)) = cluster.ingresses() else { continue };
+        walks.extend(all.ingresses.iter().map(|(object, plan)| ProxiedWalk {
+            context,
+            owner: Owner::new(OwnerKind::Ingress, name, object),
+            balancer,
+            tables: &all.proxied.tables,
+            upstreams: &plan.upstreams,
+            published: plan.object.published.clone(),
+            obstacle: None,
+            faults: None,
+        }));
+    }
+    walks
 }
 
-/// Walks each Gateway that has a rule for a GET of the URL, or else says why none has.
+/// Notes each Ingress that kindlb leaves alone, and that no other controller is known to serve.
+pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Option<&ObjectName>) {
+    for (cluster, reader) in &context.survey.readers {
+        let cache = reader.store.lock();
+        let servers = cache
+            .objects()
+            .into_iter()
+            .flat_map(|it| context.options.settings.ingress.servers(&it.ingress));
+        for (name, server) in servers.filter(|(name, _)| wanted.is_none_or(|it| it == *name)) {
+            let finding = match server {
+                Server::Nobody(reason) if wanted.is_some() => {
+                    Finding::failed("it is not served", reason)
+                }
+                Server::Nobody(reason) => Finding::warning("it is not served", Some(reason)),
+                Server::Unknown(reason) => {
+                    Finding::skipped(format!("kindlb does not serve it: {reason}"))
+                }
+                Server::Another if wanted.is_some() => {
+                    Finding::skipped("it is another controller's")
+                }
+                Server::Another | Server::Kindlb => continue,
+            };
+            diagnosis.note("ingress", &format!("{cluster}/{name}"), finding);
+        }
+    }
+}
+
+/// Walks each Gateway and Ingress that has the rule for a GET of the URL, or else says why none has.
 pub async fn walk_url(diagnosis: &mut Diagnosis, context: &Context, url: &Uri) -> Option<()> {
-    let routed: Vec<_> = (all(context).into_iter())
-        .filter_map(|gateway| Some((gateway, rule_for(gateway.table_for(url)?, url))))
+    let mut routed: Vec<_> = (all(context).into_iter())
+        .filter_map(|walk| Some((rule_for(walk.table_for(url)?, url), walk)))
         .collect();
+    // A cluster's Ingresses share their tables, so only the one that has the rule is walked.
+    routed.retain(|(rule, walk)| match (rule, walk.owner.kind) {
+        (Ok(rule), OwnerKind::Ingress) => *rule.route == format!("Ingress {}", walk.owner.object),
+        _ => true,
+    });
+    routed.dedup_by(|(_, one), (_, other)| one.balancer.owner == other.balancer.owner);
+    let has_match = routed.iter().any(|(rule, _)| rule.is_ok());
+    if !has_match {
+        note_unserved(diagnosis, context, None);
+    }
     if routed.is_empty() {
         let none = Finding::failed(
-            "no Gateway serves this address and port",
+            "no Gateway serves this address and port, and no Ingress",
             "`kindlb status` lists those that are served",
         );
         return diagnosis.note("gateway", &url.to_string(), none);
     }
-    let has_match = routed.iter().any(|(_, rule)| rule.is_ok());
     let installed = Installed::read(context).await;
-    for (gateway, rule) in routed.iter().filter(|(_, rule)| rule.is_ok() == has_match) {
-        gateway.run(diagnosis, &installed, Some(rule)).await;
+    for (rule, walk) in routed.iter().filter(|(rule, _)| rule.is_ok() == has_match) {
+        walk.run(diagnosis, &installed, Some(rule)).await;
     }
     Some(())
 }
@@ -87,13 +152,12 @@ fn address_of(url: &Uri) -> Option<IpAddr> {
     url.host()?.trim_matches(['[', ']']).parse().ok()
 }
 
-impl<'a> GatewayWalk<'a> {
+impl<'a> ProxiedWalk<'a> {
     /// A URL with a name could be for any Gateway, and one on localhost is for a host port or a portmap.
     fn table_for(&self, url: &Uri) -> Option<&'a PortTable> {
         let number =
             url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
-        let mut ports =
-            self.context.report_on(&self.balancer.owner).into_iter().flat_map(|it| &it.ports);
+        let mut ports = self.context.report_on(&self.owner).into_iter().flat_map(|it| &it.ports);
         let local = ports
             .find(|it| it.host_ports.iter().chain(&it.portmap).any(|local| local.port() == number));
         let number = match address_of(url) {
@@ -105,20 +169,26 @@ impl<'a> GatewayWalk<'a> {
             }
             None => local.map_or(number, |it| it.port),
         };
-        self.plan.tables.iter().find(|table| table.port.number == number).map(Arc::as_ref)
+        self.tables.iter().find(|table| table.port.number == number).map(Arc::as_ref)
     }
 
-    /// `rule` is what a URL has led to. Without one, all of the Gateway's backends are checked.
+    /// `rule` is what a URL has led to. Without one, all of its backends are checked.
     pub async fn run(
         &self,
         diagnosis: &mut Diagnosis,
         installed: &Installed,
         rule: Option<&Result<Arc<Rule>, Refusal>>,
     ) -> Option<()> {
-        let subject = self.balancer.owner.to_string();
-        let published = self.plan.object.published();
-        diagnosis.note("gateway", &subject, self.gateway())?;
-        let mut upstreams: Vec<&Arc<Upstream>> = self.plan.upstreams.iter().collect();
+        let subject = self.owner.to_string();
+        let hop = if self.owner.kind == OwnerKind::Ingress { "ingress" } else { "gateway" };
+        // An Ingress that has no rule for the URL only stands in for all of them.
+        if hop == "ingress"
+            && let Some(unmatched @ Err(_)) = rule
+        {
+            return diagnosis.note("route", &self.balancer.owner.to_string(), route(unmatched));
+        }
+        diagnosis.note(hop, &subject, self.object(hop))?;
+        let mut upstreams: Vec<&Arc<Upstream>> = self.upstreams.iter().collect();
         if let Some(rule) = rule {
             diagnosis.note("route", &subject, route(rule))?;
             upstreams = rule
@@ -135,13 +205,15 @@ impl<'a> GatewayWalk<'a> {
                 self.pods(upstream).await,
             );
         }
-        BalancerWalk::new(self.context, installed, self.balancer, &published)?.run(diagnosis).await
+        BalancerWalk::new(self.context, installed, self.balancer, &self.published)?
+            .run_for(&self.owner, diagnosis)
+            .await
     }
 
-    fn gateway(&self) -> Finding {
-        let Balancer { owner, addresses, .. } = self.balancer;
+    fn object(&self, kind: &str) -> Finding {
+        let (owner, addresses) = (&self.owner, &self.balancer.addresses);
         let describe = format!(
-            "see `kubectl --context kind-{} describe gateway -n {} {}`",
+            "see `kubectl --context kind-{} describe {kind} -n {} {}`",
             owner.cluster, owner.object.namespace, owner.object.name
         );
         let Some(report) = self.context.report_on(owner) else {
@@ -150,11 +222,11 @@ impl<'a> GatewayWalk<'a> {
                 "run `kindlb start`",
             );
         };
-        if let Some(cause) = self.plan.obstacle().or(report.message.as_deref()) {
+        if let Some(cause) = self.obstacle.as_ref().or(report.message.as_ref()) {
             return Finding::failed(cause, describe);
         }
         let warnings = report.warnings.iter().map(|it| &it.message);
-        match join_first(3, self.plan.invalid_listeners().iter().chain(warnings), "; ") {
+        match join_first(3, self.faults.iter().chain(warnings), "; ") {
             all_is_well if all_is_well.is_empty() => {
                 Finding::ok(format!("it has {}", join(addresses, " and ")))
             }
@@ -165,13 +237,13 @@ impl<'a> GatewayWalk<'a> {
     /// The probes take the daemon's own private frontends, as a request would.
     async fn pods(&self, upstream: &Upstream) -> Finding {
         if let Err(refusal) = &upstream.endpoints {
-            let help = "check the route's backendRefs, and the Service's selector and pods";
+            let help = "check the backend's name and port, and the Service's selector and pods";
             return Finding::failed(
                 format!("it answers {}: {}", refusal.status.as_u16(), refusal.cause),
                 help,
             );
         }
-        let (survey, owner) = (&self.context.survey, &self.balancer.owner);
+        let (survey, owner) = (&self.context.survey, &self.owner);
         let network = survey
             .plan
             .clusters
@@ -180,7 +252,7 @@ impl<'a> GatewayWalk<'a> {
         let Some(prober) = network.and_then(|view| view.prober.as_ref()) else {
             return Finding::skipped("nothing here can send a probe to its network");
         };
-        let known = self.context.gateway_report(owner).into_iter().flat_map(|it| &it.endpoints);
+        let known = self.context.proxied_report(owner).into_iter().flat_map(|it| &it.endpoints);
         let ways: Vec<(&String, SocketAddr)> = known
             .filter(|it| it.backend == upstream.name)
             .map(|it| (&it.endpoint, it.frontend))
@@ -216,12 +288,12 @@ fn route(rule: &Result<Arc<Rule>, Refusal>) -> Finding {
         Err(refusal) => {
             return Finding::failed(
                 refusal.cause,
-                "see the conditions in the route's status, and its hostnames and matches",
+                "see the hosts and paths of the route or the Ingress, and its conditions or Events",
             );
         }
     };
     let matched = format!("a GET matches the rule {} of the {}", rule.name, rule.route);
-    if rule.filters.iter().any(|filter| matches!(filter, Filter::Redirect(_))) {
+    if rule.filters.iter().any(Filter::always_redirects) {
         return Finding::ok(format!("{matched}, which redirects"));
     }
     match rule.pick(0) {

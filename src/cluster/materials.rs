@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use crate::cluster::Store;
 use crate::cluster::watch::next_event;
 use crate::error::describe;
-use crate::model::gateway::{Material, MaterialKind, MaterialName};
+use crate::model::{Material, MaterialKind, MaterialName};
 use crate::task::{Task, spawn};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -32,10 +32,10 @@ pub async fn follow_materials(
     loop {
         let names = wanted.borrow_and_update().clone();
         watches.retain(|name, _| names.contains(name));
-        store.edit_gateway_api(|api| {
-            let before = api.materials.len();
-            api.materials.retain(|name, _| names.contains(name));
-            api.materials.len() != before
+        store.edit(|objects| {
+            let before = objects.materials.len();
+            objects.materials.retain(|name, _| names.contains(name));
+            objects.materials.len() != before
         });
         for name in names {
             let (client, store) = (client.clone(), store.clone());
@@ -79,9 +79,9 @@ where
     loop {
         let Err(error) = watch(api.clone(), &store, &name, read).await;
         // What was read before stays in force.
-        store.edit_gateway_api(|api| {
-            let is_first = !api.materials.contains_key(&name);
-            api.materials.entry(name.clone()).or_insert_with(|| {
+        store.edit(|objects| {
+            let is_first = !objects.materials.contains_key(&name);
+            objects.materials.entry(name.clone()).or_insert_with(|| {
                 Material::unusable(&format!("cannot be read: {}", describe(&error)))
             });
             is_first
@@ -117,8 +117,8 @@ where
         };
         let material =
             found.map_or_else(|| Material::unusable("does not exist"), |object| read(&object));
-        store.edit_gateway_api(|api| {
-            api.materials.insert(name.clone(), material.clone()) != Some(material)
+        store.edit(|objects| {
+            objects.materials.insert(name.clone(), material.clone()) != Some(material)
         });
     }
 }

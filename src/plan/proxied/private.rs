@@ -8,12 +8,12 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use super::Planner;
+use super::ProxyPlanner;
 use crate::model::{
     Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target,
 };
-use crate::plan::Plan;
 use crate::plan::address::private_address;
+use crate::plan::{ClusterPlan, Plan};
 
 const PORTS: RangeInclusive<u16> = 10_000..=60_000;
 /// A frontend outlives its last use by this long, because requests may still go by an older table.
@@ -28,8 +28,7 @@ pub struct PrivatePorts {
 
 impl PrivatePorts {
     pub fn after(previous: &Plan) -> Self {
-        let leases =
-            previous.clusters.values().flat_map(|cluster| cluster.gateway.leases.0.values());
+        let leases = previous.clusters.values().flat_map(|cluster| cluster.proxy.leases.0.values());
         Self { last: previous.last_private_port, taken: leases.map(|lease| lease.port).collect() }
     }
 
@@ -47,18 +46,11 @@ pub struct Leases(BTreeMap<Backend, Lease>);
 #[derive(Clone, Copy, Debug)]
 struct Lease {
     port: u16,
-    /// A table of this pass leads to it.
-    is_wanted: bool,
+
     unwanted_since: Option<Instant>,
 }
 
-impl Leases {
-    pub(super) fn begin_pass(&mut self) {
-        self.0.values_mut().for_each(|lease| lease.is_wanted = false);
-    }
-}
-
-impl Planner<'_, '_> {
+impl ProxyPlanner<'_, '_> {
     /// Returns the private frontend that leads to a pod, or why there can be none.
     pub(super) fn lease(&mut self, pod: Backend, family: Family) -> Result<Front, String> {
         let address =
@@ -71,12 +63,17 @@ impl Planner<'_, '_> {
                 format!("the proxy has more than the limit of {} endpoints", PORTS.len())
             })?,
         };
-        self.plan.leases.0.insert(pod, Lease { port, is_wanted: true, unwanted_since: None });
+        self.plan.leases.0.insert(pod, Lease { port, unwanted_since: None });
         Ok(Front { address, port: Port::tcp(port) })
     }
 
     /// A frontend stays while the proxy has a connection through it, which its removal would cut.
-    pub(super) fn private_balancer(&mut self) -> Option<Balancer> {
+    pub(super) fn private_balancer(&mut self, planned: &ClusterPlan) -> Option<Balancer> {
+        let mut leases = std::mem::take(&mut self.plan.leases.0);
+        planned.proxied().next()?;
+        let upstreams = planned.proxied().flat_map(|proxied| &proxied.upstreams);
+        let endpoints = upstreams.flat_map(|upstream| upstream.endpoints.iter().flatten());
+        let wanted: HashSet<Front> = endpoints.map(|endpoint| endpoint.front).collect();
         let (now, forwarding, network) = (self.context.now, self.context.forwarding, self.network);
         let own = forwarding.proxy.iter().flat_map(|legs| &legs.ways_back).map(|way| way.listen);
         let admitted = own
@@ -88,14 +85,13 @@ impl Planner<'_, '_> {
             ..Balancer::new(Owner::system(&format!("proxy/{}", self.cluster)))
         };
 
-        let mut leases = std::mem::take(&mut self.plan.leases.0);
         leases.retain(|pod, lease| {
             let family = Family::of(pod.next_hop());
             let Some(address) = private_address(network, family, self.context.ours) else {
                 return false;
             };
             let front = Front { address, port: Port::tcp(lease.port) };
-            if !lease.is_wanted {
+            if !wanted.contains(&front) {
                 if self.queries.proxy().connected.contains(&front) {
                     lease.unwanted_since = None;
                 }

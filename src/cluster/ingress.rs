@@ -1,0 +1,80 @@
+//! Turns an Ingress into the plan's input.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::networking::v1 as networking;
+
+use super::convert::status_writer;
+use crate::model::{
+    ASSIGNED_IPS, Ingress, IngressBackend, IngressPath, IngressRule, IngressTls, NGINX_PREFIX,
+    PORTMAPS, PathType, PortReference, Published, StatusAddress, is_read_annotation,
+};
+
+const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+
+pub fn convert(object: networking::Ingress) -> Ingress {
+    let status_writer = status_writer(&object.metadata);
+    let (meta, spec) = (object.metadata, object.spec.unwrap_or_default());
+    let annotations = meta.annotations.into_iter().flatten();
+    let mut annotations: BTreeMap<String, String> =
+        annotations.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect();
+    let class = spec.ingress_class_name.or(annotations.remove(CLASS_ANNOTATION));
+    let addresses = object.status.and_then(|status| status.load_balancer?.ingress);
+    let published = Published {
+        ingress: addresses.into_iter().flatten().map(status_address).collect(),
+        assigned: annotations.remove(ASSIGNED_IPS),
+        portmaps: annotations.remove(PORTMAPS),
+        ..Published::default()
+    };
+    annotations.retain(|key, _| is_read_annotation(key) || key.starts_with(NGINX_PREFIX));
+    let tls = |entry: networking::IngressTLS| IngressTls {
+        hosts: entry.hosts.unwrap_or_default(),
+        secret: entry.secret_name.filter(|name| !name.is_empty()),
+    };
+    Ingress {
+        uid: meta.uid.unwrap_or_default(),
+        version: meta.resource_version.unwrap_or_default(),
+        created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
+        class: class.map(|it| it.trim().to_ascii_lowercase()).filter(|it| !it.is_empty()),
+        annotations,
+        rules: spec.rules.into_iter().flatten().map(rule).collect(),
+        default_backend: spec.default_backend.map(backend),
+        tls: spec.tls.into_iter().flatten().map(tls).collect(),
+        published,
+        status_writer,
+    }
+}
+
+fn status_address(entry: networking::IngressLoadBalancerIngress) -> StatusAddress {
+    let address = entry.ip.and_then(|address| address.parse().ok());
+    StatusAddress { address, ip_mode: None, ports: Vec::new() }
+}
+
+fn rule(given: networking::IngressRule) -> IngressRule {
+    let path = |given: networking::HTTPIngressPath| IngressPath {
+        path: given.path.filter(|path| !path.is_empty()).unwrap_or_else(|| "/".to_owned()),
+        kind: match given.path_type.as_str() {
+            "Exact" => PathType::Exact,
+            "Prefix" => PathType::Prefix,
+            _ => PathType::ImplementationSpecific,
+        },
+        backend: backend(given.backend),
+    };
+    IngressRule {
+        host: given.host.unwrap_or_default(),
+        paths: given.http.into_iter().flat_map(|http| http.paths).map(path).collect(),
+    }
+}
+
+fn backend(given: networking::IngressBackend) -> IngressBackend {
+    let Some(service) = given.service else {
+        let resource = given.resource.unwrap_or_default();
+        return IngressBackend::Resource(format!("{} {}", resource.kind, resource.name));
+    };
+    let port = service.port.unwrap_or_default();
+    let port = match port.number.and_then(|number| u16::try_from(number).ok()) {
+        Some(number @ 1..) => PortReference::Number(number),
+        _ => PortReference::Name(port.name.unwrap_or_default()),
+    };
+    IngressBackend::Service { name: service.name, port }
+}

@@ -1,0 +1,33 @@
+//! The names that kindlb puts into the hosts file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+pub type Hosts = BTreeMap<HostName, Vec<IpAddr>>;
+
+/// A name of letters, digits, hyphens and dots, so it can add nothing else to a line of that file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostName(String);
+
+impl FromStr for HostName {
+    /// This is the end of a sentence about the name.
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if !text.chars().all(|it| it.is_ascii_alphanumeric() || it == '-' || it == '.') {
+            return Err("has something other than letters, digits, hyphens and dots");
+        }
+        if text.len() > 253 || !text.split('.').all(|label| (1..=63).contains(&label.len())) {
+            return Err("has a part that is empty, or is longer than DNS allows");
+        }
+        Ok(Self(text.to_ascii_lowercase()))
+    }
+}
+
+impl fmt::Display for HostName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

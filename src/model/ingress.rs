@@ -1,0 +1,120 @@
+//! Ingresses and their classes, reduced to what planning needs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{FIELD_MANAGER, ObjectName, Published};
+
+/// Every annotation of ingress-nginx has this in front.
+pub const NGINX_PREFIX: &str = "nginx.ingress.kubernetes.io/";
+
+/// Each table is `None` until its kind has been listed.
+#[derive(Clone, Debug, Default)]
+pub struct IngressObjects {
+    pub ingresses: Option<BTreeMap<ObjectName, Arc<Ingress>>>,
+    pub classes: Option<IngressClasses>,
+}
+
+/// The key is the class, and the value is its controller.
+pub type IngressClasses = BTreeMap<String, String>;
+
+impl IngressObjects {
+    pub fn all(&self) -> impl Iterator<Item = (&ObjectName, &Arc<Ingress>)> {
+        self.ingresses.iter().flatten()
+    }
+
+    pub fn get(&self, name: &ObjectName) -> Option<&Arc<Ingress>> {
+        self.ingresses.as_ref()?.get(name)
+    }
+
+    /// Tells whether a plan may depend on this Service, or on its slices.
+    pub fn depend_on(&self, service: &ObjectName) -> bool {
+        let is_it = |backend: &IngressBackend| matches!(backend, IngressBackend::Service { name, .. } if **name == *service.name);
+        let mut neighbours = self.all().filter(|(name, _)| name.namespace == service.namespace);
+        neighbours.any(|(_, ingress)| ingress.backends().any(is_it))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ingress {
+    pub uid: String,
+    pub version: String,
+    /// The time of its creation, in seconds since the epoch.
+    pub created: i64,
+    /// This comes from the field, or else from the older annotation.
+    pub class: Option<String>,
+    /// Only ingress-nginx's and [those that kindlb reads](super::is_read_annotation) are kept, with their keys in lower case.
+    pub annotations: BTreeMap<String, String>,
+    pub rules: Vec<IngressRule>,
+    pub default_backend: Option<IngressBackend>,
+    pub tls: Vec<IngressTls>,
+    /// An Ingress has no finalizer of ours, and no condition.
+    pub published: Published,
+    /// The field manager that last wrote the addresses in the status.
+    pub status_writer: Option<String>,
+}
+
+impl Ingress {
+    fn backends(&self) -> impl Iterator<Item = &IngressBackend> {
+        let paths = self.rules.iter().flat_map(|rule| &rule.paths);
+        paths.map(|path| &path.backend).chain(&self.default_backend)
+    }
+
+    /// Tells whether the addresses in its status are kindlb's.
+    pub fn has_our_status(&self) -> bool {
+        self.status_writer.as_deref() == Some(FIELD_MANAGER)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IngressRule {
+    /// This is empty for any host.
+    pub host: String,
+    pub paths: Vec<IngressPath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IngressPath {
+    pub path: String,
+    pub kind: PathType,
+    pub backend: IngressBackend,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PathType {
+    Exact,
+    Prefix,
+    ImplementationSpecific,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum IngressBackend {
+    Service {
+        name: String,
+        port: PortReference,
+    },
+    /// This is an object of another kind, written `KIND NAME`.
+    Resource(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PortReference {
+    Number(u16),
+    Name(String),
+}
+
+impl fmt::Display for PortReference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Name(name) => f.write_str(name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IngressTls {
+    pub hosts: Vec<String>,
+    pub secret: Option<String>,
+}

@@ -1,0 +1,85 @@
+//! kindlb's lines in the bytes of a hosts file. All other bytes are the user's, and are never decoded.
+
+use std::net::IpAddr;
+
+use crate::model::{HostName, Hosts};
+
+const BEGIN: &str = "# BEGIN kindlb: these lines are rewritten while it runs";
+/// This follows that marker if the file had no line break at its end.
+const ADDED_BREAK: &str = " (it added the line break before them)";
+const END: &str = "# END kindlb";
+/// Each entry ends in this, so that a line which somebody else puts into the block is not taken for ours.
+const TAG: &str = " # kindlb";
+/// This and any spaces after it make a line that only takes up room.
+const FILLER: &str = "#kindlb-filler";
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+/// No filler can be shorter than this.
+pub const SHORTEST_FILLER: usize = FILLER.len() + 1;
+
+pub fn filler(length: usize) -> Vec<u8> {
+    format!("{FILLER:width$}\n", width = length - 1).into_bytes()
+}
+
+/// Returns the file as it would be if kindlb had never written to it.
+pub fn without_ours(file: &[u8]) -> Vec<u8> {
+    let rest = file.strip_prefix(BOM).unwrap_or(file);
+    let mut kept = file[..file.len() - rest.len()].to_vec();
+    // This is the length of what was kept when the line break that we added was reached.
+    let mut after_added_break = None;
+    for line in rest.split_inclusive(|byte| *byte == b'\n') {
+        let text = line.trim_ascii_end();
+        if let Some(before) = text.strip_suffix(FILLER.as_bytes()) {
+            // A filler is appended to whatever is there, even to a line that has no end.
+            kept.extend(before);
+        } else if let Some(note) = text.strip_prefix(BEGIN.as_bytes()) {
+            after_added_break = (note == ADDED_BREAK.as_bytes()).then_some(kept.len());
+        } else if text != END.as_bytes() && entry(text).is_none() {
+            kept.extend(line);
+        }
+    }
+    // Once somebody has added a line after it, the break is needed.
+    if after_added_break == Some(kept.len()) {
+        let unbroken = kept.strip_suffix(b"\r\n").or(kept.strip_suffix(b"\n")).unwrap_or(&kept);
+        kept.truncate(unbroken.len());
+    }
+    kept
+}
+
+/// Returns the file with a block for `hosts` at its end, or with none if there are no names.
+pub fn with_block(file: &[u8], hosts: &Hosts) -> Vec<u8> {
+    let mut edited = without_ours(file);
+    if hosts.is_empty() {
+        return edited;
+    }
+    let has_returns = edited.windows(2).any(|pair| pair == b"\r\n");
+    let line_end =
+        if has_returns || (cfg!(windows) && !edited.contains(&b'\n')) { "\r\n" } else { "\n" };
+    let mut block = match edited.strip_prefix(BOM).unwrap_or(&edited).last() {
+        None | Some(b'\n') => format!("{BEGIN}{line_end}"),
+        // A line feed alone would join a carriage return that is there, and both would go later.
+        Some(b'\r') => format!("\r\n{BEGIN}{ADDED_BREAK}{line_end}"),
+        Some(_) => format!("{line_end}{BEGIN}{ADDED_BREAK}{line_end}"),
+    };
+    for (name, addresses) in hosts {
+        block.extend(addresses.iter().map(|address| format!("{address} {name}{TAG}{line_end}")));
+    }
+    edited.extend(format!("{block}{END}{line_end}").bytes());
+    edited
+}
+
+/// Returns the names that an earlier kindlb has written.
+pub fn entries(file: &[u8]) -> Hosts {
+    let mut hosts = Hosts::new();
+    for (address, name) in
+        file.split(|byte| *byte == b'\n').filter_map(|it| entry(it.trim_ascii_end()))
+    {
+        hosts.entry(name).or_default().push(address);
+    }
+    hosts
+}
+
+fn entry(line: &[u8]) -> Option<(IpAddr, HostName)> {
+    let (address, name) = str::from_utf8(line).ok()?.strip_suffix(TAG)?.split_once(' ')?;
+    Some((address.parse().ok()?, name.parse().ok()?))
+}

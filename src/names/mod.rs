@@ -1,0 +1,103 @@
+//! Keeps kindlb's block in this machine's hosts file.
+
+mod block;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::error::{WarnOnce, failure};
+use crate::model::Hosts;
+use crate::os;
+
+/// Another program may have removed the block, so the file is looked at this often.
+pub const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// Each attempt but the last has found the file changed by another program.
+const ATTEMPTS: usize = 8;
+
+pub struct HostsFile {
+    path: PathBuf,
+    fault: WarnOnce,
+}
+
+impl HostsFile {
+    pub fn of_this_machine() -> Self {
+        Self::at(os::hosts_file())
+    }
+
+    fn at(path: PathBuf) -> Self {
+        Self { path, fault: WarnOnce::default() }
+    }
+
+    /// Fails unless this process can keep its block there. It changes nothing, and returns the names that it finds.
+    pub fn open(&self) -> Result<Hosts> {
+        OpenOptions::new().write(true).open(&self.path).map_err(|error| self.cannot(&error))?;
+        Ok(block::entries(&self.read()?))
+    }
+
+    /// A fault is one warning in the log, and the next call tries again.
+    pub fn keep(&mut self, hosts: &Hosts) {
+        let outcome = self.write(hosts);
+        self.fault.track(outcome);
+    }
+
+    /// A file that has no block is not opened for writing, so this needs no privilege then.
+    pub fn clear(&self) -> Result<()> {
+        match fs::read(&self.path) {
+            Ok(found) if block::without_ours(&found) != found => self.write(&Hosts::new()),
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&self, hosts: &Hosts) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            let found = self.read()?;
+            let wanted = block::with_block(&found, hosts);
+            // Another program may want its own lines last too, so the block moves only when it changes.
+            let is_in_place = !hosts.is_empty()
+                && wanted.len() == found.len()
+                && block::entries(&found) == *hosts;
+            if wanted == found || is_in_place {
+                return Ok(());
+            }
+            rewrite::rewrite(&self.path, &found, &wanted).map_err(|error| self.cannot(&error))?;
+        }
+        Err(failure(
+            format!("another program keeps changing {}", self.path.display()),
+            "stop that program",
+        ))
+    }
+
+    fn read(&self) -> Result<Vec<u8>> {
+        let found = fs::read(&self.path).map_err(|error| self.cannot(&error))?;
+        if found.contains(&0) {
+            return Err(failure(
+                format!(
+                    "{} has zero bytes in it, as UTF-16 has, and kindlb cannot add lines to such a file",
+                    self.path.display()
+                ),
+                "save it as UTF-8 or ANSI, or leave out --names",
+            ));
+        }
+        Ok(found)
+    }
+
+    fn cannot(&self, error: &io::Error) -> anyhow::Error {
+        let help = match error.kind() {
+            io::ErrorKind::PermissionDenied if !os::is_elevated() => os::ELEVATE,
+            io::ErrorKind::NotFound => "create it",
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "make room on its disk",
+            _ => "make the file writable",
+        };
+        failure(
+            format!("cannot write the names to {}: {error}", self.path.display()),
+            format!("{help}, or leave out --names"),
+        )
+    }
+}

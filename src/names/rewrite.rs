@@ -1,0 +1,95 @@
+//! Changes a file in place, in steps after each of which it is whole.
+//!
+//! Renaming a new file over it would be simpler. But that fails on a bind mount, and it loses the
+//! symlink, the hard links, the ACL and the SELinux label.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use super::block::{SHORTEST_FILLER, filler};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    /// This is the only step that needs room on the disk.
+    Append(Vec<u8>),
+    Overwrite {
+        from: usize,
+        bytes: Vec<u8>,
+    },
+    /// This removes only filler.
+    Truncate(usize),
+}
+
+/// Returns the steps from one content to the other. None touches the start that they have in common.
+pub fn steps(old: &[u8], new: &[u8]) -> Vec<Step> {
+    let can_fill = |length: usize| {
+        [old.len(), new.len()].iter().all(|it| length == *it || length >= it + SHORTEST_FILLER)
+    };
+    let longer = old.len().max(new.len());
+    let length = if can_fill(longer) { longer } else { longer + SHORTEST_FILLER };
+    let from = old.iter().zip(new).take_while(|(one, other)| one == other).count();
+
+    let mut steps = Vec::new();
+    if length > old.len() {
+        steps.push(Step::Append(filler(length - old.len())));
+    }
+    let mut bytes = new[from..].to_vec();
+    if length > new.len() {
+        bytes.extend(filler(length - new.len()));
+    }
+    if !bytes.is_empty() {
+        steps.push(Step::Overwrite { from, bytes });
+    }
+    steps.extend((length > new.len()).then_some(Step::Truncate(new.len())));
+    steps
+}
+
+impl Step {
+    /// Makes `content` what the file will hold after this step.
+    pub fn apply_to(&self, content: &mut Vec<u8>) {
+        match self {
+            Self::Append(bytes) => content.extend(bytes),
+            Self::Overwrite { from, bytes } => {
+                content[*from..][..bytes.len()].copy_from_slice(bytes)
+            }
+            Self::Truncate(length) => content.truncate(*length),
+        }
+    }
+}
+
+/// Stops early, with the file whole, if it finds that another program has changed it meanwhile.
+pub fn rewrite(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).open(path)?;
+    let mut expected = old.to_vec();
+    for step in steps(old, new) {
+        // The length is looked at last, because that is quickest, and most programs append.
+        if fs::read(path)? != expected || file.metadata()?.len() != expected.len() as u64 {
+            return Ok(());
+        }
+        match &step {
+            Step::Append(bytes) => append(path, bytes)?,
+            Step::Overwrite { from, bytes } => {
+                file.seek(SeekFrom::Start(*from as u64))?;
+                file.write_all(bytes)?;
+                // After a power cut the file must not be found shortened, and yet not overwritten.
+                file.sync_data()?;
+            }
+            Step::Truncate(length) => file.set_len(*length as u64)?,
+        }
+        step.apply_to(&mut expected);
+    }
+    Ok(())
+}
+
+/// What a full disk has taken of the bytes is removed again.
+fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = OpenOptions::new().append(true).open(path)?;
+    let written = file.write(bytes)?;
+    if written == bytes.len() {
+        return Ok(());
+    }
+    let length = file.metadata()?.len().saturating_sub(written as u64);
+    OpenOptions::new().write(true).open(path)?.set_len(length)?;
+    Err(io::ErrorKind::StorageFull.into())
+}

@@ -1,0 +1,279 @@
+//! What ingress-nginx's annotations ask of one Ingress.
+
+use std::sync::Arc;
+
+use http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, HOST,
+};
+use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use super::values::{self, Reader, is_not};
+use crate::model::text::entries;
+use crate::model::{Ingress, NGINX_PREFIX, Problem, Reason, Sources};
+use crate::plan::proxied::ProxyPlanner;
+use crate::plan::routing::{Affinity, Canary, NginxCors, Stalls, Template, TextMatch};
+
+/// These tune nginx, and change nothing that a client or a pod of kindlb's could see.
+const ACCEPTED: [&str; 12] = [
+    "client-body-buffer-size",
+    "proxy-buffer-size",
+    "proxy-buffers-number",
+    "proxy-busy-buffers-size",
+    "proxy-max-temp-file-size",
+    "proxy-buffering",
+    "proxy-request-buffering",
+    "proxy-http-version",
+    "affinity-mode",
+    "session-cookie-change-on-failure",
+    "service-upstream",
+    "preserve-trailing-slash",
+];
+
+#[derive(Default)]
+pub struct Behaviour {
+    /// Why all its rules answer 500.
+    pub closure: Option<String>,
+    pub uses_regex: bool,
+    /// The target as it was written, and as it was read.
+    pub rewrite: Option<(String, Template)>,
+    pub protocol: Option<BackendProtocol>,
+    pub redirects_if_tls: bool,
+    pub redirects_to_https: bool,
+    pub passes_tls_through: bool,
+    pub app_root: Option<Template>,
+    pub redirect: Option<(StatusCode, Template)>,
+    pub redirects_www: bool,
+    /// Requests get these.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub cors: Option<NginxCors>,
+    pub stalls: Stalls,
+    pub body_limit: Option<u64>,
+    pub allowed: Option<Sources>,
+    pub denied: Option<Sources>,
+    pub cookie: Option<Cookie>,
+    pub canary: Option<CanaryShare>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct BackendProtocol {
+    pub is_http2: bool,
+    pub has_tls: bool,
+}
+
+pub struct Cookie {
+    name: String,
+    path: Option<String>,
+    attributes: String,
+    is_secure: bool,
+}
+
+pub struct CanaryShare {
+    pub rules: Canary,
+    pub weight: u32,
+    pub total: u32,
+}
+
+impl Behaviour {
+    pub fn of(ingress: &Ingress, proxy: &mut ProxyPlanner<'_, '_>) -> (Self, Vec<Problem>) {
+        let reader = &mut Reader::new(ingress);
+        // cloud-provider-kind and Traefik do not redirect unasked, so only a manifest for nginx expects it.
+        let is_for_nginx = !reader.unread().is_empty()
+            || ingress.class.as_ref().is_some_and(|class| class.contains("nginx"));
+        let mut limit = |name| reader.read(name, values::seconds).filter(|it| !it.is_zero());
+        let stalls = Stalls {
+            connect: limit("proxy-connect-timeout"),
+            send: limit("proxy-send-timeout"),
+            read: limit("proxy-read-timeout"),
+        };
+        let older_spelling = reader.guard("whitelist-source-range", values::ranges);
+        let mut behaviour = Self {
+            closure: None,
+            uses_regex: reader.is_on("use-regex"),
+            rewrite: reader.guard("rewrite-target", |it| Ok((it.to_owned(), Template::parse(it)?))),
+            protocol: reader.guard("backend-protocol", protocol),
+            redirects_if_tls: reader.read("ssl-redirect", values::switch).unwrap_or(is_for_nginx),
+            redirects_to_https: reader.is_on("force-ssl-redirect"),
+            passes_tls_through: reader.is_on("ssl-passthrough"),
+            app_root: reader.read("app-root", app_root),
+            redirect: redirect(reader),
+            redirects_www: reader.is_on("from-to-www-redirect"),
+            headers: headers(reader),
+            cors: cors(reader),
+            stalls,
+            body_limit: reader.read("proxy-body-size", values::size).filter(|limit| *limit > 0),
+            allowed: reader.guard("allowlist-source-range", values::ranges).or(older_spelling),
+            denied: reader.guard("denylist-source-range", values::ranges),
+            cookie: cookie(reader),
+            canary: canary(reader, proxy),
+        };
+        note_the_rest(reader);
+        behaviour.closure = reader.closure.take();
+        (behaviour, std::mem::take(&mut reader.problems))
+    }
+
+    /// ingress-nginx rewrites nothing where the target is the path itself.
+    pub fn rewrite_of(&self, path: &str) -> Option<&Template> {
+        self.rewrite.as_ref().filter(|(target, _)| target != path).map(|(_, template)| template)
+    }
+
+    pub fn reads_as_pattern(&self, path: &str) -> bool {
+        self.uses_regex || self.rewrite_of(path).is_some()
+    }
+}
+
+fn note_the_rest(reader: &mut Reader<'_>) {
+    for (name, value) in reader.unread().clone() {
+        let is_off = values::switch(value) == Ok(false);
+        let is_guard = name.starts_with("auth-")
+            || name.ends_with("-snippet")
+            || ["enable-modsecurity", "enable-owasp-core-rules"].contains(&name);
+        if is_guard && !is_off {
+            reader.close(name, "kindlb does not implement it, and it may guard access");
+        } else if !is_guard && !ACCEPTED.contains(&name) {
+            let message =
+                format!("{NGINX_PREFIX}{name}: kindlb does not implement it; it is ignored");
+            reader.problems.push(Reason::UnsupportedAnnotation.because(message));
+        }
+    }
+}
+
+fn protocol(value: &str) -> Result<BackendProtocol, String> {
+    match value.to_ascii_uppercase().as_str() {
+        "HTTP" => Ok(BackendProtocol { is_http2: false, has_tls: false }),
+        "HTTPS" => Ok(BackendProtocol { is_http2: false, has_tls: true }),
+        "GRPC" => Ok(BackendProtocol { is_http2: true, has_tls: false }),
+        "GRPCS" => Ok(BackendProtocol { is_http2: true, has_tls: true }),
+        _ => Err(is_not(value, "HTTP, HTTPS, GRPC or GRPCS")),
+    }
+}
+
+fn app_root(value: &str) -> Result<Template, String> {
+    if !value.starts_with('/') || value == "/" {
+        return Err(is_not(value, "a path such as /app"));
+    }
+    Template::parse(&format!("$scheme://$http_host{value}"))
+}
+
+fn redirect(reader: &mut Reader<'_>) -> Option<(StatusCode, Template)> {
+    let mut read = |name: &str, usual| {
+        let status = reader.read(&format!("{name}-code"), values::redirect_code);
+        let location = reader.read(name, |value| {
+            let template = Template::parse(value)?;
+            let is_valid = template.has_scheme() || value.starts_with('/');
+            if is_valid {
+                Ok(template)
+            } else {
+                Err(is_not(value, "a URL such as https://shop.test"))
+            }
+        });
+        Some((status.unwrap_or(usual), location?))
+    };
+    let temporal = read("temporal-redirect", StatusCode::FOUND);
+    temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))
+}
+
+fn headers(reader: &mut Reader<'_>) -> Vec<(HeaderName, HeaderValue)> {
+    let host = reader.read("upstream-vhost", |value| {
+        // These name the host that the request has already.
+        if ["$host", "$http_host", "$best_http_host"].contains(&value) {
+            return Ok(None);
+        }
+        let is_host = value.parse::<Authority>().is_ok() && !value.contains(['$', '@']);
+        if is_host { values::header_value(value).map(Some) } else { Err(is_not(value, "a host")) }
+    });
+    let prefix = reader.read("x-forwarded-prefix", values::header_value);
+    let named = [(HOST, host.flatten()), (HeaderName::from_static("x-forwarded-prefix"), prefix)];
+    named.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+fn cors(reader: &mut Reader<'_>) -> Option<NginxCors> {
+    let mut list = |name, usual| {
+        reader.read(name, values::header_list).unwrap_or(HeaderValue::from_static(usual))
+    };
+    let mut headers = HeaderMap::from_iter([
+        (
+            ACCESS_CONTROL_ALLOW_METHODS,
+            list("cors-allow-methods", "GET, PUT, POST, DELETE, PATCH, OPTIONS"),
+        ),
+        (
+            ACCESS_CONTROL_ALLOW_HEADERS,
+            list(
+                "cors-allow-headers",
+                "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization",
+            ),
+        ),
+    ]);
+    let exposed = reader.read("cors-expose-headers", values::header_list);
+    headers.extend(exposed.map(|it| (ACCESS_CONTROL_EXPOSE_HEADERS, it)));
+    let max_age = reader.read("cors-max-age", values::seconds).map_or(1_728_000, |it| it.as_secs());
+    headers.insert(ACCESS_CONTROL_MAX_AGE, max_age.into());
+    if reader.read("cors-allow-credentials", values::switch).unwrap_or(true) {
+        headers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+    }
+    let listed = reader.text("cors-allow-origin").unwrap_or("*");
+    let origins: Vec<String> =
+        entries(listed).map(|origin| origin.trim_end_matches('/').to_ascii_lowercase()).collect();
+    let origins = Some(origins).filter(|origins| !origins.iter().any(|origin| origin == "*"));
+    reader.is_on("enable-cors").then_some(NginxCors { origins, headers })
+}
+
+fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {
+    let mut attributes = String::from("; HttpOnly");
+    if let Some(domain) = reader.read("session-cookie-domain", values::cookie_attribute) {
+        attributes += &format!("; Domain={domain}");
+    }
+    // Both are in seconds, and every browser of this century takes Max-Age for Expires.
+    let expires = reader.read("session-cookie-expires", values::seconds);
+    if let Some(age) = reader.read("session-cookie-max-age", values::seconds).or(expires) {
+        attributes += &format!("; Max-Age={}", age.as_secs());
+    }
+    let same_site = reader.read("session-cookie-samesite", |value| {
+        let known = ["None", "Lax", "Strict"].into_iter().find(|it| it.eq_ignore_ascii_case(value));
+        known.ok_or_else(|| is_not(value, "None, Lax or Strict"))
+    });
+    attributes.extend(same_site.map(|it| format!("; SameSite={it}")));
+    let cookie = Cookie {
+        name: reader
+            .read("session-cookie-name", values::cookie_name)
+            .unwrap_or("INGRESSCOOKIE".to_owned()),
+        path: reader.read("session-cookie-path", values::cookie_attribute).map(str::to_owned),
+        attributes,
+        is_secure: reader.is_on("session-cookie-secure"),
+    };
+    reader.read("affinity", |value| {
+        if value.eq_ignore_ascii_case("cookie") { Ok(cookie) } else { Err(is_not(value, "cookie")) }
+    })
+}
+
+impl Cookie {
+    /// `path` is the rule's, unless that is a pattern.
+    pub fn for_rule(&self, path: Option<&str>) -> Arc<Affinity> {
+        let of_rule = path.and_then(|path| values::cookie_attribute(path).ok());
+        let path = self.path.as_deref().or(of_rule).unwrap_or("/");
+        let attributes = format!("; Path={path}{}", self.attributes);
+        Arc::new(Affinity { cookie: self.name.clone(), attributes, is_secure: self.is_secure })
+    }
+}
+
+fn canary(reader: &mut Reader<'_>, proxy: &mut ProxyPlanner<'_, '_>) -> Option<CanaryShare> {
+    let exact = reader.text("canary-by-header-value").map(|it| TextMatch::Exact(it.to_owned()));
+    let pattern = reader.read("canary-by-header-pattern", |it| proxy.pattern(("", it, "")));
+    let wanted = exact.or(pattern.map(TextMatch::Pattern));
+    let rules = Canary {
+        header: reader.read("canary-by-header", values::header_name).map(|name| (name, wanted)),
+        cookie: reader.read("canary-by-cookie", values::cookie_name),
+        ignores_affinity: reader
+            .text("affinity-canary-behavior")
+            .is_some_and(|it| it.eq_ignore_ascii_case("legacy")),
+    };
+    let total =
+        reader.read("canary-weight-total", values::number).filter(|it| *it > 0).unwrap_or(100);
+    let weight =
+        reader.read("canary-weight", |it| values::number(it.trim_end_matches('%').trim_end()));
+    let share = CanaryShare { rules, weight: weight.unwrap_or(0).min(total), total };
+    // One whose switch cannot be read must not take the place of the Ingress that it was meant to join.
+    let is_given = reader.unread().contains_key("canary");
+    reader.guard("canary", values::switch).unwrap_or(is_given).then_some(share)
+}

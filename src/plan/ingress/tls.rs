@@ -1,0 +1,126 @@
+//! The certificate for each host, and the listeners of port 443.
+
+use std::collections::BTreeMap;
+
+use super::rules::Served;
+use super::{IngressPlan, Member, other_spelling, shown};
+use crate::model::{IngressTls, KeyPair, MaterialKind, MaterialName, ObjectName, Reason};
+use crate::plan::proxied::ProxyPlanner;
+use crate::plan::routing::{Handling, HostMap, Hostname, ListenerTable, ServerTls};
+
+/// The self-signed certificate for hosts that no Ingress has TLS for is made out to this name.
+const ANY_HOST: &str = "kindlb.invalid";
+
+/// The key is the host, which is empty for all others. A host without a certificate gets a self-signed one.
+#[derive(Default)]
+pub struct Certificates(BTreeMap<String, Option<Certificate>>);
+
+struct Certificate {
+    pair: KeyPair,
+    /// The position of the Ingress that it is from.
+    member: usize,
+}
+
+impl Certificates {
+    /// Tells whether some Ingress has TLS for this host.
+    pub fn cover(&self, host: &str) -> bool {
+        let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+        self.0.contains_key(host) || wildcard.is_some_and(|it| self.0.contains_key(&it))
+    }
+}
+
+/// An entry that names no host is for those of the rules that no other entry names.
+fn hosts_of(entry: &IngressTls, member: &Member<'_>) -> Vec<String> {
+    if !entry.hosts.is_empty() {
+        return entry.hosts.clone();
+    }
+    let is_named =
+        |host: &&str| member.object.tls.iter().any(|it| it.hosts.iter().any(|it| it == host));
+    let any = member.object.rules.is_empty().then_some("");
+    member.hosts().filter(|host| !is_named(host)).chain(any).map(str::to_owned).collect()
+}
+
+pub(super) fn certificates(
+    members: &[Member<'_>],
+    plans: &mut [IngressPlan],
+    proxy: &mut ProxyPlanner<'_, '_>,
+) -> Certificates {
+    let mut all: BTreeMap<String, Option<Certificate>> = BTreeMap::new();
+    // These yield to every host that an Ingress names itself.
+    let mut for_redirects = Vec::new();
+    for (position, (member, plan)) in members.iter().zip(plans).enumerate() {
+        // The pods of such an Ingress have the certificate, and charts name a Secret all the same.
+        let has_no_use = member.behaviour.passes_tls_through || member.behaviour.canary.is_some();
+        for entry in &member.object.tls {
+            let secret = entry.secret.as_ref().filter(|_| !has_no_use);
+            let pair = secret.and_then(|secret| key_pair(member, secret, plan, proxy));
+            for host in hosts_of(entry, member) {
+                let certificate =
+                    || pair.clone().map(|pair| Certificate { pair, member: position });
+                if member.behaviour.redirects_www {
+                    for_redirects.extend(other_spelling(&host).map(|other| (other, certificate())));
+                }
+                match all.entry(host.clone()).or_default() {
+                    vacant @ None => *vacant = certificate(),
+                    Some(older)
+                        if older.member != position
+                            && pair.as_ref().is_some_and(|it| *it != older.pair) =>
+                    {
+                        plan.warn(
+                            members[older.member].lost_to(&format!("TLS for {}", shown(&host))),
+                        );
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+    }
+    for (host, certificate) in for_redirects {
+        all.entry(host).or_insert(certificate);
+    }
+    Certificates(all)
+}
+
+fn key_pair(
+    member: &Member<'_>,
+    secret: &str,
+    plan: &mut IngressPlan,
+    proxy: &mut ProxyPlanner<'_, '_>,
+) -> Option<KeyPair> {
+    let object = ObjectName::new(&member.name.namespace, secret);
+    let read =
+        proxy.material(MaterialName { kind: MaterialKind::Secret, object }, |it| &it.key_pair);
+    let warning = |cause| {
+        Reason::InvalidCertificate
+            .because(format!("{cause}, so its hosts have a self-signed certificate meanwhile"))
+    };
+    read.map_err(|cause| plan.warn(warning(cause))).ok()
+}
+
+/// All listeners share the same rules, so a client may connect by address and name any host.
+pub(super) fn listeners(certificates: Certificates, served: &Served) -> HostMap<ListenerTable> {
+    let mut listeners = HostMap::default();
+    for (host, rule) in &served.passed_through {
+        let mut rules = HostMap::default();
+        rules.get_or_insert(&Hostname::default(), || rule.clone());
+        let handling = Handling::Passthrough(rules);
+        listeners.get_or_insert_for_ingress(host, || ListenerTable {
+            name: "https".to_owned(),
+            handling,
+        });
+    }
+    for (host, certificate) in certificates.0.into_iter().chain([(String::new(), None)]) {
+        let name = if host.is_empty() { ANY_HOST } else { &host };
+        let tls = ServerTls {
+            self_signed: certificate.is_none().then(|| name.to_owned()),
+            certificates: Vec::from_iter(certificate.map(|it| it.pair)),
+            ..ServerTls::default()
+        };
+        let handling = Handling::Https(tls, served.requests.clone());
+        listeners.get_or_insert_for_ingress(&host, || ListenerTable {
+            name: "https".to_owned(),
+            handling,
+        });
+    }
+    listeners
+}

@@ -1,0 +1,100 @@
+//! The names that one cluster's objects ask for.
+
+use std::net::IpAddr;
+
+use super::{Claim, TEST};
+use crate::model::gateway::{GatewayObjects, GatewaySpec, Object, Reference, RouteSpec};
+use crate::model::text::entries;
+use crate::model::{HOSTNAMES, ObjectName, Objects, Owner, OwnerKind};
+use crate::plan::gateway::refers_to;
+use crate::plan::limits;
+
+/// The daemon knows these things from its plan, and `kindlb connect` from the statuses.
+pub trait Lookup {
+    /// Returns no address for an object that is not served.
+    fn addresses(&self, owner: &Owner) -> Vec<IpAddr>;
+    fn is_attached(&self, route: &Object<RouteSpec>, gateway: &Object<GatewaySpec>) -> bool;
+}
+
+pub fn claims_of(cluster: &str, objects: &Objects, lookup: &impl Lookup) -> Vec<Claim> {
+    let mut claims = Vec::new();
+    let mut add = |kind, object: &ObjectName, names: &dyn Fn() -> Vec<(i64, String)>| {
+        let owner = Owner::new(kind, cluster, object);
+        let addresses = lookup.addresses(&owner);
+        if !addresses.is_empty() {
+            let claim = |(created, name)| Claim {
+                owner: owner.clone(),
+                created,
+                name,
+                addresses: addresses.clone(),
+            };
+            claims.extend(names().into_iter().map(claim));
+        }
+    };
+    let own =
+        |object: &ObjectName| format!("{}.{}.{cluster}.{TEST}", object.name, object.namespace);
+
+    for (name, service) in objects.services.iter().filter(|(_, service)| service.is_load_balancer) {
+        let names = || [own(name)].into_iter().chain(listed(service.annotations.get(HOSTNAMES)));
+        add(OwnerKind::Service, name, &|| since(service.created, names()).collect());
+    }
+    for (name, ingress) in objects.ingress.all() {
+        let hosts = || {
+            ingress
+                .rules
+                .iter()
+                .map(|rule| &rule.host)
+                .chain(ingress.tls.iter().flat_map(|it| &it.hosts))
+        };
+        let names = || hosts().cloned().chain(listed(ingress.annotations.get(HOSTNAMES)));
+        add(OwnerKind::Ingress, name, &|| since(ingress.created, names()).collect());
+    }
+    for (name, gateway) in &objects.gateway.gateways {
+        add(OwnerKind::Gateway, name, &|| {
+            let of_listeners = gateway.spec.listeners.iter().filter_map(|it| it.hostname.clone());
+            let names = [own(name)]
+                .into_iter()
+                .chain(of_listeners)
+                .chain(listed(gateway.meta.annotations.get(HOSTNAMES)));
+            let routes = objects.gateway.all_routes().filter(|it| lookup.is_attached(it, gateway));
+            let of_routes =
+                routes.flat_map(|it| since(it.meta.created, it.spec.hostnames.iter().cloned()));
+            since(gateway.meta.created, names).chain(of_routes).collect()
+        });
+    }
+    claims
+}
+
+fn since(created: i64, names: impl Iterator<Item = String>) -> impl Iterator<Item = (i64, String)> {
+    names.map(move |name| (created, name))
+}
+
+fn listed(annotation: Option<&String>) -> impl Iterator<Item = String> {
+    annotation
+        .into_iter()
+        .flat_map(|it| entries(it))
+        .take(limits::NAMES_PER_SERVICE)
+        .map(str::to_owned)
+}
+
+/// Tells whether the route's status has it accepted by the Gateway, or by one of its ListenerSets.
+pub fn is_attached_by_status(
+    api: &GatewayObjects,
+    route: &Object<RouteSpec>,
+    gateway: &Object<GatewaySpec>,
+) -> bool {
+    let sets = api
+        .listener_sets
+        .values()
+        .filter(|set| refers_to(&set.spec.parent_ref, &set.meta, &gateway.meta));
+    let mut parents = sets.map(|set| &set.meta).chain([&gateway.meta]);
+    let entries = route.status["parents"].as_array().into_iter().flatten();
+    let accepted = entries.filter(|entry| {
+        let mut conditions = entry["conditions"].as_array().into_iter().flatten();
+        conditions.any(|it| it["type"] == "Accepted" && it["status"] == "True")
+    });
+    let named: Vec<Reference> = accepted
+        .filter_map(|entry| serde_json::from_value(entry["parentRef"].clone()).ok())
+        .collect();
+    parents.any(|parent| named.iter().any(|it| refers_to(it, &route.meta, parent)))
+}

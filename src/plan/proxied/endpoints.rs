@@ -1,0 +1,103 @@
+//! From a port of a Service to the pods that get its traffic.
+
+use std::net::IpAddr;
+
+use http::StatusCode;
+
+use super::ProxyPlanner;
+use crate::model::{Backend, Family, ObjectName, ServicePort};
+use crate::plan::pods::{self, PodChoice};
+use crate::plan::routing::{Refusal, UpstreamEndpoint};
+
+/// One port of a Service.
+pub struct BackendPort<'a> {
+    pub service: ObjectName,
+    pub port: &'a ServicePort,
+}
+
+impl BackendPort<'_> {
+    /// It is in lower case, and empty if the port has none.
+    pub fn app_protocol(&self) -> String {
+        self.port.app_protocol.as_deref().unwrap_or_default().to_ascii_lowercase()
+    }
+
+    pub fn asks_for_http2(&self) -> bool {
+        ["kubernetes.io/h2c", "h2c", "h2", "http2", "grpc"].contains(&self.app_protocol().as_str())
+    }
+
+    pub fn asks_for_tls(&self) -> bool {
+        ["https", "kubernetes.io/wss"].contains(&self.app_protocol().as_str())
+    }
+}
+
+impl<'a> ProxyPlanner<'a, '_> {
+    /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
+    pub fn own_addresses(&self) -> Vec<IpAddr> {
+        let legs = self.context.forwarding.proxy.iter().flat_map(|legs| &legs.ways_back);
+        let mut own: Vec<IpAddr> = legs.flat_map(|way| [way.target, way.listen]).collect();
+        own.extend(self.context.subnets.iter().map(|subnet| subnet.gateway));
+        own.extend(self.context.forwarding.masquerades_as.iter().chain(self.queries.machine()));
+        own
+    }
+
+    /// Chooses among the port's endpoints of one family. Beside what no balancer forwards to, a
+    /// manifest must not lead the proxy to the machine that kindlb runs on, or into another cluster.
+    pub fn pods(&mut self, backend: &BackendPort<'_>, family: Family) -> PodChoice<'a> {
+        let own = self.own_addresses();
+        let objection = |address: IpAddr| {
+            let foreign = self
+                .context
+                .nodes
+                .is_of_another_cluster(address)
+                .then_some("another cluster's node");
+            own.contains(&address).then_some("one of kindlb's own addresses").or(foreign)
+        };
+
+        let (mut endpoints, mut refused) = (Vec::new(), Vec::new());
+        for (endpoint, port) in self.objects.endpoints_of(&backend.service, backend.port, family) {
+            let address = endpoint.address.parse::<IpAddr>().ok().map(|it| it.to_canonical());
+            match address.zip(address.and_then(objection)) {
+                Some((address, kind)) => refused.push(pods::refused(address, kind)),
+                None => endpoints.push((endpoint, port)),
+            }
+        }
+        let mut choice = pods::choose(&endpoints, self.context, self.queries);
+        choice.refused.extend(refused);
+        choice
+    }
+
+    /// A pod of a dual-stack Service has an endpoint in each family, and needs only one.
+    pub fn endpoints(
+        &mut self,
+        backend: &BackendPort<'_>,
+    ) -> Result<Vec<UpstreamEndpoint>, Refusal> {
+        let mut causes = Vec::new();
+        for family in Family::BOTH {
+            let choice = self.pods(backend, family);
+            causes.extend(choice.shortage.into_iter().chain(choice.refused).map(|it| it.message));
+            let mut endpoints = Vec::new();
+            for (pod, endpoint) in choice.chosen {
+                let Backend::Pod { address, id, .. } = pod else { continue };
+                let label = match &endpoint.pod {
+                    Some(pod) => format!("{} ({address})", pod.name),
+                    None => address.to_string(),
+                };
+                match self.lease(pod, family) {
+                    Ok(front) => endpoints.push(UpstreamEndpoint { id, front, label }),
+                    Err(cause) => causes.push(cause),
+                }
+            }
+            if !endpoints.is_empty() {
+                return Ok(endpoints);
+            }
+        }
+        let unready: Vec<&String> =
+            self.objects.slices_of(&backend.service).flat_map(|it| &it.unready).collect();
+        let cause = match (causes.first(), unready.first()) {
+            (Some(cause), _) => cause.clone(),
+            (None, Some(pod)) => format!("no endpoint is ready, and {pod} is one that is not"),
+            (None, None) => "no EndpointSlice has a ready address for this port".to_owned(),
+        };
+        Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))
+    }
+}

@@ -1,0 +1,129 @@
+//! The sockets of a port that the proxy serves, and the frontends that lead to them.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Proxied, ProxyPlanner};
+use crate::model::{
+    Balancer, Cadence, Family, Front, Frontend, HostPort, Objects, Port, Probe, ProbeResult,
+    ProxiedPort, ProxyLegs, ProxySocket, Reason, ServicePort,
+};
+use crate::plan::Phase;
+use crate::plan::routing::PortTable;
+use crate::plan::service::annotations::parse_host_ports;
+
+const BIND_RETRY: Duration = Duration::from_secs(2);
+
+impl ProxyPlanner<'_, '_> {
+    /// Has the proxy serve the table's port on each of the balancer's addresses.
+    pub fn serve(&mut self, table: PortTable, balancer: &mut Balancer, plan: &mut Proxied) {
+        let port = Port::tcp(table.port.number);
+        if let Some(local) = self.socket(&table.port, Ipv4Addr::LOCALHOST.into(), plan) {
+            balancer.local.insert(port, SocketAddr::new(Ipv4Addr::LOCALHOST.into(), local));
+        }
+        for address in balancer.addresses.clone() {
+            let front = Front { address, port };
+            let way = self.way_to_proxy(front, &table.port, balancer, plan);
+            balancer.frontends.push((front, Frontend::plain(&balancer.owner, way)));
+        }
+        plan.tables.push(Arc::new(table));
+    }
+
+    /// Asks for a socket, and returns its port once it has one.
+    fn socket(&mut self, port: &ProxiedPort, address: IpAddr, plan: &mut Proxied) -> Option<u16> {
+        let socket = ProxySocket { port: port.clone(), address };
+        let bound = self.queries.proxy().sockets.get(&socket);
+        if !plan.sockets.contains(&socket) {
+            plan.sockets.push(socket);
+        }
+        match bound {
+            None => plan.is_pending = true,
+            Some(Ok(number)) => return Some(*number),
+            Some(Err(cause)) => {
+                plan.obstacle.get_or_insert(
+                    Reason::SyncLoadBalancerFailed
+                        .because(format!("the proxy cannot listen on {address}: {cause}")),
+                );
+                self.plan_again(self.context.now + BIND_RETRY);
+            }
+        }
+        None
+    }
+
+    /// Returns where the forwarder sends a front's connections, and notes whether they arrive.
+    fn way_to_proxy(
+        &mut self,
+        front: Front,
+        port: &ProxiedPort,
+        balancer: &mut Balancer,
+        plan: &mut Proxied,
+    ) -> Option<SocketAddr> {
+        let forwarding = self.context.forwarding;
+        let Some(legs) = forwarding.proxy.as_ref().filter(|_| forwarding.phase == Phase::Serving)
+        else {
+            plan.is_pending = true;
+            return None;
+        };
+        let (target, silence) = match legs.way_back(front.family()) {
+            None => (
+                None,
+                Some(format!("the forwarder has no {} address for this machine", front.family())),
+            ),
+            Some(way) => {
+                let target = SocketAddr::new(way.target, self.socket(port, way.listen, plan)?);
+                let cadence = Cadence::Paced {
+                    revision: target.port().into(),
+                    shortest_pause: Duration::ZERO,
+                };
+                let outcome = self.queries.probe(Probe::Accepts(front.socket(), 1), cadence);
+                plan.is_pending |= outcome.is_none();
+                let failure = outcome.filter(|it| *it != ProbeResult::Up).map(|failure| {
+                    format!(
+                        "{} {}, on its way to the proxy at {}; let this machine's firewall admit the kind network",
+                        front.socket(), failure.words(), way.target
+                    )
+                });
+                (Some(target), failure)
+            }
+        };
+        match silence {
+            Some(cause) if legs.is_direct => {
+                balancer.closed.insert(front, cause.clone());
+                plan.obstacle.get_or_insert(Reason::NoWayBack.because(cause));
+            }
+            Some(cause) => {
+                balancer.without_way_back.insert(front);
+                balancer.add_problem(Reason::NoWayBack.because(format!(
+                    "{} answers on this machine, and not for pods and containers, because {cause}",
+                    front.address
+                )));
+            }
+            None => {}
+        }
+        target
+    }
+}
+
+/// Returns the families that the cluster has and that could answer, with its primary one first.
+pub fn families(objects: &Objects, legs: Option<&ProxyLegs>) -> Vec<Family> {
+    let mut families = Vec::new();
+    for family in objects.nodes.values().flat_map(|node| &node.addresses).copied().map(Family::of) {
+        if !families.contains(&family) {
+            families.push(family);
+        }
+    }
+    if families.len() > 1 {
+        families.retain(|family| legs.is_none_or(|legs| !legs.rules_out(*family)));
+    }
+    families
+}
+
+/// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.
+pub fn host_ports(value: &str, ports: &[ServicePort]) -> Result<Vec<HostPort>, String> {
+    let wanted = parse_host_ports(value)?;
+    match wanted.iter().find(|it| ports.iter().all(|port| port.port != it.port)) {
+        Some(stray) => Err(format!("it serves no port {}", stray.port)),
+        None => Ok(wanted),
+    }
+}

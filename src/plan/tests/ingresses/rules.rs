@@ -1,0 +1,157 @@
+//! Which rule and which certificate a request gets.
+
+use super::*;
+use crate::plan::routing::{Handling, ServerTls};
+
+#[test]
+fn a_request_tries_its_host_then_a_wildcard_of_one_label_then_any_host_then_the_default() {
+    let mut world = world();
+    world.ingress(
+        "shop",
+        &["shop.test/a web", "=shop.test/a/b other", "*.shop.test/ other", "~/any/* other"],
+    );
+    assert_answers(
+        &mut world,
+        &[
+            ("http://SHOP.test:8080/a/", "web /a/"),
+            ("http://shop.test/ab", "404"),
+            ("http://shop.test/a/b", "other /a/b"),
+            ("http://shop.test/a/b/", "web /a/b/"),
+            ("http://eu.shop.test/a", "other /a"),
+            ("http://x.eu.shop.test/a", "404"),
+            ("https://shop.test/any/thing", "other /any/thing"),
+        ],
+    );
+
+    world.ingress("own", &["own.test/a web"]).default_backend = Some(to("other"));
+    assert_answers(
+        &mut world,
+        &[("http://own.test/b", "other /b"), ("http://else.test/", "other /")],
+    );
+    world.ingress("fallback", &[]).default_backend = Some(to("web"));
+    assert_answers(
+        &mut world,
+        &[("http://own.test/b", "other /b"), ("http://else.test/", "web /")],
+    );
+    assert_eq!(world.warnings("own") + &world.warnings("fallback"), "");
+}
+
+#[test]
+fn the_older_of_two_claims_wins_even_within_one_second_and_the_rest_of_the_younger_is_served() {
+    let mut world = world();
+    world.ingress("zebra", &["shop.test/a web"]).created = 1;
+    world.settle();
+    world.ingress("ant", &["shop.test/a/ other", "shop.test/b other"]).created = 1;
+    assert_answers(
+        &mut world,
+        &[("http://shop.test/a", "web /a"), ("http://shop.test/b", "other /b")],
+    );
+    assert!(
+        world
+            .warnings("ant")
+            .starts_with("RuleConflict: shop.test/a/ goes to the older Ingress default/zebra")
+    );
+    assert_eq!(world.warnings("zebra"), "");
+}
+
+#[test]
+fn a_broken_ingress_harms_no_other_and_says_what_is_wrong() {
+    let mut world = world();
+    let broken = world
+        .ingress("broken", &["~shop.test/(?!x) web", "shop.test/gone gone", "shop.test/port web"]);
+    broken.nginx("use-regex", "true").rules[2].paths[0].backend =
+        IngressBackend::Service { name: "web".into(), port: PortReference::Name("admin".into()) };
+    world.ingress("sound", &["shop.test/ web"]);
+    assert_answers(
+        &mut world,
+        &[
+            ("http://shop.test/y", "web /y"),
+            ("http://shop.test/gone", "503"),
+            ("http://shop.test/port", "503"),
+        ],
+    );
+    let warnings = world.warnings("broken");
+    for words in [
+        "InvalidRule: shop.test/(?!x)",
+        "the Service default/gone does not exist",
+        "has no port admin, only 80",
+    ] {
+        assert!(warnings.contains(words), "{warnings}");
+    }
+    assert_eq!(world.warnings("sound"), "");
+}
+
+impl World {
+    fn secret(&mut self, secret: &str) -> KeyPair {
+        let key = rcgen::KeyPair::generate().unwrap();
+        let chain = vec![rcgen::CertificateParams::default().self_signed(&key).unwrap().into()];
+        let pair = KeyPair(
+            rustls::sign::CertifiedKey::from_der(chain, key.into(), &crypto()).unwrap().into(),
+        );
+        self.material(
+            secret,
+            Material { key_pair: Ok(pair.clone()), authorities: Err(String::new()) },
+        );
+        pair
+    }
+
+    fn material(&mut self, secret: &str, material: Material) {
+        self.cluster()
+            .materials
+            .insert(MaterialName { kind: MaterialKind::Secret, object: name(secret) }, material);
+    }
+
+    /// Returns `None` if the connection is passed through.
+    fn tls_for(&mut self, host: &str) -> Option<ServerTls> {
+        let table = &self.settle().ingress.as_ref().unwrap().proxied.tables[1];
+        if let Handling::Https(tls, _) = &table.listener(host).unwrap().handling {
+            Some(tls.clone())
+        } else {
+            None
+        }
+    }
+}
+
+#[test]
+fn a_host_has_the_oldest_usable_certificate_or_else_a_self_signed_one() {
+    let mut world = world();
+    world.material("missing", Material::unusable("does not exist"));
+    world.ingress("first", &["shop.test/a web"]).with_tls("shop.test", Some("missing"));
+    assert_eq!(world.tls_for("shop.test").unwrap().self_signed.unwrap(), "shop.test");
+    assert!(
+        world
+            .warnings("first")
+            .starts_with("InvalidCertificate: the Secret default/missing does not exist")
+    );
+
+    let [second, _] = ["second", "third"].map(|it| {
+        world.ingress(it, &[]).with_tls("shop.test", Some(it));
+        world.secret(it)
+    });
+    assert_eq!(world.tls_for("shop.test").unwrap().certificates, [second]);
+    assert!(world.warnings("third").starts_with("RuleConflict: TLS for shop.test"));
+    assert!(world.tls_for("else.test").unwrap().self_signed.is_some());
+}
+
+#[test]
+fn a_certificate_stays_in_force_while_its_successor_is_being_read() {
+    let mut world = world();
+    let old = world.secret("old");
+    world.ingress("shop", &["shop.test/ web"]).with_tls("shop.test", Some("old"));
+    world.settle();
+    world.edit_ingress("shop").tls[0].secret = Some("new".into());
+    assert_eq!(world.tls_for("shop.test").unwrap().certificates, [old]);
+    let new = world.secret("new");
+    assert_eq!(world.tls_for("shop.test").unwrap().certificates, [new]);
+}
+
+#[test]
+fn passthrough_takes_a_host_only_from_younger_ingresses() {
+    let mut world = world();
+    world.ingress("older", &["shop.test/a web"]);
+    world
+        .ingress("vault", &["shop.test/ other", "vault.test/ other"])
+        .nginx("ssl-passthrough", "true");
+    assert!(world.tls_for("shop.test").is_some() && world.tls_for("vault.test").is_none());
+    assert!(world.warnings("vault").starts_with("RuleConflict: TLS for shop.test"));
+}
