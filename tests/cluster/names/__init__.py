@@ -1,0 +1,1 @@
+"""Names in the hosts file: `--names` and `--domain`."""
