@@ -1,22 +1,9 @@
 """Scripts that were written for cloud-provider-kind."""
 
-from contextlib import contextmanager
-
 import pytest
 
 from harness.clients import host
 from harness.observe import PORTMAPS, portmaps
-
-WARNING = "Ingress is not served"
-
-
-@contextmanager
-def ingress(cluster):
-    cluster.kubectl("create", "ingress", "unclaimed", "--rule=/=web:80")
-    try:
-        yield
-    finally:
-        cluster.kubectl("delete", "ingress", "unclaimed")
 
 
 def test_there_are_no_images_to_list(offline):
@@ -26,29 +13,28 @@ def test_there_are_no_images_to_list(offline):
 
 
 @pytest.mark.parametrize(
-    ("line", "warnings"),
+    "line",
     [
-        ("-v 2", 0),
-        ("-v=2", 0),
-        ("--v 2", 0),
-        ("--v=2", 0),
-        ("--verbosity 2", 0),
-        ("-enable-lb-port-mapping", 0),
-        ("-enable-lb-port-mapping=false", 0),
-        ("--enable-lb-port-mapping=true", 0),
-        ("-enable-log-dumping=false -logs-dir /absent", 0),
-        ("--gateway-channel disabled --enable-default-ingress=false", 0),
-        ("--gateway-channel standard --gateway-crds /absent", 0),
-        ("--enable-default-ingress", 1),
-        ("-gateway-channel=experimental -gateway-crds=/absent -enable-default-ingress=true", 1),
+        "-v 2",
+        "-v=2",
+        "--v 2",
+        "--v=2",
+        "--verbosity 2",
+        "-enable-lb-port-mapping",
+        "-enable-lb-port-mapping=false",
+        "--enable-lb-port-mapping=true",
+        "-enable-log-dumping=false -logs-dir /absent",
+        "--gateway-channel disabled --enable-default-ingress=false",
+        "--gateway-channel standard --gateway-crds /absent",
+        "--enable-default-ingress",
+        "-gateway-channel=experimental -gateway-crds=/absent -enable-default-ingress=true",
     ],
 )
-def test_its_flags_are_accepted_with_one_warning_if_they_ask_for_ingress(offline, line, warnings):
+def test_its_flags_are_accepted(offline, line):
     result = offline(*line.split())
 
     assert result.code == 1
     assert "cannot reach the container engine" in result.log
-    assert result.log.count(WARNING) == warnings
 
 
 def test_port_mapping_adds_portmaps_and_the_address_still_answers(main, launcher):
@@ -80,14 +66,3 @@ def test_an_old_command_line_serves_and_dumps_its_log(main, launcher, tmp_path):
 
     (dump,) = folder.iterdir()
     assert untimed(dump.read_text()) == untimed(kindlb.log())
-
-
-@pytest.mark.extended
-def test_ingresses_that_no_controller_claims_get_one_warning(main, second, launcher):
-    with ingress(main), ingress(second):
-        kindlb = launcher.serve().wait_for_log(WARNING)
-        # Time for the other cluster's warning, if there were one.
-        second.service().reachable()
-
-    assert kindlb.stop() == 0
-    assert kindlb.log().count(WARNING) == 1

@@ -5,10 +5,11 @@ import pytest
 from .support.shell import NO_ENGINE
 
 ESCAPE = "\x1b["
-# The flag makes the log say something before the missing engine ends it.
-WARNING_AND_ERROR = "--enable-default-ingress"
+# No cluster has this name, so kindlb logs a warning and serves nothing.
+WARNED_OF = "--cluster=absent"
 
-commands = pytest.mark.parametrize("command", [WARNING_AND_ERROR, "doctor"])
+# The missing engine is an error of the first, and a result of the second.
+commands = pytest.mark.parametrize("command", ["run", "doctor"])
 
 
 def lines_shown(offline, terminal, command, **variables):
@@ -34,6 +35,23 @@ def test_a_file_gets_none(offline, command):
 
     assert NO_ENGINE["DOCKER_HOST"] in result.output + result.log
     assert ESCAPE not in result.output + result.log
+
+
+@pytest.mark.parametrize(
+    ("variables", "has_colour"), [({}, True), ({"NO_COLOR": "1"}, False)], ids=str
+)
+def test_the_log_follows_the_same_rules(idle, launcher, terminal, variables, has_colour):
+    launcher.spawn(WARNED_OF, wrapper=terminal.wrapper, env=variables)
+
+    lines = terminal.wait_for("warning: ").splitlines()
+
+    assert {ESCAPE in line for line in lines} == {has_colour}
+
+
+def test_a_log_in_a_file_gets_none(idle, launcher):
+    kindlb = launcher.spawn(WARNED_OF, env={"TERM": "xterm"}).wait_for_log("warning: ")
+
+    assert ESCAPE not in kindlb.log()
 
 
 def test_a_usage_error_follows_the_same_rules(offline, terminal):

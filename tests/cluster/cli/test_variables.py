@@ -19,14 +19,29 @@ def variable(flag):
 
 
 def test_each_flag_reads_its_variable(offline):
-    takes_any_text = {"cluster", "class", "forwarder-image", "gateway-crds", "logs-dir"}
+    takes_any_text = {
+        "cluster",
+        "class",
+        "forwarder-image",
+        "gateway-crds",
+        "ingress-class",
+        "logs-dir",
+    }
 
     for flag in serving_flags(offline) - takes_any_text:
-        result = offline("run", **{variable(flag): "nonsense"})
+        # A word alone would be a domain.
+        result = offline("run", **{variable(flag): "non sense"})
         assert result.code == 2, flag
         assert f"--{flag}" in result.log
     for flag in takes_any_text:
         assert f"{variable(flag)}=marker" in offline("--help", **{variable(flag): "marker"}).output
+
+
+def test_a_domain_needs_names(offline):
+    result = offline("run", KINDLB_DOMAIN="example.org")
+
+    assert result.code == 2
+    assert "--names" in result.log
 
 
 def test_empty_variables_count_as_unset(offline):

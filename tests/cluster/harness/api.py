@@ -10,13 +10,16 @@ from http.client import HTTPException, HTTPSConnection
 from urllib.parse import urlencode, urlsplit
 
 from .commands import run_json
+from .wait import wait_for
 
 GROUPS = {
     "daemonsets": "apis/apps/v1",
     "deployments": "apis/apps/v1",
     "endpointslices": "apis/discovery.k8s.io/v1",
+    "ingressclasses": "apis/networking.k8s.io/v1",
+    "ingresses": "apis/networking.k8s.io/v1",
 }
-CLUSTER_SCOPED = {"namespaces", "nodes"}
+CLUSTER_SCOPED = {"ingressclasses", "namespaces", "nodes"}
 
 
 class ApiError(OSError):
@@ -78,7 +81,7 @@ class Api:
 
     def create(self, manifest):
         namespace = manifest["metadata"].get("namespace", "default")
-        return self._request("POST", _path(manifest["kind"].lower() + "s", "", namespace), manifest)
+        return self._request("POST", _path(resource_of(manifest), "", namespace), manifest)
 
     def patch(self, resource, name, changes, namespace="default"):
         """A JSON merge patch: None removes a key, a list is replaced. `name` may end in /status."""
@@ -87,6 +90,14 @@ class Api:
 
     def delete(self, resource, name, namespace="default", **options):
         return self._request("DELETE", _path(resource, name, namespace), options)
+
+    def endpoints(self, service_name):
+        selector = f"kubernetes.io/service-name={service_name}"
+        slices = self.list("endpointslices", labelSelector=selector)
+        return {entry["addresses"][0] for it in slices for entry in it["endpoints"] or []}
+
+    def wait_for_endpoints(self, service):
+        wait_for(lambda: self.endpoints(service.name), f"the endpoints of {service.name}")
 
     def _connect(self, timeout=30):
         return HTTPSConnection(self.host, self.port, context=self.tls, timeout=timeout)
@@ -111,6 +122,11 @@ class Api:
         except BaseException:
             self._connection.close()
             raise
+
+
+def resource_of(manifest):
+    kind = manifest["kind"].lower()
+    return kind + ("es" if kind.endswith("s") else "s")
 
 
 def _path(resource, name, namespace):

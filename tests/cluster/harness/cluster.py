@@ -2,8 +2,8 @@
 
 from contextlib import contextmanager, suppress
 
-from . import engine, lab, manifests
-from .api import Api, NotFound
+from . import engine, ingress, lab, manifests
+from .api import Api, NotFound, resource_of
 from .clients import host
 from .commands import run
 from .pod import Pod
@@ -12,7 +12,17 @@ from .wait import eventually, wait_for
 
 # What carries this label goes after each test. Owners come before what they would make again.
 TEST_LABEL = "lab.local/made-by"
-TEST_RESOURCES = ["services", "endpointslices", "daemonsets", "deployments", "pods", "configmaps"]
+TEST_RESOURCES = [
+    "ingresses",
+    "ingressclasses",
+    "services",
+    "endpointslices",
+    "daemonsets",
+    "deployments",
+    "pods",
+    "configmaps",
+    "secrets",
+]
 
 EXCLUDED_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 
@@ -40,12 +50,16 @@ class Cluster:
     def create(self, manifest):
         """Creates an object in the namespace "default", until the end of the test."""
         manifest["metadata"].setdefault("labels", {})[TEST_LABEL] = "test"
-        self._used.add(manifest["kind"].lower() + "s")
+        self._used.add(resource_of(manifest))
         return self.api.create(manifest)
 
     def service(self, *ports, **options):
         """Takes the arguments of `manifests.service`."""
         return Service(self.api, self.create(manifests.service(*ports, **options)))
+
+    def ingress(self, *rules, **options):
+        """Takes the arguments of `ingress.manifest`."""
+        return ingress.Ingress(self.api, self.create(ingress.manifest(*rules, **options)))
 
     def pod(self, app, node, **options):
         """Starts a backend of the test's own, and waits until it is ready."""

@@ -25,9 +25,12 @@ class Certificate:
 
     def session(self, address, port=443):
         """Fails unless the server shows this very certificate."""
-        context = ssl.create_default_context(cadata=self.text)
-        stream = context.wrap_socket(host.connect(address, port), server_hostname=self.hostname)
-        return HttpSession(stream)
+        stream = host.connect(address, port)
+        return HttpSession(self.client_context().wrap_socket(stream, server_hostname=self.hostname))
+
+    def client_context(self):
+        """It trusts this certificate and no other."""
+        return ssl.create_default_context(cadata=self.text)
 
     def server_context(self):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -7,7 +7,7 @@ from harness.api import Api, NotFound
 from harness.cluster import TEST_LABEL
 from harness.manifests import unique
 from harness.service import family_of
-from harness.wait import eventually, wait_for
+from harness.wait import eventually
 
 GROUP = "gateway.networking.k8s.io"
 MADE_BY_KINDLB = "app.kubernetes.io/managed-by=kindlb"
@@ -71,14 +71,6 @@ class GatewayApi(Api):
     def backend(self, *ports, **options):
         """A Service that is no load balancer. Takes the arguments of `manifests.service`."""
         return self.cluster.service(*ports, type="ClusterIP", **options)
-
-    def endpoints(self, service_name):
-        selector = f"kubernetes.io/service-name={service_name}"
-        slices = self.list("endpointslices", labelSelector=selector)
-        return {entry["addresses"][0] for it in slices for entry in it["endpoints"] or []}
-
-    def wait_for_endpoints(self, service):
-        wait_for(lambda: self.endpoints(service.name), f"the endpoints of {service.name}")
 
     def apply_example(self):
         """Applies the manual's file as it is. Returns its Gateway and its route."""

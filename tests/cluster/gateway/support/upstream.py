@@ -23,8 +23,8 @@ def apply_crds(cluster, bundle):
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=60s")
 
 
-def load_images(cluster):
+def load_images(cluster, pattern="*"):
     for node in cluster.nodes:
-        for archive in sorted((folder() / "images").iterdir()):
+        for archive in sorted((folder() / "images").glob(pattern)):
             importing = ["ctr", "--namespace=k8s.io", "images", "import", "-"]
             run("sh", "-c", 'exec docker exec -i "$@" <"$0"', archive, node.name, *importing)

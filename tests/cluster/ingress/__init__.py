@@ -1,0 +1,1 @@
+"""Ingress, against a real cluster."""

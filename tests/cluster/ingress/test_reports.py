@@ -1,0 +1,115 @@
+"""What `status`, `doctor`, the metrics and the log say about an Ingress."""
+
+import pytest
+
+from cli.support import doctor
+from cli.support.monitoring import Monitor
+from harness.ingress import path, rule
+from harness.manifests import tcp
+from harness.specs import FAMILIES
+from harness.wait import eventually, wait_for
+
+from .support.echo import ONE, TWO
+from .support.objects import listed, nginx
+from .support.web import Browser
+
+pytestmark = pytest.mark.usefixtures("echo", "daemon")
+
+CLOSED_PORT = 8099
+
+
+def test_status_lists_each_with_its_own_rules_endpoints_and_warnings(second, shell):
+    ingress = second.ingress(rule("shop.test", path("/cart", ONE)), rule(None, path("/any", ONE)))
+    other = second.ingress(rule("blog.test", path("/", TWO)), annotations=nginx({"limit-rps": "5"}))
+    addresses = [ingress.address(family) for family in FAMILIES]
+    other.address()
+
+    def check():
+        entry = listed(shell, "ingresses", ingress)
+        expected = {
+            "cluster": "second",
+            "namespace": "default",
+            "addresses": addresses,
+            "mode": "ingress",
+            "reachable": True,
+            "warnings": [],
+        }
+        assert entry and {key: entry[key] for key in expected} == expected
+        return entry
+
+    entry = eventually(check)
+    assert sorted(entry["routes"]) == ["*/any", "shop.test/cart"]
+    assert [(it["port"], it["protocol"]) for it in entry["ports"]] == [(80, "TCP"), (443, "TCP")]
+    (endpoint,) = entry["endpoints"]
+    assert endpoint["backend"] == f"default/{ONE}:80"
+    assert ONE in endpoint["endpoint"]
+    (warning,) = listed(shell, "ingresses", other)["warnings"]
+    assert warning["reason"] == "UnsupportedAnnotation"
+    assert [shell.status()[section] for section in ("services", "gateways", "unserved")] == [[]] * 3
+
+    rows = [line.split() for line in shell.succeed("status").output.splitlines()]
+    (row,) = (it for it in rows if it[:2] == ["second", f"ingress/default/{ingress.name}"])
+    assert (row[2], row[-1]) == (addresses[0], "Reachable")
+
+
+def test_doctor_and_the_proxy_name_the_rule_and_the_cause(second, shell):
+    good = second.ingress(rule("shop.test", path("/good", ONE)))
+    browser = Browser(good.address())
+
+    for arguments in [], [f"default/{good.name}"]:
+        hops = eventually(lambda arguments=arguments: doctor.passes(shell, *arguments))
+        assert hops[hops.index("ingress") :] == ["ingress", "pods", "rules", "address"]
+
+    empty = second.service(app="absent", type="ClusterIP")
+    closed = second.service(tcp(80, CLOSED_PORT), app=TWO, type="ClusterIP")
+    bad = second.ingress(rule("shop.test", path("/empty", empty.name), path("/shut", closed.name)))
+    for name, status, service in ("shut", 502, closed), ("empty", 503, empty):
+        url = f"http://shop.test/{name}"
+        body = browser.wait_for_status(status, url).body
+        assert bad.name in body
+        assert service.name in body
+        assert service.name in doctor.blames("pods", shell, url).subject
+
+    # The broken rules count for their own Ingress, and not for the other or its URLs.
+    doctor.blames("pods", shell)
+    doctor.blames("pods", shell, f"default/{bad.name}")
+    assert "pods" in doctor.passes(shell, f"default/{good.name}")
+    checks = {check.hop: check for check in doctor.examine(shell, "http://shop.test/good/x")}
+    assert {checks[hop].status for hop in ("ingress", "route", "pods", "address")} == {"ok"}
+    assert good.name in checks["route"].detail
+    assert ONE in checks["pods"].detail
+
+    unmatched = doctor.blames("route", shell, "http://shop.test/other")
+    assert "/other" in unmatched.detail
+    assert browser.get("http://shop.test/other").body == f"kindlb: {unmatched.detail}\n"
+
+
+def test_it_and_its_requests_are_counted_and_logged_while_it_lasts(second, daemon):
+    monitor = Monitor(daemon)
+    ingress = second.ingress(rule("logged.test", path("/shop", ONE)))
+    browser = Browser(ingress.address())
+    where = {"cluster": "second", "namespace": "default"}
+    routed = {"gateway": "", "route_kind": "Ingress", "route": f"default/{ingress.name}"}
+
+    for target in "/shop/a?token=secret", "/shop/b", "/shop/c", "/lost":
+        browser.get(f"http://logged.test{target}")
+
+    def check():
+        assert (
+            monitor.value("kindlb_http_requests_total", code="200", cluster="second", **routed) == 3
+        )
+        assert monitor.value("kindlb_ingress_served", ingress=ingress.name, **where) == 1
+
+    eventually(check)
+    start = f"second/default/{ingress.name}: "
+    lines = daemon.wait_for_log(start).wait_for_log("GET logged.test/lost").log().splitlines()
+    assert any(start in line and browser.address in line for line in lines)
+    (served,) = (line for line in lines if "GET logged.test/shop/a" in line)
+    for word in ingress.name, ONE, ": 200 ":
+        assert word in served
+    assert "secret" not in served
+
+    # Another keeps the address open.
+    second.ingress(rule("other.test", path("/", TWO))).address()
+    ingress.delete()
+    wait_for(lambda: ingress.name not in monitor.get("/metrics")[1], "its series to go")
