@@ -11,13 +11,26 @@ from harness import lab, machine
 from harness.commands import run
 from harness.daemon import exclusive_launcher
 
-from . import changes, crowds, endpoints, growth, own_service, reaction, report, storm, traffic
+from . import (
+    changes,
+    crowds,
+    endpoints,
+    growth,
+    own_service,
+    proxy_pressure,
+    proxy_traffic,
+    reaction,
+    report,
+    routes,
+    storm,
+    traffic,
+)
 from .chart import chart
 from .loads import LOADS
 from .rounds import Rounds
 from .stage import Stage
 
-PARTS = {
+SERVICE_PARTS = {
     "pod": traffic.pod,
     "pod-container": traffic.pod_container,
     "endpoints": endpoints.endpoints,
@@ -35,8 +48,29 @@ PARTS = {
     "ports": growth.ports,
     "storm": storm.storm,
 }
-# These repeat a row of "thousand" at less cost, so they run only when they are named.
-SHORTCUTS = {"change": changes.host, "change-container": changes.container}
+PROXY_PARTS = {
+    "keep-alive": proxy_traffic.keep_alive,
+    "https": proxy_traffic.https,
+    "http2": proxy_traffic.http2,
+    "handshakes": proxy_traffic.handshakes,
+    "large-body": proxy_traffic.large_body,
+    "p99": proxy_traffic.p99,
+    "idle-connections": proxy_pressure.idle_connections,
+    "saturated": proxy_pressure.saturated,
+    "new-gateway": routes.new_gateway,
+    "route-burst": routes.burst,
+    "routes": routes.everything,
+}
+PARTS = SERVICE_PARTS | PROXY_PARTS
+GROUPS = {"services": SERVICE_PARTS, "proxy": PROXY_PARTS}
+# These repeat rows of "thousand" and "routes" at less cost, so they run only when they are named.
+SHORTCUTS = {
+    "change": changes.host,
+    "change-container": changes.container,
+    "route-memory": routes.memory,
+    "route-rates": routes.rates,
+    "new-route": routes.new_route,
+}
 # Tells scripts/bench to start a lab and call again.
 NEEDS_LAB = 3
 
@@ -57,7 +91,7 @@ def parse_arguments():
         "parts",
         nargs="*",
         metavar="PART",
-        help=f"default: all of {', '.join(PARTS)}; also {', '.join(SHORTCUTS)}",
+        help=f"default: all of {', '.join(PARTS)}; also {', '.join(GROUPS | SHORTCUTS)}",
     )
     add("--load", action="append", choices=LOADS, help="of the traffic, only this; may be repeated")
     add("--json", type=output_file, metavar="FILE", help="write the figures here too")
@@ -79,12 +113,21 @@ def parse_arguments():
     add(
         "--keep", action="store_true", help="leave the Services of a part `change` for its next run"
     )
+    add("--cores", type=int, metavar="N", default=1, help="for each HTTP proxy; default 1")
+    add(
+        "--routes",
+        type=int,
+        metavar="N",
+        default=routes.MANY,
+        help="scales every count of routes, for a rough look; default %(default)s",
+    )
     own = parser.add_argument_group("a Service of your own, in kubectl's context, with no lab")
     own.add_argument("--service", metavar="[NAMESPACE/]NAME")
     for kind in own_service.TOOLS:
         own.add_argument(f"--{kind}", type=int, metavar="PORT", help=f"its port with {kind} behind")
     arguments = parser.parse_args()
     arguments.ports = {kind: port for kind in own_service.TOOLS if (port := vars(arguments)[kind])}
+    arguments.parts = [part for name in arguments.parts for part in GROUPS.get(name, [name])]
     for part in set(arguments.parts) - set(PARTS | SHORTCUTS):
         parser.error(f"there is no part {part}; choose from {', '.join(PARTS | SHORTCUTS)}")
     arguments.loads = [load for name, load in LOADS.items() if name in (arguments.load or LOADS)]
@@ -96,6 +139,10 @@ def parse_arguments():
         parser.error("--show measures nothing, so it takes no parts and no --service")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if not 1 <= arguments.cores <= os.cpu_count():
+        parser.error(f"--cores must be from 1 to {os.cpu_count()}")
+    if not 50 <= arguments.routes <= 9000:
+        parser.error("--routes must be from 50 to 9000")
     if bool(arguments.service) != bool(arguments.ports):
         parser.error("--service goes with at least one of --http, --iperf3 and --sockperf")
     if arguments.service and (arguments.parts or arguments.chart):
@@ -109,7 +156,16 @@ def in_lab(arguments, rounds):
     os.environ.setdefault("KINDLB_BIN", str(lab.CHECKOUT / "target/release/kindlb"))
     # Off, as Docker leaves it by default.
     with exclusive_launcher() as launcher, machine.bridge_netfilter(0):
-        stage = Stage(launcher, tools, rounds, arguments.loads, arguments.busy, arguments.keep)
+        stage = Stage(
+            launcher,
+            tools,
+            rounds,
+            arguments.loads,
+            arguments.busy,
+            arguments.keep,
+            arguments.cores,
+            arguments.routes,
+        )
         for part in arguments.parts or PARTS:
             print(f"part {part}", file=sys.stderr)
             yield from (PARTS | SHORTCUTS)[part](stage)

@@ -8,11 +8,12 @@ from .observe import Addresses, first_byte, web_service
 CREATORS = 8
 
 
-def in_parallel(stage, count, write):
+def in_parallel(api, count, write):
+    """`write` gets a client like `api`, and a number."""
     own = threading.local()
 
     def connect():
-        own.api = stage.cluster.api.another()
+        own.api = api.another()
 
     with ThreadPoolExecutor(CREATORS, initializer=connect) as pool:
         return list(pool.map(lambda number: write(own.api, number), range(count)))
@@ -20,8 +21,9 @@ def in_parallel(stage, count, write):
 
 def add(stage, count, **options):
     """Returns once all answer."""
-    with Addresses(stage.cluster.api) as addresses:
-        services = in_parallel(stage, count, lambda api, _: api.create(web_service(**options)))
+    api = stage.cluster.api
+    with Addresses(api) as addresses:
+        services = in_parallel(api, count, lambda own, _: own.create(web_service(**options)))
         for created in services:
             first_byte(addresses.of(created), 80)
     return services

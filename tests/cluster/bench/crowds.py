@@ -11,7 +11,7 @@ from . import changes, lanes, traffic
 from .creating import add, in_parallel
 from .figures import Figure, Target
 from .loads import CONNECTIONS
-from .observe import Addresses, first_byte, node_port, web_service
+from .observe import Addresses, first_byte, node_port, resident_bytes, web_service
 from .rounds import Comparison
 from .traffic import CONTAINER, HOST, NODE_PORT
 
@@ -86,7 +86,7 @@ def _add_without_kindlb(stage, count):
         return api.patch("services", f"{created['metadata']['name']}/status", status)
 
     with Addresses(stage.cluster.api) as addresses:
-        for created in in_parallel(stage, count, create_and_publish):
+        for created in in_parallel(stage.cluster.api, count, create_and_publish):
             addresses.of(created)
             first_byte(stage.node, node_port(created))
 
@@ -98,8 +98,7 @@ def _connections(stage, paths, comparison):
 
 def _memory(stage, kindlb, subject, target):
     stage.wait_until_quiet()
-    status = Path(f"/proc/{kindlb.process.pid}/status").read_text()
-    megabytes = int(re.search(r"VmRSS:\s*(\d+) kB", status)[1]) * 1024 / 1e6
+    megabytes = resident_bytes(kindlb.process.pid) / 1e6
     return Figure("resident memory", "MB", subject, [megabytes], target=target)
 
 

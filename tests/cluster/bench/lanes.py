@@ -34,21 +34,31 @@ def web_by_address(stage, lane):
 @contextmanager
 def by_one_rule(stage, lane):
     """The least that can spread HTTP over the pods, which no load balancer can do better than."""
+    with routes_to_pods(stage) as pods:
+        first, port = pods[0], HTTP + lane
+        choices = ", ".join(f"{number}: {address}" for number, address in enumerate(pods))
+        spread = f"dnat ip to numgen inc mod {len(pods)} map {{ {choices} }}"
+        with output_rules(f"ip daddr {first} tcp dport {port} {spread}"):
+            wait_for_endpoints(first, port, len(pods))
+            yield {"http": [(first, port)]}
+
+
+@contextmanager
+def routes_to_pods(stage):
+    """Plain routes by way of each pod's node. Gives the pods' addresses."""
     pods = {pod.get()["status"]["podIP"]: pod.node() for pod in stage.pods}
     nodes = {node.name: node.address() for node in stage.cluster.workers}
-    first, port = next(iter(pods)), HTTP + lane
-    choices = ", ".join(f"{number}: {address}" for number, address in enumerate(pods))
-    chain = f"""chain output {{
-        type nat hook output priority -120
-        ip daddr {first} tcp dport {port} dnat ip to numgen inc mod {len(pods)} map {{ {choices} }}
-    }}"""
     with ExitStack() as stack:
         for address, node in pods.items():
-            host.run("ip", "route", "add", address, "via", nodes[node])
+            host.run("ip", "route", "replace", address, "via", nodes[node])
             stack.callback(host.run, "ip", "route", "delete", address)
-        stack.enter_context(machine.nft_table(host, chain))
-        wait_for_endpoints(first, port, len(pods))
-        yield {"http": [(first, port)]}
+        yield list(pods)
+
+
+def output_rules(*rules):
+    """NAT for the connections that this machine opens."""
+    lines = ["chain output {", "type nat hook output priority -120", *rules, "}"]
+    return machine.nft_table(host, "\n".join(lines))
 
 
 def _address(service, port):

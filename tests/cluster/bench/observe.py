@@ -1,10 +1,12 @@
 """Timing what happens to Services, at little cost to the machine."""
 
+import re
 import socket
 import threading
 import time
 from contextlib import suppress
 from http.client import HTTPException
+from pathlib import Path
 
 from harness import manifests
 from harness.cluster import TEST_LABEL
@@ -72,11 +74,12 @@ def answers(address, port):
 def wait_for_endpoints(address, port, count):
     """Until that many have answered, because a path that skips one would be measured unfairly."""
     seen = set()
+    request = f"GET {WHO} HTTP/1.1\r\nHost: bench.test\r\nConnection: close\r\n\r\n".encode()
 
     def all_have_answered():
         for _ in range(2 * count):
             with socket.create_connection((address, port), timeout=1) as stream:
-                stream.sendall(f"GET {WHO} HTTP/1.0\r\n\r\n".encode())
+                stream.sendall(request)
                 with stream.makefile() as reply:
                     seen.update(reply.readlines()[-1:])
         return len(seen) == count
@@ -95,3 +98,14 @@ def first_byte(address, port):
 
 def milliseconds_since(start):
     return (time.monotonic() - start) * 1000
+
+
+def resident_bytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"VmRSS:\s*(\d+) kB", status)[1]) * 1024
+
+
+def processor_seconds(pid):
+    """Of all its threads. /proc counts in steps of 10 ms, so this reads the process's clock."""
+    # What clock_getcpuclockid(3) gives on Linux. Python has no such function.
+    return time.clock_gettime(~pid << 3 | 2)

@@ -14,6 +14,8 @@ LANES = 8
 POD_LABEL = "lab.local/pod"
 # Here nginx answers with the address that the connection reached.
 WHO = "/address"
+# Here it sends a file of zeros.
+LARGE, LARGE_BYTES = "/large", 200_000_000
 
 
 def start(cluster, image):
@@ -55,8 +57,9 @@ def _script():
     uses = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     folders = "".join(f"{use}_temp_path /tmp; " for use in uses)
     answers = f"location / {{ return 200 ok; }} location = {WHO} {{ return 200 $server_addr; }}"
+    answers += f" location = {LARGE} {{ root /tmp; sendfile on; }}"
     nginx = (
-        "daemon off; master_process off; pid /tmp/pid; events { worker_connections 4096; } "
+        "daemon off; master_process off; pid /tmp/pid; events { worker_connections 8192; } "
         f"http {{ {folders}access_log off; keepalive_requests 100000000; "
         f"server {{ {listeners}{answers} }} }}"
     )
@@ -64,6 +67,7 @@ def _script():
         [
             *(f"iperf3 --server --port {port} >/dev/null &" for port in ports("iperf3")),
             *(f"sockperf server --tcp -p {port} >/dev/null &" for port in ports("sockperf")),
+            f"truncate -s {LARGE_BYTES} /tmp{LARGE}",
             f"echo '{nginx}' >/tmp/nginx.conf && exec nginx -e stderr -c /tmp/nginx.conf",
         ]
     )

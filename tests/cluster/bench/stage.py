@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from gateway.support import definitions
 from harness import cluster
 from harness.daemon import Launcher
 from harness.wait import wait_for
 
 from . import servers
+from .gateways import Gateways
 from .rounds import Rounds
 
 # The Services that --keep leaves have this label in place of the tests' own.
@@ -25,6 +27,10 @@ class Stage:
     loads: list
     is_busy: bool
     keeps_services: bool
+    # How many cores each HTTP proxy gets.
+    cores: int
+    # How many routes stand for a large cluster.
+    routes: int
 
     @cached_property
     def cluster(self):
@@ -39,15 +45,38 @@ class Stage:
         """The one whose NodePorts stand for the ordinary way in."""
         return self.cluster.workers[0].address()
 
+    @cached_property
+    def gateways(self):
+        return Gateways(self.cluster)
+
     def serve(self, *flags):
         """Starts kindlb on a cluster with no Service of ours."""
         self.clear()
         return self.launcher.shared(*flags)
 
+    def serve_gateways(self, **options):
+        """The same with the CRDs. Takes the options of `Kindlb`."""
+        self.clear_gateways()
+        return self.launcher.serve("--forwarder=host", **options)
+
     def clear(self):
+        """The CRDs go too, because kindlb would watch their kinds."""
+        self.launcher.stop_all()
+        if definitions.present(self.gateways):
+            definitions.remove(self.gateways)
+        self._clear_services()
+
+    def clear_gateways(self):
+        """The CRDs stay for the next run, because they take seconds to install."""
+        self.launcher.stop_all()
+        if len(definitions.present(self.gateways)) < len(definitions.files("standard")):
+            definitions.apply(self.gateways, "standard")
+        self.gateways.delete_all()
+        self._clear_services()
+
+    def _clear_services(self):
         for pod in self.pods:
             pod.wait_ready()
-        self.launcher.stop_all()
         for service in self.kept_services():
             labels = {cluster.TEST_LABEL: "test"}
             self.cluster.api.patch(
