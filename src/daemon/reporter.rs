@@ -217,7 +217,7 @@ fn add_balancers(
     }
     for (balancer, gateway) in plan.planned_gateways() {
         let facts = facts(&gateway.owner, "gateway", Some(gateway.object.published()));
-        let routes = gateway.routes.iter().cloned().collect();
+        let routes = gateway.routes.names();
         report.gateways.push(describe_proxied(
             balancer,
             routes,

@@ -15,6 +15,7 @@ use super::watches::Watches;
 use crate::error::{describe, explain, failure};
 use crate::model::gateway::Channel;
 use crate::model::{Cluster, ForwarderKind};
+use crate::names::HostsFile;
 use crate::plan::service::status::Withdrawal;
 use crate::task::{Wake, within};
 
@@ -44,7 +45,10 @@ impl Daemon {
         let machine = machine.stop();
 
         let outcome = if must_clear {
-            let unnamed = names.map_or(Ok(()), |names| names.file.clear());
+            // A block that an earlier process has left would lead nowhere now, but is no reason to fail.
+            let unnamed = HostsFile::of_this_machine()
+                .clear()
+                .or_else(|error| names.map_or(Ok(()), |_| Err(error)));
             let engine = &environment.engine;
             let containers = engine.while_it_answers(async {
                 engine.finish_starts().await;

@@ -75,10 +75,10 @@ pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Optio
                 Server::Unknown(reason) => {
                     Finding::skipped(format!("kindlb does not serve it: {reason}"))
                 }
-                Server::Another if wanted.is_some() => {
-                    Finding::skipped("it is another controller's")
+                Server::Another(reason) if wanted.is_some() => {
+                    Finding::skipped(format!("it is another controller's: {reason}"))
                 }
-                Server::Another | Server::Kindlb => continue,
+                Server::Another(_) | Server::Kindlb => continue,
             };
             diagnosis.note("ingress", &format!("{cluster}/{name}"), finding);
         }

@@ -18,32 +18,51 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 pub const SHORTEST_FILLER: usize = FILLER.len() + 1;
 
 pub fn filler(length: usize) -> Vec<u8> {
-    format!("{FILLER:width$}\n", width = length - 1).into_bytes()
+    [FILLER.as_bytes(), &vec![b' '; length - SHORTEST_FILLER], b"\n"].concat()
 }
 
 /// Returns the file as it would be if kindlb had never written to it.
 pub fn without_ours(file: &[u8]) -> Vec<u8> {
+    split(file).0
+}
+
+/// Returns the names that an earlier kindlb has written.
+pub fn entries(file: &[u8]) -> Hosts {
+    split(file).1
+}
+
+fn split(file: &[u8]) -> (Vec<u8>, Hosts) {
     let rest = file.strip_prefix(BOM).unwrap_or(file);
-    let mut kept = file[..file.len() - rest.len()].to_vec();
-    // This is the length of what was kept when the line break that we added was reached.
-    let mut after_added_break = None;
+    let (mut kept, mut hosts) = (file[..file.len() - rest.len()].to_vec(), Hosts::new());
+    let mut is_in_block = false;
+    // This is where a line break of ours stands in what is kept.
+    let mut added_break = None;
     for line in rest.split_inclusive(|byte| *byte == b'\n') {
         let text = line.trim_ascii_end();
         if let Some(before) = text.strip_suffix(FILLER.as_bytes()) {
             // A filler is appended to whatever is there, even to a line that has no end.
-            kept.extend(before);
+            if !before.is_empty() {
+                kept.extend([before, b"\n"].concat());
+                added_break = Some(kept.len() - 1..kept.len());
+            }
         } else if let Some(note) = text.strip_prefix(BEGIN.as_bytes()) {
-            after_added_break = (note == ADDED_BREAK.as_bytes()).then_some(kept.len());
-        } else if text != END.as_bytes() && entry(text).is_none() {
+            is_in_block = true;
+            let unbroken = kept.strip_suffix(b"\r\n").or(kept.strip_suffix(b"\n"));
+            added_break =
+                unbroken.filter(|_| note == ADDED_BREAK.as_bytes()).map(|it| it.len()..kept.len());
+        } else if text == END.as_bytes() {
+            is_in_block = false;
+        } else if let Some((address, name)) = entry(text).filter(|_| is_in_block) {
+            hosts.entry(name).or_default().push(address);
+        } else {
             kept.extend(line);
         }
     }
     // Once somebody has added a line after it, the break is needed.
-    if after_added_break == Some(kept.len()) {
-        let unbroken = kept.strip_suffix(b"\r\n").or(kept.strip_suffix(b"\n")).unwrap_or(&kept);
-        kept.truncate(unbroken.len());
+    if let Some(added) = added_break.filter(|it| it.end == kept.len()) {
+        kept.truncate(added.start);
     }
-    kept
+    (kept, hosts)
 }
 
 /// Returns the file with a block for `hosts` at its end, or with none if there are no names.
@@ -66,17 +85,6 @@ pub fn with_block(file: &[u8], hosts: &Hosts) -> Vec<u8> {
     }
     edited.extend(format!("{block}{END}{line_end}").bytes());
     edited
-}
-
-/// Returns the names that an earlier kindlb has written.
-pub fn entries(file: &[u8]) -> Hosts {
-    let mut hosts = Hosts::new();
-    for (address, name) in
-        file.split(|byte| *byte == b'\n').filter_map(|it| entry(it.trim_ascii_end()))
-    {
-        hosts.entry(name).or_default().push(address);
-    }
-    hosts
 }
 
 fn entry(line: &[u8]) -> Option<(IpAddr, HostName)> {

@@ -35,6 +35,18 @@ fn lines_that_others_have_put_into_the_block_or_after_it_stay_even_without_its_m
     );
 }
 
+#[test]
+fn a_line_like_ours_is_the_users_outside_the_block() {
+    let file = b"10.0.0.1 web.test # kindlb\n";
+    assert_eq!(without_ours(&with_block(file, &hosts(1))), file);
+}
+
+#[test]
+fn a_filler_that_a_crash_has_left_joins_no_lines() {
+    let file = [&b"::1 me"[..], &block::filler(100_000), b"::2 new\n"].concat();
+    assert_eq!(without_ours(&file), b"::1 me\n::2 new\n");
+}
+
 struct Scratch(PathBuf);
 
 impl Scratch {

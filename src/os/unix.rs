@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nix::libc;
 
 use nix::unistd::{self, Uid};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::User;
+use crate::error::failure;
 
 pub const DOCKER_ADDRESSES: &[&str] = &["unix:///var/run/docker.sock"];
 pub const PODMAN_ADDRESSES: &[&str] = &["unix:///run/podman/podman.sock"];
@@ -70,7 +71,12 @@ pub fn state_folder() -> Result<PathBuf> {
         .mode(mode)
         .create(&folder)
         .and_then(|()| fs::symlink_metadata(&folder));
-    let found = made.with_context(|| format!("cannot create {}", folder.display()))?;
+    let found = made.map_err(|error| {
+        failure(
+            format!("cannot create {}: {error}", folder.display()),
+            "set HOME to a folder that this user can write to",
+        )
+    })?;
     let is_safe =
         found.is_dir() && found.uid() == Uid::effective().as_raw() && found.mode() & 0o022 == 0;
     ensure!(is_safe, "other users can write to {}; remove it", folder.display());

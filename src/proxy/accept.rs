@@ -1,6 +1,5 @@
 //! Takes a client's connection, and finds out what it speaks.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use hyper::http::HeaderValue;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -18,6 +18,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
+use super::metrics::Counts;
 use super::pool::Io;
 use super::tls::Hello;
 use super::{
@@ -42,6 +43,8 @@ pub struct Client {
     pub core: Arc<Core>,
     pub port: ProxiedPort,
     pub address: IpAddr,
+    pub address_text: HeaderValue,
+    pub counts: Counts,
     /// The server name that it has asked for, and the check of clients that it has passed.
     pub tls: Option<(String, u64)>,
     /// It is told when the connection can serve no more, so that the client makes a new one.
@@ -79,11 +82,13 @@ pub async fn serve(
             timeout(Duration::from_millis(10), turn_away(stream, is_plain)).await.ok();
             continue;
         };
-        let owner = port.owner.clone();
+        let (owner, address) = (port.owner.clone(), from.ip().to_canonical());
         let client = Client {
             core: core.clone(),
             port: port.clone(),
-            address: from.ip().to_canonical(),
+            address,
+            address_text: address.to_string().parse().expect("an address is a header's value"),
+            counts: core.metrics.counts_of(&owner),
             tls: None,
             is_outdated: Wake::default(),
             _place,
@@ -117,11 +122,14 @@ impl Client {
         stream.set_nodelay(true)?;
         // Keep-alives free the place of a client that has vanished.
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(HEAD_TIME))?;
-        let table =
-            self.core.wait_for(TABLE_WAIT, |tables| tables.ports.get(&self.port).cloned()).await;
-        match table.context("the port is not served")?.is_tls {
-            true => self.serve_tls(stream).await,
-            false => self.serve_http(stream).await,
+        let is_tls = self
+            .core
+            .wait_for(TABLE_WAIT, |tables| Some(tables.ports.get(&self.port)?.is_tls))
+            .await;
+        // Each is boxed, so that a connection does not take the room that the other would need.
+        match is_tls.context("the port is not served")? {
+            true => Box::pin(self.serve_tls(stream)).await,
+            false => Box::pin(self.serve_http(stream)).await,
         }
     }
 
@@ -145,9 +153,9 @@ impl Client {
         match &listener.handling {
             Handling::Https(tls, _) => {
                 let config = self.core.configs.server(tls, true)?;
-                let stream = within(HEAD_TIME, hello.accept(stream, config)).await?;
                 self.tls = Some((name, tls.client_check));
                 drop(table);
+                let stream = within(HEAD_TIME, hello.accept(stream, config)).await?;
                 self.serve_http(stream).await
             }
             Handling::Terminate(tls, routes) => {
@@ -205,8 +213,7 @@ impl Client {
         let (client, has_asked) = (Arc::new(self), AtomicBool::new(false));
         let service = service_fn(|request| {
             has_asked.store(true, Ordering::Relaxed);
-            let client = client.clone();
-            async move { Ok::<_, Infallible>(request::respond(client, request).await) }
+            request::respond(client.clone(), request)
         });
         // hyper's own deadline begins only once it knows the version of HTTP.
         let silence = async {

@@ -11,7 +11,7 @@ use hyper::body::{Body as HttpBody, Bytes, Frame, Incoming, SizeHint};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::pool::Hold;
+use super::pool::Lease;
 use crate::task::Shared;
 
 /// A request whose body is longer than this is not sent again once it has been sent.
@@ -225,7 +225,7 @@ pub struct ResponseBody {
     longest_stall: Option<Duration>,
     /// This runs only while the backend is waited for, and so not for a client that is slow to read.
     stall: Option<Pin<Box<Sleep>>>,
-    _hold: Hold,
+    _lease: Lease,
 }
 
 impl ResponseBody {
@@ -233,10 +233,10 @@ impl ResponseBody {
         inner: Incoming,
         deadline: Option<Instant>,
         longest_stall: Option<Duration>,
-        _hold: Hold,
+        _lease: Lease,
     ) -> Body {
         let deadline = deadline.map(|it| Box::pin(sleep_until(it)));
-        Self { inner, deadline, longest_stall, stall: None, _hold }.boxed_unsync()
+        Self { inner, deadline, longest_stall, stall: None, _lease }.boxed_unsync()
     }
 }
 

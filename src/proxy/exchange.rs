@@ -8,12 +8,13 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE};
 use hyper::http::HeaderValue;
+use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::body::{Body, RequestBody, ResponseBody};
-use super::pool::{Destination, Hold, Io};
+use super::pool::{Destination, Hold, Io, Lease, TooSlow};
 use super::{Core, stall};
 use crate::error::describe;
 use crate::plan::routing::{
@@ -33,6 +34,9 @@ pub struct Head {
     pub target: Target,
     pub headers: HeaderMap,
     pub has_body: bool,
+    /// These two are as the client has sent them, and are used again unless a filter has changed the target.
+    pub uri: Uri,
+    pub host: HeaderValue,
 }
 
 impl Head {
@@ -41,19 +45,29 @@ impl Head {
         to: &Destination<'_>,
         body: Body,
     ) -> Result<Request<Body>, hyper::http::Error> {
+        let Target { authority, path, query } = &self.target;
+        let is_unchanged = |it: &&PathAndQuery| it.path() == path && it.query() == query.as_deref();
+        let path = match self.uri.path_and_query().filter(is_unchanged) {
+            Some(given) => given.clone(),
+            None => self.target.path_and_query().try_into()?,
+        };
         let mut request = Request::new(body);
         let mut headers = self.headers.clone();
-        let mut uri = Uri::builder().path_and_query(self.target.path_and_query());
         if to.is_http2 {
-            let scheme = if to.tls.is_some() { "https" } else { "http" };
-            uri = uri.scheme(scheme).authority(self.target.authority.clone());
+            let scheme = if to.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
+            *request.uri_mut() = Uri::builder()
+                .scheme(scheme)
+                .authority(authority.clone())
+                .path_and_query(path)
+                .build()?;
             *request.version_mut() = Version::HTTP_2;
         } else {
-            headers.insert(HOST, self.target.authority.as_str().parse()?);
+            *request.uri_mut() = path.into();
+            headers.insert(HOST, self.target.host_header(Some(&self.host)));
             // HTTP/2 lets a client split its cookies, and HTTP/1 allows one header only.
-            let cookies: Vec<&[u8]> =
-                self.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-            if cookies.len() > 1 {
+            let cookies = self.headers.get_all(COOKIE);
+            if cookies.iter().nth(1).is_some() {
+                let cookies: Vec<&[u8]> = cookies.iter().map(HeaderValue::as_bytes).collect();
                 headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?);
             }
             // hyper would leave out the body of a GET whose length it does not know.
@@ -61,8 +75,7 @@ impl Head {
                 headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
         }
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (self.method.clone(), uri.build()?, headers);
+        (*request.method_mut(), *request.headers_mut()) = (self.method.clone(), headers);
         Ok(request)
     }
 }
@@ -119,7 +132,7 @@ pub async fn forward<'a>(
         body.keep_for_replay();
     }
     let overall = rule.request_timeout.map(|limit| Instant::now() + limit);
-    let mut turn = choice.pinned.unwrap_or_else(|| core.pool.next_turn(upstream.id));
+    let mut turn = choice.pinned.unwrap_or_else(|| core.pool.next_turn(upstream));
     let mut next_body = body.attempt().unwrap_or_default();
     loop {
         let (endpoint, way) = reachable(core, endpoints, turn, rule.request_timeout)
@@ -133,9 +146,11 @@ pub async fn forward<'a>(
             .min();
         let sending = send(core, upstream, (endpoint, way), head, next_body, (rule.stalls, body));
         let sent = match deadline {
-            Some(deadline) => (timeout_at(deadline, sending).await).unwrap_or_else(|_| {
-                Err((Outcome::TimedOut, "no answer within the rule's timeout".to_owned()))
-            }),
+            Some(deadline) => {
+                (Box::pin(timeout_at(deadline, sending)).await).unwrap_or_else(|_| {
+                    Err((Outcome::TimedOut, "no answer within the rule's timeout".to_owned()))
+                })
+            }
             None => sending.await,
         };
 
@@ -150,11 +165,11 @@ pub async fn forward<'a>(
             .filter(|pause| overall.is_none_or(|end| Instant::now() + *pause < end));
         if let Some((pause, replayed)) = pause.and_then(|pause| Some((pause, body.attempt()?))) {
             drop(sent);
-            sleep(pause).await;
+            Box::pin(sleep(pause)).await;
             (turn, next_body) = (turn.wrapping_add(1), replayed);
             continue;
         }
-        let (response, hold) = sent.map_err(|(outcome, cause)| {
+        let (response, lease) = sent.map_err(|(outcome, cause)| {
             let status = if matches!(outcome, Outcome::TimedOut | Outcome::NotConnectedInTime) {
                 StatusCode::GATEWAY_TIMEOUT
             } else {
@@ -162,8 +177,9 @@ pub async fn forward<'a>(
             };
             refusal(rule, upstream, status, &format!("{}: {cause}", endpoint.label))
         })?;
-        let response = response
-            .map(|inner| ResponseBody::boxed(inner, deadline, rule.stalls.read, hold.clone()));
+        let hold = lease.hold.clone();
+        let response =
+            response.map(|inner| ResponseBody::boxed(inner, deadline, rule.stalls.read, lease));
         return Ok(Answer { response, endpoint, hold });
     }
 }
@@ -175,41 +191,39 @@ async fn send(
     head: &Head,
     body: Body,
     (stalls, source): (Stalls, &RequestBody),
-) -> Result<(Response<Incoming>, Hold), (Outcome, String)> {
+) -> Result<(Response<Incoming>, Lease), (Outcome, String)> {
     // Only HTTP/1.1 can switch protocols.
     let is_http2 = upstream.is_http2 && !head.headers.contains_key(UPGRADE);
     let tls = upstream.tls.as_deref();
-    let to = Destination {
-        front: endpoint.front,
-        way,
-        is_http2,
-        tls,
-        has_own_deadline: stalls.connect.is_some(),
-    };
+    let to =
+        Destination { front: endpoint.front, way, is_http2, tls, connect_time: stalls.connect };
     let mut request =
         head.request(&to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
     loop {
-        let connecting = core.pool.get(&to, &core.configs);
-        let connection = match stalls.connect {
-            Some(limit) => timeout(limit, connecting).await.map_err(|_| {
-                (Outcome::NotConnectedInTime, format!("no connection within {limit:?}"))
+        let mut lease = match core.pool.take_idle(&to) {
+            Some(lease) => lease,
+            None => Box::pin(core.pool.connect(&to, &core.configs)).await.map_err(|error| {
+                let is_late = stalls.connect.is_some() && error.is::<TooSlow>();
+                (
+                    if is_late { Outcome::NotConnectedInTime } else { Outcome::NotSent },
+                    describe(&error),
+                )
             })?,
-            None => connecting.await,
         };
-        let connection = connection.map_err(|error| (Outcome::NotSent, describe(&error)))?;
-        let (hold, is_reused) = (connection.hold.clone(), connection.is_reused);
-        let sent = tokio::select! {
-            biased;
-            sent = core.pool.send(connection, request) => sent,
-            cause = stall::before_response(stalls, source) => return Err((Outcome::TimedOut, cause)),
+        let sent = if stalls.send.or(stalls.read).is_none() {
+            lease.send(request).await
+        } else {
+            Box::pin(stall::unless_stalled(lease.send(request), stalls, source))
+                .await
+                .map_err(|cause| (Outcome::TimedOut, cause))?
         };
         let mut error = match sent {
-            Ok(response) => return Ok((response, hold)),
+            Ok(response) => return Ok((response, lease)),
             Err(error) => error,
         };
         // hyper hands back a request that it has not begun to write.
         match error.take_message() {
-            Some(unsent) if is_reused => request = unsent,
+            Some(unsent) if lease.is_reused => request = unsent,
             unsent => {
                 let error = error.into_error();
                 let outcome = if unsent.is_some() { Outcome::NotSent } else { outcome_of(&error) };
@@ -236,10 +250,10 @@ pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &Re
         (core.clone(), upstream.clone(), head.clone(), body.mirror());
     tokio::spawn(timeout(MIRROR_TIME, async move {
         let _place = place;
-        let turn = core.pool.next_turn(upstream.id);
+        let turn = core.pool.next_turn(&upstream);
         let (endpoint, way) =
             reachable(&core, upstream.endpoints.as_ref().ok()?, turn, None).await?;
-        let (response, _hold) = send(
+        let (response, _lease) = send(
             &core,
             &upstream,
             (endpoint, way),
@@ -266,18 +280,13 @@ pub async fn open_stream(
     let upstream = &rule.pick(fastrand::u64(..))?.upstream;
     let endpoints = endpoints(rule, upstream)?;
     let mut attempts = Attempts::new(None, &Method::CONNECT, endpoints.len());
-    let mut turn = core.pool.next_turn(upstream.id);
+    let mut turn = core.pool.next_turn(upstream);
     loop {
         let (endpoint, way) =
             reachable(core, endpoints, turn, None).await.ok_or_else(|| no_slot(rule, upstream))?;
         let tls = upstream.tls.as_deref().filter(|_| is_terminated);
-        let to = Destination {
-            front: endpoint.front,
-            way,
-            is_http2: false,
-            tls,
-            has_own_deadline: false,
-        };
+        let to =
+            Destination { front: endpoint.front, way, is_http2: false, tls, connect_time: None };
         match core.pool.dial(&to, &core.configs).await {
             Ok(opened) => return Ok(opened),
             Err(_) if attempts.next(Outcome::NotSent).is_some() => turn = turn.wrapping_add(1),

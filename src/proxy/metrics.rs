@@ -1,91 +1,152 @@
 //! The proxy's metrics. Their names and labels may be added to and never changed.
+//!
+//! A request only adds to a few numbers. The labels are made when somebody scrapes them.
 
-use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use foldhash::{HashMap, HashSet};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Unit;
 
-use super::Tables;
 use crate::model::{ObjectName, Owner, OwnerKind};
+use crate::plan::routing::PortTable;
 use crate::task::Shared;
 
-type Labels = Vec<(&'static str, String)>;
-/// A Gateway and one of its routes. A request that matched none has no route.
-type Series = (Owner, Option<String>);
+/// Each further bucket ends at twice the time of the one before, and the last has no end.
+const FIRST_BUCKET: Duration = Duration::from_micros(250);
+const BUCKETS: usize = 18;
 
-#[derive(Clone)]
-pub struct Metrics {
-    pub requests: Family<Labels, Counter>,
-    pub times: Family<Labels, Histogram, fn() -> Histogram>,
-    /// The statuses that each route has had.
-    seen: Shared<HashMap<Series, HashSet<u16>>>,
+#[derive(Clone, Default)]
+pub struct Metrics(Shared<HashMap<Owner, Counts>>);
+
+/// One balancer's counts. The key is the route, which is empty for the requests that match none.
+#[derive(Clone, Default)]
+pub(super) struct Counts(Shared<HashMap<Arc<str>, Box<Series>>>);
+
+#[derive(Clone, Default)]
+struct Series {
+    /// Each status comes with its count.
+    statuses: Vec<(u16, u64)>,
+    buckets: [u64; BUCKETS],
+    time: Duration,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
-        Self {
-            requests: Family::default(),
-            times: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.000_25, 2.0, 17))
-            }),
-            seen: Shared::default(),
+impl Counts {
+    pub fn count(&self, route: &str, status: u16, time: Duration) {
+        let mut routes = self.0.lock();
+        let series = match routes.get_mut(route) {
+            Some(series) => series,
+            None => routes.entry(route.into()).or_default(),
+        };
+        match series.statuses.iter_mut().find(|(known, _)| *known == status) {
+            Some((_, count)) => *count += 1,
+            None => series.statuses.push((status, 1)),
         }
+        let bucket = (0..BUCKETS - 1).find(|bucket| time <= end_of(*bucket));
+        series.buckets[bucket.unwrap_or(BUCKETS - 1)] += 1;
+        series.time += time;
     }
 }
 
+fn end_of(bucket: usize) -> Duration {
+    FIRST_BUCKET * (1 << bucket)
+}
+
+impl Metrics {
+    pub(super) fn counts_of(&self, owner: &Owner) -> Counts {
+        self.0.lock().entry(owner.clone()).or_default().clone()
+    }
+
+    /// Forgets the balancers and the routes that have gone, so that a daemon which runs for months does not grow.
+    pub(super) fn keep_only<'a>(&self, tables: impl Iterator<Item = &'a PortTable>) {
+        let mut present: HashMap<&Owner, HashSet<&str>> = HashMap::default();
+        for table in tables {
+            present
+                .entry(&table.port.owner)
+                .or_default()
+                .extend(table.routes.iter().map(Arc::as_ref));
+        }
+        self.0.lock().retain(|owner, counts| {
+            let routes = present.get(owner);
+            counts.0.lock().retain(|route, _| {
+                routes.is_some_and(|it| route.is_empty() || it.contains(&**route))
+            });
+            routes.is_some()
+        });
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;
+
 /// Each value is the name of a kind or of an object, and so needs no escape.
-fn labels(gateway: &Owner, route: Option<&str>) -> Labels {
+fn labels(owner: &Owner, route: &str) -> Labels {
     // A cluster's Ingresses have no Gateway.
-    let named = Some(&gateway.object).filter(|_| gateway.kind == OwnerKind::Gateway);
-    let ObjectName { namespace, name: gateway_name } = named.cloned().unwrap_or_default();
-    let (kind, name) = route.and_then(|route| route.split_once(' ')).unwrap_or_default();
+    let named = Some(&owner.object).filter(|_| owner.kind == OwnerKind::Gateway);
+    let ObjectName { namespace, name: gateway } = named.cloned().unwrap_or_default();
+    let (kind, name) = route.split_once(' ').unwrap_or_default();
     vec![
-        ("cluster", gateway.cluster.to_string()),
+        ("cluster", owner.cluster.to_string()),
         ("namespace", namespace.to_string()),
-        ("gateway", gateway_name.to_string()),
+        ("gateway", gateway.to_string()),
         ("route_kind", kind.to_owned()),
         ("route", name.to_owned()),
     ]
 }
 
-fn with_code(mut labels: Labels, status: u16) -> Labels {
-    labels.push(("code", status.to_string()));
-    labels
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Metrics")
+    }
 }
 
-impl Metrics {
-    pub(super) fn count(&self, gateway: &Owner, route: Option<&str>, status: u16, time: Duration) {
-        let labels = labels(gateway, route);
-        self.times.get_or_create(&labels).observe(time.as_secs_f64());
-        let earlier = self.requests.get_or_create(&with_code(labels, status)).inc();
-        if earlier == 0 {
-            self.seen
-                .lock()
-                .entry((gateway.clone(), route.map(str::to_owned)))
-                .or_default()
-                .insert(status);
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        // They are copied, so that no request waits for the encoding.
+        let mut all = Vec::new();
+        let owners = self.0.lock().clone();
+        for (owner, counts) in &owners {
+            all.extend(
+                counts
+                    .0
+                    .lock()
+                    .iter()
+                    .map(|(route, series)| (owner, route.clone(), series.clone())),
+            );
         }
-    }
 
-    /// Forgets the routes that have gone, so that a daemon which runs for months does not grow.
-    pub(super) fn keep_only(&self, tables: &Tables) {
-        let mut present = HashSet::new();
-        for table in tables.ports.values() {
-            let routes = table.routes.iter().map(|route| Some(&**route));
-            present.extend(routes.chain([None]).map(|route| (&table.port.owner, route)));
-        }
-        self.seen.lock().retain(|(gateway, route), statuses| {
-            let stays = present.contains(&(gateway, route.as_deref()));
-            if !stays {
-                let labels = labels(gateway, route.as_deref());
-                self.times.remove(&labels);
-                for status in statuses.drain() {
-                    self.requests.remove(&with_code(labels.clone(), status));
-                }
+        let help = "Requests that the proxy has answered.";
+        let mut requests =
+            encoder.encode_descriptor("http_requests", help, None, MetricType::Counter)?;
+        for (owner, route, series) in &all {
+            for (status, count) in &series.statuses {
+                let mut labels = labels(owner, route);
+                labels.push(("code", status.to_string()));
+                requests
+                    .encode_family(&labels)?
+                    .encode_counter::<NoLabelSet, _, u64>(count, None)?;
             }
-            stays
-        });
+        }
+
+        let help = "The time from a request's head to that of its response.";
+        let mut times = encoder.encode_descriptor(
+            "http_request_duration",
+            help,
+            Some(&Unit::Seconds),
+            MetricType::Histogram,
+        )?;
+        for (owner, route, series) in &all {
+            let ends =
+                (0..BUCKETS - 1).map(|bucket| end_of(bucket).as_secs_f64()).chain([f64::INFINITY]);
+            let buckets: Vec<(f64, u64)> = ends.zip(series.buckets).collect();
+            let (sum, count) = (series.time.as_secs_f64(), series.buckets.iter().sum());
+            times
+                .encode_family(&labels(owner, route))?
+                .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+        }
+        Ok(())
     }
 }

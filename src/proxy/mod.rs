@@ -12,12 +12,13 @@ mod stall;
 mod tls;
 mod verify;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use socket2::{Domain, Socket, Type};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
@@ -134,8 +135,16 @@ impl Proxy {
 
     /// Each request goes by the tables that stand when its head arrives.
     pub fn serve(&self, tables: Tables) {
-        self.core.metrics.keep_only(&tables);
-        self.core.tables.send_replace(Arc::new(tables));
+        let is_same = |(port, table): (&ProxiedPort, &Arc<PortTable>)| {
+            self.core.table(port).is_some_and(|it| Arc::ptr_eq(&it, table))
+        };
+        let has_changed = self.core.tables.borrow().ports.len() != tables.ports.len()
+            || !tables.ports.iter().all(is_same);
+        let tables = Arc::new(tables);
+        let _earlier = self.core.tables.send_replace(tables.clone());
+        if has_changed {
+            self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref));
+        }
     }
 }
 
@@ -159,8 +168,14 @@ impl Core {
         patience: Duration,
         find: impl Fn(&Tables) -> Option<T>,
     ) -> Option<T> {
+        let found = find(&self.tables.borrow());
+        if found.is_some() {
+            return found;
+        }
         let mut tables = self.tables.subscribe();
-        let found = timeout(patience, tables.wait_for(|tables| find(tables).is_some())).await;
+        // What is rare is boxed, so that each request's future stays small.
+        let found =
+            Box::pin(timeout(patience, tables.wait_for(|tables| find(tables).is_some()))).await;
         let found = found.ok()?.ok()?;
         find(&found)
     }

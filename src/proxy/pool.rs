@@ -1,11 +1,13 @@
 //! Connections to pods. Each is known by its private frontend, which belongs to one pod of one cluster.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
+use futures::future::Either;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::{Request, Response};
@@ -13,21 +15,23 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::body::Body;
 use super::tls::Configs;
 use super::{CONNECTION_WINDOW, LONGEST_HEAD, MOST_HEADERS, STREAM_WINDOW};
 use crate::model::Front;
-use crate::plan::routing::ClientTls;
-use crate::task::{Shared, within};
+use crate::plan::routing::{ClientTls, Upstream};
+use crate::task::Shared;
 
 /// Node.js closes an idle connection after 5 s, and a request that is sent just then is lost.
 const IDLE: Duration = Duration::from_secs(4);
 /// Servers allow 100 streams or more, and make any further one wait. So it gets another connection.
 const MOST_STREAMS: usize = 100;
+const MOST_TURNS: usize = 65_536;
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -49,8 +53,8 @@ pub struct Destination<'a> {
     pub way: SocketAddr,
     pub is_http2: bool,
     pub tls: Option<&'a ClientTls>,
-    /// The caller limits the time for a connection, so the pool does not.
-    pub has_own_deadline: bool,
+    /// This takes the place of the usual time for a connection.
+    pub connect_time: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,30 +64,74 @@ struct Key {
     tls: Option<u64>,
 }
 
+impl Destination<'_> {
+    fn key(&self) -> Key {
+        Key { front: self.front, is_http2: self.is_http2, tls: self.tls.map(|tls| tls.id) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no connection within {0:?}")]
+pub struct TooSlow(Duration);
+
 enum Sender {
     Http1(http1::SendRequest<Body>),
     Http2(http2::SendRequest<Body>),
 }
 
-pub struct Connection {
-    key: Key,
+/// A connection in the pool.
+struct Spare {
     sender: Sender,
+    hold: Hold,
+    since: Instant,
+}
+
+/// One request's use of a connection. An HTTP/1 connection goes back to the pool when this is dropped.
+pub struct Lease {
+    key: Key,
+    /// This is `None` only while the lease is being dropped.
+    sender: Option<Sender>,
+    idle: Shared<Idle>,
     pub hold: Hold,
     pub is_reused: bool,
 }
 
-impl Connection {
-    fn takes_a_request(&self) -> bool {
-        match &self.sender {
-            Sender::Http1(sender) => sender.is_ready(),
-            Sender::Http2(sender) => {
-                !sender.is_closed() && Arc::strong_count(&self.hold) < MOST_STREAMS
-            }
+impl Lease {
+    pub fn send(
+        &mut self,
+        request: Request<Body>,
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Body>>>> + use<> {
+        match self.sender.as_mut().expect("the lease has not been dropped") {
+            Sender::Http1(sender) => Either::Left(sender.try_send_request(request)),
+            Sender::Http2(sender) => Either::Right(sender.try_send_request(request)),
         }
     }
 }
 
-#[derive(Clone)]
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
+        let (key, hold) = (self.key, self.hold.clone());
+        if sender.is_ready() {
+            return put(&self.idle, key, Sender::Http1(sender), hold);
+        }
+        // One of the two bodies is still on its way, or the connection is closing.
+        let idle = self.idle.clone();
+        in_background(async move {
+            if sender.ready().await.is_ok() {
+                put(&idle, key, Sender::Http1(sender), hold);
+            }
+        });
+    }
+}
+
+/// A lease may be dropped while the runtime is being taken down.
+fn in_background(work: impl Future<Output = ()> + Send + 'static) {
+    if let Ok(runtime) = Handle::try_current() {
+        runtime.spawn(work);
+    }
+}
+
 pub struct Pool {
     room: Arc<Semaphore>,
     idle: Shared<Idle>,
@@ -95,7 +143,7 @@ pub struct Pool {
 #[derive(Default)]
 struct Idle {
     /// The one that was used last is at the end. One for HTTP/2 stays here while it is in use.
-    connections: HashMap<Key, Vec<(Connection, Instant)>>,
+    connections: HashMap<Key, Vec<Spare>>,
     is_being_swept: bool,
 }
 
@@ -124,9 +172,16 @@ impl Pool {
     }
 
     /// Returns a number that goes up by one with each call for the same upstream.
-    pub fn next_turn(&self, upstream: u64) -> usize {
+    pub fn next_turn(&self, upstream: &Upstream) -> usize {
+        if upstream.endpoints.as_ref().is_ok_and(|endpoints| endpoints.len() == 1) {
+            return 0;
+        }
         let mut turns = self.turns.lock();
-        let turn = turns.entry(upstream).or_default();
+        // Services come and go for months, and to start the turns anew does no harm.
+        if turns.len() > MOST_TURNS {
+            turns.clear();
+        }
+        let turn = turns.entry(upstream.id).or_default();
         *turn = turn.wrapping_add(1);
         *turn
     }
@@ -138,24 +193,12 @@ impl Pool {
         configs: &Configs,
     ) -> Result<(Box<dyn Io>, Hold)> {
         let hold = self.hold(to.front)?;
-        let limit = if to.has_own_deadline { Duration::MAX } else { CONNECT_TIME };
-        let stream = within(limit, TcpStream::connect(to.way)).await.context("cannot connect")?;
-        stream.set_nodelay(true)?;
-        let Some(tls) = to.tls else { return Ok((Box::new(stream), hold)) };
-        let name = match &tls.check {
-            Some(check) => ServerName::try_from(check.server_name.clone())?,
-            // An address is not sent as a server name.
-            None => to.way.ip().into(),
-        };
-        let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
-        Ok((Box::new(within(limit, handshake).await.context("the TLS handshake failed")?), hold))
+        let limit = to.connect_time.unwrap_or(CONNECT_TIME);
+        let stream = timeout(limit, open(to, configs)).await.map_err(|_| TooSlow(limit))??;
+        Ok((stream, hold))
     }
 
-    pub async fn get(&self, to: &Destination<'_>, configs: &Configs) -> Result<Connection> {
-        let key = Key { front: to.front, is_http2: to.is_http2, tls: to.tls.map(|tls| tls.id) };
-        if let Some(connection) = self.take_idle(key) {
-            return Ok(connection);
-        }
+    pub async fn connect(&self, to: &Destination<'_>, configs: &Configs) -> Result<Lease> {
         let (stream, hold) = self.dial(to, configs).await?;
         let (stream, held) = (TokioIo::new(stream), hold.clone());
         let sender = if to.is_http2 {
@@ -167,12 +210,7 @@ impl Pool {
                 .handshake(stream)
                 .await?;
             tokio::spawn(async move { (driver.await, held) });
-            self.put(Connection {
-                key,
-                sender: Sender::Http2(sender.clone()),
-                hold: hold.clone(),
-                is_reused: true,
-            });
+            put(&self.idle, to.key(), Sender::Http2(sender.clone()), hold.clone());
             Sender::Http2(sender)
         } else {
             let (sender, driver) =
@@ -180,70 +218,73 @@ impl Pool {
             tokio::spawn(async move { (driver.with_upgrades().await, held) });
             Sender::Http1(sender)
         };
-        Ok(Connection { key, sender, hold, is_reused: false })
+        Ok(Lease {
+            key: to.key(),
+            sender: Some(sender),
+            idle: self.idle.clone(),
+            hold,
+            is_reused: false,
+        })
     }
 
-    fn take_idle(&self, key: Key) -> Option<Connection> {
+    pub fn take_idle(&self, to: &Destination<'_>) -> Option<Lease> {
+        let (key, now) = (to.key(), Instant::now());
         let mut idle = self.idle.lock();
-        let connections = idle.connections.get_mut(&key)?;
-        if key.is_http2 {
-            let (connection, since) =
-                connections.iter_mut().find(|(it, _)| it.takes_a_request())?;
-            let Sender::Http2(sender) = &connection.sender else { return None };
-            *since = Instant::now();
-            return Some(Connection {
-                key,
-                sender: Sender::Http2(sender.clone()),
-                hold: connection.hold.clone(),
-                is_reused: true,
-            });
-        }
-        let fresh =
-            std::iter::from_fn(|| connections.pop().filter(|(_, since)| since.elapsed() < IDLE));
-        fresh.map(|(connection, _)| connection).find(Connection::takes_a_request)
-    }
-
-    fn put(&self, connection: Connection) {
-        let mut idle = self.idle.lock();
-        idle.connections.entry(connection.key).or_default().push((connection, Instant::now()));
-        if !std::mem::replace(&mut idle.is_being_swept, true) {
-            tokio::spawn(self.clone().sweep());
-        }
-    }
-
-    /// Closes what has been idle for too long, and ends with the last connection.
-    async fn sweep(self) {
-        loop {
-            sleep(IDLE / 4).await;
-            let mut idle = self.idle.lock();
-            idle.connections.retain(|_, connections| {
-                connections.retain(|(_, since)| since.elapsed() < IDLE);
-                !connections.is_empty()
-            });
-            if idle.connections.is_empty() {
-                idle.is_being_swept = false;
-                return;
-            }
-        }
-    }
-
-    /// An HTTP/1 connection comes back to the pool once both bodies have ended.
-    pub async fn send(
-        &self,
-        connection: Connection,
-        request: Request<Body>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
-        let mut sender = match connection.sender {
-            Sender::Http2(mut sender) => return sender.try_send_request(request).await,
-            Sender::Http1(sender) => sender,
+        let spares = idle.connections.get_mut(&key)?;
+        let (sender, hold) = if key.is_http2 {
+            spares.iter_mut().find_map(|spare| match &spare.sender {
+                Sender::Http2(sender)
+                    if !sender.is_closed() && Arc::strong_count(&spare.hold) < MOST_STREAMS =>
+                {
+                    spare.since = now;
+                    Some((Sender::Http2(sender.clone()), spare.hold.clone()))
+                }
+                Sender::Http1(_) | Sender::Http2(_) => None,
+            })?
+        } else {
+            let mut fresh = std::iter::from_fn(|| spares.pop().filter(|it| now < it.since + IDLE));
+            let spare =
+                fresh.find(|it| matches!(&it.sender, Sender::Http1(it) if it.is_ready()))?;
+            (spare.sender, spare.hold)
         };
-        let response = sender.try_send_request(request).await?;
-        let (pool, key, hold) = (self.clone(), connection.key, connection.hold);
-        tokio::spawn(async move {
-            if sender.ready().await.is_ok() {
-                pool.put(Connection { key, sender: Sender::Http1(sender), hold, is_reused: true });
-            }
+        Some(Lease { key, sender: Some(sender), idle: self.idle.clone(), hold, is_reused: true })
+    }
+}
+
+async fn open(to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
+    let stream = TcpStream::connect(to.way).await.context("cannot connect")?;
+    stream.set_nodelay(true)?;
+    let Some(tls) = to.tls else { return Ok(Box::new(stream)) };
+    let name = match &tls.check {
+        Some(check) => ServerName::try_from(check.server_name.clone())?,
+        // An address is not sent as a server name.
+        None => to.way.ip().into(),
+    };
+    let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
+    Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
+}
+
+fn put(shared: &Shared<Idle>, key: Key, sender: Sender, hold: Hold) {
+    let spare = Spare { sender, hold, since: Instant::now() };
+    let mut idle = shared.lock();
+    idle.connections.entry(key).or_default().push(spare);
+    if !std::mem::replace(&mut idle.is_being_swept, true) {
+        in_background(sweep(shared.clone()));
+    }
+}
+
+/// Closes what has been idle for too long, and ends with the last connection.
+async fn sweep(shared: Shared<Idle>) {
+    loop {
+        sleep(IDLE / 4).await;
+        let mut idle = shared.lock();
+        idle.connections.retain(|_, spares| {
+            spares.retain(|spare| spare.since.elapsed() < IDLE);
+            !spares.is_empty()
         });
-        Ok(response)
+        if idle.connections.is_empty() {
+            idle.is_being_swept = false;
+            return;
+        }
     }
 }

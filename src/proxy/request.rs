@@ -1,5 +1,6 @@
 //! One HTTP request, from its head to the head of its response.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,6 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
 use tokio::time::Instant;
 
 use super::accept::Client;
@@ -24,7 +24,7 @@ use super::pool::Hold;
 use super::stall;
 use crate::model::text::{printable, shorten};
 use crate::plan::routing::{
-    Arrival, Choice, Entry, Filter, Refusal, Reply, Security, Target, add_forwarded, is_grpc,
+    Arrival, Choice, Entry, Filter, Refusal, Reply, Rule, Security, Target, add_forwarded, is_grpc,
     strip_hop_by_hop, upgrade_of,
 };
 
@@ -38,11 +38,16 @@ struct Handling {
     is_grpc: bool,
     started: Instant,
     /// This is `None` unless requests are logged.
-    asked: Option<String>,
-    route: Option<Arc<str>>,
+    log: Option<Box<LogEntry>>,
+    /// A request keeps only what it has matched, so a long one does not hold a whole table in memory.
+    entry: Option<Arc<Entry>>,
+    status: Option<StatusCode>,
+}
+
+struct LogEntry {
+    asked: String,
     /// This is the endpoint that has answered, or why none has.
     outcome: String,
-    status: Option<StatusCode>,
 }
 
 /// hyper drops a request whose client has gone, and that one is counted too.
@@ -50,10 +55,12 @@ impl Drop for Handling {
     fn drop(&mut self) {
         let (client, time) = (&self.client, self.started.elapsed());
         let status = self.status.map_or(CLIENT_HAS_GONE, |status| status.as_u16());
-        client.core.metrics.count(&client.port.owner, self.route.as_deref(), status, time);
-        if let Some(asked) = &self.asked {
-            let outcome =
-                if self.status.is_some() { &self.outcome } else { "the client has given up" };
+        client.counts.count(
+            self.entry.as_ref().map_or("", |entry| &entry.rule.route),
+            status,
+            time,
+        );
+        if let Some(LogEntry { asked, outcome }) = self.log.as_deref() {
             tracing::debug!(
                 "{}: {asked} from {}: {status} in {time:.1?}: {outcome}",
                 client.port.owner,
@@ -63,46 +70,85 @@ impl Drop for Handling {
     }
 }
 
-pub async fn respond(client: Arc<Client>, request: Request<Incoming>) -> Response<Body> {
-    let started = Instant::now();
+pub async fn respond(
+    client: Arc<Client>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Infallible> {
     let (parts, body) = request.into_parts();
-    // A query may carry a token, so the log leaves it out.
-    let asked = tracing::enabled!(tracing::Level::DEBUG).then(|| {
-        let host = parts.uri.host().or_else(|| parts.headers.get(HOST)?.to_str().ok());
-        format!("{} {}{}", parts.method, host.unwrap_or_default(), shorten(parts.uri.path(), 200))
-    });
-    let is_grpc = is_grpc(&parts.headers);
-    let mut handling = Handling {
-        client,
-        is_grpc,
-        started,
-        asked,
-        route: None,
-        outcome: String::new(),
-        status: None,
+    let mut handling = Handling::new(client, &parts);
+    let (entry, target) = match handling.route(&parts) {
+        Ok(routed) => routed,
+        Err(refusal) => return Ok(handling.refuse(refusal)),
     };
-    let response =
-        handling.route(parts, body).await.unwrap_or_else(|refusal| handling.refuse(refusal));
+    let rule = &*entry.rule;
+    let choice = rule.choose(&parts.headers, fastrand::u64(..));
+    let origin = parts.headers.get(ORIGIN).cloned();
+    let body = RequestBody::new(body, rule.body_limit);
+    let (mut head, upgrade) = handling.head(parts, target, &body);
+
+    let answered = match (handling.filter(&entry, filters(rule, &choice), &mut head), &choice) {
+        (Some(answered), _) => answered,
+        (None, Ok(choice)) => handling.forward(rule, *choice, &head, &body, upgrade).await,
+        (None, Err(refusal)) => Err(refusal.clone()),
+    };
+    let mut response = answered.unwrap_or_else(|refusal| handling.refuse(refusal));
+    for filter in filters(rule, &choice) {
+        filter.edit_response(origin.as_ref(), response.headers_mut());
+    }
     handling.status.get_or_insert(response.status());
-    response
+    Ok(response)
+}
+
+/// Yields the rule's filters, and then those of the backend that was chosen.
+fn filters<'a>(
+    rule: &'a Rule,
+    choice: &Result<Choice<'a>, Refusal>,
+) -> impl Iterator<Item = &'a Filter> + use<'a> {
+    rule.filters.iter().chain(choice.as_ref().map_or(&[][..], |it| &it.backend.filters))
 }
 
 impl Handling {
+    fn new(client: Arc<Client>, parts: &Parts) -> Self {
+        let log = tracing::enabled!(tracing::Level::DEBUG).then(|| {
+            let host = parts.uri.host().or_else(|| parts.headers.get(HOST)?.to_str().ok());
+            // A query may carry a token, so the log leaves it out.
+            let asked = format!(
+                "{} {}{}",
+                parts.method,
+                host.unwrap_or_default(),
+                shorten(parts.uri.path(), 200)
+            );
+            Box::new(LogEntry { asked, outcome: "the client has given up".to_owned() })
+        });
+        Self {
+            client,
+            is_grpc: is_grpc(&parts.headers),
+            started: Instant::now(),
+            log,
+            entry: None,
+            status: None,
+        }
+    }
+
     fn scheme(&self) -> &'static str {
         if self.client.tls.is_some() { "https" } else { "http" }
     }
 
-    async fn route(&mut self, parts: Parts, body: Incoming) -> Result<Response<Body>, Refusal> {
-        let target = Target::of(&parts)?;
-        let port = &self.client.port;
-        let table = self.client.core.table(port).ok_or_else(|| {
-            Refusal::new(
-                StatusCode::MISDIRECTED_REQUEST,
-                format!(
-                    "port {} of the {} {} is no longer served",
-                    port.number, port.owner.kind, port.owner
-                ),
-            )
+    fn note_outcome(&mut self, outcome: impl FnOnce() -> String) {
+        if let Some(log) = &mut self.log {
+            log.outcome = outcome();
+        }
+    }
+
+    fn route(&mut self, parts: &Parts) -> Result<(Arc<Entry>, Target), Refusal> {
+        let target = Target::of(parts)?;
+        let (port, tables) = (&self.client.port, self.client.core.tables.borrow());
+        let table = tables.ports.get(port).ok_or_else(|| {
+            let cause = format!(
+                "port {} of the {} {} is no longer served",
+                port.number, port.owner.kind, port.owner
+            );
+            Refusal::new(StatusCode::MISDIRECTED_REQUEST, cause)
         })?;
         let security = match &self.client.tls {
             None => Security::Plain,
@@ -110,97 +156,107 @@ impl Handling {
                 Security::Tls { server_name, client_check: *client_check }
             }
         };
-        let entry = table.route(security, &parts, &target)?;
-        self.route = Some(entry.rule.route.clone());
+        let entry = table.route(security, parts, &target)?;
+        self.entry = Some(entry.clone());
         entry.rule.check()?;
-
-        let choice = entry.rule.choose(&parts.headers, fastrand::u64(..));
-        let of_backend = choice.iter().flat_map(|choice| &choice.backend.filters);
-        let filters: Vec<&Filter> = entry.rule.filters.iter().chain(of_backend).collect();
-        let origin = parts.headers.get(ORIGIN).cloned();
-        let answered = self.answer(entry, choice.clone(), &filters, (parts, target), body).await;
-        let mut response = answered.unwrap_or_else(|refusal| self.refuse(refusal));
-        for filter in filters {
-            filter.edit_response(origin.as_ref(), response.headers_mut());
-        }
-        Ok(response)
+        Ok((entry.clone(), target))
     }
 
-    /// The body is not read until a backend takes it, so a client that waits for `100 Continue` is spared the upload.
-    async fn answer(
-        &mut self,
-        entry: &Entry,
-        choice: Result<Choice<'_>, Refusal>,
-        filters: &[&Filter],
-        (mut parts, target): (Parts, Target),
-        body: Incoming,
-    ) -> Result<Response<Body>, Refusal> {
+    /// Returns the head that is to go on, and the client's side if it asks to switch protocols.
+    fn head(
+        &self,
+        mut parts: Parts,
+        target: Target,
+        body: &RequestBody,
+    ) -> (Head, Option<OnUpgrade>) {
         let protocol = upgrade_of(&parts.headers).filter(|_| parts.version == Version::HTTP_11);
         let upgrade = protocol.as_ref().and_then(|_| parts.extensions.remove::<OnUpgrade>());
-        let body = RequestBody::new(body, entry.rule.body_limit);
-        let mut head = Head {
-            method: parts.method,
-            target,
-            headers: parts.headers,
-            has_body: !body.is_empty(),
-        };
-        strip_hop_by_hop(&mut head.headers, protocol);
-        head.headers.remove(HOST);
-        head.headers.remove(EXPECT);
-        add_forwarded(&mut head.headers, self.client.address, self.scheme(), &head.target);
+        let mut headers = parts.headers;
+        strip_hop_by_hop(&mut headers, protocol);
+        headers.remove(EXPECT);
+        let host = target.host_header(headers.remove(HOST).as_ref());
+        add_forwarded(&mut headers, &self.client.address_text, self.scheme(), host.clone());
+        (
+            Head {
+                method: parts.method,
+                target,
+                headers,
+                has_body: !body.is_empty(),
+                uri: parts.uri,
+                host,
+            },
+            upgrade,
+        )
+    }
 
+    /// Returns the answer of a filter that takes the backend's place.
+    fn filter<'a>(
+        &mut self,
+        entry: &Entry,
+        mut filters: impl Iterator<Item = &'a Filter>,
+        head: &mut Head,
+    ) -> Option<Result<Response<Body>, Refusal>> {
         let arrival = Arrival {
             client: self.client.address,
+            client_text: &self.client.address_text,
             scheme: self.scheme(),
             port: self.client.port.number,
             method: &head.method,
             prefix: entry.prefix(),
         };
-        for filter in filters {
-            match filter.edit_request(&arrival, &mut head.target, &mut head.headers) {
-                Ok(()) => {}
-                Err(Reply::Refusal(it)) => return Err(entry.rule.refusal(it.status, &it.cause)),
-                Err(Reply::Empty(status, headers)) => {
-                    self.outcome = format!("answered by a filter of the {}", entry.rule.route);
-                    let mut response = own_response(status, Body::default());
-                    response.headers_mut().extend(headers);
-                    return Ok(response);
-                }
+        let edited = filters
+            .try_for_each(|it| it.edit_request(&arrival, &mut head.target, &mut head.headers));
+        Some(match edited.err()? {
+            Reply::Refusal(it) => Err(entry.rule.refusal(it.status, &it.cause)),
+            Reply::Empty(status, headers) => {
+                self.note_outcome(|| format!("answered by a filter of the {}", entry.rule.route));
+                let mut response = own_response(status, Body::default());
+                response.headers_mut().extend(headers);
+                Ok(response)
             }
-        }
+        })
+    }
+
+    /// The body is not read until a backend takes it, so a client that waits for `100 Continue` is spared the upload.
+    async fn forward(
+        &mut self,
+        rule: &Rule,
+        choice: Choice<'_>,
+        head: &Head,
+        body: &RequestBody,
+        upgrade: Option<OnUpgrade>,
+    ) -> Result<Response<Body>, Refusal> {
         if body.is_too_large() {
-            return Err(entry.rule.too_large());
+            return Err(rule.too_large());
         }
         let core = &self.client.core;
-        for filter in filters {
+        for filter in filters(rule, &Ok(choice)) {
             if let Filter::Mirror { upstream, share, total } = filter
                 && fastrand::u32(..*total) < *share
                 && upgrade.is_none()
             {
-                exchange::mirror(core, upstream, &head, &body);
+                exchange::mirror(core, upstream, head, body);
             }
         }
 
-        let choice = choice?;
         let Answer { mut response, endpoint, hold } =
-            exchange::forward(core, &entry.rule, choice, &head, &body).await?;
-        if let Some(affinity) =
-            entry.rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
+            exchange::forward(core, rule, choice, head, body).await?;
+        self.note_outcome(|| format!("{} by the {}", endpoint.label, rule.route));
+        if let Some(affinity) = rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
             && let Some(cookie) = affinity.pin_to(endpoint, self.scheme())
         {
             response.headers_mut().append(SET_COOKIE, cookie);
         }
-        self.outcome = format!("{} by the {}", endpoint.label, entry.rule.route);
         let mut switched_to = None;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let unasked = || {
-                entry.rule.refusal(
+                rule.refusal(
                     StatusCode::BAD_GATEWAY,
                     &format!("{} has switched protocols unasked", endpoint.label),
                 )
             };
             let sides = (upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
-            tokio::spawn(join(sides, entry.rule.stalls.read, hold, self.client.clone()));
+            tokio::spawn(join(sides, rule.stalls.read, hold, self.client.clone()));
             switched_to = upgrade_of(response.headers());
         }
         if response.headers().contains_key(TRANSFER_ENCODING) {
@@ -212,12 +268,14 @@ impl Handling {
     }
 
     fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
-        self.outcome = printable(&shorten(&refusal.cause, 1000));
+        let cause = printable(&shorten(&refusal.cause, 1000));
+        let text = format!("kindlb: {cause}");
+        self.note_outcome(|| cause);
         self.status = Some(refusal.status);
         if refusal.status == StatusCode::MISDIRECTED_REQUEST {
             self.client.is_outdated.now();
         }
-        let text = format!("kindlb: {}", self.outcome);
+
         if self.is_grpc {
             let mut response = own_response(StatusCode::OK, Body::default());
             let headers = response.headers_mut();

@@ -10,8 +10,20 @@ use super::body::{Progress, RequestBody};
 use crate::plan::routing::Stalls;
 use crate::task::Shared;
 
-/// Returns what the backend has failed to do, once it has taken too long before its response.
-pub async fn before_response(stalls: Stalls, body: &RequestBody) -> String {
+/// The error says what the backend has failed to do in time.
+pub async fn unless_stalled<T>(
+    response: impl Future<Output = T>,
+    stalls: Stalls,
+    body: &RequestBody,
+) -> Result<T, String> {
+    tokio::select! {
+        biased;
+        response = response => Ok(response),
+        cause = stalled(stalls, body) => Err(cause),
+    }
+}
+
+async fn stalled(stalls: Stalls, body: &RequestBody) -> String {
     let Some(shortest) = stalls.send.into_iter().chain(stalls.read).min() else {
         return std::future::pending().await;
     };

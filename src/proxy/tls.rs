@@ -112,6 +112,9 @@ struct Certificates(Vec<KeyPair>);
 impl ResolvesServerCert for Certificates {
     /// Picks the first that the client can check and that has its server name, or else the first that it can check.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if let [only] = &self.0[..] {
+            return Some(only.0.clone());
+        }
         let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
         let has_name = |pair: &&KeyPair| {
             let leaf = pair.0.cert.first().and_then(|leaf| ParsedCertificate::try_from(leaf).ok());

@@ -1,5 +1,6 @@
 //! Turns objects of Gateway API into the plan's inputs.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,13 +43,19 @@ fn convert<Spec: DeserializeOwned + Default>(
 }
 
 /// The table of one kind, whatever the type of its spec.
-pub(super) trait AnyTable {
+pub(super) trait AnyTable: Any {
+    /// `other` is a table of the same kind.
+    fn swap_with(&mut self, other: &mut dyn Any);
     fn put(&mut self, kind: ApiKind, api_version: &'static str, object: DynamicObject);
     fn take_out(&mut self, name: &ObjectName);
     fn empty(&mut self);
 }
 
-impl<Spec: DeserializeOwned + Default> AnyTable for Table<Spec> {
+impl<Spec: DeserializeOwned + Default + 'static> AnyTable for Table<Spec> {
+    fn swap_with(&mut self, other: &mut dyn Any) {
+        std::mem::swap(self, other.downcast_mut().expect("a kind has one type"));
+    }
+
     fn put(&mut self, kind: ApiKind, api_version: &'static str, object: DynamicObject) {
         let object = convert(kind, api_version, object);
         self.insert(object.meta.name.clone(), Arc::new(object));
@@ -77,6 +84,10 @@ pub(super) fn table(objects: &mut GatewayObjects, kind: ApiKind) -> &mut dyn Any
         ApiKind::BackendTlsPolicy => &mut objects.policies,
         ApiKind::Namespace => &mut objects.namespaces,
     }
+}
+
+pub(super) fn replace_table(objects: &mut GatewayObjects, mut from: GatewayObjects, kind: ApiKind) {
+    table(objects, kind).swap_with(table(&mut from, kind));
 }
 
 /// Returns the newest version in which the cluster serves a kind, if there is one.

@@ -12,13 +12,13 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use tokio::time::sleep;
 
-use super::convert::{served_version, table};
+use super::convert::{replace_table, served_version, table};
 use super::{definition_name, resource};
 use crate::cluster::convert::object_name;
 use crate::cluster::watch::next_event;
 use crate::cluster::{DEADLINE, Store};
 use crate::error::describe;
-use crate::model::gateway::{ApiKind, GROUP, Installed};
+use crate::model::gateway::{ApiKind, GROUP, GatewayObjects, Installed};
 use crate::task::{Backoff, Task, spawn, within};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -168,31 +168,33 @@ async fn watch_kind(
     };
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind, version));
     let mut events = watcher::watcher(api, watcher::Config::default().page_size(100)).boxed();
-    let mut listing = Vec::new();
+    // Each object is converted as it comes, because thousands of them as JSON trees would set the peak of memory.
+    let mut listing = GatewayObjects::default();
     loop {
-        let event = next_event(&mut events).await?;
+        let event = match next_event(&mut events).await? {
+            Event::Init => {
+                table(&mut listing, kind).empty();
+                continue;
+            }
+            Event::InitApply(object) => {
+                table(&mut listing, kind).put(kind, version, object);
+                continue;
+            }
+            event => event,
+        };
         store.edit_gateway_api(|api| {
             // The kind may have gone just now, with this task about to be ended.
             if api.installed(kind).is_none() {
                 return false;
             }
             match event {
-                Event::Init => listing.clear(),
-                Event::InitApply(mut object) => {
-                    object.metadata.managed_fields = None;
-                    listing.push(object);
-                    return false;
-                }
-                Event::InitDone => {
-                    backoff.reset();
-                    table(api, kind).empty();
-                    listing
-                        .drain(..)
-                        .for_each(|object| table(api, kind).put(kind, version, object));
-                    api.note_listed(kind);
-                }
                 Event::Apply(object) => table(api, kind).put(kind, version, object),
                 Event::Delete(object) => table(api, kind).take_out(&object_name(&object.metadata)),
+                Event::Init | Event::InitApply(_) | Event::InitDone => {
+                    backoff.reset();
+                    replace_table(api, std::mem::take(&mut listing), kind);
+                    api.note_listed(kind);
+                }
             }
             true
         });

@@ -1,6 +1,10 @@
 //! The metrics themselves. Their names and labels may be added to and never changed.
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -14,19 +18,26 @@ use crate::model::{BalancerReport, ProxiedReport, Report, is_name_character};
 pub struct Measures {
     pub passes: Histogram,
     pub errors: Counter,
-    requests: Family<Labels, Counter>,
-    request_times: Histograms,
+    /// The proxy counts its requests and their times itself.
+    proxy: SharedCollector,
 }
 
-impl Measures {
-    /// The proxy counts its requests and their times itself.
-    pub fn new(requests: Family<Labels, Counter>, request_times: Histograms) -> Self {
-        let passes = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
-        Self { passes, errors: Counter::default(), requests, request_times }
+#[derive(Clone, Debug)]
+struct SharedCollector(Arc<dyn Collector>);
+
+impl Collector for SharedCollector {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
+        self.0.encode(encoder)
     }
 }
 
-type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+impl Measures {
+    pub fn new(proxy: impl Collector) -> Self {
+        let passes = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
+        Self { passes, errors: Counter::default(), proxy: SharedCollector(Arc::new(proxy)) }
+    }
+}
+
 type Labels = Vec<(&'static str, String)>;
 
 pub fn encode(report: &Report, measures: Measures) -> Result<String> {
@@ -75,13 +86,7 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
         measures.errors,
     );
 
-    registry.register("http_requests", "Requests that the proxy has answered", measures.requests);
-    registry.register_with_unit(
-        "http_request_duration",
-        "The time from a request's head to that of its response",
-        Unit::Seconds,
-        measures.request_times,
-    );
+    registry.register_collector(Box::new(measures.proxy));
     let programmed: Family<_, Gauge> =
         family(registry, "gateway_programmed", "The condition Programmed");
     for ProxiedReport { balancer, .. } in &report.gateways {

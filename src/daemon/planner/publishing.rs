@@ -86,7 +86,9 @@ fn tables(latest: &Pass, machine: &MachineState) -> Tables {
     let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
     Tables {
         ports: ports.map(|table| (table.port.clone(), table.clone())).collect(),
-        ways: applied.flat_map(|applied| applied.private_ways.clone()).collect(),
+        ways: applied
+            .flat_map(|applied| applied.private_ways.iter().map(|(front, way)| (*front, *way)))
+            .collect(),
     }
 }
 

@@ -8,7 +8,7 @@ use super::{GROUP, Meta};
 use crate::model::ObjectName;
 
 /// Names another object. Each use has its own defaults for the group and the kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, Hash)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
     #[serde(skip_serializing_if = "Option::is_none")]

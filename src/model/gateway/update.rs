@@ -1,6 +1,7 @@
 //! What kindlb writes for Gateway API.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,10 +12,11 @@ use crate::model::ObjectName;
 #[derive(Clone, Debug, PartialEq)]
 pub struct GatewayUpdate {
     /// This names the object for people, and tells it from all others in its cluster.
-    pub subject: String,
+    pub subject: Arc<str>,
     /// The update is made once for each value of this.
-    pub version: String,
-    pub action: Action,
+    pub version: Arc<str>,
+    /// An update is copied in every pass until it has been made.
+    pub action: Arc<Action>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,13 +40,17 @@ pub enum Action {
 }
 
 impl GatewayUpdate {
+    pub fn new(subject: String, version: &str, action: Action) -> Self {
+        Self { subject: subject.into(), version: version.into(), action: action.into() }
+    }
+
     pub fn status(
         meta: &Meta,
         status: Value,
         annotations: BTreeMap<&'static str, Option<String>>,
     ) -> Self {
         let action = Action::Status { meta: meta.clone(), status, annotations };
-        Self { subject: meta.to_string(), version: meta.version.clone(), action }
+        Self::new(meta.to_string(), &meta.version, action)
     }
 }
 

@@ -1,20 +1,17 @@
 //! Which listeners each route is attached to, and what its status says of each parent.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::conditions::{Fault, PARENTS, StatusEntry, Verdict, entries_update, fault};
 use super::listeners::{Candidate, Listener, refers_to};
 use super::references::admits;
+use super::reuse::{Attachment, Attachments, RouteStatus, identity};
 use super::{Planner, Scope};
 use crate::model::gateway::{
     GROUP, GatewaySpec, GatewayUpdate, Meta, Object, Reference, RouteSpec,
 };
 use crate::plan::limits;
 use crate::plan::routing::Hostname;
-
-/// The key is the route's UID.
-pub type RouteParents = HashMap<String, Vec<StatusEntry>>;
 
 /// Returns a reference to a Gateway, spelt out as the API server would store it.
 pub fn reference_to(gateway: &Meta) -> Reference {
@@ -51,52 +48,84 @@ impl<'a> Planner<'a, '_, '_> {
         scope: &mut Scope<'a>,
         sets: &[Candidate<'a>],
         listeners: &mut [Listener<'a>],
-    ) {
-        let with_parents =
-            self.api.all_routes().map(|route| (route, parents(route, scope.gateway.object, sets)));
-        let mut routes: Vec<_> = with_parents.filter(|(_, parents)| !parents.is_empty()).collect();
-        routes.sort_by_key(|(route, _)| route.meta.seniority());
-
-        for (position, (route, parents)) in routes.into_iter().enumerate() {
-            let places: Vec<Result<Vec<usize>, Fault>> = (parents.iter())
-                .map(|(reference, parent)| {
-                    if position < limits::ROUTES_PER_GATEWAY {
-                        return self.listeners_for(route, reference, parent, listeners);
-                    }
-                    let limit = limits::ROUTES_PER_GATEWAY;
-                    Err(fault(
-                        "LimitExceeded",
-                        format!("the Gateway has more than the limit of {limit} routes"),
-                    ))
-                })
-                .collect();
-            let mut chosen: Vec<usize> = places.iter().flatten().flatten().copied().collect();
-            chosen.sort_unstable();
-            chosen.dedup();
-
-            // A route that is attached nowhere must not open a way to its pods.
-            let compiled = (!chosen.is_empty()).then(|| Arc::new(self.compile(scope, route)));
-            let unresolved = match &compiled {
-                Some(compiled) => compiled.unresolved.clone(),
-                None => self.first_unresolved(route),
-            };
-            for index in chosen {
-                listeners[index].routes.extend(compiled.clone());
-            }
-            for ((reference, _), place) in parents.into_iter().zip(places) {
-                let mut conditions = match (place, &compiled) {
-                    (Ok(_), Some(compiled)) => compiled.acceptance(),
-                    (place, _) => vec![("Accepted", Verdict::unless(place.err().as_ref()))],
-                };
-                conditions.push(("ResolvedRefs", Verdict::unless(unresolved.as_ref())));
-                let entry = StatusEntry {
-                    reference,
-                    controller: scope.gateway.controller.to_owned(),
-                    conditions,
-                };
-                self.parents.entry(route.meta.uid.clone()).or_default().push(entry);
+    ) -> Attachments {
+        let (gateway, surroundings) = (scope.gateway.object, self.surroundings(scope, sets));
+        let earlier = self.earlier_attachments(gateway, surroundings);
+        let mut routes = Vec::new();
+        for route in self.api.all_routes() {
+            let known = earlier.and_then(|it| it.all.get(&identity(route)));
+            if known.is_some() || !parents(route, gateway, sets).is_empty() {
+                routes.push((route.meta.created, route, known));
             }
         }
+        // Each kind's routes are in the order of their names, so only a tie between kinds needs those.
+        if self.api.routes.values().filter(|routes| !routes.is_empty()).count() > 1 {
+            routes.sort_by_key(|(_, route, _)| &route.meta.name);
+        }
+        routes.sort_by_key(|(created, ..)| *created);
+
+        let mut attachments = Attachments { surroundings, ..Attachments::default() };
+        attachments.all.reserve(routes.len());
+        for (position, (_, route, known)) in routes.into_iter().enumerate() {
+            let has_room = position < limits::ROUTES_PER_GATEWAY;
+            let attachment = match known.filter(|it| has_room && self.is_current(scope, it)) {
+                Some(known) => known.clone(),
+                None => Arc::new(self.attach(scope, route, has_room, sets, listeners)),
+            };
+            for index in &attachment.listeners {
+                listeners[*index].routes.extend(attachment.compiled.clone());
+            }
+            attachments.all.insert(identity(route), attachment);
+        }
+        attachments
+    }
+
+    fn attach(
+        &mut self,
+        scope: &mut Scope<'a>,
+        route: &Arc<Object<RouteSpec>>,
+        has_room: bool,
+        sets: &[Candidate<'a>],
+        listeners: &[Listener<'a>],
+    ) -> Attachment {
+        let parents = parents(route, scope.gateway.object, sets);
+        let places: Vec<Result<Vec<usize>, Fault>> = (parents.iter())
+            .map(|(reference, parent)| {
+                if has_room {
+                    return self.listeners_for(route, reference, parent, listeners);
+                }
+                let limit = limits::ROUTES_PER_GATEWAY;
+                Err(fault(
+                    "LimitExceeded",
+                    format!("the Gateway has more than the limit of {limit} routes"),
+                ))
+            })
+            .collect();
+        let mut chosen: Vec<usize> = places.iter().flatten().flatten().copied().collect();
+        chosen.sort_unstable();
+        chosen.dedup();
+
+        // A route that is attached nowhere must not open a way to its pods.
+        let compiled = (!chosen.is_empty()).then(|| Arc::new(self.compile(scope, route)));
+        let unresolved = match &compiled {
+            Some(compiled) => compiled.unresolved.clone(),
+            None => self.first_unresolved(route),
+        };
+        let mut entries = Vec::with_capacity(parents.len());
+        for ((reference, _), place) in parents.into_iter().zip(places) {
+            let mut conditions = match (place, &compiled) {
+                (Ok(_), Some(compiled)) => compiled.acceptance(),
+                (place, _) => vec![("Accepted", Verdict::unless(place.err().as_ref()))],
+            };
+            conditions.push(("ResolvedRefs", Verdict::unless(unresolved.as_ref())));
+            conditions.shrink_to_fit();
+            entries.push(StatusEntry {
+                reference,
+                controller: scope.gateway.controller.to_owned(),
+                conditions,
+            });
+        }
+        Attachment { _object: route.clone(), listeners: chosen, compiled, entries }
     }
 
     /// Returns the positions of the listeners that take the route by this reference.
@@ -151,14 +180,32 @@ impl<'a> Planner<'a, '_, '_> {
     }
 
     /// This also takes back the entries for parents that have gone.
-    pub(super) fn route_updates(&self) -> Vec<GatewayUpdate> {
-        let wanted = |route: &Object<RouteSpec>| {
-            self.parents.get(&route.meta.uid).map_or(&[][..], Vec::as_slice)
-        };
-        self.api
-            .all_routes()
-            .filter_map(|route| entries_update(route, PARENTS, wanted(route)))
-            .collect()
+    pub(super) fn route_updates(&mut self) -> Vec<GatewayUpdate> {
+        let (mut statuses, mut updates) = (foldhash::HashMap::default(), Vec::new());
+        let earlier = self.proxy.before.map(|before| &before.gateway.route_statuses);
+        statuses.reserve(earlier.map_or(0, |it| it.len()));
+        for route in self.api.all_routes() {
+            let key = identity(route);
+            let attachments = self.plan.gateways.values().filter_map(|it| it.routes.all.get(&key));
+            let is_same = |known: &&Arc<RouteStatus>| {
+                known.attachments.iter().map(Arc::as_ptr).eq(attachments.clone().map(Arc::as_ptr))
+            };
+            let status =
+                earlier.and_then(|it| it.get(&key)).filter(is_same).cloned().unwrap_or_else(|| {
+                    let wanted: Vec<&StatusEntry> =
+                        attachments.clone().flat_map(|it| &it.entries).collect();
+                    let update = entries_update(route, PARENTS, &wanted);
+                    Arc::new(RouteStatus {
+                        _object: route.clone(),
+                        attachments: attachments.cloned().collect(),
+                        update,
+                    })
+                });
+            updates.extend(status.update.clone());
+            statuses.insert(key, status);
+        }
+        self.plan.route_statuses = statuses;
+        updates
     }
 }
 

@@ -14,6 +14,17 @@ use crate::model::{Port, fingerprint};
 use crate::plan::proxied::BackendPort;
 use crate::plan::routing::{ClientTls, Refusal, Upstream};
 
+/// Where a reference to a backend leads.
+#[derive(Debug)]
+pub struct Resolved {
+    pub key: u64,
+    pub reference: Reference,
+    upstream: Arc<Upstream>,
+    unresolved: Option<Fault>,
+    /// This changes with those two.
+    pub digest: u64,
+}
+
 impl<'a> Planner<'a, '_, '_> {
     pub(super) fn service_port(
         &self,
@@ -51,7 +62,6 @@ impl<'a> Planner<'a, '_, '_> {
         references.find_map(|reference| self.service_port(&route.meta, &reference).err())
     }
 
-    /// A reference that cannot be followed gives an upstream that answers 500.
     pub(super) fn upstream(
         &mut self,
         scope: &mut Scope<'a>,
@@ -59,6 +69,46 @@ impl<'a> Planner<'a, '_, '_> {
         reference: &Reference,
         findings: &mut Findings,
     ) -> Arc<Upstream> {
+        let key = fingerprint((route.kind, &route.name.namespace, reference));
+        let resolved = self.resolve(scope, route, key, reference).clone();
+        findings.unresolved = findings.unresolved.take().or_else(|| resolved.unresolved.clone());
+        findings.backends.push(resolved.clone());
+        resolved.upstream.clone()
+    }
+
+    /// Follows a reference once in a pass, for all routes of one kind and namespace. `key` stands for those three.
+    pub(super) fn resolve<'s>(
+        &mut self,
+        scope: &'s mut Scope<'a>,
+        route: &Meta,
+        key: u64,
+        reference: &Reference,
+    ) -> &'s Arc<Resolved> {
+        if !scope.resolved.contains_key(&key) {
+            let (upstream, unresolved) = self.follow(scope, route, reference);
+            let tls = upstream.tls.as_ref().map(|tls| tls.id);
+            let digest = fingerprint((upstream.id, &upstream.endpoints, tls, &unresolved));
+            scope.resolved.insert(
+                key,
+                Arc::new(Resolved {
+                    key,
+                    reference: reference.clone(),
+                    upstream,
+                    unresolved,
+                    digest,
+                }),
+            );
+        }
+        &scope.resolved[&key]
+    }
+
+    /// A reference that cannot be followed gives an upstream that answers 500.
+    fn follow(
+        &mut self,
+        scope: &mut Scope<'a>,
+        route: &Meta,
+        reference: &Reference,
+    ) -> (Arc<Upstream>, Option<Fault>) {
         let name = format!("{}:{}", reference.target(route), reference.port.unwrap_or(0));
         let invalid = |cause: &str| {
             let endpoints = Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause));
@@ -72,12 +122,8 @@ impl<'a> Planner<'a, '_, '_> {
         let (backend, tls, is_http2): (_, Option<Arc<ClientTls>>, _) = match found {
             Ok((backend, Ok(tls), is_http2)) => (backend, tls, is_http2),
             // The policy or the Gateway has this in its status, and the route is not at fault.
-            Ok((_, Err(fault), _)) => return invalid(&fault.message),
-            Err(fault) => {
-                let upstream = invalid(&fault.message);
-                findings.unresolved.get_or_insert(fault);
-                return upstream;
-            }
+            Ok((_, Err(fault), _)) => return (invalid(&fault.message), None),
+            Err(fault) => return (invalid(&fault.message), Some(fault)),
         };
         let id = fingerprint((self.proxy.cluster, &name, is_http2));
         let new = || {
@@ -89,7 +135,7 @@ impl<'a> Planner<'a, '_, '_> {
                 tls,
             })
         };
-        scope.upstreams.entry(id).or_insert_with(new).clone()
+        (scope.upstreams.entry(id).or_insert_with(new).clone(), None)
     }
 }
 

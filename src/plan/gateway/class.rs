@@ -94,17 +94,19 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
         [Some(OWN_CLASS), (is_named || channel != Channel::Auto).then_some(PREDECESSORS_CLASS)];
     let missing = (wanted.into_iter().flatten())
         .filter(|(name, _)| !api.classes.contains_key(&ObjectName::new("", name)));
-    let creations = missing.map(|(name, controller)| GatewayUpdate {
-        subject: format!("the new GatewayClass {name}"),
-        version: format!("{now:?}"),
-        action: Action::CreateClass { name, controller },
+    let creations = missing.map(|(name, controller)| {
+        GatewayUpdate::new(
+            format!("the new GatewayClass {name}"),
+            &format!("{now:?}"),
+            Action::CreateClass { name, controller },
+        )
     });
 
     let ours = api.classes.values().filter(|class| is_our_controller(&class.spec.controller_name));
     let statuses = ours.filter_map(|class| {
         let accepted = [("Accepted", Verdict::unless(rejection(class).as_ref()))];
         let mut status =
-            json!({"conditions": conditions(&accepted, &class.status["conditions"], class.meta.generation)});
+            json!({"conditions": conditions(&accepted, &class.status.read()["conditions"], class.meta.generation)});
         // Before that release the field is missing from the standard channel, and has had another shape.
         if api.installed(ApiKind::GatewayClass).is_some_and(|it| it.release >= Some((1, 4))) {
             status["supportedFeatures"] = features(api);

@@ -8,7 +8,7 @@ use crate::model::gateway::{GatewayUpdate, Object, Reference, is_our_controller}
 use crate::model::text::{printable, shorten};
 
 /// Why a condition is not as it should be.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fault {
     pub reason: &'static str,
     pub message: String,
@@ -73,14 +73,16 @@ pub fn update<Spec>(object: &Object<Spec>, status: Value) -> Option<GatewayUpdat
 }
 
 pub fn differs<Spec>(object: &Object<Spec>, status: &Value) -> bool {
+    let found = object.status.read();
     let is_same = |(field, wanted): (&String, &Value)| match wanted {
-        Value::Array(wanted) => wanted == items(&object.status[field]),
-        _ => *wanted == object.status[field],
+        Value::Array(wanted) => wanted == items(&found[field]),
+        _ => *wanted == found[field],
     };
     !status.as_object().into_iter().flatten().all(is_same)
 }
 
 /// What kindlb says of a route for one of its parents, or of a policy for one Gateway.
+#[derive(Debug)]
 pub struct StatusEntry {
     pub reference: Reference,
     pub controller: String,
@@ -97,10 +99,11 @@ pub const ANCESTORS: EntryList = ("ancestors", "ancestorRef");
 pub fn entries_update<Spec>(
     object: &Object<Spec>,
     (list, key): EntryList,
-    wanted: &[StatusEntry],
+    wanted: &[&StatusEntry],
 ) -> Option<GatewayUpdate> {
+    let status = object.status.read();
     let is_ours = |found: &Value| found["controllerName"].as_str().is_some_and(is_our_controller);
-    if wanted.is_empty() && !items(&object.status[list]).iter().any(is_ours) {
+    if wanted.is_empty() && !items(&status[list]).iter().any(is_ours) {
         return None;
     }
     let written = |entry: &StatusEntry, found: &Value| {
@@ -110,9 +113,9 @@ pub fn entries_update<Spec>(
             "conditions": conditions(&entry.conditions, &found["conditions"], object.meta.generation),
         })
     };
-    let mut missing: Vec<&StatusEntry> = wanted.iter().collect();
+    let mut missing = wanted.to_vec();
     let mut entries = Vec::new();
-    for found in items(&object.status[list]) {
+    for found in items(&status[list]) {
         if !is_ours(found) {
             entries.push(found.clone());
         } else if let Some(place) = missing.iter().position(|it| json!(it.reference) == found[key])

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Planner;
-use super::attach::hostnames;
+
 use super::listeners::{Listener, ListenerProtocol};
 use super::rules::CompiledRoute;
 use crate::model::{
@@ -68,12 +68,12 @@ impl<'a> Planner<'a, '_, '_> {
     fn straight_to_pods(
         &mut self,
         front: Front,
-        route: Option<&CompiledRoute<'a>>,
+        route: Option<&CompiledRoute>,
         balancer: &mut Balancer,
     ) -> Frontend {
         let route = route
             .filter(|route| route.rules.iter().all(|rule| rule.fault.is_none()))
-            .map(|it| it.object);
+            .map(|it| &it.object);
         let mut shares = Vec::new();
         for route in route.iter() {
             for backend in route.spec.rules.iter().flat_map(|rule| &rule.backend_refs) {
@@ -138,16 +138,14 @@ fn table(
         });
     }
     let routes = sharing.iter().flat_map(|(_, listener)| &listener.routes);
-    let routes = routes.map(|route| route.object.meta.to_string().into()).collect();
+    let routes = routes.map(|route| route.name.clone()).collect();
     PortTable { port, is_tls: protocol.is_tls(), listeners, routes }
 }
 
 fn requests(listener: &Listener<'_>) -> Arc<HostMap<PathIndex>> {
     let mut hosts = HostMap::default();
     for route in &listener.routes {
-        for hostname in
-            hostnames(&route.object.spec).iter().filter(|it| it.intersects(&listener.hostname))
-        {
+        for hostname in route.hostnames.iter().filter(|it| it.intersects(&listener.hostname)) {
             let paths =
                 hosts.get_or_insert(&hostname.within(&listener.hostname), PathIndex::default);
             route.entries.iter().for_each(|entry| paths.add(entry.clone()));
@@ -160,7 +158,7 @@ fn streams(listener: &Listener<'_>) -> HostMap<Arc<Rule>> {
     let mut hosts = HostMap::default();
     for route in &listener.routes {
         let Some(rule) = route.rules.first() else { continue };
-        for hostname in &hostnames(&route.object.spec) {
+        for hostname in &route.hostnames {
             hosts.get_or_insert(hostname, || rule.clone());
         }
     }

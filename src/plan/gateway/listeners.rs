@@ -71,7 +71,7 @@ pub struct Listener<'a> {
     pub protocol: Option<ListenerProtocol>,
     pub tls: Option<ServerTls>,
     /// They are in the order of their seniority.
-    pub routes: Vec<Arc<CompiledRoute<'a>>>,
+    pub routes: Vec<Arc<CompiledRoute>>,
     pub report: ListenerReport,
 }
 

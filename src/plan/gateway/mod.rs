@@ -13,6 +13,7 @@ mod naming;
 mod policy;
 
 mod references;
+mod reuse;
 mod rules;
 mod status;
 mod withdrawal;
@@ -20,12 +21,13 @@ mod withdrawal;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use self::attach::RouteParents;
+use self::backends::Resolved;
 use self::conditions::{Fault, Verdict, fault};
 pub(super) use self::input::{GatewayInput, admit};
 use self::listeners::ListenerReport;
 pub(super) use self::listeners::refers_to;
 use self::policy::PolicyAncestors;
+use self::reuse::{Attachments, RouteStatus};
 pub use self::withdrawal::withdrawn;
 use super::address::Assignment;
 use super::proxied::{Proxied, ProxyPlanner};
@@ -44,6 +46,8 @@ pub struct GatewaysPlan {
     pub is_current: bool,
     /// These writes do not depend on how carrying out the plan goes.
     pub updates: Vec<GatewayUpdate>,
+    /// The key is the route's [identity](reuse::identity).
+    route_statuses: foldhash::HashMap<usize, Arc<RouteStatus>>,
 }
 
 #[derive(Debug)]
@@ -51,8 +55,7 @@ pub struct GatewayPlan {
     pub owner: Owner,
     pub object: Arc<Object<GatewaySpec>>,
     pub proxied: Proxied,
-    /// Each is written `HTTPRoute NAMESPACE/NAME`.
-    pub routes: BTreeSet<String>,
+    pub routes: Attachments,
     accepted: Verdict,
     /// Why it does not answer, as far as the plan can tell.
     obstacle: Option<Fault>,
@@ -74,7 +77,7 @@ pub(super) struct Planner<'a, 'b, 'c> {
     proxy: &'c mut ProxyPlanner<'a, 'b>,
     api: &'a GatewayObjects,
     plan: GatewaysPlan,
-    parents: RouteParents,
+
     ancestors: PolicyAncestors,
     /// The Services that give the Gateways their names.
     names: BTreeSet<ObjectName>,
@@ -87,6 +90,7 @@ struct Scope<'a> {
     identity: Result<Option<KeyPair>, Fault>,
     /// The key is the upstream's ID.
     upstreams: BTreeMap<u64, Arc<Upstream>>,
+    resolved: foldhash::HashMap<u64, Arc<Resolved>>,
 }
 
 impl<'a, 'b, 'c> Planner<'a, 'b, 'c> {
@@ -95,7 +99,7 @@ impl<'a, 'b, 'c> Planner<'a, 'b, 'c> {
             api: &proxy.objects.gateway,
             proxy,
             plan: GatewaysPlan { is_current: true, ..GatewaysPlan::default() },
-            parents: RouteParents::default(),
+
             ancestors: PolicyAncestors::default(),
             names: BTreeSet::new(),
         }
@@ -152,8 +156,13 @@ impl<'a, 'b, 'c> Planner<'a, 'b, 'c> {
         let mut balancer = Balancer { addresses, problems, ..Balancer::new(input.owner.clone()) };
         let (mut listeners, sets) = self.listeners_of(input);
         let identity = self.client_identity(input.object);
-        let mut scope = Scope { gateway: input, identity, upstreams: BTreeMap::new() };
-        self.attach_routes(&mut scope, &sets, &mut listeners);
+        let mut scope = Scope {
+            gateway: input,
+            identity,
+            upstreams: BTreeMap::new(),
+            resolved: Default::default(),
+        };
+        let routes = self.attach_routes(&mut scope, &sets, &mut listeners);
 
         let own = listeners::reports(&listeners, &input.object.meta);
         let set_plan =
@@ -167,12 +176,7 @@ impl<'a, 'b, 'c> Planner<'a, 'b, 'c> {
             owner: input.owner.clone(),
             object: input.object.clone(),
             proxied: Proxied::default(),
-            routes: listeners
-                .iter()
-                .flat_map(|it| &it.routes)
-                .map(|it| it.object.meta.to_string())
-                .collect(),
-
+            routes,
             accepted: input
                 .rejection
                 .clone()

@@ -57,11 +57,12 @@ impl Planner<'_, '_, '_> {
             return;
         }
         objects[0]["metadata"]["annotations"][DIGEST] = json!(digest);
-        self.plan.updates.push(GatewayUpdate {
-            subject: format!("Service {name}"),
-            version: format!("{:?}", self.proxy.context.now),
-            action: Action::Apply(objects),
-        });
+        let version = format!("{:?}", self.proxy.context.now);
+        self.plan.updates.push(GatewayUpdate::new(
+            format!("Service {name}"),
+            &version,
+            Action::Apply(objects),
+        ));
     }
 
     /// A name that outlived its Gateway's address would lead to whatever gets that address next.
@@ -79,13 +80,13 @@ impl Planner<'_, '_, '_> {
             .iter()
             .filter(is_ours)
             .filter(|(name, _)| !self.names.contains(name));
-        let deletion = |(name, service): (&ObjectName, &Service)| GatewayUpdate {
-            subject: format!("Service {name}"),
-            version: service.version.clone(),
-            action: Action::Delete {
-                service: name.clone(),
-                slices: Family::BOTH.map(|family| slice_name(name, family)),
-            },
+        let deletion = |(name, service): (&ObjectName, &Service)| {
+            let slices = Family::BOTH.map(|family| slice_name(name, family));
+            GatewayUpdate::new(
+                format!("Service {name}"),
+                &service.version,
+                Action::Delete { service: name.clone(), slices },
+            )
         };
         stale.map(deletion).collect()
     }

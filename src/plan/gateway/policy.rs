@@ -120,10 +120,10 @@ impl<'a> Planner<'a, '_, '_> {
         (trusted, unresolved)
     }
 
-    pub(super) fn policy_updates(&mut self) -> Vec<GatewayUpdate> {
+    pub(super) fn policy_updates(&self) -> Vec<GatewayUpdate> {
         let update = |policy: &Arc<Policy>| {
             let entries = Vec::from_iter(
-                self.ancestors.remove(&policy.meta.uid).unwrap_or_default().into_values(),
+                self.ancestors.get(&policy.meta.uid).into_iter().flat_map(BTreeMap::values),
             );
             entries_update(policy, ANCESTORS, &entries)
         };

@@ -5,23 +5,31 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::SignedDuration;
 
+use super::attach::hostnames;
+use super::backends::Resolved;
 use super::conditions::{Fault, Verdict, fault};
 use super::{Planner, Scope};
 use crate::model::gateway::{ApiKind, Meta, Object, RetrySpec, RouteRule, RouteSpec};
 use crate::model::text::{join_first, shorten};
 use crate::plan::limits;
-use crate::plan::routing::{Entry, Retry, Rule, WeightedBackend};
+use crate::plan::routing::{Entry, Hostname, Retry, Rule, WeightedBackend};
 
 /// Gateway API leaves both to the implementation.
 const DEFAULT_RETRIES: u32 = 2;
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
 
 /// A route as one Gateway serves it.
-pub struct CompiledRoute<'a> {
-    pub object: &'a Object<RouteSpec>,
+#[derive(Debug)]
+pub struct CompiledRoute {
+    pub object: Arc<Object<RouteSpec>>,
+    /// It is written `HTTPRoute NAMESPACE/NAME`.
+    pub name: Arc<str>,
+    pub hostnames: Vec<Hostname>,
     pub rules: Vec<Arc<Rule>>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<Arc<Entry>>,
     pub unresolved: Option<Fault>,
+    /// These are all that it depends on beside its own spec.
+    pub backends: Vec<Arc<Resolved>>,
 }
 
 /// What is wrong with a rule. Only the first fault of each kind is kept.
@@ -31,6 +39,8 @@ pub struct Findings {
     pub unsupported: Option<String>,
     /// Why one of its backends does.
     pub unresolved: Option<Fault>,
+    /// The references that were followed.
+    pub backends: Vec<Arc<Resolved>>,
 }
 
 impl Findings {
@@ -39,7 +49,7 @@ impl Findings {
     }
 }
 
-impl CompiledRoute<'_> {
+impl CompiledRoute {
     pub fn is_accepted(&self) -> bool {
         self.rules.is_empty() || self.rules.iter().any(|rule| rule.fault.is_none())
     }
@@ -74,10 +84,17 @@ impl<'a> Planner<'a, '_, '_> {
     pub(super) fn compile(
         &mut self,
         scope: &mut Scope<'a>,
-        object: &'a Object<RouteSpec>,
-    ) -> CompiledRoute<'a> {
-        let mut compiled =
-            CompiledRoute { object, rules: Vec::new(), entries: Vec::new(), unresolved: None };
+        object: &Arc<Object<RouteSpec>>,
+    ) -> CompiledRoute {
+        let mut compiled = CompiledRoute {
+            object: object.clone(),
+            name: object.meta.to_string().into(),
+            hostnames: hostnames(&object.spec),
+            rules: Vec::new(),
+            entries: Vec::new(),
+            unresolved: None,
+            backends: Vec::new(),
+        };
         // Where the rules cannot be read at all, one that matches everything answers for them.
         let stand_in =
             (object.spec.rules.is_empty() && !object.unknown.is_empty()).then(RouteRule::default);
@@ -95,14 +112,18 @@ impl<'a> Planner<'a, '_, '_> {
             let unknown = object.unknown.iter().find(concerns_it).map(|field| {
                 format!("kindlb does not implement {}", field.strip_prefix(&own).unwrap_or(field))
             });
+            rule.route = compiled.name.clone();
             rule.name = spec.name.clone().unwrap_or_else(|| index.to_string());
             rule.fault = findings.unsupported.or(unknown);
 
             let rule = Arc::new(rule);
             compiled.entries.extend(
-                conditions.into_iter().map(|condition| Entry { condition, rule: rule.clone() }),
+                conditions
+                    .into_iter()
+                    .map(|condition| Arc::new(Entry { condition, rule: rule.clone() })),
             );
             compiled.rules.push(rule);
+            compiled.backends.append(&mut findings.backends);
             compiled.unresolved = compiled.unresolved.or(findings.unresolved);
         }
         compiled
@@ -115,9 +136,9 @@ impl<'a> Planner<'a, '_, '_> {
         spec: &RouteRule,
         findings: &mut Findings,
     ) -> Rule {
-        let mut backends = Vec::new();
+        let mut backends = Vec::with_capacity(spec.backend_refs.len());
         for backend in &spec.backend_refs {
-            if matches!(route.kind, ApiKind::TcpRoute | ApiKind::UdpRoute) {
+            if !route.kind.uses_proxy() {
                 // The kernel serves these, and has no use for an upstream.
                 let unresolved = self.service_port(route, &backend.reference()).err();
                 findings.unresolved = findings.unresolved.take().or(unresolved);
@@ -134,8 +155,6 @@ impl<'a> Planner<'a, '_, '_> {
             findings.check(duration(text.as_ref()?)).filter(|it| !it.is_zero())
         };
         Rule {
-            route: route.to_string().into(),
-
             request_timeout: timeout(&spec.timeouts.request),
             backend_timeout: timeout(&spec.timeouts.backend_request),
             retry: spec.retry.as_ref().and_then(|it| findings.check(retry(it))),

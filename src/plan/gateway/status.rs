@@ -64,7 +64,7 @@ impl GatewayPlan {
             balancer.addresses.iter().map(|it| json!({"type": "IPAddress", "value": it}));
         let mut status = json!({
             "addresses": Value::from_iter(addresses),
-            "conditions": conditions(&wanted, &object.status["conditions"], object.meta.generation),
+            "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
             "listeners": listener_statuses(object, &self.listeners, obstacle),
         });
         if let Some(sets) = &self.listener_sets {
@@ -112,7 +112,7 @@ impl SetPlan {
             ("Programmed", Verdict::unless(rejection.or(of_parent).as_ref())),
         ];
         let status = json!({
-            "conditions": conditions(&wanted, &object.status["conditions"], object.meta.generation),
+            "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
             "listeners": listener_statuses(object, &self.listeners, obstacle),
         });
         update(object, status)
@@ -125,6 +125,7 @@ fn listener_statuses<Spec>(
     obstacle: Option<&Fault>,
 ) -> Value {
     let pending = obstacle.map(|it| fault("Pending", &it.message));
+    let written = object.status.read();
     let status = |report: &ListenerReport| {
         let conflict = report.rejection.clone().filter(|_| report.is_conflicted);
         let wanted = [
@@ -133,7 +134,7 @@ fn listener_statuses<Spec>(
             ("Programmed", Verdict::unless(report.obstacle.as_ref().or(pending.as_ref()))),
             ("ResolvedRefs", Verdict::unless(report.unresolved.as_ref())),
         ];
-        let found = items(&object.status["listeners"]).iter().find(|it| it["name"] == report.name);
+        let found = items(&written["listeners"]).iter().find(|it| it["name"] == report.name);
         json!({
             "name": report.name,
             "supportedKinds": Value::from_iter(report.kinds.iter().map(|kind| json!({"group": GROUP, "kind": kind.name()}))),

@@ -24,7 +24,7 @@ fn waiting<Spec>(object: &Object<Spec>, kinds: &[&str]) -> Value {
             "lastTransitionTime": "1970-01-01T00:00:00Z",
         })
     };
-    kinds.iter().map(condition).chain(foreign(&object.status["conditions"])).collect()
+    kinds.iter().map(condition).chain(foreign(&object.status.read()["conditions"])).collect()
 }
 
 fn unserved<Spec>(object: &Object<Spec>) -> Value {

@@ -22,7 +22,7 @@ pub struct IngressSettings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Server {
     Kindlb,
-    Another,
+    Another(String),
     /// Another controller may serve it, or may be gone.
     Unknown(String),
     Nobody(String),
@@ -31,7 +31,7 @@ pub enum Server {
 impl Server {
     pub fn why_unserved(self) -> Option<String> {
         match self {
-            Self::Kindlb | Self::Another => None,
+            Self::Kindlb | Self::Another(_) => None,
             Self::Unknown(reason) | Self::Nobody(reason) => Some(reason),
         }
     }
@@ -73,7 +73,9 @@ impl IngressSettings {
             Some(controller) if is_wanted => Server::Unknown(format!(
                 "the IngressClass {class} belongs to {controller}; if that controller is gone, run `kubectl delete ingressclass {class}`"
             )),
-            Some(_) => Server::Another,
+            Some(controller) => {
+                Server::Another(format!("the IngressClass {class} belongs to {controller}"))
+            }
             None if is_wanted => Server::Kindlb,
             None => {
                 let class = shorten(class, 253);
@@ -96,12 +98,12 @@ impl IngressSettings {
         let other_class = classes.iter().find(|(_, controller)| !is_ours(controller));
         match (self.without_class, other_class, other_writer(ingress)) {
             (Some(true), ..) | (None, None, None) => Server::Kindlb,
-            (_, Some(_), Some(_)) => Server::Another,
+
             (_, Some((class, controller)), None) => Server::Unknown(reason(&format!(
                 "the IngressClass {class} belongs to {controller}"
             ))),
-            (_, None, Some(writer)) => {
-                Server::Unknown(reason(&format!("{writer} has written its status")))
+            (.., Some(writer)) => {
+                Server::Another(reason(&format!("{writer} has written its status")))
             }
             (Some(false), None, None) => {
                 Server::Nobody(reason("kindlb runs with `--enable-default-ingress=false`"))

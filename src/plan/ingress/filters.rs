@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use http::header::HOST;
+use regex::bytes::Regex;
+
 use super::{HTTP, HTTPS, IngressPlan, Member};
 use crate::model::text::join;
 use crate::model::{HostPort, Port, Reason, Sources};
@@ -52,8 +55,24 @@ pub(super) fn common(member: &Member<'_>, has_tls: bool, host_ports: &[HostPort]
     filters
 }
 
-/// Returns the one that comes last, because the others need the host as the client has sent it.
-pub(super) fn headers(member: &Member<'_>) -> Option<Filter> {
-    let set = Some(&member.behaviour.headers).filter(|set| !set.is_empty())?;
-    Some(Filter::RequestHeaders(HeaderEdits { set: set.clone(), ..HeaderEdits::default() }))
+/// Returns those that come last, because the others need the request as the client has sent it.
+/// `pattern` is the rule's path, as compiled and as written, if that is one.
+pub(super) fn edits(member: &Member<'_>, pattern: Option<(&Regex, &str)>) -> Vec<Filter> {
+    let (behaviour, mut filters) = (&member.behaviour, Vec::new());
+    if let Some(prefix) = behaviour.forwarded_prefix.clone() {
+        filters
+            .push(filter(NginxFilter::ForwardedPrefix(pattern.map(|(it, _)| it.clone()), prefix)));
+    }
+    if let Some((pattern, written)) = pattern
+        && let Some(target) = behaviour.rewrite_of(written)
+    {
+        filters.push(filter(NginxFilter::Rewrite(pattern.clone(), target.clone())));
+    }
+    if let Some(host) = behaviour.host.clone() {
+        filters.push(Filter::RequestHeaders(HeaderEdits {
+            set: vec![(HOST, host)],
+            ..HeaderEdits::default()
+        }));
+    }
+    filters
 }

@@ -267,3 +267,8 @@ fn other_spelling(host: &str) -> Option<String> {
 fn shown(host: &str) -> &str {
     if host.is_empty() { "*" } else { host }
 }
+
+/// Returns the wildcard that would cover a host.
+fn wildcard_over(host: &str) -> Option<String> {
+    host.split_once('.').map(|(_, parent)| format!("*.{parent}"))
+}

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
-    ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, HOST,
+    ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
 };
 use http::uri::Authority;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::values::{self, Reader, is_not};
 use crate::model::text::entries;
@@ -45,8 +45,9 @@ pub struct Behaviour {
     pub app_root: Option<Template>,
     pub redirect: Option<(StatusCode, Template)>,
     pub redirects_www: bool,
-    /// Requests get these.
-    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Pods get this as the `Host`.
+    pub host: Option<HeaderValue>,
+    pub forwarded_prefix: Option<Template>,
     pub cors: Option<NginxCors>,
     pub stalls: Stalls,
     pub body_limit: Option<u64>,
@@ -88,18 +89,26 @@ impl Behaviour {
             read: limit("proxy-read-timeout"),
         };
         let older_spelling = reader.guard("whitelist-source-range", values::ranges);
+        // A path that was meant as a pattern must still match, to be closed.
+        let has_rewrite = reader.unread().contains_key("rewrite-target");
+        let rewrite =
+            reader.guard("rewrite-target", |it| Ok((it.to_owned(), Template::parse(it)?)));
+        let passes_tls_through = reader.is_on("ssl-passthrough");
+        let of_passthrough =
+            passes_tls_through.then_some(BackendProtocol { is_http2: false, has_tls: true });
         let mut behaviour = Self {
             closure: None,
-            uses_regex: reader.is_on("use-regex"),
-            rewrite: reader.guard("rewrite-target", |it| Ok((it.to_owned(), Template::parse(it)?))),
-            protocol: reader.guard("backend-protocol", protocol),
+            uses_regex: reader.is_on("use-regex") || (has_rewrite && rewrite.is_none()),
+            rewrite,
+            protocol: reader.guard("backend-protocol", protocol).or(of_passthrough),
             redirects_if_tls: reader.read("ssl-redirect", values::switch).unwrap_or(is_for_nginx),
             redirects_to_https: reader.is_on("force-ssl-redirect"),
-            passes_tls_through: reader.is_on("ssl-passthrough"),
+            passes_tls_through,
             app_root: reader.read("app-root", app_root),
             redirect: redirect(reader),
             redirects_www: reader.is_on("from-to-www-redirect"),
-            headers: headers(reader),
+            host: reader.read("upstream-vhost", host).flatten(),
+            forwarded_prefix: reader.read("x-forwarded-prefix", Template::parse),
             cors: cors(reader),
             stalls,
             body_limit: reader.read("proxy-body-size", values::size).filter(|limit| *limit > 0),
@@ -116,6 +125,10 @@ impl Behaviour {
     /// ingress-nginx rewrites nothing where the target is the path itself.
     pub fn rewrite_of(&self, path: &str) -> Option<&Template> {
         self.rewrite.as_ref().filter(|(target, _)| target != path).map(|(_, template)| template)
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.closure.is_some() || self.allowed.is_some() || self.denied.is_some()
     }
 
     pub fn reads_as_pattern(&self, path: &str) -> bool {
@@ -174,18 +187,13 @@ fn redirect(reader: &mut Reader<'_>) -> Option<(StatusCode, Template)> {
     temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))
 }
 
-fn headers(reader: &mut Reader<'_>) -> Vec<(HeaderName, HeaderValue)> {
-    let host = reader.read("upstream-vhost", |value| {
-        // These name the host that the request has already.
-        if ["$host", "$http_host", "$best_http_host"].contains(&value) {
-            return Ok(None);
-        }
-        let is_host = value.parse::<Authority>().is_ok() && !value.contains(['$', '@']);
-        if is_host { values::header_value(value).map(Some) } else { Err(is_not(value, "a host")) }
-    });
-    let prefix = reader.read("x-forwarded-prefix", values::header_value);
-    let named = [(HOST, host.flatten()), (HeaderName::from_static("x-forwarded-prefix"), prefix)];
-    named.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+fn host(value: &str) -> Result<Option<HeaderValue>, String> {
+    // These name the host that the request has already.
+    if ["$host", "$http_host", "$best_http_host"].contains(&value) {
+        return Ok(None);
+    }
+    let is_host = value.parse::<Authority>().is_ok() && !value.contains(['$', '@']);
+    if is_host { values::header_value(value).map(Some) } else { Err(is_not(value, "a host")) }
 }
 
 fn cors(reader: &mut Reader<'_>) -> Option<NginxCors> {
@@ -268,8 +276,8 @@ fn canary(reader: &mut Reader<'_>, proxy: &mut ProxyPlanner<'_, '_>) -> Option<C
             .text("affinity-canary-behavior")
             .is_some_and(|it| it.eq_ignore_ascii_case("legacy")),
     };
-    let total =
-        reader.read("canary-weight-total", values::number).filter(|it| *it > 0).unwrap_or(100);
+    // ingress-nginx lets the total be raised only.
+    let total = reader.read("canary-weight-total", values::number).unwrap_or(0).max(100);
     let weight =
         reader.read("canary-weight", |it| values::number(it.trim_end_matches('%').trim_end()));
     let share = CanaryShare { rules, weight: weight.unwrap_or(0).min(total), total };

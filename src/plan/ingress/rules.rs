@@ -1,14 +1,15 @@
 //! Turns the rules of a cluster's Ingresses into one route table.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use http::StatusCode;
+use regex::bytes::Regex;
 
 use super::backends::Upstreams;
 use super::filters::{self, filter};
 use super::tls::Certificates;
-use super::{IngressPlan, Member, other_spelling, shown};
+use super::{IngressPlan, Member, other_spelling, shown, wildcard_over};
 use crate::model::text::shorten;
 use crate::model::{HostPort, IngressBackend, IngressPath, PathType, Reason};
 use crate::plan::proxied::ProxyPlanner;
@@ -26,10 +27,10 @@ pub struct Served {
 
 /// What only one Ingress can have on a host.
 #[derive(PartialEq, Eq, Hash)]
-enum Claim {
-    Exact(String),
+enum Claim<'a> {
+    Exact(&'a str),
     /// This is a prefix or a pattern.
-    Start(String),
+    Start(&'a str),
     DefaultBackend,
 }
 
@@ -38,6 +39,12 @@ type Place<'a> = (&'a str, &'a str, bool);
 
 fn place<'a>(host: &'a str, path: &'a IngressPath) -> Place<'a> {
     (host, path.path.trim_end_matches('/'), path.kind == PathType::Exact)
+}
+
+/// The controllers of the clouds want a star at the end of a prefix, so charts have one.
+fn without_star(path: &IngressPath) -> &str {
+    let is_open = path.kind == PathType::ImplementationSpecific;
+    path.path.strip_suffix('*').filter(|it| is_open && it.ends_with('/')).unwrap_or(&path.path)
 }
 
 fn label(host: &str, path: &IngressPath) -> String {
@@ -55,9 +62,9 @@ struct Compiler<'a, 'b, 'c> {
     pattern_hosts: HashSet<&'a str>,
     /// These have not joined a rule yet.
     canaries: BTreeMap<Place<'a>, (usize, &'a IngressPath)>,
-    claims: HashMap<(&'a str, Claim), usize>,
-    /// The oldest Ingress that has a rule for each host.
-    first_on_host: HashMap<&'a str, usize>,
+    claims: HashMap<(&'a str, Claim<'a>), usize>,
+    /// Some Ingress has a rule for each of these.
+    hosts: HashSet<&'a str>,
     upstreams: Upstreams,
     requests: HostMap<PathIndex>,
     passed_through: BTreeMap<String, Arc<Rule>>,
@@ -79,7 +86,7 @@ pub(super) fn compile<'a>(
         pattern_hosts: HashSet::new(),
         canaries: BTreeMap::new(),
         claims: HashMap::new(),
-        first_on_host: HashMap::new(),
+        hosts: HashSet::new(),
         upstreams: Upstreams::default(),
         requests: HostMap::default(),
         passed_through: BTreeMap::new(),
@@ -100,6 +107,11 @@ pub(super) fn compile<'a>(
 }
 
 impl<'a> Member<'a> {
+    /// Tells whether it has a rule for this host, or for one under it if that is a wildcard.
+    fn has_host_in(&self, host: &str) -> bool {
+        self.hosts().any(|own| own == host || wildcard_over(own).is_some_and(|it| it == host))
+    }
+
     fn paths(&self) -> impl Iterator<Item = (&'a str, &'a IngressPath)> + use<'a> {
         self.object
             .rules
@@ -128,29 +140,24 @@ impl<'a> Compiler<'a, '_, '_> {
 
     fn note_hosts(&mut self, position: usize) {
         let member = &self.members[position];
-        for host in member.hosts() {
-            self.first_on_host.entry(host).or_insert(position);
-        }
+        self.hosts.extend(member.hosts());
         let patterns =
             member.paths().filter(|(_, path)| member.behaviour.reads_as_pattern(&path.path));
         self.pattern_hosts.extend(patterns.map(|(host, _)| host));
     }
 
-    /// Returns whether this is the first claim. A later one of another Ingress gets a Warning.
-    fn claim(&mut self, position: usize, claim: (&'a str, Claim), what: &str) -> bool {
-        let Some(&older) = self.claims.get(&claim) else {
-            self.claims.insert(claim, position);
-            return true;
-        };
+    /// Returns whether the claim is this Ingress's. If it is an older one's, this one gets a Warning.
+    fn claim(&mut self, position: usize, claim: (&'a str, Claim<'a>), what: &str) -> bool {
+        let older = *self.claims.entry(claim).or_insert(position);
         if older != position {
             self.plans[position].warn(self.members[older].lost_to(what));
         }
-        false
+        older == position
     }
 
     fn add(&mut self, host: &str, path: PathMatch, rule: Rule) {
         let entry = Entry { condition: Match::of_path(path), rule: Arc::new(rule) };
-        self.requests.get_or_insert_for_ingress(host, PathIndex::default).add(entry);
+        self.requests.get_or_insert_for_ingress(host, PathIndex::default).add(Arc::new(entry));
     }
 
     /// Returns a rule that has only what guards the Ingress.
@@ -169,13 +176,12 @@ impl<'a> Compiler<'a, '_, '_> {
         }
     }
 
-    /// `rewrite` is the filter of that kind, if the rule has one.
     fn rule(
         &mut self,
         position: usize,
         (host, name): (&str, String),
         backend: &IngressBackend,
-        rewrite: Option<NginxFilter>,
+        pattern: Option<(&Regex, &str)>,
     ) -> Rule {
         let (member, mut rule) = (&self.members[position], self.guarded(position, name));
         let behaviour = &member.behaviour;
@@ -188,7 +194,7 @@ impl<'a> Compiler<'a, '_, '_> {
             self.certificates.cover(host),
             self.host_ports,
         ));
-        rule.filters.extend(rewrite.map(filter).into_iter().chain(filters::headers(member)));
+        rule.filters.extend(filters::edits(member, pattern));
         (rule.stalls, rule.body_limit) = (behaviour.stalls, behaviour.body_limit);
         // Charts name a backend that does not exist where they only want the redirect.
         if behaviour.redirect.is_none() {
@@ -209,45 +215,67 @@ impl<'a> Compiler<'a, '_, '_> {
         position: usize,
         host: &str,
         given: &IngressPath,
-    ) -> Result<(PathMatch, Claim), String> {
-        let (text, is_open) = (&given.path, given.kind == PathType::ImplementationSpecific);
-        if self.members[position].behaviour.reads_as_pattern(text)
+    ) -> Result<PathMatch, String> {
+        let is_open = given.kind == PathType::ImplementationSpecific;
+        if self.members[position].behaviour.reads_as_pattern(&given.path)
             || (is_open && self.pattern_hosts.contains(host))
         {
-            let regex = self.proxy.pattern(("(?i)^", text, ""))?;
-            let claim = Claim::Start(if text == "/" { String::new() } else { text.clone() });
-            return Ok((PathMatch::Pattern { regex, outranks: text.len() }, claim));
+            return self.pattern(&given.path, given);
         }
-        // The controllers of the clouds want a star there, so charts have one.
-        let text = text.strip_suffix('*').filter(|it| is_open && it.ends_with('/')).unwrap_or(text);
-        let normal = normalise(text)?;
-        if given.kind == PathType::Exact {
-            return Ok((PathMatch::Exact(normal.clone()), Claim::Exact(normal)));
+        match given.kind {
+            PathType::Exact => Ok(PathMatch::Exact(normalise(&given.path)?)),
+            PathType::Prefix | PathType::ImplementationSpecific => Ok(PathMatch::Prefix(
+                normalise(without_star(given))?.trim_end_matches('/').to_owned(),
+            )),
         }
-        let prefix = normal.trim_end_matches('/').to_owned();
-        Ok((PathMatch::Prefix(prefix.clone()), Claim::Start(prefix)))
+    }
+
+    fn pattern(&mut self, text: &str, given: &IngressPath) -> Result<PathMatch, String> {
+        Ok(PathMatch::Pattern {
+            regex: self.proxy.pattern(("(?i)^", text, ""))?,
+            written: Some(given.path.clone()),
+        })
+    }
+
+    /// What a guarded path was meant to match must not fall to an open rule, so all that begins like it is closed.
+    fn leave_out(&mut self, position: usize, host: &str, given: &IngressPath, cause: &str) {
+        let name = label(host, given);
+        self.plans[position]
+            .warn(Reason::InvalidRule.because(format!("{name} is not served: {cause}")));
+        let start =
+            given.path.split(|it: char| !it.is_ascii_alphanumeric() && !"/-_".contains(it)).next();
+        if self.members[position].behaviour.is_guarded()
+            && let Ok(path) = self.pattern(start.unwrap_or("/"), given)
+        {
+            let rule = Rule { fault: Some(cause.to_owned()), ..self.guarded(position, name) };
+            self.add(host, path, rule);
+        }
     }
 
     fn add_path(&mut self, position: usize, host: &'a str, given: &'a IngressPath) {
         let name = label(host, given);
-        let (path, claim) = match self.read_path(position, host, given) {
-            Ok(read) => read,
-            Err(cause) => {
-                return self.plans[position]
-                    .warn(Reason::InvalidRule.because(format!("{name} is not served: {cause}")));
+        let claim = match given.kind {
+            PathType::Exact => Claim::Exact(&given.path),
+            PathType::Prefix | PathType::ImplementationSpecific => {
+                Claim::Start(without_star(given).trim_end_matches('/'))
             }
         };
         if !self.claim(position, (host, claim), &name) {
             return;
         }
+        let path = match self.read_path(position, host, given) {
+            Ok(path) => path,
+            Err(cause) => return self.leave_out(position, host, given, &cause),
+        };
         self.plans[position].routes.push(name.clone());
         let behaviour = &self.members[position].behaviour;
-        let pattern = if let PathMatch::Pattern { regex, .. } = &path { Some(regex) } else { None };
-        let rewrite = pattern.zip(behaviour.rewrite_of(&given.path));
-        let rewrite = rewrite
-            .map(|(pattern, template)| NginxFilter::Rewrite(pattern.clone(), template.clone()));
-        let mut rule = self.rule(position, (host, name), &given.backend, rewrite);
-        let cookie_path = Some(given.path.trim_end_matches('*')).filter(|_| pattern.is_none());
+        let pattern = if let PathMatch::Pattern { regex, .. } = &path {
+            Some((regex, given.path.as_str()))
+        } else {
+            None
+        };
+        let mut rule = self.rule(position, (host, name), &given.backend, pattern);
+        let cookie_path = Some(without_star(given)).filter(|_| pattern.is_none());
         rule.affinity = behaviour.cookie.as_ref().map(|cookie| cookie.for_rule(cookie_path));
         if let Some(canary) = self.canaries.remove(&place(host, given)) {
             self.join(&mut rule, position, canary, cookie_path);
@@ -289,7 +317,7 @@ impl<'a> Compiler<'a, '_, '_> {
         for host in member.hosts() {
             if let Some(location) = &member.behaviour.app_root {
                 let name = format!("{}/", shown(host));
-                if self.claim(position, (host, Claim::Exact("/".to_owned())), &name) {
+                if self.claim(position, (host, Claim::Exact("/")), &name) {
                     let mut rule = self.guarded(position, name);
                     rule.filters
                         .push(filter(NginxFilter::Redirect(StatusCode::FOUND, location.clone())));
@@ -297,7 +325,7 @@ impl<'a> Compiler<'a, '_, '_> {
                 }
             }
             let other = other_spelling(host).filter(|_| member.behaviour.redirects_www);
-            if let Some(other) = other.filter(|it| !self.first_on_host.contains_key(it.as_str())) {
+            if let Some(other) = other.filter(|it| !self.hosts.contains(it.as_str())) {
                 let mut rule = self.guarded(position, format!("{other}/"));
                 rule.filters.push(filter(NginxFilter::Redirect(
                     StatusCode::PERMANENT_REDIRECT,
@@ -308,22 +336,34 @@ impl<'a> Compiler<'a, '_, '_> {
         }
     }
 
+    /// A closed Ingress passes nothing through, so that its clients are told why.
     fn pass_through(&mut self, position: usize) {
-        let member = &self.members[position];
-        for rule in member.object.rules.iter().filter(|_| member.behaviour.passes_tls_through) {
+        let members = self.members;
+        let Member { object, behaviour, .. } = &members[position];
+        for rule in object
+            .rules
+            .iter()
+            .filter(|_| behaviour.passes_tls_through && behaviour.closure.is_none())
+        {
             let host = rule.host.as_str();
-            let path = rule.paths.iter().find(|it| it.path == "/").or(rule.paths.first());
-            let backend = path.map(|it| &it.backend).or(member.object.default_backend.as_ref());
-            let first = self.first_on_host[host];
             if host.is_empty() {
-                self.plans[position].warn(
-                    Reason::InvalidRule.because(
-                        "ssl-passthrough goes by the server name, so give each rule a host",
-                    ),
-                );
-            } else if first != position {
-                self.plans[position].warn(self.members[first].lost_to(&format!("TLS for {host}")));
-            } else if let Some(backend) = backend {
+                let cause = "ssl-passthrough goes by the server name, so give each rule a host";
+                self.plans[position].warn(Reason::InvalidRule.because(cause));
+                continue;
+            }
+            let what = format!("TLS for {host}");
+            let others =
+                (0..members.len()).filter(|it| *it != position && members[*it].has_host_in(host));
+            let (older, younger): (Vec<usize>, Vec<usize>) = others.partition(|it| *it < position);
+            if let Some(older) = older.first() {
+                self.plans[position].warn(members[*older].lost_to(&what));
+                continue;
+            }
+            younger
+                .into_iter()
+                .for_each(|it| self.plans[it].warn(members[position].lost_to(&what)));
+            let path = rule.paths.iter().find(|it| it.path == "/").or(rule.paths.first());
+            if let Some(backend) = path.map(|it| &it.backend).or(object.default_backend.as_ref()) {
                 let rule = self.rule(position, (host, host.to_owned()), backend, None);
                 self.passed_through.entry(host.to_owned()).or_insert(Arc::new(rule));
             }
@@ -333,16 +373,15 @@ impl<'a> Compiler<'a, '_, '_> {
     /// Each is for the hosts of its own Ingress. One is for all others too, and one without rules is meant for that.
     fn add_default_backends(&mut self, mains: &[usize]) {
         let mut positions = mains.to_vec();
-        positions.sort_by_key(|it| {
-            self.members[*it].hosts().all(|host| !host.is_empty())
-                && !self.members[*it].object.rules.is_empty()
-        });
+        positions.sort_by_key(|it| !self.members[*it].object.rules.is_empty());
         for position in positions {
             let member = &self.members[position];
             let Some(backend) = &member.object.default_backend else { continue };
             let is_free = !self.claims.contains_key(&("", Claim::DefaultBackend));
-            let any = (is_free || member.object.rules.is_empty()).then_some("");
-            for host in member.hosts().chain(any) {
+            // What one host refuses or redirects must not become the answer for all others.
+            let is_harmless = !member.behaviour.is_guarded() && member.behaviour.redirect.is_none();
+            let any = ((is_free && is_harmless) || member.object.rules.is_empty()).then_some("");
+            for host in BTreeSet::from_iter(member.hosts().chain(any)) {
                 let name = format!("{} (default)", shown(host));
                 let what = format!("the default backend of {}", shown(host));
                 if self.claim(position, (host, Claim::DefaultBackend), &what) {

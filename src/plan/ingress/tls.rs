@@ -1,9 +1,9 @@
 //! The certificate for each host, and the listeners of port 443.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::Served;
-use super::{IngressPlan, Member, other_spelling, shown};
+use super::{IngressPlan, Member, other_spelling, shown, wildcard_over};
 use crate::model::{IngressTls, KeyPair, MaterialKind, MaterialName, ObjectName, Reason};
 use crate::plan::proxied::ProxyPlanner;
 use crate::plan::routing::{Handling, HostMap, Hostname, ListenerTable, ServerTls};
@@ -24,8 +24,7 @@ struct Certificate {
 impl Certificates {
     /// Tells whether some Ingress has TLS for this host.
     pub fn cover(&self, host: &str) -> bool {
-        let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
-        self.0.contains_key(host) || wildcard.is_some_and(|it| self.0.contains_key(&it))
+        self.0.contains_key(host) || wildcard_over(host).is_some_and(|it| self.0.contains_key(&it))
     }
 }
 
@@ -50,8 +49,8 @@ pub(super) fn certificates(
     let mut for_redirects = Vec::new();
     for (position, (member, plan)) in members.iter().zip(plans).enumerate() {
         // The pods of such an Ingress have the certificate, and charts name a Secret all the same.
-        let has_no_use = member.behaviour.passes_tls_through || member.behaviour.canary.is_some();
-        for entry in &member.object.tls {
+        let has_no_use = member.behaviour.passes_tls_through;
+        for entry in member.object.tls.iter().filter(|_| member.behaviour.canary.is_none()) {
             let secret = entry.secret.as_ref().filter(|_| !has_no_use);
             let pair = secret.and_then(|secret| key_pair(member, secret, plan, proxy));
             for host in hosts_of(entry, member) {
@@ -78,6 +77,10 @@ pub(super) fn certificates(
     for (host, certificate) in for_redirects {
         all.entry(host).or_insert(certificate);
     }
+    // A real certificate for a wildcard is better than a self-signed one.
+    let real: BTreeSet<String> =
+        all.iter().filter(|(_, it)| it.is_some()).map(|(host, _)| host.clone()).collect();
+    all.retain(|host, it| it.is_some() || wildcard_over(host).is_none_or(|it| !real.contains(&it)));
     Certificates(all)
 }
 
@@ -91,8 +94,9 @@ fn key_pair(
     let read =
         proxy.material(MaterialName { kind: MaterialKind::Secret, object }, |it| &it.key_pair);
     let warning = |cause| {
-        Reason::InvalidCertificate
-            .because(format!("{cause}, so its hosts have a self-signed certificate meanwhile"))
+        Reason::InvalidCertificate.because(format!(
+            "{cause}, so a host that has no other certificate gets a self-signed one meanwhile"
+        ))
     };
     read.map_err(|cause| plan.warn(warning(cause))).ok()
 }

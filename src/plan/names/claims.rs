@@ -7,7 +7,6 @@ use crate::model::gateway::{GatewayObjects, GatewaySpec, Object, Reference, Rout
 use crate::model::text::entries;
 use crate::model::{HOSTNAMES, ObjectName, Objects, Owner, OwnerKind};
 use crate::plan::gateway::refers_to;
-use crate::plan::limits;
 
 /// The daemon knows these things from its plan, and `kindlb connect` from the statuses.
 pub trait Lookup {
@@ -70,11 +69,7 @@ fn since(created: i64, names: impl Iterator<Item = String>) -> impl Iterator<Ite
 }
 
 fn listed(annotation: Option<&String>) -> impl Iterator<Item = String> {
-    annotation
-        .into_iter()
-        .flat_map(|it| entries(it))
-        .take(limits::NAMES_PER_SERVICE)
-        .map(str::to_owned)
+    annotation.into_iter().flat_map(|it| entries(it)).map(str::to_owned)
 }
 
 /// Tells whether the route's status has it accepted by the Gateway, or by one of its ListenerSets.
@@ -88,7 +83,8 @@ pub fn is_attached_by_status(
         .values()
         .filter(|set| refers_to(&set.spec.parent_ref, &set.meta, &gateway.meta));
     let mut parents = sets.map(|set| &set.meta).chain([&gateway.meta]);
-    let entries = route.status["parents"].as_array().into_iter().flatten();
+    let status = route.status.read();
+    let entries = status["parents"].as_array().into_iter().flatten();
     let accepted = entries.filter(|entry| {
         let mut conditions = entry["conditions"].as_array().into_iter().flatten();
         conditions.any(|it| it["type"] == "Accepted" && it["status"] == "True")

@@ -33,7 +33,7 @@ impl Lookup for InPlan<'_> {
 
     fn is_attached(&self, route: &Object<RouteSpec>, gateway: &Object<GatewaySpec>) -> bool {
         let planned = self.plan.gateway.gateways.get(&gateway.meta.name);
-        planned.is_some_and(|it| it.routes.contains(&route.meta.to_string()))
+        planned.is_some_and(|it| it.routes.serves(route))
     }
 }
 

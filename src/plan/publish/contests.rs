@@ -1,6 +1,7 @@
 //! Backs off from an object of Gateway API whose status another controller keeps changing back.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
@@ -12,7 +13,7 @@ use crate::plan::service::rivals::{BACK_OFF, QUICK, ROUNDS};
 
 /// The key is the update's subject.
 #[derive(Default)]
-pub struct Contests(HashMap<String, Repeats>);
+pub struct Contests(HashMap<Arc<str>, Repeats>);
 
 /// The same status has been written so many times in a row, which only its undoing can cause.
 struct Repeats {
@@ -47,7 +48,7 @@ fn without_times(value: &Value) -> Value {
 impl Contests {
     /// Takes note of an update that the API server has accepted.
     pub fn wrote(&mut self, update: &GatewayUpdate, now: Instant) {
-        let Action::Status { status, meta, .. } = &update.action else { return };
+        let Action::Status { status, meta, .. } = &*update.action else { return };
         let status = fingerprint((&meta.uid, without_times(status)));
         let earlier =
             self.0.get(&update.subject).filter(|it| it.status == status && now < it.ends());

@@ -7,11 +7,13 @@ use http::header::{HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
-use super::{Cors, NginxFilter, Refusal, Rule, Target, Upstream};
+use super::{ClientRanges, Cors, NginxFilter, Refusal, Rule, Target, Upstream};
 
 /// How a request has come, and what it has matched.
 pub struct Arrival<'a> {
     pub client: IpAddr,
+    /// This is the same address, written once for all of a connection's requests.
+    pub client_text: &'a HeaderValue,
     pub scheme: &'static str,
     /// This is the listener's.
     pub port: u16,
@@ -114,16 +116,28 @@ impl Filter {
 }
 
 impl Rule {
+    fn client_ranges(&self) -> Option<&ClientRanges> {
+        self.filters.iter().find_map(|filter| match filter {
+            Filter::Nginx(filter) => {
+                if let NginxFilter::Clients(ranges) = &**filter {
+                    Some(ranges)
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        })
+    }
+
+    /// Tells whether it keeps out some clients, or all.
+    pub fn is_guarded(&self) -> bool {
+        self.fault.is_some() || self.client_ranges().is_some()
+    }
+
     /// Applies the one filter that needs no request, to a connection whose TLS is passed through.
     pub fn check_client(&self, client: IpAddr) -> Result<(), Refusal> {
-        for filter in &self.filters {
-            if let Filter::Nginx(filter) = filter
-                && let NginxFilter::Clients(ranges) = &**filter
-            {
-                ranges.check(client).map_err(|it| self.refusal(it.status, &it.cause))?;
-            }
-        }
-        Ok(())
+        let checked = self.client_ranges().map_or(Ok(()), |ranges| ranges.check(client));
+        checked.map_err(|it| self.refusal(it.status, &it.cause))
     }
 }
 

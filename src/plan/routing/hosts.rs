@@ -1,6 +1,6 @@
 //! Hostnames with wildcards, and a map that finds the most specific one first.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// DNS allows no longer name, so a longer host can only match a wildcard by its end.
 const LONGEST: usize = 253;
@@ -45,7 +45,11 @@ pub struct HostMap<T> {
 
 impl<T> Default for HostMap<T> {
     fn default() -> Self {
-        Self { exact: HashMap::new(), by_parent: HashMap::new(), by_suffix: HashMap::new() }
+        Self {
+            exact: HashMap::default(),
+            by_parent: HashMap::default(),
+            by_suffix: HashMap::default(),
+        }
     }
 }
 

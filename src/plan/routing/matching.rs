@@ -1,7 +1,7 @@
 //! Which of a host's rules a request matches, in the order that Gateway API lays down.
 
+use foldhash::HashMap;
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::request::Parts;
@@ -15,10 +15,10 @@ pub enum PathMatch {
     Exact(String),
     /// It has no slash at its end, so the prefix of all paths is empty.
     Prefix(String),
-    /// It comes before the prefixes that are no longer than `outranks`.
+    /// One of an Ingress ranks among prefixes and patterns by how it is `written`, as in ingress-nginx.
     Pattern {
         regex: Regex,
-        outranks: usize,
+        written: Option<String>,
     },
     /// This is a gRPC method of any service.
     Method(String),
@@ -29,13 +29,15 @@ pub enum PathMatch {
 impl PathMatch {
     /// Gateway API leaves the rank of a pattern open, and a rule for `/` must not hide them all.
     pub fn before_all_prefixes(regex: Regex) -> Self {
-        Self::Pattern { regex, outranks: usize::MAX }
+        Self::Pattern { regex, written: None }
     }
 
-    fn outranks(&self) -> usize {
+    /// The longer text comes first, and of two as long the later in the alphabet.
+    fn weight(&self) -> (usize, &str) {
         match self {
-            Self::Pattern { outranks, .. } => *outranks,
-            Self::Exact(_) | Self::Prefix(_) | Self::Method(_) | Self::Remainder => 0,
+            Self::Pattern { written: None, .. } => (usize::MAX, ""),
+            Self::Pattern { written: Some(text), .. } | Self::Prefix(text) => (text.len(), text),
+            Self::Exact(_) | Self::Method(_) | Self::Remainder => (0, ""),
         }
     }
 }
@@ -92,9 +94,9 @@ impl Match {
     }
 
     /// Among patterns, and among matches of one path, the least of these wins.
-    fn rank(&self) -> Reverse<(usize, bool, usize, usize, bool)> {
+    fn rank(&self) -> Reverse<((usize, &str), bool, usize, usize, bool)> {
         Reverse((
-            self.path.outranks(),
+            self.path.weight(),
             self.method.is_some(),
             self.headers.len(),
             self.queries.len(),
@@ -125,17 +127,17 @@ impl Entry {
 /// The rules of one host. A look-up costs the same however many paths it has, but for patterns.
 #[derive(Debug, Default)]
 pub struct PathIndex {
-    exact: HashMap<String, Vec<Entry>>,
-    patterns: Vec<Entry>,
-    prefixes: HashMap<String, Vec<Entry>>,
+    exact: HashMap<String, Vec<Arc<Entry>>>,
+    patterns: Vec<Arc<Entry>>,
+    prefixes: HashMap<String, Vec<Arc<Entry>>>,
     longest_prefix: usize,
-    methods: HashMap<String, Vec<Entry>>,
-    remainders: Vec<Entry>,
+    methods: HashMap<String, Vec<Arc<Entry>>>,
+    remainders: Vec<Arc<Entry>>,
 }
 
 impl PathIndex {
     /// Of two entries that rank the same, the one that is added first wins.
-    pub fn add(&mut self, entry: Entry) {
+    pub fn add(&mut self, entry: Arc<Entry>) {
         let entries = match &entry.condition.path {
             PathMatch::Exact(path) => self.exact.entry(path.clone()).or_default(),
             PathMatch::Pattern { .. } => &mut self.patterns,
@@ -151,9 +153,9 @@ impl PathIndex {
         entries.insert(place, entry);
     }
 
-    pub fn find(&self, request: &Parts, target: &Target) -> Option<&Entry> {
+    pub fn find(&self, request: &Parts, target: &Target) -> Option<&Arc<Entry>> {
         let path = target.path.as_str();
-        let admits = |entry: &&Entry| entry.condition.admits(request, target);
+        let admits = |entry: &&Arc<Entry>| entry.condition.admits(request, target);
         if let Some(exact) = self.exact.get(path).into_iter().flatten().find(admits) {
             return Some(exact);
         }
@@ -162,10 +164,10 @@ impl PathIndex {
             .filter(|end| (1..=self.longest_prefix).contains(end))
             .filter_map(|end| self.prefixes.get(&path[..end]));
         let prefix = prefixes.flatten().find(admits);
-        let to_outrank = prefix.map_or(0, |entry| entry.prefix().len());
         let patterns = self.patterns.iter().filter(|entry| {
-            matches!(&entry.condition.path, PathMatch::Pattern { regex, outranks }
-                if *outranks >= to_outrank && regex.is_match(path.as_bytes()))
+            let own = &entry.condition.path;
+            prefix.is_none_or(|prefix| own.weight() >= prefix.condition.path.weight())
+                && matches!(own, PathMatch::Pattern { regex, .. } if regex.is_match(path.as_bytes()))
         });
         let method = path.rsplit_once('/').and_then(|(_, method)| self.methods.get(method));
         patterns

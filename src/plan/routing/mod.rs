@@ -24,9 +24,10 @@ pub use self::stickiness::{Affinity, Canary, Choice};
 pub use self::table::*;
 pub use self::template::Template;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use http::header::{CONTENT_TYPE, HOST, HeaderMap, TRANSFER_ENCODING};
+use http::header::{CONTENT_TYPE, HOST, HeaderMap, HeaderValue, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{Method, StatusCode, Version};
@@ -34,7 +35,7 @@ use http::{Method, StatusCode, Version};
 use crate::model::OwnerKind;
 
 /// An answer that the proxy gives itself. Its cause is the body.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Refusal {
     pub status: StatusCode,
     pub cause: String,
@@ -84,25 +85,25 @@ impl Target {
         if request.method == Method::CONNECT {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not served"));
         }
-        let codings = Vec::from_iter(request.headers.get_all(TRANSFER_ENCODING));
-        if codings.len() > 1
-            || codings.iter().any(|it| !it.as_bytes().eq_ignore_ascii_case(b"chunked"))
+        let mut codings = request.headers.get_all(TRANSFER_ENCODING).iter();
+        if codings.next().is_some_and(|it| !it.as_bytes().eq_ignore_ascii_case(b"chunked"))
+            || codings.next().is_some()
         {
             return Err(bad("the only Transfer-Encoding that is served is chunked"));
         }
-        let authority =
-            match (request.uri.authority(), &Vec::from_iter(request.headers.get_all(HOST))[..]) {
-                (_, [_, _, ..]) => return Err(bad("the request has more than one Host")),
-                (Some(authority), _) => authority.clone(),
-                (None, [host]) => {
-                    host.as_bytes().try_into().map_err(|_| bad("the Host is no host"))?
-                }
-                // Health checks still use HTTP/1.0, which needs no Host.
-                (None, []) if request.version == Version::HTTP_10 => {
-                    Authority::from_static("localhost")
-                }
-                (None, []) => return Err(bad("the request has no Host")),
-            };
+        let mut hosts = request.headers.get_all(HOST).iter();
+        let authority = match (request.uri.authority(), hosts.next(), hosts.next()) {
+            (.., Some(_)) => return Err(bad("the request has more than one Host")),
+            (Some(authority), ..) => authority.clone(),
+            (None, Some(host), _) => {
+                host.as_bytes().try_into().map_err(|_| bad("the Host is no host"))?
+            }
+            // Health checks still use HTTP/1.0, which needs no Host.
+            (None, None, _) if request.version == Version::HTTP_10 => {
+                Authority::from_static("localhost")
+            }
+            (None, None, _) => return Err(bad("the request has no Host")),
+        };
         if authority.as_str().contains('@') {
             return Err(bad("the Host has a user name in it"));
         }
@@ -118,8 +119,20 @@ impl Target {
     }
 
     /// Returns the host as hostnames are written: in lower case, and without a port or a final dot.
-    pub fn host(&self) -> String {
-        self.authority.host().trim_end_matches('.').to_ascii_lowercase()
+    pub fn host(&self) -> Cow<'_, str> {
+        let host = self.authority.host().trim_end_matches('.');
+        if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            host.to_ascii_lowercase().into()
+        } else {
+            host.into()
+        }
+    }
+
+    /// Returns the authority as a header's value. `known` is taken if it says the same.
+    pub fn host_header(&self, known: Option<&HeaderValue>) -> HeaderValue {
+        let text = self.authority.as_str();
+        let new = || HeaderValue::from_str(text).expect("an authority has only visible ASCII");
+        known.filter(|it| *it == text).cloned().unwrap_or_else(new)
     }
 }
 
@@ -152,7 +165,7 @@ impl PortTable {
         security: Security<'_>,
         request: &Parts,
         target: &Target,
-    ) -> Result<&Entry, Refusal> {
+    ) -> Result<&Arc<Entry>, Refusal> {
         let (gateway, host) = (&self.port.owner.object, target.host());
         let not_found = |cause| Refusal::new(StatusCode::NOT_FOUND, cause);
         let listener = self.listener(&host).ok_or_else(|| {
@@ -178,7 +191,25 @@ impl PortTable {
             }
             _ => return Err(misdirected()),
         };
-        routes.matching(&host).find_map(|paths| paths.find(request, target)).ok_or_else(|| {
+        let find =
+            |target: &Target| routes.matching(&host).find_map(|paths| paths.find(request, target));
+        let found = find(target);
+        // ingress-nginx would take `//admin` for `/admin`, and its guards were written with that in mind.
+        if self.port.owner.kind == OwnerKind::Ingress
+            && let Some(path) = path::flatten(&target.path)
+        {
+            let flat = Target { path, ..target.clone() };
+            let other = find(&flat).map(|it| &it.rule).filter(|it| it.is_guarded());
+            if let Some(rule) =
+                other.filter(|it| found.is_none_or(|found| found.rule.route != it.route))
+            {
+                return Err(rule.refusal(
+                    StatusCode::BAD_REQUEST,
+                    "the path is another spelling of one that it guards",
+                ));
+            }
+        }
+        found.ok_or_else(|| {
             let holder = match self.port.owner.kind {
                 OwnerKind::Ingress => {
                     format!("an Ingress in the cluster {}", self.port.owner.cluster)

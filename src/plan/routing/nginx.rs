@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN, SERVER, VARY};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use regex::bytes::Regex;
 
 use super::{Arrival, Refusal, Reply, Target, Template, normalise};
@@ -11,6 +11,9 @@ use crate::model::Sources;
 
 /// An ACME server fetches its challenge from here, before there is a certificate.
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
+
+static FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 #[derive(Clone, Debug)]
 pub enum NginxFilter {
@@ -23,6 +26,8 @@ pub enum NginxFilter {
     },
     Cors(NginxCors),
     Redirect(StatusCode, Template),
+    /// Sets `X-Forwarded-Prefix`, with the captures of the pattern if the path is one.
+    ForwardedPrefix(Option<Regex>, Template),
     /// The template takes the place of the whole path, with the captures of the pattern.
     Rewrite(Regex, Template),
 }
@@ -37,10 +42,8 @@ impl NginxFilter {
         match self {
             Self::UsualHeaders => {
                 let port = target.authority.port_u16().unwrap_or(arrival.port);
-                headers.insert("x-forwarded-port", port.into());
-                if let Ok(client) = arrival.client.to_string().parse() {
-                    headers.insert("x-real-ip", client);
-                }
+                headers.insert(&FORWARDED_PORT, port.into());
+                headers.insert(&REAL_IP, arrival.client_text.clone());
             }
             Self::Clients(ranges) => ranges.check(arrival.client).map_err(Reply::Refusal)?,
             Self::ToHttps { host_ports } => {
@@ -69,6 +72,13 @@ impl NginxFilter {
             Self::Redirect(status, location) => {
                 return Err(Reply::redirect(*status, &location.fill(arrival.scheme, target, None)));
             }
+            Self::ForwardedPrefix(pattern, template) => {
+                let captures = pattern.as_ref().and_then(|it| it.captures(target.path.as_bytes()));
+                if let Ok(prefix) = template.fill(arrival.scheme, target, captures.as_ref()).parse()
+                {
+                    headers.insert("x-forwarded-prefix", prefix);
+                }
+            }
             Self::Rewrite(pattern, template) => rewrite(pattern, template, arrival.scheme, target)?,
         }
         Ok(())
@@ -88,7 +98,11 @@ impl NginxFilter {
                     headers.extend(cors.headers.clone());
                 }
             }
-            Self::Clients(_) | Self::ToHttps { .. } | Self::Redirect(..) | Self::Rewrite(..) => {}
+            Self::Clients(_)
+            | Self::ToHttps { .. }
+            | Self::Redirect(..)
+            | Self::ForwardedPrefix(..)
+            | Self::Rewrite(..) => {}
         }
     }
 }
@@ -117,7 +131,8 @@ fn rewrite(
     }
     target.path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
     // A capture can begin in the middle of a segment, and so make `..` out of `/app..`.
-    if normalise(&target.path).is_ok_and(|normal| normal.len() == target.path.len()) {
+    let decoded = target.path.replace("%2F", "/");
+    if normalise(&decoded).is_ok_and(|normal| normal.len() == decoded.len()) {
         return Ok(());
     }
     let cause = "the rewritten path would have a dot segment, or a stray escape";

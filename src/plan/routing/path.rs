@@ -4,6 +4,9 @@
 /// empty segment stay, because applications tell them from a slash and from no segment.
 pub fn normalise(path: &str) -> Result<String, &'static str> {
     let rest = path.strip_prefix('/').ok_or("the path does not begin with a slash")?;
+    if !rest.bytes().any(|byte| byte == b'%' || byte == b'.') {
+        return Ok(path.to_owned());
+    }
     let decoded = decode_unreserved(rest)?;
     let mut kept: Vec<&str> = Vec::new();
     let mut segments = decoded.split('/').peekable();
@@ -36,4 +39,19 @@ fn decode_unreserved(path: &str) -> Result<String, &'static str> {
         decoded += &piece[2..];
     }
     Ok(decoded)
+}
+
+/// Returns a normal path as nginx and many applications read it, with `%2F` for a slash and `//` for one.
+/// It is `None` if that is no different.
+pub fn flatten(path: &str) -> Option<String> {
+    if !path.contains("//") && !path.contains("%2F") {
+        return None;
+    }
+    let mut merged = String::with_capacity(path.len());
+    for character in path.replace("%2F", "/").chars() {
+        if character != '/' || !merged.ends_with('/') {
+            merged.push(character);
+        }
+    }
+    normalise(&merged).ok()
 }

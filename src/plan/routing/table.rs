@@ -1,6 +1,5 @@
 //! The route tables as plain values.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ pub struct PortTable {
     pub is_tls: bool,
     pub listeners: HostMap<ListenerTable>,
     /// The names of the routes on them, as their rules have them.
-    pub routes: BTreeSet<Arc<str>>,
+    pub routes: Vec<Arc<str>>,
 }
 
 #[derive(Debug)]
@@ -143,7 +142,7 @@ pub struct Upstream {
     pub tls: Option<Arc<ClientTls>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct UpstreamEndpoint {
     /// This stands for the pod, and is the same in every process.
     pub id: u64,

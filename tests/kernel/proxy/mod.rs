@@ -136,7 +136,7 @@ impl Gateway {
         let (mut hosts, mut listeners) = (HostMap::default(), HostMap::default());
         hosts
             .get_or_insert(&Hostname::default(), PathIndex::default)
-            .add(Entry { condition, rule: Arc::new(rule) });
+            .add(Arc::new(Entry { condition, rule: Arc::new(rule) }));
         listeners.get_or_insert(&Hostname::default(), || ListenerTable {
             name: "http".into(),
             handling: Handling::Http(hosts.into()),
@@ -147,7 +147,10 @@ impl Gateway {
             listeners,
             routes: Default::default(),
         };
-        self.proxy.serve(Tables { ports: [(self.port.clone(), Arc::new(table))].into(), ways });
+        self.proxy.serve(Tables {
+            ports: [(self.port.clone(), Arc::new(table))].into_iter().collect(),
+            ways,
+        });
     }
 
     fn client(&self) -> Peer {

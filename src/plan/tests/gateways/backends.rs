@@ -152,3 +152,33 @@ fn only_a_secret_that_may_be_referred_to_is_asked_for_and_a_bad_one_fails_its_ow
     );
     assert_eq!(world.gate().frontends.len(), 1);
 }
+
+#[test]
+fn a_route_is_compiled_again_only_when_it_or_what_it_depends_on_changes() {
+    let mut world = world();
+    world.http("shop", json!([{"backendRefs": to("web")}]));
+    let rule = |world: &mut World| ask(&world.table(), "GET http://shop.test/");
+    let first = rule(&mut world).unwrap();
+    world.http("other", json!([{"matches": [{"path": {"value": "/other"}}]}]));
+    assert!(Arc::ptr_eq(&first, &rule(&mut world).unwrap()));
+
+    world.backend("web", &["10.244.0.6"]);
+    let endpoints = rule(&mut world).unwrap().backends[0].upstream.endpoints.clone();
+    assert!(endpoints.unwrap()[0].label.contains("10.244.0.6"));
+    world.cluster().services.remove(&name("web"));
+    let said = condition(&world.status("HTTPRoute default/shop")["parents"][0], "ResolvedRefs");
+    assert!(said.starts_with("False BackendNotFound"), "{said}");
+
+    let selector =
+        json!({"namespaces": {"from": "Selector", "selector": {"matchLabels": {"open": "yes"}}}});
+    world.listeners(
+        json!([{"name": "http", "port": 80, "protocol": "HTTP", "allowedRoutes": selector}]),
+    );
+    for (label, is_attached) in [("yes", true), ("no", false)] {
+        let key = ObjectName::new("", "default");
+        let mut namespace = object::<NoSpec>(ApiKind::Namespace, key.clone(), 0, json!({}));
+        Arc::make_mut(&mut namespace).meta.labels.insert("open".into(), label.into());
+        world.api().namespaces.insert(key, namespace);
+        assert_eq!(rule(&mut world).is_ok(), is_attached);
+    }
+}

@@ -87,7 +87,9 @@ impl World {
         let own = plan
             .planned_gateways()
             .flat_map(|(balancer, it)| it.updates(balancer, &Provisioning::default()));
-        own.chain(plan.gateway.updates.clone()).map(|it| (it.subject, it.action)).collect()
+        own.chain(plan.gateway.updates.clone())
+            .map(|it| (it.subject.to_string(), Action::clone(&it.action)))
+            .collect()
     }
 
     fn status(&mut self, subject: &str) -> Value {

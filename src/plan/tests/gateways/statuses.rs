@@ -7,7 +7,7 @@ use crate::plan::service::status::Withdrawal;
 const ROUTE: &str = "HTTPRoute default/shop";
 
 impl World {
-    fn route_status(&mut self) -> &mut Value {
+    fn route_status(&mut self) -> &mut Status {
         let route =
             self.api().routes.get_mut(&ApiKind::HttpRoute).unwrap().get_mut(&name("shop")).unwrap();
         &mut Arc::make_mut(route).status
@@ -19,20 +19,20 @@ fn a_route_keeps_the_entries_of_other_controllers_and_is_written_only_when_it_di
     let mut world = world();
     world.http("shop", json!([{"backendRefs": to("web")}]));
     let theirs = json!({"controllerName": "istio.io/gateway", "parentRef": {"name": "mesh"}, "conditions": [], "later": 1});
-    *world.route_status() = json!({"parents": [theirs]});
+    *world.route_status() = json!({"parents": [theirs]}).into();
 
     let status = world.status(ROUTE);
     assert_eq!(status["parents"][0], theirs);
     assert_eq!(status["parents"][1]["conditions"][0]["observedGeneration"], 7);
     // The other controller puts its entry last.
-    *world.route_status() = json!({"parents": [status["parents"][1], theirs]});
+    *world.route_status() = json!({"parents": [status["parents"][1], theirs]}).into();
     assert!(!world.writes().contains_key(ROUTE));
 
     let taken_back =
-        withdrawn(world.api(), Withdrawal::Stop).into_iter().find(|it| it.subject == ROUTE);
+        withdrawn(world.api(), Withdrawal::Stop).into_iter().find(|it| *it.subject == *ROUTE);
     world.api().gateways.clear();
     assert_eq!(world.status(ROUTE), json!({"parents": [theirs]}));
-    assert_eq!(taken_back.map(|it| it.action), world.writes().remove(ROUTE));
+    assert_eq!(taken_back.map(|it| Action::clone(&it.action)), world.writes().remove(ROUTE));
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn kindlb_stands_back_from_a_status_that_keeps_being_undone() {
             |_| Provisioning::default(),
             world.now,
         );
-        let update = out.gateway_updates.iter().find(|it| it.subject == "Gateway default/gate");
+        let update = out.gateway_updates.iter().find(|it| &*it.subject == "Gateway default/gate");
         update.inspect(|update| publisher.wrote_for_gateways(update, world.now));
         (update.is_some(), format!("{:?}", out.notices).contains("cloud-provider-kind"))
     };
@@ -128,7 +128,7 @@ fn a_gateway_that_goes_to_another_class_loses_our_status_and_its_name() {
     world.backend("gate-kindlb", &[]);
     world.edit("gate-kindlb").annotate(DIGEST, "0");
     let gateway = Arc::make_mut(world.api().gateways.get_mut(&name("gate")).unwrap());
-    (gateway.status, gateway.spec.gateway_class_name) = (status, "istio".into());
+    (gateway.status, gateway.spec.gateway_class_name) = (status.into(), "istio".into());
     gateway.meta.annotations.insert(ASSIGNED_IPS.into(), address.to_string());
 
     let status = world.status("Gateway default/gate");

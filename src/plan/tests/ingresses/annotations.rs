@@ -142,9 +142,10 @@ fn the_redirects_have_the_statuses_and_places_of_ingress_nginx() {
 
 #[test]
 fn a_pod_is_told_the_vhost_and_who_has_asked() {
-    let mut world =
-        annotated(&[("upstream-vhost", "inner.svc:81"), ("x-forwarded-prefix", "/shop")]);
-    let handled = world.handle("GET http://shop.test/ x-real-ip=1.1.1.1", "172.18.0.9", 0);
+    let mut world = annotated(&[("upstream-vhost", "inner.svc:81"), ("x-forwarded-prefix", "/$1")]);
+    world.edit_ingress("shop").nginx("use-regex", "true").rules[0].paths[0].path =
+        "/([a-z]+)".into();
+    let handled = world.handle("GET http://shop.test/shop/1 x-real-ip=1.1.1.1", "172.18.0.9", 0);
     assert_eq!(handled.host, "inner.svc:81");
     let sent =
         ["x-real-ip", "x-forwarded-port", "x-forwarded-prefix"].map(|it| &handled.request[it]);
@@ -363,4 +364,30 @@ fn a_cookie_keeps_a_client_with_its_pod_also_in_a_canary_and_is_renewed_when_tha
     assert_eq!((&*kept.summary, kept.response.get("set-cookie")), ("other /", None));
     world.backend("other", &["10.244.0.2"]);
     assert!(world.handle(&again, "172.18.0.1", 0).response.contains_key("set-cookie"));
+}
+
+#[test]
+fn no_spelling_and_no_fault_of_a_guarded_path_leads_to_an_open_rule() {
+    let mut world = world();
+    world.ingress("open", &["~shop.test/?(.*) web"]).nginx("use-regex", "true");
+    world.ingress("admin", &["shop.test/admin web"]).nginx("whitelist-source-range", "10.0.0.0/8");
+    world
+        .ingress("pcre", &["~shop.test/staff/(?!public).* web"])
+        .nginx("whitelist-source-range", "0.0.0.0/0");
+    world
+        .ingress("rewritten", &["shop.test/vault(/|$)(.*) web"])
+        .nginx("rewrite-target", "/$remote_user");
+    assert_answers(
+        &mut world,
+        &[
+            ("http://shop.test/admin", "403"),
+            ("http://shop.test//admin", "400"),
+            ("http://shop.test/admin%2fx", "400"),
+            ("http://shop.test/x/..%2Fadmin", "400"),
+            ("http://shop.test/admin//x", "403"),
+            ("http://shop.test/a//b%2Fc", "web /a//b%2Fc"),
+            ("http://shop.test/staff/x", "500"),
+            ("http://shop.test/vault/x", "500"),
+        ],
+    );
 }

@@ -84,8 +84,15 @@ impl World {
             Err(refusal) => return Handled { summary: refused(&refusal), ..Default::default() },
         };
         let (rule, method): (_, Method) = (&entry.rule, parts.method);
-        let arrival =
-            Arrival { client: ip(client), scheme, port, method: &method, prefix: entry.prefix() };
+        let client_text = &client.parse().unwrap();
+        let arrival = Arrival {
+            client: ip(client),
+            client_text,
+            scheme,
+            port,
+            method: &method,
+            prefix: entry.prefix(),
+        };
         let choice = rule.choose(&parts.headers, random);
         let mut response = HeaderMap::new();
         let summary = match rule

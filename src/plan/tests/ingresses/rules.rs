@@ -155,3 +155,28 @@ fn passthrough_takes_a_host_only_from_younger_ingresses() {
     assert!(world.tls_for("shop.test").is_some() && world.tls_for("vault.test").is_none());
     assert!(world.warnings("vault").starts_with("RuleConflict: TLS for shop.test"));
 }
+
+#[test]
+fn a_path_is_one_claim_whether_or_not_it_is_read_as_a_pattern() {
+    let mut world = world();
+    world.ingress("older", &["shop.test/foo/ web", "shop.test/ web"]);
+    world
+        .ingress("younger", &["shop.test/foo/ other", "~shop.test/* other"])
+        .nginx("rewrite-target", "/x");
+    assert_answers(
+        &mut world,
+        &[("http://shop.test/foo/a", "web /foo/a"), ("http://shop.test/a", "web /a")],
+    );
+    assert_eq!(world.warnings("younger").matches("RuleConflict").count(), 2);
+}
+
+#[test]
+fn a_closed_default_backend_and_a_host_without_a_secret_take_nothing_from_others() {
+    let mut world = world();
+    let pair = world.secret("wild");
+    world.ingress("wild", &[]).with_tls("*.shop.test", Some("wild"));
+    let closed = world.ingress("closed", &["a.shop.test/a web"]).with_tls("a.shop.test", None);
+    closed.nginx("auth-type", "basic").default_backend = Some(to("web"));
+    assert_answers(&mut world, &[("http://a.shop.test/b", "500"), ("http://else.test/", "404")]);
+    assert_eq!(world.tls_for("a.shop.test").unwrap().certificates, [pair]);
+}
