@@ -1,1 +1,1 @@
-"""A long, seeded mix of Service edits and faults. Run it with scripts/soak."""
+"""A long, seeded mix of faults and edits. Run it with scripts/soak."""

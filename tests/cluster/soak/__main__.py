@@ -26,7 +26,7 @@ def positive(text):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(
-        prog="scripts/soak", description="Puts kindlb through random Service edits and faults."
+        prog="scripts/soak", description="Puts kindlb through random edits and faults."
     )
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: any")
     parser.add_argument("--steps", type=positive, help="end after so many steps")

@@ -1,4 +1,4 @@
-"""The faults of the soak. Each takes the `Soak`, and most edit a Service while they last."""
+"""The faults of the soak. Each takes the `Soak`, and most edit objects while they last."""
 
 import time
 from collections.abc import Callable
@@ -26,6 +26,7 @@ class Mishap:
 def edit(soak):
     for _ in range(soak.random.randint(1, 4)):
         soak.edit()
+    soak.edit_sites()
 
 
 def _linger(soak, longest=2):

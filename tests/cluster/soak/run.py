@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from random import Random
 
 from faults.support.engine_socket import EngineSocket
-from faults.support.rig import NOTICED, addresses_of, every_mode, web
-from faults.support.traffic import IMPATIENT, Traffic
+from faults.support.rig import LOSSES_SHOWN, NOTICED, addresses_of, every_mode, web
+from faults.support.traffic import IMPATIENT
 from harness import snapshot
 from harness.clients import TIMEOUT, host
 from harness.wait import eventually
 
-from . import mishaps
+from . import mishaps, sites
 from .edits import Editor
+from .proxied import PROXIED, AllTraffic, check_kernel
 from .usage import Usage
 
 EDITS = mishaps.Mishap("edits", mishaps.edit)
@@ -36,16 +37,21 @@ class Soak:
         self._editors = [Editor(self.random, cluster) for cluster in rig.clusters]
         self._standing = []
         self._addresses = []
+        # A sequence of its own, so that a new kind of edit here leaves a seed its faults.
+        self._site_random = Random(f"sites {seed}")
+        # Each site has its addresses.
+        self._sites = {}
 
     def run(self, bounds):
         """Returns what kindlb held halfway and at the end."""
         self.rig.launcher.reset()
         machine = snapshot.take()
-        with self.socket:
+        with self.socket, sites.opened(self._site_random, self.rig.clusters) as opened:
             self.rig.serve(env=self.socket.environment)
             self._standing = [*every_mode(self.rig.clusters[0]), web(self.rig.clusters[1])]
             self._addresses = addresses_of(*self._standing)
-            eventually(self.rig.check)
+            self._sites = {site: eventually(site.addresses) for site in opened}
+            eventually(self._check)
 
             halfway = self._take_steps(bounds)
             at_the_end = eventually(lambda: self._usage_within(halfway), NOTICED)
@@ -55,6 +61,17 @@ class Soak:
 
     def edit(self):
         self._say(f"     {self.random.choice(self._editors).edit()}")
+
+    def edit_sites(self):
+        for site in self._sites:
+            for _ in range(self._site_random.randint(1, 2)):
+                self._say(f"     {site.edit()}")
+
+    def _check(self):
+        check_kernel(self.rig, self._sites)
+        for site, addresses in self._sites.items():
+            assert site.addresses() == addresses
+            site.check()
 
     def _take_steps(self, bounds):
         started, taken, halfway = time.monotonic(), 0, None
@@ -76,10 +93,15 @@ class Soak:
 
     def _step(self, mishap):
         timeout = IMPATIENT if mishap.loses_traffic else TIMEOUT
-        with Traffic(self._addresses, timeout=timeout) as traffic:
+        with AllTraffic(self._addresses, self._sites, timeout) as traffic:
             mishap.cause(self)
-            verdict = self.rig.recovers if mishap.loses_traffic else self.rig.loses_nothing
-            verdict(mishap.name, traffic)
+            losses = self.rig.recovers(mishap.name, traffic, self._check)
+        if mishap.ends_kindlb:
+            # The proxy is part of the process.
+            losses = [loss for loss in losses if not loss.startswith(PROXIED)]
+        assert mishap.loses_traffic or not losses, "\n".join(
+            [f"{mishap.name}: lost {len(losses)}", *losses[:LOSSES_SHOWN]]
+        )
         assert addresses_of(*self._standing) == self._addresses
         for cluster, editor in zip(self.rig.clusters, self._editors, strict=True):
             for service in editor.services:
@@ -89,7 +111,9 @@ class Soak:
     def _usage_at_rest(self):
         for editor in self._editors:
             editor.delete_all()
-        eventually(self.rig.check, NOTICED)
+        for site in self._sites:
+            site.delete_guests()
+        eventually(self._check, NOTICED)
         return Usage.of(self.rig.kindlb.process.pid)
 
     def _usage_within(self, earlier):
