@@ -313,7 +313,7 @@ def canary(serve):
         ({"canary-weight": "0"}, {ONE}),
         ({"canary-weight": " 50"}, {ONE, TWO}),
         ({"canary-weight": "100"}, {TWO}),
-        ({"canary-weight": "5", "canary-weight-total": "5"}, {TWO}),
+        ({"canary-weight": "100", "canary-weight-total": "200"}, {ONE, TWO}),
     ],
     ids=["none", "half", "all", "total"],
 )
