@@ -1,5 +1,6 @@
 //! Takes a client's connection, and finds out what it speaks.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -20,20 +21,20 @@ use tokio::time::{sleep, timeout};
 
 use super::metrics::Counts;
 use super::pool::Io;
+use super::socket::Socket;
 use super::tls::Hello;
-use super::{
-    CONNECTION_WINDOW, Core, LONGEST_HEAD, MOST_HEADERS, STREAM_WINDOW, exchange, request,
-};
+use super::{CONNECTION_WINDOW, Core, LONGEST_HEAD, STREAM_WINDOW, exchange, request};
 use crate::error::describe;
 use crate::model::ProxiedPort;
 use crate::plan::routing::{Handling, HostMap, PortTable, Rule};
-use crate::task::{Wake, within};
+use crate::task::within;
 
 /// A client has this long for a handshake and for each request's head, so it is also how long an
 /// HTTP/1 connection may be idle. Nothing limits a body or a stream.
 const HEAD_TIME: Duration = Duration::from_secs(75);
 /// The rules for a new port are in the kernel a moment before its table is here.
 const TABLE_WAIT: Duration = Duration::from_secs(2);
+const MOST_HEADERS: usize = 256;
 const MOST_STREAMS: u32 = 1024;
 const NO_ROOM: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-type: text/plain\r\n\r\n\
     kindlb: the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`\n";
@@ -47,8 +48,8 @@ pub struct Client {
     pub counts: Counts,
     /// The server name that it has asked for, and the check of clients that it has passed.
     pub tls: Option<(String, u64)>,
-    /// It is told when the connection can serve no more, so that the client makes a new one.
-    pub is_outdated: Wake,
+    /// A request sets this before it answers if the connection can serve no more, so that the client makes a new one.
+    pub is_outdated: AtomicBool,
     /// An upgraded connection keeps this too.
     _place: OwnedSemaphorePermit,
 }
@@ -90,7 +91,7 @@ pub async fn serve(
             address_text: address.to_string().parse().expect("an address is a header's value"),
             counts: core.metrics.counts_of(&owner),
             tls: None,
-            is_outdated: Wake::default(),
+            is_outdated: AtomicBool::new(false),
             _place,
         };
         tokio::spawn(async move {
@@ -128,12 +129,12 @@ impl Client {
             .await;
         // Each is boxed, so that a connection does not take the room that the other would need.
         match is_tls.context("the port is not served")? {
-            true => Box::pin(self.serve_tls(stream)).await,
-            false => Box::pin(self.serve_http(stream)).await,
+            true => Box::pin(self.serve_tls(Socket(stream))).await,
+            false => Box::pin(self.serve_http(Socket(stream))).await,
         }
     }
 
-    async fn serve_tls(mut self, mut stream: TcpStream) -> Result<()> {
+    async fn serve_tls(mut self, mut stream: Socket) -> Result<()> {
         let hello = within(HEAD_TIME, Hello::read(&mut stream))
             .await
             .context("cannot read a TLS ClientHello")?;
@@ -216,22 +217,24 @@ impl Client {
             request::respond(client.clone(), request)
         });
         // hyper's own deadline begins only once it knows the version of HTTP.
-        let silence = async {
-            sleep(HEAD_TIME).await;
-            if has_asked.load(Ordering::Relaxed) {
-                std::future::pending().await
-            }
-        };
+        let mut silence = pin!(sleep(HEAD_TIME));
         let mut connection =
             pin!(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
-        let served = tokio::select! {
-            served = connection.as_mut() => served,
-            () = silence => bail!("it has sent no request"),
-            () = client.is_outdated.wait() => {
+        // This runs for every event of the connection, and costs less than a `select!` of three futures.
+        poll_fn(|context| {
+            let mut served = connection.as_mut().poll(context);
+            if served.is_pending() && client.is_outdated.swap(false, Ordering::Relaxed) {
                 connection.as_mut().graceful_shutdown();
-                connection.await
+                served = connection.as_mut().poll(context);
             }
-        };
-        served.map_err(|error| anyhow!(error))
+            if served.is_pending() && !has_asked.load(Ordering::Relaxed) {
+                return silence
+                    .as_mut()
+                    .poll(context)
+                    .map(|()| Err(anyhow!("it has sent no request")));
+            }
+            served.map_err(|error| anyhow!(error))
+        })
+        .await
     }
 }

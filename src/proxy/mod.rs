@@ -8,6 +8,7 @@ mod exchange;
 mod metrics;
 mod pool;
 mod request;
+mod socket;
 mod stall;
 mod tls;
 mod verify;
@@ -37,7 +38,7 @@ use crate::task::Task;
 const MOST_CLIENTS: usize = 32_768;
 /// A header of 100 kB is rare, and is what large cookies and tokens can come to.
 const LONGEST_HEAD: u32 = 256 * 1024;
-const MOST_HEADERS: usize = 256;
+
 /// A stream that nobody reads holds this much. A connection has room for 128 such, so that they stall no other.
 const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
@@ -69,17 +70,20 @@ struct Core {
 
 impl Proxy {
     pub fn new(metrics: Metrics, handover: Handover) -> Self {
-        // Clients and pods each get a quarter of the descriptors, and half stay free for the rest of kindlb.
-        Self::for_clients(metrics, handover, MOST_CLIENTS.min(os::raise_descriptor_limit() / 4))
+        // Many clients are idle and need no connection to a pod. Some descriptors stay free for the rest of kindlb.
+        let limit = os::raise_descriptor_limit();
+        let usable = limit - (limit / 10).max(512).min(limit / 2);
+        let [clients, pods] = [3, 2].map(|fifths| MOST_CLIENTS.min(usable / 5 * fifths));
+        Self::with_room(metrics, handover, clients, pods)
     }
 
-    pub fn for_clients(metrics: Metrics, handover: Handover, most: usize) -> Self {
+    pub fn with_room(metrics: Metrics, handover: Handover, clients: usize, pods: usize) -> Self {
         let core = Core {
             tables: watch::Sender::default(),
-            pool: Pool::new(most),
+            pool: Pool::new(pods),
             configs: Configs::default(),
             metrics,
-            room: Arc::new(Semaphore::new(most)),
+            room: Arc::new(Semaphore::new(clients)),
         };
         Self { runtime: None, core: Arc::new(core), handover, sockets: BTreeMap::new() }
     }

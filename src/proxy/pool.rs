@@ -21,8 +21,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::body::Body;
+use super::socket::Socket;
 use super::tls::Configs;
-use super::{CONNECTION_WINDOW, LONGEST_HEAD, MOST_HEADERS, STREAM_WINDOW};
+use super::{CONNECTION_WINDOW, LONGEST_HEAD, STREAM_WINDOW};
 use crate::model::Front;
 use crate::plan::routing::{ClientTls, Upstream};
 use crate::task::Shared;
@@ -213,8 +214,7 @@ impl Pool {
             put(&self.idle, to.key(), Sender::Http2(sender.clone()), hold.clone());
             Sender::Http2(sender)
         } else {
-            let (sender, driver) =
-                http1::Builder::new().max_headers(MOST_HEADERS).handshake(stream).await?;
+            let (sender, driver) = http1::handshake(stream).await?;
             tokio::spawn(async move { (driver.with_upgrades().await, held) });
             Sender::Http1(sender)
         };
@@ -254,6 +254,7 @@ impl Pool {
 async fn open(to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
     let stream = TcpStream::connect(to.way).await.context("cannot connect")?;
     stream.set_nodelay(true)?;
+    let stream = Socket(stream);
     let Some(tls) = to.tls else { return Ok(Box::new(stream)) };
     let name = match &tls.check {
         Some(check) => ServerName::try_from(check.server_name.clone())?,

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hyper::body::Incoming;
@@ -273,7 +274,7 @@ impl Handling {
         self.note_outcome(|| cause);
         self.status = Some(refusal.status);
         if refusal.status == StatusCode::MISDIRECTED_REQUEST {
-            self.client.is_outdated.now();
+            self.client.is_outdated.store(true, Ordering::Relaxed);
         }
 
         if self.is_grpc {

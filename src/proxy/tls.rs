@@ -14,9 +14,10 @@ use rustls::server::{
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+
 use tokio_rustls::server::{StartHandshake, TlsStream};
 
+use super::socket::Socket;
 use super::verify::{AnyBackend, AnyClient, BackendVerifier};
 use crate::model::{KeyPair, crypto, fingerprint};
 use crate::plan::routing::{ClientTls, ServerTls};
@@ -135,10 +136,11 @@ pub struct Hello {
 }
 
 impl Hello {
-    pub async fn read(stream: &mut TcpStream) -> Result<Self> {
+    pub async fn read(stream: &mut Socket) -> Result<Self> {
         let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());
 
-        let mut chunk = [0; 2048];
+        // On the heap it is freed after the handshake. In the future it would stay with the connection.
+        let mut chunk = vec![0; 2048];
         while bytes.len() < LONGEST_HELLO {
             let length = stream.read(&mut chunk).await?;
             let mut unparsed = &chunk[..length];
@@ -166,9 +168,9 @@ impl Hello {
 
     pub async fn accept(
         self,
-        stream: TcpStream,
+        stream: Socket,
         config: Arc<ServerConfig>,
-    ) -> io::Result<TlsStream<TcpStream>> {
+    ) -> io::Result<TlsStream<Socket>> {
         StartHandshake::from_parts(self.accepted, stream).into_stream(config).await
     }
 }

@@ -3,6 +3,7 @@
 //! Events are only hints that a pass is due. No pass waits for the engine or for a kernel.
 
 mod networks;
+mod pace;
 mod publishing;
 
 use std::borrow::Cow;
@@ -16,6 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use self::networks::NetworkTasks;
+use self::pace::Pace;
 use super::Environment;
 use super::lock::{EngineLock, Progress};
 use super::names::Names;
@@ -29,10 +31,6 @@ use crate::plan::{Plan, Publisher};
 use crate::proxy::Proxy;
 use crate::task::{Shared, sleep_until};
 
-/// Work that takes longer than this is followed by a pause as long, up to [`LONGEST_PAUSE`]. In a
-/// storm of events, that leaves half the time for them to gather.
-const NOTICEABLE_WORK: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Starting a forwarder container takes about a second.
 const OPENING_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -88,6 +86,7 @@ impl Planner {
         let mut machine = self.snapshots.machine.subscribe();
         let mut plan_due = Some(Instant::now());
         let mut publish_due = None;
+        let mut pace = Pace::new(Instant::now());
         loop {
             let mut request = None;
             let must_plan = tokio::select! {
@@ -110,8 +109,9 @@ impl Planner {
                 publish_due = self.publish().map(Into::into);
             }
             self.note_readiness();
-            if started.elapsed() > NOTICEABLE_WORK {
-                sleep(started.elapsed().min(LONGEST_PAUSE)).await;
+            let pause = pace.pause_after(started, Instant::now());
+            if !pause.is_zero() {
+                sleep(pause).await;
             }
         }
     }
@@ -143,10 +143,16 @@ impl Planner {
             previous.to_mut().adopt(frontends);
         }
         let forwarding = self.networks.forwarding(&inventory);
+        let settings = &self.environment.options.settings;
         self.watches.probes.observations().proxy = self.proxy.state();
-        let plan = self.watches.plan(&self.environment.options.settings, &forwarding, &previous);
+        let mut plan = self.watches.plan(settings, &forwarding, &previous);
+        // A plan that lacks a socket would load rules only for the next one to replace them, which is slow.
         if self.proxy.listen(&plan.proxy_sockets()) {
-            self.watches.changed.now();
+            self.watches.probes.observations().proxy = self.proxy.state();
+            plan = self.watches.plan(settings, &forwarding, &previous);
+            if self.proxy.listen(&plan.proxy_sockets()) {
+                self.watches.changed.now();
+            }
         }
         if let Some(names) = &mut self.names {
             names.follow(&plan.hosts);

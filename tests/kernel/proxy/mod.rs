@@ -114,7 +114,7 @@ impl Gateway {
         let owner = Owner::new(OwnerKind::Gateway, "kind", &ObjectName::new("default", "gate"));
         let socket =
             ProxySocket { port: ProxiedPort { owner, number: 80 }, address: [127, 0, 0, 1].into() };
-        let mut proxy = Proxy::for_clients(Metrics::default(), Default::default(), most);
+        let mut proxy = Proxy::with_room(Metrics::default(), Default::default(), most, most);
         proxy.listen(&[&socket].into());
         let address = (socket.address, proxy.state().sockets[&socket].clone().unwrap()).into();
         let gateway = Self { proxy, port: socket.port, address };
