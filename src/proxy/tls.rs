@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use rustls::client::danger::ServerCertVerifier;
+
 use rustls::client::verify_server_name;
 use rustls::pki_types::ServerName;
 use rustls::server::{
@@ -18,7 +18,7 @@ use tokio::io::AsyncReadExt;
 use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::socket::Socket;
-use super::verify::{AnyBackend, AnyClient, BackendVerifier};
+use super::verify::{AnyClient, BackendVerifier};
 use crate::model::{KeyPair, crypto, fingerprint};
 use crate::plan::routing::{ClientTls, ServerTls};
 use crate::task::Shared;
@@ -78,10 +78,7 @@ impl Configs {
 
     pub fn client(&self, tls: &ClientTls, is_http2: bool) -> Result<Arc<ClientConfig>> {
         cached(&self.clients, fingerprint((tls.id, is_http2)), || {
-            let verifier: Arc<dyn ServerCertVerifier> = match &tls.check {
-                Some(check) => Arc::new(BackendVerifier::new(check, &crypto())),
-                None => Arc::new(AnyBackend(crypto().signature_verification_algorithms)),
-            };
+            let verifier = Arc::new(BackendVerifier::new(tls.check.as_ref(), &crypto()));
             let builder = ClientConfig::builder_with_provider(crypto())
                 .with_safe_default_protocol_versions()?
                 .dangerous()

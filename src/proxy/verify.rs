@@ -21,22 +21,27 @@ use crate::plan::routing::BackendCheck;
 
 #[derive(Debug)]
 pub struct BackendVerifier {
-    authorities: Authorities,
-    roots: RootCertStore,
-    alt_names: Vec<AltName>,
+    /// Without this nothing is checked, as in ingress-nginx. Not even a signature, because that
+    /// would refuse the X.509 v1 certificates that nginx takes.
+    trust: Option<Trust>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+#[derive(Debug)]
+struct Trust {
+    authorities: Authorities,
+    roots: RootCertStore,
+    alt_names: Vec<AltName>,
+}
+
 impl BackendVerifier {
-    pub fn new(check: &BackendCheck, provider: &CryptoProvider) -> Self {
+    pub fn new(check: Option<&BackendCheck>, provider: &CryptoProvider) -> Self {
         let of_this_machine = || Authorities(rustls_native_certs::load_native_certs().certs.into());
-        let authorities = check.authorities.clone().unwrap_or_else(of_this_machine);
-        Self {
-            roots: authorities.roots(),
-            authorities,
-            alt_names: check.alt_names.clone(),
-            algorithms: provider.signature_verification_algorithms,
-        }
+        let trust = check.map(|check| {
+            let authorities = check.authorities.clone().unwrap_or_else(of_this_machine);
+            Trust { roots: authorities.roots(), authorities, alt_names: check.alt_names.clone() }
+        });
+        Self { trust, algorithms: provider.signature_verification_algorithms }
     }
 }
 
@@ -62,10 +67,11 @@ impl ServerCertVerifier for BackendVerifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(leaf)?;
         let chain = verify_server_cert_signed_by_trust_anchor(
             &parsed,
-            &self.roots,
+            &trust.roots,
             intermediates,
             now,
             self.algorithms.all,
@@ -80,13 +86,13 @@ impl ServerCertVerifier for BackendVerifier {
         };
         if !chain.as_ref().is_err_and(is_an_authority) {
             chain?;
-        } else if !self.authorities.0.iter().any(|authority| authority == leaf) {
+        } else if !trust.authorities.0.iter().any(|authority| authority == leaf) {
             return Err(CertificateError::UnknownIssuer.into());
         }
 
-        if self.alt_names.is_empty() {
+        if trust.alt_names.is_empty() {
             verify_server_name(&parsed, server_name)?;
-        } else if !self.alt_names.iter().any(|wanted| has_name(leaf, wanted)) {
+        } else if !trust.alt_names.iter().any(|wanted| has_name(leaf, wanted)) {
             return Err(Error::General(
                 "the certificate has none of the policy's subjectAltNames".to_owned(),
             ));
@@ -100,7 +106,10 @@ impl ServerCertVerifier for BackendVerifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, leaf, signed, &self.algorithms)
+        match self.trust {
+            Some(_) => verify_tls12_signature(message, leaf, signed, &self.algorithms),
+            None => Ok(HandshakeSignatureValid::assertion()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -109,50 +118,14 @@ impl ServerCertVerifier for BackendVerifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, leaf, signed, &self.algorithms)
+        match self.trust {
+            Some(_) => verify_tls13_signature(message, leaf, signed, &self.algorithms),
+            None => Ok(HandshakeSignatureValid::assertion()),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
-    }
-}
-
-/// Checks nothing, as ingress-nginx does. Not even a signature, because that would refuse the X.509 v1 certificates that nginx takes.
-#[derive(Debug)]
-pub struct AnyBackend(pub WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyBackend {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
     }
 }
 

@@ -11,13 +11,8 @@ from .support.objects import GatewayApi
 
 @pytest.fixture(scope="package")
 def _api(_second, _launcher):
-    api = GatewayApi(_second)
-    try:
-        definitions.apply(api, "standard")
+    with definitions.installed(_second, _launcher) as api:
         yield api
-    finally:
-        _launcher.reset()
-        definitions.remove(api)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gateway.support import definitions
-from gateway.support.objects import GROUP, Gateway, GatewayApi, listener
+from gateway.support.objects import GROUP, Gateway, listener
 from harness.clients import Answer, host
 from harness.commands import run
 from harness.ingress import ASSIGNED_IPS, ingress_class
@@ -26,13 +26,8 @@ SCRIPT = Path(__file__).parent / "support/examples.sh"
 def api(second, launcher):
     """Gateway API in `second`. Its objects go with the CRDs."""
     launcher.stop_all()
-    api = GatewayApi(second)
-    try:
-        definitions.apply(api, "standard", *definitions.FOR_HTTP)
+    with definitions.installed(second, launcher, *definitions.FOR_HTTP) as api:
         yield api
-    finally:
-        launcher.reset()
-        definitions.remove(api)
 
 
 def assert_the_script_works(cluster):

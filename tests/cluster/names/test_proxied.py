@@ -4,7 +4,7 @@ import pytest
 
 from gateway.support import definitions
 from gateway.support.certificates import Certificate
-from gateway.support.objects import GatewayApi, listener, rule
+from gateway.support.objects import listener, rule
 from harness import ingress as ingresses
 from harness.imitation import TUNNEL, imitated
 from harness.reports import wait_for_warning
@@ -17,13 +17,8 @@ from .support.reports import wait_for_names
 
 @pytest.fixture(scope="module")
 def _api(_second, _launcher):
-    api = GatewayApi(_second)
-    try:
-        definitions.apply(api, "standard", *definitions.FOR_HTTP)
+    with definitions.installed(_second, _launcher, *definitions.FOR_HTTP) as api:
         yield api
-    finally:
-        _launcher.reset()
-        definitions.remove(api)
 
 
 @pytest.fixture

@@ -3,9 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
-from unittest.mock import patch
 
-from faults.support import audit
 from faults.support.kernel import Kernel
 from faults.support.traffic import Stream, Traffic
 from harness.clients import HttpSession, host
@@ -104,8 +102,7 @@ def check_kernel(rig, sites):
         def held_addresses(self):
             return held
 
-    with patch.object(audit, "Kernel", OfServices):
-        rig.check()
+    rig.check(OfServices(kernel.place))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,11 @@ from harness.specs import MODE
 from .kernel import Frontend, Kernel
 
 
-def check(forwarder, clusters):
-    """`clusters` are all that have load balancers. Each of their backend nodes has an endpoint."""
+def check(forwarder, clusters, kernel=None):
+    """`clusters` are all that have load balancers. Each of their backend nodes has an endpoint.
+
+    `kernel` is a view of the forwarder's that leaves out what is not for Services.
+    """
     network = clusters[0].network
     wanted = {}
     for cluster in clusters:
@@ -21,7 +24,7 @@ def check(forwarder, clusters):
             assert front not in wanted, f"two Services have {front}"
             wanted[front] = frontend
 
-    kernel = Kernel.of(forwarder, network)
+    kernel = kernel or Kernel.of(forwarder, network)
     listed = kernel.frontends()
     # The container forwarder holds one more address, by which kindlb tests the route to it.
     found = {front: frontend for front, frontend in listed.items() if frontend.owner}

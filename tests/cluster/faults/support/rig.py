@@ -67,8 +67,8 @@ class Rig:
     def kernel(self):
         return Kernel.of(self.forwarder, self.clusters[0].network)
 
-    def check(self):
-        audit.check(self.forwarder, self.clusters)
+    def check(self, kernel=None):
+        audit.check(self.forwarder, self.clusters, kernel)
 
     def recovers(self, fault, traffic, check=None, timeout=NOTICED):
         """Call it as the fault ends. Returns what was lost since the last call."""

@@ -1,12 +1,12 @@
 """Puts the CRDs into a shared cluster, and takes them out again."""
 
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from harness.api import NotFound
 from harness.wait import wait_for
 
 from . import upstream
-from .objects import GROUP, verdicts
+from .objects import GROUP, GatewayApi, verdicts
 
 KIND = "CustomResourceDefinition"
 OLDEST = "v1.0.0-standard"
@@ -55,3 +55,15 @@ def remove(api):
     """Leaves the cluster as if it had never had them."""
     delete(api)
     api.clean()
+
+
+@contextmanager
+def installed(cluster, launcher, *plurals):
+    """Gives Gateway API with the standard channel's CRDs. Its objects go with them."""
+    api = GatewayApi(cluster)
+    try:
+        apply(api, "standard", *plurals)
+        yield api
+    finally:
+        launcher.reset()
+        remove(api)
