@@ -98,7 +98,6 @@ impl IngressSettings {
         let other_class = classes.iter().find(|(_, controller)| !is_ours(controller));
         match (self.without_class, other_class, other_writer(ingress)) {
             (Some(true), ..) | (None, None, None) => Server::Kindlb,
-
             (_, Some((class, controller)), None) => Server::Unknown(reason(&format!(
                 "the IngressClass {class} belongs to {controller}"
             ))),
