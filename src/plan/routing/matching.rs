@@ -94,7 +94,7 @@ impl Match {
     }
 
     /// Among patterns, and among matches of one path, the least of these wins.
-    fn rank(&self) -> Reverse<((usize, &str), bool, usize, usize, bool)> {
+    fn rank(&self) -> impl Ord {
         Reverse((
             self.path.weight(),
             self.method.is_some(),
