@@ -75,7 +75,8 @@ impl Metrics {
             counts.0.lock().retain(|route, _| {
                 routes.is_some_and(|it| route.is_empty() || it.contains(&**route))
             });
-            routes.is_some()
+            // A connection can outlast its table, and counts here again when the table is back.
+            routes.is_some() || counts.0.has_other_holders()
         });
     }
 }
@@ -148,5 +149,23 @@ impl Collector for Metrics {
                 .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_without_a_table_are_kept_for_as_long_as_a_connection_adds_to_them() {
+        let (metrics, owner) = (Metrics::default(), Owner::of_all_ingresses("a"));
+        let of_connection = metrics.counts_of(&owner);
+        metrics.keep_only([].into_iter());
+        of_connection.count("", 404, Duration::ZERO);
+        assert_eq!(metrics.counts_of(&owner).0.lock()[""].statuses, [(404, 1)]);
+
+        drop(of_connection);
+        metrics.keep_only([].into_iter());
+        assert!(metrics.0.lock().is_empty());
     }
 }
