@@ -17,12 +17,12 @@ pub const PODMAN_ADDRESSES: &[&str] = &["npipe:////./pipe/podman-machine-default
 pub const PRIVILEGE: &str = "Administrator";
 pub const ELEVATE: &str = "run it in a terminal opened with \"Run as administrator\"";
 
-#[expect(unsafe_code, reason = "wraps an OS call")]
 pub fn hosts_file() -> PathBuf {
     let windows = std::env::var_os("SystemRoot").unwrap_or_else(|| r"C:\Windows".into());
     PathBuf::from(windows).join(r"System32\drivers\etc\hosts")
 }
 
+#[expect(unsafe_code, reason = "wraps an OS call")]
 pub fn is_elevated() -> bool {
     // SAFETY: it takes no arguments and only reads the process's token.
     unsafe { windows_sys::Win32::UI::Shell::IsUserAnAdmin() != 0 }
