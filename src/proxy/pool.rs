@@ -84,6 +84,7 @@ enum Sender {
 struct Spare {
     sender: Sender,
     hold: Hold,
+    /// When its last request began. The pod may have been done with that long before a slow client was.
     since: Instant,
 }
 
@@ -93,6 +94,7 @@ pub struct Lease {
     /// This is `None` only while the lease is being dropped.
     sender: Option<Sender>,
     idle: Shared<Idle>,
+    since: Instant,
     pub hold: Hold,
     pub is_reused: bool,
 }
@@ -112,15 +114,15 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
-        let (key, hold) = (self.key, self.hold.clone());
+        let (key, hold, since) = (self.key, self.hold.clone(), self.since);
         if sender.is_ready() {
-            return put(&self.idle, key, Sender::Http1(sender), hold);
+            return put(&self.idle, key, Spare { sender: Sender::Http1(sender), hold, since });
         }
         // One of the two bodies is still on its way, or the connection is closing.
         let idle = self.idle.clone();
         in_background(async move {
             if sender.ready().await.is_ok() {
-                put(&idle, key, Sender::Http1(sender), hold);
+                put(&idle, key, Spare { sender: Sender::Http1(sender), hold, since });
             }
         });
     }
@@ -201,7 +203,7 @@ impl Pool {
 
     pub async fn connect(&self, to: &Destination<'_>, configs: &Configs) -> Result<Lease> {
         let (stream, hold) = self.dial(to, configs).await?;
-        let (stream, held) = (TokioIo::new(stream), hold.clone());
+        let (stream, held, since) = (TokioIo::new(stream), hold.clone(), Instant::now());
         let sender = if to.is_http2 {
             let mut client = http2::Builder::new(TokioExecutor::new());
             let (sender, driver) = client
@@ -211,7 +213,8 @@ impl Pool {
                 .handshake(stream)
                 .await?;
             tokio::spawn(async move { (driver.await, held) });
-            put(&self.idle, to.key(), Sender::Http2(sender.clone()), hold.clone());
+            let spare = Spare { sender: Sender::Http2(sender.clone()), hold: hold.clone(), since };
+ put(&self.idle, to.key(), spare);
             Sender::Http2(sender)
         } else {
             let (sender, driver) = http1::handshake(stream).await?;
@@ -222,6 +225,7 @@ impl Pool {
             key: to.key(),
             sender: Some(sender),
             idle: self.idle.clone(),
+            since,
             hold,
             is_reused: false,
         })
@@ -247,7 +251,7 @@ impl Pool {
                 fresh.find(|it| matches!(&it.sender, Sender::Http1(it) if it.is_ready()))?;
             (spare.sender, spare.hold)
         };
-        Some(Lease { key, sender: Some(sender), idle: self.idle.clone(), hold, is_reused: true })
+        Some(Lease { key, sender: Some(sender), idle: self.idle.clone(), since: now, hold, is_reused: true })
     }
 }
 
@@ -265,8 +269,7 @@ async fn open(to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
     Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
 }
 
-fn put(shared: &Shared<Idle>, key: Key, sender: Sender, hold: Hold) {
-    let spare = Spare { sender, hold, since: Instant::now() };
+fn put(shared: &Shared<Idle>, key: Key, spare: Spare) {
     let mut idle = shared.lock();
     idle.connections.entry(key).or_default().push(spare);
     if !std::mem::replace(&mut idle.is_being_swept, true) {

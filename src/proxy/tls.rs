@@ -127,16 +127,16 @@ impl ResolvesServerCert for Certificates {
 
 /// The first message of a TLS client, which has not been answered yet.
 pub struct Hello {
-    accepted: Accepted,
+    accepted: Box<Accepted>,
     /// All that the client has sent, for a backend that is to answer it.
     pub bytes: Vec<u8>,
 }
 
 impl Hello {
     pub async fn read(stream: &mut Socket) -> Result<Self> {
-        let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());
+        let (mut acceptor, mut bytes) = (Box::<Acceptor>::default(), Vec::new());
 
-        // On the heap it is freed after the handshake. In the future it would stay with the connection.
+        // On the heap these are freed after the handshake. In the future they would stay with the connection.
         let mut chunk = vec![0; 2048];
         while bytes.len() < LONGEST_HELLO {
             let length = stream.read(&mut chunk).await?;
@@ -147,7 +147,7 @@ impl Hello {
                 acceptor.read_tls(&mut unparsed)?;
             }
             if let Some(accepted) = acceptor.accept().map_err(|(error, _alert)| error)? {
-                return Ok(Self { accepted, bytes });
+                return Ok(Self { accepted: Box::new(accepted), bytes });
             }
         }
         bail!("it is longer than {LONGEST_HELLO} bytes")
@@ -163,11 +163,15 @@ impl Hello {
             .to_ascii_lowercase()
     }
 
+    /// The stream has over a kilobyte, and each future that it passes through would keep room for a
+    /// copy while the connection lasts. So it is boxed, and so is the handshake.
     pub async fn accept(
         self,
         stream: Socket,
         config: Arc<ServerConfig>,
-    ) -> io::Result<TlsStream<Socket>> {
-        StartHandshake::from_parts(self.accepted, stream).into_stream(config).await
+    ) -> io::Result<Box<TlsStream<Socket>>> {
+        let handshake =
+            Box::pin(StartHandshake::from_parts(*self.accepted, stream).into_stream(config));
+        handshake.await.map(Box::new)
     }
 }

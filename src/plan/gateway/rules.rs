@@ -28,6 +28,8 @@ pub struct CompiledRoute {
     pub rules: Vec<Arc<Rule>>,
     pub entries: Vec<Arc<Entry>>,
     pub unresolved: Option<Fault>,
+    /// The keys of its regular expressions.
+    pub patterns: Vec<String>,
     /// These are all that it depends on beside its own spec.
     pub backends: Vec<Arc<Resolved>>,
 }
@@ -93,6 +95,7 @@ impl<'a> Planner<'a, '_, '_> {
             rules: Vec::new(),
             entries: Vec::new(),
             unresolved: None,
+            patterns: Vec::new(),
             backends: Vec::new(),
         };
         // Where the rules cannot be read at all, one that matches everything answers for them.
@@ -126,6 +129,7 @@ impl<'a> Planner<'a, '_, '_> {
             compiled.backends.append(&mut findings.backends);
             compiled.unresolved = compiled.unresolved.or(findings.unresolved);
         }
+        compiled.patterns = self.proxy.take_recent_patterns();
         compiled
     }
 

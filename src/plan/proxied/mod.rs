@@ -67,6 +67,7 @@ pub(super) struct ProxyPlanner<'a, 'b> {
     private: &'b mut PrivatePorts,
     plan: SharedPlan,
     lacks_material: bool,
+    recent_patterns: Vec<String>,
 }
 
 impl<'a, 'b> ProxyPlanner<'a, 'b> {
@@ -87,6 +88,7 @@ impl<'a, 'b> ProxyPlanner<'a, 'b> {
             private,
             plan: SharedPlan { leases, ..SharedPlan::default() },
             lacks_material: false,
+            recent_patterns: Vec::new(),
         }
     }
 

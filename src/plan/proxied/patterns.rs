@@ -11,10 +11,24 @@ impl ProxyPlanner<'_, '_> {
     pub fn pattern(&mut self, (start, text, end): (&str, &str, &str)) -> Result<Regex, String> {
         let whole = format!("{start}(?:{text}){end}");
         let earlier = self.before.and_then(|before| before.proxy.patterns.get(&whole));
+        self.recent_patterns.push(whole.clone());
         let compiled = self.plan.patterns.entry(whole);
         compiled
             .or_insert_with_key(|whole| earlier.cloned().unwrap_or_else(|| compile(text, whole)))
             .clone()
+    }
+
+    /// Returns the keys of the patterns that were asked for since the last call.
+    pub fn take_recent_patterns(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.recent_patterns)
+    }
+
+    /// Keeps the patterns of a route that is reused, for the pass in which its backends change.
+    pub fn keep_patterns(&mut self, keys: &[String]) {
+        let earlier = |key| self.before?.proxy.patterns.get_key_value(key);
+        for (key, compiled) in keys.iter().filter_map(earlier) {
+            self.plan.patterns.entry(key.clone()).or_insert_with(|| compiled.clone());
+        }
     }
 }
 
