@@ -199,6 +199,7 @@ impl<'a> ServicePlanner<'a, '_> {
         self.check_endpoints();
         self.judge_readiness();
         self.advance_holds();
+        self.hold_while_warming();
         self.keep_earlier_routing();
         (self.balancer, ServicePlan { names: self.names.all, ..self.plan })
     }
@@ -282,7 +283,9 @@ impl<'a> ServicePlanner<'a, '_> {
         let (input, family) = (self.input, front.family());
         let endpoints: Vec<&Endpoint> =
             self.endpoints(port, family).into_iter().map(|(endpoint, _)| endpoint).collect();
-        let current = self.current_backends(front);
+        // The backends of a warm-up have served nothing yet, so each must prove itself.
+        let is_warming = self.previous_warmup(front).is_some();
+        let current = if is_warming { &[] } else { self.current_backends(front) };
         let policy = input.service.policy;
         let demand = Demand { policy, family, current, cadence: self.cadence };
         let is_beyond_kube_proxy = input.service.selector.is_empty()
@@ -302,7 +305,10 @@ impl<'a> ServicePlanner<'a, '_> {
             || (is_beyond_kube_proxy && !nodes.is_empty())
             || endpoints.iter().any(|endpoint| endpoint.state == EndpointState::Ready);
         self.findings.has_ready_endpoint |= has_ready_endpoint;
-        Candidates { front, port, endpoints, nodes, named, current, has_ready_endpoint }
+        let candidates =
+            Candidates { front, port, endpoints, nodes, named, current, has_ready_endpoint };
+        self.note_warmup(&candidates);
+        candidates
     }
 
     /// Without a selector the endpoints may be a placeholder, so the NodePort itself decides.

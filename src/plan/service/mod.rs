@@ -15,6 +15,7 @@ pub mod removals;
 mod reuse;
 pub mod rivals;
 pub mod status;
+mod warmup;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,6 +27,7 @@ pub use self::pod::remedy_for_silence;
 use self::readiness::Readiness;
 use self::reuse::Basis;
 pub(super) use self::reuse::ClusterPlanner;
+use self::warmup::Warmups;
 use super::address::OwnAddresses;
 use super::{ClusterPlan, Forwarding, Settings, limits};
 use crate::model::{Balancer, Cluster, Objects, Owner, Problem, Reason, Service, Slice, Subnet};
@@ -42,6 +44,7 @@ pub struct ServicePlan {
     pub mode: Mode,
     pub readiness: Readiness,
     holds: Holds,
+    warmups: Warmups,
     /// The DNS names among its endpoints.
     names: Vec<String>,
     /// This is `None` until the plan has settled.
@@ -81,6 +84,7 @@ impl ServicePlan {
             mode: Mode::default(),
             readiness: Readiness::default(),
             holds: Holds::default(),
+            warmups: Warmups::new(),
             names: Vec::new(),
             basis: None,
         }

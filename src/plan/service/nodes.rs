@@ -212,6 +212,13 @@ impl<'a> Nodes<'a> {
         self.candidates.iter().filter_map(address).collect()
     }
 
+    /// Returns the nodes that one of `endpoints` is on, whatever their health checks say.
+    pub fn hosting(&self, endpoints: &[&Endpoint], family: Family) -> Vec<IpAddr> {
+        self.those(family, |node, _| {
+            endpoints.iter().any(|it| it.node.as_deref() == Some(node.name))
+        })
+    }
+
     fn healthy(&self, demand: &Demand<'_>) -> Vec<IpAddr> {
         self.those(demand.family, |node, address| match node.health {
             None => demand.is_up(None, address),

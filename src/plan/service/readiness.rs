@@ -147,9 +147,13 @@ impl Readiness {
         let Some(timers) = self.timers else { return false };
         let due = timers.synced_at + by;
         if now < due {
-            self.expires = Some(self.expires.map_or(due, |other| other.min(due)));
+            self.expire_by(due);
         }
         now >= due
+    }
+
+    pub fn expire_by(&mut self, due: Instant) {
+        self.expires = Some(self.expires.map_or(due, |other| other.min(due)));
     }
 
     pub fn blocked(obstacle: Option<Problem>) -> Self {

@@ -68,8 +68,16 @@ impl<'a> ClusterPlanner<'a> {
 impl ServicePlan {
     /// Compares all that a later pass reads.
     pub(in crate::plan) fn says_same(&self, other: &Self) -> bool {
-        let Self { uid, mode, readiness, holds, names, owner: _, version: _, basis: _ } = self;
-        (uid, mode.name(), readiness, holds, names)
-            == (&other.uid, other.mode.name(), &other.readiness, &other.holds, &other.names)
+        let Self { uid, mode, readiness, holds, warmups, names, owner: _, version: _, basis: _ } =
+            self;
+        (uid, mode.name(), readiness, holds, warmups, names)
+            == (
+                &other.uid,
+                other.mode.name(),
+                &other.readiness,
+                &other.holds,
+                &other.warmups,
+                &other.names,
+            )
     }
 }

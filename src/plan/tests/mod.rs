@@ -16,6 +16,7 @@ mod publishing;
 mod reachability;
 mod readiness;
 mod reuse;
+mod warmup;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
