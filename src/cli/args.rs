@@ -1,24 +1,34 @@
 //! The command line.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use hyper::Uri;
+use k8s_openapi::jiff::SignedDuration;
 
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
-use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, ObjectName};
+use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern};
 use crate::plan::address::Range;
 use crate::plan::ingress::IngressSettings;
 use crate::plan::names::NameSettings;
 use crate::plan::service::Mode;
-use crate::plan::{Options, Settings};
+use crate::plan::{Classes, Options, Settings};
+
+const EXAMPLE: &str = "\
+Example:
+  sudo kindlb start
+  kind create cluster
+  kubectl create deployment web --image=nginx
+  kubectl expose deployment web --type=LoadBalancer --port=80
+  curl \"$(kindlb url web)\"";
 
 /// Gives every LoadBalancer Service, Gateway and Ingress in every kind cluster an address that answers.
 #[derive(Debug, Parser)]
-#[command(name = "kindlb", version, max_term_width = 100)]
+#[command(name = "kindlb", version, max_term_width = 100, before_help = EXAMPLE)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -26,26 +36,67 @@ pub struct Cli {
     pub run: RunFlags,
     #[command(flatten)]
     pub log: LogFlags,
+    /// The names of the flags that were typed or set by a variable, even if to their default.
+    #[arg(skip)]
+    pub given: Vec<String>,
 }
+
+const NAME_HELP: &str =
+    "[[CLUSTER/]NAMESPACE/]NAME, with svc/, gateway/ or ingress/ in front where needed";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Serve in the foreground, whether or not a cluster exists yet (the default)
     Run(RunFlags),
-    /// Serve in the background, and return once it serves
+    /// Serve in the background and return once it serves, or add --cluster to the running kindlb
     Start(RunFlags),
-    /// Stop the kindlb that is running, and return once it has cleaned up
-    Stop,
-    /// Show the addresses, ports, backends and connection counts of all that is served
+    /// Stop the running kindlb and return once it has cleaned up, or release only --cluster
+    Stop {
+        /// Release only this cluster, and stop only if it was the last; may be repeated
+        // It has no variable, because a plain `stop` must go on stopping where KINDLB_CLUSTER is set.
+        #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
+        cluster: Vec<String>,
+    },
+    /// Replace the running kindlb, keeping its addresses and the flags that are not given anew
+    Restart(RunFlags),
+    /// Show all that is served, or one name with the health and the share of each backend
     Status {
+        #[arg(help = NAME_HELP)]
+        name: Option<NamePattern>,
+        /// Show only this cluster; may be repeated
+        #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
+        cluster: Vec<String>,
+        /// Show it again whenever it changes
+        #[arg(short, long)]
+        watch: bool,
         /// The format of the result
         #[arg(short, long, value_enum, default_value_t)]
         output: Output,
     },
+    /// Wait until a Service, Gateway or Ingress answers, then print its URL or ADDRESS:PORT
+    Url {
+        #[arg(help = NAME_HELP)]
+        name: NamePattern,
+        /// Look only in this cluster
+        #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+        cluster: Option<String>,
+        /// The port to print [default: the first that is known to speak HTTP, else the first]
+        #[arg(long)]
+        port: Option<u16>,
+        /// How long to wait, such as 90s or 5m
+        #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+        timeout: Duration,
+    },
+    /// Print the log of the kindlb that runs in the background, or that last did
+    Logs {
+        /// Go on printing as the log grows
+        #[arg(short, long)]
+        follow: bool,
+    },
     /// Check each hop to the Services, Gateways and Ingresses, and name the first that fails and its remedy
     Doctor {
-        /// Only this Service or Ingress, which without a namespace is in default; or the rule for this URL
-        #[arg(value_name = "NAMESPACE/NAME|URL", value_parser = subject)]
+        /// Only this [[CLUSTER/]NAMESPACE/]NAME, or the rule for this URL
+        #[arg(value_name = "NAME|URL", value_parser = subject)]
         subject: Option<Subject>,
         /// The format of the result
         #[arg(short, long, value_enum, default_value_t)]
@@ -84,10 +135,10 @@ pub enum Command {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Serving")]
 pub struct RunFlags {
-    /// Whose kernel holds the addresses and the rules
+    /// Where traffic is forwarded: on this machine, or in a container beside the nodes
     #[arg(long, env = "KINDLB_FORWARDER", value_enum, default_value_t, ignore_case = true)]
     forwarder: ForwarderFlag,
-    /// How this machine reaches an address
+    /// How programs on this machine reach an address
     #[arg(long, env = "KINDLB_ACCESS", value_enum, default_value_t, ignore_case = true)]
     access: AccessFlag,
     /// Serve only this cluster; may be repeated
@@ -99,9 +150,9 @@ pub struct RunFlags {
     /// How packets reach the pods, for Services without the annotation kindlb.dev/mode
     #[arg(long, env = "KINDLB_MODE", value_enum, default_value_t, ignore_case = true)]
     mode: Mode,
-    /// Serve only Services with this loadBalancerClass
-    #[arg(long, env = "KINDLB_CLASS", value_name = "NAME")]
-    class: Option<String>,
+    /// Serve only this loadBalancerClass, where default is all that is served without the flag; may be repeated
+    #[arg(long, env = "KINDLB_CLASS", value_name = "NAME", value_delimiter = ',')]
+    class: Vec<String>,
     /// A local image with bash, coreutils, grep, sed, nft, ip and conntrack [default: the nodes' image]
     #[arg(long, env = "KINDLB_FORWARDER_IMAGE", value_name = "IMAGE")]
     forwarder_image: Option<String>,
@@ -118,7 +169,7 @@ pub struct RunFlags {
     #[arg(long, env = "KINDLB_ENABLE_LB_PORT_MAPPING", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     enable_lb_port_mapping: bool,
-    /// auto serves Gateway API where its CRDs are; standard and experimental also install the missing ones
+    /// Whether to serve Gateway API, and to install its CRDs
     #[arg(long, env = "KINDLB_GATEWAY_CHANNEL", value_enum, default_value_t, ignore_case = true)]
     gateway_channel: Channel,
     /// A bundle of those CRDs, or a copy of upstream's folder config/crd [default: download them]
@@ -205,7 +256,7 @@ pub enum Output {
 
 fn subject(text: &str) -> Result<Subject, &'static str> {
     if !text.contains("://") {
-        return service_name(text).map(Subject::Named);
+        return text.parse().map(Subject::Named);
     }
     let url = text
         .trim()
@@ -215,13 +266,26 @@ fn subject(text: &str) -> Result<Subject, &'static str> {
     url.map(Subject::Url).ok_or("expected a URL such as http://shop.test/cart")
 }
 
-fn service_name(text: &str) -> Result<ObjectName, &'static str> {
-    match text.split('/').collect::<Vec<_>>()[..] {
-        [name] if !name.is_empty() => Ok(ObjectName::new("default", name)),
-        [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
-            Ok(ObjectName::new(namespace, name))
-        }
-        _ => Err("expected NAMESPACE/NAME"),
+/// An empty one, as from a variable that is not set, must not turn a job's `stop` into everybody's.
+fn cluster_name(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("expected the name of a cluster, as `kind get clusters` prints it"),
+        name => Ok(name.to_owned()),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let with_unit = || Duration::try_from(text.parse::<SignedDuration>().ok()?).ok();
+    let seconds = text.parse::<u32>().ok().map(|seconds| Duration::from_secs(seconds.into()));
+    seconds.or_else(with_unit).ok_or("expected a time such as 90s or 5m")
+}
+
+/// A later `restart` may be run from another folder.
+fn absolute_source(source: String) -> String {
+    match path::absolute(&source) {
+        Ok(path) if !source.contains("://") => path.display().to_string(),
+        _ => source,
     }
 }
 
@@ -243,18 +307,25 @@ pub enum LogFormat {
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum ForwarderFlag {
+    /// This machine if kindlb has root and the engine runs on it, else a container
     #[default]
     Auto,
+    /// This machine's kernel: the fastest, and needs Linux and root
     Host,
+    /// A small container: works on every engine, and needs no root
     Container,
 }
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum AccessFlag {
+    /// Direct where that works, else a tunnel
     #[default]
     Auto,
+    /// Straight to the address, as with Docker Engine on Linux or OrbStack
     Direct,
+    /// The same address, relayed by kindlb, as Docker Desktop requires; needs root
     Tunnel,
+    /// A port of 127.0.0.1 in place of the address; needs no root
     Portmap,
 }
 
@@ -275,14 +346,16 @@ impl RunFlags {
                 AccessFlag::Portmap => Some(Access::Portmap),
             },
             port_mapping: self.enable_lb_port_mapping,
-            clusters: ClusterFilter(self.cluster.iter().filter_map(given).collect()),
+            clusters: ClusterFilter::only(
+                self.cluster.iter().filter_map(|it| cluster_name(it).ok()).collect(),
+            ),
             settings: Settings {
                 pools: self.pool.clone(),
                 mode: self.mode,
-                class: self.class.as_ref().and_then(given),
+                classes: Classes(self.class.iter().filter_map(given).collect()),
                 gateway: GatewaySettings {
                     channel: self.gateway_channel,
-                    crds: self.gateway_crds.as_ref().and_then(given),
+                    crds: self.gateway_crds.as_ref().and_then(given).map(absolute_source),
                 },
                 ingress: IngressSettings {
                     classes: self

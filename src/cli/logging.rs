@@ -17,8 +17,8 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::args::{LogFlags, LogFormat};
-use super::background::LOG_VARIABLE;
 use super::log_sinks::{BoundedFile, standard_error};
+use super::logs::LOG_VARIABLE;
 use crate::error::failure;
 use crate::model::text::printable;
 use crate::os;

@@ -2,12 +2,17 @@
 
 mod args;
 mod background;
+mod flags;
 mod log_sinks;
 mod logging;
+mod logs;
 mod parse;
 #[cfg(test)]
 mod reference;
 mod render;
+mod selection;
+mod status;
+mod url;
 
 use std::env;
 use std::io::{self, Write};
@@ -17,13 +22,15 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 
-use self::args::{Cli, Command, LogFormat, Output, RunFlags};
+use self::args::{Cli, Command, LogFlags, LogFormat, Output, RunFlags};
+use self::background::NotStarted;
+use self::flags::Flags;
 use self::logging::{has_colour, paint};
-use crate::control::Peer;
+use self::logs::LOG_VARIABLE;
+use crate::control::{Launch, Peer};
 use crate::daemon::{self, Survey};
 use crate::engine::Engine;
-use crate::error::{describe, explain, failure, remedy};
-use crate::model::System;
+use crate::error::{describe, explain, remedy};
 use crate::plan::Options;
 use crate::{doctor, os};
 
@@ -35,11 +42,15 @@ pub fn main() -> ExitCode {
             .enable_all()
             .build()
             .context("cannot start")?;
-        let outcome = runtime.block_on(execute(command));
+        let outcome = runtime.block_on(execute(command, &cli.log, &cli.given));
         runtime.shutdown_background();
         outcome
     });
     outcome.unwrap_or_else(|error| {
+        if let Some(not_started) = error.downcast_ref::<NotStarted>() {
+            not_started.show_log();
+            return ExitCode::FAILURE;
+        }
         if cli.log.log_format == LogFormat::Json && tracing::dispatcher::has_been_set() {
             tracing::error!("{}", explain(&error));
             return ExitCode::FAILURE;
@@ -53,36 +64,37 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn execute(command: Command) -> Result<ExitCode> {
+/// `given` has the names of the flags that were typed or set by a variable.
+async fn execute(command: Command, log: &LogFlags, given: &[String]) -> Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
+    let given = |flags: &RunFlags| Flags::new(&options(flags), log.values()).only(given);
     match command {
-        Command::Start(flags) if env::var_os(background::LOG_VARIABLE).is_none() => {
-            options(&flags);
-            background::start().await
+        Command::Start(flags) if env::var_os(LOG_VARIABLE).is_none() => {
+            print(&background::start(&given(&flags)).await?)
         }
         Command::Run(flags) | Command::Start(flags) => {
-            let log = env::var_os(background::LOG_VARIABLE)
-                .map(Into::into)
-                .inspect(|_| os::leave_terminal());
-            daemon::run(options(&flags), log).await.map(done)
-        }
-        Command::Stop => background::stop().await,
-        Command::Status { output } => {
-            let Some(daemon) = Peer::current().await? else {
-                let not_running = || {
-                    failure(
-                        "kindlb is not running",
-                        format!("start it with {}", System::THIS.privileged("kindlb start")),
-                    )
-                };
-                let engine = Engine::discover().await.ok();
-                return Err(background::out_of_reach(engine.as_ref())
-                    .await
-                    .unwrap_or_else(not_running));
+            let launch = Launch {
+                log: env::var_os(LOG_VARIABLE).map(Into::into).inspect(|_| os::leave_terminal()),
+                logging: log.values(),
+                is_elevated: Some(os::is_elevated()),
+                managed_restart: os::managed_restart().map(str::to_owned),
             };
-            let report = daemon.report().await?;
-            print(&output.format(&report, || render::status(&report))?)
+            daemon::run(options(&flags), launch).await.map(done)
         }
+        Command::Stop { cluster } => print(&background::stop(&cluster).await?),
+        Command::Restart(flags) => print(&background::restart(&given(&flags)).await?),
+        Command::Status { name, cluster, watch, output } => {
+            let query = status::Query { name, clusters: cluster, output };
+            if watch {
+                status::watch(&query).await.map(done)
+            } else {
+                print(&status::once(&query).await?)
+            }
+        }
+        Command::Url { name, cluster, port, timeout } => {
+            print(&url::wait(&url::Query { name, cluster, port }, timeout).await?)
+        }
+        Command::Logs { follow } => logs::show(follow).await.map(done),
         Command::Doctor { subject, output, flags } => {
             let diagnosis = doctor::examine(options(&flags), subject).await;
             print(&output.format(&diagnosis, || {
@@ -138,12 +150,23 @@ impl Output {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
 fn print(result: &str) -> Result<ExitCode> {
-    match io::stdout().write_all(result.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the result")
-        }
-        _ => Ok(ExitCode::SUCCESS),
+    write_result(result.as_bytes()).map(|_| ExitCode::SUCCESS)
+}
+
+/// Whoever reads standard output.
+#[derive(PartialEq, Eq)]
+enum Reader {
+    Listens,
+    /// One that has seen enough, such as `head`, is no failure.
+    Gone,
+}
+
+fn write_result(result: &[u8]) -> Result<Reader> {
+    let mut output = io::stdout();
+    match output.write_all(result).and_then(|()| output.flush()) {
+        Ok(()) => Ok(Reader::Listens),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Reader::Gone),
+        Err(error) => Err(error).context("cannot write the result"),
     }
 }

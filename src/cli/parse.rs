@@ -3,12 +3,14 @@
 use std::env;
 use std::ffi::OsString;
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use super::args::Cli;
 
 /// The commands that take the flags which may also stand alone.
-const WITH_SERVING_FLAGS: [&str; 4] = ["run", "start", "rules", "doctor"];
+const WITH_SERVING_FLAGS: [&str; 5] = ["run", "start", "restart", "rules", "doctor"];
+const WITH_CLUSTER_FLAG: [&str; 3] = ["stop", "status", "url"];
 
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
     let command = ignoring_empty_variables(Cli::command());
@@ -16,7 +18,11 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
         words.into_iter().map(|word| with_two_dashes(word, &command)).collect();
     let mut matches = command.clone().try_get_matches_from(&words)?;
     // `kindlb --pool X start` must mean `kindlb start --pool X`, not start without a pool.
-    if let Some(name) = matches.subcommand_name().filter(|name| WITH_SERVING_FLAGS.contains(name)) {
+    let names_cluster = matches.value_source("cluster") == Some(ValueSource::CommandLine);
+    let takes_them = |name: &&str| {
+        WITH_SERVING_FLAGS.contains(name) || (names_cluster && WITH_CLUSTER_FLAG.contains(name))
+    };
+    if let Some(name) = matches.subcommand_name().filter(takes_them) {
         let is_command = |end: &usize| {
             words[*end] == name
                 && command
@@ -28,7 +34,13 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
         words[1..=position].rotate_right(1);
         matches = command.try_get_matches_from(&words)?;
     }
-    Cli::from_arg_matches(&matches)
+    Ok(Cli { given: given(&matches), ..Cli::from_arg_matches(&matches)? })
+}
+
+fn given(matches: &ArgMatches) -> Vec<String> {
+    let matches = matches.subcommand().map_or(matches, |(_, own)| own);
+    let is_given = |id: &&str| matches.value_source(id) != Some(ValueSource::DefaultValue);
+    matches.ids().map(clap::Id::as_str).filter(is_given).map(|id| id.replace('_', "-")).collect()
 }
 
 /// Go's flag package, which older releases of cloud-provider-kind use, takes `-name` for `--name`.
@@ -84,6 +96,6 @@ mod tests {
         else {
             panic!("not start")
         };
-        assert_eq!(flags.options().unwrap().clusters.0, ["start", "b"]);
+        assert_eq!(flags.options().unwrap().clusters.named, ["start", "b"]);
     }
 }

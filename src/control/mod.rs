@@ -1,7 +1,8 @@
 //! The local socket through which `status`, `stop`, `start` and `doctor` talk to the daemon.
 //!
-//! A request is one word on a line, and its answer one JSON value on a line. The answer to `stop` is
-//! the end of the connection, after a `Failure` if the stop has failed.
+//! A request is one word on a line, with a JSON list of clusters behind `serve` and `release`. Its
+//! answer is one JSON value on a line. The answer to a request that ends the daemon, or that finds
+//! it ending, is the end of the connection, after a `Failure` if the stop has failed.
 
 pub mod metrics;
 mod peer;
@@ -10,22 +11,25 @@ mod starting;
 #[cfg_attr(windows, path = "windows.rs")]
 mod transport;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
 
 pub use self::peer::Peer;
-pub use self::starting::Starting;
+pub use self::starting::{Starting, Turn};
 use crate::error::to_failure;
 use crate::model::Report;
-use crate::task::{Shared, Task, Wake, spawn, within};
+use crate::task::{Shared, Task, spawn, within};
 
 const DEADLINE: Duration = Duration::from_secs(10);
+const LONGEST_REQUEST: u64 = 64 * 1024;
 
 /// What a daemon tells any client about itself. Every release must be able to read it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,10 +41,56 @@ pub struct Identity {
     pub network: u64,
     /// Every network is being served, or has failed.
     pub ready: bool,
-    /// Where `start` sent its log.
-    pub log: Option<PathBuf>,
+    #[serde(flatten)]
+    pub launch: Launch,
+    /// It understands `serve`, `release` and `hand-over`, which the first release does not.
+    pub takes_changes: bool,
     /// Its flags let `doctor` and `rules` see things as it does.
     pub options: Option<serde_json::Value>,
+}
+
+/// How a daemon was started, as far as its options do not say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launch {
+    /// Where `start` sent its log.
+    pub log: Option<PathBuf>,
+    /// The values of the flags for the log, by their names.
+    pub logging: BTreeMap<String, Vec<String>>,
+    /// The first release does not say.
+    pub is_elevated: Option<bool>,
+    /// The command that restarts it, if a service manager or an engine runs it.
+    pub managed_restart: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Stop,
+    /// The load balancers stay in place for the next process.
+    HandOver,
+}
+
+/// What has come of a request to serve clusters or to release them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Made,
+    /// The daemon has nothing left to serve, or was stopping anyway.
+    Ended,
+}
+
+/// Each call returns once its change has taken effect.
+pub trait ClusterControl: Send + Sync {
+    fn serve<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>>;
+    fn release<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>>;
+}
+
+/// The parts of the daemon that requests reach.
+#[derive(Clone)]
+pub struct Controls {
+    pub identity: Shared<Identity>,
+    pub reporter: Arc<dyn Reporter>,
+    pub clusters: Arc<dyn ClusterControl>,
+    pub stop: mpsc::UnboundedSender<Ending>,
 }
 
 /// Answers from snapshots, so that no reader waits for the daemon's work.
@@ -81,11 +131,7 @@ impl Server {
 }
 
 /// Answers until the server is closed.
-pub fn serve(
-    identity: Shared<Identity>,
-    reporter: Arc<dyn Reporter>,
-    stop: Wake,
-) -> Result<Server> {
+pub fn serve(controls: Controls) -> Result<Server> {
     let mut listener = transport::Listener::bind().context("cannot open the control socket")?;
     let waiting = Shared::new(Vec::new());
     let stoppers = waiting.clone();
@@ -95,33 +141,58 @@ pub fn serve(
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (stoppers, stop) = (stoppers.clone(), stop.clone());
-            let on_stop = move |stream| {
-                stoppers.lock().push(stream);
-                stop.now();
-            };
-            tokio::spawn(answer(stream, identity.clone(), reporter.clone(), on_stop));
+            tokio::spawn(answer(stream, controls.clone(), stoppers.clone()));
         }
     });
     Ok(Server { task, waiting })
 }
 
+enum Reply {
+    Json(String),
+    End(Ending),
+}
+
 async fn answer(
     mut stream: transport::Accepted,
-    identity: Shared<Identity>,
-    reporter: Arc<dyn Reporter>,
-    on_stop: impl FnOnce(transport::Accepted),
+    controls: Controls,
+    stoppers: Shared<Vec<transport::Accepted>>,
 ) -> Result<()> {
     let mut request = String::new();
-    within(DEADLINE, BufReader::new((&mut stream).take(64)).read_line(&mut request)).await?;
-    let answer = match request.trim() {
-        "identity" => serde_json::to_string(&*identity.lock())?,
-        "status" => serde_json::to_string(&within(DEADLINE, reporter.report()).await?)?,
-        "stop" => {
-            on_stop(stream);
-            return Ok(());
+    let mut reader = BufReader::new((&mut stream).take(LONGEST_REQUEST));
+    within(DEADLINE, reader.read_line(&mut request)).await?;
+    match controls.reply_to(request.trim()).await? {
+        Reply::Json(answer) => within(DEADLINE, stream.write_all((answer + "\n").as_bytes())).await,
+        Reply::End(ending) => {
+            stoppers.lock().push(stream);
+            Ok(controls.stop.send(ending)?)
         }
-        _ => return Ok(()),
-    };
-    within(DEADLINE, stream.write_all((answer + "\n").as_bytes())).await
+    }
+}
+
+impl Controls {
+    async fn reply_to(&self, request: &str) -> Result<Reply> {
+        let (word, list) = request.split_once(' ').unwrap_or((request, "[]"));
+        let clusters: Vec<String> = serde_json::from_str(list)?;
+        let change = match word {
+            "identity" => return json(&*self.identity.lock()),
+            "status" => return json(&within(DEADLINE, self.reporter.report()).await?),
+            "stop" => return Ok(Reply::End(Ending::Stop)),
+            "hand-over" => return Ok(Reply::End(Ending::HandOver)),
+            "serve" | "release" if matches!(self.reporter.health(), Health::Stopping) => {
+                Ok(Change::Ended)
+            }
+            "serve" => self.clusters.serve(&clusters).await,
+            "release" => self.clusters.release(&clusters).await,
+            _ => bail!("the request is unknown"),
+        };
+        match change {
+            Ok(Change::Made) => json(&Change::Made),
+            Ok(Change::Ended) => Ok(Reply::End(Ending::Stop)),
+            Err(error) => json(&to_failure(&error)),
+        }
+    }
+}
+
+fn json(answer: &impl Serialize) -> Result<Reply> {
+    Ok(Reply::Json(serde_json::to_string(answer)?))
 }

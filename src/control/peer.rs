@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use super::{DEADLINE, Identity, Starting, transport};
+use super::{Change, DEADLINE, Ending, Identity, Starting, transport};
 use crate::error::failure;
 use crate::model::{Failure, Report};
 use crate::task::within;
@@ -17,6 +17,7 @@ use crate::{engine, os};
 
 /// The daemon gives up first, and can then say why.
 const ANSWER_DEADLINE: Duration = DEADLINE.saturating_add(Duration::from_secs(1));
+const CHANGE_DEADLINE: Duration = Duration::from_secs(150);
 
 /// A running daemon that this user may talk to.
 pub struct Peer {
@@ -94,18 +95,61 @@ impl Peer {
     }
 
     /// Returns once the process has ended, and fails if it has left something behind.
-    pub async fn stop(&self) -> Result<()> {
-        let mut stream = transport::connect(&self.address).await?;
-        stream.write_all(b"stop\n").await?;
-        let mut answer = Vec::new();
-        if timeout(Duration::from_secs(150), stream.read_to_end(&mut answer)).await.is_err() {
+    /// The first release knows no hand-over, and keeps only what `--keep-on-exit` makes it keep.
+    pub async fn end(&self, ending: Ending) -> Result<()> {
+        let hands_over = ending == Ending::HandOver && self.identity.takes_changes;
+        self.request(if hands_over { "hand-over" } else { "stop" }, "stop").await.map(drop)
+    }
+
+    pub async fn serve(&self, clusters: &[String]) -> Result<Change> {
+        self.change("serve", clusters).await
+    }
+
+    pub async fn release(&self, clusters: &[String]) -> Result<Change> {
+        self.change("release", clusters).await
+    }
+
+    async fn change(&self, word: &str, clusters: &[String]) -> Result<Change> {
+        if !self.identity.takes_changes {
             return Err(failure(
-                format!("kindlb (pid {}) does not stop", self.identity.pid),
-                "kill it, then run `kindlb cleanup`",
+                format!(
+                    "kindlb (pid {}) is of a release that cannot change its clusters",
+                    self.identity.pid
+                ),
+                "replace it with `kindlb restart`",
             ));
         }
-        serde_json::from_slice::<Failure>(&answer).map_or(Ok(()), |failure| Err(failure.into()))
+        self.request(&format!("{word} {}", serde_json::to_string(clusters)?), "answer").await
     }
+
+    /// `awaited` says what the daemon does not do, if the time runs out.
+    async fn request(&self, request: &str, awaited: &str) -> Result<Change> {
+        let mut answer = Vec::new();
+        let exchange = async {
+            let mut stream = transport::connect(&self.address).await?;
+            stream.write_all(format!("{request}\n").as_bytes()).await?;
+            stream.read_to_end(&mut answer).await
+        };
+        let Ok(exchanged) = timeout(CHANGE_DEADLINE, exchange).await else {
+            return Err(failure(
+                format!("kindlb (pid {}) does not {awaited}", self.identity.pid),
+                "kill it, then run `kindlb cleanup`",
+            ));
+        };
+        if let Some(error) = exchanged.err().filter(|error| !means_ended(error)) {
+            return Err(error).context(format!("cannot reach kindlb (pid {})", self.identity.pid));
+        }
+        match serde_json::from_slice::<Failure>(&answer) {
+            Ok(failure) => Err(failure.into()),
+            Err(_) => Ok(serde_json::from_slice(&answer).unwrap_or(Change::Ended)),
+        }
+    }
+}
+
+/// Another job may have stopped the daemon since it was found.
+fn means_ended(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound};
+    matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe)
 }
 
 async fn ask<T: DeserializeOwned>(mut stream: transport::Connected, request: &str) -> Result<T> {

@@ -1,10 +1,12 @@
-//! Shows that a kindlb is starting, in the time before it has a control socket.
+//! The file locks that order commands in the time before a kindlb has a control socket.
 
 use std::fs::{File, TryLockError};
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use backon::{ConstantBuilder, Retryable};
 
+use crate::error::failure;
 use crate::os;
 
 const FILE: &str = "starting.lock";
@@ -32,8 +34,37 @@ impl Starting {
     pub(super) async fn wait_for_all() {
         for folder in os::state_folders() {
             let Ok(file) = File::open(folder.join(FILE)) else { continue };
-            let is_held = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
             (|| async { file.try_lock() }).retry(PATIENCE).when(is_held).await.ok();
         }
     }
+}
+
+/// One user's commands that start a kindlb, or may end it for others, take turns. Before any node
+/// runs there is no lock on the engine, so two starts at the same moment would make two daemons.
+pub struct Turn {
+    _lock: Option<File>,
+}
+
+impl Turn {
+    pub async fn wait() -> Result<Self> {
+        // Without a state folder no kindlb can be started, but a running one can still be found.
+        let Ok(folder) = os::state_folder() else { return Ok(Self { _lock: None }) };
+        let path = folder.join("turn.lock");
+        let file = os::private_file()
+            .open(&path)
+            .with_context(|| format!("cannot open {}", path.display()))?;
+        // A start gives up after three minutes.
+        let patience = PATIENCE.with_max_times(20_000);
+        (|| async { file.try_lock() }).retry(patience).when(is_held).await.map_err(|error| {
+            failure(
+                format!("cannot lock {}: {error}", path.display()),
+                "end the other `kindlb start`, `stop` or `restart` of this user",
+            )
+        })?;
+        Ok(Self { _lock: Some(file) })
+    }
+}
+
+fn is_held(error: &TryLockError) -> bool {
+    matches!(error, TryLockError::WouldBlock)
 }

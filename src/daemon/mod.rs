@@ -7,6 +7,7 @@
 //! Each hands the next a [snapshot](state), and none waits for another's slow work.
 
 pub mod cleanup;
+mod clusters;
 pub mod connect;
 mod lock;
 mod machine;
@@ -20,12 +21,13 @@ mod stop;
 mod survey;
 mod watches;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::sync::mpsc;
 
+use self::clusters::ServedClusters;
 use self::machine::{Machine, MachineTask};
 use self::names::Names;
 pub use self::network::is_routed;
@@ -37,7 +39,7 @@ use self::watches::Watches;
 use crate::access::{alias, check_tunnel_privilege};
 use crate::cluster::Permission;
 use crate::control::metrics::{self, Measures};
-use crate::control::{self, Identity, Peer, Starting};
+use crate::control::{self, Controls, Ending, Identity, Launch, Peer, Starting};
 use crate::engine::{Engine, Lock};
 use crate::error::{explain, failure};
 use crate::model::{EngineInfo, Failure, ForwarderKind, Frontends, System};
@@ -45,7 +47,7 @@ use crate::os::{self, StopSignals};
 use crate::plan::Options;
 use crate::plan::access::choice::foreseen_tunnels;
 use crate::proxy::{self, Proxy};
-use crate::task::{Shared, Wake};
+use crate::task::Shared;
 
 /// Each kernel is checked this often for damage that raised no event.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
@@ -68,12 +70,12 @@ struct Daemon {
     measures: Measures,
 }
 
-/// Serves until it is told to stop. `log` is where `start` has sent its standard error.
-pub async fn run(options: Options, log: Option<PathBuf>) -> Result<()> {
+/// Serves until it is told to stop.
+pub async fn run(options: Options, launch: Launch) -> Result<()> {
     let starting = Starting::announce();
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
     let mut daemon = tokio::select! {
-        daemon = Daemon::open(options, log) => daemon?,
+        daemon = Daemon::open(options, launch) => daemon?,
         () = signals.wait() => return Ok(()),
     };
     let _metrics = match daemon.environment.options.metrics_address {
@@ -83,8 +85,8 @@ pub async fn run(options: Options, log: Option<PathBuf>) -> Result<()> {
         None => None,
     };
     // Serving does not depend on the control socket, and some containers have nowhere to put one.
-    let stop = Wake::default();
-    let control = control::serve(daemon.identity.clone(), daemon.reporter.clone(), stop.clone());
+    let (stop, mut stops) = mpsc::unbounded_channel();
+    let control = control::serve(daemon.controls(stop));
     drop(starting);
     if let Err(error) = &control {
         tracing::warn!("`kindlb status` and `kindlb stop` will not work: {}", explain(error));
@@ -93,11 +95,12 @@ pub async fn run(options: Options, log: Option<PathBuf>) -> Result<()> {
         Err(error) = daemon.planner.run() => Err(error),
         error = daemon.machine.failure() => Err(error),
         cause = daemon.snapshots.nothing_servable() => Err(cause.into()),
-        () = stop.wait() => Ok(()),
-        () = signals.wait() => Ok(()),
+        Some(ending) = stops.recv() => Ok(ending),
+        () = signals.wait() => Ok(Ending::Stop),
     };
+    let asked = outcome.as_ref().ok().copied();
     let outcome = tokio::select! {
-        stopped = daemon.stop(outcome.is_ok()) => outcome.and(stopped),
+        stopped = daemon.stop(asked) => outcome.and(stopped),
         () = signals.wait() => Err(failure("interrupted while stopping", "run `kindlb cleanup` to remove what is left")),
     };
     if let Ok(server) = control {
@@ -108,7 +111,7 @@ pub async fn run(options: Options, log: Option<PathBuf>) -> Result<()> {
 
 impl Daemon {
     /// Changes nothing yet, except that it clears away the lock of a kindlb that has died.
-    async fn open(options: Options, log: Option<PathBuf>) -> Result<Self> {
+    async fn open(options: Options, launch: Launch) -> Result<Self> {
         check_early(&options, None)?;
         let names = options.settings.names.as_ref().map(|_| Names::open()).transpose()?;
         let engine = Engine::discover().await?;
@@ -134,7 +137,8 @@ impl Daemon {
             engine: address.clone(),
             network: os::network_identity(),
             ready: false,
-            log,
+            launch,
+            takes_changes: true,
             options: serde_json::to_value(&options).ok(),
         });
 
@@ -156,6 +160,21 @@ impl Daemon {
             names,
         );
         Ok(Self { environment, snapshots, planner, machine, reporter, identity, measures })
+    }
+
+    fn controls(&self, stop: mpsc::UnboundedSender<Ending>) -> Controls {
+        let clusters = ServedClusters::new(
+            self.planner.watches.inventory_watch.filter.clone(),
+            self.snapshots.clone(),
+            self.identity.clone(),
+            self.environment.options.settings.gateway.channel,
+        );
+        Controls {
+            identity: self.identity.clone(),
+            reporter: self.reporter.clone(),
+            clusters: Arc::new(clusters),
+            stop,
+        }
     }
 }
 

@@ -18,10 +18,10 @@ use crate::control::{Health, Reporter};
 use crate::forward::host::{self, HostMeter};
 use crate::forward::{Counts, Name, OpenFlows, passthrough_marks};
 use crate::model::{
-    ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport, ObjectName,
-    Owner, OwnerKind, Published, Report, UnservedReport,
+    BalancerReport, ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport,
+    ObjectName, Owner, OwnerKind, Published, Report, UnservedReport,
 };
-use crate::plan::report::{Facts, describe, describe_proxied};
+use crate::plan::report::{Facts, describe, describe_pods, describe_proxied};
 use crate::plan::{Options, Warnings};
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
@@ -117,6 +117,8 @@ impl SnapshotReporter {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
             engine: self.environment.engine.info.address.clone(),
+            log: None,
+            flags: Vec::new(),
             networks: Vec::new(),
             clusters: Vec::new(),
             services: Vec::new(),
@@ -196,11 +198,12 @@ fn add_balancers(
     let marks = passthrough_marks(&pass.inventory.node_addresses(&plan.network));
     let applied = machine.networks.get(&plan.network).and_then(|network| network.applied.as_ref());
     let traffic = |front: &Front, frontend: &Frontend| reading.counts.of(front, frontend, &marks);
-    let facts = |owner: &Owner, mode, published: Option<Published>| Facts {
+    let facts = |owner: &Owner, mode, ports, published: Option<Published>| Facts {
         portmaps: applied.and_then(|applied| {
             applied.provisioning.get(&owner.of_balancer())?.portmaps.as_deref()
         }),
         mode,
+        ports,
         published: published.unwrap_or_default(),
         containers: &pass.inventory.clusters[cluster].nodes,
         absent_nodes: &plan.absent_nodes,
@@ -212,16 +215,33 @@ fn add_balancers(
     for planned in plan.planned_services() {
         let owner = &planned.balancer.owner;
         let service = cache.objects().and_then(|objects| objects.services.get(&owner.object));
-        let facts = facts(owner, planned.plan.mode.name(), service.map(|it| it.published.clone()));
-        report.services.push(describe(planned.balancer, &facts));
+        let ports = service.map_or(&[][..], |it| &it.ports);
+        let published = service.map(|it| it.published.clone());
+        let facts = facts(owner, planned.plan.mode.name(), ports, published);
+        let has_selector = service.is_some_and(|it| !it.selector.is_empty());
+        let pods = cache
+            .objects()
+            .filter(|_| has_selector)
+            .map(|it| describe_pods(it.slices_of(&owner.object)));
+        report.services.push(BalancerReport { pods, ..describe(planned.balancer, &facts) });
     }
+    let own = plan.balancers.values().filter(|it| it.owner.kind == OwnerKind::System);
+    let private = (own.flat_map(|it| &it.frontends))
+        .map(|(front, frontend)| (*front, traffic(front, frontend)))
+        .collect();
     for (balancer, gateway) in plan.planned_gateways() {
-        let facts = facts(&gateway.owner, "gateway", Some(gateway.object.published()));
+        let facts = facts(
+            &gateway.owner,
+            "gateway",
+            &gateway.proxied.ports,
+            Some(gateway.object.published()),
+        );
         let routes = gateway.routes.names();
         report.gateways.push(describe_proxied(
             balancer,
             routes,
             &gateway.proxied.upstreams,
+            &private,
             &facts,
         ));
     }
@@ -229,11 +249,17 @@ fn add_balancers(
     for (name, own) in &all.ingresses {
         let balancer = all.balancer_for(Owner::new(OwnerKind::Ingress, cluster, name), shared, own);
         let standing = warnings.get(&balancer.owner).map_or(&[][..], Vec::as_slice);
-        let facts = facts(&balancer.owner, "ingress", Some(own.published_with_condition(standing)));
+        let facts = facts(
+            &balancer.owner,
+            "ingress",
+            &all.proxied.ports,
+            Some(own.published_with_condition(standing)),
+        );
         report.ingresses.push(describe_proxied(
             &balancer,
             own.routes.clone(),
             &own.upstreams,
+            &private,
             &facts,
         ));
     }
@@ -242,7 +268,7 @@ fn add_balancers(
 fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
     let mut reports = Vec::new();
     for cluster in &pass.inventory.ignored {
-        let reason = options.clusters.why_not(cluster);
+        let reason = pass.inventory.filter.why_not(cluster);
         reports.push(UnservedReport {
             cluster: cluster.clone(),
             kind: None,

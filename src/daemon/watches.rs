@@ -25,7 +25,7 @@ pub struct Watches {
     pub changed: Wake,
     /// It is told whenever a status has been written.
     pub written: Wake,
-    inventory_watch: InventoryWatch,
+    pub inventory_watch: InventoryWatch,
     permission: Permission,
     gateway: GatewaySettings,
 }

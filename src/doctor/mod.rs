@@ -8,6 +8,8 @@ mod service;
 
 pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
 
+use std::collections::HashSet;
+
 use hyper::Uri;
 
 use self::balancer::Installed;
@@ -18,8 +20,8 @@ use crate::engine::Engine;
 
 use crate::model::text::join;
 use crate::model::{
-    Access, BalancerReport, ClusterFilter, NetworkReport, ObjectName, Owner, OwnerKind,
-    ProxiedReport, Report, Service,
+    Access, BalancerReport, NamePattern, NetworkReport, Owner, OwnerKind, ProxiedReport, Report,
+    Service,
 };
 use crate::plan::Options;
 use crate::plan::access::choice::given_access;
@@ -32,8 +34,6 @@ struct Context {
     report: Option<Report>,
     /// Why the daemon cannot be asked, if one seems to be there.
     silence: Option<anyhow::Error>,
-    /// The clusters that the daemon serves.
-    served: ClusterFilter,
 }
 
 impl Context {
@@ -43,14 +43,12 @@ impl Context {
             Ok(daemon) => (daemon, None),
             Err(error) => (None, Some(error)),
         };
-        let unfiltered = Options { clusters: ClusterFilter::default(), ..given.clone() };
-        let served = options_in_force(unfiltered, daemon.as_ref()).clusters;
         let options = options_in_force(given, daemon.as_ref());
         let report = match daemon {
             Some(daemon) => daemon.report().await.map_err(|error| silence = Some(error)).ok(),
             None => None,
         };
-        Ok(Self { survey: Survey::take(engine, &options).await?, options, report, silence, served })
+        Ok(Self { survey: Survey::take(engine, &options).await?, options, report, silence })
     }
 
     fn reported(&self, network: &str) -> Option<&NetworkReport> {
@@ -58,17 +56,11 @@ impl Context {
     }
 
     fn report_on(&self, owner: &Owner) -> Option<&BalancerReport> {
-        match owner.kind {
-            OwnerKind::Gateway | OwnerKind::Ingress => Some(&self.proxied_report(owner)?.balancer),
-            _ => self.report.as_ref()?.services.iter().find(|it| is_about(it, owner)),
-        }
+        self.report.as_ref()?.balancer(owner)
     }
 
     fn proxied_report(&self, owner: &Owner) -> Option<&ProxiedReport> {
-        let report = self.report.as_ref()?;
-        let reports =
-            if owner.kind == OwnerKind::Ingress { &report.ingresses } else { &report.gateways };
-        reports.iter().find(|it| is_about(&it.balancer, owner))
+        self.report.as_ref()?.proxied(owner)
     }
 
     /// Returns the access that the daemon has, or that one would have without a probe.
@@ -78,17 +70,10 @@ impl Context {
     }
 }
 
-fn is_about(report: &BalancerReport, Owner { cluster, object, .. }: &Owner) -> bool {
-    *report.cluster == **cluster
-        && *report.namespace == *object.namespace
-        && *report.name == *object.name
-}
-
 /// What `doctor` is asked about.
 #[derive(Clone, Debug)]
 pub enum Subject {
-    /// This is a Service, an Ingress, or both.
-    Named(ObjectName),
+    Named(NamePattern),
     Url(Uri),
 }
 
@@ -105,22 +90,36 @@ async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subjec
         Err(error) => return diagnosis.note("engine", "", Finding::of_error(&error)),
     };
     walk_machine(diagnosis, &context).await?;
-    let services = find_services(diagnosis, &context, wanted.as_ref())?;
-    if let Some(Subject::Url(url)) = &wanted {
-        return proxied::walk_url(diagnosis, &context, url).await;
+    let clusters = check_clusters(diagnosis, &context)?;
+    let named = match &wanted {
+        Some(Subject::Url(url)) => return proxied::walk_url(diagnosis, &context, url).await,
+        Some(Subject::Named(pattern)) => Some(find(diagnosis, &context, &clusters, pattern)?),
+        None => None,
+    };
+    let named = named.as_deref();
+
+    let services = services(&context, &clusters, named);
+    if services.is_empty() && named.is_none() {
+        diagnosis.note("service", "", Finding::skipped("there is no LoadBalancer Service yet"));
     }
     let installed = Installed::read(&context).await;
     for (owner, service) in &services {
         ServiceWalk { context: &context, owner, service }.run(diagnosis, &installed).await;
     }
-    let name = if let Some(Subject::Named(name)) = &wanted { Some(name) } else { None };
-    let is_wanted = |owner: &Owner| {
-        name.is_none_or(|it| owner.kind == OwnerKind::Ingress && owner.object == *it)
-    };
-    for walk in proxied::all(&context).iter().filter(|walk| is_wanted(&walk.owner)) {
+    let walks = proxied::all(&context);
+    for walk in walks.iter().filter(|walk| named.is_none_or(|it| it.contains(&walk.owner))) {
         walk.run(diagnosis, &installed, None).await;
     }
-    proxied::note_unserved(diagnosis, &context, name);
+    for gateway in named.into_iter().flatten().filter(|it| it.kind == OwnerKind::Gateway) {
+        if walks.iter().all(|walk| walk.owner != *gateway) {
+            let finding = Finding::failed(
+                "its GatewayClass is missing, or is another controller's",
+                "set its gatewayClassName to kindlb",
+            );
+            diagnosis.note("gateway", &gateway.to_string(), finding);
+        }
+    }
+    proxied::note_unserved(diagnosis, &context, named);
     Some(())
 }
 
@@ -152,12 +151,8 @@ async fn walk_machine(diagnosis: &mut Diagnosis, context: &Context) -> Option<()
     diagnosis.note("provider", "", machine::provider(context).await)
 }
 
-/// Checks each API server, and returns the Service that is wanted, or else all that are served.
-fn find_services(
-    diagnosis: &mut Diagnosis,
-    context: &Context,
-    wanted: Option<&Subject>,
-) -> Option<Vec<(Owner, Service)>> {
+/// Checks each API server, and returns the clusters that are served and can be read.
+fn check_clusters<'a>(diagnosis: &mut Diagnosis, context: &'a Context) -> Option<Vec<&'a str>> {
     let readers = &context.survey.readers;
     if let Some(mismatch) = context.options.clusters.mismatch(&context.survey.inventory) {
         diagnosis.note("api-server", "", Finding::failed(mismatch.what, mismatch.help))?;
@@ -169,69 +164,92 @@ fn find_services(
         );
         diagnosis.note("api-server", "", none)?;
     }
-    let mut services = Vec::new();
-    let mut is_an_ingress = false;
+    let mut readable = Vec::new();
     for (cluster, reader) in readers {
-        if !context.served.0.is_empty() && !context.served.0.contains(cluster) {
-            let detail = format!("it is not served: {}", context.served.why_not(cluster));
-            let help = format!("stop kindlb, and start it with `--cluster {cluster}` too");
-            diagnosis.note("daemon", cluster, Finding::failed(detail, help));
+        if let Some(reason) = context.report.as_ref().and_then(|it| it.why_unserved(cluster)) {
+            let help = format!("add it with `kindlb start --cluster {cluster}`");
+            let finding = Finding::failed(format!("it is not served: {reason}"), help);
+            diagnosis.note("daemon", cluster, finding);
             continue;
         }
         let fault = reader.state().fault;
-        let cache = reader.store.lock();
-        let Some(objects) = cache.objects() else {
+        if reader.store.lock().objects().is_none() {
             let help = format!(
                 "start its nodes with `docker start` or `docker unpause`, or delete it with `kind delete cluster --name {cluster}`"
             );
             let fault = fault.as_deref().unwrap_or("it does not answer");
             diagnosis.note("api-server", cluster, Finding::failed(fault, help));
             continue;
-        };
+        }
         diagnosis.note("api-server", cluster, Finding::ok("it answers"));
-        let has_ingress =
-            matches!(wanted, Some(Subject::Named(name)) if objects.ingress.get(name).is_some());
-        is_an_ingress |= has_ingress;
-        // An Ingress is often named after its backend, which is then no load balancer and not what is meant.
-        for (name, service) in
-            objects.services.iter().filter(|(_, it)| it.is_load_balancer || !has_ingress)
-        {
-            let is_it = |wanted: &Subject| matches!(wanted, Subject::Named(it) if it == name);
-            if wanted.map_or(context.options.settings.serves(service), is_it) {
-                services.push((Owner::service(cluster, name), service.clone()));
+        readable.push(cluster.as_str());
+    }
+    Some(readable)
+}
+
+/// Returns the objects that the name means. If there is none, the walk ends.
+fn find(
+    diagnosis: &mut Diagnosis,
+    context: &Context,
+    clusters: &[&str],
+    pattern: &NamePattern,
+) -> Option<Vec<Owner>> {
+    let (mut all, mut internal) = (Vec::new(), HashSet::new());
+    for cluster in clusters {
+        let cache = context.survey.readers[*cluster].store.lock();
+        let Some(objects) = cache.objects() else { continue };
+        for (name, service) in &objects.services {
+            all.push(Owner::service(cluster, name));
+            internal.extend((!service.is_load_balancer).then(|| Owner::service(cluster, name)));
+        }
+        let gateways = objects.gateway.gateways.keys().map(|name| (OwnerKind::Gateway, name));
+        let ingresses = objects.ingress.all().map(|(name, _)| (OwnerKind::Ingress, name));
+        all.extend(gateways.chain(ingresses).map(|(kind, name)| Owner::new(kind, cluster, name)));
+    }
+    let mut found = pattern.select(all);
+    // An Ingress is often named after its backend, which is then no load balancer and not what is meant.
+    if found.iter().any(|owner| !internal.contains(owner)) {
+        found.retain(|owner| !internal.contains(owner));
+    }
+    if found.is_empty() {
+        let listings = context.survey.readers.keys().map(|cluster| {
+            format!("`kubectl --context kind-{cluster} get services --all-namespaces`")
+        });
+        let help = format!("name it as NAMESPACE/NAME; see {}", join(listings, " or "));
+        diagnosis.note(
+            "service",
+            &pattern.to_string(),
+            Finding::failed(why_missing(context), help),
+        )?;
+    }
+    Some(found)
+}
+
+/// Returns the Services among `named`, or else all that are served.
+fn services(
+    context: &Context,
+    clusters: &[&str],
+    named: Option<&[Owner]>,
+) -> Vec<(Owner, Service)> {
+    let mut services = Vec::new();
+    for cluster in clusters {
+        let cache = context.survey.readers[*cluster].store.lock();
+        for (name, service) in cache.objects().into_iter().flat_map(|it| &it.services) {
+            let owner = Owner::service(cluster, name);
+            if named.map_or(context.options.settings.serves(service), |it| it.contains(&owner)) {
+                services.push((owner, service.clone()));
             }
         }
     }
-    match wanted {
-        Some(Subject::Named(name)) if services.is_empty() && !is_an_ingress => {
-            let listings = readers.keys().map(|cluster| {
-                format!("`kubectl --context kind-{cluster} get services --all-namespaces`")
-            });
-            let help = format!("name it as NAMESPACE/NAME; see {}", join(listings, " or "));
-            diagnosis.note(
-                "service",
-                &name.to_string(),
-                Finding::failed(why_missing(context), help),
-            )?;
-        }
-        None if services.is_empty() => {
-            diagnosis.note(
-                "service",
-                "",
-                Finding::skipped("there is no LoadBalancer Service yet"),
-            )?;
-        }
-        _ => {}
-    }
-    Some(services)
+    services
 }
 
 fn why_missing(context: &Context) -> String {
     let ignored = &context.survey.inventory.ignored;
     match ignored.first() {
-        None => "no cluster has this Service".to_owned(),
+        None => "no cluster has this Service, Gateway or Ingress".to_owned(),
         Some(first) => format!(
-            "no served cluster has this Service, and {} went unread: {}",
+            "no served cluster has this Service, Gateway or Ingress, and {} went unread: {}",
             join(ignored, ", "),
             context.options.clusters.why_not(first)
         ),

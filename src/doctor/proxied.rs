@@ -9,7 +9,7 @@ use hyper::{Request, Uri};
 use super::balancer::{BalancerWalk, Installed};
 use super::{Context, Diagnosis, Finding};
 use crate::model::text::{join, join_first};
-use crate::model::{Balancer, ObjectName, Owner, OwnerKind, ProbeResult, Published};
+use crate::model::{Balancer, Owner, OwnerKind, ProbeResult, Published};
 use crate::plan::ingress::Server;
 use crate::plan::routing::{
     Filter, Handling, PortTable, Refusal, Rule, Security, Target, Upstream,
@@ -59,14 +59,18 @@ pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
 }
 
 /// Notes each Ingress that kindlb leaves alone, and that no other controller is known to serve.
-pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Option<&ObjectName>) {
+pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Option<&[Owner]>) {
     for (cluster, reader) in &context.survey.readers {
         let cache = reader.store.lock();
         let servers = cache
             .objects()
             .into_iter()
             .flat_map(|it| context.options.settings.ingress.servers(&it.ingress));
-        for (name, server) in servers.filter(|(name, _)| wanted.is_none_or(|it| it == *name)) {
+        for (name, server) in servers {
+            let owner = Owner::new(OwnerKind::Ingress, cluster, name);
+            if wanted.is_some_and(|wanted| !wanted.contains(&owner)) {
+                continue;
+            }
             let finding = match server {
                 Server::Nobody(reason) if wanted.is_some() => {
                     Finding::failed("it is not served", reason)
@@ -80,7 +84,7 @@ pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Optio
                 }
                 Server::Another(_) | Server::Kindlb => continue,
             };
-            diagnosis.note("ingress", &format!("{cluster}/{name}"), finding);
+            diagnosis.note("ingress", &owner.to_string(), finding);
         }
     }
 }

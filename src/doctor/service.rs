@@ -100,12 +100,13 @@ impl ServiceWalk<'_> {
                     );
                     Finding::failed("its type is not LoadBalancer", help)
                 }
-                Some(class) => Finding::failed(
-                    format!("its loadBalancerClass is {class}"),
-                    format!("start kindlb with `--class {class}`"),
-                ),
-                None => {
-                    Finding::failed("it has no loadBalancerClass", "start kindlb without --class")
+                class => {
+                    let detail = match class {
+                        Some(class) => format!("its loadBalancerClass is {class}"),
+                        None => "it has no loadBalancerClass".to_owned(),
+                    };
+                    let flag = self.context.options.settings.classes.flag_with(class.as_deref());
+                    Finding::failed(detail, format!("start or restart kindlb with `{flag}`"))
                 }
             };
         };

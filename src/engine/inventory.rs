@@ -27,7 +27,8 @@ pub struct EngineAway;
 
 impl Engine {
     pub async fn inventory(&self, filter: &ClusterFilter) -> Result<Inventory> {
-        self.inventory_of(|cluster| self.serves(cluster, filter)).await
+        let inventory = self.inventory_of(|cluster| self.serves(cluster, filter)).await?;
+        Ok(Inventory { filter: filter.clone(), ..inventory })
     }
 
     /// This includes Docker Desktop's own, which is served only when it is named.
@@ -94,11 +95,7 @@ impl Engine {
     fn serves(&self, cluster: &str, filter: &ClusterFilter) -> bool {
         let has_own_provider = cluster == DESKTOP_CLUSTER
             && self.info.placement == Placement::Isolated("Docker Desktop");
-        if filter.0.is_empty() {
-            !has_own_provider
-        } else {
-            filter.0.iter().any(|name| name == cluster)
-        }
+        filter.names(cluster) || (filter.admits(cluster) && !has_own_provider)
     }
 
     pub(super) async fn containers_labelled(&self, label: &str) -> Result<Vec<ContainerSummary>> {

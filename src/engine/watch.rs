@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use bollard::models::EventMessage;
 use bollard::query_parameters::EventsOptions;
 use futures::StreamExt;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Engine;
@@ -25,6 +26,8 @@ const IDLE_RESYNC: Duration = Duration::from_secs(15 * 60);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub struct InventoryWatch {
+    /// A change of this takes effect at once.
+    pub filter: watch::Sender<ClusterFilter>,
     latest: Shared<Arc<Inventory>>,
     _task: Task,
 }
@@ -33,9 +36,10 @@ impl InventoryWatch {
     /// While the engine does not answer, the last inventory stands.
     pub async fn start(engine: Engine, filter: ClusterFilter, wake: Wake) -> Result<Self> {
         let latest = Shared::new(Arc::new(engine.inventory(&filter).await?));
+        let filter = watch::Sender::new(filter);
         let mut watcher = Watcher {
             engine,
-            filter,
+            filter: filter.clone(),
             wake,
             latest: latest.clone(),
             warning: WarnOnce::default(),
@@ -54,7 +58,7 @@ impl InventoryWatch {
                 sleep(RETRY).await;
             }
         });
-        Ok(Self { latest, _task: task })
+        Ok(Self { filter, latest, _task: task })
     }
 
     pub fn latest(&self) -> Arc<Inventory> {
@@ -64,7 +68,7 @@ impl InventoryWatch {
 
 struct Watcher {
     engine: Engine,
-    filter: ClusterFilter,
+    filter: watch::Sender<ClusterFilter>,
     wake: Wake,
     latest: Shared<Arc<Inventory>>,
     warning: WarnOnce,
@@ -99,8 +103,12 @@ impl Watcher {
         let mut bursts = std::pin::pin!(events.ready_chunks(1024));
         let mut quiet_limit = SECOND_LOOK;
         self.killed.clear();
+        let mut filter = self.filter.subscribe();
         loop {
-            let burst = timeout(quiet_limit, bursts.next()).await;
+            let burst = tokio::select! {
+                burst = timeout(quiet_limit, bursts.next()) => burst,
+                _ = filter.changed() => Ok(Some(Vec::new())),
+            };
             let was_quiet = burst.is_err();
             if let Ok(burst) = burst {
                 for event in burst.context("its event stream ended")? {
@@ -142,7 +150,12 @@ impl Watcher {
     }
 
     async fn refresh(&mut self) -> Result<bool> {
-        let mut inventory = self.engine.inventory(&self.filter).await?;
+        let filter = self.filter.borrow().clone();
+        let mut inventory = self.engine.inventory(&filter).await?;
+        // A new cluster with the name of one that was released is served like any other.
+        for deleted in filter.released.difference(&inventory.ignored) {
+            self.filter.send_modify(|filter| _ = filter.released.remove(deleted));
+        }
         if self.warning.clear() {
             tracing::info!("the engine is back");
             self.wake.now();

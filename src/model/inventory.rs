@@ -5,8 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::text::join;
-use super::{Failure, Subnet};
+use super::{ClusterFilter, Subnet};
 
 /// The port on which a control plane node runs the API server.
 pub const API_PORT: u16 = 6443;
@@ -15,6 +14,8 @@ pub const API_PORT: u16 = 6443;
 pub struct Inventory {
     pub clusters: BTreeMap<String, Cluster>,
     pub networks: BTreeMap<String, Network>,
+    /// The choice of clusters that it was made with.
+    pub filter: ClusterFilter,
     /// The clusters that the filter leaves out.
     pub ignored: BTreeSet<String>,
 }
@@ -74,44 +75,6 @@ pub struct Network {
     pub dynamic_range: Option<IpNet>,
     /// What Docker calls its bridge. Other engines are told by the gateway's address alone.
     pub bridge: String,
-}
-
-/// The clusters named by `--cluster`. An empty list means all but Docker Desktop's own.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct ClusterFilter(pub Vec<String>);
-
-impl ClusterFilter {
-    fn flag(&self) -> String {
-        format!("`--cluster {}`", self.0.join(","))
-    }
-
-    /// Says why one of the [ignored](Inventory::ignored) clusters is not served.
-    pub fn why_not(&self, cluster: &str) -> String {
-        if self.0.is_empty() {
-            format!(
-                "Docker Desktop has its own provider for it; name it with `--cluster {cluster}`"
-            )
-        } else if self.0.contains(&format!("kind-{cluster}")) {
-            format!("{} names its context; use `--cluster {cluster}`", self.flag())
-        } else {
-            format!("kindlb runs with {}", self.flag())
-        }
-    }
-
-    /// Says why no cluster is served, if there are clusters and the filter leaves them all out.
-    pub fn mismatch(&self, inventory: &Inventory) -> Option<Failure> {
-        let ignored = &inventory.ignored;
-        if self.0.is_empty() || ignored.is_empty() || !inventory.clusters.is_empty() {
-            return None;
-        }
-        let meant = ignored.iter().find(|name| self.0.contains(&format!("kind-{name}")));
-        Some(Failure::new(
-            format!("no cluster matches {}: this engine has {}", self.flag(), join(ignored, ", ")),
-            meant.map_or("name one of them, or create that cluster".to_owned(), |name| {
-                self.why_not(name)
-            }),
-        ))
-    }
 }
 
 impl Container {

@@ -2,16 +2,23 @@
 //! fields may be added to and never changed.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, ForwarderKind, Protocol};
+use super::{Access, ForwarderKind, ObjectName, Owner, OwnerKind, Protocol};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub version: String,
     pub pid: u32,
     pub engine: String,
+    /// Where `start` sent its log. The client fills in this and `flags`, so any release has them.
+    #[serde(default)]
+    pub log: Option<PathBuf>,
+    /// The flags in force, but for those that have their default.
+    #[serde(default)]
+    pub flags: Vec<String>,
     pub networks: Vec<NetworkReport>,
     pub clusters: Vec<ClusterReport>,
     pub services: Vec<BalancerReport>,
@@ -21,6 +28,51 @@ pub struct Report {
     pub ingresses: Vec<ProxiedReport>,
     #[serde(default)]
     pub unserved: Vec<UnservedReport>,
+}
+
+impl Report {
+    /// Yields every Service, Gateway and Ingress that is served.
+    pub fn balancers(&self) -> impl Iterator<Item = (Owner, &BalancerReport)> {
+        let services = self.services.iter().map(|it| (OwnerKind::Service, it));
+        let gateways = self.gateways.iter().map(|it| (OwnerKind::Gateway, &it.balancer));
+        let ingresses = self.ingresses.iter().map(|it| (OwnerKind::Ingress, &it.balancer));
+        services.chain(gateways).chain(ingresses).map(|(kind, it)| (it.owner(kind), it))
+    }
+
+    pub fn balancer(&self, owner: &Owner) -> Option<&BalancerReport> {
+        self.balancers().find(|(other, _)| other == owner).map(|(_, report)| report)
+    }
+
+    pub fn proxied(&self, owner: &Owner) -> Option<&ProxiedReport> {
+        let reports = match owner.kind {
+            OwnerKind::Gateway => &self.gateways,
+            OwnerKind::Ingress => &self.ingresses,
+            OwnerKind::Service | OwnerKind::System => return None,
+        };
+        reports.iter().find(|it| it.balancer.owner(owner.kind) == *owner)
+    }
+
+    /// Says why a whole cluster is left alone, if it is.
+    pub fn why_unserved(&self, cluster: &str) -> Option<&str> {
+        let whole = self.unserved.iter().find(|it| it.cluster == cluster && it.name.is_none());
+        whole.map(|it| it.reason.as_str())
+    }
+}
+
+impl BalancerReport {
+    pub fn owner(&self, kind: OwnerKind) -> Owner {
+        Owner::new(kind, &self.cluster, &ObjectName::new(&self.namespace, &self.name))
+    }
+}
+
+impl UnservedReport {
+    /// Returns `None` for a whole cluster.
+    pub fn owner(&self) -> Option<Owner> {
+        let is_ingress = self.kind.as_deref() == Some("Ingress");
+        let kind = if is_ingress { OwnerKind::Ingress } else { OwnerKind::Service };
+        let name = ObjectName::new(self.namespace.as_ref()?, self.name.as_ref()?);
+        Some(Owner::new(kind, &self.cluster, &name))
+    }
 }
 
 /// A cluster, or a LoadBalancer Service or an Ingress in one, that kindlb leaves alone.
@@ -73,6 +125,16 @@ pub struct BalancerReport {
     /// Its names in the hosts file.
     #[serde(default)]
     pub names: Vec<String>,
+    /// This is `None` unless it is a Service with a selector.
+    #[serde(default)]
+    pub pods: Option<PodsReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PodsReport {
+    pub ready: usize,
+    /// The names of those that are not ready and not terminating.
+    pub unready: Vec<String>,
 }
 
 /// A Gateway or an Ingress.
@@ -83,6 +145,9 @@ pub struct ProxiedReport {
     /// Each is written `HTTPRoute NAMESPACE/NAME`, or for an Ingress `HOST/PATH`.
     pub routes: Vec<String>,
     pub endpoints: Vec<EndpointReport>,
+    /// The backends that have no endpoint to send to.
+    #[serde(default)]
+    pub unavailable: Vec<UnavailableReport>,
 }
 
 /// An endpoint that the proxy sends to.
@@ -93,6 +158,17 @@ pub struct EndpointReport {
     pub endpoint: String,
     /// The private frontend that leads to it.
     pub frontend: SocketAddr,
+    /// These are the proxy's connections to it, each of which may carry many requests.
+    #[serde(default)]
+    pub connections: u64,
+    #[serde(default)]
+    pub open: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnavailableReport {
+    pub backend: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +182,9 @@ pub struct WarningReport {
 pub struct PortReport {
     pub port: u16,
     pub protocol: Protocol,
+    /// It is `http` or `https`, where the port is known to speak that.
+    #[serde(default)]
+    pub scheme: Option<String>,
     /// These new connections have passed the source ranges, and were then served or refused.
     pub connections: u64,
     #[serde(default)]

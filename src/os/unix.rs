@@ -115,6 +115,18 @@ pub fn leave_terminal() {
     unistd::setsid().ok();
 }
 
+/// Returns the command that restarts this process, if it is the main one of a service or a container.
+pub fn managed_restart() -> Option<&'static str> {
+    let pid = std::process::id();
+    if env::var("SYSTEMD_EXEC_PID").is_ok_and(|it| it == pid.to_string()) {
+        Some("sudo systemctl restart kindlb")
+    } else if env::var("XPC_SERVICE_NAME").is_ok_and(|it| it == "dev.kindlb") {
+        Some("sudo launchctl kickstart -k system/dev.kindlb")
+    } else {
+        (pid == 1).then_some("docker restart CONTAINER")
+    }
+}
+
 /// Tells network namespaces apart, where there are any.
 pub fn network_identity() -> u64 {
     fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino())

@@ -82,6 +82,10 @@ pub fn detached(command: &mut Command) -> &mut Command {
 /// There is nothing to do, because [`detached`] starts the process without a console.
 pub fn leave_terminal() {}
 
+pub fn managed_restart() -> Option<&'static str> {
+    None
+}
+
 pub fn network_identity() -> u64 {
     0
 }

@@ -28,14 +28,14 @@ use self::address::{AddressRequest, AddressSpace, Assignment, OwnAddresses, Reac
 use self::gateway::{GatewayInput, GatewayPlan, GatewaysPlan};
 use self::ingress::{IngressInput, IngressesPlan};
 use self::names::Naming;
-pub use self::options::{CLASS, Options, Settings};
+pub use self::options::{CLASS, Classes, DEFAULT_CLASS, Options, Settings};
 use self::proxied::{PrivatePorts, Proxied, ProxyPlanner, SharedPlan};
 pub use self::publish::{Notice, Publication, Publisher, Warnings};
 use self::queries::Queries;
 use self::service::{
     ClusterContext, ClusterPlanner, Nodes, PlannedService, ServiceInput, ServicePlan,
 };
-pub use self::url::url;
+pub use self::url::{url, web_url};
 use crate::model::{
     Balancer, Cadence, Cluster, Frontends, Hosts, Inventory, ObjectName, Objects, Observations,
     Owner, OwnerKind, Probe, Problem, ProxyLegs, ProxySocket,

@@ -10,9 +10,12 @@ use super::ingress::IngressSettings;
 use super::names::NameSettings;
 use super::service::Mode;
 use crate::model::gateway::GatewaySettings;
+use crate::model::text::entries;
 use crate::model::{Access, ClusterFilter, ForwarderKind, Service};
 
 pub const CLASS: &str = "kindlb.dev/lb";
+/// To `--class`, this stands for the Services that are served without the flag.
+pub const DEFAULT_CLASS: &str = "default";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
@@ -34,7 +37,8 @@ pub struct Options {
 pub struct Settings {
     pub pools: Vec<Range>,
     pub mode: Mode,
-    pub class: Option<String>,
+    #[serde(rename = "class")]
+    pub classes: Classes,
     #[serde(default)]
     pub gateway: GatewaySettings,
     #[serde(default)]
@@ -44,12 +48,44 @@ pub struct Settings {
     pub names: Option<NameSettings>,
 }
 
+/// The values of `--class`. They are sent as one text, because the first release knows only one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Option<String>", into = "Option<String>")]
+pub struct Classes(pub Vec<String>);
+
+impl From<Option<String>> for Classes {
+    fn from(list: Option<String>) -> Self {
+        Self(entries(&list.unwrap_or_default()).map(str::to_owned).collect())
+    }
+}
+
+impl From<Classes> for Option<String> {
+    fn from(Classes(names): Classes) -> Self {
+        (!names.is_empty()).then(|| names.join(","))
+    }
+}
+
+impl Classes {
+    fn accepts(&self, class: Option<&str>) -> bool {
+        let is_default = |name: &String| name.eq_ignore_ascii_case(DEFAULT_CLASS);
+        let has_default = self.0.is_empty() || self.0.iter().any(is_default);
+        (has_default && class.is_none_or(|class| class == CLASS))
+            || self.0.iter().any(|name| Some(name.as_str()) == class)
+    }
+
+    /// Returns the flag that would serve this class as well as those that are served now.
+    pub fn flag_with(&self, class: Option<&str>) -> String {
+        let served = if self.0.is_empty() { DEFAULT_CLASS.to_owned() } else { self.0.join(",") };
+        format!("--class {served},{}", class.unwrap_or(DEFAULT_CLASS))
+    }
+}
+
 impl Options {
     /// A running daemon's flags decide what is right, so they take the place of these. Only a
     /// choice of clusters is kept.
     pub fn overruled_by(self, daemons: Option<Self>) -> Self {
         match daemons {
-            Some(theirs) if self.clusters.0.is_empty() => theirs,
+            Some(theirs) if self.clusters.named.is_empty() => theirs,
             Some(theirs) => Self { clusters: self.clusters, ..theirs },
             None => self,
         }
@@ -67,10 +103,7 @@ impl Options {
 
 impl Settings {
     fn accepts_class(&self, service: &Service) -> bool {
-        match &self.class {
-            Some(_) => service.class == self.class,
-            None => service.class.as_deref().is_none_or(|class| class == CLASS),
-        }
+        self.classes.accepts(service.class.as_deref())
     }
 
     pub fn serves(&self, service: &Service) -> bool {
@@ -82,10 +115,12 @@ impl Settings {
         if !service.is_load_balancer || self.accepts_class(service) {
             return None;
         }
-        let served = match &self.class {
-            Some(class) => format!("kindlb runs with `--class {class}`"),
-            None => format!("kindlb serves {CLASS} and Services without one"),
+        let served = match &self.classes.0[..] {
+            [] => format!("kindlb serves {CLASS} and Services without one"),
+            classes => format!("kindlb runs with `--class {}`", classes.join(",")),
         };
+        let flag = self.classes.flag_with(service.class.as_deref());
+        let served = format!("{served}; `{flag}` would serve it too");
         Some(match &service.class {
             Some(class) => format!("its loadBalancerClass is {class}, and {served}"),
             None => format!("it has no loadBalancerClass, and {served}"),

@@ -1,15 +1,17 @@
 //! A balancer as `kindlb status` and the metrics show it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::access::parse_portmaps;
 use super::routing::Upstream;
+use super::url::web_scheme;
 use crate::model::{
     ANSWERS, Backend, BackendReport, BackendTraffic, Balancer, BalancerReport, Container,
-    EndpointReport, Front, Frontend, NodeReport, NodeRole, Port, PortReport, Problem, Protocol,
-    ProxiedReport, Published, Traffic, WarningReport,
+    EndpointReport, EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port,
+    PortReport, Problem, Protocol, ProxiedReport, Published, ServicePort, Slice, Traffic,
+    UnavailableReport, WarningReport,
 };
 
 /// What is known of a balancer beside its plan.
@@ -17,6 +19,8 @@ pub struct Facts<'a> {
     /// The word for how its packets travel.
     pub mode: &'a str,
     pub published: Published,
+    /// Its ports as its object has them.
+    pub ports: &'a [ServicePort],
     /// The containers of its cluster.
     pub containers: &'a [Container],
     /// The nodes that take no traffic at all, each with the reason.
@@ -61,30 +65,57 @@ pub fn describe(balancer: &Balancer, facts: &Facts<'_>) -> BalancerReport {
             .filter(|message| message != ANSWERS),
         warnings: facts.warnings.iter().map(warning).collect(),
         names: facts.names.to_vec(),
+        pods: None,
         ports,
     }
 }
 
+/// A pod of a dual-stack Service is in a slice of each family, and counts once.
+pub fn describe_pods<'a>(slices: impl Iterator<Item = &'a Slice>) -> PodsReport {
+    let (mut ready, mut unready) = (BTreeSet::new(), BTreeSet::new());
+    for slice in slices {
+        let endpoints = slice.endpoints.iter().filter(|it| it.state == EndpointState::Ready);
+        ready.extend(endpoints.map(|it| it.pod.as_ref().map_or(&it.address, |pod| &pod.name)));
+        unready.extend(&slice.unready);
+    }
+    PodsReport {
+        ready: ready.len(),
+        unready: unready.difference(&ready).copied().cloned().collect(),
+    }
+}
+
 /// The proxy picks among pods, so a Gateway or an Ingress has no nodes to report on.
+/// `private` has what was counted at the private frontends.
 pub fn describe_proxied(
     balancer: &Balancer,
     routes: Vec<String>,
     upstreams: &[Arc<Upstream>],
+    private: &BTreeMap<Front, Traffic>,
     facts: &Facts<'_>,
 ) -> ProxiedReport {
-    let mut endpoints = Vec::new();
+    let (mut endpoints, mut unavailable) = (Vec::new(), Vec::new());
     for upstream in upstreams {
-        endpoints.extend(upstream.endpoints.iter().flatten().map(|it| EndpointReport {
-            backend: upstream.name.clone(),
-            endpoint: it.label.clone(),
-            frontend: it.front.socket(),
-        }));
+        for endpoint in upstream.endpoints.iter().flatten() {
+            let traffic = private.get(&endpoint.front);
+            endpoints.push(EndpointReport {
+                backend: upstream.name.clone(),
+                endpoint: endpoint.label.clone(),
+                frontend: endpoint.front.socket(),
+                connections: traffic.map_or(0, |it| it.served),
+                open: traffic.map_or(0, |it| it.open),
+            });
+        }
+        if let Err(refusal) = &upstream.endpoints {
+            let reason = refusal.cause.to_string();
+            unavailable.push(UnavailableReport { backend: upstream.name.clone(), reason });
+        }
     }
     let reachable = facts.published.is_reachable();
     ProxiedReport {
         balancer: BalancerReport { reachable, nodes: Vec::new(), ..describe(balancer, facts) },
         routes,
         endpoints,
+        unavailable,
     }
 }
 
@@ -102,9 +133,11 @@ fn ports(balancer: &Balancer, facts: &Facts<'_>) -> Vec<PortReport> {
     let portmaps = parse_portmaps(annotation).unwrap_or_default();
     let mut ports: BTreeMap<Port, PortReport> = BTreeMap::new();
     for (front, frontend) in &balancer.frontends {
+        let declared = facts.ports.iter().find(|it| it.port == front.port);
         let port = ports.entry(front.port).or_insert_with(|| PortReport {
             port: front.port.number,
             protocol: front.port.protocol,
+            scheme: declared.and_then(web_scheme).map(str::to_owned),
             connections: 0,
             served: 0,
             refused: 0,

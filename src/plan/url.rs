@@ -7,18 +7,22 @@ use crate::model::{Protocol, ServicePort};
 /// The scheme is `http` or `https` only where the port's `appProtocol`, name or number says so.
 pub fn url(address: IpAddr, port: &ServicePort) -> String {
     let socket = SocketAddr::new(address, port.port.number).to_string();
-    let scheme = web_scheme(port).filter(|_| port.port.protocol == Protocol::Tcp);
-    match (scheme, port.port.number) {
-        (Some("http"), 80) => format!("http://{}", socket.strip_suffix(":80").unwrap_or(&socket)),
-        (Some("https"), 443) => {
-            format!("https://{}", socket.strip_suffix(":443").unwrap_or(&socket))
-        }
-        (Some(scheme), _) => format!("{scheme}://{socket}"),
-        (None, _) => format!("{}://{socket}", port.port.protocol),
+    match web_scheme(port) {
+        Some(scheme) => web_url(scheme, &socket),
+        None => format!("{}://{socket}", port.port.protocol),
     }
 }
 
-fn web_scheme(port: &ServicePort) -> Option<&'static str> {
+/// `authority` is `HOST:PORT`. The port is left out where it is the scheme's own.
+pub fn web_url(scheme: &str, authority: &str) -> String {
+    let usual = if scheme == "https" { ":443" } else { ":80" };
+    format!("{scheme}://{}", authority.strip_suffix(usual).unwrap_or(authority))
+}
+
+pub(super) fn web_scheme(port: &ServicePort) -> Option<&'static str> {
+    if port.port.protocol != Protocol::Tcp {
+        return None;
+    }
     let named_by = |text: &str| {
         text.to_ascii_lowercase().split(['-', '/']).find_map(|word| match word {
             "http" | "http2" | "h2c" | "web" | "ws" => Some("http"),

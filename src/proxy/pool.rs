@@ -214,7 +214,7 @@ impl Pool {
                 .await?;
             tokio::spawn(async move { (driver.await, held) });
             let spare = Spare { sender: Sender::Http2(sender.clone()), hold: hold.clone(), since };
- put(&self.idle, to.key(), spare);
+            put(&self.idle, to.key(), spare);
             Sender::Http2(sender)
         } else {
             let (sender, driver) = http1::handshake(stream).await?;
@@ -251,7 +251,14 @@ impl Pool {
                 fresh.find(|it| matches!(&it.sender, Sender::Http1(it) if it.is_ready()))?;
             (spare.sender, spare.hold)
         };
-        Some(Lease { key, sender: Some(sender), idle: self.idle.clone(), since: now, hold, is_reused: true })
+        Some(Lease {
+            key,
+            sender: Some(sender),
+            idle: self.idle.clone(),
+            since: now,
+            hold,
+            is_reused: true,
+        })
     }
 }
 

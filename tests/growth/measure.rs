@@ -177,9 +177,9 @@ impl World {
         let upper_half = prefix.subnets(prefix.prefix_len() + 1)?.last().context("no pool")?;
         let pool = upper_half.to_string().parse().map_err(anyhow::Error::msg)?;
         let inventory = Inventory {
-            ignored: Default::default(),
             clusters: [(cluster.name.clone(), cluster)].into(),
             networks: [(network.name.clone(), network.clone())].into(),
+            ..Default::default()
         };
         let settings = Settings { pools: vec![pool], ..Default::default() };
         Ok(Self { settings, inventory, objects, observations })

@@ -198,16 +198,17 @@ impl Planner {
         let before =
             self.logged_clusters.replace(clusters.keys().cloned().collect()).unwrap_or_default();
         for name in before.iter().filter(|name| !clusters.contains_key(*name)) {
-            tracing::info!("cluster {name}: deleted");
+            let exists = self.watches.inventory.ignored.contains(name);
+            tracing::info!("cluster {name}: {}", if exists { "released" } else { "deleted" });
         }
         for cluster in clusters.values().filter(|cluster| !before.contains(&cluster.name)) {
             tracing::info!("cluster {}: found on the network {}", cluster.name, cluster.network);
         }
-        if let Some(mismatch) = self.environment.options.clusters.mismatch(&self.watches.inventory)
-        {
+        let filter = &self.watches.inventory.filter;
+        if let Some(mismatch) = filter.mismatch(&self.watches.inventory) {
             tracing::warn!("waiting for a kind cluster, because {}", mismatch.explain());
         } else if clusters.is_empty() {
-            let wanted = self.environment.options.clusters.0.first();
+            let wanted = filter.named.first();
             let flag = wanted.map(|name| format!(" --name {name}")).unwrap_or_default();
             tracing::info!(
                 "waiting for a kind cluster; create one with `kind create cluster{flag}`"

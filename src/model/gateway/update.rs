@@ -58,10 +58,14 @@ impl GatewayUpdate {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Channel {
+    /// Serve it where its CRDs are, and install none
     #[default]
     Auto,
+    /// Also install the missing CRDs of the standard channel
     Standard,
+    /// Also install the missing CRDs of the experimental channel
     Experimental,
+    /// Serve no Gateway
     Disabled,
 }
 

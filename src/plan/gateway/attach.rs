@@ -70,9 +70,9 @@ impl<'a> Planner<'a, '_, '_> {
             let has_room = position < limits::ROUTES_PER_GATEWAY;
             let attachment = match known.filter(|it| has_room && self.is_current(scope, it)) {
                 Some(known) => {
- known.compiled.iter().for_each(|it| self.proxy.keep_patterns(&it.patterns));
- known.clone()
-}
+                    known.compiled.iter().for_each(|it| self.proxy.keep_patterns(&it.patterns));
+                    known.clone()
+                }
                 None => Arc::new(self.attach(scope, route, has_room, sets, listeners)),
             };
             for index in &attachment.listeners {

@@ -10,17 +10,15 @@ use crate::model::{Backend, Frontend, IpMode};
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ValueEnum)]
 #[cfg_attr(test, derive(PartialEq, Eq))]
 pub enum Mode {
-    /// The destination becomes a node's address and NodePort.
+    /// Through a node's NodePort and kube-proxy, as most clouds do
     #[default]
     // Daemons of every release report this mode under that name.
     #[serde(rename = "Dnat")]
-    #[value(name = "nodeport", help = None)]
+    #[value(name = "nodeport")]
     NodePort,
-    /// The packet is routed to a node unchanged.
-    #[value(help = None)]
+    /// To a node with the address unchanged, as MetalLB does
     Passthrough,
-    /// The destination becomes a pod's address, and kube-proxy has no part.
-    #[value(help = None)]
+    /// Straight to the pods, without kube-proxy: the fastest
     Pod,
 }
 

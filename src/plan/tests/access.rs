@@ -150,7 +150,8 @@ fn connect_tunnels_only_from_a_private_address_to_a_loopback_port() {
 #[test]
 fn the_options_of_a_daemon_of_the_first_release_are_understood() {
     let settings: Settings =
-        serde_json::from_str(r#"{"pools":[],"mode":"Dnat","class":null}"#).unwrap();
+        serde_json::from_str(r#"{"pools":[],"mode":"Dnat","class":"x/y"}"#).unwrap();
+    assert_eq!(settings.classes.0, ["x/y"]);
     assert_eq!(serde_json::to_value(settings).unwrap()["mode"], "Dnat");
 }
 

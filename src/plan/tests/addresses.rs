@@ -196,7 +196,7 @@ fn bad_pools_are_refused() {
 }
 
 #[test]
-fn only_the_chosen_class_is_served() {
+fn only_the_chosen_classes_are_served() {
     let of_class = |class: Option<&str>| Service {
         is_load_balancer: true,
         class: class.map(Into::into),
@@ -206,10 +206,15 @@ fn only_the_chosen_class_is_served() {
         [None, Some(CLASS), Some("x/y")].map(|class| settings.serves(&of_class(class)))
     };
     assert_eq!(served(Settings::default()), [true, true, false]);
-    assert_eq!(
-        served(Settings { class: Some("x/y".into()), ..Default::default() }),
-        [false, false, true]
-    );
+    for (classes, expected) in [
+        ("x/y", [false, false, true]),
+        ("Default", [true, true, false]),
+        ("default,x/y", [true, true, true]),
+        ("a/b,kindlb.dev/lb", [false, true, false]),
+    ] {
+        let settings = Settings { classes: Some(classes.to_owned()).into(), ..Default::default() };
+        assert_eq!(served(settings), expected, "{classes}");
+    }
 }
 
 #[test]

@@ -62,11 +62,11 @@ fn a_stopped_node_remembers_its_address_for_as_long_as_it_is_stopped() {
 fn a_filter_that_matches_nothing_is_named_with_the_clusters_that_exist() {
     let inventory =
         Inventory { ignored: ["other".into(), "plain".into()].into(), ..Default::default() };
-    let mismatch = ClusterFilter(vec!["kind-plain".into()]).mismatch(&inventory).unwrap();
+    let mismatch = ClusterFilter::only(vec!["kind-plain".into()]).mismatch(&inventory).unwrap();
     assert_eq!(
         mismatch.what,
         "no cluster matches `--cluster kind-plain`: this engine has other, plain"
     );
     assert!(mismatch.help.ends_with("use `--cluster plain`"));
-    assert_eq!(ClusterFilter(vec!["plain".into()]).mismatch(&Inventory::default()), None);
+    assert_eq!(ClusterFilter::only(vec!["plain".into()]).mismatch(&Inventory::default()), None);
 }

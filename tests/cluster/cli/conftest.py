@@ -31,7 +31,7 @@ def shell(_clusters, launcher):
     shell = Shell(launcher)
     yield shell
     for kindlb in launcher.processes:
-        if "start" in kindlb.arguments:
+        if kindlb.starts_a_daemon():
             kindlb.stop()
     shell.end_background_daemons()
 

@@ -114,6 +114,7 @@ def test_service_is_of_another_class(main, shell, idle):
 
     shell.succeed("start", *quoted(failed.help, "--class").split())
     doctor.comes_to_pass("address", shell, service.name)
+    assert host.http(main.service().reachable()), "the default class is served beside it"
 
 
 @pytest.mark.parametrize("kind", USERS)

@@ -1,13 +1,17 @@
 """`status`."""
 
+import json
 import re
+from collections import Counter
 
 import pytest
 
+from harness import manifests
 from harness.clients import host
 from harness.daemon import ENGINE_USER, User
 from harness.forwarders import USERS
 from harness.manifests import DUAL_STACK, OTHER_HTTP, tcp, udp
+from harness.specs import POD
 from harness.wait import eventually, wait_for
 
 from .support.shell import quoted
@@ -18,11 +22,10 @@ NEIGHBOURS = {
 }
 
 
-def table(shell):
-    """Cuts each line at the columns of the header, so a table that is not aligned is garbled."""
-    text = shell.succeed("status").output
-    header, *lines = text[text.index("CLUSTER") :].splitlines()
-    columns = {match[0].strip(): match.start() for match in re.finditer(r"\S+ *", header)}
+def table(shell, *arguments):
+    """Cuts the last table at the columns of its header, so one that is not aligned is garbled."""
+    header, *lines = shell.succeed("status", *arguments).output.split("\n\n")[-1].splitlines()
+    columns = {match[0]: match.start() for match in re.finditer(r"\S+( \S+)*", header)}
     ends = [*list(columns.values())[1:], None]
     cuts = dict(zip(columns, map(slice, columns.values(), ends), strict=True))
     return [{name: line[cut].rstrip() for name, cut in cuts.items()} for line in lines]
@@ -43,19 +46,58 @@ def test_the_table_has_a_line_for_each_port(main, second, shell, daemon):
 
     first, continued, other = table(shell)
 
-    assert [first[name] for name in ("CLUSTER", "SERVICE", "ADDRESS", "STATE")] == [
+    assert [first[name] for name in ("CLUSTER", "NAME", "ADDRESS", "STATE")] == [
         "main",
         f"default/{web.name}",
         web.address(),
         "Reachable",
     ]
-    assert {(row["PORT"], row["CONNECTIONS"], row["LOCAL"]) for row in (first, continued)} == {
+    assert {(row["PORT"], row["CONNECTIONS"], row["ALSO AT"]) for row in (first, continued)} == {
         ("80/tcp", "1", "127.0.0.1:18080"),
         ("53/udp", "0", "-"),
     }
-    assert re.fullmatch(r"2(/\d)? nodes", first["BACKENDS"])
-    assert (other["CLUSTER"], other["SERVICE"]) == ("second", f"default/{empty.name}")
+    assert (first["BACKENDS"], other["BACKENDS"]) == ("2 pods", "0 pods")
+    assert (other["CLUSTER"], other["NAME"]) == ("second", f"default/{empty.name}")
     assert other["STATE"] == "NoEndpoints"
+    (alone,) = table(shell, "--cluster", "second")
+    assert (alone["NAME"], "ALSO AT" in alone) == (other["NAME"], False)
+
+
+def test_a_name_shows_each_backends_health_and_share(main, shell, daemon):
+    main.service()
+    service = main.service(**POD)
+    address = reported_reachable(shell, service)["addresses"][0]
+    answered = Counter(host.http(address).pod for _ in range(20))
+
+    rows = {row["BACKEND"].split()[0]: row for row in table(shell, service.name)}
+
+    assert {
+        pod: (row["CONNECTIONS"], row["SHARE"], row["HEALTH"]) for pod, row in rows.items()
+    } == {
+        pod.name: (str(answered[pod.name]), f"{answered[pod.name] * 5}%", "healthy")
+        for pod in main.backends
+    }
+    listed = json.loads(shell.succeed("status", service.name, "-o", "json").output)
+    assert [it["name"] for it in listed["services"]] == [service.name]
+
+    stuck = manifests.pod(manifests.unique("stuck"), manifests.SHARED_APP)
+    stuck["spec"]["readinessGates"] = [{"conditionType": "lab.local/never"}]
+    main.create(stuck)
+    wait_for(lambda: "2 of 3 pods" in shell.succeed("status", service.name).output, "the new pod")
+    last = table(shell, service.name)[-1]
+    assert (last["BACKEND"], last["HEALTH"]) == (stuck["metadata"]["name"], "the pod is not ready")
+
+
+def test_a_watch_shows_each_change(main, launcher, shell, daemon):
+    name = manifests.unique("watched")
+    watch = launcher.spawn("status", name, "--watch").wait_for_log("is named")
+
+    address = main.service(name=name).reachable()
+
+    wait_for(lambda: "Reachable" in watch.output(), "the Service")
+    assert f"pid {daemon.process.pid}, in the foreground, no flags" in watch.output()
+    host.http(address)
+    wait_for(lambda: "100%" in watch.output(), "the connection")
 
 
 def test_json_has_the_documented_shape(main, shell, daemon):

@@ -9,6 +9,7 @@ from harness import lab
 from harness.commands import run
 
 COMMANDS = ["run", "start", "stop", "status", "doctor", "connect", "rules", "cleanup", "version"]
+COMMANDS += ["restart", "logs", "url"]
 
 
 @pytest.mark.parametrize("spelling", ["version", "--version"])
@@ -26,6 +27,7 @@ def test_help_describes_every_command(offline, spelling):
 
     assert (result.code, result.log) == (0, "")
     assert set(re.findall(r"^  (\S+) +[A-Z]", result.output, re.MULTILINE)) >= set(COMMANDS)
+    assert result.output.startswith("Example:\n  sudo kindlb start\n")
 
 
 @pytest.mark.parametrize("name", ["bash", "zsh", "fish", "powershell"])
@@ -67,7 +69,8 @@ def test_bash_completes(offline, typed, offered):
         ("--log-format xml", "json"),
         ("-v loud", "loud"),
         ("status -o yaml", "json"),
-        ("doctor a/b/c", "NAMESPACE/NAME"),
+        ("doctor a/b/c/d", "NAMESPACE/NAME"),
+        ("url web --timeout soon", "90s"),
         ("completions", "SHELL"),
         ("--gateway-channel beta", "standard"),
         ("--enable-lb-port-mapping=perhaps", "perhaps"),

@@ -60,8 +60,13 @@ def test_status_lists_it_with_its_routes_and_endpoints(api, second, shell, gatew
     assert shell.status()["services"] == []
     *_, row, rest = (line.split() for line in shell.succeed("status").output.splitlines())
     name = f"gateway/default/{gateway.name}"
-    assert row[:6] == ["second", name, addresses[0], "80/tcp", "1", "route"]
+    assert row[:8] == ["second", name, addresses[0], "80/tcp", "1", "route,", "1", "pod"]
     assert (row[-1], rest) == ("Reachable", addresses[1:])
+    assert shell.succeed("url", name).output == f"http://{addresses[0]}\n"
+    *_, last = shell.succeed("status", gateway.name).output.splitlines()
+    assert last.split()[:2] == [f"default/{backend.name}:80", second.backends[0].name]
+    assert "100%" in last
+    assert "gateway" in doctor.passes(shell, f"second/default/{gateway.name}")
 
 
 def test_doctor_and_the_proxy_name_the_rule_and_the_cause(api, second, shell, gateway):

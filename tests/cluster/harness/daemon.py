@@ -79,7 +79,10 @@ class Kindlb:
         if self.is_cleaned_up:
             return False
         is_unfinished = "serving" in self.log() and not self.log().endswith(" stopped\n")
-        return is_unfinished or self.process.returncode < 0 or "start" in self.arguments
+        return is_unfinished or self.process.returncode < 0 or self.starts_a_daemon()
+
+    def starts_a_daemon(self):
+        return "start" in self.arguments or "restart" in self.arguments
 
     def wait_for_log(self, text):
         wait_for(lambda: text in self.log() or not self.is_running(), f"kindlb to log {text!r}")

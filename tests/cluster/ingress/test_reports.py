@@ -4,6 +4,7 @@ import pytest
 
 from cli.support import doctor
 from cli.support.monitoring import Monitor
+from harness.clients import host
 from harness.ingress import path, rule
 from harness.manifests import tcp
 from harness.specs import FAMILIES
@@ -50,6 +51,19 @@ def test_status_lists_each_with_its_own_rules_endpoints_and_warnings(second, she
     rows = [line.split() for line in shell.succeed("status").output.splitlines()]
     (row,) = (it for it in rows if it[:2] == ["second", f"ingress/default/{ingress.name}"])
     assert (row[2], row[-1]) == (addresses[0], "Reachable")
+    assert doctor.passes(shell, "second/ingresses").count("ingress") == 2
+
+
+def test_url_waits_for_an_endpoint_behind_the_proxy(second, shell):
+    ingress = second.ingress(rule(None, path("/", "late")))
+    address = ingress.address()
+
+    early = shell.run("url", ingress.name, "--timeout=1")
+
+    assert (early.code, "default/late" in early.log) == (1, True), early
+    second.service(name="late", type="ClusterIP")
+    assert shell.succeed("url", ingress.name).output == f"http://{address}\n"
+    assert host.http(address).node.startswith("second-")
 
 
 def test_doctor_and_the_proxy_name_the_rule_and_the_cause(second, shell):

@@ -9,6 +9,7 @@ import pytest
 
 from cli.support.monitoring import METRICS, Monitor
 from cli.support.shell import NO_ENGINE, Shell
+from harness.clients import host
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.observe import HOST_PORTS
 from harness.reports import wait_until_unreachable
@@ -104,3 +105,21 @@ def test_status_and_stop_reach_a_daemon_of_the_other_version(release, launcher, 
     shell.succeed("stop")
     assert service.ingress() == []
     assert daemon.wait() == 0
+
+
+def test_restart_replaces_a_daemon_of_the_release_and_keeps_its_flags(release, launcher, main):
+    service = main.service()
+    daemon, shell = release.serve("--cluster=main", "--keep-on-exit"), Shell(launcher)
+    address = service.reachable()
+    shell.succeed("start", "--cluster=main")
+    refused = shell.run("start", "--cluster=second")
+    assert refused.code == 1
+
+    try:
+        shell.follow(refused.log, "kindlb restart")
+
+        assert daemon.wait() == 0
+        assert shell.status()["flags"] == ["--cluster=main", "--keep-on-exit"]
+        assert host.http(address).node.startswith("main-")
+    finally:
+        shell.end_background_daemons()

@@ -1,5 +1,6 @@
 """Access that needs root ends kindlb with both remedies, and leaves no Service pending."""
 
+from cli.support.shell import Shell
 from harness.daemon import ENGINE_USER
 from harness.manifests import UDP, tcp, udp
 from harness.observe import choice, failure, helpers, portmaps
@@ -51,4 +52,6 @@ def test_portmaps_need_no_privilege(main, launcher, desktop):
     assert desktop.http(*portmaps(service)["80/tcp"]).node.startswith("main-")
     assert desktop.udp(*portmaps(service)["53/udp"]).port == UDP
     assert choice(kindlb) == ("container", "portmap")
+    url = Shell(launcher, user=ENGINE_USER, **desktop.place).succeed("url", service.name).output
+    assert url == "http://{}:{}\n".format(*portmaps(service)["80/tcp"])
     assert desktop.aliases() == set()

@@ -1,20 +1,25 @@
 //! Reports and diagnoses as text for a terminal.
 
+mod backends;
+
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use comfy_table::{Table, presets};
 
+pub use self::backends::backends;
 use super::logging::paint;
 use crate::doctor::{Check, Diagnosis, Status};
 use crate::model::text::{join, join_first, printable};
 use crate::model::{
-    BalancerReport, PortReport, ProxiedReport, Report, UnservedReport, WarningReport,
+    BalancerReport, PodsReport, PortReport, ProxiedReport, Report, UnservedReport, WarningReport,
 };
 use crate::plan::service::Mode;
 
 pub fn status(report: &Report) -> String {
     let mut text = String::new();
     let mut line = |line: String| _ = writeln!(text, "{}", printable(&line));
+    line(describe_daemon(report));
     for network in &report.networks {
         let mode = network
             .forwarder
@@ -49,31 +54,39 @@ pub fn status(report: &Report) -> String {
         return text;
     }
 
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header([
-        "CLUSTER",
-        "SERVICE",
-        "ADDRESS",
-        "PORT",
-        "BACKENDS",
-        "CONNECTIONS",
-        "LOCAL",
-        "STATE",
-    ]);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    for service in &report.services {
-        table.add_row(row("", service, backends(service)));
+    let mut header = vec!["CLUSTER", "NAME", "ADDRESS", "PORT", "BACKENDS", "CONNECTIONS", "STATE"];
+    let mut ports = report.balancers().flat_map(|(_, it)| &it.ports);
+    if ports.any(|port| port.portmap.is_some() || !port.host_ports.is_empty()) {
+        header.push("ALSO AT");
     }
-    for ProxiedReport { balancer, routes, .. } in &report.gateways {
-        table.add_row(row("gateway/", balancer, counted(routes.len(), "route")));
-    }
-    for ProxiedReport { balancer, routes, .. } in &report.ingresses {
-        table.add_row(row("ingress/", balancer, counted(routes.len(), "rule")));
+    let mut rows = Vec::new();
+    rows.extend(report.services.iter().map(|it| row("", it, service_backends(it))));
+    for (prefix, noun, all) in
+        [("gateway/", "route", &report.gateways), ("ingress/", "rule", &report.ingresses)]
+    {
+        rows.extend(all.iter().map(|it| row(prefix, &it.balancer, proxied_backends(it, noun))));
     }
     // The table comes last, so that a script can read it to the end.
-    let proxied = report.gateways.iter().chain(&report.ingresses).map(|it| &it.balancer);
-    text.extend(report.services.iter().chain(proxied).flat_map(remarks));
-    text + "\n" + &table.trim_fmt() + "\n"
+    text.extend(report.balancers().flat_map(|(_, it)| remarks(it)));
+    text + &table(&header, rows)
+}
+
+fn describe_daemon(Report { version, pid, log, flags, .. }: &Report) -> String {
+    let log =
+        log.as_ref().map_or("in the foreground".to_owned(), |it| format!("log {}", it.display()));
+    let flags = if flags.is_empty() { "no flags".to_owned() } else { flags.join(" ") };
+    format!("kindlb {version}: pid {pid}, {log}, {flags}")
+}
+
+/// Cells for which the header has no column are left out.
+fn table<const N: usize>(header: &[&str], rows: Vec<[String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for row in rows {
+        table.add_row(&row[..header.len()]);
+    }
+    format!("\n{}\n", table.trim_fmt())
 }
 
 /// Returns a line for each thing that the table has no room for.
@@ -108,12 +121,12 @@ fn row(kind: &str, service: &BalancerReport, backends: String) -> [String; 8] {
         per_port(&|port| format!("{}/{}", port.port, port.protocol)),
         backends,
         per_port(&|port| port.connections.to_string()),
-        per_port(&|port| join(port.host_ports.iter().chain(&port.portmap), ",")),
         if service.reachable {
             "Reachable".to_owned()
         } else {
             printable(service.reason.as_deref().unwrap_or("Unknown"))
         },
+        per_port(&|port| join(port.host_ports.iter().chain(&port.portmap), ",")),
     ]
 }
 
@@ -121,21 +134,31 @@ fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn backends(service: &BalancerReport) -> String {
+fn service_backends(service: &BalancerReport) -> String {
     let healthy = service.nodes.iter().filter(|node| node.healthy).count();
-    // A pod of a dual-stack Service is a backend in each family.
+    // An endpoint of a dual-stack Service is a backend in each family.
     let in_one_family = |port: &PortReport| {
         let ipv4 = port.backends.iter().filter(|backend| backend.is_ipv4()).count();
         ipv4.max(port.backends.len() - ipv4)
     };
-    match service.ports.iter().map(|port| port.backends.len()).max() {
-        _ if service.addresses.is_empty() => "-".to_owned(),
-        _ if service.mode == Mode::Pod.name() => {
-            counted(service.ports.iter().map(in_one_family).max().unwrap_or(0), "pod")
+    let most = service.ports.iter().map(in_one_family).max().unwrap_or(0);
+    match &service.pods {
+        Some(PodsReport { ready, unready }) if unready.is_empty() => counted(*ready, "pod"),
+        Some(PodsReport { ready, unready }) => {
+            format!("{ready} of {}", counted(ready + unready.len(), "pod"))
         }
-        Some(named @ 1..) if healthy == 0 => format!("{named} by name"),
-        _ => counted(healthy, "node"),
+        None if service.addresses.is_empty() => "-".to_owned(),
+        None if service.mode == Mode::Pod.name() => counted(most, "endpoint"),
+        None if healthy == 0 && most > 0 => format!("{most} by name"),
+        None => counted(healthy, "node"),
     }
+}
+
+fn proxied_backends(proxied: &ProxiedReport, noun: &str) -> String {
+    // An endpoint is written with its pod first, and a pod may have several ports.
+    let pods: BTreeSet<_> =
+        proxied.endpoints.iter().map(|it| it.endpoint.split(' ').next()).collect();
+    format!("{}, {}", counted(proxied.routes.len(), noun), counted(pods.len(), "pod"))
 }
 
 pub fn diagnosis(diagnosis: &Diagnosis, colour: bool) -> String {

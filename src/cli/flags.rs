@@ -1,0 +1,226 @@
+//! The flags of a kindlb as values that can be compared, merged and passed on.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::LazyLock;
+use std::{fmt, path};
+
+use clap::{CommandFactory, ValueEnum};
+
+use super::args::{Cli, LogFlags};
+use crate::control::Identity;
+use crate::model::text::join;
+use crate::plan::{DEFAULT_CLASS, Options, Settings};
+
+const CLUSTER: &str = "cluster";
+
+/// The key is a flag's name without its dashes. One that is unset has no value, and a switch has
+/// `true` or `false`. Each value is in its one spelling, so equal texts mean equal settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Flags(BTreeMap<String, Vec<String>>);
+
+fn values<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+fn choice(value: &impl ValueEnum) -> Vec<String> {
+    values(value.to_possible_value().iter().map(|it| it.get_name()))
+}
+
+fn or_auto(value: Option<impl ToString>) -> Vec<String> {
+    vec![value.map_or("auto".to_owned(), |it| it.to_string())]
+}
+
+impl LogFlags {
+    pub fn values(&self) -> BTreeMap<String, Vec<String>> {
+        let folder = self.logs_dir.as_ref().and_then(|it| path::absolute(it).ok());
+        let all = [
+            ("log-format", choice(&self.log_format)),
+            ("verbosity", values([self.verbosity])),
+            ("enable-log-dumping", values([self.enable_log_dumping])),
+            ("logs-dir", values(folder.iter().map(|it| it.display()))),
+        ];
+        all.map(|(name, values)| (name.to_owned(), values)).into()
+    }
+}
+
+impl Flags {
+    pub fn new(options: &Options, mut logging: BTreeMap<String, Vec<String>>) -> Self {
+        let Settings { pools, mode, classes, gateway, ingress, names } = &options.settings;
+        let serving = [
+            ("forwarder", or_auto(options.forwarder)),
+            ("access", or_auto(options.access)),
+            (CLUSTER, options.clusters.named.clone()),
+            ("pool", values(pools)),
+            ("mode", choice(mode)),
+            ("class", classes.0.clone()),
+            ("forwarder-image", values(&options.forwarder_image)),
+            ("listen-address", values([options.listen_address])),
+            ("keep-on-exit", values([options.keep_on_exit])),
+            ("metrics-address", values(options.metrics_address)),
+            ("enable-lb-port-mapping", values([options.port_mapping])),
+            ("gateway-channel", choice(&gateway.channel)),
+            ("gateway-crds", values(&gateway.crds)),
+            ("enable-default-ingress", values(ingress.without_class)),
+            ("ingress-class", ingress.classes.clone()),
+            ("names", values([names.is_some()])),
+            ("domain", values(names.iter().flat_map(|it| &it.domains))),
+        ];
+        logging.extend(serving.map(|(name, values)| (name.to_owned(), values)));
+        Self(logging)
+    }
+
+    pub fn of_daemon(identity: &Identity) -> Self {
+        let options = identity.options.clone().and_then(|it| serde_json::from_value(it).ok());
+        options.map(|it| Self::new(&it, identity.launch.logging.clone())).unwrap_or_default()
+    }
+
+    /// Keeps only the flags with these names.
+    pub fn only(mut self, names: &[String]) -> Self {
+        self.0.retain(|name, values| names.contains(name) && !values.is_empty());
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, name: &str) -> &[String] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn clusters(&self) -> &[String] {
+        self.get(CLUSTER)
+    }
+
+    /// Returns those of these flags that have a value which `running` has not. A cluster never
+    /// counts, because it can be added.
+    pub fn lacking_in(&self, running: &Self) -> Self {
+        let mut lacking = self.clone();
+        lacking.0.retain(|name, values| {
+            let theirs = running.0.get(name).cloned().unwrap_or_else(|| default_of(name));
+            name != CLUSTER && values.iter().any(|value| !theirs.contains(value))
+        });
+        lacking
+    }
+
+    /// Returns the flags for a `restart` that takes nothing away from those who use `running`.
+    pub fn on_top_of(&self, running: &Self) -> Self {
+        let mut wanted = self.clone();
+        if running.clusters().is_empty() {
+            wanted.0.remove(CLUSTER);
+        }
+        for (name, values) in wanted.0.iter_mut().filter(|(name, _)| is_list(name)) {
+            let mut kept = running.get(name).to_vec();
+            if name == "class" && kept.is_empty() {
+                kept.push(DEFAULT_CLASS.to_owned());
+            }
+            values.retain(|value| !kept.contains(value));
+            values.splice(..0, kept);
+        }
+        wanted
+    }
+
+    pub fn overridden_by(mut self, given: &Self) -> Self {
+        self.0.extend(given.0.clone());
+        self
+    }
+
+    /// Returns the words for a command line, leaving out the flags that have their default.
+    pub fn words(&self) -> Vec<String> {
+        let changed = self.0.iter().filter(|(name, values)| **values != default_of(name));
+        changed.filter_map(|(name, values)| word(name, values)).collect()
+    }
+
+    /// Yields the variables that stand for flags.
+    pub fn variables() -> impl Iterator<Item = OsString> {
+        DEFINITIONS.get_arguments().filter_map(|flag| Some(flag.get_env()?.to_owned()))
+    }
+}
+
+/// It shows every flag, also one that has its default.
+impl fmt::Display for Flags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&join(self.0.iter().filter_map(|(name, values)| word(name, values)), " "))
+    }
+}
+
+static DEFINITIONS: LazyLock<clap::Command> = LazyLock::new(|| {
+    let mut command = Cli::command();
+    command.build();
+    command
+});
+
+fn definition(name: &str) -> Option<&'static clap::Arg> {
+    DEFINITIONS.get_arguments().find(|flag| flag.get_long() == Some(name))
+}
+
+fn default_of(name: &str) -> Vec<String> {
+    values(
+        definition(name).into_iter().flat_map(clap::Arg::get_default_values).map(|it| it.display()),
+    )
+}
+
+fn is_list(name: &str) -> bool {
+    definition(name).is_some_and(|flag| flag.get_value_delimiter().is_some())
+}
+
+fn word(name: &str, values: &[String]) -> Option<String> {
+    let is_switch = !definition(name)?.get_action().takes_values();
+    match values {
+        [] => None,
+        [value] if is_switch && value == "true" => Some(format!("--{name}")),
+        _ => Some(format!("--{name}={}", values.join(","))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::parse::parse;
+
+    fn all(flags: &str) -> (Flags, Vec<String>) {
+        let cli = parse(format!("kindlb {flags}").split_whitespace().map(Into::into)).unwrap();
+        (Flags::new(&cli.run.options().unwrap(), cli.log.values()), cli.given)
+    }
+
+    fn given(flags: &str) -> Flags {
+        let (flags, names) = all(flags);
+        flags.only(&names)
+    }
+
+    #[test]
+    fn every_flag_survives_a_restart() {
+        let (flags, _) = all(
+            "--forwarder container --access tunnel --cluster a --cluster b --pool 10.0.0.0/24 --mode pod \
+             --class default --class x/y --forwarder-image i --listen-address ::1 --keep-on-exit \
+             --metrics-address :9 --enable-lb-port-mapping --gateway-channel standard --gateway-crds crds \
+             --enable-default-ingress=false --ingress-class nginx --names --domain a.example \
+             --log-format json -v 3 --enable-log-dumping --logs-dir logs",
+        );
+        assert_eq!(flags.words().len(), Flags::variables().count());
+        assert_eq!(all(&flags.words().join(" ")).0, flags);
+        assert_eq!(all("").0.words(), [""; 0]);
+    }
+
+    #[test]
+    fn only_a_value_that_the_running_one_has_not_is_a_difference() {
+        let (running, _) = all("--mode pod --pool 10.0.0.0/30 --class a/b,c/d --cluster a");
+        for (flags, lacking) in [
+            ("", ""),
+            ("--mode POD --pool 10.0.0.0-10.0.0.3 --class c/d --cluster b -v 2", ""),
+            ("--mode nodeport", "--mode=nodeport"),
+            ("--names -v 3", "--names --verbosity=3"),
+        ] {
+            assert_eq!(given(flags).lacking_in(&running).to_string(), lacking, "{flags}");
+        }
+    }
+
+    #[test]
+    fn the_advised_restart_keeps_what_the_other_jobs_rely_on() {
+        let wish = given("--cluster b --class e/f --mode pod");
+        let advice = |running| wish.on_top_of(&all(running).0).to_string();
+        assert_eq!(advice("--cluster a --class c/d"), "--class=c/d,e/f --cluster=a,b --mode=pod");
+        assert_eq!(advice("--mode pod"), "--class=default,e/f --mode=pod");
+    }
+}

@@ -1,0 +1,95 @@
+//! The log file of a kindlb in the background, and `kindlb logs`.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Reader, write_result};
+use crate::control::Peer;
+use crate::error::failure;
+use crate::model::System;
+use crate::os;
+
+/// With this variable `start` tells its child that it is the daemon, and where its log is.
+pub const LOG_VARIABLE: &str = "KINDLB_STARTED_WITH_LOG";
+const FILE: &str = "kindlb.log";
+/// A start begins a new log if the old one is larger than this.
+const LARGEST_OLD_LOG: u64 = 1 << 20;
+const POLL: Duration = Duration::from_millis(100);
+
+/// A log file, and how far it has been read.
+pub struct Tail {
+    pub path: PathBuf,
+    offset: u64,
+}
+
+impl Tail {
+    /// Opens the log for a daemon that is about to start. The tail begins with that daemon's lines.
+    pub fn open_for_daemon() -> Result<(File, Self)> {
+        let path = os::state_folder()?.join(FILE);
+        let log = open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        let offset = log.metadata()?.len();
+        Ok((log, Self { path, offset }))
+    }
+
+    /// Returns what has been added since the last call.
+    pub fn read(&mut self) -> io::Result<Vec<u8>> {
+        let (mut log, mut lines) = (File::open(&self.path)?, Vec::new());
+        // A log that is full is emptied, and a start may replace it.
+        if log.metadata()?.len() < self.offset {
+            self.offset = 0;
+        }
+        log.seek(SeekFrom::Start(self.offset))?;
+        self.offset += log.read_to_end(&mut lines)? as u64;
+        Ok(lines)
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    if fs::metadata(path)
+        .is_ok_and(|old| old.len() > LARGEST_OLD_LOG || !os::belongs_to_invoking_user(&old))
+    {
+        fs::remove_file(path)?;
+    }
+    let log = os::private_file().append(true).open(path)?;
+    os::give_to_invoking_user(&log)?;
+    Ok(log)
+}
+
+pub async fn show(follow: bool) -> Result<()> {
+    let mut tail = Tail { path: find().await?, offset: 0 };
+    let mut lines = tail.read().map_err(|error| {
+        let help = System::THIS.reach_daemon(os::is_elevated());
+        failure(format!("cannot read {}: {error}", tail.path.display()), help)
+    })?;
+    while write_result(&lines)? == Reader::Listens && follow {
+        tokio::time::sleep(POLL).await;
+        // The file is missing for a moment while a start replaces it.
+        lines = tail.read().unwrap_or_default();
+    }
+    Ok(())
+}
+
+async fn find() -> Result<PathBuf> {
+    // The log of a kindlb that hangs is wanted most, so silence is no reason to fail.
+    if let Ok(Some(Peer { identity, .. })) = Peer::current().await {
+        return identity.launch.log.ok_or_else(|| {
+            failure(
+                format!(
+                    "kindlb (pid {}) runs in the foreground, and has no log file",
+                    identity.pid
+                ),
+                "its log is in the terminal, the service manager or the container that runs it",
+            )
+        });
+    }
+    let logs = os::state_folders().into_iter().map(|folder| folder.join(FILE));
+    let dated = logs.filter_map(|path| Some((fs::metadata(&path).ok()?.modified().ok()?, path)));
+    dated.max().map(|(_, path)| path).ok_or_else(|| {
+        let help = format!("{} begins one", System::THIS.privileged("kindlb start"));
+        failure("there is no log of a kindlb in the background", help)
+    })
+}

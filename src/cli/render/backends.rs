@@ -1,0 +1,86 @@
+//! The table that `status NAME` adds.
+
+use super::table;
+use crate::model::text::printable;
+use crate::model::{BalancerReport, Owner, OwnerKind, ProxiedReport, Report};
+use crate::plan::service::Mode;
+
+/// One place that a balancer's connections go to, or would if it worked.
+struct BackendRow {
+    /// Shares are of all the connections with the same group, which is a port or a Service.
+    group: String,
+    name: String,
+    /// These are its new and its open connections, or else why it gets none.
+    traffic: Result<(u64, u64), String>,
+}
+
+/// Returns the table of one object's backends, with the health and the share of each.
+pub fn backends(report: &Report, owner: &Owner) -> String {
+    let (group, rows) = match owner.kind {
+        OwnerKind::Service | OwnerKind::System => {
+            ("PORT", report.balancer(owner).map(service_rows))
+        }
+        OwnerKind::Gateway | OwnerKind::Ingress => {
+            ("SERVICE", report.proxied(owner).map(proxied_rows))
+        }
+    };
+    let Some(rows) = rows.filter(|rows| !rows.is_empty()) else { return String::new() };
+    let cells = |row: &BackendRow| {
+        let group = rows.iter().filter(|other| other.group == row.group);
+        let total: u64 = group.flat_map(|it| &it.traffic).map(|(new, _)| new).sum();
+        let [new, share, open, health] = match &row.traffic {
+            Ok((new, open)) => {
+                let share = (new * 100 + total / 2).checked_div(total);
+                let share = share.map_or("-".to_owned(), |share| format!("{share}%"));
+                [new.to_string(), share, open.to_string(), "healthy".to_owned()]
+            }
+            Err(why) => ["-", "-", "-", why].map(str::to_owned),
+        };
+        [&row.group, &row.name, &new, &share, &open, &health].map(|cell| printable(cell))
+    };
+    table(
+        &[group, "BACKEND", "CONNECTIONS", "SHARE", "OPEN", "HEALTH"],
+        rows.iter().map(cells).collect(),
+    )
+}
+
+fn service_rows(service: &BalancerReport) -> Vec<BackendRow> {
+    let mut rows = Vec::new();
+    for port in &service.ports {
+        for backend in &port.per_backend {
+            let name = backend.pod.as_ref().or(backend.node.as_ref());
+            rows.push(BackendRow {
+                group: format!("{}/{}", port.port, port.protocol),
+                name: name.map_or(backend.address.to_string(), |it| {
+                    format!("{it} ({})", backend.address)
+                }),
+                traffic: port.problem.clone().map_or(Ok((backend.connections, backend.open)), Err),
+            });
+        }
+    }
+    let unused = |name: &String, why: &str| BackendRow {
+        group: "-".to_owned(),
+        name: name.clone(),
+        traffic: Err(why.to_owned()),
+    };
+    // In pod mode a node is no backend, so nothing is wrong with one that has no pod.
+    let nodes = service.nodes.iter().filter(|_| service.mode != Mode::Pod.name());
+    rows.extend(nodes.filter_map(|node| Some(unused(&node.name, node.reason.as_ref()?))));
+    let unready = service.pods.iter().flat_map(|pods| &pods.unready);
+    rows.extend(unready.map(|pod| unused(pod, "the pod is not ready")));
+    rows
+}
+
+fn proxied_rows(proxied: &ProxiedReport) -> Vec<BackendRow> {
+    let working = proxied.endpoints.iter().map(|it| BackendRow {
+        group: it.backend.clone(),
+        name: it.endpoint.clone(),
+        traffic: Ok((it.connections, it.open)),
+    });
+    let failing = proxied.unavailable.iter().map(|it| BackendRow {
+        group: it.backend.clone(),
+        name: "-".to_owned(),
+        traffic: Err(it.reason.clone()),
+    });
+    working.chain(failing).collect()
+}

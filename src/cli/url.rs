@@ -1,0 +1,123 @@
+//! `kindlb url`.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+
+use super::{background, selection};
+use crate::error::{describe, failure, remedy};
+use crate::model::text::join;
+use crate::model::{Access, BalancerReport, NamePattern, Owner, PortReport, Protocol, Report};
+use crate::plan::web_url;
+use crate::task::within;
+
+/// Each report costs the daemon a listing of the conntrack table.
+const POLL: Duration = Duration::from_millis(200);
+const CONNECT_TIME: Duration = Duration::from_secs(2);
+
+pub struct Query {
+    pub name: NamePattern,
+    pub cluster: Option<String>,
+    pub port: Option<u16>,
+}
+
+/// Waits until it answers from this machine.
+pub async fn wait(query: &Query, limit: Duration) -> Result<String> {
+    let started = Instant::now();
+    let mut daemon = background::running().await?;
+    loop {
+        let mut report = match daemon.report().await {
+            Ok(report) => report,
+            // Another job may be restarting it.
+            Err(_) if started.elapsed() < limit => {
+                sleep(POLL).await;
+                daemon = background::running().await?;
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        let error = match attempt(&mut report, query).await {
+            Ok(url) => return Ok(url + "\n"),
+            Err(error) => error,
+        };
+        if selection::candidates(&report, &query.name).len() > 1 {
+            return Err(error);
+        }
+        if started.elapsed() >= limit {
+            let doctor =
+                || format!("run `kindlb doctor {}`, or give a longer --timeout", query.name);
+            let what = format!("after {} s: {}", limit.as_secs_f32(), describe(&error));
+            return Err(failure(what, remedy(&error).unwrap_or_else(doctor)));
+        }
+        sleep(POLL).await;
+    }
+}
+
+async fn attempt(report: &mut Report, query: &Query) -> Result<String> {
+    selection::keep_clusters(report, query.cluster.as_slice())?;
+    let owner = selection::find(report, &query.name)?;
+    let checked = check(report, &owner, query.port).await;
+    checked.with_context(|| format!("{owner} does not answer"))
+}
+
+async fn check(report: &Report, owner: &Owner, number: Option<u16>) -> Result<String> {
+    let balancer = report.balancer(owner).context("it is not served")?;
+    ensure!(
+        balancer.reachable,
+        "{}",
+        balancer.message.as_deref().unwrap_or("it is not reachable yet")
+    );
+    let port = choose_port(balancer, number)?;
+    if let Some(problem) = &port.problem {
+        bail!("port {}: {problem}", port.port);
+    }
+    // The proxy would answer, but with an error.
+    let proxied = report.proxied(owner);
+    if let Some(first) =
+        proxied.filter(|it| it.endpoints.is_empty()).and_then(|it| it.unavailable.first())
+    {
+        bail!("{}", first.reason);
+    }
+    let socket = local_socket(report, balancer, port).context("it has no address here yet")?;
+    if port.protocol == Protocol::Tcp {
+        let connected = within(CONNECT_TIME, TcpStream::connect(socket)).await;
+        connected.with_context(|| format!("cannot connect to {socket}"))?;
+    }
+
+    // Rules go by the host, so a name that a manifest has chosen is better than any other.
+    let automatic = format!("{}.{}.{}.test", balancer.name, balancer.namespace, balancer.cluster);
+    let host = proxied.and_then(|_| balancer.names.iter().find(|name| **name != automatic));
+    let authority = host.map_or(socket.to_string(), |host| format!("{host}:{}", socket.port()));
+    Ok(match &port.scheme {
+        Some(scheme) => web_url(scheme, &authority),
+        None => authority,
+    })
+}
+
+fn choose_port(balancer: &BalancerReport, number: Option<u16>) -> Result<&PortReport> {
+    let wanted = balancer.ports.iter().filter(|it| number.is_none_or(|number| it.port == number));
+    let best = wanted.min_by_key(|it| (it.scheme.is_none(), it.protocol != Protocol::Tcp, it.port));
+    best.ok_or_else(|| {
+        let ports =
+            join(balancer.ports.iter().map(|it| format!("{}/{}", it.port, it.protocol)), ", ");
+        failure(format!("its ports are [{ports}]"), "give one of them as --port")
+    })
+}
+
+/// Returns where a program on this machine reaches the port.
+fn local_socket(
+    report: &Report,
+    balancer: &BalancerReport,
+    port: &PortReport,
+) -> Option<SocketAddr> {
+    let cluster = report.clusters.iter().find(|it| it.name == balancer.cluster)?;
+    match report.networks.iter().find(|it| it.name == cluster.network)?.access? {
+        Access::Direct | Access::Tunnel => {
+            Some(SocketAddr::new(*balancer.addresses.first()?, port.port))
+        }
+        Access::Portmap => port.portmap,
+    }
+}
