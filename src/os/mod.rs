@@ -68,6 +68,17 @@ pub fn local_addresses() -> std::io::Result<Vec<LocalAddress>> {
     Ok(if_addrs::get_if_addrs()?.into_iter().map(convert).collect())
 }
 
+/// glibc keeps what was freed in the middle of its heaps, which after thousands of routes is much.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code, reason = "wraps an OS call")]
+pub fn return_free_memory() {
+    // SAFETY: it takes no pointer, and locks each heap while it works on it.
+    unsafe { nix::libc::malloc_trim(0) };
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub fn return_free_memory() {}
+
 /// Returns the ports from which this kernel picks one for a socket. Only Linux says so.
 pub fn ephemeral_ports() -> Option<std::ops::RangeInclusive<u16>> {
     let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;

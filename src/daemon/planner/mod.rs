@@ -27,12 +27,15 @@ use super::watches::Watches;
 use crate::control::Identity;
 use crate::engine::Engine;
 use crate::model::Frontends;
+use crate::os;
 use crate::plan::{Plan, Publisher};
 use crate::proxy::Proxy;
 use crate::task::{Shared, sleep_until};
 
 /// Starting a forwarder container takes about a second.
 const OPENING_DEADLINE: Duration = Duration::from_secs(5);
+/// After this long without work, a burst of changes counts as over.
+const REST: Duration = Duration::from_secs(1);
 
 pub struct Planner {
     environment: Arc<Environment>,
@@ -85,7 +88,7 @@ impl Planner {
     pub async fn run(&mut self) -> Result<Infallible> {
         let mut machine = self.snapshots.machine.subscribe();
         let mut plan_due = Some(Instant::now());
-        let mut publish_due = None;
+        let (mut publish_due, mut rest_due) = (None, None);
         let mut pace = Pace::new(Instant::now());
         loop {
             let mut request = None;
@@ -100,6 +103,11 @@ impl Planner {
                 _ = machine.changed() => false,
                 () = self.watches.written.wait() => false,
                 () = sleep_until(publish_due) => false,
+                () = sleep_until(rest_due) => {
+                    rest_due = None;
+                    os::return_free_memory();
+                    continue;
+                }
                 never = Names::repair(self.names.as_mut()) => match never {},
             };
             let started = Instant::now();
@@ -109,6 +117,7 @@ impl Planner {
                 publish_due = self.publish().map(Into::into);
             }
             self.note_readiness();
+            rest_due = Some((Instant::now() + REST).into());
             let pause = pace.pause_after(started, Instant::now());
             if !pause.is_zero() {
                 sleep(pause).await;
