@@ -50,8 +50,6 @@ pub enum ApiKind {
 }
 
 impl ApiKind {
-    pub const ROUTES: [Self; 5] =
-        [Self::HttpRoute, Self::GrpcRoute, Self::TlsRoute, Self::TcpRoute, Self::UdpRoute];
     /// These have a CustomResourceDefinition.
     pub const CUSTOM: [Self; 10] = [
         Self::GatewayClass,

@@ -38,13 +38,15 @@ def hollow_node(cluster, network, role="control-plane", image=NODE_IMAGE):
             run("docker", "rm", "--force", node.name)
 
 
-@contextmanager
 def node_image_without(program):
-    name = f"lab.local/without-{program}:1"
-    script = f'rm "$(command -v {program})"'
-    flags = [TEST_LABEL, "--network=none", "--entrypoint=sh"]
-    container = run("docker", "create", *flags, NODE_IMAGE, "-c", script).strip()
-    run("docker", "start", "--attach", container)
+    return changed_node_image(f"lab.local/without-{program}:1", f'rm "$(command -v {program})"')
+
+
+@contextmanager
+def changed_node_image(name, script, stdin=""):
+    flags = [TEST_LABEL, "--interactive", "--network=none", "--entrypoint=sh"]
+    container = run("docker", "create", *flags, NODE_IMAGE, "-ec", script).strip()
+    run("docker", "start", "--attach", "--interactive", container, stdin=stdin)
     # Without the label, which the image would pass on.
     run("docker", "commit", "--change=LABEL lab.local/made-by=", container, name)
     run("docker", "rm", container)

@@ -1,10 +1,6 @@
 """Node images whose `nft` refuses some scripts, as it does on kernels that the lab lacks."""
 
-from contextlib import contextmanager
-
-from harness.commands import run
-
-from .containers import NODE_IMAGE, TEST_LABEL
+from .containers import changed_node_image
 
 LARGEST_SCRIPT = 60_000
 
@@ -45,17 +41,6 @@ exec "/real/${0##*/}" "${arguments[@]}"
 INSTALL = 'nft=$(command -v nft); mkdir /real; mv "$nft" /real; cat >"$nft"; chmod +x "$nft"'
 
 
-@contextmanager
 def node_image_with_nft(refusal):
-    name = "lab.local/fussy-nft:1"
-    flags = [TEST_LABEL, "--interactive", "--network=none", "--entrypoint=sh"]
-    container = run("docker", "create", *flags, NODE_IMAGE, "-ec", INSTALL).strip()
     wrapper = WRAPPER.replace("REFUSAL", refusal)
-    run("docker", "start", "--attach", "--interactive", container, stdin=wrapper)
-    # The image would pass the label on to kindlb's containers.
-    run("docker", "commit", "--change=LABEL lab.local/made-by=", container, name)
-    run("docker", "rm", container)
-    try:
-        yield name
-    finally:
-        run("docker", "image", "rm", "--force", name)
+    return changed_node_image("lab.local/fussy-nft:1", INSTALL, stdin=wrapper)
