@@ -75,9 +75,14 @@ impl ServedClusters {
             *phase = Phase::Ending;
             return Ok(Change::Ended);
         };
-        let before = self.snapshots.latest_pass();
+        let Some(before) = self.snapshots.latest_pass() else {
+            self.choose(rest);
+            return Ok(Change::Made);
+        };
+        // A connection loses its client when it is closed, so these are taken first.
+        let mut clients = running_clusters(&before.inventory, &before.readers);
+        clients.retain(|(name, _)| clusters.contains(name));
         self.choose(rest);
-        let Some(before) = before else { return Ok(Change::Made) };
 
         // As in a stop, forwarding ends before the statuses go.
         let served = before.inventory.clusters.iter().filter(|(name, _)| clusters.contains(name));
@@ -91,8 +96,6 @@ impl ServedClusters {
             };
             self.wait_for(name, is_gone).await?;
         }
-        let mut clients = running_clusters(&before.inventory, &before.readers);
-        clients.retain(|(name, _)| clusters.contains(name));
         join_all(
             clients.iter().map(|(name, client)| withdraw(name, client.as_ref(), self.channel)),
         )

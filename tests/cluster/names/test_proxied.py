@@ -55,7 +55,7 @@ def test_a_gateway_has_its_own_name_and_its_hosts(api, second, backend, daemon, 
 
     for host in names[0], "annotated.test", "listener.test:81":
         assert hosts.curl(f"http://{host}").pod == pod.name
-    assert shell.succeed("url", gateway.name).output == "http://annotated.test\n"
+    assert shell.succeed("url", gateway.name, "--port=81").output == "http://listener.test:81\n"
 
     hosted = route(api, gateway, backend, "route.test", "bank.example", "*.routes.test")
     hosts.wait_for("route.test", *gateway.addresses().values())

@@ -52,6 +52,13 @@ def test_portmaps_need_no_privilege(main, launcher, desktop):
     assert desktop.http(*portmaps(service)["80/tcp"]).node.startswith("main-")
     assert desktop.udp(*portmaps(service)["53/udp"]).port == UDP
     assert choice(kindlb) == ("container", "portmap")
-    url = Shell(launcher, user=ENGINE_USER, **desktop.place).succeed("url", service.name).output
+
+
+def test_url_gives_the_portmap_where_the_address_does_not_answer(main, launcher, desktop):
+    launcher.serve("--access=portmap", **desktop.place)
+    service = main.service()
+
+    url = Shell(launcher, **desktop.place).succeed("url", service.name).output
+
     assert url == "http://{}:{}\n".format(*portmaps(service)["80/tcp"])
     assert desktop.aliases() == set()
