@@ -39,6 +39,9 @@ pub struct Cli {
     /// The names of the flags that were typed or set by a variable, even if to their default.
     #[arg(skip)]
     pub given: Vec<String>,
+    /// The names of those that were typed.
+    #[arg(skip)]
+    pub typed: Vec<String>,
 }
 
 const NAME_HELP: &str =
@@ -77,9 +80,9 @@ pub enum Command {
     Url {
         #[arg(help = NAME_HELP)]
         name: NamePattern,
-        /// Look only in this cluster
-        #[arg(long, value_name = "NAME", value_parser = cluster_name)]
-        cluster: Option<String>,
+        /// Look only in this cluster; may be repeated
+        #[arg(long, env = "KINDLB_CLUSTER", value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
+        cluster: Vec<String>,
         /// The port to print [default: the first that is known to speak HTTP, else the first]
         #[arg(long)]
         port: Option<u16>,
@@ -202,7 +205,12 @@ impl NameFlags {
         if !self.names && !self.domain.is_empty() {
             return Err("--domain needs --names, which writes the hosts file".to_owned());
         }
-        Ok(self.names.then(|| NameSettings { domains: self.domain.clone() }))
+        Ok(self.unchecked_settings())
+    }
+
+    fn unchecked_settings(&self) -> Option<NameSettings> {
+        (self.names || !self.domain.is_empty())
+            .then(|| NameSettings { domains: self.domain.clone() })
     }
 }
 
@@ -330,10 +338,14 @@ enum AccessFlag {
 }
 
 impl RunFlags {
-    /// The error is one of usage.
-    pub fn options(&self) -> Result<Options, String> {
+    pub fn clusters(&self) -> Vec<String> {
+        self.cluster.iter().filter_map(|it| cluster_name(it).ok()).collect()
+    }
+
+    /// It takes each flag by itself, because `restart` may add it to others.
+    pub fn unchecked_options(&self) -> Options {
         let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-        let options = Options {
+        Options {
             forwarder: match self.forwarder {
                 ForwarderFlag::Auto => None,
                 ForwarderFlag::Host => Some(ForwarderKind::Host),
@@ -346,9 +358,7 @@ impl RunFlags {
                 AccessFlag::Portmap => Some(Access::Portmap),
             },
             port_mapping: self.enable_lb_port_mapping,
-            clusters: ClusterFilter::only(
-                self.cluster.iter().filter_map(|it| cluster_name(it).ok()).collect(),
-            ),
+            clusters: ClusterFilter::only(self.clusters()),
             settings: Settings {
                 pools: self.pool.clone(),
                 mode: self.mode,
@@ -366,13 +376,19 @@ impl RunFlags {
                         .collect(),
                     without_class: self.enable_default_ingress,
                 },
-                names: self.names.settings()?,
+                names: self.names.unchecked_settings(),
             },
             forwarder_image: self.forwarder_image.as_ref().and_then(given),
             listen_address: self.listen_address,
             keep_on_exit: self.keep_on_exit,
             metrics_address: self.metrics_address,
-        };
+        }
+    }
+
+    /// The error is one of usage.
+    pub fn options(&self) -> Result<Options, String> {
+        self.names.settings()?;
+        let options = self.unchecked_options();
         let gateway = &options.settings.gateway;
         if gateway.crds.is_some() && gateway.channel.to_install().is_none() {
             return Err("--gateway-crds needs --gateway-channel standard or experimental, which install them".to_owned());

@@ -9,8 +9,10 @@ use clap::{CommandFactory, ValueEnum};
 
 use super::args::{Cli, LogFlags};
 use crate::control::Identity;
+use crate::daemon::options_of;
+use crate::model::ClusterFilter;
 use crate::model::text::join;
-use crate::plan::{DEFAULT_CLASS, Options, Settings};
+use crate::plan::{Classes, Options, Settings};
 
 const CLUSTER: &str = "cluster";
 
@@ -53,7 +55,7 @@ impl Flags {
             (CLUSTER, options.clusters.named.clone()),
             ("pool", values(pools)),
             ("mode", choice(mode)),
-            ("class", classes.0.clone()),
+            ("class", classes.names()),
             ("forwarder-image", values(&options.forwarder_image)),
             ("listen-address", values([options.listen_address])),
             ("keep-on-exit", values([options.keep_on_exit])),
@@ -71,8 +73,9 @@ impl Flags {
     }
 
     pub fn of_daemon(identity: &Identity) -> Self {
-        let options = identity.options.clone().and_then(|it| serde_json::from_value(it).ok());
-        options.map(|it| Self::new(&it, identity.launch.logging.clone())).unwrap_or_default()
+        options_of(identity)
+            .map(|it| Self::new(&it, identity.launch.logging.clone()))
+            .unwrap_or_default()
     }
 
     /// Keeps only the flags with these names.
@@ -104,25 +107,29 @@ impl Flags {
         lacking
     }
 
-    /// Returns the flags for a `restart` that takes nothing away from those who use `running`.
+    /// Returns the flags for a `restart` that keeps the clusters, classes and other lists of `running`.
     pub fn on_top_of(&self, running: &Self) -> Self {
         let mut wanted = self.clone();
+        // Only its variable can turn a switch off, and that holds for the next command too.
+        wanted.0.retain(|name, values| !is_switch(name) || values == &["true"]);
         if running.clusters().is_empty() {
             wanted.0.remove(CLUSTER);
         }
         for (name, values) in wanted.0.iter_mut().filter(|(name, _)| is_list(name)) {
-            let mut kept = running.get(name).to_vec();
-            if name == "class" && kept.is_empty() {
-                kept.push(DEFAULT_CLASS.to_owned());
-            }
+            let kept = running.get(name).to_vec();
             values.retain(|value| !kept.contains(value));
             values.splice(..0, kept);
         }
         wanted
     }
 
-    pub fn overridden_by(mut self, given: &Self) -> Self {
+    /// A job may have its own cluster in a variable, which must not take the others' away.
+    pub fn overridden_by(mut self, given: &Self, typed: &[String]) -> Self {
+        let all_clusters = ClusterFilter::only(self.clusters().to_vec()).with(given.clusters());
         self.0.extend(given.0.clone());
+        if !typed.iter().any(|name| name == CLUSTER) {
+            self.0.insert(CLUSTER.to_owned(), all_clusters.named);
+        }
         self
     }
 
@@ -156,6 +163,9 @@ fn definition(name: &str) -> Option<&'static clap::Arg> {
 }
 
 fn default_of(name: &str) -> Vec<String> {
+    if name == "class" {
+        return Classes::default().names();
+    }
     values(
         definition(name).into_iter().flat_map(clap::Arg::get_default_values).map(|it| it.display()),
     )
@@ -165,11 +175,14 @@ fn is_list(name: &str) -> bool {
     definition(name).is_some_and(|flag| flag.get_value_delimiter().is_some())
 }
 
+fn is_switch(name: &str) -> bool {
+    definition(name).is_some_and(|flag| !flag.get_action().takes_values())
+}
+
 fn word(name: &str, values: &[String]) -> Option<String> {
-    let is_switch = !definition(name)?.get_action().takes_values();
     match values {
         [] => None,
-        [value] if is_switch && value == "true" => Some(format!("--{name}")),
+        [value] if is_switch(name) && value == "true" => Some(format!("--{name}")),
         _ => Some(format!("--{name}={}", values.join(","))),
     }
 }
@@ -214,6 +227,16 @@ mod tests {
         ] {
             assert_eq!(given(flags).lacking_in(&running).to_string(), lacking, "{flags}");
         }
+        assert!(given("--class Default").lacking_in(&all("").0).is_empty());
+    }
+
+    #[test]
+    fn only_a_typed_cluster_takes_the_place_of_the_others() {
+        let restarted = |typed: &[String]| {
+            all("--cluster a,b").0.overridden_by(&given("--cluster b,c"), typed).words()
+        };
+        assert_eq!(restarted(&[]), ["--cluster=a,b,c"]);
+        assert_eq!(restarted(&[CLUSTER.to_owned()]), ["--cluster=b,c"]);
     }
 
     #[test]

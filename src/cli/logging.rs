@@ -28,8 +28,8 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal()
         && unset("NO_COLOR")
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-// A Windows console shows the codes as text until it is told otherwise.
-&& anstyle_query::windows::enable_ansi_colors() != Some(false)
+        // A Windows console shows the codes as text until it is told otherwise.
+        && anstyle_query::windows::enable_ansi_colors() != Some(false)
 }
 
 /// `code` is an ANSI colour, such as 31 for red.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Reader, write_result};
+use super::{Pipe, write_result};
 use crate::control::Peer;
 use crate::error::failure;
 use crate::model::System;
@@ -65,7 +65,7 @@ pub async fn show(follow: bool) -> Result<()> {
         let help = System::THIS.reach_daemon(os::is_elevated());
         failure(format!("cannot read {}: {error}", tail.path.display()), help)
     })?;
-    while write_result(&lines)? == Reader::Listens && follow {
+    while write_result(&lines)? == Pipe::Open && follow {
         tokio::time::sleep(POLL).await;
         // The file is missing for a moment while a start replaces it.
         lines = tail.read().unwrap_or_default();
@@ -76,12 +76,9 @@ pub async fn show(follow: bool) -> Result<()> {
 async fn find() -> Result<PathBuf> {
     // The log of a kindlb that hangs is wanted most, so silence is no reason to fail.
     if let Ok(Some(Peer { identity, .. })) = Peer::current().await {
-        return identity.launch.log.ok_or_else(|| {
+        return identity.launch.log.clone().ok_or_else(|| {
             failure(
-                format!(
-                    "kindlb (pid {}) runs in the foreground, and has no log file",
-                    identity.pid
-                ),
+                format!("{identity} runs in the foreground, and has no log file"),
                 "its log is in the terminal, the service manager or the container that runs it",
             )
         });

@@ -10,6 +10,7 @@ mod parse;
 #[cfg(test)]
 mod reference;
 mod render;
+mod running;
 mod selection;
 mod status;
 mod url;
@@ -22,7 +23,7 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 
-use self::args::{Cli, Command, LogFlags, LogFormat, Output, RunFlags};
+use self::args::{Cli, Command, LogFormat, Output, RunFlags};
 use self::background::NotStarted;
 use self::flags::Flags;
 use self::logging::{has_colour, paint};
@@ -35,14 +36,14 @@ use crate::plan::Options;
 use crate::{doctor, os};
 
 pub fn main() -> ExitCode {
-    let cli = parse::parse(env::args_os()).unwrap_or_else(|error| error.exit());
-    let command = cli.command.unwrap_or(Command::Run(cli.run));
+    let mut cli = parse::parse(env::args_os()).unwrap_or_else(|error| error.exit());
+    let command = cli.command.take().unwrap_or_else(|| Command::Run(cli.run.clone()));
     let outcome = logging::init(&cli.log).and_then(|()| {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .enable_all()
             .build()
             .context("cannot start")?;
-        let outcome = runtime.block_on(execute(command, &cli.log, &cli.given));
+        let outcome = runtime.block_on(execute(command, &cli));
         runtime.shutdown_background();
         outcome
     });
@@ -64,25 +65,26 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// `given` has the names of the flags that were typed or set by a variable.
-async fn execute(command: Command, log: &LogFlags, given: &[String]) -> Result<ExitCode> {
+async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
-    let given = |flags: &RunFlags| Flags::new(&options(flags), log.values()).only(given);
+    let given = |options| Flags::new(&options, cli.log.values()).only(&cli.given);
     match command {
         Command::Start(flags) if env::var_os(LOG_VARIABLE).is_none() => {
-            print(&background::start(&given(&flags)).await?)
+            print(&background::start(&given(options(&flags))).await?)
         }
         Command::Run(flags) | Command::Start(flags) => {
             let launch = Launch {
                 log: env::var_os(LOG_VARIABLE).map(Into::into).inspect(|_| os::leave_terminal()),
-                logging: log.values(),
+                logging: cli.log.values(),
                 is_elevated: Some(os::is_elevated()),
                 managed_restart: os::managed_restart().map(str::to_owned),
             };
             daemon::run(options(&flags), launch).await.map(done)
         }
         Command::Stop { cluster } => print(&background::stop(&cluster).await?),
-        Command::Restart(flags) => print(&background::restart(&given(&flags)).await?),
+        Command::Restart(flags) => {
+            print(&background::restart(&given(flags.unchecked_options()), &cli.typed).await?)
+        }
         Command::Status { name, cluster, watch, output } => {
             let query = status::Query { name, clusters: cluster, output };
             if watch {
@@ -92,7 +94,7 @@ async fn execute(command: Command, log: &LogFlags, given: &[String]) -> Result<E
             }
         }
         Command::Url { name, cluster, port, timeout } => {
-            print(&url::wait(&url::Query { name, cluster, port }, timeout).await?)
+            print(&url::wait(&url::Query { name, clusters: cluster, port }, timeout).await?)
         }
         Command::Logs { follow } => logs::show(follow).await.map(done),
         Command::Doctor { subject, output, flags } => {
@@ -154,19 +156,19 @@ fn print(result: &str) -> Result<ExitCode> {
     write_result(result.as_bytes()).map(|_| ExitCode::SUCCESS)
 }
 
-/// Whoever reads standard output.
+/// The state of standard output.
 #[derive(PartialEq, Eq)]
-enum Reader {
-    Listens,
-    /// One that has seen enough, such as `head`, is no failure.
-    Gone,
+enum Pipe {
+    Open,
+    /// A reader that has seen enough, such as `head`, is no failure.
+    Closed,
 }
 
-fn write_result(result: &[u8]) -> Result<Reader> {
+fn write_result(result: &[u8]) -> Result<Pipe> {
     let mut output = io::stdout();
     match output.write_all(result).and_then(|()| output.flush()) {
-        Ok(()) => Ok(Reader::Listens),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Reader::Gone),
+        Ok(()) => Ok(Pipe::Open),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Pipe::Closed),
         Err(error) => Err(error).context("cannot write the result"),
     }
 }

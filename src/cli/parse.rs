@@ -6,11 +6,10 @@ use std::ffi::OsString;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
-use super::args::Cli;
+use super::args::{Cli, Command};
 
 /// The commands that take the flags which may also stand alone.
 const WITH_SERVING_FLAGS: [&str; 5] = ["run", "start", "restart", "rules", "doctor"];
-const WITH_CLUSTER_FLAG: [&str; 3] = ["stop", "status", "url"];
 
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
     let command = ignoring_empty_variables(Cli::command());
@@ -18,11 +17,7 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
         words.into_iter().map(|word| with_two_dashes(word, &command)).collect();
     let mut matches = command.clone().try_get_matches_from(&words)?;
     // `kindlb --pool X start` must mean `kindlb start --pool X`, not start without a pool.
-    let names_cluster = matches.value_source("cluster") == Some(ValueSource::CommandLine);
-    let takes_them = |name: &&str| {
-        WITH_SERVING_FLAGS.contains(name) || (names_cluster && WITH_CLUSTER_FLAG.contains(name))
-    };
-    if let Some(name) = matches.subcommand_name().filter(takes_them) {
+    if let Some(name) = matches.subcommand_name().filter(|name| WITH_SERVING_FLAGS.contains(name)) {
         let is_command = |end: &usize| {
             words[*end] == name
                 && command
@@ -34,13 +29,22 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
         words[1..=position].rotate_right(1);
         matches = command.try_get_matches_from(&words)?;
     }
-    Ok(Cli { given: given(&matches), ..Cli::from_arg_matches(&matches)? })
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    cli.given = flags_from(&matches, &[ValueSource::CommandLine, ValueSource::EnvVariable]);
+    cli.typed = flags_from(&matches, &[ValueSource::CommandLine]);
+    // `stop` ignores the flags in front of it, but `kindlb $FLAGS stop` must spare the other jobs.
+    if let Some(Command::Stop { cluster }) = &mut cli.command
+        && matches.value_source("cluster") == Some(ValueSource::CommandLine)
+    {
+        cluster.extend(cli.run.clusters());
+    }
+    Ok(cli)
 }
 
-fn given(matches: &ArgMatches) -> Vec<String> {
+fn flags_from(matches: &ArgMatches, sources: &[ValueSource]) -> Vec<String> {
     let matches = matches.subcommand().map_or(matches, |(_, own)| own);
-    let is_given = |id: &&str| matches.value_source(id) != Some(ValueSource::DefaultValue);
-    matches.ids().map(clap::Id::as_str).filter(is_given).map(|id| id.replace('_', "-")).collect()
+    let is_it = |id: &&str| matches.value_source(id).is_some_and(|it| sources.contains(&it));
+    matches.ids().map(clap::Id::as_str).filter(is_it).map(|id| id.replace('_', "-")).collect()
 }
 
 /// Go's flag package, which older releases of cloud-provider-kind use, takes `-name` for `--name`.
@@ -65,7 +69,6 @@ fn ignoring_empty_variables(command: clap::Command) -> clap::Command {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::args::Command;
 
     fn parsed(line: &str) -> Cli {
         parse(line.split(' ').map(OsString::from)).unwrap_or_else(|error| panic!("{line}: {error}"))
@@ -87,6 +90,13 @@ mod tests {
                 "{flags}"
             );
         }
+    }
+
+    #[test]
+    fn stop_heeds_only_the_cluster_among_the_flags_in_front_of_it() {
+        let command = parsed("kindlb --cluster a --mode pod stop").command;
+        assert!(matches!(command, Some(Command::Stop { cluster }) if cluster == ["a"]));
+        parsed("kindlb --cluster a --mode pod status");
     }
 
     #[test]

@@ -44,7 +44,7 @@ fn retain(report: &mut Report, is_wanted: impl Fn(Owner) -> bool) {
     report.ingresses.retain(|it| is_wanted(it.balancer.owner(OwnerKind::Ingress)));
 }
 
-/// Returns the objects that the name may mean. One that is not served counts only if no other does.
+/// Returns the objects that the name may mean. Where it fits several, those that are served win.
 pub fn candidates(report: &Report, pattern: &NamePattern) -> Vec<Owner> {
     let served = report.balancers().map(|(owner, _)| owner);
     let all = served.chain(report.unserved.iter().filter_map(UnservedReport::owner));

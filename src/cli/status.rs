@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::args::Output;
 use super::flags::Flags;
-use super::{Reader, background, render, selection, write_result};
+use super::{Pipe, render, running, selection, write_result};
 use crate::error::explain;
 use crate::model::NamePattern;
 
@@ -21,7 +21,7 @@ pub struct Query {
 }
 
 pub async fn once(query: &Query) -> Result<String> {
-    let daemon = background::running().await?;
+    let daemon = running::find().await?;
     let mut report = daemon.report().await?;
     report.flags = Flags::of_daemon(&daemon.identity).words();
     report.log = daemon.identity.launch.log;
@@ -46,7 +46,7 @@ pub async fn watch(query: &Query) -> Result<()> {
         if shown.as_ref() != Some(&found) {
             match &found {
                 Ok(text) => {
-                    if write_result(format!("{before_each}{text}\n").as_bytes())? == Reader::Gone {
+                    if write_result(format!("{before_each}{text}\n").as_bytes())? == Pipe::Closed {
                         return Ok(());
                     }
                 }

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use super::{background, selection};
+use super::{running, selection};
 use crate::error::{describe, failure, remedy};
 use crate::model::text::join;
 use crate::model::{Access, BalancerReport, NamePattern, Owner, PortReport, Protocol, Report};
+use crate::plan::names::automatic_name;
 use crate::plan::web_url;
 use crate::task::within;
 
@@ -20,21 +21,21 @@ const CONNECT_TIME: Duration = Duration::from_secs(2);
 
 pub struct Query {
     pub name: NamePattern,
-    pub cluster: Option<String>,
+    pub clusters: Vec<String>,
     pub port: Option<u16>,
 }
 
 /// Waits until it answers from this machine.
 pub async fn wait(query: &Query, limit: Duration) -> Result<String> {
     let started = Instant::now();
-    let mut daemon = background::running().await?;
+    let mut daemon = running::find().await?;
     loop {
         let mut report = match daemon.report().await {
             Ok(report) => report,
             // Another job may be restarting it.
             Err(_) if started.elapsed() < limit => {
                 sleep(POLL).await;
-                daemon = background::running().await?;
+                daemon = running::find().await.unwrap_or(daemon);
                 continue;
             }
             Err(error) => return Err(error),
@@ -57,7 +58,7 @@ pub async fn wait(query: &Query, limit: Duration) -> Result<String> {
 }
 
 async fn attempt(report: &mut Report, query: &Query) -> Result<String> {
-    selection::keep_clusters(report, query.cluster.as_slice())?;
+    selection::keep_clusters(report, &query.clusters)?;
     let owner = selection::find(report, &query.name)?;
     let checked = check(report, &owner, query.port).await;
     checked.with_context(|| format!("{owner} does not answer"))
@@ -76,6 +77,7 @@ async fn check(report: &Report, owner: &Owner, number: Option<u16>) -> Result<St
     }
     // The proxy would answer, but with an error.
     let proxied = report.proxied(owner);
+    ensure!(proxied.is_none_or(|it| !it.routes.is_empty()), "it has no route");
     if let Some(first) =
         proxied.filter(|it| it.endpoints.is_empty()).and_then(|it| it.unavailable.first())
     {
@@ -88,7 +90,7 @@ async fn check(report: &Report, owner: &Owner, number: Option<u16>) -> Result<St
     }
 
     // Rules go by the host, so a name that a manifest has chosen is better than any other.
-    let automatic = format!("{}.{}.{}.test", balancer.name, balancer.namespace, balancer.cluster);
+    let automatic = automatic_name(&owner.cluster, &owner.object);
     let host = proxied.and_then(|_| balancer.names.iter().find(|name| **name != automatic));
     let authority = host.map_or(socket.to_string(), |host| format!("{host}:{}", socket.port()));
     Ok(match &port.scheme {

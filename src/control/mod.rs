@@ -1,4 +1,4 @@
-//! The local socket through which `status`, `stop`, `start` and `doctor` talk to the daemon.
+//! The local socket through which the other commands talk to the daemon.
 //!
 //! A request is one word on a line, with a JSON list of clusters behind `serve` and `release`. Its
 //! answer is one JSON value on a line. The answer to a request that ends the daemon, or that finds
@@ -11,7 +11,8 @@ mod starting;
 #[cfg_attr(windows, path = "windows.rs")]
 mod transport;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +26,7 @@ use tokio::sync::mpsc;
 pub use self::peer::Peer;
 pub use self::starting::{Starting, Turn};
 use crate::error::to_failure;
-use crate::model::Report;
+use crate::model::{ClusterFilter, Report};
 use crate::task::{Shared, Task, spawn, within};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -43,10 +44,18 @@ pub struct Identity {
     pub ready: bool,
     #[serde(flatten)]
     pub launch: Launch,
-    /// It understands `serve`, `release` and `hand-over`, which the first release does not.
+    /// It understands `serve`, `release` and `replace`, which the first release does not.
     pub takes_changes: bool,
     /// Its flags let `doctor` and `rules` see things as it does.
     pub options: Option<serde_json::Value>,
+    /// The clusters that its options would have it serve, and that have been released.
+    pub released: BTreeSet<String>,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kindlb (pid {})", self.pid)
+    }
 }
 
 /// How a daemon was started, as far as its options do not say.
@@ -67,7 +76,7 @@ pub struct Launch {
 pub enum Ending {
     Stop,
     /// The load balancers stay in place for the next process.
-    HandOver,
+    Replace,
 }
 
 /// What has come of a request to serve clusters or to release them.
@@ -78,8 +87,9 @@ pub enum Change {
     Ended,
 }
 
-/// Each call returns once its change has taken effect.
+/// A change returns once it has taken effect.
 pub trait ClusterControl: Send + Sync {
+    fn filter(&self) -> ClusterFilter;
     fn serve<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>>;
     fn release<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>>;
 }
@@ -170,14 +180,23 @@ async fn answer(
 }
 
 impl Controls {
+    fn current_identity(&self) -> Identity {
+        let ClusterFilter { named, released } = self.clusters.filter();
+        let mut identity = Identity { released, ..self.identity.lock().clone() };
+        if let Some(options) = &mut identity.options {
+            options["clusters"] = named.into();
+        }
+        identity
+    }
+
     async fn reply_to(&self, request: &str) -> Result<Reply> {
         let (word, list) = request.split_once(' ').unwrap_or((request, "[]"));
         let clusters: Vec<String> = serde_json::from_str(list)?;
         let change = match word {
-            "identity" => return json(&*self.identity.lock()),
+            "identity" => return json(&self.current_identity()),
             "status" => return json(&within(DEADLINE, self.reporter.report()).await?),
             "stop" => return Ok(Reply::End(Ending::Stop)),
-            "hand-over" => return Ok(Reply::End(Ending::HandOver)),
+            "replace" => return Ok(Reply::End(Ending::Replace)),
             "serve" | "release" if matches!(self.reporter.health(), Health::Stopping) => {
                 Ok(Change::Ended)
             }

@@ -43,12 +43,15 @@ impl Peer {
             let help = format!("resume it with `kill -CONT {pid}`, or `fg` in its terminal");
             return Some(Err(failure(format!("kindlb (pid {pid}) is suspended"), help)));
         }
-        let Ok(answer) = timeout(ANSWER_DEADLINE, ask(stream, "identity")).await else {
+        let is_elevated = transport::server_is_elevated(&stream);
+        let Ok(answer) = timeout(ANSWER_DEADLINE, ask::<Identity>(stream, "identity")).await else {
             let which = pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
             let help = "resume it if it is suspended; otherwise kill it, then run `kindlb cleanup`";
             return Some(Err(failure(format!("kindlb{which} does not answer"), help)));
         };
-        Some(Ok(Self { identity: answer.ok()?, address }))
+        let mut identity = answer.ok()?;
+        identity.launch.is_elevated = identity.launch.is_elevated.or(is_elevated);
+        Some(Ok(Self { identity, address }))
     }
 
     /// Finds the daemon that serves `engine`, or any if that is `None`. One in our own network
@@ -91,14 +94,14 @@ impl Peer {
         let asking = async { ask(transport::connect(&self.address).await?, "status").await };
         within(ANSWER_DEADLINE, asking)
             .await
-            .with_context(|| format!("kindlb (pid {}) does not answer", self.identity.pid))
+            .with_context(|| format!("{} does not answer", self.identity))
     }
 
     /// Returns once the process has ended, and fails if it has left something behind.
-    /// The first release knows no hand-over, and keeps only what `--keep-on-exit` makes it keep.
+    /// The first release does not know of being replaced, and keeps only what `--keep-on-exit` makes it keep.
     pub async fn end(&self, ending: Ending) -> Result<()> {
-        let hands_over = ending == Ending::HandOver && self.identity.takes_changes;
-        self.request(if hands_over { "hand-over" } else { "stop" }, "stop").await.map(drop)
+        let is_replaced = ending == Ending::Replace && self.identity.takes_changes;
+        self.request(if is_replaced { "replace" } else { "stop" }, "stop").await.map(drop)
     }
 
     pub async fn serve(&self, clusters: &[String]) -> Result<Change> {
@@ -112,10 +115,7 @@ impl Peer {
     async fn change(&self, word: &str, clusters: &[String]) -> Result<Change> {
         if !self.identity.takes_changes {
             return Err(failure(
-                format!(
-                    "kindlb (pid {}) is of a release that cannot change its clusters",
-                    self.identity.pid
-                ),
+                format!("{} is of a release that cannot change its clusters", self.identity),
                 "replace it with `kindlb restart`",
             ));
         }
@@ -132,12 +132,12 @@ impl Peer {
         };
         let Ok(exchanged) = timeout(CHANGE_DEADLINE, exchange).await else {
             return Err(failure(
-                format!("kindlb (pid {}) does not {awaited}", self.identity.pid),
+                format!("{} does not {awaited}", self.identity),
                 "kill it, then run `kindlb cleanup`",
             ));
         };
         if let Some(error) = exchanged.err().filter(|error| !means_ended(error)) {
-            return Err(error).context(format!("cannot reach kindlb (pid {})", self.identity.pid));
+            return Err(error).context(format!("cannot reach {}", self.identity));
         }
         match serde_json::from_slice::<Failure>(&answer) {
             Ok(failure) => Err(failure.into()),

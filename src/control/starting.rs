@@ -1,15 +1,17 @@
-//! The file locks that order commands in the time before a kindlb has a control socket.
+//! The file locks that order commands where no control socket can: while a kindlb starts or is replaced.
 
 use std::fs::{File, TryLockError};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use backon::{ConstantBuilder, Retryable};
 
 use crate::error::failure;
 use crate::os;
+use crate::task::within;
 
 const FILE: &str = "starting.lock";
+const TURN_FILE: &str = "turn.lock";
 /// Finding an engine that sleeps and watching a dead kindlb's lock take 20 s together.
 const PATIENCE: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(3000);
@@ -42,26 +44,29 @@ impl Starting {
 /// One user's commands that start a kindlb, or may end it for others, take turns. Before any node
 /// runs there is no lock on the engine, so two starts at the same moment would make two daemons.
 pub struct Turn {
-    _lock: Option<File>,
+    _locks: Vec<File>,
 }
 
 impl Turn {
-    pub async fn wait() -> Result<Self> {
+    /// The user behind sudo takes root's turn too, so the commands need not all have sudo.
+    pub async fn wait(limit: Duration) -> Result<Self> {
         // Without a state folder no kindlb can be started, but a running one can still be found.
-        let Ok(folder) = os::state_folder() else { return Ok(Self { _lock: None }) };
-        let path = folder.join("turn.lock");
-        let file = os::private_file()
-            .open(&path)
-            .with_context(|| format!("cannot open {}", path.display()))?;
-        // A start gives up after three minutes.
-        let patience = PATIENCE.with_max_times(20_000);
-        (|| async { file.try_lock() }).retry(patience).when(is_held).await.map_err(|error| {
-            failure(
-                format!("cannot lock {}: {error}", path.display()),
-                "end the other `kindlb start`, `stop` or `restart` of this user",
-            )
-        })?;
-        Ok(Self { _lock: Some(file) })
+        let own = os::state_folder().ok();
+        let folders = if os::is_elevated() { Vec::from_iter(own) } else { os::state_folders() };
+        let mut locks = Vec::new();
+        for path in folders.iter().map(|folder| folder.join(TURN_FILE)) {
+            let Ok(file) = os::private_file().open(&path) else { continue };
+            os::give_to_invoking_user(&file)?;
+            let locking = (|| async { file.try_lock() }).retry(PATIENCE.without_max_times());
+            within(limit, locking.when(is_held)).await.map_err(|error| {
+                failure(
+                    format!("cannot lock {}: {error}", path.display()),
+                    "end the other `kindlb start`, `stop` or `restart`",
+                )
+            })?;
+            locks.push(file);
+        }
+        Ok(Self { _locks: locks })
     }
 }
 

@@ -36,7 +36,9 @@ pub async fn run() -> Result<()> {
                     "cluster {name}: it is stopped; start it and run this again to clean its Services"
                 );
             }
-            let clearing = running.iter().map(|cluster| clear_cluster(&engine, cluster));
+            let clearing = running
+                .iter()
+                .map(|it| withdraw_from(&engine, it, Withdrawal::Cleanup, Channel::Auto));
             failures.extend(join_all(clearing).await.into_iter().filter_map(Result::err));
         }
         Err(error) => failures.push(error),
@@ -75,10 +77,16 @@ async fn clear_machine() -> Result<()> {
     unnamed
 }
 
-async fn clear_cluster(engine: &Engine, cluster: &Cluster) -> Result<()> {
+/// Connects to the cluster, and takes back what kindlb has written there.
+pub(super) async fn withdraw_from(
+    engine: &Engine,
+    cluster: &Cluster,
+    withdrawal: Withdrawal,
+    channel: Channel,
+) -> Result<()> {
     let cleared = async {
         let client = cluster::connect(engine, cluster).await?;
-        withdraw_all(&client, &cluster.name, Withdrawal::Cleanup, Channel::Auto).await
+        withdraw_all(&client, &cluster.name, withdrawal, channel).await
     };
     cleared
         .await

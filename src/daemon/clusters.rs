@@ -1,5 +1,6 @@
 //! Adds clusters to a running daemon and releases them, for jobs that share one engine.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,13 +9,13 @@ use futures::future::{BoxFuture, join_all};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
+use super::Environment;
+use super::cleanup::withdraw_from;
 use super::state::{MachineState, Pass, Snapshots};
-use super::stop::{running_clusters, withdraw};
-use crate::control::{Change, ClusterControl, Identity};
-use crate::error::failure;
-use crate::model::ClusterFilter;
-use crate::model::gateway::Channel;
-use crate::task::Shared;
+use crate::control::{Change, ClusterControl};
+use crate::error::{describe, failure};
+use crate::model::{Cluster, ClusterFilter};
+use crate::plan::service::status::Withdrawal;
 
 /// The first cluster of a network may need the lock and a forwarder container started.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -22,19 +23,17 @@ const DEADLINE: Duration = Duration::from_secs(60);
 pub struct ServedClusters {
     filter: watch::Sender<ClusterFilter>,
     snapshots: Snapshots,
-    identity: Shared<Identity>,
-    channel: Channel,
-    /// A release holds this to its end, so that the last one cannot cut another short.
-    phase: Mutex<Phase>,
-}
-
-#[derive(PartialEq, Eq)]
-enum Phase {
-    Serving,
-    Ending,
+    environment: Arc<Environment>,
+    /// The last cluster has been released. A release holds the lock to its end, so that the last
+    /// one cannot cut another short.
+    is_ending: Mutex<bool>,
 }
 
 impl ClusterControl for ServedClusters {
+    fn filter(&self) -> ClusterFilter {
+        self.filter.borrow().clone()
+    }
+
     fn serve<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>> {
         self.add(clusters).boxed()
     }
@@ -48,66 +47,64 @@ impl ServedClusters {
     pub fn new(
         filter: watch::Sender<ClusterFilter>,
         snapshots: Snapshots,
-        identity: Shared<Identity>,
-        channel: Channel,
+        environment: Arc<Environment>,
     ) -> Self {
-        Self { filter, snapshots, identity, channel, phase: Mutex::new(Phase::Serving) }
+        Self { filter, snapshots, environment, is_ending: Mutex::new(false) }
     }
 
     async fn add(&self, clusters: &[String]) -> Result<Change> {
-        let phase = self.phase.lock().await;
-        if *phase == Phase::Ending {
+        let is_ending = self.is_ending.lock().await;
+        if *is_ending {
             return Ok(Change::Ended);
         }
-        let wider = self.filter.borrow().with(clusters);
-        self.choose(wider);
-        drop(phase);
+        let before = self.filter();
+        self.filter.send_replace(before.with(clusters));
+        drop(is_ending);
         for name in clusters {
-            self.wait_for(name, |pass, machine| outcome_of_adding(name, pass, machine)).await??;
+            let added = self.wait_for(name, |pass, machine| outcome_of_adding(name, pass, machine));
+            if let Err(error) = added.await.flatten() {
+                // A job whose start has failed may never stop, and its name would keep kindlb running.
+                let new: Vec<_> =
+                    clusters.iter().filter(|it| !before.admits(it)).cloned().collect();
+                return self.remove(&new).await.ok().filter(|it| *it == Change::Ended).ok_or(error);
+            }
         }
         Ok(Change::Made)
     }
 
     async fn remove(&self, clusters: &[String]) -> Result<Change> {
-        let mut phase = self.phase.lock().await;
-        let rest = self.filter.borrow().without(clusters);
-        let Some(rest) = rest.filter(|_| *phase == Phase::Serving) else {
-            *phase = Phase::Ending;
+        let mut is_ending = self.is_ending.lock().await;
+        let Some(rest) = self.filter().without(clusters).filter(|_| !*is_ending) else {
+            *is_ending = true;
             return Ok(Change::Ended);
         };
-        let Some(before) = self.snapshots.latest_pass() else {
-            self.choose(rest);
-            return Ok(Change::Made);
-        };
-        // A connection loses its client when it is closed, so these are taken first.
-        let mut clients = running_clusters(&before.inventory, &before.readers);
-        clients.retain(|(name, _)| clusters.contains(name));
-        self.choose(rest);
-
-        // As in a stop, forwarding ends before the statuses go.
-        let served = before.inventory.clusters.iter().filter(|(name, _)| clusters.contains(name));
-        for (name, cluster) in served {
-            let lacks_it = |pass: &Pass| !pass.inventory.clusters.contains_key(name);
-            let is_gone = |pass: &Pass, machine: &MachineState| {
-                let network = machine.networks.get(&cluster.network);
-                let has_failed = network.is_some_and(|it| machine.failure_of(it).is_some());
-                let is_applied = machine.pass_of(&cluster.network).is_none_or(lacks_it);
-                (lacks_it(pass) && (is_applied || has_failed)).then_some(())
-            };
-            self.wait_for(name, is_gone).await?;
-        }
-        join_all(
-            clients.iter().map(|(name, client)| withdraw(name, client.as_ref(), self.channel)),
-        )
-        .await;
-        Ok(Change::Made)
+        self.filter.send_replace(rest);
+        let mut existing = self.environment.engine.all_clusters().await?;
+        existing.retain(|name, _| clusters.contains(name));
+        let releases = join_all(existing.values().map(|cluster| self.take_back(cluster))).await;
+        releases.into_iter().collect::<Result<()>>().map(|()| Change::Made)
     }
 
-    fn choose(&self, filter: ClusterFilter) {
-        if let Some(options) = &mut self.identity.lock().options {
-            options["clusters"] = filter.named.clone().into();
+    /// As in a stop, forwarding ends before the statuses go.
+    async fn take_back(&self, cluster: &Cluster) -> Result<()> {
+        let Cluster { name, network, .. } = cluster;
+        let lacks_it = |pass: &Pass| !pass.inventory.clusters.contains_key(name);
+        let is_gone = |pass: &Pass, machine: &MachineState| {
+            let has_failed =
+                machine.networks.get(network).is_some_and(|it| machine.failure_of(it).is_some());
+            let is_applied = machine.pass_of(network).is_none_or(lacks_it);
+            (lacks_it(pass) && (is_applied || has_failed)).then_some(())
+        };
+        let ended = self.wait_for(name, is_gone).await;
+        if cluster.has_running_node() {
+            let Environment { engine, options, .. } = &*self.environment;
+            let channel = options.settings.gateway.channel;
+            withdraw_from(engine, cluster, Withdrawal::Stop, channel).await.map_err(|error| {
+                let help = "run this again once its API server answers, or delete the cluster";
+                failure(describe(&error), help)
+            })?;
         }
-        self.filter.send_replace(filter);
+        ended
     }
 
     async fn wait_for<T>(

@@ -21,6 +21,7 @@ mod stop;
 mod survey;
 mod watches;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,6 +55,7 @@ const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What every task knows, and what never changes while the daemon runs.
 struct Environment {
+    /// Its clusters are those of the start. An inventory has the choice that is in force.
     options: Options,
     engine: Engine,
     /// Why this process cannot program this machine's kernel, if it cannot.
@@ -139,6 +141,7 @@ impl Daemon {
             ready: false,
             launch,
             takes_changes: true,
+            released: BTreeSet::new(),
             options: serde_json::to_value(&options).ok(),
         });
 
@@ -166,8 +169,7 @@ impl Daemon {
         let clusters = ServedClusters::new(
             self.planner.watches.inventory_watch.filter.clone(),
             self.snapshots.clone(),
-            self.identity.clone(),
-            self.environment.options.settings.gateway.channel,
+            self.environment.clone(),
         );
         Controls {
             identity: self.identity.clone(),
@@ -198,6 +200,11 @@ async fn check_alone(engine: &Engine) -> Result<()> {
 
 /// Returns the options by which `daemon` serves, or the given ones if none runs.
 pub fn options_in_force(given: Options, daemon: Option<&Peer>) -> Options {
-    let theirs = daemon.and_then(|daemon| daemon.identity.options.clone());
-    given.overruled_by(theirs.and_then(|theirs| serde_json::from_value(theirs).ok()))
+    given.overruled_by(daemon.and_then(|daemon| options_of(&daemon.identity)))
+}
+
+pub fn options_of(daemon: &Identity) -> Option<Options> {
+    let mut options: Options = serde_json::from_value(daemon.options.clone()?).ok()?;
+    options.clusters.released.clone_from(&daemon.released);
+    Some(options)
 }

@@ -1,7 +1,6 @@
 //! A clean stop: takes back the load balancers, without waiting more than 5 s for anything that hangs.
 //! An engine that still answers is given the time that it needs.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,11 +11,11 @@ use tokio::time::timeout;
 use super::Daemon;
 use super::cleanup::withdraw_all;
 use super::planner::Planner;
-use crate::cluster::Reader;
+use super::watches::Watches;
 use crate::control::Ending;
 use crate::error::{describe, explain, failure};
 use crate::model::gateway::Channel;
-use crate::model::{Cluster, ForwarderKind, Inventory};
+use crate::model::{Cluster, ForwarderKind};
 use crate::names::HostsFile;
 use crate::plan::service::status::Withdrawal;
 use crate::task::{Wake, within};
@@ -35,15 +34,13 @@ impl Daemon {
         reporter.note_stopping();
         // A start that failed has published nothing, and leaves what it found as it was.
         let has_served = was_asked || planner.has_announced();
-        let keep_on_exit = environment.options.keep_on_exit || asked == Some(Ending::HandOver);
+        let keep_on_exit = environment.options.keep_on_exit || asked == Some(Ending::Replace);
         let must_clear = !keep_on_exit
             && !planner.lock.is_lost()
             && (has_served || !planner.has_found_balancers().await);
 
         let Planner { watches, lock, networks, names, .. } = planner;
-        let readers = if has_served { watches.readers() } else { BTreeMap::new() };
-        let clients = running_clusters(&watches.inventory, &readers);
-        drop(readers);
+        let clients = if has_served { running_clusters(&watches) } else { Vec::new() };
         drop(watches);
         let has_containers = (snapshots.networks.borrow().values())
             .any(|network| network.forwarder == Some(ForwarderKind::Container));
@@ -117,16 +114,14 @@ fn judge_removal(removed: Result<()>, has_containers: bool) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn running_clusters(
-    inventory: &Inventory,
-    readers: &BTreeMap<String, Reader>,
-) -> Vec<(String, Option<Client>)> {
-    let runs = |name: &str| inventory.clusters.get(name).is_some_and(Cluster::has_running_node);
-    let running = readers.iter().filter(|(name, _)| runs(name));
-    running.map(|(name, reader)| (name.clone(), reader.state().client)).collect()
+fn running_clusters(watches: &Watches) -> Vec<(String, Option<Client>)> {
+    let runs =
+        |name: &str| watches.inventory.clusters.get(name).is_some_and(Cluster::has_running_node);
+    let connections = watches.connections.iter().filter(|(name, _)| runs(name));
+    connections.map(|(name, connection)| (name.clone(), connection.reader.state().client)).collect()
 }
 
-pub(super) async fn withdraw(name: &str, client: Option<&Client>, channel: Channel) {
+async fn withdraw(name: &str, client: Option<&Client>, channel: Channel) {
     let withdrawal = async {
         let client = client.context("it does not answer")?;
         withdraw_all(client, name, Withdrawal::Stop, channel).await

@@ -28,7 +28,7 @@ use self::address::{AddressRequest, AddressSpace, Assignment, OwnAddresses, Reac
 use self::gateway::{GatewayInput, GatewayPlan, GatewaysPlan};
 use self::ingress::{IngressInput, IngressesPlan};
 use self::names::Naming;
-pub use self::options::{CLASS, Classes, DEFAULT_CLASS, Options, Settings};
+pub use self::options::{CLASS, Classes, Options, Settings};
 use self::proxied::{PrivatePorts, Proxied, ProxyPlanner, SharedPlan};
 pub use self::publish::{Notice, Publication, Publisher, Warnings};
 use self::queries::Queries;

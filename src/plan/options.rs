@@ -15,7 +15,7 @@ use crate::model::{Access, ClusterFilter, ForwarderKind, Service};
 
 pub const CLASS: &str = "kindlb.dev/lb";
 /// To `--class`, this stands for the Services that are served without the flag.
-pub const DEFAULT_CLASS: &str = "default";
+const DEFAULT_CLASS: &str = "default";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
@@ -66,18 +66,31 @@ impl From<Classes> for Option<String> {
 }
 
 impl Classes {
+    /// Returns them in their one spelling, which without the flag is `default`.
+    pub fn names(&self) -> Vec<String> {
+        let spelt =
+            |name: &String| if is_default(name) { DEFAULT_CLASS.to_owned() } else { name.clone() };
+        if self.0.is_empty() {
+            vec![DEFAULT_CLASS.to_owned()]
+        } else {
+            self.0.iter().map(spelt).collect()
+        }
+    }
+
     fn accepts(&self, class: Option<&str>) -> bool {
-        let is_default = |name: &String| name.eq_ignore_ascii_case(DEFAULT_CLASS);
-        let has_default = self.0.is_empty() || self.0.iter().any(is_default);
+        let has_default = self.0.is_empty() || self.0.iter().any(|name| is_default(name));
         (has_default && class.is_none_or(|class| class == CLASS))
             || self.0.iter().any(|name| Some(name.as_str()) == class)
     }
 
     /// Returns the flag that would serve this class as well as those that are served now.
     pub fn flag_with(&self, class: Option<&str>) -> String {
-        let served = if self.0.is_empty() { DEFAULT_CLASS.to_owned() } else { self.0.join(",") };
-        format!("--class {served},{}", class.unwrap_or(DEFAULT_CLASS))
+        format!("--class {},{}", self.names().join(","), class.unwrap_or(DEFAULT_CLASS))
     }
+}
+
+fn is_default(class: &str) -> bool {
+    class.eq_ignore_ascii_case(DEFAULT_CLASS)
 }
 
 impl Options {

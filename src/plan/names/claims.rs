@@ -15,6 +15,11 @@ pub trait Lookup {
     fn is_attached(&self, route: &Object<RouteSpec>, gateway: &Object<GatewaySpec>) -> bool;
 }
 
+/// Returns the name that a Service or a Gateway gets without asking for it.
+pub fn automatic_name(cluster: &str, object: &ObjectName) -> String {
+    format!("{}.{}.{cluster}.{TEST}", object.name, object.namespace)
+}
+
 pub fn claims_of(cluster: &str, objects: &Objects, lookup: &impl Lookup) -> Vec<Claim> {
     let mut claims = Vec::new();
     let mut add = |kind, object: &ObjectName, names: &dyn Fn() -> Vec<(i64, String)>| {
@@ -30,8 +35,7 @@ pub fn claims_of(cluster: &str, objects: &Objects, lookup: &impl Lookup) -> Vec<
             claims.extend(names().into_iter().map(claim));
         }
     };
-    let own =
-        |object: &ObjectName| format!("{}.{}.{cluster}.{TEST}", object.name, object.namespace);
+    let own = |object| automatic_name(cluster, object);
 
     for (name, service) in objects.services.iter().filter(|(_, service)| service.is_load_balancer) {
         let names = || [own(name)].into_iter().chain(listed(service.annotations.get(HOSTNAMES)));

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::claims::{Lookup, claims_of, is_attached_by_status};
+pub use self::claims::{Lookup, automatic_name, claims_of, is_attached_by_status};
 use crate::model::text::shorten;
 use crate::model::{HostName, Hosts, Owner, Problem, Reason};
 

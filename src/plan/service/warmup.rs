@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use super::PlannedService;
 use super::frontends::{Candidates, ServicePlanner};
 use crate::model::{Backend, Front, Protocol, Target};
 
@@ -29,6 +30,16 @@ impl ServicePlanner<'_, '_> {
         self.input.previous?.plan.warmups.get(&front)
     }
 
+    /// A new Service's first status waits for its ports, but an address that is out cannot wait for a new one.
+    fn is_added_port(&self, front: Front) -> bool {
+        let was_read = |previous: &PlannedService<'_>| previous.plan.uid.is_some();
+        let Some(previous) = self.input.previous.filter(was_read) else { return false };
+        let fronts = || previous.balancer.frontends.iter().map(|(front, _)| front);
+        self.is_published
+            && fronts().any(|it| it.address == front.address)
+            && fronts().all(|it| *it != front)
+    }
+
     pub(super) fn note_warmup(&mut self, candidates: &Candidates<'_>) {
         let Candidates { front, port, endpoints, .. } = candidates;
         // A datagram cannot wait. The slices of a new Service may well have endpoints when they come.
@@ -42,6 +53,7 @@ impl ServicePlanner<'_, '_> {
         let until = match self.previous_warmup(*front) {
             Some(Warmup::Cold) => self.context.now + LONGEST_HOLD,
             Some(Warmup::Warming { until, .. }) => *until,
+            None if self.is_added_port(*front) => self.context.now + LONGEST_HOLD,
             None => return,
         };
         let nodes = self.context.nodes.hosting(endpoints, front.family());

@@ -67,3 +67,17 @@ fn an_endpoint_that_goes_again_ends_the_hold_and_a_datagram_is_never_held() {
 
     assert!(!just_ready(|service| service.ports[0].port = Port::udp(53)).is_held("web"));
 }
+
+#[test]
+fn a_port_that_is_added_is_held_and_the_others_are_not() {
+    let mut world = just_ready(|_| {});
+    world.accept(NODES[0]);
+    world.publish("web");
+    world.edit("web").ports.push(tcp(81));
+    let held = |world: &mut World| -> Vec<bool> {
+        world.frontends("web").iter().map(|(_, it)| matches!(it.target, Target::Held(_))).collect()
+    };
+    assert_eq!(held(&mut world), [false, true]);
+    world.node_port(NODES[0], 30_081, ProbeResult::Up);
+    assert_eq!(held(&mut world), [false, false]);
+}

@@ -63,6 +63,34 @@ def test_a_cluster_that_the_new_flags_leave_out_is_released(main, second, shell)
     assert host.http(address).node.startswith("second-")
 
 
+def test_a_jobs_variable_takes_no_cluster_away_and_the_engine_stays(shell):
+    shell.succeed(
+        "start", "--cluster=main,second", env={"DOCKER_HOST": "unix:///var/run/docker.sock"}
+    )
+
+    shell.succeed(
+        "restart",
+        env={"KINDLB_CLUSTER": "main", "DOCKER_HOST": "", "KIND_EXPERIMENTAL_PROVIDER": "podman"},
+    )
+
+    status = shell.status()
+    assert (status["flags"], status["engine"]) == (
+        ["--cluster=main,second"],
+        "unix:///var/run/docker.sock",
+    )
+
+
+def test_a_stop_in_the_middle_of_a_restart_ends_the_new_daemon(launcher, shell):
+    shell.succeed("start")
+    old = shell.status()["pid"]
+    restart = launcher.spawn("restart", "--mode=pod")
+    wait_for(lambda: old not in shell.background_daemons(), "the old daemon to end")
+
+    shell.succeed("stop")
+
+    assert (restart.wait(), shell.background_daemons()) == (0, set())
+
+
 def test_a_service_managers_daemon_is_left_to_it(launcher, shell):
     as_systemd = ["/bin/sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh"]
     daemon = launcher.serve(wrapper=as_systemd)

@@ -9,6 +9,7 @@ from harness.forwarders import USERS
 from harness.observe import answers, helpers
 from harness.wait import wait_for
 
+from .support import doctor
 from .support.shell import SUDO, Result, quoted
 
 pytestmark = pytest.mark.usefixtures("idle")
@@ -81,6 +82,7 @@ def test_jobs_that_start_before_their_clusters_exist_share_one_daemon(launcher, 
     (flag,) = shell.status()["flags"]
     assert sorted(flag.removeprefix("--cluster=").split(",")) == [f"job-{n}" for n in range(4)]
     assert "it was not served" in shell.succeed("stop", "--cluster", "job-9").output
+    assert "use `--cluster main`" in shell.succeed("start", "--cluster", "kind-main").output
     assert shell.run("stop", "--cluster", "").code == 2
     assert len(shell.background_daemons()) == 1
 
@@ -96,6 +98,7 @@ def test_a_daemon_for_every_cluster_outlives_a_job(main, shell):
 
     assert served(shell) == ["second"]
     assert_withdrawn(service)
+    doctor.passes(shell)
     shell.follow(shell.run("status", "--cluster", "main").log, "kindlb start")
     assert service.reachable() == address
 

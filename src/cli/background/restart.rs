@@ -1,0 +1,95 @@
+//! `kindlb restart`.
+
+use anyhow::Result;
+
+use super::{NotStarted, TURN_DEADLINE, cluster_line, describe, launch};
+use crate::cli::flags::Flags;
+use crate::cli::parse::parse;
+use crate::cli::running::check_none_out_of_reach;
+use crate::control::{Ending, Identity, Peer, Starting, Turn};
+use crate::error::{explain, failure};
+use crate::model::System;
+use crate::model::text::join;
+use crate::os;
+
+/// `typed` names those of the `given` flags that are on the command line.
+pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
+    let _turn = Turn::wait(TURN_DEADLINE).await?;
+    let found = Peer::current().await?;
+    let mut starting = Some(Starting::announce());
+    let Some(peer) = found else {
+        check_none_out_of_reach().await?;
+        return Ok(describe("is running", &launch(given, &mut starting, None).await?));
+    };
+    let old = &peer.identity;
+    let before = Flags::of_daemon(old);
+    let flags = before.clone().overridden_by(given, typed);
+    check_replaceable(old, &flags)?;
+    let released = release_dropped(&peer, &before, &flags).await?;
+    if !old.takes_changes && before.get("keep-on-exit") != ["true"] {
+        tracing::warn!(
+            "{old} is of a release that removes its load balancers as it ends; they come back at the same addresses"
+        );
+    }
+    peer.end(Ending::Replace).await?;
+
+    let error = match launch(&flags, &mut starting, Some(old)).await {
+        Ok(identity) => return Ok(released + &describe("has restarted", &identity)),
+        Err(error) => error,
+    };
+    show(&error);
+    // Other jobs may depend on it, so a wrong flag must not leave them with nothing.
+    let fallback = if flags == before {
+        None
+    } else {
+        launch(&before, &mut starting, Some(old)).await.inspect_err(show).ok()
+    };
+    Err(match fallback {
+        Some(identity) => failure(
+            format!("it does not start with `{given}`, so {identity} runs as before"),
+            "mend the cause above, and run this again",
+        ),
+        None => failure(
+            format!("{old} has ended, and no new one has started"),
+            format!("mend the cause above, then {}", System::THIS.start_or_clean_up()),
+        ),
+    })
+}
+
+fn show(error: &anyhow::Error) {
+    match error.downcast_ref::<NotStarted>() {
+        Some(not_started) => not_started.show_log(),
+        None => tracing::error!("{}", explain(error)),
+    }
+}
+
+/// Checks all that can be known while the old one still serves.
+fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
+    if let Some(restart) = &identity.launch.managed_restart {
+        return Err(failure(format!("{identity} runs as a service"), format!("run `{restart}`")));
+    }
+    if identity.launch.is_elevated == Some(true) && !os::is_elevated() {
+        let what = format!("{identity} runs as {}, and this command does not", os::PRIVILEGE);
+        return Err(failure(what, os::ELEVATE));
+    }
+    let cli = parse(["kindlb".to_owned()].into_iter().chain(flags.words()).map(Into::into))?;
+    cli.run.options().map(drop).map_err(|fault| {
+        let kept = flags.words().join(" ");
+        failure(fault, format!("with those of {identity}, the flags would be `{kept}`; to drop one, use `stop` and `start`"))
+    })
+}
+
+/// A cluster that the new flags leave out would keep statuses that lead nowhere. Returns a line for each.
+async fn release_dropped(peer: &Peer, before: &Flags, flags: &Flags) -> Result<String> {
+    if flags.clusters() == before.clusters() || !peer.identity.takes_changes {
+        return Ok(String::new());
+    }
+    let served = peer.report().await?.clusters.into_iter().map(|cluster| cluster.name);
+    let dropped: Vec<String> = served.filter(|name| !flags.clusters().contains(name)).collect();
+    if !dropped.is_empty() {
+        // With the new ones added, this release is not the last. The new flags may be what those need.
+        peer.serve(flags.clusters()).await.ok();
+        peer.release(&dropped).await?;
+    }
+    Ok(join(dropped.iter().map(|name| cluster_line(name, "released")), ""))
+}

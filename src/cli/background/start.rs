@@ -1,0 +1,91 @@
+//! `kindlb start`: launches a daemon, or joins the one that runs.
+
+use anyhow::Result;
+
+use super::{NotStarted, TURN_DEADLINE, cluster_line, describe, launch};
+use crate::cli::flags::Flags;
+use crate::cli::running::out_of_reach;
+use crate::control::{Change, Identity, Peer, Starting, Turn};
+use crate::engine::Engine;
+use crate::error::failure;
+use crate::model::text::{join, printable};
+use crate::model::{Report, System};
+use crate::os;
+
+/// `given` are the flags that were typed or set by a variable. Returns the text for the user.
+pub async fn start(given: &Flags) -> Result<String> {
+    let _turn = Turn::wait(TURN_DEADLINE).await?;
+    let mut starting = Some(Starting::announce());
+    if let Some(joined) = join_running(given).await? {
+        return Ok(joined);
+    }
+    match launch(given, &mut starting, None).await {
+        // Another user's job may have started one at the same moment.
+        Err(error) if error.is::<NotStarted>() => join_running(given).await?.ok_or(error),
+        launched => Ok(describe("is running", &launched?)),
+    }
+}
+
+/// Returns `None` if no kindlb serves the engine. It fails if that one cannot do what is asked.
+async fn join_running(given: &Flags) -> Result<Option<String>> {
+    let Ok(engine) = Engine::discover().await else { return Ok(None) };
+    let Some(peer) = Peer::find(Some(&engine.info.address)).await? else {
+        // Nothing tells what the flags of a kindlb that is out of reach are.
+        return match out_of_reach(Some(&engine)).await {
+            Some(error) if !given.is_empty() => Err(error),
+            other => Ok(other.map(|error| printable(&error.to_string()) + "\n")),
+        };
+    };
+    let running = Flags::of_daemon(&peer.identity);
+    check_fit(&peer.identity, &running, given)?;
+    let clusters = given.clusters();
+    // The first release need not be asked for the clusters that it serves anyway.
+    let has_them =
+        running.clusters().is_empty() || clusters.iter().all(|it| running.clusters().contains(it));
+    if (peer.identity.takes_changes || !has_them) && peer.serve(clusters).await? == Change::Ended {
+        return Ok(None);
+    }
+    let mut text = describe("is already running", &peer.identity);
+    if !clusters.is_empty() {
+        let report = peer.report().await?;
+        text.insert_str(0, &join(clusters.iter().map(|it| describe_cluster(it, &report)), ""));
+    } else if !running.clusters().is_empty() {
+        let named = printable(&running.clusters().join(", "));
+        tracing::warn!("it serves only {named}; add a cluster with `kindlb start --cluster NAME`");
+    }
+    Ok(Some(text))
+}
+
+fn describe_cluster(name: &str, report: &Report) -> String {
+    let meant = name.strip_prefix("kind-").filter(|it| report.why_unserved(it).is_some());
+    match meant {
+        _ if report.clusters.iter().any(|it| it.name == name) => cluster_line(name, "served"),
+        Some(meant) => {
+            cluster_line(name, &format!("there is none; for that context, use `--cluster {meant}`"))
+        }
+        None => cluster_line(name, "it will be served once it exists"),
+    }
+}
+
+/// Fails if the running kindlb is not the one that `start` would have made.
+fn check_fit(identity: &Identity, running: &Flags, given: &Flags) -> Result<()> {
+    let lacking = given.lacking_in(running);
+    let has_use_for_root = running.get("forwarder") != ["container"];
+    let lacks_root =
+        os::is_elevated() && identity.launch.is_elevated == Some(false) && has_use_for_root;
+    let mut differences = Vec::from_iter(lacks_root.then(|| os::PRIVILEGE.to_owned()));
+    differences.extend((!lacking.is_empty()).then(|| format!("`{lacking}`")));
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let command = format!("kindlb restart {}", given.on_top_of(running));
+    let help = match &identity.launch.managed_restart {
+        Some(restart) => format!("change its settings, then run `{restart}`"),
+        None if lacks_root || identity.launch.is_elevated == Some(true) => {
+            format!("run {}", System::THIS.privileged(command.trim_end()))
+        }
+        None => format!("run `{command}`"),
+    };
+    let without = join(differences, " and ");
+    Err(failure(format!("{identity} is already running, without {without}"), help))
+}

@@ -1,0 +1,51 @@
+//! `kindlb stop`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{TURN_DEADLINE, cluster_line};
+use crate::cli::flags::Flags;
+use crate::cli::running::check_none_out_of_reach;
+use crate::control::{Change, Ending, Peer, Turn};
+use crate::daemon::cleanup::has_leftovers;
+use crate::model::System;
+use crate::model::text::{join, printable};
+
+/// A restart is over by then, and a start that hangs must not keep kindlb from being stopped.
+const SHORT_TURN_DEADLINE: Duration = Duration::from_secs(10);
+
+/// With no `clusters` it stops kindlb, whatever that serves.
+pub async fn stop(clusters: &[String]) -> Result<String> {
+    // In the middle of a restart, the new process would know nothing of this command.
+    let _turn = match clusters {
+        [] => Turn::wait(SHORT_TURN_DEADLINE).await.ok(),
+        _ => Some(Turn::wait(TURN_DEADLINE).await?),
+    };
+    let Some(peer) = Peer::current().await? else {
+        if has_leftovers(check_none_out_of_reach().await?.as_ref()).await {
+            tracing::warn!(
+                "load balancers of an earlier kindlb are still in place; {}",
+                System::THIS.start_or_clean_up()
+            );
+        }
+        return Ok("kindlb is not running\n".to_owned());
+    };
+    let identity = &peer.identity;
+    let named = Flags::of_daemon(identity).clusters().to_vec();
+    let rest: Vec<&String> = named.iter().filter(|name| !clusters.contains(name)).collect();
+    // The first release cannot tell by itself that nothing is left.
+    let is_all = !identity.takes_changes && !named.is_empty() && rest.is_empty();
+    if clusters.is_empty() || is_all {
+        peer.end(Ending::Stop).await?;
+    } else if peer.release(clusters).await? == Change::Made {
+        let line = |name: &String| {
+            let was_served = named.is_empty() || named.contains(name);
+            cluster_line(name, if was_served { "released" } else { "it was not served" })
+        };
+        let rest = if rest.is_empty() { "all other clusters".to_owned() } else { join(rest, ", ") };
+        let lines = join(clusters.iter().map(line), "");
+        return Ok(format!("{lines}{identity} goes on for {}\n", printable(&rest)));
+    }
+    Ok(format!("{identity} has stopped\n"))
+}
