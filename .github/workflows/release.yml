@@ -19,29 +19,27 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          # In Debian 12, because a binary needs a C library as new as the one it was built on.
+          # On a newer system than Debian 12, the binary would need a newer glibc than 2.35.
           - { runner: ubuntu-24.04, container: "rust:1.95-bookworm" }
           - { runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm" }
           - { runner: macos-15 }
           - { runner: macos-15-intel }
-          # So that it runs without the Visual C++ redistributable.
-          - { runner: windows-2025, rustflags: -C target-feature=+crt-static }
+          - { runner: windows-2025 }
     runs-on: ${{ matrix.runner }}
     container: ${{ matrix.container }}
     timeout-minutes: 45
-    env:
-      RUSTFLAGS: ${{ matrix.rustflags }}
     steps:
       # Windows would check the embedded shell scripts out with CRLF, and they run in Linux.
       - run: git config --global core.autocrlf false
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      # The build learns Debian's mirror from apt's lists.
       - if: runner.os == 'Linux'
-        run: apt-get update && apt-get install -y --no-install-recommends libnftnl-dev libmnl-dev
+        run: apt-get update
       - if: runner.os != 'Linux'
         run: rustup toolchain install 1.95 --profile minimal --no-self-update && rustup default 1.95
-      - run: cargo build --locked --release
+      - run: scripts/packaging/build-binary
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'
         run: test "$(target/release/kindlb version)" = "kindlb ${GITHUB_REF_NAME#v}"
@@ -50,6 +48,13 @@ jobs:
           SUFFIX: ${{ runner.os == 'Windows' && '.exe' || '' }}
       - if: runner.os == 'Linux'
         run: scripts/packaging/build-deb target/release/kindlb target/dist
+        env:
+          DEBEMAIL: ${{ vars.DEBEMAIL }}
+      - name: Pack the source of libnftnl and libmnl, which the GPL asks for beside the Linux binaries
+        if: runner.os == 'Linux'
+        run: |
+          scripts/packaging/static-libraries source target/static-libraries
+          tar -cf "target/dist/kindlb-libraries-source-$(uname -m).tar" -C target/static-libraries source
       - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.runner }}
@@ -71,15 +76,35 @@ jobs:
         with:
           path: target/dist
           merge-multiple: true
-      - name: Pack the whole source, which the GPL asks for beside the Linux binaries
+      - name: Pack the source of kindlb and its crates, for the same reason
         run: |
           cargo vendor --locked
           git archive --prefix=kindlb/ --output=source.tar HEAD
           tar --append --file=source.tar --transform='s|^|kindlb/|' vendor
           xz -T0 <source.tar >"target/dist/kindlb-${GITHUB_REF_NAME#v}-source.tar.xz"
+      - name: Add the install script and the checksums
+        run: |
+          scripts/packaging/finish-release target/dist \
+            "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases" "$GITHUB_REF_NAME"
+
+      - name: Serve the files as GitHub will
+        run: |
+          mkdir -p target/site/download
+          ln -s ../../dist "target/site/download/$GITHUB_REF_NAME"
+          python3 -m http.server --bind 127.0.0.1 --directory target/site 8000 &>/dev/null &
+          curl -fsS --retry 5 --retry-connrefused --output /dev/null http://127.0.0.1:8000/
+      - uses: ./.github/actions/kindlb
+        with:
+          url: http://127.0.0.1:8000
+          version: ${{ github.ref_name }}
+      - name: Check that it runs, also on the oldest system
+        run: |
+          kindlb status
+          kindlb stop
+          docker run --rm --volume /usr/local/bin/kindlb:/kindlb:ro ubuntu:22.04 /kindlb version
+
       - working-directory: target/dist
         run: |
-          sha256sum -- kindlb* >SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes -- *
         env:
           GH_TOKEN: ${{ github.token }}
