@@ -35,3 +35,14 @@ main_job() {
   "$@" stop
   expect_clean_stop
 }
+
+# serve_releases FOLDER URL: serves the folder until the check ends.
+serve_releases() {
+  python3 -m http.server --bind 127.0.0.1 --directory "$1" "${2##*:}" &>/dev/null &
+  server=$!
+  trap 'kill "$server"' EXIT
+  curl -fs --retry 5 --retry-connrefused --output /dev/null "$2"
+}
+
+# load_system NAME: gives the engine lab.local/NAME:1, a system with neither libnftnl nor Rust.
+load_system() { docker load --quiet --input "$(netns/build bare-systems)/$1.tar"; }
