@@ -1,0 +1,1 @@
+"""The README and docs/how-to, run as they are written."""

@@ -1,0 +1,1 @@
+"""Reading the manual, and following it as a user would."""

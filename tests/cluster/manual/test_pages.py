@@ -1,0 +1,140 @@
+"""Each page's commands succeed, and print what it shows."""
+
+import re
+import shlex
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from cli.support.shell import Shell
+from harness import lab
+from harness.cluster import Cluster
+from harness.imitation import imitated
+from harness.manifests import tcp
+from harness.wait import eventually
+from ingress.support import traefik
+
+from .support.pages import HOW_TO, README, only_section, sections
+
+# They boot a cluster, which they share.
+pytestmark = pytest.mark.extended
+
+WELCOME = "<title>Welcome to nginx!</title>"
+CHART = Path(__file__).parent / "chart"
+
+CI = sections(HOW_TO / "ci.md")
+DESKTOPS = sections(HOW_TO / "macos-and-wsl2.md")
+
+
+@pytest.fixture
+def imitate(new_terminal, launcher):
+    """The runtime outlives the test's daemon, which needs it to clean up."""
+    with ExitStack() as stack:
+        yield lambda name: stack.enter_context(imitated(name))
+        Shell(launcher).end_background_daemons()
+        launcher.stop_all()
+
+
+def with_chart(terminal):
+    shutil.copytree(CHART, terminal.folder / "chart")
+    return terminal
+
+
+def test_no_page_or_section_lacks_a_test():
+    tests = Path(__file__).read_text()
+
+    assert [page.name for page in HOW_TO.iterdir() if f'"{page.name}"' not in tests] == []
+    assert [heading for heading in CI | DESKTOPS if f'["{heading}"]' not in tests] == []
+
+
+def test_quick_start(terminal):
+    assert WELCOME in terminal.follow(only_section(README))
+
+    assert "default/web" in terminal.run("kindlb status")
+    terminal.run("kindlb doctor; kindlb stop")
+    assert "<pending>" in terminal.run("kubectl get service web")
+
+
+def test_the_first_connection_after_helm_succeeds(terminal):
+    assert WELCOME in with_chart(terminal).follow(CI["With Helm"])
+
+
+def test_two_jobs_share_a_runner(new_terminal, launcher):
+    jobs = [with_chart(new_terminal(name, CLUSTER=name)) for name in ("main", "second")]
+
+    with ThreadPoolExecutor() as pool:
+        outputs = list(pool.map(lambda job: job.follow(CI["On a shared runner"]), jobs))
+
+    assert [WELCOME in output for output in outputs] == [True, True]
+    assert Shell(launcher).background_daemons() == set()
+
+
+def test_name_and_tls(after_quick_start):
+    assert WELCOME in after_quick_start.follow(only_section(HOW_TO / "name-and-tls.md"))
+
+
+def test_traefik(after_quick_start, tmp_path):
+    """The real Traefik, with the Service and the IngressClass that its chart would make."""
+    shutil.copy(after_quick_start.folder / ".kube/config", lab.state_dir() / "kind.kubeconfig")
+    kind = Cluster("kind")
+    kind.backends[0].wait_ready()
+    try:
+        kind.service(tcp(80, traefik.PORT), name="traefik")
+        traefik.install_class(kind)
+        with traefik.running(kind, tmp_path, "publishedservice=default/traefik"):
+            assert WELCOME in after_quick_start.follow(only_section(HOW_TO / "own-controller.md"))
+    finally:
+        kind.clean()
+
+
+def test_two_clusters(after_quick_start):
+    assert WELCOME in after_quick_start.follow(only_section(HOW_TO / "two-clusters.md"))
+
+
+def test_load_testing(after_quick_start):
+    pod_and_counts = r"web-\S+ \(\S+\) +\d+ +\d+% +\d+"
+
+    status = after_quick_start.follow(only_section(HOW_TO / "load-testing.md"), pod_and_counts)
+
+    assert "3 pods" in status
+
+
+def test_troubleshooting(after_quick_start):
+    steps, node_port = only_section(HOW_TO / "troubleshooting.md"), r"[\d.]+:3\d{4}"
+
+    assert WELCOME in after_quick_start.follow(steps, varying=node_port)
+
+
+def test_macos(new_terminal, imitate):
+    mac = new_terminal(side=imitate("desktop").side())
+    mac.follow(only_section(README))
+    mac.run("kindlb stop")
+
+    assert WELCOME in mac.follow(DESKTOPS["macOS"])
+
+
+def test_wsl2_with_docker_desktop(new_terminal, imitate, launcher):
+    runtime = imitate("wsl2-nat")
+    wsl, windows = new_terminal(side=runtime.side("wsl")), runtime.side("windows")
+    wsl.follow(only_section(README))
+
+    # It stays in the foreground.
+    (step,) = DESKTOPS["WSL2 with Docker Desktop"]
+    program, *arguments = shlex.split(step.commands)
+    launcher.spawn(*arguments, namespace=windows.namespace, env={"HOME": str(wsl.folder)})
+
+    url = wsl.run("kindlb url web").strip()
+    assert program == "kindlb"
+    assert WELCOME in eventually(lambda: windows.run("curl", "--max-time", "5", url))
+
+
+def test_wsl2_with_docker_engine_inside(after_quick_start, imitate):
+    windows = imitate("wsl2-engine").side("windows")
+
+    after_quick_start.follow(DESKTOPS["WSL2 with Docker Engine inside"])
+
+    url = re.search(r"open `(.+?)` on Windows", (HOW_TO / "macos-and-wsl2.md").read_text())[1]
+    assert WELCOME in eventually(lambda: windows.run("curl", "--max-time", "5", url))
