@@ -10,7 +10,9 @@ use tokio::time::sleep;
 use super::{running, selection};
 use crate::error::{describe, failure, remedy};
 use crate::model::text::join;
-use crate::model::{Access, BalancerReport, NamePattern, Owner, PortReport, Protocol, Report};
+use crate::model::{
+    Access, BalancerReport, NamePattern, Owner, OwnerKind, PortReport, Protocol, Report,
+};
 use crate::plan::names::automatic_name;
 use crate::plan::web_url;
 use crate::task::within;
@@ -92,11 +94,22 @@ async fn check(report: &Report, owner: &Owner, number: Option<u16>) -> Result<St
     // Rules go by the host, so a name that a manifest has chosen is better than any other.
     let automatic = automatic_name(&owner.cluster, &owner.object);
     let host = proxied.and_then(|_| balancer.names.iter().find(|name| **name != automatic));
+    if let Some(ingress) = proxied.filter(|_| owner.kind == OwnerKind::Ingress && host.is_none()) {
+        warn_of_hosts(&ingress.routes);
+    }
     let authority = host.map_or(socket.to_string(), |host| format!("{host}:{}", socket.port()));
     Ok(match &port.scheme {
         Some(scheme) => web_url(scheme, &authority),
         None => authority,
     })
+}
+
+/// A rule is written `HOST/PATH` or `HOST (default)`, with `*` for any host.
+fn warn_of_hosts(rules: &[String]) {
+    let mut hosts = rules.iter().filter_map(|rule| rule.split(['/', ' ']).next());
+    if let Some(first) = hosts.clone().next().filter(|_| hosts.all(|host| host != "*")) {
+        tracing::warn!("its rules need a host: send the header `Host: {first}`, or use `--names`");
+    }
 }
 
 fn choose_port(balancer: &BalancerReport, number: Option<u16>) -> Result<&PortReport> {
