@@ -1,9 +1,8 @@
 """Something else changes what kindlb has made, and kindlb puts it back."""
 
-import socket
 from functools import partial
 from ipaddress import ip_network
-from itertools import product
+from itertools import count, product
 
 import pytest
 
@@ -46,15 +45,14 @@ def test_rules_and_routes_are_restored(rig, main):
         rig.recovers("delete a proxy entry and a policy rule", traffic, is_restored)
 
 
-def free_port():
-    with socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True) as holder:
-        return holder.getsockname()[1]
+# The kernel hands out no port this low, so no other connection can take one of these.
+SOURCE_PORTS = count(19200)
 
 
 def test_a_connection_tried_without_the_rules_does_not_spoil_its_source_port(rig, main):
     kindlb = rig.serve()
     addresses = addresses_of(*every_mode(main))
-    sources = {address: ("", free_port()) for address in addresses}
+    sources = {address: ("", next(SOURCE_PORTS)) for address in addresses}
 
     with frozen(kindlb.process.pid):
         tampering.delete_the_table(rig.kernel())
