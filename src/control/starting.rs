@@ -3,7 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use backon::{ConstantBuilder, Retryable};
 
 use crate::error::failure;
@@ -44,29 +44,25 @@ impl Starting {
 /// One user's commands that start a kindlb, or may end it for others, take turns. Before any node
 /// runs there is no lock on the engine, so two starts at the same moment would make two daemons.
 pub struct Turn {
-    _locks: Vec<File>,
+    _lock: Option<File>,
 }
 
 impl Turn {
-    /// The user behind sudo takes root's turn too, so the commands need not all have sudo.
+    /// Root's file is closed to the user behind sudo too, who could otherwise keep root from starting.
     pub async fn wait(limit: Duration) -> Result<Self> {
         // Without a state folder no kindlb can be started, but a running one can still be found.
-        let own = os::state_folder().ok();
-        let folders = if os::is_elevated() { Vec::from_iter(own) } else { os::state_folders() };
-        let mut locks = Vec::new();
-        for path in folders.iter().map(|folder| folder.join(TURN_FILE)) {
-            let Ok(file) = os::private_file().open(&path) else { continue };
-            os::give_to_invoking_user(&file)?;
-            let locking = (|| async { file.try_lock() }).retry(PATIENCE.without_max_times());
-            within(limit, locking.when(is_held)).await.map_err(|error| {
-                failure(
-                    format!("cannot lock {}: {error}", path.display()),
-                    "end the other `kindlb start`, `stop` or `restart`",
-                )
-            })?;
-            locks.push(file);
-        }
-        Ok(Self { _locks: locks })
+        let Ok(folder) = os::state_folder() else { return Ok(Self { _lock: None }) };
+        let path = folder.join(TURN_FILE);
+        let opened = os::private_file().open(&path);
+        let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
+        let locking = (|| async { file.try_lock() }).retry(PATIENCE.without_max_times());
+        within(limit, locking.when(is_held)).await.map_err(|error| {
+            failure(
+                format!("cannot lock {}: {error}", path.display()),
+                "end the other `kindlb start`, `stop` or `restart`",
+            )
+        })?;
+        Ok(Self { _lock: Some(file) })
     }
 }
 
