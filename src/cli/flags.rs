@@ -96,6 +96,10 @@ impl Flags {
         self.get(CLUSTER)
     }
 
+    pub fn filter(&self) -> ClusterFilter {
+        ClusterFilter::only(self.clusters().to_vec())
+    }
+
     /// Returns those of these flags that have a value which `running` has not. A cluster never
     /// counts, because it can be added.
     pub fn lacking_in(&self, running: &Self) -> Self {
@@ -125,7 +129,7 @@ impl Flags {
 
     /// A job may have its own cluster in a variable, which must not take the others' away.
     pub fn overridden_by(mut self, given: &Self, typed: &[String]) -> Self {
-        let all_clusters = ClusterFilter::only(self.clusters().to_vec()).with(given.clusters());
+        let all_clusters = self.filter().with(given.clusters());
         self.0.extend(given.0.clone());
         if !typed.iter().any(|name| name == CLUSTER) {
             self.0.insert(CLUSTER.to_owned(), all_clusters.named);

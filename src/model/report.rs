@@ -40,7 +40,11 @@ impl Report {
     }
 
     pub fn balancer(&self, owner: &Owner) -> Option<&BalancerReport> {
-        self.balancers().find(|(other, _)| other == owner).map(|(_, report)| report)
+        match owner.kind {
+            OwnerKind::Service => self.services.iter().find(|it| it.has_name_of(owner)),
+            OwnerKind::Gateway | OwnerKind::Ingress => Some(&self.proxied(owner)?.balancer),
+            OwnerKind::System => None,
+        }
     }
 
     pub fn proxied(&self, owner: &Owner) -> Option<&ProxiedReport> {
@@ -49,7 +53,7 @@ impl Report {
             OwnerKind::Ingress => &self.ingresses,
             OwnerKind::Service | OwnerKind::System => return None,
         };
-        reports.iter().find(|it| it.balancer.owner(owner.kind) == *owner)
+        reports.iter().find(|it| it.balancer.has_name_of(owner))
     }
 
     /// Says why a whole cluster is left alone, if it is.
@@ -60,6 +64,12 @@ impl Report {
 }
 
 impl BalancerReport {
+    fn has_name_of(&self, Owner { cluster, object, .. }: &Owner) -> bool {
+        *self.cluster == **cluster
+            && *self.namespace == *object.namespace
+            && *self.name == *object.name
+    }
+
     pub fn owner(&self, kind: OwnerKind) -> Owner {
         Owner::new(kind, &self.cluster, &ObjectName::new(&self.namespace, &self.name))
     }

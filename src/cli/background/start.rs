@@ -40,8 +40,7 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
     check_fit(&peer.identity, &running, given)?;
     let clusters = given.clusters();
     // The first release need not be asked for the clusters that it serves anyway.
-    let has_them =
-        running.clusters().is_empty() || clusters.iter().all(|it| running.clusters().contains(it));
+    let has_them = clusters.iter().all(|it| running.filter().admits(it));
     if (peer.identity.takes_changes || !has_them) && peer.serve(clusters).await? == Change::Ended {
         return Ok(None);
     }

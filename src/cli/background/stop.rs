@@ -32,17 +32,17 @@ pub async fn stop(clusters: &[String]) -> Result<String> {
         return Ok("kindlb is not running\n".to_owned());
     };
     let identity = &peer.identity;
-    let named = Flags::of_daemon(identity).clusters().to_vec();
-    let rest: Vec<&String> = named.iter().filter(|name| !clusters.contains(name)).collect();
+    let served = Flags::of_daemon(identity).filter();
+    let rest = served.without(clusters);
     // The first release cannot tell by itself that nothing is left.
-    let is_all = !identity.takes_changes && !named.is_empty() && rest.is_empty();
+    let is_all = !identity.takes_changes && rest.is_none();
     if clusters.is_empty() || is_all {
         peer.end(Ending::Stop).await?;
     } else if peer.release(clusters).await? == Change::Made {
         let line = |name: &String| {
-            let was_served = named.is_empty() || named.contains(name);
-            cluster_line(name, if was_served { "released" } else { "it was not served" })
+            cluster_line(name, if served.admits(name) { "released" } else { "it was not served" })
         };
+        let rest = rest.unwrap_or_default().named;
         let rest = if rest.is_empty() { "all other clusters".to_owned() } else { join(rest, ", ") };
         let lines = join(clusters.iter().map(line), "");
         return Ok(format!("{lines}{identity} goes on for {}\n", printable(&rest)));

@@ -31,7 +31,7 @@ pub(super) struct ServicePlanner<'a, 'b> {
     pub is_published: bool,
     pub cadence: Cadence,
     /// The frontend of each port and family in the last plan, even if the address has changed since.
-    current: BTreeMap<(Port, Family), &'a Frontend>,
+    pub current: BTreeMap<(Port, Family), &'a Frontend>,
     pub tcp: TcpEvidence,
     pub findings: Findings,
     pub balancer: Balancer,

@@ -34,10 +34,9 @@ impl ServicePlanner<'_, '_> {
     fn is_added_port(&self, front: Front) -> bool {
         let was_read = |previous: &PlannedService<'_>| previous.plan.uid.is_some();
         let Some(previous) = self.input.previous.filter(was_read) else { return false };
-        let fronts = || previous.balancer.frontends.iter().map(|(front, _)| front);
         self.is_published
-            && fronts().any(|it| it.address == front.address)
-            && fronts().all(|it| *it != front)
+            && !self.current.contains_key(&(front.port, front.family()))
+            && previous.balancer.frontends.iter().any(|(it, _)| it.address == front.address)
     }
 
     pub(super) fn note_warmup(&mut self, candidates: &Candidates<'_>) {
