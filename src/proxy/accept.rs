@@ -19,6 +19,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
+use super::batching::Batching;
 use super::metrics::Counts;
 use super::pool::Io;
 use super::socket::Socket;
@@ -34,7 +35,6 @@ use crate::task::within;
 const HEAD_TIME: Duration = Duration::from_secs(75);
 /// The rules for a new port are in the kernel a moment before its table is here.
 const TABLE_WAIT: Duration = Duration::from_secs(2);
-const MOST_HEADERS: usize = 256;
 const MOST_STREAMS: u32 = 1024;
 const NO_ROOM: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-type: text/plain\r\n\r\n\
     kindlb: the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`\n";
@@ -199,11 +199,12 @@ impl Client {
 
     async fn serve_http(self, stream: impl Io) -> Result<()> {
         let mut server = auto::Builder::new(TokioExecutor::new());
+        // hyper takes 100 headers, as Envoy does. With any other limit it parses each head on the
+        // heap, which costs time, and 5 kB for each idle connection.
         (server.http1())
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIME)
-            .max_buf_size(LONGEST_HEAD as usize)
-            .max_headers(MOST_HEADERS);
+            .max_buf_size(LONGEST_HEAD as usize);
         server
             .http2()
             .max_header_list_size(LONGEST_HEAD)
@@ -218,8 +219,9 @@ impl Client {
         });
         // hyper's own deadline begins only once it knows the version of HTTP.
         let mut silence = pin!(sleep(HEAD_TIME));
-        let mut connection =
-            pin!(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        let mut connection = pin!(
+            server.serve_connection_with_upgrades(TokioIo::new(Batching::new(stream)), service)
+        );
         // This runs for every event of the connection, and costs less than a `select!` of three futures.
         poll_fn(|context| {
             let mut served = connection.as_mut().poll(context);

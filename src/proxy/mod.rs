@@ -3,6 +3,7 @@
 //! It has a runtime of its own, so that a load test cannot hold up the planner or `kindlb status`.
 
 mod accept;
+mod batching;
 mod body;
 mod exchange;
 mod metrics;
@@ -106,9 +107,14 @@ impl Proxy {
     fn open(&mut self, wanted: &ProxySocket) -> io::Result<(u16, Task)> {
         let runtime = match &self.runtime {
             Some(runtime) => runtime,
-            None => self
-                .runtime
-                .insert(Builder::new_multi_thread().thread_name("proxy").enable_all().build()?),
+            None => {
+                let mut builder = Builder::new_multi_thread();
+                builder
+                    .thread_name("proxy")
+                    .event_interval(batching::TASKS_BETWEEN_POLLS)
+                    .enable_all();
+                self.runtime.insert(builder.build()?)
+            }
         };
         let _in_runtime = runtime.enter();
         let address = SocketAddr::new(wanted.address, 0);

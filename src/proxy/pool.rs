@@ -20,6 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 
+use super::batching::Batching;
 use super::body::Body;
 use super::socket::Socket;
 use super::tls::Configs;
@@ -203,7 +204,8 @@ impl Pool {
 
     pub async fn connect(&self, to: &Destination<'_>, configs: &Configs) -> Result<Lease> {
         let (stream, hold) = self.dial(to, configs).await?;
-        let (stream, held, since) = (TokioIo::new(stream), hold.clone(), Instant::now());
+        let stream = TokioIo::new(Batching::new(stream));
+        let (held, since) = (hold.clone(), Instant::now());
         let sender = if to.is_http2 {
             let mut client = http2::Builder::new(TokioExecutor::new());
             let (sender, driver) = client

@@ -68,6 +68,8 @@ impl Configs {
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
                 .with_cert_resolver(Arc::new(Certificates(certificates)));
+            // Each ticket costs both ends time, and a connection that uses one up brings the next.
+            config.send_tls13_tickets = 1;
             if is_http {
                 config.alpn_protocols =
                     vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];

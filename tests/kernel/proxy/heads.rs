@@ -203,7 +203,7 @@ fn large_heads_pass_and_past_a_limit_the_refusal_is_prompt() {
     sealed(async {
         let pod = Pod::new();
         let gateway = Gateway::for_clients(rule(&pod), 1);
-        let many: String = (0..200).map(|number| format!("h{number}: 1\r\n")).collect();
+        let many: String = (0..98).map(|number| format!("h{number}: 1\r\n")).collect();
         let mut client = gateway.client();
         client.send(&format!(
             "GET /app HTTP/1.1\r\nhost: h\r\n{many}cookie: {}\r\n\r\n",
@@ -216,7 +216,10 @@ fn large_heads_pass_and_past_a_limit_the_refusal_is_prompt() {
 
         assert_eq!(gateway.client().get("/app").head()[0], "HTTP/1.1 503 Service Unavailable");
         assert_eq!(
-            client.send(&format!("GET /app HTTP/1.1\r\nhost: h\r\n{many}{many}\r\n")).response().0,
+            client
+                .send(&format!("GET /app HTTP/1.1\r\nhost: h\r\n{many}a: 1\r\nb: 1\r\n\r\n"))
+                .response()
+                .0,
             431
         );
     });
