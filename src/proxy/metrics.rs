@@ -11,6 +11,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Unit;
+use smallvec::SmallVec;
 
 use crate::model::{ObjectName, Owner, OwnerKind};
 use crate::plan::routing::PortTable;
@@ -30,17 +31,17 @@ pub(super) struct Counts(Shared<HashMap<Arc<str>, Box<Series>>>);
 #[derive(Clone, Default)]
 struct Series {
     /// Each status comes with its count.
-    statuses: Vec<(u16, u64)>,
+    statuses: SmallVec<[(u16, u64); 1]>,
     buckets: [u64; BUCKETS],
     time: Duration,
 }
 
 impl Counts {
-    pub fn count(&self, route: &str, status: u16, time: Duration) {
+    pub fn count(&self, route: Option<&Arc<str>>, status: u16, time: Duration) {
         let mut routes = self.0.lock();
-        let series = match routes.get_mut(route) {
+        let series = match routes.get_mut(route.map_or("", Arc::as_ref)) {
             Some(series) => series,
-            None => routes.entry(route.into()).or_default(),
+            None => routes.entry(route.cloned().unwrap_or_default()).or_default(),
         };
         match series.statuses.iter_mut().find(|(known, _)| *known == status) {
             Some((_, count)) => *count += 1,
@@ -161,8 +162,8 @@ mod tests {
         let (metrics, owner) = (Metrics::default(), Owner::of_all_ingresses("a"));
         let of_connection = metrics.counts_of(&owner);
         metrics.keep_only([].into_iter());
-        of_connection.count("", 404, Duration::ZERO);
-        assert_eq!(metrics.counts_of(&owner).0.lock()[""].statuses, [(404, 1)]);
+        of_connection.count(None, 404, Duration::ZERO);
+        assert_eq!(metrics.counts_of(&owner).0.lock()[""].statuses[..], [(404, 1)]);
 
         drop(of_connection);
         metrics.keep_only([].into_iter());

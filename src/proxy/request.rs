@@ -56,11 +56,7 @@ impl Drop for Handling {
     fn drop(&mut self) {
         let (client, time) = (&self.client, self.started.elapsed());
         let status = self.status.map_or(CLIENT_HAS_GONE, |status| status.as_u16());
-        client.counts.count(
-            self.entry.as_ref().map_or("", |entry| &entry.rule.route),
-            status,
-            time,
-        );
+        client.counts.count(self.entry.as_ref().map(|entry| &entry.rule.route), status, time);
         if let Some(LogEntry { asked, outcome }) = self.log.as_deref() {
             tracing::debug!(
                 "{}: {asked} from {}: {status} in {time:.1?}: {outcome}",

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::SignedDuration;
+use smallvec::SmallVec;
 
 use super::attach::hostnames;
 use super::backends::Resolved;
@@ -140,7 +141,7 @@ impl<'a> Planner<'a, '_, '_> {
         spec: &RouteRule,
         findings: &mut Findings,
     ) -> Rule {
-        let mut backends = Vec::with_capacity(spec.backend_refs.len());
+        let mut backends = SmallVec::with_capacity(spec.backend_refs.len());
         for backend in &spec.backend_refs {
             if !route.kind.uses_proxy() {
                 // The kernel serves these, and has no use for an upstream.

@@ -1,5 +1,6 @@
 //! Hostnames with wildcards, and a map that finds the most specific one first.
 
+use compact_str::CompactString;
 use foldhash::HashMap;
 
 /// DNS allows no longer name, so a longer host can only match a wildcard by its end.
@@ -34,13 +35,14 @@ impl Hostname {
     }
 }
 
+/// A short key lies in the map itself, which among thousands of hosts spares a cache miss.
 #[derive(Debug)]
 pub struct HostMap<T> {
-    exact: HashMap<String, T>,
+    exact: HashMap<CompactString, T>,
     /// The key is all of the host but its first label.
-    by_parent: HashMap<String, T>,
+    by_parent: HashMap<CompactString, T>,
     /// The key begins with a dot, or is empty.
-    by_suffix: HashMap<String, T>,
+    by_suffix: HashMap<CompactString, T>,
 }
 
 impl<T> Default for HostMap<T> {
@@ -57,15 +59,17 @@ impl<T> HostMap<T> {
     /// Whatever is there already stays.
     pub fn get_or_insert(&mut self, hostname: &Hostname, make: impl FnOnce() -> T) -> &mut T {
         match hostname.suffix() {
-            Some(suffix) => self.by_suffix.entry(suffix.to_owned()).or_insert_with(make),
-            None => self.exact.entry(hostname.0.clone()).or_insert_with(make),
+            Some(suffix) => self.by_suffix.entry(suffix.into()).or_insert_with(make),
+            None => self.exact.entry(hostname.0.as_str().into()).or_insert_with(make),
         }
     }
 
     /// The same for a host of an Ingress, whose wildcard stands for one label only.
     pub fn get_or_insert_for_ingress(&mut self, host: &str, make: impl FnOnce() -> T) -> &mut T {
         match host.strip_prefix("*.") {
-            Some(parent) => self.by_parent.entry(parent.to_ascii_lowercase()).or_insert_with(make),
+            Some(parent) => {
+                self.by_parent.entry(parent.to_ascii_lowercase().into()).or_insert_with(make)
+            }
             None => self.get_or_insert(&Hostname::new(Some(host)), make),
         }
     }

@@ -1,12 +1,14 @@
 //! Which of a host's rules a request matches, in the order that Gateway API lays down.
 
-use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use compact_str::CompactString;
+use foldhash::HashMap;
 use http::request::Parts;
 use http::{HeaderName, Method};
 use regex::bytes::Regex;
+use smallvec::SmallVec;
 
 use super::{Rule, Target, is_grpc};
 
@@ -124,28 +126,32 @@ impl Entry {
     }
 }
 
+/// Most paths have one entry. It lies in the map itself, as a short path does, because among
+/// thousands of routes each further pointer is a cache miss.
+type Entries = SmallVec<[Arc<Entry>; 1]>;
+
 /// The rules of one host. A look-up costs the same however many paths it has, but for patterns.
 #[derive(Debug, Default)]
 pub struct PathIndex {
-    exact: HashMap<String, Vec<Arc<Entry>>>,
-    patterns: Vec<Arc<Entry>>,
-    prefixes: HashMap<String, Vec<Arc<Entry>>>,
+    exact: HashMap<CompactString, Entries>,
+    patterns: Entries,
+    prefixes: HashMap<CompactString, Entries>,
     longest_prefix: usize,
-    methods: HashMap<String, Vec<Arc<Entry>>>,
-    remainders: Vec<Arc<Entry>>,
+    methods: HashMap<CompactString, Entries>,
+    remainders: Entries,
 }
 
 impl PathIndex {
     /// Of two entries that rank the same, the one that is added first wins.
     pub fn add(&mut self, entry: Arc<Entry>) {
         let entries = match &entry.condition.path {
-            PathMatch::Exact(path) => self.exact.entry(path.clone()).or_default(),
+            PathMatch::Exact(path) => self.exact.entry(path.into()).or_default(),
             PathMatch::Pattern { .. } => &mut self.patterns,
             PathMatch::Prefix(prefix) => {
                 self.longest_prefix = self.longest_prefix.max(prefix.len());
-                self.prefixes.entry(prefix.clone()).or_default()
+                self.prefixes.entry(prefix.into()).or_default()
             }
-            PathMatch::Method(name) => self.methods.entry(name.clone()).or_default(),
+            PathMatch::Method(name) => self.methods.entry(name.into()).or_default(),
             PathMatch::Remainder => &mut self.remainders,
         };
         let place =

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
+use smallvec::SmallVec;
 
 use super::{Affinity, Canary, Filter, HostMap, PathIndex, Refusal};
 use crate::model::gateway::AltName;
@@ -60,7 +61,7 @@ pub struct Rule {
     /// Why it answers 500 to everything.
     pub fault: Option<String>,
     pub filters: Vec<Filter>,
-    pub backends: Vec<WeightedBackend>,
+    pub backends: SmallVec<[WeightedBackend; 1]>,
     pub request_timeout: Option<Duration>,
     pub backend_timeout: Option<Duration>,
     pub retry: Option<Retry>,

@@ -89,7 +89,7 @@ fn rule_to(upstream: Arc<Upstream>) -> Rule {
     Rule {
         route: "HTTPRoute default/shop".into(),
         name: "0".into(),
-        backends: vec![WeightedBackend { weight: 1, filters: Vec::new(), upstream }],
+        backends: [WeightedBackend { weight: 1, filters: Vec::new(), upstream }].into(),
         ..Rule::default()
     }
 }
