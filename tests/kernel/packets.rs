@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind::{ConnectionRefused, TimedOut, WouldBlock};
-use std::net::TcpStream;
+use std::net::{TcpStream, UdpSocket};
 use std::sync::mpsc::TryRecvError;
 use std::time::Duration;
 
-use kindlb::forward::Name;
-use kindlb::model::{Family, Frontend, Sources};
+use kindlb::forward::{Name, Segment};
+use kindlb::model::{Family, Front, Frontend, Port, Sources};
 use kindlb::task::Wake;
 
 use crate::bridge::*;
@@ -81,6 +81,41 @@ fn a_udp_sender_follows_each_change_and_a_tcp_connection_outlives_its_backend() 
             forwarder.apply(web(&NODES[1..], edit)).await.unwrap();
             assert_eq!((ask_udp(&sender).unwrap().0, ask_tcp(family).0), (NODES[1], NODES[1]));
             assert_eq!((finish(local).0, finish(bridged).0), (NODES[0], NODES[0]));
+        }
+    });
+}
+
+#[test]
+fn udp_senders_follow_a_change_to_a_few_addresses_or_to_many_at_once() {
+    sealed(async {
+        let _bridge = Bridge::new();
+        let mut forwarder = forwarder(&Wake::default()).await;
+        for count in [2, 8] {
+            let addresses = (VIP..VIP + count).flat_map(|it| Family::BOTH.map(|f| address(f, it)));
+            let fronts: Vec<Front> =
+                addresses.map(|address| Front { address, port: Port::udp(80) }).collect();
+            let to_node = |node| {
+                let frontend = |front: &Front| {
+                    let backend = (address(front.family(), node), NODE_PORT).into();
+                    (*front, Frontend::plain(&service(&front.address.to_string()), [backend]))
+                };
+                vec![Segment { site: site(), frontends: fronts.iter().map(frontend).collect() }]
+            };
+            forwarder.apply(to_node(NODES[0])).await.unwrap();
+            let sender_to = |front: &Front| {
+                let sender = UdpSocket::bind((front.family().unspecified(), 0)).unwrap();
+                sender.connect(front.socket()).unwrap();
+                sender.set_read_timeout(Some(DEADLINE)).unwrap();
+                sender
+            };
+            let senders: Vec<UdpSocket> = fronts.iter().map(sender_to).collect();
+
+            for node in NODES {
+                forwarder.apply(to_node(node)).await.unwrap();
+                for sender in &senders {
+                    assert_eq!(ask_udp(sender).unwrap().0, node, "{sender:?}");
+                }
+            }
         }
     });
 }

@@ -1,8 +1,8 @@
 //! Counts open conntrack entries, and deletes stale ones one tuple at a time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use netlink_packet_core::{
@@ -27,6 +27,8 @@ const CTA_FILTER: u16 = 25;
 const CTA_FILTER_ORIG_FLAGS: u16 = 1;
 const FILTER_BY_DESTINATION: u32 = 1 << 1;
 const TCP_ESTABLISHED: u8 = 3;
+/// Each listing makes the kernel walk its whole table, so many of them cost more than one of everything.
+const MOST_FILTERED_LISTINGS: usize = 4;
 
 pub fn open_flows(netfilter: &mut Netfilter) -> Result<OpenFlows> {
     let flows = netfilter.dump(GET, libc::AF_UNSPEC as u8, &[], |message| {
@@ -46,23 +48,32 @@ pub fn open_flows(netfilter: &mut Netfilter) -> Result<OpenFlows> {
     Ok(open)
 }
 
-/// Returns the family and the filter of a listing that has all of `flows`. Where they have one
-/// address, the kernel leaves out the rest of a full table. Older kernels invert that for IPv6.
-fn narrowest_listing(flows: &[StaleFlows]) -> (i32, Vec<u8>) {
-    let nest = |kind: u16, inner: Vec<u8>| encode_attribute(kind | NLA_F_NESTED, inner);
-    match flows.first().map(|first| first.front.address) {
-        Some(IpAddr::V4(address)) if flows.iter().all(|stale| stale.front.address == address) => {
-            let destination = encode_attribute(CTA_IP_V4_DST, address.octets().to_vec());
-            let flags = encode_attribute(
-                CTA_FILTER_ORIG_FLAGS,
-                FILTER_BY_DESTINATION.to_ne_bytes().to_vec(),
-            );
-            let filter =
-                [nest(CTA_TUPLE_ORIG, nest(CTA_TUPLE_IP, destination)), nest(CTA_FILTER, flags)];
-            (libc::AF_INET, filter.concat())
+/// Returns the family and the filter of each listing that is needed to find all of `flows`.
+///
+/// The kernel can leave out all entries but those of one address, and so spares us the reading of a
+/// full table. Older kernels invert that filter for IPv6.
+fn listings(flows: &[StaleFlows]) -> Vec<(i32, Vec<u8>)> {
+    let mut ipv4 = BTreeSet::new();
+    let mut has_ipv6 = false;
+    for stale in flows {
+        match stale.front.address {
+            IpAddr::V4(address) => drop(ipv4.insert(address)),
+            IpAddr::V6(_) => has_ipv6 = true,
         }
-        _ => (libc::AF_UNSPEC, Vec::new()),
     }
+    if ipv4.len() > MOST_FILTERED_LISTINGS {
+        return vec![(libc::AF_UNSPEC, Vec::new())];
+    }
+    let filtered = ipv4.into_iter().map(|address| (libc::AF_INET, only_to(address)));
+    filtered.chain(has_ipv6.then(|| (libc::AF_INET6, Vec::new()))).collect()
+}
+
+fn only_to(address: Ipv4Addr) -> Vec<u8> {
+    let nest = |kind: u16, inner: Vec<u8>| encode_attribute(kind | NLA_F_NESTED, inner);
+    let destination = encode_attribute(CTA_IP_V4_DST, address.octets().to_vec());
+    let flags =
+        encode_attribute(CTA_FILTER_ORIG_FLAGS, FILTER_BY_DESTINATION.to_ne_bytes().to_vec());
+    [nest(CTA_TUPLE_ORIG, nest(CTA_TUPLE_IP, destination)), nest(CTA_FILTER, flags)].concat()
 }
 
 pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
@@ -70,8 +81,7 @@ pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
     for StaleFlows { front, filter } in flows {
         stale.entry((front.socket(), front.port.protocol.number())).or_default().push(*filter);
     }
-    let (family, filter) = narrowest_listing(flows);
-    let deletions = netfilter.dump(GET, family as u8, &filter, |message| {
+    let deletion_if_stale = |message: &NetlinkBuffer<&[u8]>| {
         let entry = Entry::parse(message)?;
         let original = Ends::of(&entry.original)?;
         let answered_by =
@@ -88,7 +98,11 @@ pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
             .iter()
             .any(is_stale)
             .then(|| entry.deletion())
-    })?;
+    };
+    let mut deletions = Vec::new();
+    for (family, filter) in listings(flows) {
+        deletions.extend(netfilter.dump(GET, family as u8, &filter, deletion_if_stale)?);
+    }
     for deletion in deletions {
         match netfilter.send(&deletion)? {
             Some(refusal) if refusal.error.kind() != io::ErrorKind::NotFound => {
