@@ -176,7 +176,10 @@ fn sysctls(network: &Network) -> HashMap<String, String> {
     let has_ipv6 = network.subnets.iter().any(|subnet| subnet.family() == Family::V6);
     // One retry ends a probe of a dead node after 3 s, and with it the shell that runs the probe.
     let others = ["ipv4.tcp_syn_retries"];
-    let all = ipv4.iter().chain(ipv6.iter().filter(|_| has_ipv6)).chain(&others);
+    // A packet that conntrack takes to be out of its window is not translated, so the container
+    // itself would answer it with a reset. That judgement is better left to the two ends.
+    let liberal = ["netfilter.nf_conntrack_tcp_be_liberal"];
+    let all = ipv4.iter().chain(ipv6.iter().filter(|_| has_ipv6)).chain(&others).chain(&liberal);
     // A UDP refusal is an ICMP message, of which each client would get one a second.
     let unlimited =
         ["ipv4.icmp_ratelimit"].iter().chain(["ipv6.icmp.ratelimit"].iter().filter(|_| has_ipv6));
