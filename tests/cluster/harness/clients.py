@@ -39,10 +39,15 @@ class HttpSession:
         self._connection = HTTPConnection(*stream.getpeername()[:2])
         self._connection.sock = stream
         self._connection.auto_open = False
+        self._own_port = stream.getsockname()[1]
 
     def request(self, body=None):
-        self._connection.request("POST" if body else "GET", "/", body)
-        return Answer.parse(self._connection.getresponse().read())
+        try:
+            self._connection.request("POST" if body else "GET", "/", body)
+            return Answer.parse(self._connection.getresponse().read())
+        except OSError as error:
+            error.add_note(f"asking from port {self._own_port}")
+            raise
 
     def __enter__(self):
         return self

@@ -110,7 +110,10 @@ class Cluster:
     def _start_backend(self, node):
         name = f"backend-{node.name}"
         if not self.api.exists("pods", name):
-            manifest = manifests.pod(name, manifests.SHARED_APP, nodeName=node.name)
+            # Without a request, a busy API server on the same node leaves it next to no time.
+            manifest = manifests.pod(
+                name, manifests.SHARED_APP, cpu_request="250m", nodeName=node.name
+            )
             # Refused until the namespace has its ServiceAccount.
             eventually(lambda: self.api.create(manifest))
         return Pod(self.api, name)

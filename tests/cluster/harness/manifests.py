@@ -37,7 +37,7 @@ def service(*ports, name=None, app=SHARED_APP, annotations=None, **spec):
     }
 
 
-def pod(name, app, drain_seconds=0, **spec):
+def pod(name, app, drain_seconds=0, cpu_request=None, **spec):
     """A backend. Once deleted, it serves for `drain_seconds` more."""
     environment = {"NODE_NAME": "spec.nodeName", "POD_UID": "metadata.uid"}
     container = {
@@ -53,6 +53,8 @@ def pod(name, app, drain_seconds=0, **spec):
             "timeoutSeconds": 10,
         },
     }
+    if cpu_request:
+        container["resources"] = {"requests": {"cpu": cpu_request}}
     defaults = {
         "containers": [container],
         "enableServiceLinks": False,
