@@ -242,8 +242,37 @@ impl<'a> Nodes<'a> {
         endpoints: &[&Endpoint],
         queries: &mut Queries<'_>,
     ) -> Vec<IpAddr> {
+        if endpoints.is_empty() {
+            return Vec::new();
+        }
+        let passing = self.passing(demand, endpoints, queries);
+        if passing.is_empty() { self.last_resort(demand, endpoints, queries) } else { passing }
+    }
+
+    /// Returns the nodes that serve now and are not silent, whatever their health checks say.
+    ///
+    /// On a saturated machine kube-proxy answers too late while its rules work as before. To remove
+    /// the last node for that would refuse every connection.
+    fn last_resort(
+        &self,
+        demand: &Demand<'_>,
+        endpoints: &[&Endpoint],
+        queries: &mut Queries<'_>,
+    ) -> Vec<IpAddr> {
+        self.those(demand.family, |node, address| {
+            demand.current.iter().any(|backend| leads_to_kube_proxy(backend, node))
+                && is_wanted(node.name, demand.policy, endpoints)
+                && self.with_address(address).is_some_and(|host| !host.is_silent(queries))
+        })
+    }
+
+    fn passing(
+        &self,
+        demand: &Demand<'_>,
+        endpoints: &[&Endpoint],
+        queries: &mut Queries<'_>,
+    ) -> Vec<IpAddr> {
         match demand.policy {
-            _ if endpoints.is_empty() => Vec::new(),
             Policy::Cluster => self.healthy(demand),
             Policy::Local { health_port } => {
                 let hosts = |node: &Candidate<'_>, state| {
@@ -295,7 +324,16 @@ impl<'a> Nodes<'a> {
 
     /// Returns each node that takes no traffic from any of `balancers` although it should, with the reason.
     pub fn absent(&self, balancers: &BTreeMap<Owner, Arc<Balancer>>) -> BTreeMap<String, String> {
+        let backends = || {
+            let frontends = balancers.values().flat_map(|balancer| &balancer.frontends);
+            frontends.flat_map(|(_, frontend)| frontend.backends())
+        };
         let mut absent = self.out();
+        for node in self.candidates.iter().filter(|node| self.fails(node)) {
+            if backends().any(|backend| leads_to_kube_proxy(backend, node)) {
+                absent.remove(node.name);
+            }
+        }
         let left_out: HashSet<&IpAddr> =
             balancers.values().flat_map(|it| it.left_out.keys()).collect();
         for node in self
@@ -303,9 +341,7 @@ impl<'a> Nodes<'a> {
             .iter()
             .filter(|node| node.addresses.iter().any(|it| left_out.contains(it)))
         {
-            let frontends = balancers.values().flat_map(|balancer| &balancer.frontends);
-            let mut backends = frontends.flat_map(|(_, frontend)| frontend.backends());
-            if !backends.any(|backend| node.addresses.contains(&backend.next_hop())) {
+            if !backends().any(|backend| node.addresses.contains(&backend.next_hop())) {
                 let why = "accepts no connection on NodePorts that work on another node";
                 absent.entry(node.name.to_owned()).or_insert_with(|| why.to_owned());
             }
@@ -352,6 +388,10 @@ impl<'a> Nodes<'a> {
         }
         Some(Reason::UnAvailableLoadBalancer.because(message))
     }
+}
+
+fn leads_to_kube_proxy(backend: &Backend, node: &Candidate<'_>) -> bool {
+    !matches!(backend, Backend::Pod { .. }) && node.addresses.contains(&backend.next_hop())
 }
 
 fn is_wanted(node: &str, policy: Policy, endpoints: &[&Endpoint]) -> bool {

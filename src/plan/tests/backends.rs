@@ -41,6 +41,25 @@ fn a_node_leaves_for_any_of_these_reasons() {
 }
 
 #[test]
+fn the_last_node_stays_until_it_is_silent() {
+    for policy in [Policy::Cluster, Policy::Local { health_port: HEALTH }] {
+        let mut world = serving(policy);
+        world.health(NODES[0], HEALTH, ProbeResult::Up);
+        world.health(NODES[1], 10256, ProbeResult::Down);
+        assert_eq!(world.backends("web"), BOTH[..1]);
+
+        world.health(NODES[0], HEALTH, ProbeResult::Down);
+        assert_eq!(world.backends("web"), BOTH[..1]);
+        world.health(NODES[0], 10256, ProbeResult::Down);
+        assert_eq!(world.backends("web"), BOTH[..1]);
+        assert_eq!(world.plan.clusters["a"].absent_nodes.keys().collect::<Vec<_>>(), ["n1"]);
+
+        world.node_port(NODES[0], 10256, ProbeResult::Down);
+        assert_eq!(world.backends("web"), [""; 0]);
+    }
+}
+
+#[test]
 fn a_cluster_with_nothing_on_the_health_port_gets_traffic() {
     let mut world = serving(Policy::Cluster);
     NODES.into_iter().for_each(|node| world.health(node, 10256, ProbeResult::Refused));
@@ -135,6 +154,7 @@ fn passthrough_too_waits_for_the_node_port_of_a_node_that_comes_back() {
 #[test]
 fn nothing_is_passed_through_to_a_cluster_that_boots_until_a_node_port_accepts() {
     let mut world = passing_through();
+    NODES.into_iter().for_each(|node| world.node_port(node, 10256, ProbeResult::Down));
     for outcome in [ProbeResult::Down, ProbeResult::Refused, ProbeResult::Up] {
         NODES.into_iter().for_each(|node| world.health(node, 10256, outcome));
         assert_eq!(world.backends("web"), [""; 0]);

@@ -1,9 +1,10 @@
 """A node stops answering for a while, and traffic goes round it."""
 
-from harness.wait import eventually
+from harness.wait import eventually, wait_for
 
 from .support.nodes import paused, silent
-from .support.rig import addresses_of, node_modes
+from .support.processes import frozen, pid_in
+from .support.rig import NOTICED, addresses_of, newcomer, node_modes
 from .support.traffic import IMPATIENT, Traffic
 
 
@@ -27,3 +28,21 @@ def test_traffic_avoids_a_node_that_is_paused_or_silent(rig, main):
         with silent(node):
             rig.recovers("node silent, with no event (from the start)", traffic, is_avoided)
         rig.recovers("node answers again", traffic)
+
+
+def test_the_only_node_keeps_its_traffic_while_kube_proxy_does_not_answer(rig, second):
+    """That is how a saturated machine looks, on which the kernel still forwards."""
+    rig.serve()
+    addresses = addresses_of(
+        *node_modes(second), *node_modes(second, externalTrafficPolicy="Local")
+    )
+    eventually(rig.check)
+    with Traffic(addresses) as traffic:
+        with frozen(pid_in(second.control_plane, "kube-proxy")):
+            witness = newcomer(second)
+            wait_for(
+                lambda: "fails the health check" in witness.condition().get("message", ""),
+                "kindlb to notice",
+            )
+            traffic.wait_until_steady(NOTICED)
+        rig.loses_nothing("kube-proxy hangs", traffic)

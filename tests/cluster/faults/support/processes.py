@@ -1,4 +1,4 @@
-"""Faults of the lab's own processes: its engine, and the API servers in its nodes."""
+"""Faults of the lab's own processes: its engine, and the programs in its nodes."""
 
 import json
 import os
@@ -16,14 +16,18 @@ def engine_pid():
 
 
 def api_server_pid(cluster):
+    return pid_in(cluster.control_plane, "kube-apiserver")
+
+
+def pid_in(node, program):
     """Every process of the lab shows in its /proc, and a node's share its network namespace."""
-    node = cluster.control_plane.client().namespace.readlink()
+    namespace = node.client().namespace.readlink()
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            is_server = (process / "comm").read_text() == "kube-apiserver\n"
-            if is_server and (process / "ns/net").readlink() == node:
+            is_program = (process / "comm").read_text() == f"{program}\n"
+            if is_program and (process / "ns/net").readlink() == namespace:
                 return int(process.name)
-    raise AssertionError(f"{cluster.name} has no API server")
+    raise AssertionError(f"{node.name} runs no {program}")
 
 
 def wait_for_api_server(cluster):
