@@ -15,7 +15,9 @@ from harness.forwarders import USERS
 from .run import Bounds, Soak
 
 DEFAULT_MINUTES = 5
-LOG_LINES_SHOWN = 100
+LOG_LINES_SHOWN = 300
+# The traffic gives dozens of these lines a second, which would crowd out all others.
+ANSWERED_REQUEST = ": 200 in "
 
 
 def positive(text):
@@ -49,7 +51,8 @@ def soak(arguments, launcher):
         halfway, at_the_end = run.run(Bounds(arguments.steps or math.inf, minutes))
     except Exception:
         log = run.rig.kindlb.log() if run.rig.kindlb else ""
-        print(*log.splitlines()[-LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
+        lines = [line for line in log.splitlines() if ANSWERED_REQUEST not in line]
+        print(*lines[-LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
         print(f"FAILED after {len(measured)} steps: {title}", file=sys.stderr)
         raise
     finally:
