@@ -37,12 +37,16 @@ def test_the_only_node_keeps_its_traffic_while_kube_proxy_does_not_answer(rig, s
         *node_modes(second), *node_modes(second, externalTrafficPolicy="Local")
     )
     eventually(rig.check)
+
+    def is_noticed():
+        """A new Service gets no node that has failed, and its condition says why."""
+        witness = newcomer(second)
+        message = wait_for(lambda: witness.condition().get("message"), "a condition")
+        witness.delete()
+        return "fails the health check" in message
+
     with Traffic(addresses) as traffic:
         with frozen(pid_in(second.control_plane, "kube-proxy")):
-            witness = newcomer(second)
-            wait_for(
-                lambda: "fails the health check" in witness.condition().get("message", ""),
-                "kindlb to notice",
-            )
+            wait_for(is_noticed, "kindlb to notice")
             traffic.wait_until_steady(NOTICED)
         rig.loses_nothing("kube-proxy hangs", traffic)
