@@ -58,7 +58,9 @@ class Service:
         return self.address(family)
 
     def events(self):
-        return self.api.list("events", fieldSelector=f"involvedObject.uid={self.uid}")
+        """Only kindlb's, because Kubernetes' own controllers warn of a new Service now and then."""
+        selector = f"involvedObject.uid={self.uid},reportingComponent=kindlb"
+        return self.api.list("events", fieldSelector=selector)
 
     def event(self, reason):
         """Waits for an Event."""
