@@ -246,7 +246,10 @@ impl<'a> Nodes<'a> {
             return Vec::new();
         }
         let passing = self.passing(demand, endpoints, queries);
-        if passing.is_empty() { self.last_resort(demand, endpoints, queries) } else { passing }
+        if !passing.is_empty() {
+            return passing;
+        }
+        self.last_resort(demand, |name| is_wanted(name, demand.policy, endpoints), queries)
     }
 
     /// Returns the nodes that serve now and are not silent, whatever their health checks say.
@@ -256,12 +259,12 @@ impl<'a> Nodes<'a> {
     fn last_resort(
         &self,
         demand: &Demand<'_>,
-        endpoints: &[&Endpoint],
+        is_wanted: impl Fn(&str) -> bool,
         queries: &mut Queries<'_>,
     ) -> Vec<IpAddr> {
         self.those(demand.family, |node, address| {
             demand.current.iter().any(|backend| leads_to_kube_proxy(backend, node))
-                && is_wanted(node.name, demand.policy, endpoints)
+                && is_wanted(node.name)
                 && self.with_address(address).is_some_and(|host| !host.is_silent(queries))
         })
     }
@@ -301,6 +304,9 @@ impl<'a> Nodes<'a> {
     /// endpoints, as Cilium serves its Ingresses and Gateways.
     pub fn without_endpoints(&self, demand: &Demand<'_>, queries: &mut Queries<'_>) -> Vec<IpAddr> {
         let healthy = self.healthy(demand);
+        if healthy.is_empty() {
+            return self.last_resort(demand, |_| true, queries);
+        }
         let Policy::Local { health_port } = demand.policy else { return healthy };
         let mut passing = healthy.clone();
         passing.retain(|node| demand.passes(*node, health_port, queries));

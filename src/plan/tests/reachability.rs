@@ -150,6 +150,12 @@ fn without_a_selector_the_node_port_decides_under_both_policies() {
             world.health(NODES[0], 32_000, Down);
             world.health(NODES[1], 32_000, Up);
             assert_eq!(world.backends("web").len(), if policy == Policy::Cluster { 2 } else { 1 });
+
+            let serving = world.backends("web");
+            NODES.into_iter().for_each(|node| world.health(node, 10256, Down));
+            assert_eq!(world.backends("web"), serving);
+            world.everywhere(10256, Down);
+            assert_eq!(world.backends("web"), [""; 0]);
         }
     }
 }
