@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Mark, Segment};
-use crate::model::{Backend, Front, Frontend, Protocol};
+use crate::model::{Backend, Front, Frontend, OwnerKind, Protocol};
 
 /// These are always the flows of one front, so nothing can ask to empty the whole conntrack table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,14 @@ pub enum FlowFilter {
 pub fn bypassing(front: Front) -> StaleFlows {
     let is_tcp = front.port.protocol == Protocol::Tcp;
     StaleFlows { front, filter: if is_tcp { FlowFilter::Untouched } else { FlowFilter::All } }
+}
+
+/// Tells whether `flows` went past a private frontend. There are none while the rules are intact,
+/// because the proxy learns of such a frontend only once the kernel has it.
+pub fn bypasses_private(flows: &StaleFlows, segments: &[Segment]) -> bool {
+    let frontend = segments.iter().find_map(|segment| segment.frontends.get(&flows.front));
+    flows.filter == FlowFilter::Untouched
+        && frontend.is_some_and(|it| it.owner.kind == OwnerKind::System && it.routing.to_pods)
 }
 
 pub fn stale(

@@ -287,7 +287,9 @@ impl<K: Kernel> Forwarder<K> {
 
     async fn update(&mut self, old: &[Segment], new: &[Segment]) -> Result<Vec<StaleFlows>> {
         let before = old.iter().flat_map(|segment| &segment.frontends).collect();
-        let (changed, stale) = compare(before, new);
+        let (changed, mut stale) = compare(before, new);
+        // Each address costs a walk of the kernel's whole table, which a new route would wait for.
+        stale.retain(|it| !flows::bypasses_private(it, new));
         let same_sites = old.iter().map(|s| &s.site).eq(new.iter().map(|s| &s.site));
         let include = |front: &Front| !same_sites || changed.contains(front);
         let [old_rules, new_rules] = build::partial_rulesets([old, new], include);

@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 
 use kindlb::forward::rules::build;
 use kindlb::forward::{Role, Segment, Site};
-use kindlb::model::{Backend, Family, Front, Frontend, Port, Routing, Subnet, Target, Weights};
+use kindlb::model::{
+    Backend, Family, Front, Frontend, Owner, Port, Routing, Subnet, Target, Weights,
+};
 use kindlb::task::Wake;
 
 use crate::bridge::*;
@@ -40,6 +42,33 @@ fn every_client_is_served_under_every_reverse_path_filter() {
         }
         forwarder.apply(Vec::new()).await.unwrap();
         assert_eq!(snapshot(), before);
+    });
+}
+
+#[test]
+fn a_private_frontend_costs_a_search_of_conntrack_only_where_the_rules_were_unknown() {
+    sealed(async {
+        let _bridge = bridge_with_pods();
+        let [client, vip] = [GATEWAY, VIP].map(|host| address(Family::V4, host));
+        let private = Owner::system("proxy/kind");
+        for (owner, knows_rules, is_searched) in
+            [(service("web"), true, true), (private.clone(), false, true), (private, true, false)]
+        {
+            let mut forwarder = forwarder(&Wake::default()).await;
+            if knows_rules {
+                forwarder.apply(Vec::new()).await.unwrap();
+            }
+            // Only a search would delete this entry.
+            sh(&format!(
+                "conntrack -I -p tcp -s {client} -d {vip} --sport 999 --dport 80 --state SYN_SENT -t 60"
+            ));
+            let mut segments = web_on_pods(&[(NODES[0], 0)]);
+            segments[0].frontends.retain(|front, _| front.port == Port::tcp(80));
+            segments[0].frontends.values_mut().for_each(|it| it.owner = owner.clone());
+            forwarder.apply(segments).await.unwrap();
+            assert_eq!(!sh("conntrack -L").contains("sport=999"), is_searched, "{owner}");
+            forwarder.apply(Vec::new()).await.unwrap();
+        }
     });
 }
 
