@@ -43,9 +43,14 @@ class Gateways(GatewayApi):
         self.clean()
 
     def changes(self, kind):
-        """Returns once the server watches."""
+        """Returns once the server watches, and gives only what changes from now on.
+
+        The server closes a watch that falls behind, as one does that begins with 3,000 routes.
+        """
+        now = self._request("GET", f"{COLLECTIONS[kind]}?limit=1")["metadata"]["resourceVersion"]
+        query = f"watch&resourceVersion={now}&timeoutSeconds={PATIENCE * 2}"
         connection = self._connect(timeout=None)
-        connection.request("GET", f"{COLLECTIONS[kind]}?watch&timeoutSeconds={PATIENCE * 2}")
+        connection.request("GET", f"{COLLECTIONS[kind]}?{query}")
         return connection.sock, connection.getresponse()
 
 
@@ -53,7 +58,7 @@ class Statuses:
     """Learns from a watch what `read` finds in each object's status."""
 
     def __init__(self, api, kind, read):
-        self._known, self._changed = {}, threading.Condition()
+        self._known, self._changed, self._has_ended = {}, threading.Condition(), False
         self._stream, lines = api.changes(kind)
         threading.Thread(target=self._follow, args=[lines, read], daemon=True).start()
 
@@ -67,8 +72,11 @@ class Statuses:
     def of(self, name):
         """Waits until `read` has found something."""
         with self._changed:
-            is_known = self._changed.wait_for(lambda: name in self._known, PATIENCE)
-            assert is_known, f"{name} gets no status"
+            is_over = self._changed.wait_for(
+                lambda: name in self._known or self._has_ended, PATIENCE
+            )
+            assert is_over, f"{name} gets no status"
+            assert name in self._known, f"the watch ended before it brought the status of {name}"
             return self._known[name]
 
     def _follow(self, lines, read):
@@ -79,6 +87,9 @@ class Statuses:
                     with self._changed:
                         self._known[changed["metadata"]["name"]] = found
                         self._changed.notify_all()
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
 
 
 def address_in(status):
