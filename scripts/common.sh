@@ -14,12 +14,21 @@ fail() {
 # conda-forge's Kubernetes, of which the node image is made, is used for x86-64 only.
 lab_runs_here() { [[ $(uname -m) == x86_64 ]]; }
 
+throwaway_labs=()
+
+remove_throwaway_labs() {
+  local lab status=0
+  for lab in "${throwaway_labs[@]}"; do KINDLB_LAB=$lab netns/lab down || status=1; done
+  return "$status"
+}
+
 # throwaway_lab PURPOSE: starts a lab that goes when the script ends. Its name depends on the
 # checkout alone, so the next run clears away one that was killed.
 throwaway_lab() {
   KINDLB_LAB=$1-$(sha256sum <<<"$PWD" | cut -c-6)
   export KINDLB_LAB
-  trap 'netns/lab down' EXIT
+  throwaway_labs+=("$KINDLB_LAB")
+  trap remove_throwaway_labs EXIT
   trap 'exit 130' INT TERM HUP
   netns/lab down
   netns/lab up

@@ -7,6 +7,7 @@ kubeadmConfigPatches:
   - |
     kind: InitConfiguration
     skipPhases: [preflight, kubelet-finalize, addon/coredns]
+    patches: {directory: /kind/thrifty}
   # After a restart these would wait for their own old leases to end.
   - |
     kind: ClusterConfiguration

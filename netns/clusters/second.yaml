@@ -8,3 +8,6 @@ kubeadmConfigPatches:
     kind: ClusterConfiguration
     controllerManager: {extraArgs: {leader-elect: "false"}}
     scheduler: {extraArgs: {leader-elect: "false"}}
+  - |
+    kind: InitConfiguration
+    patches: {directory: /kind/thrifty}

@@ -21,8 +21,7 @@ def pytest_sessionstart():
 def pytest_itemcollected(item):
     """Extends the marked tests by the repeats under the second forwarder, and by the faults."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    is_fault = item.path.parent.name == "faults" and item.path.name != "test_soak.py"
-    if is_fault or parameters.get("forwarder") == "container":
+    if item.path.parent.name == "faults" or "container" in parameters.values():
         item.add_marker("extended")
 
 

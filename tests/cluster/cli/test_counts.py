@@ -30,31 +30,32 @@ BACKEND_METRICS = {
 
 
 @pytest.fixture(params=USERS)
-def reports(request, _clusters, launcher, shell):
+def report_on(request, _clusters, launcher, shell):
     # The tests of the metrics keep a daemon with the same flags.
-    return Reports(shell, Monitor(launcher.shared(METRICS, f"--forwarder={request.param}")))
+    monitor = Monitor(launcher.shared(METRICS, f"--forwarder={request.param}"))
+    return lambda service: Report(shell.status_of(service), monitor.scrape())
 
 
-class Reports:
-    """Each method reads `status`, and asserts that the metrics say the same."""
+class Report:
+    """Each method gives what `status` says of a Service, and asserts that the metrics agree."""
 
-    def __init__(self, shell, monitor):
-        self._shell, self._monitor = shell, monitor
+    def __init__(self, status, scrape):
+        self._status, self._scrape, self._name = status, scrape, status["name"]
 
-    def ports(self, service):
-        ports = {port["port"]: port for port in self._shell.status_of(service)["ports"]}
+    def ports(self):
+        ports = {port["port"]: port for port in self._status["ports"]}
         for field, metric in PORT_METRICS.items():
-            found = self._monitor.values(metric, by="port", service=service.name)
+            found = self._scrape.values(metric, by="port", service=self._name)
             assert found == {str(number): port[field] for number, port in ports.items()}, metric
         return ports
 
-    def shares(self, service, port, field, by):
+    def shares(self, port, field, by):
         """Sums a field of the port's backends for each node or pod."""
         shares, number = Counter(), str(port["port"])
         for backend in port["perBackend"]:
             shares[backend[by]] += backend[field]
-            labels = {"service": service.name, "port": number, "backend": backend["address"]}
-            found = self._monitor.values(BACKEND_METRICS[field], by=by, **labels)
+            labels = {"service": self._name, "port": number, "backend": backend["address"]}
+            found = self._scrape.values(BACKEND_METRICS[field], by=by, **labels)
             assert found == {backend[by]: backend[field]}
         return shares
 
@@ -63,7 +64,7 @@ def totals(port):
     return {field: port[field] for field in PORT_METRICS if port[field]}
 
 
-def test_served_and_open_connections_are_given_for_each_backend(main, reports):
+def test_served_and_open_connections_are_given_for_each_backend(main, report_on):
     # Under this policy a node passes nothing on, so an answer names the backend that was chosen.
     options = LOCAL | DUAL_STACK
     services = {m: main.service(tcp(80), udp(53), annotations={MODE: m}, **options) for m in MODES}
@@ -73,12 +74,13 @@ def test_served_and_open_connections_are_given_for_each_backend(main, reports):
         addresses = reachable_addresses(service)
 
         def assert_counted(number, made, still_open, service=service, by=by):
-            port = reports.ports(service)[number]
+            report = report_on(service)
+            port = report.ports()[number]
             expected = {"connections": len(made), "served": len(made), "open": len(still_open)}
             assert totals(port) == {field: count for field, count in expected.items() if count}
             for field, answers in ("connections", made), ("open", still_open):
                 wanted = Counter(getattr(answer, by) for answer in answers)
-                assert reports.shares(service, port, field, by) == wanted
+                assert report.shares(port, field, by) == wanted
             return port
 
         # Probes have been sent by now.
@@ -98,7 +100,7 @@ def test_served_and_open_connections_are_given_for_each_backend(main, reports):
         eventually(lambda made=closed + held: assert_counted(80, made, []))
 
 
-def test_refused_and_denied_connections_are_counted_apart(main, reports):
+def test_refused_and_denied_connections_are_counted_apart(main, report_on):
     ports = tcp(80), udp(53)
     empty = [main.service(*ports, app="nothing", **mode) for mode in ({}, POD)]
     ranges = {SOURCE_RANGES: "192.0.2.0/24"}
@@ -109,14 +111,14 @@ def test_refused_and_denied_connections_are_counted_apart(main, reports):
         for request in host.http, host.http, host.udp:
             assert_refused(request, service.address())
 
-        found = {number: totals(port) for number, port in reports.ports(service).items()}
+        found = {number: totals(port) for number, port in report_on(service).ports().items()}
         assert found == {80: {"connections": 2, "refused": 2}, 53: {"connections": 1, "refused": 1}}
 
     for service in closed:
         for request in host.http, host.udp:
             assert outcome(request, service.reachable()) == "silent"
 
-        found = {number: totals(port) for number, port in reports.ports(service).items()}
+        found = {number: totals(port) for number, port in report_on(service).ports().items()}
         assert found[53] == {"denied": 1}
         # On a busy machine the SYN may have been sent again.
         assert set(found[80]) == {"denied"}

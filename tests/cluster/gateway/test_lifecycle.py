@@ -17,9 +17,7 @@ from .support.traffic import answer, answer_by_name
 
 # Not the fixture `forwarder`: pytest would leave this package between its values, and the CRDs
 # would be installed twice.
-pytestmark = pytest.mark.parametrize(
-    "kind", ["host", pytest.param("container", marks=pytest.mark.extended)]
-)
+pytestmark = pytest.mark.parametrize("kind", ["host", "container"])
 
 
 @pytest.fixture

@@ -1,0 +1,4 @@
+spec:
+  containers:
+    - name: kube-controller-manager
+      env: [{name: GOMAXPROCS, value: "1"}]

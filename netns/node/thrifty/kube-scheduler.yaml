@@ -1,0 +1,4 @@
+spec:
+  containers:
+    - name: kube-scheduler
+      env: [{name: GOMAXPROCS, value: "1"}]
