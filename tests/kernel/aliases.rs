@@ -9,7 +9,19 @@ use kindlb::access::alias::Aliases;
 
 use crate::sandbox::{sealed, sh, wait_for};
 
-/// A connected socket keeps the route that it found while the alias was only half there.
+/// Any other leads nowhere, and a socket that finds it before the local one is there may keep it.
+#[test]
+fn an_alias_has_no_route_but_the_local_one() {
+    sealed(async {
+        let wanted = BTreeSet::from(["10.9.9.9", "fc00::c8"].map(|text| text.parse().unwrap()));
+        let mut aliases = Aliases::open().await.unwrap();
+        assert!(aliases.apply(&wanted, &[]).await.is_empty());
+
+        assert_eq!(sh("ip -4 route show table main; ip -6 route show fc00::c8"), "");
+    });
+}
+
+/// A connected socket keeps the route that it found while the alias was away, until it is told.
 #[test]
 fn a_udp_sender_that_never_pauses_finds_an_ipv6_alias_that_comes_back() {
     sealed(async {
@@ -25,6 +37,8 @@ fn a_udp_sender_that_never_pauses_finds_an_ipv6_alias_that_comes_back() {
             let client = UdpSocket::bind("[::]:0").unwrap();
             client.connect((alias, 53)).unwrap();
             aliases.remove_all_but(&BTreeSet::new()).await.unwrap();
+            // The kernel may miss a socket that is in the middle of looking up its route.
+            client.send(b"early").ok();
             let (goes_on, has_ended) = channel::<()>();
             let sender = thread::spawn(move || {
                 while has_ended.try_recv() == Err(TryRecvError::Empty) {

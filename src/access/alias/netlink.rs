@@ -10,7 +10,7 @@ use backon::{ConstantBuilder, Retryable};
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage;
-use netlink_packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
+use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressMessage, AddressScope};
 use nix::libc::EADDRNOTAVAIL;
 
 use crate::model::Family;
@@ -87,6 +87,9 @@ fn message(address: IpAddr) -> AddressMessage {
         AddressAttribute::Local(address),
         AddressAttribute::Address(address),
         AddressAttribute::RoutePriority(METRIC),
+        // IPv6 would get a route that leads nowhere, a moment before its local one. A connected
+        // socket that looks up its route between the two may keep the first for good.
+        AddressAttribute::Flags(AddressFlags::Noprefixroute),
     ];
     message
 }
