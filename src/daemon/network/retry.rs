@@ -11,6 +11,8 @@ use crate::task::Backoff;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// Asking an absent engine costs next to nothing, and every change waits until it has been found again.
+const ENGINE_RETRY: Duration = Duration::from_millis(500);
 
 pub struct Retry {
     backoff: Backoff,
@@ -54,12 +56,16 @@ impl Retry {
             }
             return self.start_afresh();
         };
+        tracing::debug!("network {network}: {error:#}");
+        if error.is::<EngineAway>() {
+            self.due = Some(Instant::now() + ENGINE_RETRY);
+            return;
+        }
         self.due = Some(Instant::now() + self.backoff.fail());
         // A single failure is usually a container or a network that is just going.
-        if self.backoff.failures() > 1 && !error.is::<EngineAway>() {
+        if self.backoff.failures() > 1 {
             self.fault.raise(format!("network {network}: {}", explain(error)));
         }
-        tracing::debug!("network {network}: {error:#}");
     }
 }
 
@@ -87,6 +93,15 @@ mod tests {
         }
         retry.note("kind", &Ok(()));
         assert_eq!((retry.due(), retry.fault()), (None, None));
+        assert_eq!(fail(&mut retry, anyhow!("no")).await, 250);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_absence_of_the_engine_does_not_delay_the_recovery() {
+        let mut retry = Retry::new();
+        for _ in 0..10 {
+            assert!(fail(&mut retry, EngineAway.into()).await <= 500);
+        }
         assert_eq!(fail(&mut retry, anyhow!("no")).await, 250);
     }
 
