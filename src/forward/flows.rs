@@ -26,6 +26,45 @@ pub enum FlowFilter {
     Mark(Mark),
 }
 
+/// What kindlb reads from a conntrack entry.
+#[derive(Clone, Copy, Debug)]
+pub struct Flow {
+    pub front: Front,
+    /// The source of the replies, which is the front itself unless the flow is translated.
+    pub server: SocketAddr,
+    pub mark: Mark,
+}
+
+impl Flow {
+    pub fn is_untouched(&self) -> bool {
+        self.server == self.front.socket() && self.mark == Mark(0)
+    }
+}
+
+/// Tells quickly which of a table's many flows are stale.
+pub struct StaleIndex(HashMap<Front, Vec<FlowFilter>>);
+
+impl StaleIndex {
+    pub fn new(flows: &[StaleFlows]) -> Self {
+        let mut filters: HashMap<Front, Vec<FlowFilter>> = HashMap::new();
+        for stale in flows {
+            filters.entry(stale.front).or_default().push(stale.filter);
+        }
+        Self(filters)
+    }
+
+    /// Returns the first of the stale flows that `flow` is among.
+    pub fn find(&self, flow: &Flow) -> Option<StaleFlows> {
+        let filter = self.0.get(&flow.front)?.iter().copied().find(|filter| match *filter {
+            FlowFilter::All => true,
+            FlowFilter::Untouched => flow.is_untouched(),
+            FlowFilter::Backend(backend) => flow.server == backend,
+            FlowFilter::Mark(mark) => flow.mark == mark,
+        })?;
+        Some(StaleFlows { front: flow.front, filter })
+    }
+}
+
 /// Returns the flows that may have met no rules, or damaged ones.
 pub fn bypassing(front: Front) -> StaleFlows {
     let is_tcp = front.port.protocol == Protocol::Tcp;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use super::flows::Flow;
 use super::{Mark, Name};
 use crate::model::{Backend, BackendTraffic, Front, Frontend, Traffic};
 
@@ -12,9 +13,9 @@ use crate::model::{Backend, BackendTraffic, Front, Frontend, Traffic};
 pub struct OpenFlows(HashMap<Front, HashMap<(SocketAddr, Mark), u64>>);
 
 impl OpenFlows {
-    pub fn add(&mut self, front: Front, server: SocketAddr, mark: Mark, count: u64) {
-        let is_forwarded = server != front.socket() || mark != Mark(0);
-        if is_forwarded && ![Mark::REFUSED, Mark::DENIED].contains(&mark) {
+    pub fn add(&mut self, flow: Flow, count: u64) {
+        let Flow { front, server, mark } = flow;
+        if !flow.is_untouched() && ![Mark::REFUSED, Mark::DENIED].contains(&mark) {
             *self.0.entry(front).or_default().entry((server, mark)).or_default() += count;
         }
     }

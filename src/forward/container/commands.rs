@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::forward::flows::{FlowFilter, StaleFlows};
+use crate::forward::flows::{Flow, FlowFilter, StaleFlows};
 use crate::forward::routing::{self, Route};
-use crate::forward::{MARK_MASK, Mark, OpenFlows};
+use crate::forward::{MARK_MASK, Mark};
 use crate::model::{Family, Front, Port};
 
 pub fn add(route: &Route) -> String {
@@ -73,24 +73,27 @@ pub fn selector(StaleFlows { front, filter }: &StaleFlows) -> String {
     )
 }
 
+/// Returns, a line each, the words by which `conntrack -L` shows a flow to the fronts' addresses.
+pub fn destinations(flows: &[StaleFlows]) -> String {
+    let addresses: BTreeSet<IpAddr> = flows.iter().map(|stale| stale.front.address).collect();
+    addresses.iter().map(|address| format!(" dst={address} \n")).collect()
+}
+
 /// Reads lines of `COUNT PROTOCOL ADDRESS PORT SERVER PORT MARK`.
-pub fn parse_open_flows(text: &str) -> OpenFlows {
-    let mut open = OpenFlows::default();
-    let mut read = |line: &str| {
+pub fn parse_flows(text: &str) -> impl Iterator<Item = (Flow, u64)> {
+    text.lines().filter_map(|line| {
         let words: Vec<&str> = line.split_whitespace().collect();
         let [count, protocol, address, port, server, server_port, mark] = words[..] else {
             return None;
         };
         let port = Port { number: port.parse().ok()?, protocol: protocol.parse().ok()? };
-        let front = Front { address: address.parse().ok()?, port };
-        let server = SocketAddr::new(server.parse().ok()?, server_port.parse().ok()?);
-        open.add(front, server, Mark::of_bits(mark.parse().ok()?), count.parse().ok()?);
-        Some(())
-    };
-    for line in text.lines() {
-        read(line);
-    }
-    open
+        let flow = Flow {
+            front: Front { address: address.parse().ok()?, port },
+            server: SocketAddr::new(server.parse().ok()?, server_port.parse().ok()?),
+            mark: Mark::of_bits(mark.parse().ok()?),
+        };
+        Some((flow, count.parse().ok()?))
+    })
 }
 
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 
 pub use self::factory::HelperFactory;
 pub use self::shell::Shell;
-use super::flows::StaleFlows;
+use super::flows::{StaleFlows, StaleIndex};
 use super::routing::Route;
 use super::rules::{Change, Listing, Table, text};
 use super::{Drift, Kernel, Name, Segment, TooLarge};
@@ -33,10 +33,10 @@ pub struct ContainerKernel {
 
 impl ContainerKernel {
     pub async fn attach(engine: &Engine, helper: Helper, wake: Wake) -> Result<Self> {
-        let scripts = (include_str!("tools.sh"), include_str!("monitor.sh"));
+        let tools = concat!(include_str!("flows.sh"), include_str!("tools.sh"));
         let (mut shell, watching) = tokio::try_join!(
-            engine.run_script(&helper.id, scripts.0),
-            engine.run_script(&helper.id, scripts.1)
+            engine.run_script(&helper.id, tools),
+            engine.run_script(&helper.id, include_str!("monitor.sh"))
         )?;
         let greeting = within(shell::DEADLINE, shell.output.line()).await?;
         if greeting != "ready" {
@@ -168,14 +168,25 @@ impl Kernel for ContainerKernel {
         Ok(())
     }
 
+    /// Each `conntrack -D` walks a table that all network namespaces share. So one listing finds the
+    /// deletions that have anything to do, and each of those gets the shell's whole deadline.
     async fn forget(&mut self, flows: Vec<StaleFlows>) -> Result<()> {
-        self.shell
-            .run("forget", &flows.iter().map(commands::selector).collect::<String>())
-            .await
-            .map(drop)
+        if flows.is_empty() {
+            return Ok(());
+        }
+        let listing = self.shell.run("flows", &commands::destinations(&flows)).await?;
+        let index = StaleIndex::new(&flows);
+        let needed: BTreeSet<String> = commands::parse_flows(&listing)
+            .filter_map(|(flow, _)| index.find(&flow))
+            .map(|stale| commands::selector(&stale))
+            .collect();
+        for selector in needed {
+            self.shell.run("forget", &selector).await?;
+        }
+        Ok(())
     }
 
-    /// Each deletion walks the whole table, and here there are no flows but ours.
+    /// Here there are no flows but ours, so one deletion serves all UDP fronts.
     async fn forget_after_damage(&mut self, mut flows: Vec<StaleFlows>) -> Result<()> {
         self.shell.run("forget-udp", "").await?;
         flows.retain(|stale| stale.front.port.protocol != Protocol::Udp);

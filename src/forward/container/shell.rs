@@ -63,7 +63,12 @@ impl Shell {
     }
 
     pub async fn open_flows(&self) -> Result<OpenFlows> {
-        Ok(commands::parse_open_flows(&self.run_beside(include_str!("open.sh")).await?))
+        let script = concat!(include_str!("flows.sh"), include_str!("open.sh"));
+        let mut open = OpenFlows::default();
+        for (flow, count) in commands::parse_flows(&self.run_beside(script).await?) {
+            open.add(flow, count);
+        }
+        Ok(open)
     }
 
     /// Returns the addresses by which a container reaches the machine that its runtime runs on.
@@ -106,8 +111,8 @@ impl Shell {
                 }
             }
         });
-        let answer =
-            exchange.await.with_context(|| format!("lost the container {}", self.container))?;
+        let lost = || format!("lost the container {} during the request `{verb}`", self.container);
+        let answer = exchange.await.with_context(lost)?;
         *place = Some(session);
         Ok(answer)
     }

@@ -12,27 +12,19 @@ ln -s "$(command -v nft)" "$work/kindlb-nft"
 ip ntable change name ndisc_cache dev eth0 proxy_delay 0 2>/dev/null
 echo ready
 
-flows() {
-  conntrack -L -f ipv4
-  conntrack -L -f ipv6
-} 2>/dev/null
+# Counts the flows whose lines hold any line of the file $1. A TCP connection that has been answered
+# and needs no mark is left out, because it is never stale here, where nothing listens.
+suspect_flows() {
+  list_flows | grep -Ff "$1" | grep -v '^tcp .*ASSURED.* mark=0 ' | count_flows
+}
 
 forget() {
   local -a selector
-  local -A is_live
-  local protocol destination port
-  # One listing is far cheaper than a deletion for each of a Service's ports. A TCP connection
-  # that has been answered and needs no mark is never stale here, where nothing listens.
-  while read -r protocol destination port; do
-    is_live["$protocol $destination $port"]=1
-  done < <(flows | grep -v '^tcp .*ASSURED.* mark=0 ' |
-    sed -nE 's/^(udp|sctp|tcp)[^=]*src=[^ ]+ dst=([^ ]+) sport=[0-9]+ dport=([0-9]+).*/\1 \2 \3/p' | sort -u)
-  while read -r -a selector; do
-    # This also keeps out an empty selector, with which conntrack would delete everything.
-    [ -n "${is_live["${selector[3]} ${selector[5]} ${selector[7]}"]}" ] || continue
-    # It fails when nothing matches.
-    conntrack -D "${selector[@]}" >/dev/null 2>&1 || true
-  done
+  read -r -a selector
+  # With an empty selector conntrack would delete everything.
+  [ "${#selector[@]}" -gt 0 ] || return
+  # It fails when nothing matches.
+  conntrack -D "${selector[@]}" &>/dev/null || true
 }
 
 # Addresses that a kindlb was killed while announcing.
@@ -67,6 +59,7 @@ while read -r verb bytes; do
     routes6) ip -6 -N -json route show table all ;;
     announce) announce ;;
     return) return_borrowed ;;
+    flows) suspect_flows "$work/input" ;;
     forget) forget <"$work/input" ;;
     forget-udp) for family in ipv4 ipv6; do conntrack -D -f "$family" -p udp &>/dev/null || true; done ;;
     *) false ;;

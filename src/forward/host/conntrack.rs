@@ -1,6 +1,6 @@
 //! Counts open conntrack entries, and deletes stale ones one tuple at a time.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -15,8 +15,8 @@ use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessa
 use nix::libc;
 
 use super::netfilter::{Netfilter, encode_attribute};
-use crate::forward::flows::{FlowFilter, StaleFlows};
-use crate::forward::{MARK_MASK, Mark, OpenFlows};
+use crate::forward::flows::{Flow, StaleFlows, StaleIndex};
+use crate::forward::{Mark, OpenFlows};
 use crate::model::{Front, Port, Protocol};
 
 const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK << 8 | 1) as u16;
@@ -33,17 +33,12 @@ const MOST_FILTERED_LISTINGS: usize = 4;
 pub fn open_flows(netfilter: &mut Netfilter) -> Result<OpenFlows> {
     let flows = netfilter.dump(GET, libc::AF_UNSPEC as u8, &[], |message| {
         let entry = Entry::parse(message)?;
-        let (original, reply) = (Ends::of(&entry.original)?, Ends::of(&entry.reply)?);
-        let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
-        let protocol = protocols.into_iter().find(|it| it.number() == original.protocol)?;
-        let port = Port { number: original.destination.port(), protocol };
-        let front = Front { address: original.destination.ip(), port };
         let is_open = entry.tcp_state.is_none_or(|state| state == TCP_ESTABLISHED);
-        is_open.then_some((front, reply.source, Mark::of_bits(entry.mark)))
+        entry.flow().filter(|_| is_open)
     })?;
     let mut open = OpenFlows::default();
-    for (front, server, mark) in flows {
-        open.add(front, server, mark, 1);
+    for flow in flows {
+        open.add(flow, 1);
     }
     Ok(open)
 }
@@ -77,27 +72,10 @@ fn only_to(address: Ipv4Addr) -> Vec<u8> {
 }
 
 pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
-    let mut stale: HashMap<(SocketAddr, u8), Vec<FlowFilter>> = HashMap::new();
-    for StaleFlows { front, filter } in flows {
-        stale.entry((front.socket(), front.port.protocol.number())).or_default().push(*filter);
-    }
+    let stale = StaleIndex::new(flows);
     let deletion_if_stale = |message: &NetlinkBuffer<&[u8]>| {
         let entry = Entry::parse(message)?;
-        let original = Ends::of(&entry.original)?;
-        let answered_by =
-            |server| Ends::of(&entry.reply).is_some_and(|reply| reply.source == server);
-        let mark = entry.mark & MARK_MASK;
-        let is_stale = |filter: &FlowFilter| match filter {
-            FlowFilter::All => true,
-            FlowFilter::Untouched => answered_by(original.destination) && mark == 0,
-            FlowFilter::Backend(backend) => answered_by(*backend),
-            FlowFilter::Mark(node) => mark == node.bits(),
-        };
-        stale
-            .get(&(original.destination, original.protocol))?
-            .iter()
-            .any(is_stale)
-            .then(|| entry.deletion())
+        stale.find(&entry.flow()?).map(|_| entry.deletion())
     };
     let mut deletions = Vec::new();
     for (family, filter) in listings(flows) {
@@ -147,6 +125,15 @@ impl Entry {
             }
         }
         Some(entry)
+    }
+
+    fn flow(&self) -> Option<Flow> {
+        let (original, reply) = (Ends::of(&self.original)?, Ends::of(&self.reply)?);
+        let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
+        let protocol = protocols.into_iter().find(|it| it.number() == original.protocol)?;
+        let port = Port { number: original.destination.port(), protocol };
+        let front = Front { address: original.destination.ip(), port };
+        Some(Flow { front, server: reply.source, mark: Mark::of_bits(self.mark) })
     }
 
     /// Always names the tuple: a deletion without one empties the whole table.

@@ -11,13 +11,13 @@ from harness.commands import run
 from harness.daemon import ROOT
 from harness.forwarders import once
 from harness.imitation import imitated
-from harness.manifests import DUAL_STACK, udp
+from harness.manifests import DUAL_STACK, tcp, udp
 from harness.observe import helpers
-from harness.specs import PASSTHROUGH
+from harness.specs import PASSTHROUGH, POD
 from harness.wait import eventually, wait_for
 
 from .support import statuses, tampering
-from .support.processes import frozen
+from .support.processes import frozen, recorded_calls
 from .support.rig import NOTICED, addresses_of, every_mode, web
 from .support.traffic import IMPATIENT, Traffic
 
@@ -157,3 +157,26 @@ def test_a_repair_ends_the_udp_flows_of_many_ports(rig, main):
     wait_for(lambda: not flows(), "the flows to go", NOTICED)
     eventually(rig.check, NOTICED)
     assert "lost the container" not in kindlb.log()[logged:]
+
+
+@pytest.mark.parametrize("forwarder", ["container"], indirect=True)
+def test_a_repair_runs_conntrack_only_for_ports_that_have_stale_flows(rig, main):
+    """Each deletion walks the kernel's whole table, and the network's other changes wait for it."""
+    rig.serve()
+    ports = range(1000, 1020)
+    services = [main.service(*map(tcp, ports), **mode) for mode in (POD, PASSTHROUGH)]
+    # These leave entries that are marked, and right.
+    for address, port in product(addresses_of(*services), ports):
+        eventually(partial(host.http, address, port, timeout=IMPATIENT))
+    eventually(rig.check)
+
+    with recorded_calls(rig.kernel().place, "conntrack") as calls:
+        tampering.delete_a_rule(rig.kernel())
+        eventually(rig.check, NOTICED)
+        # A new Service is served only after the repair has ended.
+        web(main).reachable()
+        deletions = [call for call in calls() if call.startswith("-D")]
+
+    assert "-D -f ipv4 -p udp" in deletions
+    # A probe that meets the damaged rules may leave an entry at one port or another.
+    assert len(deletions) < len(ports), deletions

@@ -45,6 +45,22 @@ def frozen(pid):
 
 
 @contextmanager
+def recorded_calls(container, program):
+    """Yields a function that returns the arguments of each run of a container's program so far."""
+    path = container.run("bash", "-c", 'command -v "$0"', program).strip()
+    install = """
+        cp "$0" "$0.real" && touch "$0.calls"
+        printf '%s\\n' '#!/bin/sh' 'echo "$*" >>"$0.calls"' 'exec "$0.real" "$@"' >"$0.new"
+        chmod +x "$0.new" && mv "$0.new" "$0"
+    """
+    container.run("bash", "-ec", install, path)
+    try:
+        yield lambda: container.run("cat", f"{path}.calls").splitlines()
+    finally:
+        container.run("mv", f"{path}.real", path)
+
+
+@contextmanager
 def engine_stopped():
     """With live-restore, so that the shared clusters need not boot again."""
     _set_live_restore(True)
