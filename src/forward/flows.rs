@@ -17,6 +17,14 @@ pub struct StaleFlows {
     pub filter: FlowFilter,
 }
 
+impl StaleFlows {
+    /// Tells whether these include the entries that a reply has started, the wrong way round, while
+    /// no rule was there to drop it. A TCP client resets such a connection by itself.
+    pub fn includes_reversed(&self) -> bool {
+        self.filter == FlowFilter::All && self.front.port.protocol != Protocol::Tcp
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowFilter {
     All,

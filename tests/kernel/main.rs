@@ -7,6 +7,7 @@ mod bridge;
 mod clients;
 mod counts;
 mod interruptions;
+mod late_replies;
 mod limits;
 mod other_software;
 mod packets;

@@ -1,6 +1,6 @@
 //! Counts open conntrack entries, and deletes stale ones one tuple at a time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -22,9 +22,11 @@ use crate::model::{Front, Port, Protocol};
 const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK << 8 | 1) as u16;
 const CTA_TUPLE_ORIG: u16 = 1;
 const CTA_TUPLE_IP: u16 = 1;
+const CTA_IP_V4_SRC: u16 = 1;
 const CTA_IP_V4_DST: u16 = 2;
 const CTA_FILTER: u16 = 25;
 const CTA_FILTER_ORIG_FLAGS: u16 = 1;
+const FILTER_BY_SOURCE: u32 = 1 << 0;
 const FILTER_BY_DESTINATION: u32 = 1 << 1;
 const TCP_ESTABLISHED: u8 = 3;
 /// Each listing makes the kernel walk its whole table, so many of them cost more than one of everything.
@@ -52,30 +54,49 @@ fn listings(flows: &[StaleFlows]) -> Vec<(i32, Vec<u8>)> {
     let mut has_ipv6 = false;
     for stale in flows {
         match stale.front.address {
-            IpAddr::V4(address) => drop(ipv4.insert(address)),
+            IpAddr::V4(address) => {
+                ipv4.insert((End::Destination, address));
+                ipv4.extend(stale.includes_reversed().then_some((End::Source, address)));
+            }
             IpAddr::V6(_) => has_ipv6 = true,
         }
     }
     if ipv4.len() > MOST_FILTERED_LISTINGS {
         return vec![(libc::AF_UNSPEC, Vec::new())];
     }
-    let filtered = ipv4.into_iter().map(|address| (libc::AF_INET, only_to(address)));
+    let filtered = ipv4.into_iter().map(|(end, address)| (libc::AF_INET, only(end, address)));
     filtered.chain(has_ipv6.then(|| (libc::AF_INET6, Vec::new()))).collect()
 }
 
-fn only_to(address: Ipv4Addr) -> Vec<u8> {
+/// One end of the packet that started an entry.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum End {
+    Source,
+    Destination,
+}
+
+fn only(end: End, address: Ipv4Addr) -> Vec<u8> {
     let nest = |kind: u16, inner: Vec<u8>| encode_attribute(kind | NLA_F_NESTED, inner);
-    let destination = encode_attribute(CTA_IP_V4_DST, address.octets().to_vec());
-    let flags =
-        encode_attribute(CTA_FILTER_ORIG_FLAGS, FILTER_BY_DESTINATION.to_ne_bytes().to_vec());
-    [nest(CTA_TUPLE_ORIG, nest(CTA_TUPLE_IP, destination)), nest(CTA_FILTER, flags)].concat()
+    let (kind, flag) = match end {
+        End::Source => (CTA_IP_V4_SRC, FILTER_BY_SOURCE),
+        End::Destination => (CTA_IP_V4_DST, FILTER_BY_DESTINATION),
+    };
+    let address = encode_attribute(kind, address.octets().to_vec());
+    let flags = encode_attribute(CTA_FILTER_ORIG_FLAGS, flag.to_ne_bytes().to_vec());
+    [nest(CTA_TUPLE_ORIG, nest(CTA_TUPLE_IP, address)), nest(CTA_FILTER, flags)].concat()
 }
 
 pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
     let stale = StaleIndex::new(flows);
+    let stale_sources: HashSet<(SocketAddr, u8)> = (flows.iter())
+        .filter(|stale| stale.includes_reversed())
+        .map(|stale| (stale.front.socket(), stale.front.port.protocol.number()))
+        .collect();
     let deletion_if_stale = |message: &NetlinkBuffer<&[u8]>| {
         let entry = Entry::parse(message)?;
-        stale.find(&entry.flow()?).map(|_| entry.deletion())
+        let original = Ends::of(&entry.original)?;
+        let is_reversed = stale_sources.contains(&(original.source, original.protocol));
+        (is_reversed || stale.find(&entry.flow()?).is_some()).then(|| entry.deletion())
     };
     let mut deletions = Vec::new();
     for (family, filter) in listings(flows) {

@@ -108,8 +108,15 @@ fn add_site(rules: &mut Ruleset, segment: &Segment) {
             rules.hook(ChainKind::Nat, point, BEFORE_DOCKER_SNAT, rule(family, steps));
         }
 
-        if routed.iter().any(|address| family.holds(*address)) {
+        let has_passthrough = routed.iter().any(|address| family.holds(*address));
+        if has_passthrough {
             add_passthrough(rules, site, own, &ours);
+        }
+        // A reply that outlives its entry would start one the wrong way round, which the client's
+        // next datagrams would follow past our rules. It comes from a node in passthrough, or over
+        // the bridge from the forwarder container that this machine takes over from.
+        if has_passthrough || site.role == Role::Bridge {
+            rules.before_dispatch(rule(family, [Step::FromSet(family, ours.clone()), Step::Drop]));
         }
         if site.pod_marks.keys().any(|node| family.holds(*node)) {
             add_pod_marking(rules, site, family, &ours);
@@ -157,9 +164,6 @@ fn add_passthrough(rules: &mut Ruleset, site: &Site, own: IpAddr, ours: &Name) {
     // A node sends back what kube-proxy does not know yet. Each further round would be
     // masqueraded to another port, and spoil that one in the node's conntrack table.
     rules.before_dispatch(rule(family, [Step::From(own.into()), to_ours.clone(), Step::Drop]));
-    // A reply that outlives its entry would start one the wrong way round, which the
-    // client's next datagrams would follow past our rules.
-    rules.before_dispatch(rule(family, [from_ours.clone(), Step::Drop]));
 
     // Only the node's table leads back to the address, so a reverse path filter drops a reply without its mark.
     rules.before_nat(HookPoint::Prerouting, rule(family, [from_ours, marking.clone()]));
