@@ -1,6 +1,6 @@
 """A Service in a cluster, and what kindlb writes about it."""
 
-from .wait import wait_for
+from .wait import eventually, wait_for
 
 FINALIZER = "service.kubernetes.io/load-balancer-cleanup"
 REACHABLE = "kindlb.dev/Reachable"
@@ -54,7 +54,12 @@ class Service:
 
     def reachable(self, family="IPv4"):
         """Waits until kindlb calls the Service reachable, and returns its address."""
-        wait_for(lambda: self.condition().get("status") == "True", f"{self.name} to be reachable")
+
+        def check():
+            condition = self.condition()
+            assert condition.get("status") == "True", f"{self.name} is not reachable: {condition}"
+
+        eventually(check)
         return self.address(family)
 
     def events(self):
