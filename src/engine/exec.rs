@@ -42,8 +42,16 @@ impl Engine {
         };
         let bytes =
             StreamReader::new(output.map_ok(LogOutput::into_bytes).map_err(std::io::Error::other));
-        let bytes: Pin<Box<dyn AsyncBufRead + Send>> = Box::pin(bytes);
-        Ok(Session { input: SessionInput(input), output: SessionOutput(bytes.lines()) })
+        Ok(Session::new(input, Box::pin(bytes)))
+    }
+}
+
+impl Session {
+    pub fn new(
+        input: Pin<Box<dyn AsyncWrite + Send>>,
+        output: Pin<Box<dyn AsyncBufRead + Send>>,
+    ) -> Self {
+        Self { input: SessionInput(input), output: SessionOutput(output.lines()) }
     }
 }
 

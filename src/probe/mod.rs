@@ -5,6 +5,7 @@ mod health;
 mod pacer;
 mod port;
 mod prober;
+mod remote;
 #[cfg(test)]
 mod tests;
 

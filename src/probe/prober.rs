@@ -1,6 +1,5 @@
 //! Where probes are sent from: here, or inside the forwarder when nodes cannot be reached from here.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::SocketAddr;
@@ -15,12 +14,12 @@ use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
-use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
 
-use crate::engine::{Engine, SessionInput};
+use super::remote::Remote;
+use crate::engine::Engine;
 use crate::model::{Family, PROBE_PORTS, PROBE_TTL, ProbeResult};
-use crate::task::{Shared, Task, spawn};
+use crate::task::spawn;
 
 /// Two of these and one interval make the 5 s in which a silent node must be left.
 pub(super) const TIMEOUT: Duration = Duration::from_millis(1500);
@@ -69,40 +68,10 @@ impl PartialEq for Prober {
     }
 }
 
-type Waiting = Shared<HashMap<u64, oneshot::Sender<ProbeResult>>>;
-
-pub struct Remote {
-    /// The number is that of the last request.
-    input: Mutex<(SessionInput, u64)>,
-    waiting: Waiting,
-    _reader: Task,
-}
-
 impl Prober {
     pub async fn in_container(engine: &Engine, container: &str) -> Result<Self> {
         let session = engine.run_script(container, include_str!("probes.sh")).await?;
-        let (mut output, waiting) = (session.output, Waiting::default());
-        let askers = waiting.clone();
-        let _reader = spawn(async move {
-            while let Ok(line) = output.line().await {
-                let Some((Ok(id), word)) =
-                    line.split_once(' ').map(|(id, word)| (id.parse(), word))
-                else {
-                    continue;
-                };
-                let outcome = match word {
-                    "up" => ProbeResult::Up,
-                    "refused" => ProbeResult::Refused,
-                    _ => ProbeResult::Down,
-                };
-                askers.lock().remove(&id).map(|asker| asker.send(outcome));
-            }
-        });
-        Ok(Self::InContainer(Arc::new(Remote {
-            input: Mutex::new((session.input, 0)),
-            waiting,
-            _reader,
-        })))
+        Ok(Self::InContainer(Arc::new(Remote::new(session))))
     }
 
     /// Returns `None` if the probe could not be made.
@@ -181,28 +150,4 @@ fn probe_socket(family: Family) -> io::Result<TcpSocket> {
         options.set_linger(Some(Duration::ZERO))?;
     }
     Ok(socket)
-}
-
-impl Remote {
-    async fn check(&self, check: Check, target: SocketAddr) -> Option<ProbeResult> {
-        let kind = if check == Check::Connect { "connect" } else { "healthz" };
-        let mut answer = self.ask(&format!("{kind} {} {}", target.ip(), target.port())).await?;
-        if let Ok(outcome) = timeout(TIMEOUT, &mut answer).await {
-            return outcome.ok();
-        }
-        // Silence may be the engine's. It is the node's only if a probe that must fail at once does.
-        let control = self.ask("connect 127.0.0.1 1").await?;
-        timeout(TIMEOUT, control).await.ok()?.ok()?;
-        Some(answer.try_recv().unwrap_or(ProbeResult::Down))
-    }
-
-    async fn ask(&self, question: &str) -> Option<oneshot::Receiver<ProbeResult>> {
-        let (sender, answer) = oneshot::channel();
-        let (input, id) = &mut *self.input.lock().await;
-        *id += 1;
-        self.waiting.lock().retain(|_, asker| !asker.is_closed());
-        self.waiting.lock().insert(*id, sender);
-        input.send(&format!("{id} {question}\n")).await.ok()?;
-        Some(answer)
-    }
 }

@@ -3,7 +3,7 @@
 # The input only ever reaches a tool as a file, never as part of a command.
 exec 2>&1
 export LC_ALL=C
-for tool in nft ip conntrack head wc sort uniq grep sed; do
+for tool in nft ip conntrack head nice wc sort uniq grep sed; do
   command -v "$tool" >/dev/null || { echo "the image has no $tool"; exit; }
 done
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT

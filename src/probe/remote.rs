@@ -1,0 +1,139 @@
+//! Has `probes.sh` make probes inside the forwarder container.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::timeout;
+
+use super::prober::{Check, TIMEOUT};
+use crate::engine::{Session, SessionInput, SessionOutput};
+use crate::model::ProbeResult;
+use crate::task::{Shared, Task, spawn};
+
+/// A probe waits this long for its turn in the container. To give up early and ask again would
+/// lengthen the queue, until every answer came too late.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Remote {
+    /// The number is that of the last request.
+    input: Mutex<(SessionInput, u64)>,
+    askers: Shared<HashMap<u64, Asker>>,
+    _reader: Task,
+}
+
+struct Asker {
+    started: Option<oneshot::Sender<()>>,
+    answer: oneshot::Sender<ProbeResult>,
+}
+
+impl Remote {
+    pub fn new(session: Session) -> Self {
+        let askers = Shared::default();
+        let _reader = spawn(read_answers(session.output, askers.clone()));
+        Self { input: Mutex::new((session.input, 0)), askers, _reader }
+    }
+
+    /// Returns `None` if the probe could not be made.
+    pub async fn check(&self, check: Check, target: SocketAddr) -> Option<ProbeResult> {
+        let kind = if check == Check::Connect { "connect" } else { "healthz" };
+        let mut answer = self.start(&format!("{kind} {} {}", target.ip(), target.port())).await?;
+        if let Ok(outcome) = timeout(TIMEOUT, &mut answer).await {
+            return outcome.ok();
+        }
+        // Silence may be the engine's. It is the node's only if a probe that must fail at once does.
+        let control = self.start("connect 127.0.0.1 1").await?;
+        timeout(TIMEOUT, control).await.ok()?.ok()?;
+        Some(answer.try_recv().unwrap_or(ProbeResult::Down))
+    }
+
+    /// Returns once the container has started the probe.
+    async fn start(&self, question: &str) -> Option<oneshot::Receiver<ProbeResult>> {
+        let ((started, has_started), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+        {
+            let (input, id) = &mut *self.input.lock().await;
+            *id += 1;
+            self.askers.lock().retain(|_, asker| !asker.answer.is_closed());
+            self.askers.lock().insert(*id, Asker { started: Some(started), answer });
+            input.send(&format!("{id} {question}\n")).await.ok()?;
+        }
+        timeout(QUEUE_TIMEOUT, has_started).await.ok()?.ok()?;
+        Some(answered)
+    }
+}
+
+async fn read_answers(mut output: SessionOutput, askers: Shared<HashMap<u64, Asker>>) {
+    while let Ok(line) = output.line().await {
+        let Some((Ok(id), word)) = line.split_once(' ').map(|(id, word)| (id.parse(), word)) else {
+            continue;
+        };
+        let mut askers = askers.lock();
+        let outcome = match word {
+            "started" => {
+                let started = askers.get_mut(&id).and_then(|asker| asker.started.take());
+                started.map(|started| started.send(()));
+                continue;
+            }
+            "up" => ProbeResult::Up,
+            "refused" => ProbeResult::Refused,
+            _ => ProbeResult::Down,
+        };
+        askers.remove(&id).map(|asker| asker.answer.send(outcome));
+    }
+    // No answer can come any more.
+    askers.lock().clear();
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, duplex, split};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const OPEN: u16 = 80;
+    const SILENT: u16 = 81;
+
+    /// A container that starts one probe after another, and takes `cost` for each.
+    fn container(cost: Duration) -> (Remote, Task) {
+        let (ours, theirs) = duplex(1 << 20);
+        let script = spawn(async move {
+            let mut stream = BufReader::new(theirs).lines();
+            while let Ok(Some(line)) = stream.next_line().await {
+                sleep(cost).await;
+                let words: Vec<&str> = line.split(' ').collect();
+                let id = words[0];
+                let reply = match words[3].parse().unwrap() {
+                    OPEN => format!("{id} started\n{id} up\n"),
+                    SILENT => format!("{id} started\n"),
+                    _ => format!("{id} started\n{id} refused\n"),
+                };
+                stream.get_mut().write_all(reply.as_bytes()).await.unwrap();
+            }
+        });
+        let (output, input) = split(ours);
+        (Remote::new(Session::new(Box::pin(input), Box::pin(BufReader::new(output)))), script)
+    }
+
+    async fn connect(remote: &Remote, port: u16) -> Option<ProbeResult> {
+        remote.check(Check::Connect, ([172, 18, 0, 2], port).into()).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_time_in_a_busy_containers_queue_does_not_count() {
+        let (remote, _script) = container(Duration::from_millis(100));
+        let results = join_all((0..200).map(|_| connect(&remote, OPEN))).await;
+        assert_eq!(results, [Some(ProbeResult::Up); 200]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_counts_against_a_node_only_while_the_container_answers() {
+        let (working, _script) = container(Duration::ZERO);
+        assert_eq!(connect(&working, SILENT).await, Some(ProbeResult::Down));
+
+        let (hanging, _script) = container(Duration::from_secs(3600));
+        assert_eq!(connect(&hanging, SILENT).await, None);
+    }
+}
