@@ -5,21 +5,21 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::prober::{Check, TIMEOUT};
 use crate::engine::{Session, SessionInput, SessionOutput};
 use crate::model::ProbeResult;
 use crate::task::{Shared, Task, spawn};
 
-/// A probe waits this long for its turn in the container. To give up early and ask again would
-/// lengthen the queue, until every answer came too late.
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A container that has a queue and says nothing for this long is taken to hang.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
 pub struct Remote {
     /// The number is that of the last request.
     input: Mutex<(SessionInput, u64)>,
     askers: Shared<HashMap<u64, Asker>>,
+    last_heard: Shared<Instant>,
     _reader: Task,
 }
 
@@ -30,9 +30,9 @@ struct Asker {
 
 impl Remote {
     pub fn new(session: Session) -> Self {
-        let askers = Shared::default();
-        let _reader = spawn(read_answers(session.output, askers.clone()));
-        Self { input: Mutex::new((session.input, 0)), askers, _reader }
+        let (askers, last_heard) = (Shared::default(), Shared::new(Instant::now()));
+        let _reader = spawn(read_answers(session.output, askers.clone(), last_heard.clone()));
+        Self { input: Mutex::new((session.input, 0)), askers, last_heard, _reader }
     }
 
     /// Returns `None` if the probe could not be made.
@@ -50,7 +50,8 @@ impl Remote {
 
     /// Returns once the container has started the probe.
     async fn start(&self, question: &str) -> Option<oneshot::Receiver<ProbeResult>> {
-        let ((started, has_started), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+        let ((started, mut has_started), (answer, answered)) =
+            (oneshot::channel(), oneshot::channel());
         {
             let (input, id) = &mut *self.input.lock().await;
             *id += 1;
@@ -58,13 +59,23 @@ impl Remote {
             self.askers.lock().insert(*id, Asker { started: Some(started), answer });
             input.send(&format!("{id} {question}\n")).await.ok()?;
         }
-        timeout(QUEUE_TIMEOUT, has_started).await.ok()?.ok()?;
+        // To give up on a queue that moves, and ask again, would lengthen it until every answer came too late.
+        while timeout(LONGEST_SILENCE, &mut has_started).await.is_err() {
+            if self.last_heard.lock().elapsed() >= LONGEST_SILENCE {
+                return None;
+            }
+        }
         Some(answered)
     }
 }
 
-async fn read_answers(mut output: SessionOutput, askers: Shared<HashMap<u64, Asker>>) {
+async fn read_answers(
+    mut output: SessionOutput,
+    askers: Shared<HashMap<u64, Asker>>,
+    last_heard: Shared<Instant>,
+) {
     while let Ok(line) = output.line().await {
+        *last_heard.lock() = Instant::now();
         let Some((Ok(id), word)) = line.split_once(' ').map(|(id, word)| (id.parse(), word)) else {
             continue;
         };
@@ -81,8 +92,6 @@ async fn read_answers(mut output: SessionOutput, askers: Shared<HashMap<u64, Ask
         };
         askers.remove(&id).map(|asker| asker.answer.send(outcome));
     }
-    // No answer can come any more.
-    askers.lock().clear();
 }
 
 #[cfg(test)]
@@ -134,6 +143,8 @@ mod tests {
         assert_eq!(connect(&working, SILENT).await, Some(ProbeResult::Down));
 
         let (hanging, _script) = container(Duration::from_secs(3600));
+        let started = Instant::now();
         assert_eq!(connect(&hanging, SILENT).await, None);
+        assert_eq!(started.elapsed(), LONGEST_SILENCE);
     }
 }
