@@ -108,15 +108,20 @@ fn add_site(rules: &mut Ruleset, segment: &Segment) {
             rules.hook(ChainKind::Nat, point, BEFORE_DOCKER_SNAT, rule(family, steps));
         }
 
-        let has_passthrough = routed.iter().any(|address| family.holds(*address));
-        if has_passthrough {
-            add_passthrough(rules, site, own, &ours);
-        }
         // A reply that outlives its entry would start one the wrong way round, which the client's
-        // next datagrams would follow past our rules. It comes from a node in passthrough, or over
-        // the bridge from the forwarder container that this machine takes over from.
-        if has_passthrough || site.role == Role::Bridge {
-            rules.before_dispatch(rule(family, [Step::FromSet(family, ours.clone()), Step::Drop]));
+        // next datagrams would follow past our rules.
+        let late_reply = [Step::FromSet(family, ours.clone()), Step::Drop];
+        if routed.iter().any(|address| family.holds(*address)) {
+            add_passthrough(rules, site, own, &ours);
+            rules.before_dispatch(rule(family, late_reply));
+        } else if site.role == Role::Bridge {
+            // Here it comes from the forwarder container that this machine takes over from. TCP
+            // recovers by itself, and may be that of a container which Docker has given the address.
+            for protocol in [Protocol::Udp, Protocol::Sctp] {
+                let steps =
+                    [Step::Protocol(protocol.number())].into_iter().chain(late_reply.clone());
+                rules.before_dispatch(rule(family, steps));
+            }
         }
         if site.pod_marks.keys().any(|node| family.holds(*node)) {
             add_pod_marking(rules, site, family, &ours);
