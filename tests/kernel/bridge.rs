@@ -183,3 +183,9 @@ pub fn let_nodes_take_the_address(bridge: &Bridge) {
         node.run(|| sh(&format!("nft '{capture}'")));
     }
 }
+
+/// With such a rule the kernel tracks connections before kindlb has any rules.
+pub fn masquerade_as_docker_does() {
+    sh("nft 'add table inet docker; add chain inet docker out { type nat hook postrouting priority 100; };
+        add rule inet docker out oifname eth0 masquerade'");
+}

@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::bridge::*;
 use crate::pod_network::set_bridge_netfilter;
-use crate::sandbox::{DEADLINE, Namespace, sealed, sh};
+use crate::sandbox::{DEADLINE, Namespace, sealed};
 
 /// Sends `client` a datagram from the load balancer's address, as a node in passthrough or a
 /// forwarder container does. Returns once it has passed the bridge.
@@ -41,8 +41,7 @@ fn a_reply_from_before_the_rules_does_not_end_its_flow() {
     sealed(async {
         let bridge = Bridge::new();
         set_bridge_netfilter(1);
-        sh("nft 'add table inet docker; add chain inet docker out { type nat hook postrouting priority 100; };
-            add rule inet docker out oifname eth0 masquerade'");
+        masquerade_as_docker_does();
         let mut clients = Vec::new();
         for family in Family::BOTH {
             for machine in [None, Some(&bridge.neighbour)] {

@@ -171,8 +171,7 @@ fn a_hold_refuses_datagrams_and_lets_a_waiting_connection_through_when_it_ends()
 fn a_connection_that_began_before_the_rules_gets_through_with_its_next_syn() {
     sealed(async {
         let _bridge = Bridge::new();
-        sh("nft 'add table inet docker; add chain inet docker out { type nat hook postrouting priority 100; };
-            add rule inet docker out oifname eth0 masquerade'");
+        masquerade_as_docker_does();
         // A SYN that waits for ARP is not sent again.
         for vip in Family::BOTH.map(|family| address(family, VIP)) {
             sh(&format!("ip neighbour add {vip} lladdr 02:00:00:00:00:99 dev br0"));
