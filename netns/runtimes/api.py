@@ -88,7 +88,7 @@ class Api:
         return None
 
     async def _before_start(self, name: str) -> bytes | None:
-        while self.switches.stalls_starts():
+        while self.switches.stalls_start(name):
             await asyncio.sleep(POLL_SECONDS)
         container = await get(self.engine, f"/containers/{name}/json")
         if not container or container["State"]["Running"]:

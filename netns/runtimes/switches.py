@@ -20,8 +20,12 @@ class Switches:
     def loses_a_port(self) -> bool:
         return (self.folder / "unlisted").exists()
 
-    def stalls_starts(self) -> bool:
-        return (self.folder / "stalled").exists()
+    def stalls_start(self, container: str) -> bool:
+        """The file lists the names and IDs of the containers that may start anyway."""
+        try:
+            return container not in (self.folder / "stalled").read_text().split()
+        except FileNotFoundError:
+            return False
 
     def hides_host(self) -> bool:
         return (self.folder / "nameless").exists()

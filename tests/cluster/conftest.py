@@ -2,6 +2,7 @@
 
 import pytest
 
+from cli.support.shell import Shell
 from harness import cluster, lab
 from harness.daemon import exclusive_launcher
 from harness.forwarders import USERS
@@ -89,6 +90,17 @@ def launcher(request, _launcher):
     """For a test that starts and stops kindlb itself."""
     yield _launcher
     _launcher.end_test(request.node.stash.get(HAS_FAILED, False))
+
+
+@pytest.fixture
+def background(launcher):
+    """Root's shell, for `start` and `restart`. No daemon runs before the test or after it."""
+    launcher.stop_all()
+    shell = Shell(launcher)
+    yield shell
+    for kindlb in launcher.processes:
+        kindlb.stop()
+    shell.end_background_daemons()
 
 
 # The wide scope makes pytest run all tests of one forwarder before it turns to the next.

@@ -8,6 +8,7 @@ from harness import engine, machine, snapshot
 from harness.clients import host
 from harness.commands import run, run_json
 from harness.manifests import DUAL_STACK, tcp, udp
+from harness.specs import PASSTHROUGH
 from harness.wait import wait_for
 
 
@@ -158,3 +159,24 @@ def test_settings_that_the_user_made_are_restored_not_reset(main, launcher):
         launcher.stop_all()
         run("ip", "link", "set", port, "type", "bridge_slave", "hairpin", "off")
         run("ip", "link", "set", bridge, "alias", "")
+
+
+# Mullvad and hardening guides set the first, and WSL2's mirrored mode the second.
+@pytest.mark.parametrize(
+    ("setting", "value", "mode"),
+    [("arp_ignore", 2, {}), ("arp_filter", 1, PASSTHROUGH)],
+    ids=["arp_ignore", "arp_filter"],
+)
+def test_neighbours_are_served_under_strict_arp_settings(main, launcher, setting, value, mode):
+    launcher.reset()
+    (pod, _), (node, _) = main.backends, main.workers
+
+    with machine.sysctl(f"net.ipv4.conf.all.{setting}", value):
+        launcher.serve("--forwarder", "host")
+        address = main.service(**mode).reachable()
+
+        with engine.plain_container() as container:
+            for client, neighbour in (container, container), (pod, node):
+                neighbour.client().run("ip", "neighbour", "flush", "to", address)
+                assert client.client().http(address).node.startswith("main-")
+        launcher.stop_all()

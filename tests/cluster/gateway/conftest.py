@@ -7,6 +7,7 @@ from cli.support.shell import Shell
 
 from .support import definitions
 from .support.objects import GatewayApi
+from .support.sites import created
 
 
 @pytest.fixture(scope="package")
@@ -20,6 +21,14 @@ def api(_api, second):
     """Gateway API in `second`, whose CRDs stay between the tests of this package."""
     yield _api
     _api.clean()
+
+
+@pytest.fixture
+def sites(api, launcher):
+    """A Gateway and an Ingress in `second`. No daemon runs."""
+    launcher.stop_all()
+    with created(api) as sites:
+        yield sites
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """CRDs that come, go and are old, and those that kindlb installs."""
 
+import re
+
 import pytest
 
 from harness.clients import host
@@ -13,11 +15,20 @@ from .support.servers import serving
 from .support.traffic import SteadyRequests, answer
 
 OLD, NEW = "v1.0.0", "v1.6.3"
+FAILURE = "cannot install Gateway API"
 
 
-def install_from(launcher, server, path):
+def start_with(shell, server, path):
+    """Returns all that `start` prints."""
     source = f"http://{LOCALHOST}:{server.server_port}{path}"
-    return launcher.serve("--cluster=main", "--gateway-channel=standard", "--gateway-crds", source)
+    flags = ["--cluster=main", "--gateway-channel=standard", "--gateway-crds", source]
+    result = shell.succeed("start", *flags)
+    return result.output + result.log
+
+
+def latest_log(shell):
+    """The file also has the lines of earlier daemons. Each daemon first logs its version."""
+    return re.split(r"^\S+ kindlb \d", shell.succeed("logs").output, flags=re.MULTILINE)[-1]
 
 
 @pytest.mark.extended
@@ -49,7 +60,12 @@ def test_a_service_is_served_while_they_come_late_go_and_come_again(bare, main, 
 
 
 @pytest.mark.extended
-def test_it_installs_those_that_are_missing_and_leaves_them_to_the_user(bare, launcher):
+def test_start_installs_those_that_are_missing_and_leaves_them_to_the_user(
+    bare, main, background, tmp_path
+):
+    def wait_for_log(text):
+        wait_for(lambda: text in latest_log(background), f"kindlb to log {text!r}")
+
     def identities():
         found = definitions.present(bare).items()
         return {name: (it["metadata"]["uid"], it["metadata"]["generation"]) for name, it in found}
@@ -61,40 +77,51 @@ def test_it_installs_those_that_are_missing_and_leaves_them_to_the_user(bare, la
     classes = {"kindlb", "cloud-provider-kind"}
 
     with serving(pages) as server:
-        kindlb = install_from(launcher, server, "/latest/standard-install.yaml")
-        kindlb.wait_for_log("installed 4 CRDs")
+        assert FAILURE not in start_with(background, server, "/latest/standard-install.yaml")
         assert definitions.releases(bare) == dict.fromkeys([*FOR_HTTP, "referencegrants"], OLD)
+        # kubectl fails at once on a kind that neither the server nor its cache lists.
+        main.kubectl("wait", "--for=create", "gatewayclass/kindlb", f"--cache-dir={tmp_path}")
+        wait_for_log("installed 4 CRDs")
         wait_for(lambda: bare.names("GatewayClass") == classes, "both classes")
+        assert [entry["warnings"] for entry in background.status()["clusters"]] == [[]]
+        background.succeed("stop")
 
         # Only a field whose value changes can conflict, so the user's release is another.
         definitions.apply(bare, "standard", "gateways", "httproutes")
         there = identities()
         server.asked.clear()
 
-        kindlb = install_from(launcher, server, "/crd")
-        kindlb.wait_for_log(f"installed {len(current) - len(there)} CRDs")
+        start_with(background, server, "/crd")
+        releases = definitions.releases(bare)
 
-    assert there.items() <= identities().items()
-    releases = definitions.releases(bare)
     assert len(releases) == len(current)
+    wait_for_log(f"installed {len(current) - len(there)} CRDs")
+    assert there.items() <= identities().items()
     assert {name for name in releases if releases[name] != NEW} == {
         "gatewayclasses",
         "referencegrants",
     }
     missing = releases.keys() - there.keys()
     assert sorted(server.asked) == sorted(f"/crd/standard/{GROUP}_{name}.yaml" for name in missing)
-    assert kindlb.stop() == 0
+    background.succeed("stop")
     assert definitions.releases(bare) == releases
 
 
-def test_a_failed_download_is_one_warning_with_the_command_to_run(bare, main, launcher):
+def test_a_failed_download_shows_in_start_status_and_doctor_and_is_logged_once(
+    bare, main, background
+):
     with serving({}) as server:
-        kindlb = install_from(launcher, server, "/standard-install.yaml")
-        kindlb.wait_for_log("cannot install Gateway API")
-        assert host.http(main.service().reachable()).node.startswith("main-")
-        assert kindlb.stop() == 0
+        assert FAILURE in start_with(background, server, "/standard-install.yaml")
 
-    (warning,) = (line for line in kindlb.log().splitlines() if "Gateway API" in line)
+        status, doctor = background.succeed("status"), background.run("doctor")
+        assert FAILURE in status.output
+        assert (doctor.code, FAILURE in doctor.output) == (1, True), doctor
+        (cluster,) = background.status()["clusters"]
+        assert [FAILURE in warning for warning in cluster["warnings"]] == [True]
+        assert host.http(main.service().reachable()).node.startswith("main-")
+        background.succeed("stop")
+
+    (warning,) = (line for line in latest_log(background).splitlines() if "Gateway API" in line)
     assert " warning: " in warning
     assert "404" in warning
     assert "kubectl --context kind-main apply --server-side -f https://" in warning

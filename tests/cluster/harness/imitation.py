@@ -74,6 +74,10 @@ class Runtime:
         """A request to start a container waits until this ends."""
         return self._switched_on("stalled")
 
+    def let_start(self, *containers):
+        """Exempts just these from `stalling_starts`."""
+        self._write("stalled", "".join(f"{it.name} {it.inspect()['Id']}\n" for it in containers))
+
     def without_a_name_for_its_host(self):
         """Meanwhile containers cannot resolve host.docker.internal."""
         return self._switched_on("nameless")

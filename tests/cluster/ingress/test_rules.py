@@ -1,9 +1,12 @@
 """Backends, precedence among Ingresses, and those that conflict or are broken."""
 
+from contextlib import ExitStack, suppress
+
 import pytest
 
-from harness.ingress import backend, path, rule
-from harness.manifests import tcp
+from harness.api import ApiError, resource_of
+from harness.ingress import backend, manifest, path, rule
+from harness.manifests import pod, tcp, unique
 from harness.reports import wait_for_warning, warnings
 from harness.wait import eventually, wait_for
 
@@ -14,6 +17,32 @@ from .support.web import Browser
 pytestmark = pytest.mark.usefixtures("echo", "daemon")
 
 SPECIFIC = "ImplementationSpecific"
+
+
+@pytest.fixture
+def namespace(second):
+    name = unique("closing")
+    second.api.create({"kind": "Namespace", "metadata": {"name": name}})
+    yield name
+    with suppress(ApiError):
+        second.api.delete("namespaces", name)
+
+
+@pytest.fixture
+def hold(second, namespace):
+    """Creates an object in `namespace`, with a finalizer that stays until the test ends."""
+    api = second.api
+    with ExitStack() as undo:
+
+        def hold(manifest):
+            resource, name = resource_of(manifest), manifest["metadata"]["name"]
+            manifest["metadata"] |= {"namespace": namespace, "finalizers": ["lab.local/held"]}
+            # A pod is refused until the namespace has its ServiceAccount.
+            eventually(lambda: api.create(manifest))
+            undo.callback(api.patch, resource, name, {"metadata": {"finalizers": None}}, namespace)
+            undo.callback(api.delete, resource, name, namespace)
+
+        yield hold
 
 
 def test_a_backend_may_be_headless_and_its_ports_may_have_names(second):
@@ -78,6 +107,42 @@ def test_the_older_keeps_a_path_and_a_certificate_until_it_goes(second, certify)
     older.delete()
 
     assert eventually(lambda: browser.get("https://shop.test/", trust=new)).pod == TWO
+
+
+def test_one_whose_namespace_is_being_deleted_gives_way(second, namespace, hold):
+    # Kubernetes deletes nothing else in a namespace until its pods have gone.
+    hold(pod("slow", "slow", schedulingGates=[{"name": "lab.local/never"}]))
+    hold(manifest(rule("shop.test", path("/", "gone")), name="a-host"))
+    hold(manifest(defaultBackend=backend("gone"), name="a-rest"))
+    browser = Browser(second.ingress(rule("other.test", path("/", THREE))).address())
+    urls = ["http://shop.test", "http://any.test"]
+    for url in urls:
+        assert namespace in browser.wait_for_status(503, url).body
+
+    second.api.delete("namespaces", namespace)
+    second.ingress(rule("shop.test", path("/", ONE)))
+    second.ingress(defaultBackend=backend(TWO))
+
+    def check():
+        assert [browser.get(url).pod for url in urls] == [ONE, TWO]
+
+    eventually(check)
+
+
+def test_one_that_has_lost_all_its_rules_has_no_address_until_the_older_goes(second):
+    older = second.ingress(rule("shop.test", path("/", ONE)), name="a")
+    newer = second.ingress(rule("shop.test", path("/", TWO)), name="b")
+    address = older.address()
+    wait_for_warning(newer, "RuleConflict", "shop.test", "default/a")
+    # A further Ingress takes kindlb through another round of statuses.
+    second.ingress(rule("other.test", path("/", THREE))).address()
+
+    assert newer.addresses() == {}
+
+    older.delete()
+
+    assert newer.address() == address
+    assert Browser(address).get("http://shop.test").pod == TWO
 
 
 def test_a_broken_ingress_harms_no_other_and_heals(second):

@@ -113,3 +113,15 @@ def test_the_block_outlasts_keep_on_exit_and_a_kill_until_cleanup(
     shell.succeed("cleanup", wrapper=hosts.wrapper)
 
     assert hosts.read() == PLAIN
+
+
+def test_after_a_kill_a_start_without_names_removes_the_block(second, launcher, new_hosts):
+    hosts, service = new_hosts(), second.service()
+    kindlb = launcher.serve("--names", wrapper=hosts.wrapper)
+    hosts.wait_for_only([own_name(second, service)], service.address())
+    kindlb.stop(signal.SIGKILL)
+    assert BEGIN in hosts.read()
+
+    launcher.serve(wrapper=hosts.wrapper)
+
+    wait_for(lambda: hosts.read() == PLAIN, "the block to go")

@@ -44,6 +44,17 @@ def test_it_is_the_node_image_with_one_more_capability_and_only_our_labels(unpri
     assert all(label.startswith("kindlb.dev/") for label in forwarder["Config"]["Labels"])
 
 
+def test_it_does_not_inherit_the_machines_arp_settings(unprivileged, main):
+    """A container copies them from the initial namespace, which no test may change."""
+    main.service().reachable()
+    (forwarder,) = helpers("forwarder")
+
+    sysctls = forwarder.inspect()["HostConfig"]["Sysctls"]
+
+    for setting in "arp_ignore", "arp_filter":
+        assert sysctls.get(f"net.ipv4.conf.all.{setting}") == "0", setting
+
+
 def test_text_from_a_cluster_reaches_neither_its_shell_nor_nft(unprivileged, main):
     text = '"; }\ntable inet stray {}\n#end 0\n$(touch /stray) `touch /stray`; touch /stray'
     keys = ["kindlb.dev/ips", "kindlb.dev/mode", "kindlb.dev/host-ports", "kindlb.dev/assigned-ips"]

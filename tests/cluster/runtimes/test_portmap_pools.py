@@ -1,18 +1,23 @@
 """The containers that publish ports, on runtimes that publish them late, in part or not at all."""
 
 from contextlib import suppress
+from ipaddress import ip_network
 from subprocess import TimeoutExpired
 
 import pytest
 
+from contract.support.endpoints import Slice, endpoint
+from gateway.support.traffic import answer
 from harness.imitation import TUNNEL
+from harness.ingress import path, rule
 from harness.manifests import HTTP, UDP, tcp, udp
 from harness.observe import helpers
 from harness.reports import wait_for_warning, wait_until_unreachable
-from harness.wait import wait_for
+from harness.wait import eventually, wait_for
 
 POOL = 16
 MANY_PORTS = range(1000, 1070)
+MANY_ENDPOINTS = 100
 # A stop must not report success just because the engine has taken this many seconds.
 SLOW_START = 5
 
@@ -21,6 +26,13 @@ def bindings(container):
     """The protocol and the requested outside port of each port that it publishes."""
     asked = container.inspect()["HostConfig"]["PortBindings"]
     return [(name.partition("/")[2], binding["HostPort"]) for name, (binding,) in asked.items()]
+
+
+def absent_pods(cluster, node):
+    """Many endpoints in the node's range, which no request is meant to reach."""
+    cidr = ip_network(cluster.api.get("nodes", node)["spec"]["podCIDR"])
+    addresses = list(cidr.hosts())[-MANY_ENDPOINTS:]
+    return [{"addresses": [str(address)], "nodeName": node} for address in addresses]
 
 
 def test_a_pool_that_is_listed_late_and_in_part_is_used(main, launcher, docker_desktop, desktop):
@@ -90,6 +102,34 @@ def test_many_ports_hold_up_nobody_and_leave_no_spares(main, launcher, docker_de
     big.delete()
     wait_for(lambda: helpers("portmap") == [first], "the spare pools to go")
     assert desktop.http(small).port == HTTP
+
+
+@pytest.mark.extended
+def test_a_replaced_pod_is_served_before_a_large_backend_has_all_its_slots(
+    main, launcher, docker_desktop, desktop
+):
+    old, new = main.backends
+    large, small = (main.service(type="ClusterIP", selector=None) for _ in range(2))
+    only_pod = Slice(main, small, endpoints=[endpoint(old)])
+    ingress = main.ingress(rule(None, path("/large", large.name), path("/small", small.name)))
+    launcher.serve(TUNNEL, **desktop.place)
+    address = ingress.address()
+    assert eventually(lambda: answer(desktop, address, "/small")).pod == old.name
+    earlier = helpers("portmap")
+
+    def is_served_with_too_few_slots():
+        pools = helpers("portmap")
+        if sum(len(bindings(pool)) for pool in pools) < MANY_ENDPOINTS:
+            docker_desktop.let_start(*pools)
+        return answer(desktop, address, "/small").pod == new.name
+
+    with docker_desktop.stalling_starts():
+        Slice(main, large, endpoints=absent_pods(main, old.node()))
+        wait_for(lambda: helpers("portmap") != earlier, "a further pool to be on its way")
+
+        only_pod.write(endpoint(new))
+
+        wait_for(is_served_with_too_few_slots, "the new pod to answer")
 
 
 @pytest.mark.extended

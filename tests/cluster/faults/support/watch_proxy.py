@@ -1,6 +1,6 @@
-"""Stands between kindlb and an API server, to expire its watches.
+"""Stands between kindlb and an API server, to expire its watches or to slow its requests.
 
-A real server does that only to a client that is minutes behind.
+A real server expires only the watches of a client that is minutes behind.
 """
 
 import json
@@ -8,6 +8,7 @@ import socket
 import ssl
 import tempfile
 import threading
+import time
 from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
@@ -27,6 +28,8 @@ class WatchProxy(ThreadingTCPServer):
         self.api_port = cluster.api.port
         self.is_withholding = False
         self.watches = []
+        # The seconds that a request waits, for each resource such as "secrets".
+        self.delays = {}
         self.as_server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         _load_identity(self.as_server, cluster, "/etc/kubernetes/pki/apiserver")
         self.as_client = cluster.api.tls
@@ -56,7 +59,11 @@ class _Handler(BaseRequestHandler):
         ):
             while not self.is_expired:
                 if request := _receive(client):
-                    if b"watch=true" in request.partition(b"\r\n")[0]:
+                    line = request.partition(b"\r\n")[0]
+                    for resource, seconds in self.server.delays.items():
+                        if f"/{resource}".encode() in line:
+                            time.sleep(seconds)
+                    if b"watch=true" in line:
                         self.is_watch = True
                         self.server.watches.append(self)
                     server.sendall(request)

@@ -13,6 +13,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         page = self.server.pages.get(self.path)
+        if callable(page):
+            page = page(self.headers)
         body = page if isinstance(page, bytes) else b""
         self.send_response({bytes: 200, str: 302}.get(type(page), 404))
         if isinstance(page, str):
@@ -27,7 +29,9 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(pages, place=host, address=LOCALHOST, tls=None):
-    """`pages` has a body for each path, or a string to redirect to. `asked` lists the requests."""
+    """`pages` has a body for each path, a string to redirect to, or a function that makes either
+    from the request's headers. `asked` lists the requests.
+    """
     with netns.entered(place.namespace):
         server = ThreadingHTTPServer((address, 0), Handler)
     server.pages, server.asked = pages, []
