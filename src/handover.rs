@@ -9,21 +9,45 @@ use tokio::sync::mpsc;
 
 use crate::task::Shared;
 
-/// The key is the address of the socket in whose place a connection is taken.
+pub struct Handed {
+    pub stream: TcpStream,
+    /// The host port that has accepted it, if one has.
+    pub host_port: Option<u16>,
+}
+
 #[derive(Clone, Default)]
-pub struct Handover(Shared<HashMap<SocketAddr, mpsc::UnboundedSender<TcpStream>>>);
+pub struct Handover {
+    /// The key is the address of the socket in whose place a connection is taken.
+    takers: Shared<HashMap<SocketAddr, mpsc::UnboundedSender<Handed>>>,
+    host_port: Option<u16>,
+}
 
 impl Handover {
+    /// Returns the same for the relay of a host port.
+    pub fn for_host_port(&self, port: u16) -> Self {
+        Self { takers: self.takers.clone(), host_port: Some(port) }
+    }
+
     /// Takes the connections that are meant for `socket`, until the receiver is dropped.
-    pub fn receive_for(&self, socket: SocketAddr) -> mpsc::UnboundedReceiver<TcpStream> {
+    pub fn receive_for(&self, socket: SocketAddr) -> mpsc::UnboundedReceiver<Handed> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let mut takers = self.0.lock();
+        let mut takers = self.takers.lock();
         takers.retain(|_, taker| !taker.is_closed());
         takers.insert(socket, sender);
         receiver
     }
 
-    pub fn taker_for(&self, socket: SocketAddr) -> Option<mpsc::UnboundedSender<TcpStream>> {
-        self.0.lock().get(&socket).filter(|taker| !taker.is_closed()).cloned()
+    /// Returns the connection if the proxy has no such socket.
+    pub fn give(
+        &self,
+        socket: SocketAddr,
+        client: tokio::net::TcpStream,
+    ) -> Result<(), tokio::net::TcpStream> {
+        let taker = self.takers.lock().get(&socket).filter(|taker| !taker.is_closed()).cloned();
+        let Some(taker) = taker else { return Err(client) };
+        if let Ok(stream) = client.into_std() {
+            taker.send(Handed { stream, host_port: self.host_port }).ok();
+        }
+        Ok(())
     }
 }

@@ -12,6 +12,7 @@ pub mod engine;
 pub mod error;
 pub mod forward;
 pub mod handover;
+pub mod http;
 pub mod model;
 pub mod names;
 pub mod os;

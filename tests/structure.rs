@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 fn allowed(module: &str) -> Vec<&'static str> {
     let plumbing = vec!["model", "error", "task", "handover", "os"];
     let edges = ["engine", "cluster", "probe", "forward", "access", "names", "control"];
-    let all_below_daemon = [&plumbing[..], &edges, &["plan"]].concat();
+    let all_below_daemon = [&plumbing[..], &edges, &["plan", "http"]].concat();
     match module {
         "model" | "task" | "lib" | "main" => vec![],
-        "plan" | "error" => vec!["model"],
+        "http" | "error" => vec!["model"],
+        "plan" => vec!["model", "http"],
         "handover" => vec!["task"],
         "os" | "engine" | "access" | "names" => plumbing,
         "cluster" | "probe" | "forward" | "control" => [&plumbing[..], &["engine"]].concat(),
-        "proxy" => [&plumbing[..], &["plan"]].concat(),
+        "proxy" => [&plumbing[..], &["http"]].concat(),
         "daemon" => [&all_below_daemon[..], &["proxy"]].concat(),
         "doctor" => [&all_below_daemon[..], &["daemon"]].concat(),
         "cli" => [&all_below_daemon[..], &["daemon", "doctor"]].concat(),
@@ -89,7 +90,7 @@ fn imports_point_downwards() {
 }
 
 #[test]
-fn the_model_and_the_plan_do_no_io() {
+fn the_model_the_routes_and_the_plan_do_no_io() {
     let forbidden = [
         "tokio::",
         "tracing::",
@@ -101,8 +102,9 @@ fn the_model_and_the_plan_do_no_io() {
         "Instant::now",
     ];
     let mut faults = Vec::new();
-    for file in
-        ["model", "plan"].iter().flat_map(|module| source_files(&source_root().join(module)))
+    for file in ["model", "http", "plan"]
+        .iter()
+        .flat_map(|module| source_files(&source_root().join(module)))
     {
         let code = fs::read_to_string(&file).unwrap();
         let outside_tests = code.split("mod tests {").next().unwrap();

@@ -99,7 +99,11 @@ impl Listeners {
                 let redirected = kind == ListenerKind::Alias && self.can_redirect;
                 let address =
                     SocketAddr::new(front.address, if redirected { 0 } else { front.port.number });
-                Relay::open(address, front.port.protocol, config, &self.budget, &self.handover)
+                let handover = match kind {
+                    ListenerKind::Alias => self.handover.clone(),
+                    ListenerKind::HostPort => self.handover.for_host_port(front.port.number),
+                };
+                Relay::open(address, front.port.protocol, config, &self.budget, &handover)
                     .map_err(|error| bind_failure(front, kind, &error))
             };
             match relay {

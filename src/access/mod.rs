@@ -3,6 +3,7 @@
 
 pub mod alias;
 mod listeners;
+pub mod namespace;
 pub mod relay;
 
 pub use self::listeners::{Listeners, Redirect};

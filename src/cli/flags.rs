@@ -72,10 +72,8 @@ impl Flags {
         Self(logging)
     }
 
-    pub fn of_daemon(identity: &Identity) -> Self {
-        options_of(identity)
-            .map(|it| Self::new(&it, identity.launch.logging.clone()))
-            .unwrap_or_default()
+    pub fn of_daemon(identity: &Identity) -> anyhow::Result<Self> {
+        Ok(Self::new(&options_of(identity)?, identity.launch.logging.clone()))
     }
 
     /// Keeps only the flags with these names.
@@ -218,6 +216,13 @@ mod tests {
         assert_eq!(flags.words().len(), Flags::variables().count());
         assert_eq!(all(&flags.words().join(" ")).0, flags);
         assert_eq!(all("").0.words(), [""; 0]);
+    }
+
+    #[test]
+    fn the_flags_of_a_daemon_that_cannot_be_read_are_not_taken_for_none() {
+        let identity = serde_json::json!({"pid": 7, "engine": "", "network": 0, "ready": true, "takes_changes": true, "released": [], "options": {"forwarder": "later"}});
+        let error = Flags::of_daemon(&serde_json::from_value(identity).unwrap()).unwrap_err();
+        assert!(error.to_string().contains("cannot read the flags"), "{error}");
     }
 
     #[test]

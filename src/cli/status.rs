@@ -23,7 +23,13 @@ pub struct Query {
 pub async fn once(query: &Query) -> Result<String> {
     let daemon = running::find().await?;
     let mut report = daemon.report().await?;
-    report.flags = Flags::of_daemon(&daemon.identity).words();
+    report.flags = Flags::of_daemon(&daemon.identity).map_or_else(
+        |error| {
+            tracing::warn!("{error}");
+            Vec::new()
+        },
+        |flags| flags.words(),
+    );
     report.log = daemon.identity.launch.log;
     selection::keep_clusters(&mut report, &query.clusters)?;
     let Some(pattern) = &query.name else {

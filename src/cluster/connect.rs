@@ -17,7 +17,8 @@ use super::credentials::read_credentials;
 use crate::engine::Engine;
 use crate::error::{describe, failure};
 use crate::model::text::join;
-use crate::model::{Cluster, NodeRole};
+use crate::model::{Cluster, Family, NodeRole};
+use crate::os;
 use crate::task::within;
 
 pub(super) const ATTEMPT: Duration = Duration::from_secs(3);
@@ -61,6 +62,7 @@ pub async fn connect_with(
         Some(config) => config,
         None => credentials.insert(read_credentials(engine, cluster).await?),
     };
+    let addresses = without_unrouted(engine, cluster, addresses).await;
     let mut attempts = FuturesUnordered::new();
     for address in &addresses {
         attempts.push(within(ATTEMPT, attempt(config.clone(), address)));
@@ -93,6 +95,27 @@ pub async fn connect_with(
         format!("the API server answers at none of {}: {cause}", join(&addresses, ", ")),
         help,
     ))
+}
+
+/// Leaves out the nodes' own addresses where they would be looked for on the LAN or in a VPN, as
+/// long as a published port remains.
+async fn without_unrouted(
+    engine: &Engine,
+    cluster: &Cluster,
+    mut addresses: Vec<String>,
+) -> Vec<String> {
+    let is_published =
+        cluster.nodes.iter().any(|node| node.is_running() && node.published_api.is_some());
+    if !is_published || engine.info.remote_host().is_some() {
+        return addresses;
+    }
+    for own in cluster.nodes.iter().flat_map(|node| node.api_addresses()) {
+        // The engines' networks are no wider than this.
+        if !os::has_route_within(own.ip(), Family::of(own.ip()).either(16, 48)).await {
+            addresses.retain(|address| *address != own.to_string());
+        }
+    }
+    addresses
 }
 
 /// Keeps asking, so that a server is found the moment that it is up.

@@ -13,13 +13,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::events::EventQueue;
+use super::gateway::Installation;
 use super::materials::follow_materials;
 use super::watch::{follow, watch_ingresses};
 use super::writer::Writer;
 use super::{Store, connect, gateway, kube_proxy, nodes};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, explain};
-use crate::model::gateway::{Channel, GatewaySettings, GatewayUpdate};
+use crate::model::gateway::{ApiKind, Channel, GatewaySettings, GatewayUpdate};
 use crate::model::{Cluster, Event, MaterialName, StatusUpdate};
 use crate::task::{Shared, Task, Wake, spawn};
 
@@ -44,6 +45,8 @@ pub struct Connection {
 pub struct Reader {
     pub store: Store,
     state: Shared<ConnectionState>,
+    /// The CRDs are installed once, so that a user can remove them and a failure is reported once.
+    installation: Shared<Installation>,
 }
 
 #[derive(Clone, Default)]
@@ -65,6 +68,20 @@ impl Reader {
         let state = self.state.lock().clone();
         ConnectionState { fault: state.fault.or_else(|| self.store.fault()), ..state }
     }
+
+    /// Tells whether Gateway API's CRDs are being installed, in a cluster that is not known to be away.
+    pub fn is_installing(&self) -> bool {
+        *self.installation.lock() == Installation::UnderWay && self.state.lock().fault.is_none()
+    }
+
+    /// Says why the CRDs could not be installed, for as long as the cluster has none.
+    pub fn installation_failure(&self) -> Option<String> {
+        let Installation::Failed(warning) = self.installation.lock().clone() else { return None };
+        let cache = self.store.lock();
+        let installed =
+            cache.objects().and_then(|objects| objects.gateway.installed(ApiKind::Gateway));
+        installed.is_none().then_some(warning)
+    }
 }
 
 impl Connection {
@@ -77,7 +94,11 @@ impl Connection {
         wake: Wake,
         written: Wake,
     ) -> Self {
-        let reader = Reader { store: Store::new(wake), state: Shared::default() };
+        let installs =
+            permission == Permission::ReadWrite && gateway.channel.to_install().is_some();
+        let installation =
+            Shared::new(if installs { Installation::UnderWay } else { Installation::Done });
+        let reader = Reader { store: Store::new(wake), state: Shared::default(), installation };
         let containers = watch::Sender::new(cluster);
         let (updates, gateway_updates) = (Writer::new(written.clone()), Writer::new(written));
         let materials = watch::Sender::default();
@@ -91,7 +112,6 @@ impl Connection {
             gateway,
             gateway_updates: gateway_updates.clone(),
             materials: materials.subscribe(),
-            has_installed: Shared::default(),
             events: events.clone(),
             credentials: None,
             silent_since: Instant::now(),
@@ -152,8 +172,6 @@ struct Session {
     gateway: GatewaySettings,
     gateway_updates: Writer<GatewayUpdate>,
     materials: watch::Receiver<BTreeSet<MaterialName>>,
-    /// The CRDs are installed once, so that a user can remove them and a failure is reported once.
-    has_installed: Shared<bool>,
     events: EventQueue,
     /// They are kept from the last attempt, so that the next one does not need the engine.
     credentials: Option<Config>,
@@ -181,7 +199,11 @@ impl Session {
                 self.silent_since = Instant::now();
                 continue;
             };
+            let was_awaited = self.reader.is_installing();
             self.reader.state.lock().fault = Some(explain(&error));
+            if was_awaited {
+                self.reader.store.wake_planner();
+            }
             let is_overdue = self.silent_since.elapsed() > EXPECTED_SILENCE;
             if is_overdue && self.warning.text().is_none() && !addresses.is_empty() {
                 self.warning.raise(format!(
@@ -229,9 +251,11 @@ impl Session {
             std::future::pending().await
         };
         let install = async {
-            while !*self.has_installed.lock() {
-                let is_done = gateway::install(client, name, &self.gateway).await;
-                *self.has_installed.lock() = is_done;
+            let installation = &self.reader.installation;
+            while matches!(*installation.lock(), Installation::UnderWay | Installation::Postponed) {
+                let outcome = gateway::install(client, name, &self.gateway).await;
+                *installation.lock() = outcome;
+                store.wake_planner();
                 sleep(RETRY).await;
             }
             std::future::pending().await

@@ -3,13 +3,14 @@
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::nodes::UNINITIALIZED_TAINT;
 use super::patch::FINALIZER;
 use crate::model::{
     ASSIGNED_IPS, CONDITION, Condition, EXCLUSION_LABEL, Endpoint, EndpointState, Family, IpMode,
-    Node, ObjectName, PORTMAPS, PodName, Policy, Port, Published, Service, ServicePort, Slice,
-    StatusAddress, is_read_annotation,
+    Node, ObjectName, PORTMAPS, PodName, Policy, Port, PortReference, Published, Service,
+    ServicePort, Slice, StatusAddress, is_read_annotation,
 };
 
 const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
@@ -48,6 +49,14 @@ pub fn service(object: core::Service) -> Service {
     let timeout = spec
         .session_affinity_config
         .and_then(|config| u32::try_from(config.client_ip?.timeout_seconds?).ok());
+    let target_port = |each: &core::ServicePort| {
+        let target = match each.target_port.as_ref()? {
+            IntOrString::Int(number) => PortReference::Number(port_number(Some(*number))?),
+            IntOrString::String(name) => PortReference::Name(name.clone()),
+        };
+        Some((port(each.port, each.protocol.as_deref())?, target))
+    };
+    let target_ports = spec.ports.iter().flatten().filter_map(target_port).collect();
     let ports = spec.ports.into_iter().flatten().filter_map(|each| {
         let (port, node_port) =
             (port(each.port, each.protocol.as_deref())?, port_number(each.node_port));
@@ -68,6 +77,7 @@ pub fn service(object: core::Service) -> Service {
         class: spec.load_balancer_class,
         families: spec.ip_families.iter().flatten().filter_map(|name| family(name)).collect(),
         ports: ports.collect(),
+        target_ports,
         policy: match (
             spec.external_traffic_policy.as_deref(),
             port_number(spec.health_check_node_port),

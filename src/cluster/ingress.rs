@@ -7,7 +7,7 @@ use k8s_openapi::api::networking::v1 as networking;
 use super::convert::status_writer;
 use crate::model::{
     ASSIGNED_IPS, Ingress, IngressBackend, IngressPath, IngressRule, IngressTls, NGINX_PREFIX,
-    PORTMAPS, PathType, PortReference, Published, StatusAddress, is_read_annotation,
+    PORTMAPS, PathType, PortReference, Published, StatusAddress, foreign_guard, is_read_annotation,
 };
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
@@ -26,7 +26,11 @@ pub fn convert(object: networking::Ingress) -> Ingress {
         portmaps: annotations.remove(PORTMAPS),
         ..Published::default()
     };
-    annotations.retain(|key, _| is_read_annotation(key) || key.starts_with(NGINX_PREFIX));
+    annotations.retain(|key, value| {
+        is_read_annotation(key)
+            || key.starts_with(NGINX_PREFIX)
+            || foreign_guard(key, value).is_some()
+    });
     let tls = |entry: networking::IngressTLS| IngressTls {
         hosts: entry.hosts.unwrap_or_default(),
         secret: entry.secret_name.filter(|name| !name.is_empty()),
@@ -35,6 +39,7 @@ pub fn convert(object: networking::Ingress) -> Ingress {
         uid: meta.uid.unwrap_or_default(),
         version: meta.resource_version.unwrap_or_default(),
         created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
+        deleting: meta.deletion_timestamp.is_some(),
         class: class.map(|it| it.trim().to_ascii_lowercase()).filter(|it| !it.is_empty()),
         annotations,
         rules: spec.rules.into_iter().flatten().map(rule).collect(),
@@ -77,4 +82,18 @@ fn backend(given: networking::IngressBackend) -> IngressBackend {
         _ => PortReference::Name(port.name.unwrap_or_default()),
     };
     IngressBackend::Service { name: service.name, port }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_other_controllers_annotations_only_the_guards_are_kept() {
+        let annotations =
+            serde_json::json!({"haproxy.org/Allow-List": "10.0.0.1", "haproxy.org/check": "true"});
+        let object = serde_json::json!({"metadata": {"annotations": annotations}});
+        let kept = convert(serde_json::from_value(object).unwrap()).annotations;
+        assert_eq!(Vec::from_iter(kept.keys()), ["haproxy.org/allow-list"]);
+    }
 }

@@ -9,7 +9,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1 as networking;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
-use kube::api::{ApiResource, GroupVersionKind};
+use kube::api::{ApiResource, GroupVersionKind, PartialObjectMeta};
 use serde::de::DeserializeOwned;
 
 use super::convert;
@@ -159,5 +159,29 @@ impl Kind for networking::IngressClass {
 
     fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
         objects.ingress.classes.get_or_insert_default()
+    }
+}
+
+impl Kind for PartialObjectMeta<core::Namespace> {
+    type Key = String;
+    type Value = bool;
+
+    const NAME: &'static str = "namespaces";
+
+    fn key(meta: &ObjectMeta) -> Self::Key {
+        meta.name.clone().unwrap_or_default()
+    }
+
+    fn convert(self) -> Self::Value {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
+        &mut objects.ingress.deleting_namespaces
+    }
+
+    fn affects_plan(objects: &Objects, name: &Self::Key) -> bool {
+        objects.ingress.deleting_namespaces.get(name) == Some(&true)
+            && objects.ingress.all().any(|(ingress, _)| *ingress.namespace == **name)
     }
 }

@@ -1,124 +1,232 @@
-//! Watches the Secrets and ConfigMaps that a plan asks for, each by its name, and no others.
+//! Keeps the Secrets and ConfigMaps that a plan asks for, and no others.
+//!
+//! A watch for each would cost the API server a connection for each. So one watch follows the
+//! metadata of all, and only those that are asked for are fetched.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::convert::Infallible;
 use std::fmt::Debug;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
+use backon::{ConstantBuilder, Retryable};
 use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::PartialObjectMeta;
+use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tokio::time::sleep;
 
-use crate::cluster::Store;
-use crate::cluster::watch::next_event;
+use super::convert::object_name;
+use super::{DEADLINE, Store};
 use crate::error::describe;
-use crate::model::{Material, MaterialKind, MaterialName};
-use crate::task::{Task, spawn};
+use crate::model::{Material, MaterialKind, MaterialName, ObjectName};
+use crate::task::within;
 
-const RETRY: Duration = Duration::from_secs(1);
+const FETCHES_AT_ONCE: usize = 8;
+/// An object counts as unreadable only after these, so that one error takes no certificate away.
+const RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(2);
 
-pub async fn follow_materials(
-    client: &Client,
-    store: &Store,
-    mut wanted: watch::Receiver<BTreeSet<MaterialName>>,
-) -> Infallible {
-    let mut watches: BTreeMap<MaterialName, Task<Infallible>> = BTreeMap::new();
-    loop {
-        let names = wanted.borrow_and_update().clone();
-        watches.retain(|name, _| names.contains(name));
-        store.edit(|objects| {
-            let before = objects.materials.len();
-            objects.materials.retain(|name, _| names.contains(name));
-            objects.materials.len() != before
-        });
-        for name in names {
-            let (client, store) = (client.clone(), store.clone());
-            watches.entry(name.clone()).or_insert_with(|| match name.kind {
-                MaterialKind::Secret => spawn(follow(client, store, name, of_secret)),
-                MaterialKind::ConfigMap => spawn(follow(client, store, name, of_config_map)),
-            });
-        }
-        if wanted.changed().await.is_err() {
-            return std::future::pending().await;
-        }
+type Wanted = watch::Receiver<BTreeSet<MaterialName>>;
+
+pub async fn follow_materials(client: &Client, store: &Store, wanted: Wanted) -> Infallible {
+    tokio::select! {
+        never = follow::<Secret>(client, store, wanted.clone()) => never,
+        never = follow::<ConfigMap>(client, store, wanted) => never,
     }
 }
 
-fn of_secret(secret: &Secret) -> Material {
-    Material::read(|key| Some(secret.data.as_ref()?.get(key)?.0.as_slice()))
-}
-
-fn of_config_map(map: &ConfigMap) -> Material {
-    let binary = |key: &str| Some(map.binary_data.as_ref()?.get(key)?.0.as_slice());
-    Material::read(|key| {
-        map.data.as_ref().and_then(|data| data.get(key)).map(String::as_bytes).or(binary(key))
-    })
-}
-
-async fn follow<K>(
-    client: Client,
-    store: Store,
-    name: MaterialName,
-    read: fn(&K) -> Material,
-) -> Infallible
-where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
-        + Clone
-        + DeserializeOwned
-        + Debug
-        + Send
-        + 'static,
+trait Source:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+    + Clone
+    + DeserializeOwned
+    + Debug
+    + Send
+    + 'static
 {
-    let api = Api::<K>::namespaced(client, &name.object.namespace);
-    loop {
-        let Err(error) = watch(api.clone(), &store, &name, read).await;
-        // What was read before stays in force.
-        store.edit(|objects| {
-            let is_first = !objects.materials.contains_key(&name);
-            objects.materials.entry(name.clone()).or_insert_with(|| {
-                Material::unusable(&format!("cannot be read: {}", describe(&error)))
-            });
-            is_first
-        });
-        sleep(RETRY).await;
+    const KIND: MaterialKind;
+
+    fn entry(&self, key: &str) -> Option<&[u8]>;
+}
+
+impl Source for Secret {
+    const KIND: MaterialKind = MaterialKind::Secret;
+
+    fn entry(&self, key: &str) -> Option<&[u8]> {
+        Some(&self.data.as_ref()?.get(key)?.0)
     }
 }
 
-async fn watch<K>(
-    api: Api<K>,
-    store: &Store,
-    name: &MaterialName,
-    read: fn(&K) -> Material,
-) -> Result<Infallible>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    // The name comes from a manifest, and must not add terms to the selector.
-    let escaped = name.object.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-    let config = watcher::Config::default().fields(&format!("metadata.name={escaped}"));
-    let mut events = watcher::watcher(api, config).boxed();
-    let mut listed = None;
+impl Source for ConfigMap {
+    const KIND: MaterialKind = MaterialKind::ConfigMap;
+
+    fn entry(&self, key: &str) -> Option<&[u8]> {
+        let text = self.data.as_ref().and_then(|data| data.get(key));
+        text.map(String::as_bytes).or_else(|| Some(&self.binary_data.as_ref()?.get(key)?.0))
+    }
+}
+
+/// A kind is watched only while some object of it is wanted.
+async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -> Infallible {
     loop {
-        let found = match next_event(&mut events).await? {
-            Event::Init => continue,
-            Event::InitApply(object) => {
-                listed = Some(object);
-                continue;
+        let mut fetches = Fetches::default();
+        fetches.want(take_wanted(K::KIND, &mut wanted, store));
+        if fetches.wanted.is_empty() {
+            changed(&mut wanted).await;
+            continue;
+        }
+        let api = Api::<PartialObjectMeta<K>>::all(client.clone());
+        let mut events = pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
+        let mut under_way = FuturesUnordered::new();
+        while !fetches.wanted.is_empty() {
+            under_way.extend(
+                std::iter::from_fn(|| fetches.start()).map(|name| fetch::<K>(client, name)),
+            );
+            tokio::select! {
+                () = changed(&mut wanted) => fetches.want(take_wanted(K::KIND, &mut wanted, store)),
+                Some(event) = events.next() => match event {
+                    Ok(event) => fetches.note(event),
+                    Err(error) => tracing::debug!("cannot watch each {:?}: {error}", K::KIND),
+                },
+                Some((name, outcome)) = under_way.next() => {
+                    let version = outcome.as_ref().map(|(version, _)| version.clone());
+                    if fetches.finish(&name, version.ok()) {
+                        keep(store, MaterialName { kind: K::KIND, object: name }, outcome.map(|it| it.1));
+                    }
+                }
             }
-            Event::InitDone => listed.take(),
-            Event::Apply(object) => Some(object),
-            Event::Delete(_) => None,
+        }
+    }
+}
+
+async fn changed(wanted: &mut Wanted) {
+    if wanted.changed().await.is_err() {
+        std::future::pending().await
+    }
+}
+
+/// Returns the wanted objects of a kind, and has the store forget the others.
+fn take_wanted(kind: MaterialKind, wanted: &mut Wanted, store: &Store) -> BTreeSet<ObjectName> {
+    let names = wanted.borrow_and_update().clone();
+    store.edit(|objects| {
+        let before = objects.materials.len();
+        objects.materials.retain(|name, _| name.kind != kind || names.contains(name));
+        objects.materials.len() != before
+    });
+    names.into_iter().filter(|name| name.kind == kind).map(|name| name.object).collect()
+}
+
+/// An object's resource version, which is `None` if it does not exist.
+type Version = Option<String>;
+
+async fn fetch<K: Source>(
+    client: &Client,
+    name: ObjectName,
+) -> (ObjectName, Result<(Version, Material)>) {
+    // The name comes from a manifest, and must not lead to another path of the API.
+    let is_name = |text: &str| {
+        text.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+    };
+    let api = Api::<K>::namespaced(client.clone(), &name.namespace);
+    let found = if is_name(&name.name) && is_name(&name.namespace) {
+        (|| within(DEADLINE, api.get_opt(&name.name))).retry(RETRIES).await
+    } else {
+        Ok(None)
+    };
+    let outcome = found.map(|found| match found {
+        Some(object) => {
+            (object.meta().resource_version.clone(), Material::read(|key| object.entry(key)))
+        }
+        None => (None, Material::unusable("does not exist")),
+    });
+    (name, outcome)
+}
+
+fn keep(store: &Store, name: MaterialName, outcome: Result<Material>) {
+    store.edit(|objects| {
+        let material = match outcome {
+            Ok(material) => material,
+            // What was read before stays in force.
+            Err(_) if objects.materials.contains_key(&name) => return false,
+            Err(error) => Material::unusable(&format!("cannot be read: {}", describe(&error))),
         };
-        let material =
-            found.map_or_else(|| Material::unusable("does not exist"), |object| read(&object));
-        store.edit(|objects| {
-            objects.materials.insert(name.clone(), material.clone()) != Some(material)
-        });
+        objects.materials.insert(name, material.clone()) != Some(material)
+    });
+}
+
+/// Which objects of one kind must be fetched.
+#[derive(Default)]
+struct Fetches {
+    wanted: BTreeSet<ObjectName>,
+    /// A fetch that has failed goes to the end, so that it holds up no other.
+    due: VecDeque<ObjectName>,
+    under_way: HashSet<ObjectName>,
+    fetched: HashMap<ObjectName, Version>,
+    /// The wanted objects that the present listing has shown so far.
+    listed: HashSet<ObjectName>,
+}
+
+impl Fetches {
+    fn want(&mut self, names: BTreeSet<ObjectName>) {
+        self.due.extend(names.difference(&self.wanted).cloned());
+        self.due.retain(|name| names.contains(name));
+        self.fetched.retain(|name, _| names.contains(name));
+        self.wanted = names;
+    }
+
+    fn note<K: Source>(&mut self, event: Event<PartialObjectMeta<K>>) {
+        let (meta, exists) = match event {
+            Event::Init => return self.listed.clear(),
+            Event::InitDone => {
+                let listed = std::mem::take(&mut self.listed);
+                let unlisted =
+                    Vec::from_iter(self.wanted.iter().filter(|it| !listed.contains(it)).cloned());
+                return unlisted.into_iter().for_each(|name| self.saw(name, None));
+            }
+            Event::InitApply(object) => {
+                self.listed.extend(self.wanted.get(&object_name(&object.metadata)).cloned());
+                (object.metadata, true)
+            }
+            Event::Apply(object) => (object.metadata, true),
+            Event::Delete(object) => (object.metadata, false),
+        };
+        self.saw(object_name(&meta), meta.resource_version.filter(|_| exists));
+    }
+
+    /// A fetch that is under way may bring an older version, so it is repeated.
+    fn saw(&mut self, name: ObjectName, version: Version) {
+        let is_known = self.fetched.get(&name) == Some(&version) && !self.under_way.contains(&name);
+        if self.wanted.contains(&name) && !is_known && !self.due.contains(&name) {
+            self.due.push_back(name);
+        }
+    }
+
+    fn start(&mut self) -> Option<ObjectName> {
+        if self.under_way.len() >= FETCHES_AT_ONCE {
+            return None;
+        }
+        let position = self.due.iter().position(|name| !self.under_way.contains(name))?;
+        let name = self.due.remove(position)?;
+        self.under_way.insert(name.clone());
+        Some(name)
+    }
+
+    /// `version` is `None` if the fetch has failed. Returns whether the object is still wanted.
+    fn finish(&mut self, name: &ObjectName, version: Option<Version>) -> bool {
+        self.under_way.remove(name);
+        let is_wanted = self.wanted.contains(name);
+        match version {
+            Some(version) if is_wanted => drop(self.fetched.insert(name.clone(), version)),
+            None if is_wanted => self.due.push_back(name.clone()),
+            _ => {}
+        }
+        is_wanted
     }
 }

@@ -139,6 +139,10 @@ impl Store {
         }
     }
 
+    pub(super) fn wake_planner(&self) {
+        self.wake.now();
+    }
+
     /// `edit` returns whether it has changed anything.
     pub(super) fn edit(&self, edit: impl FnOnce(&mut Objects) -> bool) {
         if edit(&mut self.cache.lock().objects) {

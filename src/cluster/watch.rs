@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Namespace, Service};
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep};
@@ -59,10 +60,11 @@ pub async fn watch_services(client: &Client, store: &Store) -> Result<Infallible
     watch::<Service>(client, store, async {}).await
 }
 
-/// Watches Ingresses and their classes. It ends only if the server itself is lost.
+/// Watches Ingresses, their classes and their namespaces. It ends only if the server itself is lost.
 pub async fn watch_ingresses(client: &Client, store: &Store, cluster: &str) -> Result<Infallible> {
     tokio::select! {
         lost = follow::<Ingress>(client, store, cluster) => lost,
+        lost = follow::<PartialObjectMeta<Namespace>>(client, store, cluster) => lost,
         lost = follow::<IngressClass>(client, store, cluster) => lost,
     }
 }

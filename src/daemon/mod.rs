@@ -112,13 +112,16 @@ pub async fn run(options: Options, launch: Launch) -> Result<()> {
 }
 
 impl Daemon {
-    /// Changes nothing yet, except that it clears away the lock of a kindlb that has died.
+    /// Changes nothing yet, except that it clears away the lock and the names of a kindlb that has died.
     async fn open(options: Options, launch: Launch) -> Result<Self> {
         check_early(&options, None)?;
         let names = options.settings.names.as_ref().map(|_| Names::open()).transpose()?;
         let engine = Engine::discover().await?;
         check_early(&options, Some(&engine.info))?;
         check_alone(&engine).await?;
+        if names.is_none() {
+            Names::clear_leftovers().await;
+        }
 
         let mut machine = Machine::open().await?;
         let handover = machine.listeners.handover.clone();
@@ -200,11 +203,18 @@ async fn check_alone(engine: &Engine) -> Result<()> {
 
 /// Returns the options by which `daemon` serves, or the given ones if none runs.
 pub fn options_in_force(given: Options, daemon: Option<&Peer>) -> Options {
-    given.overruled_by(daemon.and_then(|daemon| options_of(&daemon.identity)))
+    given.overruled_by(daemon.and_then(|daemon| options_of(&daemon.identity).ok()))
 }
 
-pub fn options_of(daemon: &Identity) -> Option<Options> {
-    let mut options: Options = serde_json::from_value(daemon.options.clone()?).ok()?;
+pub fn options_of(daemon: &Identity) -> Result<Options> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        failure(
+            format!("this version cannot read the flags of {daemon}: {cause}"),
+            "run `kindlb stop`, and then `kindlb start` with the flags that you want",
+        )
+    };
+    let given = daemon.options.clone().ok_or_else(|| unreadable(&"it does not tell them"))?;
+    let mut options: Options = serde_json::from_value(given).map_err(|error| unreadable(&error))?;
     options.clusters.released.clone_from(&daemon.released);
-    Some(options)
+    Ok(options)
 }

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::time::Interval;
 
-use crate::model::Hosts;
+use super::options_of;
+use crate::control::Peer;
+use crate::error::describe;
+use crate::model::{Hosts, System};
 use crate::names::{CHECK_INTERVAL, HostsFile};
 use crate::task::ticks;
 
@@ -21,6 +24,24 @@ impl Names {
     pub fn open() -> Result<Self> {
         let file = HostsFile::of_this_machine();
         Ok(Self { hosts: Arc::new(file.open()?), file, checks: ticks(CHECK_INTERVAL) })
+    }
+
+    /// Takes out the names that a crashed kindlb has left, unless a running one keeps the block.
+    pub async fn clear_leftovers() {
+        let has_names = |peer: &Peer| {
+            options_of(&peer.identity).is_ok_and(|options| options.settings.names.is_some())
+        };
+        let file = HostsFile::of_this_machine();
+        if file.has_block()
+            && !Peer::all().await.iter().any(has_names)
+            && let Err(error) = file.clear()
+        {
+            tracing::warn!(
+                "the names of an earlier kindlb stay: {}; use {}",
+                describe(&error),
+                System::THIS.privileged("kindlb cleanup")
+            );
+        }
     }
 
     /// This waits for the disk, so that whoever sees an address in a status can use its name at once.

@@ -143,6 +143,7 @@ impl SnapshotReporter {
                 network: network.clone(),
                 connected: state.client.is_some(),
                 error: state.fault,
+                warnings: Vec::from_iter(reader.installation_failure()),
             });
             // What is shown is what the kernels hold, as far as the network's task has got.
             let pass = machine.pass_of(network).unwrap_or(&latest);

@@ -62,7 +62,7 @@ impl Installed {
             let access = match context.access(name) {
                 Some(access) => access,
                 None if view.bridge.is_some()
-                    || is_routed(&survey.inventory.networks[name]).await =>
+                    || is_routed(&survey.inventory.networks[name], &survey.engine.info).await =>
                 {
                     Access::Direct
                 }

@@ -9,7 +9,9 @@ use crate::engine::{Lock, LockHeld};
 use crate::error::describe;
 use crate::forward::host::{self, HostKernel};
 use crate::model::text::join;
-use crate::model::{Access, ConntrackUsage, Family, ForwarderKind, Network, Placement, System};
+use crate::model::{
+    Access, ConntrackUsage, Family, ForwarderKind, Network, OwnerKind, Placement, System,
+};
 use crate::os;
 use crate::plan::service::rivals::known_provider;
 use crate::task::Wake;
@@ -184,12 +186,15 @@ pub async fn provider(context: &Context) -> Finding {
         for (name, service) in
             reader.store.lock().objects().iter().flat_map(|objects| &objects.services)
         {
-            let rival = service.status_writer.as_deref().and_then(known_provider);
+            let rival = service
+                .status_writer
+                .as_deref()
+                .and_then(|writer| known_provider(OwnerKind::Service, writer));
             if let Some(rival) = rival.filter(|_| {
                 context.options.settings.serves(service) && service.published.condition.is_some()
             }) {
                 let help = format!(
-                    "stop {rival} and wait two minutes, or re-create the Service with `loadBalancerClass: kindlb.dev/lb`"
+                    "stop it and wait two minutes, or re-create the Service with `loadBalancerClass: kindlb.dev/lb`"
                 );
                 return Finding::failed(
                     format!("{rival} also writes the status of {cluster}/{name}"),

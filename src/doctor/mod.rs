@@ -182,6 +182,12 @@ fn check_clusters<'a>(diagnosis: &mut Diagnosis, context: &'a Context) -> Option
             continue;
         }
         diagnosis.note("api-server", cluster, Finding::ok("it answers"));
+        let reports = context.report.iter().flat_map(|report| &report.clusters);
+        for warning in reports.filter(|it| it.name == *cluster).flat_map(|it| &it.warnings) {
+            let (what, command) =
+                warning.rsplit_once("; ").unwrap_or((warning, "see `kindlb logs`"));
+            diagnosis.note("gateway", cluster, Finding::failed(what, command));
+        }
         readable.push(cluster.as_str());
     }
     Some(readable)

@@ -8,12 +8,10 @@ use hyper::{Request, Uri};
 
 use super::balancer::{BalancerWalk, Installed};
 use super::{Context, Diagnosis, Finding};
+use crate::http::{Handling, PortTable, Refusal, Rule, Security, Target, Upstream};
 use crate::model::text::{join, join_first};
 use crate::model::{Balancer, Owner, OwnerKind, ProbeResult, Published};
 use crate::plan::ingress::Server;
-use crate::plan::routing::{
-    Filter, Handling, PortTable, Refusal, Rule, Security, Target, Upstream,
-};
 use crate::probe::Check;
 
 pub struct ProxiedWalk<'a> {
@@ -149,7 +147,9 @@ fn rule_for(table: &PortTable, url: &Uri) -> Result<Arc<Rule>, Refusal> {
         None if table.is_tls => return Err(wrong("no listener on this port is for this host")),
         Some(Handling::Http(_)) | None => Security::Plain,
     };
-    Ok(table.route(security, &request, &target)?.rule.clone())
+    let (matched, _) = table.route(security, &request)?;
+    matched.check()?;
+    Ok(matched.entry.rule.clone())
 }
 
 fn address_of(url: &Uri) -> Option<IpAddr> {
@@ -297,7 +297,7 @@ fn route(rule: &Result<Arc<Rule>, Refusal>) -> Finding {
         }
     };
     let matched = format!("a GET matches the rule {} of the {}", rule.name, rule.route);
-    if rule.filters.iter().any(Filter::always_redirects) {
+    if rule.policies.iter().any(|policy| policy.always_redirects()) {
         return Finding::ok(format!("{matched}, which redirects"));
     }
     match rule.pick(0) {

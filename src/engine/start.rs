@@ -187,7 +187,14 @@ fn sysctls(network: &Network) -> HashMap<String, String> {
     let silent = ["ipv4.conf.all.send_redirects", "ipv4.conf.default.send_redirects"];
     // Turn off duplicate address detection: until it ends, the container cannot forward IPv6.
     let detection = ["ipv6.conf.default.accept_dad"].iter().filter(|_| has_ipv6);
-    let off = unlimited.chain(&silent).chain(detection);
+    // A container inherits these from the machine, and would then not answer ARP for its routes.
+    let arp = [
+        "ipv4.conf.all.arp_ignore",
+        "ipv4.conf.default.arp_ignore",
+        "ipv4.conf.all.arp_filter",
+        "ipv4.conf.default.arp_filter",
+    ];
+    let off = unlimited.chain(&silent).chain(detection).chain(&arp);
     let values = all.map(|name| (name, "1")).chain(off.map(|name| (name, "0")));
     // The container's only connections of its own are probes.
     let ports = format!("{} {}", PROBE_PORTS.start(), PROBE_PORTS.end());

@@ -1,9 +1,9 @@
 //! The links of a kernel, and the frontends that each of them serves.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use crate::model::{Family, Frontends, Routing, Subnet, octets};
+use crate::model::{Backend, Family, Frontend, Frontends, Routing, Subnet, octets};
 
 /// How a kernel stands to the addresses that it serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,8 @@ pub struct Site {
     pub machine: Vec<IpAddr>,
     /// Bridges on which this kernel must leave ARP for its aliases to the forwarder container.
     pub hidden_from: Vec<String>,
+    /// Where neighbours reach the proxy, if that has a network namespace on the link.
+    pub proxy_namespace: Vec<IpAddr>,
 }
 
 /// The top byte of the conntrack and packet marks. kube-proxy and WireGuard use the low 16 bits,
@@ -88,7 +90,14 @@ impl Site {
             relays: Vec::new(),
             machine: Vec::new(),
             hidden_from: Vec::new(),
+            proxy_namespace: Vec::new(),
         }
+    }
+
+    /// Returns the socket that a frontend leads to, if it is the proxy's on this kernel.
+    pub fn proxy_socket(&self, frontend: &Frontend) -> Option<SocketAddr> {
+        let [Backend::Dnat(socket)] = frontend.backends() else { return None };
+        (frontend.owner.kind.uses_proxy() && self.own.contains(&socket.ip())).then_some(*socket)
     }
 
     /// Returns the marks for passthrough. A node's is the last byte of its address wherever that is
@@ -119,6 +128,11 @@ pub struct Segment {
 impl Segment {
     pub fn addresses(&self) -> BTreeSet<IpAddr> {
         self.frontends.keys().map(|front| front.address).collect()
+    }
+
+    /// Returns the proxy's sockets on this kernel's own addresses.
+    pub fn proxy_sockets(&self) -> BTreeSet<SocketAddr> {
+        self.frontends.values().filter_map(|frontend| self.site.proxy_socket(frontend)).collect()
     }
 
     pub fn passthrough_addresses(&self) -> BTreeSet<IpAddr> {

@@ -14,6 +14,8 @@ pub const NGINX_PREFIX: &str = "nginx.ingress.kubernetes.io/";
 pub struct IngressObjects {
     pub ingresses: Option<BTreeMap<ObjectName, Arc<Ingress>>>,
     pub classes: Option<IngressClasses>,
+    /// Tells of each namespace whether it is being deleted.
+    pub deleting_namespaces: BTreeMap<String, bool>,
 }
 
 /// The key is the class, and the value is its controller.
@@ -26,6 +28,12 @@ impl IngressObjects {
 
     pub fn get(&self, name: &ObjectName) -> Option<&Arc<Ingress>> {
         self.ingresses.as_ref()?.get(name)
+    }
+
+    /// Tells whether an Ingress, or its namespace, is being deleted.
+    pub fn is_leaving(&self, name: &ObjectName) -> bool {
+        self.deleting_namespaces.get(&*name.namespace) == Some(&true)
+            || self.get(name).is_some_and(|ingress| ingress.deleting)
     }
 
     /// Tells whether a plan may depend on this Service, or on its slices.
@@ -42,9 +50,11 @@ pub struct Ingress {
     pub version: String,
     /// The time of its creation, in seconds since the epoch.
     pub created: i64,
+    pub deleting: bool,
     /// This comes from the field, or else from the older annotation.
     pub class: Option<String>,
-    /// Only ingress-nginx's and [those that kindlb reads](super::is_read_annotation) are kept, with their keys in lower case.
+    /// Only ingress-nginx's, other controllers' guards and [those that kindlb reads](super::is_read_annotation)
+    /// are kept, with their keys in lower case.
     pub annotations: BTreeMap<String, String>,
     pub rules: Vec<IngressRule>,
     pub default_backend: Option<IngressBackend>,
@@ -98,7 +108,7 @@ pub enum IngressBackend {
     Resource(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PortReference {
     Number(u16),
     Name(String),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, alg_id};
 use rustls::sign::CertifiedKey;
 
 use crate::model::ObjectName;
@@ -72,16 +72,46 @@ impl KeyPair {
         let chain = certificates("tls.crt", chain)?;
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "has no unencrypted PEM key in tls.key".to_owned())?;
-        match CertifiedKey::from_der(chain, key, &crypto()) {
-            Ok(pair) => Ok(Self(Arc::new(pair))),
-            Err(rustls::Error::InconsistentKeys(_)) => {
-                Err("has a tls.key that does not belong to its tls.crt".to_owned())
-            }
-            Err(error) => Err(format!(
-                "cannot be used ({error}); it needs an X.509 v3 certificate, with a key of RSA 2048 to 4096, P-256, P-384 or Ed25519"
-            )),
+        // Unlike rustls's own check, this reads X.509 v1 too, which `openssl x509 -req` makes.
+        let leaf = webpki::anchor_from_trusted_cert(&chain[0])
+            .map_err(|error| format!("has a tls.crt that cannot be parsed ({error})"))?;
+        let public_key = leaf.subject_public_key_info;
+        let key =
+            crypto().key_provider.load_private_key(key).map_err(|_| unusable_key(&public_key))?;
+        if key.public_key().is_some_and(|own| !own.ends_with(&public_key)) {
+            return Err("has a tls.key that does not belong to its tls.crt".to_owned());
         }
+        Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
     }
+
+    /// Tells whether its certificate names this host, which may be a wildcard.
+    pub fn is_for(&self, host: &str) -> bool {
+        self.0.cert.first().is_some_and(|leaf| names_host(leaf, host))
+    }
+}
+
+pub fn names_host(certificate: &CertificateDer<'_>, host: &str) -> bool {
+    let Ok(certificate) = webpki::EndEntityCert::try_from(certificate) else { return false };
+    match ServerName::try_from(host) {
+        Ok(name) => certificate.verify_is_valid_for_subject_name(&name).is_ok(),
+        // A wildcard is no server name, and must stand in the certificate as it is.
+        Err(_) => certificate.valid_dns_names().any(|name| name.eq_ignore_ascii_case(host)),
+    }
+}
+
+/// `public_key` is the certificate's, which begins with the identifier of its algorithm.
+fn unusable_key(public_key: &[u8]) -> String {
+    let others = [
+        (alg_id::ECDSA_P521, "P-521"),
+        (alg_id::ECDSA_P256K1, "secp256k1"),
+        (alg_id::ED448, "Ed448"),
+    ];
+    let identifier = public_key.get(2..).unwrap_or_default();
+    let what = match others.iter().find(|(known, _)| identifier.starts_with(known)) {
+        Some((_, curve)) => format!("a key on the curve {curve}"),
+        None => "a tls.key that cannot be used".to_owned(),
+    };
+    format!("has {what}; kindlb takes RSA 2048 to 4096, P-256, P-384 and Ed25519")
 }
 
 impl fmt::Debug for KeyPair {

@@ -8,13 +8,14 @@ use ipnet::IpNet;
 use super::gateway::GatewayObjects;
 use super::{
     ASSIGNED_IPS, Family, ForeignRequest, IngressObjects, Material, MaterialName, ObjectName,
-    PORTMAPS, Port, Protocol, Published,
+    PORTMAPS, Port, PortReference, Protocol, Published,
 };
 
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
-/// external-dns takes an object's names from this, and so does `--names`.
-pub const HOSTNAMES: &str = "external-dns.alpha.kubernetes.io/hostname";
+/// external-dns takes an object's names from these, and so does `--names`. The first is since its 0.22.
+pub const HOSTNAMES: [&str; 2] =
+    ["external-dns.kubernetes.io/hostname", "external-dns.alpha.kubernetes.io/hostname"];
 /// The newer prefix comes first. It wins wherever it is present, even with an empty value.
 pub const METALLB_PREFIXES: [&str; 2] = ["metallb.io/", "metallb.universe.tf/"];
 
@@ -28,7 +29,7 @@ pub fn is_user_annotation(key: &str) -> bool {
 
 /// Tells whether a plan looks at an annotation with this lower-case key.
 pub fn is_read_annotation(key: &str) -> bool {
-    is_user_annotation(key) || key == HOSTNAMES
+    is_user_annotation(key) || HOSTNAMES.contains(&key)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,6 +72,8 @@ pub struct Service {
     pub class: Option<String>,
     pub families: Vec<Family>,
     pub ports: Vec<ServicePort>,
+    /// The `targetPort` of each port.
+    pub target_ports: Vec<(Port, PortReference)>,
     pub policy: Policy,
     pub affinity: Option<u32>,
     pub selector: BTreeMap<String, String>,

@@ -113,6 +113,9 @@ pub struct ClusterReport {
     pub network: String,
     pub connected: bool,
     pub error: Option<String>,
+    /// What has gone wrong there, beside its objects and the connection.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

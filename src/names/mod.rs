@@ -47,12 +47,13 @@ impl HostsFile {
         self.fault.track(outcome);
     }
 
+    pub fn has_block(&self) -> bool {
+        fs::read(&self.path).is_ok_and(|found| block::without_ours(&found) != found)
+    }
+
     /// A file that has no block is not opened for writing, so this needs no privilege then.
     pub fn clear(&self) -> Result<()> {
-        match fs::read(&self.path) {
-            Ok(found) if block::without_ours(&found) != found => self.write(&Hosts::new()),
-            _ => Ok(()),
-        }
+        if self.has_block() { self.write(&Hosts::new()) } else { Ok(()) }
     }
 
     fn write(&self, hosts: &Hosts) -> Result<()> {

@@ -8,7 +8,8 @@ pub mod rtnl;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
@@ -68,6 +69,15 @@ pub fn local_addresses() -> std::io::Result<Vec<LocalAddress>> {
     Ok(if_addrs::get_if_addrs()?.into_iter().map(convert).collect())
 }
 
+/// Listing the interfaces costs more than serving a connection, so the list is kept for a moment.
+pub fn is_own_address(address: IpAddr) -> bool {
+    static LISTED: Mutex<Option<(Instant, Vec<IpAddr>)>> = Mutex::new(None);
+    let mut listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
+    listed.take_if(|(time, _)| time.elapsed() > Duration::from_millis(250));
+    let list = || local_addresses().into_iter().flatten().map(|own| own.address).collect();
+    listed.get_or_insert_with(|| (Instant::now(), list())).1.contains(&address)
+}
+
 /// glibc keeps what was freed in the middle of its heaps, which after thousands of routes is much.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[expect(unsafe_code, reason = "wraps an OS call")]
@@ -92,4 +102,18 @@ pub fn source_towards(target: IpAddr) -> Option<IpAddr> {
         std::net::UdpSocket::bind((crate::model::Family::of(target).unspecified(), 0)).ok()?;
     socket.connect((target, 9)).ok()?;
     Some(socket.local_addr().ok()?.ip())
+}
+
+/// Tells whether `target` has a route whose prefix is at least this long. A wider route is the
+/// default one or a VPN's, and a packet for a container must not be sent out there.
+pub async fn has_route_within(target: IpAddr, prefix: u8) -> bool {
+    #[cfg(target_os = "linux")]
+    let found = rtnl::route_prefix(target).await;
+    #[cfg(not(target_os = "linux"))]
+    let found = route_manager::RouteManager::new()
+        .and_then(|mut routes| routes.find_route(&target))
+        .ok()
+        .flatten()
+        .map(|route| route.prefix());
+    found.is_some_and(|found| found >= prefix)
 }

@@ -1,15 +1,18 @@
 //! A route netlink connection, and the links that it knows.
 
 use std::io;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use netlink_packet_route::link::{
-    InfoBridgePort, InfoPortData, LinkAttribute, LinkInfo, LinkMessage,
+    InfoBridgePort, InfoPortData, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
+use netlink_packet_route::route::RouteFlags;
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use netlink_sys::AsyncSocket;
+use rtnetlink::RouteMessageBuilder;
 
 use crate::model::Family;
 use crate::task::{Task, spawn};
@@ -25,6 +28,7 @@ pub struct Rtnl {
 pub struct Link {
     pub index: u32,
     pub name: String,
+    pub is_up: bool,
     pub mtu: u32,
     pub mac: Option<[u8; 6]>,
     pub alias: String,
@@ -42,6 +46,10 @@ impl Rtnl {
             rtnetlink::new_connection().context("cannot open a netlink socket")?;
         let port = connection.socket_mut().socket_mut().bind_auto()?.port_number();
         Ok(Self { handle, port, _connection: spawn(connection) })
+    }
+
+    pub fn handle(&self) -> &rtnetlink::Handle {
+        &self.handle
     }
 
     pub fn port(&self) -> u32 {
@@ -86,9 +94,21 @@ pub async fn links() -> Result<Vec<Link>> {
     links.await.context("cannot list the network interfaces")
 }
 
+/// Returns the length of the prefix of the route that a packet to `target` would take.
+pub async fn route_prefix(target: IpAddr) -> Option<u8> {
+    let whole = Family::of(target).either(32, 128);
+    let mut question =
+        RouteMessageBuilder::<IpAddr>::new().destination_prefix(target, whole).ok()?.build();
+    // Without this the answer would be about the one address.
+    question.header.flags = RouteFlags::FibMatch;
+    let answers = dump(|handle| handle.route().get(question).execute()).await.ok()?;
+    Some(answers.first()?.header.destination_prefix_length)
+}
+
 impl From<LinkMessage> for Link {
     fn from(message: LinkMessage) -> Self {
-        let mut link = Self { index: message.header.index, ..Self::default() };
+        let is_up = message.header.flags.contains(LinkFlags::Up);
+        let mut link = Self { index: message.header.index, is_up, ..Self::default() };
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,

@@ -13,7 +13,6 @@ pub mod proxied;
 mod publish;
 mod queries;
 pub mod report;
-pub mod routing;
 pub mod service;
 #[cfg(test)]
 mod tests;

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::access::parse_portmaps;
-use super::routing::Upstream;
 use super::url::web_scheme;
+use crate::http::Upstream;
 use crate::model::{
     ANSWERS, Backend, BackendReport, BackendTraffic, Balancer, BalancerReport, Container,
     EndpointReport, EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port,

@@ -1,14 +1,13 @@
 //! Takes a client's connection, and finds out what it speaks.
 
 use std::future::poll_fn;
-use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use hyper::http::HeaderValue;
+use hyper::StatusCode;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -19,15 +18,19 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
+use super::admission::Admission;
 use super::batching::Batching;
+use super::http1::{ClientStream, last_response};
 use super::metrics::Counts;
+use super::multiplex::Multiplexed;
 use super::pool::Io;
 use super::socket::Socket;
 use super::tls::Hello;
 use super::{CONNECTION_WINDOW, Core, LONGEST_HEAD, STREAM_WINDOW, exchange, request};
 use crate::error::describe;
+use crate::handover::Handed;
+use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
 use crate::model::ProxiedPort;
-use crate::plan::routing::{Handling, HostMap, PortTable, Rule};
 use crate::task::within;
 
 /// A client has this long for a handshake and for each request's head, so it is also how long an
@@ -36,41 +39,51 @@ const HEAD_TIME: Duration = Duration::from_secs(75);
 /// The rules for a new port are in the kernel a moment before its table is here.
 const TABLE_WAIT: Duration = Duration::from_secs(2);
 const MOST_STREAMS: u32 = 1024;
-const NO_ROOM: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-type: text/plain\r\n\r\n\
-    kindlb: the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`\n";
+/// After a start, the Secrets of thousands of hosts take some seconds to read.
+const SECRET_WAIT: Duration = Duration::from_secs(30);
+const NO_ROOM: &str = "the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`";
 
 /// One connection from a client.
 pub struct Client {
     pub core: Arc<Core>,
     pub port: ProxiedPort,
-    pub address: IpAddr,
-    pub address_text: HeaderValue,
+    pub connection: Connection,
+    pub multiplexed: Multiplexed,
     pub counts: Counts,
     /// The server name that it has asked for, and the check of clients that it has passed.
     pub tls: Option<(String, u64)>,
     /// A request sets this before it answers if the connection can serve no more, so that the client makes a new one.
     pub is_outdated: AtomicBool,
+    /// [`ClientStream`] reads this.
+    pub awaits_response: Arc<AtomicBool>,
     /// An upgraded connection keeps this too.
     _place: OwnedSemaphorePermit,
 }
 
-/// `handed` brings the connections that a tunnel or a host port has accepted.
+/// `handed` brings the connections that another socket of this process has accepted, and admitted.
 pub async fn serve(
-    listener: TcpListener,
-    mut handed: UnboundedReceiver<std::net::TcpStream>,
+    (listener, admission): (TcpListener, Admission),
+    mut handed: UnboundedReceiver<Handed>,
     port: ProxiedPort,
     core: Arc<Core>,
 ) {
     loop {
         let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
+            accepted = listener.accept() => match accepted {
+                Ok((stream, from)) if !admission.admits(from.ip()) => {
+                    tracing::debug!("{}: {from} is kept out: it is on neither this machine nor the kind network", port.owner);
+                    SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
+                    continue;
+                }
+                accepted => accepted.map(|(stream, from)| (stream, from, None)),
+            },
             // The client may have gone already, which is no reason to pause.
-            Some(stream) = handed.recv() => match (stream.peer_addr(), TcpStream::from_std(stream)) {
-                (Ok(from), Ok(stream)) => Ok((stream, from)),
+            Some(Handed { stream, host_port }) = handed.recv() => match (stream.peer_addr(), TcpStream::from_std(stream)) {
+                (Ok(from), Ok(stream)) => Ok((stream, from, host_port)),
                 _ => continue,
             },
         };
-        let (stream, from) = match accepted {
+        let (stream, from, host_port) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::debug!("{}: cannot accept a connection: {error}", port.owner);
@@ -87,8 +100,9 @@ pub async fn serve(
         let client = Client {
             core: core.clone(),
             port: port.clone(),
-            address,
-            address_text: address.to_string().parse().expect("an address is a header's value"),
+            connection: Connection { host_port, ..Connection::new(address, "http", port.number) },
+            multiplexed: Multiplexed::default(),
+            awaits_response: Arc::default(),
             counts: core.metrics.counts_of(&owner),
             tls: None,
             is_outdated: AtomicBool::new(false),
@@ -108,7 +122,8 @@ pub async fn serve(
 /// The request is read first, because closing a socket with unread data resets it.
 async fn turn_away(mut stream: TcpStream, is_plain: bool) -> std::io::Result<()> {
     if is_plain {
-        stream.write_all(NO_ROOM).await?;
+        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NO_ROOM);
+        stream.write_all(&last_response(&refusal)).await?;
         tokio::io::AsyncReadExt::read(&mut stream, &mut [0; 4096]).await.map(drop)?;
     }
     Ok(())
@@ -139,8 +154,12 @@ impl Client {
             .await
             .context("cannot read a TLS ClientHello")?;
         let name = hello.server_name();
-        let table: Arc<PortTable> =
-            self.core.table(&self.port).context("the port is not served")?;
+        let table = self.core.wait_for(SECRET_WAIT, |tables| match tables.ports.get(&self.port) {
+            Some(table) if table.awaits_certificate(&name) => None,
+            table => Some(table.cloned()),
+        });
+        let table: Option<Arc<PortTable>> = table.await.context("its Secret is still unread")?;
+        let table = table.context("the port is not served")?;
         let listener = table
             .listener(&name)
             .with_context(|| format!("no listener is for the server name {name:?}"))?;
@@ -157,6 +176,8 @@ impl Client {
                 self.tls = Some((name, tls.client_check));
                 drop(table);
                 let stream = within(HEAD_TIME, hello.accept(stream, config)).await?;
+                let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                (self.connection.scheme, self.connection.certificate) = ("https", shown.cloned());
                 self.serve_http(stream).await
             }
             Handling::Terminate(tls, routes) => {
@@ -182,13 +203,13 @@ impl Client {
         mut stream: impl Io,
         hello: Option<Vec<u8>>,
     ) -> Result<()> {
-        rule.check_client(self.address).map_err(|refusal| anyhow!(refusal.cause))?;
+        rule.check_stream(self.connection.address).map_err(|refusal| anyhow!(refusal.cause))?;
         let opened = exchange::open_stream(&self.core, &rule, hello.is_none()).await;
         let (mut backend, _hold) = opened.map_err(|refusal| anyhow!(refusal.cause))?;
         tracing::debug!(
             "{}: a TLS connection from {} goes by the {}",
             self.port.owner,
-            self.address,
+            self.connection.address,
             rule.route
         );
         drop(rule);
@@ -203,6 +224,7 @@ impl Client {
         // heap, which costs time, and 5 kB for each idle connection.
         (server.http1())
             .timer(TokioTimer::new())
+            .half_close(true)
             .header_read_timeout(HEAD_TIME)
             .max_buf_size(LONGEST_HEAD as usize);
         server
@@ -212,6 +234,7 @@ impl Client {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
 
+        let stream = ClientStream::new(Batching::new(stream), self.awaits_response.clone());
         let (client, has_asked) = (Arc::new(self), AtomicBool::new(false));
         let service = service_fn(|request| {
             has_asked.store(true, Ordering::Relaxed);
@@ -219,9 +242,8 @@ impl Client {
         });
         // hyper's own deadline begins only once it knows the version of HTTP.
         let mut silence = pin!(sleep(HEAD_TIME));
-        let mut connection = pin!(
-            server.serve_connection_with_upgrades(TokioIo::new(Batching::new(stream)), service)
-        );
+        let mut connection =
+            pin!(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
         // This runs for every event of the connection, and costs less than a `select!` of three futures.
         poll_fn(|context| {
             let mut served = connection.as_mut().poll(context);

@@ -1,5 +1,8 @@
-//! Bodies stream through the proxy. Only a bounded part of one is ever kept, for a retry or a mirror.
+//! Bodies stream through the proxy. Only a bounded part of one is ever kept: for a retry, for
+//! a mirror, or to find its length.
 
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -7,17 +10,24 @@ use std::time::Duration;
 
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
+use hyper::StatusCode;
 use hyper::body::{Body as HttpBody, Bytes, Frame, Incoming, SizeHint};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::pool::Lease;
+use crate::error::describe;
+use crate::http::Refusal;
 use crate::task::Shared;
 
 /// A request whose body is longer than this is not sent again once it has been sent.
 const REPLAYED_BYTES: usize = 64 * 1024;
 /// A mirror that falls this far behind is cut off, so that it never slows the request.
 const MIRROR_LAG_BYTES: usize = 1024 * 1024;
+/// A body is buffered up to this length. All of them together have `BUFFERS`, beyond the first
+/// `REPLAYED_BYTES` of each, so that large uploads cannot take the length from small ones.
+const BUFFERED_BYTES: usize = 32 * 1024 * 1024;
+static BUFFERS: Semaphore = Semaphore::const_new(8 * BUFFERED_BYTES);
 /// What a frame costs beside its data. Counting it keeps tiny frames from using more than the limits.
 const FRAME_OVERHEAD: usize = 64;
 
@@ -44,7 +54,11 @@ fn cost(frame: &Frame<Bytes>) -> usize {
 pub struct RequestBody(Option<Shared<Source>>);
 
 struct Source {
-    rest: Incoming,
+    /// What the client has yet to send. This is `None` once that has ended, or is no longer wanted.
+    rest: Option<Incoming>,
+    /// What has been read from the client, and by no attempt yet.
+    buffered: VecDeque<Frame<Bytes>>,
+    buffer_room: Vec<SemaphorePermit<'static>>,
     /// All frames so far, or `None` once they have outgrown `room`.
     seen: Option<Vec<Frame<Bytes>>>,
     room: usize,
@@ -52,8 +66,10 @@ struct Source {
     attempt: u32,
     reader: Option<Waker>,
     mirrors: Vec<(mpsc::UnboundedSender<Copied>, Arc<Semaphore>)>,
-    /// How many more bytes it may have, or `None` once it has had too many.
-    allowance: Option<u64>,
+    length: u64,
+    limit: u64,
+    /// Why the body cannot be sent on.
+    fault: Option<Refusal>,
     progress: Progress,
 }
 
@@ -75,13 +91,17 @@ impl RequestBody {
 
     pub fn new(body: Incoming, limit: Option<u64>) -> Self {
         let source = |rest| Source {
-            rest,
+            rest: Some(rest),
+            buffered: VecDeque::new(),
+            buffer_room: Vec::new(),
             seen: Some(Vec::new()),
             room: 0,
             attempt: 0,
             reader: None,
             mirrors: Vec::new(),
-            allowance: Some(limit.unwrap_or(u64::MAX)),
+            length: 0,
+            limit: limit.unwrap_or(u64::MAX),
+            fault: None,
             progress: Progress::AwaitingClient,
         };
         Self((!body.is_end_stream()).then(|| Shared::new(source(body))))
@@ -91,12 +111,38 @@ impl RequestBody {
         self.0.is_none()
     }
 
-    /// A body that has announced its length is known to be too large before any of it is read.
-    pub fn is_too_large(&self) -> bool {
-        self.0.as_ref().is_some_and(|source| {
-            let source = source.lock();
-            source.allowance.is_none_or(|left| source.rest.size_hint().lower() > left)
-        })
+    /// Fails if the client is at fault. A body that has announced its length is known to be too
+    /// large before any of it is read.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let Some(source) = &self.0 else { return Ok(()) };
+        let source = source.lock();
+        let announced = source.rest.as_ref().map_or(0, |rest| rest.size_hint().lower());
+        source.fault.clone().map_or_else(|| source.check_length(announced), Err)
+    }
+
+    /// Reads the body into memory, and returns its length. It is `None` if not all of it can be
+    /// kept, or if it has trailers, which a body with a length cannot have.
+    pub async fn buffer(&self) -> Result<Option<u64>, Refusal> {
+        let Some(shared) = &self.0 else { return Ok(Some(0)) };
+        let mut size = 0;
+        while let Some(frame) = poll_fn(|context| shared.lock().poll_client(context)).await {
+            let (frame, mut source) = (frame?, shared.lock());
+            let (cost, is_data) = (cost(&frame), frame.is_data());
+            source.buffered.push_back(frame);
+            size += cost;
+            if !is_data || size > BUFFERED_BYTES {
+                return Ok(None);
+            }
+            if size > REPLAYED_BYTES {
+                let Ok(room) = BUFFERS.try_acquire_many(cost as u32) else { return Ok(None) };
+                source.buffer_room.push(room);
+            }
+        }
+        Ok(Some(shared.lock().length))
+    }
+
+    pub fn ending_on_drop(&self) -> UnwantedBody {
+        UnwantedBody(self.0.clone())
     }
 
     pub fn progress(&self) -> Progress {
@@ -115,9 +161,7 @@ impl RequestBody {
         let Some(shared) = &self.0 else { return Some(Body::default()) };
         let mut source = shared.lock();
         source.seen.as_ref()?;
-        source.attempt += 1;
-        // The earlier attempt must learn that it is over, or its connection would wait for ever.
-        source.reader.take().into_iter().for_each(Waker::wake);
+        source.supersede_attempt();
         Some(Attempt { source: shared.clone(), number: source.attempt, position: 0 }.boxed_unsync())
     }
 
@@ -130,13 +174,55 @@ impl RequestBody {
     }
 }
 
+/// Ends the upload when it is dropped, so that the client can get to read its answer.
+pub struct UnwantedBody(Option<Shared<Source>>);
+
+impl Drop for UnwantedBody {
+    fn drop(&mut self) {
+        if let Some(source) = &self.0 {
+            let mut source = source.lock();
+            source.supersede_attempt();
+            source.rest = None;
+        }
+    }
+}
+
 impl Source {
-    fn admit(&mut self, frame: Frame<Bytes>) -> Result<Frame<Bytes>, Error> {
-        let length = frame.data_ref().map_or(0, Bytes::len) as u64;
-        self.allowance = self.allowance.and_then(|left| left.checked_sub(length));
-        self.allowance
-            .map(|_| frame)
-            .ok_or_else(|| "the body is larger than the rule allows".into())
+    /// The attempt must learn that it is over, or its connection would wait for ever.
+    fn supersede_attempt(&mut self) {
+        self.attempt += 1;
+        self.reader.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn check_length(&self, more: u64) -> Result<(), Refusal> {
+        if self.length.saturating_add(more) <= self.limit {
+            return Ok(());
+        }
+        let cause = format!("the body is larger than its proxy-body-size of {} bytes", self.limit);
+        Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause))
+    }
+
+    fn poll_client(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(self.fault.clone().map(Err)) };
+        let next = ready!(Pin::new(rest).poll_frame(context)).map(|frame| {
+            let frame = frame.map_err(|error| {
+                Refusal::bad_request(format!("the client's body: {}", describe(&error.into())))
+            })?;
+            self.length += frame.data_ref().map_or(0, Bytes::len) as u64;
+            self.check_length(0).map(|()| frame)
+        });
+        if !matches!(next, Some(Ok(_))) {
+            self.rest = None;
+            self.fault = next.as_ref().and_then(|failed| failed.as_ref().err().cloned());
+        }
+        Poll::Ready(next)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.buffered.is_empty() && self.rest.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn note(&mut self, frame: &Frame<Bytes>) {
@@ -170,13 +256,13 @@ impl HttpBody for Attempt {
         let Self { source, number, position } = self.get_mut();
         let mut source = source.lock();
         if source.attempt != *number {
-            return Poll::Ready(Some(Err("a later attempt has the body".into())));
+            return Poll::Ready(Some(Err("the attempt is over".into())));
         }
         if let Some(frame) = source.seen.as_ref().and_then(|seen| seen.get(*position)) {
             *position += 1;
             let frame = copy(frame);
             source.progress = match source.seen.as_ref().is_some_and(|seen| seen.len() == *position)
-                && source.rest.is_end_stream()
+                && source.has_ended()
             {
                 true => Progress::Sent(Some(Instant::now())),
                 false => Progress::Writing(Instant::now()),
@@ -185,8 +271,11 @@ impl HttpBody for Attempt {
         }
         source.reader = Some(context.waker().clone());
         source.progress = Progress::AwaitingClient;
-        let next = ready!(Pin::new(&mut source.rest).poll_frame(context));
-        let next = next.map(|frame| source.admit(frame?));
+        let next = match source.buffered.pop_front() {
+            Some(frame) => Some(Ok(frame)),
+            None => ready!(source.poll_client(context)),
+        };
+        let next = next.map(|frame| frame.map_err(|refusal| refusal.cause.into()));
         *position += 1;
         match &next {
             Some(Ok(frame)) => source.note(frame),
@@ -195,7 +284,7 @@ impl HttpBody for Attempt {
             None => {}
         }
         source.progress = Progress::Writing(Instant::now());
-        if next.is_none() || source.rest.is_end_stream() {
+        if next.is_none() || source.has_ended() {
             source.progress = Progress::Sent(Some(Instant::now()));
             source.mirrors.drain(..).for_each(|(sender, _)| drop(sender.send(None)));
         }
@@ -225,7 +314,7 @@ pub struct ResponseBody {
     longest_stall: Option<Duration>,
     /// This runs only while the backend is waited for, and so not for a client that is slow to read.
     stall: Option<Pin<Box<Sleep>>>,
-    _lease: Lease,
+    _kept: (Lease, Option<UnwantedBody>),
 }
 
 impl ResponseBody {
@@ -233,10 +322,10 @@ impl ResponseBody {
         inner: Incoming,
         deadline: Option<Instant>,
         longest_stall: Option<Duration>,
-        _lease: Lease,
+        _kept: (Lease, Option<UnwantedBody>),
     ) -> Body {
         let deadline = deadline.map(|it| Box::pin(sleep_until(it)));
-        Self { inner, deadline, longest_stall, stall: None, _lease }.boxed_unsync()
+        Self { inner, deadline, longest_stall, stall: None, _kept }.boxed_unsync()
     }
 }
 

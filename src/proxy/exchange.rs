@@ -7,77 +7,69 @@ use std::time::Duration;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE};
-use hyper::http::HeaderValue;
 use hyper::http::uri::{PathAndQuery, Scheme};
-use hyper::{HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
+use hyper::http::{HeaderValue, response};
+use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::accept::Client;
 use super::body::{Body, RequestBody, ResponseBody};
+use super::multiplex::Multiplexed;
 use super::pool::{Destination, Hold, Io, Lease, TooSlow};
 use super::{Core, stall};
 use crate::error::describe;
-use crate::plan::routing::{
-    Attempts, Choice, Outcome, Refusal, Rule, Stalls, Target, Upstream, UpstreamEndpoint,
+use crate::http::{
+    Attempts, Choice, Head, Outcome, Refusal, Rule, Stalls, Target, Timeouts, Upstream,
+    UpstreamEndpoint,
 };
 
 /// A new pool of slots takes seconds to start, and a request waits for it.
 const SLOT_WAIT: Duration = Duration::from_secs(15);
-/// A mirror gets this long to answer, and only so many are under way, so that a slow one costs little.
-const MIRROR_TIME: Duration = Duration::from_secs(30);
+const NO_SLOT: &str = "the engine has published no port that leads to its pods";
+/// A mirror or a sub-request gets this long to answer.
+const SIDE_REQUEST_TIME: Duration = Duration::from_secs(30);
+/// Only so many copies are under way, so that a slow mirror costs little.
 static MIRRORS: Semaphore = Semaphore::const_new(1024);
 
-/// A request's head as the filters have left it.
-#[derive(Clone)]
-pub struct Head {
-    pub method: Method,
-    pub target: Target,
-    pub headers: HeaderMap,
-    pub has_body: bool,
-    /// These two are as the client has sent them, and are used again unless a filter has changed the target.
-    pub uri: Uri,
-    pub host: HeaderValue,
-}
-
-impl Head {
-    fn request(
-        &self,
-        to: &Destination<'_>,
-        body: Body,
-    ) -> Result<Request<Body>, hyper::http::Error> {
-        let Target { authority, path, query } = &self.target;
-        let is_unchanged = |it: &&PathAndQuery| it.path() == path && it.query() == query.as_deref();
-        let path = match self.uri.path_and_query().filter(is_unchanged) {
-            Some(given) => given.clone(),
-            None => self.target.path_and_query().try_into()?,
-        };
-        let mut request = Request::new(body);
-        let mut headers = self.headers.clone();
-        if to.is_http2 {
-            let scheme = if to.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
-            *request.uri_mut() = Uri::builder()
-                .scheme(scheme)
-                .authority(authority.clone())
-                .path_and_query(path)
-                .build()?;
-            *request.version_mut() = Version::HTTP_2;
-        } else {
-            *request.uri_mut() = path.into();
-            headers.insert(HOST, self.target.host_header(Some(&self.host)));
-            // HTTP/2 lets a client split its cookies, and HTTP/1 allows one header only.
-            let cookies = self.headers.get_all(COOKIE);
-            if cookies.iter().nth(1).is_some() {
-                let cookies: Vec<&[u8]> = cookies.iter().map(HeaderValue::as_bytes).collect();
-                headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?);
-            }
-            // hyper would leave out the body of a GET whose length it does not know.
-            if self.has_body && !headers.contains_key(CONTENT_LENGTH) {
-                headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-            }
+/// The client's own URI and Host are used again unless a policy has changed the target.
+fn request_for(
+    head: &Head,
+    to: &Destination<'_>,
+    body: Body,
+) -> Result<Request<Body>, hyper::http::Error> {
+    let Target { authority, path, query } = &head.target;
+    let is_unchanged = |it: &&PathAndQuery| it.path() == path && it.query() == query.as_deref();
+    let path = match head.uri.path_and_query().filter(is_unchanged) {
+        Some(given) => given.clone(),
+        None => head.target.path_and_query().try_into()?,
+    };
+    let mut request = Request::new(body);
+    let mut headers = head.headers.clone();
+    if to.is_http2 {
+        let scheme = if to.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
+        *request.uri_mut() = Uri::builder()
+            .scheme(scheme)
+            .authority(authority.clone())
+            .path_and_query(path)
+            .build()?;
+        *request.version_mut() = Version::HTTP_2;
+    } else {
+        *request.uri_mut() = path.into();
+        headers.insert(HOST, head.target.host_header(Some(&head.host)));
+        // HTTP/2 lets a client split its cookies, and HTTP/1 allows one header only.
+        let cookies = head.headers.get_all(COOKIE);
+        if cookies.iter().nth(1).is_some() {
+            let cookies: Vec<&[u8]> = cookies.iter().map(HeaderValue::as_bytes).collect();
+            headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?);
         }
-        (*request.method_mut(), *request.headers_mut()) = (self.method.clone(), headers);
-        Ok(request)
+        // hyper would leave out the body of a GET whose length it does not know.
+        if head.has_body && !headers.contains_key(CONTENT_LENGTH) {
+            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
     }
+    (*request.method_mut(), *request.headers_mut()) = (head.method.clone(), headers);
+    Ok(request)
 }
 
 /// A backend's response.
@@ -110,41 +102,36 @@ async fn reachable<'a>(
 }
 
 fn no_slot(rule: &Rule, upstream: &Upstream) -> Refusal {
-    refusal(
-        rule,
-        upstream,
-        StatusCode::SERVICE_UNAVAILABLE,
-        "the engine has published no port that leads to its pods",
-    )
+    refusal(rule, upstream, StatusCode::SERVICE_UNAVAILABLE, NO_SLOT)
 }
 
 pub async fn forward<'a>(
-    core: &Core,
+    client: &Client,
     rule: &Rule,
     choice: Choice<'a>,
     head: &Head,
     body: &RequestBody,
 ) -> Result<Answer<'a>, Refusal> {
-    let upstream = &*choice.backend.upstream;
+    let check_body = || body.check().map_err(|it| rule.refusal(it.status, &it.cause));
+    check_body()?;
+    let (core, upstream) = (&*client.core, &*choice.backend.upstream);
+    let Timeouts { request: request_timeout, backend: backend_timeout, stalls } = rule.timeouts;
     let endpoints = endpoints(rule, upstream)?;
     let mut attempts = Attempts::new(rule.retry.as_ref(), &head.method, endpoints.len());
     if attempts.may_replay() || upstream.is_http2 {
         body.keep_for_replay();
     }
-    let overall = rule.request_timeout.map(|limit| Instant::now() + limit);
+    let overall = request_timeout.map(|limit| Instant::now() + limit);
     let mut turn = choice.pinned.unwrap_or_else(|| core.pool.next_turn(upstream));
     let mut next_body = body.attempt().unwrap_or_default();
     loop {
-        let (endpoint, way) = reachable(core, endpoints, turn, rule.request_timeout)
+        let (endpoint, way) = reachable(core, endpoints, turn, request_timeout)
             .await
             .ok_or_else(|| no_slot(rule, upstream))?;
-        let deadline = rule
-            .backend_timeout
-            .map(|limit| Instant::now() + limit)
-            .into_iter()
-            .chain(overall)
-            .min();
-        let sending = send(core, upstream, (endpoint, way), head, next_body, (rule.stalls, body));
+        let deadline =
+            backend_timeout.map(|limit| Instant::now() + limit).into_iter().chain(overall).min();
+        let route = Route { upstream, endpoint, way, multiplexed: &client.multiplexed };
+        let sending = send(core, route, head, next_body, (stalls, body));
         let sent = match deadline {
             Some(deadline) => {
                 (Box::pin(timeout_at(deadline, sending)).await).unwrap_or_else(|_| {
@@ -154,8 +141,8 @@ pub async fn forward<'a>(
             None => sending.await,
         };
 
-        if sent.is_err() && body.is_too_large() {
-            return Err(rule.too_large());
+        if sent.is_err() {
+            check_body()?;
         }
         let outcome = sent
             .as_ref()
@@ -178,16 +165,25 @@ pub async fn forward<'a>(
             refusal(rule, upstream, status, &format!("{}: {cause}", endpoint.label))
         })?;
         let hold = lease.hold.clone();
-        let response =
-            response.map(|inner| ResponseBody::boxed(inner, deadline, rule.stalls.read, lease));
+        // A pod that has turned a request down has no use for the rest of its body.
+        let unwanted = (response.status().as_u16() >= 300).then(|| body.ending_on_drop());
+        let response = response
+            .map(|inner| ResponseBody::boxed(inner, deadline, stalls.read, (lease, unwanted)));
         return Ok(Answer { response, endpoint, hold });
     }
 }
 
+/// Where one attempt goes.
+struct Route<'a> {
+    upstream: &'a Upstream,
+    endpoint: &'a UpstreamEndpoint,
+    way: SocketAddr,
+    multiplexed: &'a Multiplexed,
+}
+
 async fn send(
     core: &Core,
-    upstream: &Upstream,
-    (endpoint, way): (&UpstreamEndpoint, SocketAddr),
+    Route { upstream, endpoint, way, multiplexed }: Route<'_>,
     head: &Head,
     body: Body,
     (stalls, source): (Stalls, &RequestBody),
@@ -198,17 +194,19 @@ async fn send(
     let to =
         Destination { front: endpoint.front, way, is_http2, tls, connect_time: stalls.connect };
     let mut request =
-        head.request(&to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
+        request_for(head, &to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
     loop {
-        let mut lease = match core.pool.take_idle(&to) {
+        let mut lease = match core.pool.take_idle(&to, multiplexed) {
             Some(lease) => lease,
-            None => Box::pin(core.pool.connect(&to, &core.configs)).await.map_err(|error| {
-                let is_late = stalls.connect.is_some() && error.is::<TooSlow>();
-                (
-                    if is_late { Outcome::NotConnectedInTime } else { Outcome::NotSent },
-                    describe(&error),
-                )
-            })?,
+            None => Box::pin(core.pool.connect(&to, &core.configs, multiplexed)).await.map_err(
+                |error| {
+                    let is_late = stalls.connect.is_some() && error.is::<TooSlow>();
+                    (
+                        if is_late { Outcome::NotConnectedInTime } else { Outcome::NotSent },
+                        describe(&error),
+                    )
+                },
+            )?,
         };
         let sent = if stalls.send.or(stalls.read).is_none() {
             lease.send(request).await
@@ -243,30 +241,60 @@ fn outcome_of(error: &hyper::Error) -> Outcome {
     if cause.is_some_and(is_declined) { Outcome::Declined } else { Outcome::Broken }
 }
 
-/// Sends a copy of a request in the background, and throws the answer away.
+/// Makes one attempt at the next endpoint, for a request that is not the client's own.
+async fn send_aside(
+    core: &Core,
+    (upstream, multiplexed): (&Upstream, &Multiplexed),
+    head: &Head,
+    body: Body,
+) -> Result<(Response<Incoming>, Lease), Refusal> {
+    let failed = |status, cause: &str| {
+        Refusal::new(status, format!("the backend {}: {cause}", upstream.name))
+    };
+    let endpoints = upstream.endpoints.as_ref().map_err(|it| failed(it.status, &it.cause))?;
+    let found = reachable(core, endpoints, core.pool.next_turn(upstream), None).await;
+    let (endpoint, way) = found.ok_or_else(|| failed(StatusCode::SERVICE_UNAVAILABLE, NO_SLOT))?;
+    let route = Route { upstream, endpoint, way, multiplexed };
+    let sent = send(core, route, head, body, (Stalls::default(), &RequestBody::NONE)).await;
+    sent.map_err(|(_, cause)| {
+        failed(StatusCode::BAD_GATEWAY, &format!("{}: {cause}", endpoint.label))
+    })
+}
+
+/// A connection can be used again only once its response has been read.
+async fn discard(mut body: Incoming, _lease: Lease) {
+    while let Some(Ok(_)) = body.frame().await {}
+}
+
+pub async fn sub_request(
+    client: &Client,
+    upstream: &Upstream,
+    head: &Head,
+) -> Result<response::Parts, Refusal> {
+    let mut head = Head { has_body: false, ..head.clone() };
+    head.headers.remove(CONTENT_LENGTH);
+    let sending = send_aside(&client.core, (upstream, &client.multiplexed), &head, Body::default());
+    let (response, lease) = timeout(SIDE_REQUEST_TIME, sending).await.map_err(|_| {
+        let cause =
+            format!("the backend {}: no answer within {SIDE_REQUEST_TIME:?}", upstream.name);
+        Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause)
+    })??;
+    let (parts, body) = response.into_parts();
+    tokio::spawn(timeout(SIDE_REQUEST_TIME, discard(body, lease)));
+    Ok(parts)
+}
+
 pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &RequestBody) {
     let Ok(place) = MIRRORS.try_acquire() else { return };
     let (core, upstream, head, body) =
         (core.clone(), upstream.clone(), head.clone(), body.mirror());
-    tokio::spawn(timeout(MIRROR_TIME, async move {
-        let _place = place;
-        let turn = core.pool.next_turn(&upstream);
-        let (endpoint, way) =
-            reachable(&core, upstream.endpoints.as_ref().ok()?, turn, None).await?;
-        let (response, _lease) = send(
-            &core,
-            &upstream,
-            (endpoint, way),
-            &head,
-            body,
-            (Stalls::default(), &RequestBody::NONE),
-        )
-        .await
-        .ok()?;
-        // A connection can be used again only once its response has been read.
-        let mut unread = response.into_body();
-        while let Some(Ok(_)) = unread.frame().await {}
-        Some(())
+    tokio::spawn(timeout(SIDE_REQUEST_TIME, async move {
+        let (_place, multiplexed) = (place, Multiplexed::default());
+        if let Ok((response, lease)) =
+            send_aside(&core, (&upstream, &multiplexed), &head, body).await
+        {
+            discard(response.into_body(), lease).await;
+        }
     }));
 }
 
@@ -276,7 +304,6 @@ pub async fn open_stream(
     rule: &Rule,
     is_terminated: bool,
 ) -> Result<(Box<dyn Io>, Hold), Refusal> {
-    rule.check()?;
     let upstream = &rule.pick(fastrand::u64(..))?.upstream;
     let endpoints = endpoints(rule, upstream)?;
     let mut attempts = Attempts::new(None, &Method::CONNECT, endpoints.len());

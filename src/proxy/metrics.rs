@@ -13,8 +13,8 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Unit;
 use smallvec::SmallVec;
 
+use crate::http::PortTable;
 use crate::model::{ObjectName, Owner, OwnerKind};
-use crate::plan::routing::PortTable;
 use crate::task::Shared;
 
 /// Each further bucket ends at twice the time of the one before, and the last has no end.

@@ -3,16 +3,21 @@
 //! It has a runtime of its own, so that a load test cannot hold up the planner or `kindlb status`.
 
 mod accept;
+mod admission;
 mod batching;
 mod body;
+mod early_answer;
 mod exchange;
+mod http1;
 mod metrics;
+mod multiplex;
 mod pool;
 mod request;
 mod socket;
 mod stall;
 mod tls;
 mod verify;
+mod x509v1;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -26,13 +31,14 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
+use self::admission::Admission;
 pub use self::metrics::Metrics;
 use self::pool::Pool;
 use self::tls::Configs;
 use crate::handover::Handover;
+use crate::http::PortTable;
 use crate::model::{Front, ProxiedPort, ProxySocket, ProxyState};
 use crate::os;
-use crate::plan::routing::PortTable;
 use crate::task::Task;
 
 /// Beyond this many connections from clients, or to pods, new ones are refused.
@@ -125,7 +131,9 @@ impl Proxy {
         let listener = tokio::net::TcpListener::from_std(socket.into())?;
         let address = listener.local_addr()?;
         let handed = self.handover.receive_for(address);
-        let serving = accept::serve(listener, handed, wanted.port.clone(), self.core.clone());
+        let admission = Admission::for_socket(wanted.address)?;
+        let serving =
+            accept::serve((listener, admission), handed, wanted.port.clone(), self.core.clone());
         Ok((address.port(), crate::task::spawn(serving)))
     }
 
@@ -154,6 +162,7 @@ impl Proxy {
         let _earlier = self.core.tables.send_replace(tables.clone());
         if has_changed {
             self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref));
+            self.core.configs.keep_only(tables.ports.values().map(Arc::as_ref));
         }
     }
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use futures::future::Either;
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -22,22 +23,23 @@ use tokio_rustls::TlsConnector;
 
 use super::batching::Batching;
 use super::body::Body;
+use super::early_answer::IgnoringResets;
+use super::multiplex::{Http2Connection, Multiplexed, Stream};
 use super::socket::Socket;
 use super::tls::Configs;
-use super::{CONNECTION_WINDOW, LONGEST_HEAD, STREAM_WINDOW};
+use crate::http::{ClientTls, Upstream};
 use crate::model::Front;
-use crate::plan::routing::{ClientTls, Upstream};
 use crate::task::Shared;
 
 /// Node.js closes an idle connection after 5 s, and a request that is sent just then is lost.
 const IDLE: Duration = Duration::from_secs(4);
-/// Servers allow 100 streams or more, and make any further one wait. So it gets another connection.
-const MOST_STREAMS: usize = 100;
 const MOST_TURNS: usize = 65_536;
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
+pub type PodStream = TokioIo<Batching<IgnoringResets<Box<dyn Io>>>>;
 
 /// Each connection has one, of which each of its streams has a copy.
 pub type Hold = Arc<Open>;
@@ -60,7 +62,7 @@ pub struct Destination<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
+pub struct Key {
     front: Front,
     is_http2: bool,
     tls: Option<u64>,
@@ -76,28 +78,51 @@ impl Destination<'_> {
 #[error("no connection within {0:?}")]
 pub struct TooSlow(Duration);
 
-enum Sender {
-    Http1(http1::SendRequest<Body>),
-    Http2(http2::SendRequest<Body>),
-}
-
-/// A connection in the pool.
+/// A connection that no request is using.
 struct Spare {
-    sender: Sender,
+    connection: Connection,
     hold: Hold,
-    /// When its last request began. The pod may have been done with that long before a slow client was.
     since: Instant,
 }
 
-/// One request's use of a connection. An HTTP/1 connection goes back to the pool when this is dropped.
+enum Connection {
+    Http1(http1::SendRequest<Body>),
+    Http2(Http2Connection),
+}
+
+/// What it takes to put a connection back.
+pub struct Returning {
+    pub key: Key,
+    pub hold: Hold,
+    idle: Shared<Idle>,
+    /// When it was taken. The pod may be done with a request long before a slow client is.
+    since: Instant,
+}
+
+impl Returning {
+    fn put_http1(self, sender: http1::SendRequest<Body>) {
+        let Self { key, hold, idle, since } = self;
+        put(&idle, key, Spare { connection: Connection::Http1(sender), hold, since });
+    }
+
+    /// A server says when it closes an HTTP/2 connection, so that may be idle from now on.
+    pub fn put_http2(&self, connection: Http2Connection) {
+        let (connection, hold) = (Connection::Http2(connection), self.hold.clone());
+        put(&self.idle, self.key, Spare { connection, hold, since: Instant::now() });
+    }
+}
+
+/// One request's use of a connection.
 pub struct Lease {
-    key: Key,
     /// This is `None` only while the lease is being dropped.
     sender: Option<Sender>,
-    idle: Shared<Idle>,
-    since: Instant,
     pub hold: Hold,
     pub is_reused: bool,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Body>, Returning),
+    Http2(Stream),
 }
 
 impl Lease {
@@ -106,24 +131,38 @@ impl Lease {
         request: Request<Body>,
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Body>>>> + use<> {
         match self.sender.as_mut().expect("the lease has not been dropped") {
-            Sender::Http1(sender) => Either::Left(sender.try_send_request(request)),
-            Sender::Http2(sender) => Either::Right(sender.try_send_request(request)),
+            Sender::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
+            Sender::Http2(stream) => {
+                let request = request.map(|body| keeping(stream, body));
+                Either::Right(stream.sender().try_send_request(request))
+            }
         }
     }
 }
 
+/// Returns the same body, which keeps its stream's place for as long as it is being sent.
+fn keeping(stream: &Stream, body: Body) -> Body {
+    if body.is_end_stream() {
+        return body;
+    }
+    let stream = stream.clone();
+    let keep = move |error| {
+        let _kept = &stream;
+        error
+    };
+    body.map_err(keep).boxed_unsync()
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
-        let (key, hold, since) = (self.key, self.hold.clone(), self.since);
+        let Some(Sender::Http1(mut sender, returning)) = self.sender.take() else { return };
         if sender.is_ready() {
-            return put(&self.idle, key, Spare { sender: Sender::Http1(sender), hold, since });
+            return returning.put_http1(sender);
         }
         // One of the two bodies is still on its way, or the connection is closing.
-        let idle = self.idle.clone();
         in_background(async move {
             if sender.ready().await.is_ok() {
-                put(&idle, key, Spare { sender: Sender::Http1(sender), hold, since });
+                returning.put_http1(sender);
             }
         });
     }
@@ -146,7 +185,7 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Idle {
-    /// The one that was used last is at the end. One for HTTP/2 stays here while it is in use.
+    /// The one that was used last is at the end.
     connections: HashMap<Key, Vec<Spare>>,
     is_being_swept: bool,
 }
@@ -202,65 +241,54 @@ impl Pool {
         Ok((stream, hold))
     }
 
-    pub async fn connect(&self, to: &Destination<'_>, configs: &Configs) -> Result<Lease> {
+    pub async fn connect(
+        &self,
+        to: &Destination<'_>,
+        configs: &Configs,
+        client: &Multiplexed,
+    ) -> Result<Lease> {
         let (stream, hold) = self.dial(to, configs).await?;
-        let stream = TokioIo::new(Batching::new(stream));
-        let (held, since) = (hold.clone(), Instant::now());
-        let sender = if to.is_http2 {
-            let mut client = http2::Builder::new(TokioExecutor::new());
-            let (sender, driver) = client
-                .max_header_list_size(LONGEST_HEAD)
-                .initial_stream_window_size(STREAM_WINDOW)
-                .initial_connection_window_size(CONNECTION_WINDOW)
-                .handshake(stream)
-                .await?;
-            tokio::spawn(async move { (driver.await, held) });
-            let spare = Spare { sender: Sender::Http2(sender.clone()), hold: hold.clone(), since };
-            put(&self.idle, to.key(), spare);
-            Sender::Http2(sender)
+        let (stream, held) = (TokioIo::new(Batching::new(IgnoringResets(stream))), hold.clone());
+        let connection = if to.is_http2 {
+            Connection::Http2(Http2Connection::open(stream, held).await?)
         } else {
             let (sender, driver) = http1::handshake(stream).await?;
             tokio::spawn(async move { (driver.with_upgrades().await, held) });
-            Sender::Http1(sender)
+            Connection::Http1(sender)
         };
-        Ok(Lease {
-            key: to.key(),
-            sender: Some(sender),
-            idle: self.idle.clone(),
-            since,
-            hold,
-            is_reused: false,
-        })
+        let mut lease =
+            self.lease(to.key(), Spare { connection, hold, since: Instant::now() }, client);
+        lease.is_reused = false;
+        Ok(lease)
     }
 
-    pub fn take_idle(&self, to: &Destination<'_>) -> Option<Lease> {
-        let (key, now) = (to.key(), Instant::now());
-        let mut idle = self.idle.lock();
+    pub fn take_idle(&self, to: &Destination<'_>, client: &Multiplexed) -> Option<Lease> {
+        let key = to.key();
+        if key.is_http2
+            && let Some(stream) = client.join(key)
+        {
+            let hold = stream.hold();
+            return Some(Lease { sender: Some(Sender::Http2(stream)), hold, is_reused: true });
+        }
+        let (mut idle, now) = (self.idle.lock(), Instant::now());
         let spares = idle.connections.get_mut(&key)?;
-        let (sender, hold) = if key.is_http2 {
-            spares.iter_mut().find_map(|spare| match &spare.sender {
-                Sender::Http2(sender)
-                    if !sender.is_closed() && Arc::strong_count(&spare.hold) < MOST_STREAMS =>
-                {
-                    spare.since = now;
-                    Some((Sender::Http2(sender.clone()), spare.hold.clone()))
-                }
-                Sender::Http1(_) | Sender::Http2(_) => None,
-            })?
-        } else {
-            let mut fresh = std::iter::from_fn(|| spares.pop().filter(|it| now < it.since + IDLE));
-            let spare =
-                fresh.find(|it| matches!(&it.sender, Sender::Http1(it) if it.is_ready()))?;
-            (spare.sender, spare.hold)
+        let mut fresh = std::iter::from_fn(|| spares.pop().filter(|it| now < it.since + IDLE));
+        let spare = fresh.find(|spare| match &spare.connection {
+            Connection::Http1(sender) => sender.is_ready(),
+            Connection::Http2(connection) => !connection.sender.is_closed(),
+        })?;
+        drop(idle);
+        Some(self.lease(key, Spare { since: now, ..spare }, client))
+    }
+
+    fn lease(&self, key: Key, spare: Spare, client: &Multiplexed) -> Lease {
+        let Spare { connection, hold, since } = spare;
+        let returning = Returning { key, hold: hold.clone(), idle: self.idle.clone(), since };
+        let sender = match connection {
+            Connection::Http1(sender) => Sender::Http1(sender, returning),
+            Connection::Http2(connection) => Sender::Http2(client.adopt(connection, returning)),
         };
-        Some(Lease {
-            key,
-            sender: Some(sender),
-            idle: self.idle.clone(),
-            since: now,
-            hold,
-            is_reused: true,
-        })
+        Lease { sender: Some(sender), hold, is_reused: true }
     }
 }
 

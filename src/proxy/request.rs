@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, ORIGIN, SERVER, SET_COOKIE,
-    TRANSFER_ENCODING, X_CONTENT_TYPE_OPTIONS,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, SERVER, SET_COOKIE, TRANSFER_ENCODING, UPGRADE,
+    X_CONTENT_TYPE_OPTIONS,
 };
-use hyper::http::HeaderValue;
 use hyper::http::request::Parts;
+use hyper::http::{HeaderValue, response};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
@@ -20,28 +21,28 @@ use tokio::time::Instant;
 
 use super::accept::Client;
 use super::body::{Body, RequestBody, full};
-use super::exchange::{self, Answer, Head};
+use super::exchange::{self, Answer};
+use super::http1::may_switch_protocols;
 use super::pool::Hold;
 use super::stall;
-use crate::model::text::{printable, shorten};
-use crate::plan::routing::{
-    Arrival, Choice, Entry, Filter, Refusal, Reply, Rule, Security, Target, add_forwarded, is_grpc,
-    strip_hop_by_hop, upgrade_of,
+use crate::http::{
+    Choice, Head, Matched, Refusal, Reply, RequestContext, Security, Target, Transport, Upstream,
+    is_grpc, strip_hop_by_hop, upgrade_of,
 };
+use crate::model::text::{printable, shorten};
 
 /// nginx has made this status the custom. No client is ever sent it.
 const CLIENT_HAS_GONE: u16 = 499;
 const ESCAPED_IN_GRPC: &AsciiSet = &CONTROLS.add(b'%');
 
 /// A request on its way, and what the log and the metrics will say of it.
-struct Handling {
-    client: Arc<Client>,
+struct Handling<'a> {
+    client: &'a Arc<Client>,
     is_grpc: bool,
     started: Instant,
     /// This is `None` unless requests are logged.
     log: Option<Box<LogEntry>>,
-    /// A request keeps only what it has matched, so a long one does not hold a whole table in memory.
-    entry: Option<Arc<Entry>>,
+    route: Option<Arc<str>>,
     status: Option<StatusCode>,
 }
 
@@ -52,16 +53,16 @@ struct LogEntry {
 }
 
 /// hyper drops a request whose client has gone, and that one is counted too.
-impl Drop for Handling {
+impl Drop for Handling<'_> {
     fn drop(&mut self) {
         let (client, time) = (&self.client, self.started.elapsed());
         let status = self.status.map_or(CLIENT_HAS_GONE, |status| status.as_u16());
-        client.counts.count(self.entry.as_ref().map(|entry| &entry.rule.route), status, time);
+        client.counts.count(self.route.as_ref(), status, time);
         if let Some(LogEntry { asked, outcome }) = self.log.as_deref() {
             tracing::debug!(
                 "{}: {asked} from {}: {status} in {time:.1?}: {outcome}",
                 client.port.owner,
-                client.address
+                client.connection.address
             );
         }
     }
@@ -71,41 +72,78 @@ pub async fn respond(
     client: Arc<Client>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
-    let (parts, body) = request.into_parts();
-    let mut handling = Handling::new(client, &parts);
-    let (entry, target) = match handling.route(&parts) {
-        Ok(routed) => routed,
-        Err(refusal) => return Ok(handling.refuse(refusal)),
-    };
-    let rule = &*entry.rule;
-    let choice = rule.choose(&parts.headers, fastrand::u64(..));
-    let origin = parts.headers.get(ORIGIN).cloned();
-    let body = RequestBody::new(body, rule.body_limit);
-    let (mut head, upgrade) = handling.head(parts, target, &body);
-
-    let answered = match (handling.filter(&entry, filters(rule, &choice), &mut head), &choice) {
-        (Some(answered), _) => answered,
-        (None, Ok(choice)) => handling.forward(rule, *choice, &head, &body, upgrade).await,
-        (None, Err(refusal)) => Err(refusal.clone()),
-    };
-    let mut response = answered.unwrap_or_else(|refusal| handling.refuse(refusal));
-    for filter in filters(rule, &choice) {
-        filter.edit_response(origin.as_ref(), response.headers_mut());
+    let mut upgrades = request.headers().get_all(UPGRADE).iter();
+    let may_switch = upgrades.any(|value| may_switch_protocols(value.as_bytes()));
+    client.awaits_response.store(true, Ordering::Relaxed);
+    let mut response = answer(&client, request).await;
+    client.awaits_response.store(false, Ordering::Relaxed);
+    // From such a request on, the client's bytes have gone to hyper unchecked.
+    if may_switch && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    handling.status.get_or_insert(response.status());
     Ok(response)
 }
 
-/// Yields the rule's filters, and then those of the backend that was chosen.
-fn filters<'a>(
-    rule: &'a Rule,
-    choice: &Result<Choice<'a>, Refusal>,
-) -> impl Iterator<Item = &'a Filter> + use<'a> {
-    rule.filters.iter().chain(choice.as_ref().map_or(&[][..], |it| &it.backend.filters))
+async fn answer(client: &Arc<Client>, request: Request<Incoming>) -> Response<Body> {
+    let (mut parts, body) = request.into_parts();
+    let mut handling = Handling::new(client, &parts);
+    // A request keeps only what it has matched, so a long one does not hold a whole table in memory.
+    let (matched, target) = match handling.route(&parts) {
+        Ok(routed) => routed,
+        Err(refusal) => return handling.refuse(refusal),
+    };
+    let upgrade = parts.extensions.remove::<OnUpgrade>();
+    let transport =
+        ClientTransport { client, body: RequestBody::new(body, matched.entry.rule.body_limit) };
+    let head = Head::new(parts, target, !transport.body.is_empty());
+    let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
+    let mut request = RequestContext::new(&client.connection, &transport, &matched, head);
+
+    let response = match request.apply_policies(fastrand::u64(..)).await {
+        Ok(choice) => match handling.forward(&request, choice, &transport.body, upgrade).await {
+            Ok(response) => response,
+            Err(refusal) => handling.refuse(refusal),
+        },
+        Err(Reply::Refusal(refusal)) => handling.refuse(refusal),
+        Err(Reply::Empty(status, headers)) => {
+            handling
+                .note_outcome(|| format!("answered by a filter of the {}", request.rule().route));
+            let mut response = own_response(status, Body::default());
+            response.headers_mut().extend(*headers);
+            response
+        }
+    };
+    let (mut parts, body) = response.into_parts();
+    request.edit_response(&mut parts);
+    handling.status.get_or_insert(parts.status);
+    Response::from_parts(parts, body)
 }
 
-impl Handling {
-    fn new(client: Arc<Client>, parts: &Parts) -> Self {
+struct ClientTransport<'a> {
+    client: &'a Client,
+    body: RequestBody,
+}
+
+impl Transport for ClientTransport<'_> {
+    fn sub_request<'a>(
+        &'a self,
+        upstream: &'a Upstream,
+        head: &'a Head,
+    ) -> BoxFuture<'a, Result<response::Parts, Refusal>> {
+        Box::pin(exchange::sub_request(self.client, upstream, head))
+    }
+
+    fn mirror(&self, upstream: &Arc<Upstream>, head: &Head) {
+        exchange::mirror(&self.client.core, upstream, head, &self.body);
+    }
+
+    fn buffer_body(&self) -> BoxFuture<'_, Result<Option<u64>, Refusal>> {
+        Box::pin(self.body.buffer())
+    }
+}
+
+impl<'a> Handling<'a> {
+    fn new(client: &'a Arc<Client>, parts: &Parts) -> Self {
         let log = tracing::enabled!(tracing::Level::DEBUG).then(|| {
             let host = parts.uri.host().or_else(|| parts.headers.get(HOST)?.to_str().ok());
             // A query may carry a token, so the log leaves it out.
@@ -122,13 +160,9 @@ impl Handling {
             is_grpc: is_grpc(&parts.headers),
             started: Instant::now(),
             log,
-            entry: None,
+            route: None,
             status: None,
         }
-    }
-
-    fn scheme(&self) -> &'static str {
-        if self.client.tls.is_some() { "https" } else { "http" }
     }
 
     fn note_outcome(&mut self, outcome: impl FnOnce() -> String) {
@@ -137,8 +171,7 @@ impl Handling {
         }
     }
 
-    fn route(&mut self, parts: &Parts) -> Result<(Arc<Entry>, Target), Refusal> {
-        let target = Target::of(parts)?;
+    fn route(&mut self, parts: &Parts) -> Result<(Matched, Target), Refusal> {
         let (port, tables) = (&self.client.port, self.client.core.tables.borrow());
         let table = tables.ports.get(port).ok_or_else(|| {
             let cause = format!(
@@ -153,94 +186,25 @@ impl Handling {
                 Security::Tls { server_name, client_check: *client_check }
             }
         };
-        let entry = table.route(security, parts, &target)?;
-        self.entry = Some(entry.clone());
-        entry.rule.check()?;
-        Ok((entry.clone(), target))
-    }
-
-    /// Returns the head that is to go on, and the client's side if it asks to switch protocols.
-    fn head(
-        &self,
-        mut parts: Parts,
-        target: Target,
-        body: &RequestBody,
-    ) -> (Head, Option<OnUpgrade>) {
-        let protocol = upgrade_of(&parts.headers).filter(|_| parts.version == Version::HTTP_11);
-        let upgrade = protocol.as_ref().and_then(|_| parts.extensions.remove::<OnUpgrade>());
-        let mut headers = parts.headers;
-        strip_hop_by_hop(&mut headers, protocol);
-        headers.remove(EXPECT);
-        let host = target.host_header(headers.remove(HOST).as_ref());
-        add_forwarded(&mut headers, &self.client.address_text, self.scheme(), host.clone());
-        (
-            Head {
-                method: parts.method,
-                target,
-                headers,
-                has_body: !body.is_empty(),
-                uri: parts.uri,
-                host,
-            },
-            upgrade,
-        )
-    }
-
-    /// Returns the answer of a filter that takes the backend's place.
-    fn filter<'a>(
-        &mut self,
-        entry: &Entry,
-        mut filters: impl Iterator<Item = &'a Filter>,
-        head: &mut Head,
-    ) -> Option<Result<Response<Body>, Refusal>> {
-        let arrival = Arrival {
-            client: self.client.address,
-            client_text: &self.client.address_text,
-            scheme: self.scheme(),
-            port: self.client.port.number,
-            method: &head.method,
-            prefix: entry.prefix(),
-        };
-        let edited = filters
-            .try_for_each(|it| it.edit_request(&arrival, &mut head.target, &mut head.headers));
-        Some(match edited.err()? {
-            Reply::Refusal(it) => Err(entry.rule.refusal(it.status, &it.cause)),
-            Reply::Empty(status, headers) => {
-                self.note_outcome(|| format!("answered by a filter of the {}", entry.rule.route));
-                let mut response = own_response(status, Body::default());
-                response.headers_mut().extend(headers);
-                Ok(response)
-            }
-        })
+        let (matched, target) = table.route(security, parts)?;
+        self.route = Some(matched.entry.rule.route.clone());
+        Ok((matched, target))
     }
 
     /// The body is not read until a backend takes it, so a client that waits for `100 Continue` is spared the upload.
     async fn forward(
         &mut self,
-        rule: &Rule,
+        request: &RequestContext<'_>,
         choice: Choice<'_>,
-        head: &Head,
         body: &RequestBody,
         upgrade: Option<OnUpgrade>,
     ) -> Result<Response<Body>, Refusal> {
-        if body.is_too_large() {
-            return Err(rule.too_large());
-        }
-        let core = &self.client.core;
-        for filter in filters(rule, &Ok(choice)) {
-            if let Filter::Mirror { upstream, share, total } = filter
-                && fastrand::u32(..*total) < *share
-                && upgrade.is_none()
-            {
-                exchange::mirror(core, upstream, head, body);
-            }
-        }
-
+        let rule = request.rule();
         let Answer { mut response, endpoint, hold } =
-            exchange::forward(core, rule, choice, head, body).await?;
+            exchange::forward(self.client, rule, choice, &request.head, body).await?;
         self.note_outcome(|| format!("{} by the {}", endpoint.label, rule.route));
         if let Some(affinity) = rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
-            && let Some(cookie) = affinity.pin_to(endpoint, self.scheme())
+            && let Some(cookie) = affinity.pin_to(endpoint, request.connection.scheme)
         {
             response.headers_mut().append(SET_COOKIE, cookie);
         }
@@ -253,7 +217,7 @@ impl Handling {
                 )
             };
             let sides = (upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
-            tokio::spawn(join(sides, rule.stalls.read, hold, self.client.clone()));
+            tokio::spawn(join(sides, rule.timeouts.stalls.read, hold, self.client.clone()));
             switched_to = upgrade_of(response.headers());
         }
         if response.headers().contains_key(TRANSFER_ENCODING) {

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::body::{Progress, RequestBody};
-use crate::plan::routing::Stalls;
+use crate::http::Stalls;
 use crate::task::Shared;
 
 /// The error says what the backend has failed to do in time.

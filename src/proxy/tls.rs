@@ -1,16 +1,12 @@
 //! The TLS configurations that the tables call for, and the ClientHello that chooses between them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use rustls::client::verify_server_name;
-use rustls::pki_types::ServerName;
-use rustls::server::{
-    Accepted, Acceptor, ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier,
-};
+use rustls::server::{Accepted, Acceptor, ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 use tokio::io::AsyncReadExt;
@@ -18,16 +14,17 @@ use tokio::io::AsyncReadExt;
 use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::socket::Socket;
-use super::verify::{AnyClient, BackendVerifier};
+use super::verify::{BackendVerifier, ClientVerifier};
+use crate::http::{ClientTls, Handling, PortTable, ServerTls};
 use crate::model::{KeyPair, crypto, fingerprint};
-use crate::plan::routing::{ClientTls, ServerTls};
 use crate::task::Shared;
 
-/// Each renewal adds a configuration, so all are forgotten when there are this many.
+/// Each renewal adds a configuration, so those that are out of use go when there are this many.
 const MOST_CONFIGS: usize = 1024;
 const LONGEST_HELLO: usize = 64 * 1024;
 
-/// A configuration is kept from one table to the next, because the sessions that it can resume are in it.
+/// A configuration is kept from one table to the next, because the sessions that it can resume are
+/// in it, and so is a self-signed certificate that a browser has been told to accept.
 #[derive(Default)]
 pub struct Configs {
     servers: Shared<HashMap<u64, Arc<ServerConfig>>>,
@@ -39,29 +36,40 @@ fn cached<T>(
     key: u64,
     make: impl FnOnce() -> Result<T>,
 ) -> Result<Arc<T>> {
-    let mut cache = cache.lock();
-    if let Some(config) = cache.get(&key) {
+    if let Some(config) = cache.lock().get(&key) {
         return Ok(config.clone());
     }
-    if cache.len() == MOST_CONFIGS {
-        cache.clear();
-    }
+    // Making one can take milliseconds, for which no other handshake should wait.
     let config = Arc::new(make()?);
-    cache.insert(key, config.clone());
-    Ok(config)
+    Ok(cache.lock().entry(key).or_insert(config).clone())
 }
 
 impl Configs {
+    pub fn keep_only<'a>(&self, tables: impl Iterator<Item = &'a PortTable>) {
+        let mut clients = self.clients.lock();
+        if clients.len() > MOST_CONFIGS {
+            clients.clear();
+        }
+        drop(clients);
+        if self.servers.lock().len() <= MOST_CONFIGS {
+            return;
+        }
+        let listeners = tables.flat_map(|table| table.listeners.values());
+        let in_use = listeners.filter_map(|listener| match &listener.handling {
+            Handling::Https(tls, _) => Some(fingerprint((tls, true))),
+            Handling::Terminate(tls, _) => Some(fingerprint((tls, false))),
+            Handling::Http(_) | Handling::Passthrough(_) | Handling::Broken(_) => None,
+        });
+        let in_use: HashSet<u64> = in_use.collect();
+        self.servers.lock().retain(|key, _| in_use.contains(key));
+    }
+
     pub fn server(&self, tls: &ServerTls, is_http: bool) -> Result<Arc<ServerConfig>> {
         cached(&self.servers, fingerprint((tls, is_http)), || {
             let verifier = match &tls.client_authorities {
-                Some(them) => {
-                    WebPkiClientVerifier::builder_with_provider(them.roots().into(), crypto())
-                        .build()?
-                }
+                Some(them) => Arc::new(ClientVerifier::new(them, tls.admits_anyone)?),
                 None => WebPkiClientVerifier::no_client_auth(),
             };
-            let verifier = if tls.admits_anyone { Arc::new(AnyClient(verifier)) } else { verifier };
             let mut certificates = tls.certificates.clone();
             certificates.extend(tls.self_signed.as_deref().map(self_signed).transpose()?);
             let mut config = ServerConfig::builder_with_provider(crypto())
@@ -115,12 +123,7 @@ impl ResolvesServerCert for Certificates {
         if let [only] = &self.0[..] {
             return Some(only.0.clone());
         }
-        let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
-        let has_name = |pair: &&KeyPair| {
-            let leaf = pair.0.cert.first().and_then(|leaf| ParsedCertificate::try_from(leaf).ok());
-            leaf.zip(name.as_ref())
-                .is_some_and(|(leaf, name)| verify_server_name(&leaf, name).is_ok())
-        };
+        let has_name = |pair: &&KeyPair| hello.server_name().is_some_and(|name| pair.is_for(name));
         let mut usable =
             self.0.iter().filter(|it| it.0.key.choose_scheme(hello.signature_schemes()).is_some());
         usable.clone().find(has_name).or_else(|| usable.next()).map(|pair| pair.0.clone())
@@ -175,5 +178,34 @@ impl Hello {
         let handshake =
             Box::pin(StartHandshake::from_parts(*self.accepted, stream).into_stream(config));
         handshake.await.map(Box::new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http::{HostMap, Hostname, ListenerTable};
+    use crate::model::{Owner, ProxiedPort};
+
+    #[test]
+    fn a_self_signed_certificate_stays_however_many_others_come_and_go() {
+        let tls = |host: &str| ServerTls { self_signed: Some(host.into()), ..ServerTls::default() };
+        let mut listeners = HostMap::default();
+        listeners.get_or_insert(&Hostname::default(), || ListenerTable {
+            name: "tls".into(),
+            handling: Handling::Terminate(tls("shop.test"), HostMap::default()),
+        });
+        let port = ProxiedPort { owner: Owner::of_all_ingresses("kind"), number: 443 };
+        let table =
+            PortTable { port, is_tls: true, listeners, routes: Vec::new(), awaits_secrets: false };
+
+        let configs = Configs::default();
+        let first = configs.server(&tls("shop.test"), false).unwrap();
+        for number in 0..=MOST_CONFIGS {
+            configs.server(&tls(&format!("host-{number}.test")), false).unwrap();
+        }
+        configs.keep_only([&table].into_iter());
+        assert!(Arc::ptr_eq(&first, &configs.server(&tls("shop.test"), false).unwrap()));
+        assert_eq!(configs.servers.lock().len(), 1);
     }
 }

@@ -1,4 +1,5 @@
-//! The checks of certificates that rustls does not have: a BackendTLSPolicy's, none at all, and `AllowInsecureFallback`.
+//! The checks of certificates that rustls does not have: a BackendTLSPolicy's, none at all,
+//! `AllowInsecureFallback`, and clients of X.509 version 1.
 
 use std::sync::Arc;
 
@@ -6,18 +7,20 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    verify_tls13_signature_with_raw_key,
 };
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ParsedCertificate, VerifierBuilderError, WebPkiClientVerifier};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
 };
 
-use crate::model::Authorities;
+use super::x509v1::Certificate;
+use crate::http::BackendCheck;
 use crate::model::gateway::AltName;
-use crate::plan::routing::BackendCheck;
+use crate::model::{Authorities, crypto, names_host};
 
 #[derive(Debug)]
 pub struct BackendVerifier {
@@ -46,14 +49,10 @@ impl BackendVerifier {
 }
 
 fn has_name(leaf: &CertificateDer<'_>, wanted: &AltName) -> bool {
-    let Ok(leaf) = webpki::EndEntityCert::try_from(leaf) else { return false };
     match (wanted.r#type.as_str(), &wanted.hostname, &wanted.uri) {
-        ("Hostname", Some(hostname), _) => match ServerName::try_from(hostname.as_str()) {
-            Ok(name) => leaf.verify_is_valid_for_subject_name(&name).is_ok(),
-            // A wildcard is no server name, and must stand in the certificate as it is.
-            Err(_) => leaf.valid_dns_names().any(|name| name.eq_ignore_ascii_case(hostname)),
-        },
-        ("URI", _, Some(uri)) => leaf.valid_uri_names().any(|name| name == uri),
+        ("Hostname", Some(hostname), _) => names_host(leaf, hostname),
+        ("URI", _, Some(uri)) => webpki::EndEntityCert::try_from(leaf)
+            .is_ok_and(|leaf| leaf.valid_uri_names().any(|name| name == uri)),
         _ => false,
     }
 }
@@ -129,25 +128,51 @@ impl ServerCertVerifier for BackendVerifier {
     }
 }
 
-/// Asks for a certificate as the verifier in it would, and admits a client with any or none.
 #[derive(Debug)]
-pub struct AnyClient(pub Arc<dyn ClientCertVerifier>);
+pub struct ClientVerifier {
+    usual: Arc<dyn ClientCertVerifier>,
+    authorities: Authorities,
+    /// A client is asked for a certificate, and gets in with any or none.
+    admits_anyone: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
-impl ClientCertVerifier for AnyClient {
+impl ClientVerifier {
+    pub fn new(
+        authorities: &Authorities,
+        admits_anyone: bool,
+    ) -> Result<Self, VerifierBuilderError> {
+        let provider = crypto();
+        let algorithms = provider.signature_verification_algorithms;
+        let usual =
+            WebPkiClientVerifier::builder_with_provider(authorities.roots().into(), provider)
+                .build()?;
+        Ok(Self { usual, authorities: authorities.clone(), admits_anyone, algorithms })
+    }
+}
+
+impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
-        false
+        !self.admits_anyone
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.0.root_hint_subjects()
+        self.usual.root_hint_subjects()
     }
 
     fn verify_client_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: UnixTime,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
+        if self.admits_anyone {
+            return Ok(ClientCertVerified::assertion());
+        }
+        let Some(version_1) = Certificate::if_version_1(leaf) else {
+            return self.usual.verify_client_cert(leaf, intermediates, now);
+        };
+        version_1.verify(&self.authorities, self.algorithms.all, now)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -157,7 +182,16 @@ impl ClientCertVerifier for AnyClient {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls12_signature(message, leaf, signed)
+        let Some(version_1) = Certificate::if_version_1(leaf) else {
+            return self.usual.verify_tls12_signature(message, leaf, signed);
+        };
+        let of_scheme = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme);
+        if of_scheme.is_some_and(|(_, algorithms)| {
+            version_1.has_signed(algorithms, message, signed.signature())
+        }) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        Err(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -166,10 +200,18 @@ impl ClientCertVerifier for AnyClient {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls13_signature(message, leaf, signed)
+        let Some(version_1) = Certificate::if_version_1(leaf) else {
+            return self.usual.verify_tls13_signature(message, leaf, signed);
+        };
+        verify_tls13_signature_with_raw_key(
+            message,
+            version_1.public_key(),
+            signed,
+            &self.algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
+        self.usual.supported_verify_schemes()
     }
 }

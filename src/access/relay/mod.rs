@@ -6,8 +6,7 @@ mod udp;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use socket2::{Domain, Socket, Type};
 use tokio::sync::OwnedSemaphorePermit;
@@ -29,7 +28,7 @@ impl RelayConfig {
         if admitted == self.this_machine {
             return admitted;
         }
-        let is_local = client.is_loopback() || client == listener || is_own_address(client);
+        let is_local = client.is_loopback() || client == listener || os::is_own_address(client);
         if is_local { self.this_machine } else { admitted }
     }
 
@@ -37,15 +36,6 @@ impl RelayConfig {
         let index = usize::from(client.port()).checked_rem(self.upstreams.len())?;
         self.admits(client.ip(), listener).then(|| self.upstreams[index])
     }
-}
-
-/// Listing the interfaces costs more than relaying a connection, so the list is kept for a moment.
-fn is_own_address(address: IpAddr) -> bool {
-    static LISTED: Mutex<Option<(Instant, Vec<IpAddr>)>> = Mutex::new(None);
-    let mut listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
-    listed.take_if(|(time, _)| time.elapsed() > Duration::from_millis(250));
-    let list = || os::local_addresses().into_iter().flatten().map(|own| own.address).collect();
-    listed.get_or_insert_with(|| (Instant::now(), list())).1.contains(&address)
 }
 
 /// Listens until it is dropped. TCP streams that are open by then run to their end.

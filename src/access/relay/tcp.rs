@@ -28,7 +28,7 @@ pub async fn serve(
     handover: Handover,
 ) {
     loop {
-        let (mut client, from) = match listener.accept().await {
+        let (client, from) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::debug!("cannot accept a connection: {error}");
@@ -37,12 +37,12 @@ pub async fn serve(
             }
         };
         let config = config.lock().clone();
-        let upstream = config.upstream_for(from, address);
-        if let Some(proxy) = upstream.and_then(|to| handover.taker_for(to)) {
-            client.into_std().map(|client| proxy.send(client)).ok();
+        let Some(upstream) = config.upstream_for(from, address) else {
+            reset_on_close(&client);
             continue;
-        }
-        let Some((upstream, permit)) = upstream.and_then(|to| Some((to, account.take(2)?))) else {
+        };
+        let Err(mut client) = handover.give(upstream, client) else { continue };
+        let Some(permit) = account.take(2) else {
             reset_on_close(&client);
             continue;
         };

@@ -22,7 +22,7 @@ pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
         return Ok(describe("is running", &launch(given, &mut starting, None).await?));
     };
     let old = &peer.identity;
-    let before = Flags::of_daemon(old);
+    let before = Flags::of_daemon(old)?;
     let flags = before.clone().overridden_by(given, typed);
     check_replaceable(old, &flags)?;
     let released = release_dropped(&peer, &before, &flags).await?;

@@ -36,7 +36,10 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
             other => Ok(other.map(|error| printable(&error.to_string()) + "\n")),
         };
     };
-    let running = Flags::of_daemon(&peer.identity);
+    let running = match Flags::of_daemon(&peer.identity) {
+        Err(_) if given.is_empty() => Flags::default(),
+        read => read?,
+    };
     check_fit(&peer.identity, &running, given)?;
     let clusters = given.clusters();
     // The first release need not be asked for the clusters that it serves anyway.

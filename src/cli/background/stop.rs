@@ -32,7 +32,10 @@ pub async fn stop(clusters: &[String]) -> Result<String> {
         return Ok("kindlb is not running\n".to_owned());
     };
     let identity = &peer.identity;
-    let served = Flags::of_daemon(identity).filter();
+    let served = match Flags::of_daemon(identity) {
+        Err(_) if clusters.is_empty() => Flags::default().filter(),
+        read => read?.filter(),
+    };
     let rest = served.without(clusters);
     // The first release cannot tell by itself that nothing is left.
     let is_all = !identity.takes_changes && rest.is_none();

@@ -36,6 +36,12 @@ pub fn status(report: &Report) -> String {
             cluster.error.as_deref().unwrap_or("connecting")
         ));
     }
+    for cluster in &report.clusters {
+        cluster
+            .warnings
+            .iter()
+            .for_each(|warning| line(format!("cluster {}: {warning}", cluster.name)));
+    }
     for UnservedReport { cluster, kind, namespace, name, reason } in &report.unserved {
         let what = if kind.as_deref() == Some("Ingress") { "the Ingress is " } else { "" };
         match namespace.as_ref().zip(name.as_ref()) {

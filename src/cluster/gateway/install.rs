@@ -17,6 +17,7 @@ use kube::{Api, Client};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::convert::served_version;
 use super::definition_name;
 use crate::cluster::DEADLINE;
 use crate::error::describe;
@@ -34,26 +35,57 @@ const MOST_REDIRECTS: usize = 5;
 /// Under kubectl's own name, the user's later `kubectl apply --server-side` meets no conflict.
 const MANAGER: &str = "kubectl";
 
-/// Logs how it went. Returns false if the cluster could not be asked, so that it is worth another try.
-pub async fn install(client: &Client, cluster: &str, settings: &GatewaySettings) -> bool {
-    let Some(channel) = settings.channel.to_install() else { return true };
+/// How the installing stands in one cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Installation {
+    UnderWay,
+    /// The cluster could not be asked which it lacks, so it is worth another try.
+    Postponed,
+    Done,
+    /// The text has the cause, and the command to run instead.
+    Failed(String),
+}
+
+pub async fn install(client: &Client, cluster: &str, settings: &GatewaySettings) -> Installation {
+    let Some(channel) = settings.channel.to_install() else { return Installation::Done };
     let api = Api::<CustomResourceDefinition>::all(client.clone());
-    let Ok(missing) = within(DEADLINE, missing(&api)).await else { return false };
+    let Ok(missing) = within(DEADLINE, missing(&api)).await else { return Installation::Postponed };
     if missing.is_empty() {
-        return true;
+        return Installation::Done;
     }
-    match create(&api, &missing, channel, settings.crds.as_deref()).await {
+    let installing = async {
+        let created = create(&api, &missing, channel, settings.crds.as_deref()).await?;
+        within(DOWNLOAD_TIME, until_served(client, &created))
+            .await
+            .context("its kinds are not served")?;
+        anyhow::Ok(created.len())
+    };
+    match installing.await {
         Ok(0) => {}
         Ok(count) => tracing::info!(
             "cluster {cluster}: installed {count} CRDs of Gateway API, from the {channel} channel"
         ),
-        Err(error) => tracing::warn!(
-            "cluster {cluster}: cannot install Gateway API: {}; run: kubectl --context kind-{cluster} apply --server-side -f \
-             https://github.com/kubernetes-sigs/gateway-api/releases/download/{RELEASE}/{channel}-install.yaml",
-            describe(&error)
-        ),
+        Err(error) => {
+            let warning = format!(
+                "cannot install Gateway API: {}; run: kubectl --context kind-{cluster} apply --server-side -f \
+                 https://github.com/kubernetes-sigs/gateway-api/releases/download/{RELEASE}/{channel}-install.yaml",
+                describe(&error)
+            );
+            tracing::warn!("cluster {cluster}: {warning}");
+            return Installation::Failed(warning);
+        }
     }
-    true
+    Installation::Done
+}
+
+/// A kind is served only a moment after it has been defined, and kubectl would fail until then.
+async fn until_served(client: &Client, kinds: &[ApiKind]) -> Result<()> {
+    for kind in kinds {
+        while !matches!(served_version(client, *kind).await, Ok(Some(_))) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+    Ok(())
 }
 
 /// Upstream's admission policy forbids creating a definition that exists, so this looks first.
@@ -72,7 +104,7 @@ async fn create(
     kinds: &[ApiKind],
     channel: &str,
     source: Option<&str>,
-) -> Result<usize> {
+) -> Result<Vec<ApiKind>> {
     let mut documents: Vec<Value> = Vec::new();
     for (place, text) in read(kinds, channel, source).await? {
         let parsed = serde_saphyr::from_multiple::<Value>(&String::from_utf8_lossy(&text));
@@ -86,8 +118,9 @@ async fn create(
         source.unwrap_or("the download")
     );
 
-    let mut created = 0;
-    for name in kinds.iter().copied().map(definition_name) {
+    let mut created = Vec::new();
+    for &kind in kinds {
+        let name = definition_name(kind);
         // A bundle of an older release lacks some kinds.
         let Some(document) = documents.iter().find(|it| it["metadata"]["name"] == name) else {
             continue;
@@ -97,7 +130,7 @@ async fn create(
             within(DOWNLOAD_TIME, api.patch_metadata(&name, &params, &patch))
                 .await
                 .with_context(|| format!("cannot create {name}"))?;
-            created += 1;
+            created.push(kind);
         }
     }
     Ok(created)

@@ -9,7 +9,7 @@ mod write;
 use kube::api::{ApiResource, GroupVersionKind};
 
 use self::convert::read_all;
-pub use self::install::install;
+pub use self::install::{Installation, install};
 
 pub use self::watch::follow_kinds;
 pub use self::write::withdraw_gateways;

@@ -41,7 +41,7 @@ impl Update for GatewayUpdate {
     async fn send(&self, client: &Client) -> Result<Sent> {
         within(DEADLINE, async {
             sent(match &*self.action {
-                Action::Status { meta, status, annotations } => {
+                Action::Status { meta, status, annotations, .. } => {
                     write_status(client, meta, status.clone(), json!(annotations)).await
                 }
                 Action::CreateClass { name, controller } => {

@@ -12,6 +12,7 @@ use anyhow::Result;
 use self::claim::Claim;
 pub use self::task::MachineTask;
 use crate::access::alias::{self, Aliases};
+use crate::access::namespace::{Attachment, ProxyNamespaces};
 use crate::access::{Listeners, Redirect};
 use crate::error::to_failure;
 use crate::forward::host::{HostKernel, HostMeter};
@@ -24,6 +25,7 @@ pub struct Machine {
     /// The error says why this process cannot program the kernel.
     host: Result<Forwarder<HostKernel>>,
     pub listeners: Listeners,
+    namespaces: ProxyNamespaces,
     /// It is told when something else has changed the kernel, or a relay has reached a limit.
     pub changed: Wake,
     /// This is `None` while another kindlb has the machine.
@@ -35,7 +37,13 @@ impl Machine {
     pub async fn open() -> Result<Self> {
         let changed = Wake::default();
         let listeners = Listeners::new(None, false, changed.clone());
-        let mut machine = Self { host: Err(claim::taken()), listeners, changed, claim: None };
+        let mut machine = Self {
+            host: Err(claim::taken()),
+            listeners,
+            namespaces: ProxyNamespaces::default(),
+            changed,
+            claim: None,
+        };
         machine.take_over().await?;
         Ok(machine)
     }
@@ -78,6 +86,12 @@ impl Machine {
     /// own interfaces, on which the aliases must stay hidden.
     pub async fn apply(&mut self, mut segments: Vec<Segment>, bridges: &[String]) -> Result<()> {
         let Ok(host) = &mut self.host else { return Ok(()) };
+        let wanted =
+            segments.iter().filter_map(|it| Some((attachment(&it.site)?, it.proxy_sockets())));
+        let attached = self.namespaces.apply(wanted.collect(), &self.listeners.handover).await;
+        for segment in segments.iter_mut().filter(|it| !attached.contains(&it.site.interface)) {
+            segment.site.proxy_namespace.clear();
+        }
         segments.push(redirects(&self.listeners, bridges));
         host.apply(segments).await
     }
@@ -98,6 +112,12 @@ impl Machine {
         let aliases = self.listeners.close().await;
         self.apply(Vec::new(), &[]).await.and(aliases)
     }
+}
+
+fn attachment(site: &Site) -> Option<Attachment> {
+    let with_gateway = |address: &IpAddr| Some((*address, Family::of(*address).pick(&site.own)?));
+    let addresses: Vec<_> = site.proxy_namespace.iter().filter_map(with_gateway).collect();
+    (!addresses.is_empty()).then(|| Attachment { bridge: site.interface.clone(), addresses })
 }
 
 /// Returns the rules that take each alias's ports to its relays.

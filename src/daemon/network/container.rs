@@ -19,7 +19,7 @@ use crate::forward::container::{ContainerKernel, Shell};
 use crate::model::{Access, ContainerState, Frontends, OwnerKind};
 use crate::plan::access::choice::{given_access, unrouted_access};
 use crate::plan::address::Reach;
-use crate::plan::{Forwarding, Phase};
+use crate::plan::{ClusterPlan, Forwarding, Phase};
 use crate::probe::Prober;
 
 /// `docker start` brings nodes up one after another, and a container of ours in between would delay them.
@@ -233,7 +233,12 @@ impl ContainerServing {
                 .filter(|balancer| balancer.owner.kind != OwnerKind::System || proxy_uses_slots)
                 .flat_map(|balancer| path.slots(balancer))
                 .collect();
-            portmaps.apply(&slots, context).await?;
+            let clusters = plan.clusters.values().filter(|it| it.network == network.name);
+            let upstreams = clusters.flat_map(ClusterPlan::proxied).flat_map(|it| &it.upstreams);
+            let backends = upstreams.filter(|_| proxy_uses_slots).map(|upstream| {
+                upstream.endpoints.iter().flatten().map(|endpoint| endpoint.front).collect()
+            });
+            portmaps.apply(&slots, backends.collect(), context).await?;
         }
         Ok(())
     }
@@ -244,12 +249,9 @@ impl ContainerServing {
             self.access = AccessState::Given(access);
             return Ok(());
         }
-        let route::Probed { address, answers, watch } = route::probe(shell, context).await?;
-        let (chosen, reason) = if answers {
-            (Ok(Access::Direct), format!("{address} answers"))
-        } else {
-            (fall_back(context), format!("{address} does not answer"))
-        };
+        let route::Probed { finding: reason, answers, watch } =
+            route::probe(shell, context).await?;
+        let chosen = if answers { Ok(Access::Direct) } else { fall_back(context) };
         match (chosen, self.access()) {
             (Ok(access), _) => {
                 self.prepare_for(access, &reason, context).await;

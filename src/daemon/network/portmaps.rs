@@ -131,15 +131,17 @@ impl Portmaps {
         Ok(())
     }
 
-    /// Points a slot at each front, and adds pools as needed.
+    /// Points a slot at each front, and adds pools as needed. `backends` has the private frontends of
+    /// each backend of the proxy.
     pub async fn apply(
         &mut self,
         wanted: &BTreeMap<Front, Gate>,
+        backends: Vec<Vec<Front>>,
         context: NetworkContext<'_>,
     ) -> Result<()> {
         self.collect_started(context).await?;
         self.verify_slots().await?;
-        self.shortage = self.slots.assign(wanted);
+        self.shortage = self.slots.assign(wanted, &backends);
         self.remove_spare_pools(context);
         if !self.slots.has_any(STANDING_KIND) {
             self.shortage.entry(STANDING_KIND).or_default();

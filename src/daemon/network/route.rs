@@ -11,12 +11,14 @@ use tokio::time::{sleep, timeout};
 use super::context::NetworkContext;
 use crate::forward::Name;
 use crate::forward::container::Shell;
-use crate::model::{Access, EngineInfo, Front, Frontend, Network, Owner, Port};
+use crate::model::{Access, EngineInfo, Front, Frontend, Network, Owner, Placement, Port};
+use crate::os;
 use crate::plan::address::probe_address;
 use crate::task::{Shared, Task, Wake, spawn};
 
 pub struct Probed {
-    pub address: IpAddr,
+    /// What was seen, for the log.
+    pub finding: String,
     pub answers: bool,
     pub watch: RouteWatch,
 }
@@ -27,10 +29,17 @@ pub async fn probe(shell: &Shell, context: NetworkContext<'_>) -> Result<Probed>
         probe_frontend(context.network).context("the network has no free address to probe")?;
     let name = Name::of_frontend(&frontend.owner, &front);
     let before = shell.counters().await?.remove(&name);
-    let refused = is_refused(front.socket()).await;
+    let target = Target::new(front, context.network, &context.engine().info);
+    let refused = target.is_refused().await;
     let counted = shell.counters().await?.remove(&name) > before;
-    let watch = RouteWatch::start(front.socket(), refused, context.wake.clone());
-    Ok(Probed { address: front.address, answers: refused && counted, watch })
+    let answers = refused && counted;
+    let outcome = match answers {
+        true => "answers",
+        false if target.may_be_tried().await => "does not answer",
+        false => "has no route of its own",
+    };
+    let watch = RouteWatch::start(target, refused, context.wake.clone());
+    Ok(Probed { finding: format!("{} {outcome}", front.address), answers, watch })
 }
 
 /// Returns the source of this machine's connections to the network, where that is not an address on it.
@@ -38,7 +47,7 @@ pub fn machine_address(network: &Network, access: Access, engine: &EngineInfo) -
     if access != Access::Direct || engine.own_container.is_some() {
         return None;
     }
-    crate::os::source_towards(probe_address(network)?)
+    os::source_towards(probe_address(network)?)
         .filter(|own| network.subnets.iter().all(|subnet| subnet.gateway != *own))
 }
 
@@ -48,16 +57,45 @@ pub fn probe_frontend(network: &Network) -> Option<(Front, Frontend)> {
     Some((front, Frontend::plain(&Owner::system("probe"), [])))
 }
 
-/// A refusal is the forwarder's answer.
-async fn is_refused(target: SocketAddr) -> bool {
-    // The wait is long enough for one lost SYN, and for Windows, which tries three times before it gives up.
-    let outcome = timeout(Duration::from_millis(2500), TcpStream::connect(target)).await;
-    matches!(outcome, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+/// The port that is probed.
+#[derive(Clone, Copy)]
+struct Target {
+    socket: SocketAddr,
+    /// It is tried only by a route whose prefix is at least this long.
+    prefix: u8,
 }
 
-pub async fn is_routed(network: &Network) -> bool {
+impl Target {
+    fn new(front: Front, network: &Network, engine: &EngineInfo) -> Self {
+        let subnet = network.subnets.iter().find(|subnet| subnet.contains(front.address));
+        let prefix = match subnet {
+            // Any route may lead to a remote engine, and no tunnel could take its place.
+            _ if engine.remote_host().is_some() => 0,
+            // OrbStack makes its own routes, and only the default one is surely not among them.
+            _ if engine.placement == Placement::RoutedVm => 1,
+            subnet => subnet.map_or(0, |subnet| subnet.prefix.prefix_len()),
+        };
+        Self { socket: front.socket(), prefix }
+    }
+
+    async fn may_be_tried(self) -> bool {
+        os::has_route_within(self.socket.ip(), self.prefix).await
+    }
+
+    /// A refusal is the forwarder's answer.
+    async fn is_refused(self) -> bool {
+        if !self.may_be_tried().await {
+            return false;
+        }
+        // The wait is long enough for one lost SYN, and for Windows, which tries three times before it gives up.
+        let outcome = timeout(Duration::from_millis(2500), TcpStream::connect(self.socket)).await;
+        matches!(outcome, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+    }
+}
+
+pub async fn is_routed(network: &Network, engine: &EngineInfo) -> bool {
     match probe_frontend(network) {
-        Some((front, _)) => is_refused(front.socket()).await,
+        Some((front, _)) => Target::new(front, network, engine).is_refused().await,
         None => false,
     }
 }
@@ -69,13 +107,13 @@ pub struct RouteWatch {
 }
 
 impl RouteWatch {
-    fn start(target: SocketAddr, mut answered: bool, wake: Wake) -> Self {
+    fn start(target: Target, mut answered: bool, wake: Wake) -> Self {
         let changed = Shared::new(false);
         let flag = changed.clone();
         let _task = spawn(async move {
             loop {
                 sleep(Duration::from_secs(5)).await;
-                if is_refused(target).await != answered {
+                if target.is_refused().await != answered {
                     (answered, *flag.lock()) = (!answered, true);
                     wake.now();
                 }

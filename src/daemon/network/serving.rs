@@ -20,6 +20,7 @@ use crate::model::{
 };
 use crate::plan::access::choice::{ForwarderChoice, choose_forwarder};
 use crate::plan::access::{Provisioning, SlotStatus, provision};
+use crate::plan::address::namespace_address;
 use crate::plan::{Forwarding, Phase};
 use crate::probe::Prober;
 
@@ -143,10 +144,7 @@ impl Serving {
             Self::Undecided => {}
             Self::Host { bridge, .. } => {
                 state.prober = Some(Prober::Local);
-                state.host_segment = Some(Segment {
-                    site: bridge_site(context.inventory, context.network, bridge),
-                    frontends: context.plan.frontends(&context.network.name),
-                });
+                state.host_segment = Some(bridge_segment(context, bridge));
             }
             Self::Container(container) => {
                 state.prober = container.prober();
@@ -205,6 +203,18 @@ impl Serving {
             rejected_addresses: rejected_addresses.unwrap_or_default(),
         }
     }
+}
+
+fn bridge_segment(context: NetworkContext<'_>, bridge: &str) -> Segment {
+    let network = context.network;
+    let site = bridge_site(context.inventory, network, bridge);
+    let mut segment = Segment { site, frontends: context.plan.frontends(&network.name) };
+    if !segment.proxy_sockets().is_empty() {
+        let held = segment.addresses();
+        let address_in = |subnet| namespace_address(network, subnet, &held);
+        segment.site.proxy_namespace = network.subnets.iter().filter_map(address_in).collect();
+    }
+    segment
 }
 
 fn usable_bridge(context: NetworkContext<'_>) -> Result<String, Failure> {

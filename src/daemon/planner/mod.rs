@@ -193,7 +193,10 @@ impl Planner {
         let Some(machine) = self.snapshots.machine.borrow().clone() else { return };
         let is_settled =
             |name: &String| machine.networks.get(name).is_some_and(|state| state.is_settled);
-        let is_ready = self.networks.names().all(is_settled) && self.networks.has_swept();
+        // A script goes on from `start` to apply its Gateways.
+        let is_installing = self.watches.connections.values().any(|it| it.reader.is_installing());
+        let is_ready =
+            self.networks.names().all(is_settled) && self.networks.has_swept() && !is_installing;
         if is_ready && !std::mem::replace(&mut self.identity.lock().ready, true) {
             tracing::info!("serving");
         }

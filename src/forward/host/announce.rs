@@ -2,20 +2,19 @@
 //!
 //! Without them a neighbour keeps sending to an address's old holder for more than 30 s.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV6};
+use std::net::{IpAddr, Ipv6Addr, SocketAddrV6};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
-use nix::sys::socket::{LinkAddr, MsgFlags, sendto};
+use nix::sys::socket::{MsgFlags, sendto};
 use socket2::{Domain, Protocol, Socket, Type};
+
+use super::arp;
 
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 pub fn send(interface: &str, addresses: &[IpAddr]) -> Result<()> {
-    let link: LinkAddr = (nix::ifaddrs::getifaddrs()?
-        .filter(|entry| entry.interface_name == interface))
-    .find_map(|entry| entry.address?.as_link_addr().copied())
-    .context("the interface is gone")?;
+    let link = arp::link_address(interface)?;
     let mac = link.addr().context("the interface has no MAC address")?;
     let frames = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
     let icmp = Socket::new(Domain::IPV6, Type::RAW.nonblocking(), Some(Protocol::ICMPV6));
@@ -23,7 +22,12 @@ pub fn send(interface: &str, addresses: &[IpAddr]) -> Result<()> {
     for address in addresses {
         match (address, &icmp) {
             (IpAddr::V4(address), _) => {
-                _ = sendto(frames.as_raw_fd(), &arp(mac, *address), &link, MsgFlags::empty())?
+                _ = sendto(
+                    frames.as_raw_fd(),
+                    &arp::announcement(mac, *address),
+                    &link,
+                    MsgFlags::empty(),
+                )?
             }
             (IpAddr::V6(address), Ok(icmp)) => {
                 // Receivers ignore neighbour discovery with any other hop limit.
@@ -36,21 +40,6 @@ pub fn send(interface: &str, addresses: &[IpAddr]) -> Result<()> {
     // Closing a packet socket waits for an RCU grace period, which takes tens of milliseconds.
     tokio::task::spawn_blocking(move || drop(frames));
     Ok(())
-}
-
-/// Builds the announcement of RFC 5227: a broadcast request whose sender and target are both the address.
-fn arp(mac: [u8; 6], address: Ipv4Addr) -> Vec<u8> {
-    let ethernet = [&[0xff; 6][..], &mac, &[0x08, 0x06]].concat();
-    let request_for_ipv4_over_ethernet = [0, 1, 0x08, 0x00, 6, 4, 0, 1];
-    [
-        &ethernet[..],
-        &request_for_ipv4_over_ethernet,
-        &mac,
-        &address.octets(),
-        &[0; 6],
-        &address.octets(),
-    ]
-    .concat()
 }
 
 /// Builds the advertisement of RFC 4861, section 4.4, with the override flag.

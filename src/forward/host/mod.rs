@@ -1,6 +1,7 @@
 //! This machine's own kernel, programmed through netlink alone.
 
 mod announce;
+mod arp;
 mod conntrack;
 mod encode;
 mod libnftnl;
@@ -30,6 +31,7 @@ pub struct HostKernel {
     rtnl: Rtnl,
     drift: Drift,
     monitors: Vec<Task>,
+    arp: arp::Responders,
 }
 
 impl HostKernel {
@@ -39,7 +41,8 @@ impl HostKernel {
         let (rtnl, drift) = (Rtnl::open()?, Drift::new(wake));
         let port = netfilter.port();
         let netfilter = SharedNetfilter(Shared::new(netfilter));
-        let mut kernel = Self { netfilter, rtnl, drift, monitors: Vec::new() };
+        let mut kernel =
+            Self { netfilter, rtnl, drift, monitors: Vec::new(), arp: Default::default() };
         if let Err(error) = kernel.check(&nftables::every_kind_of_rule()).await {
             return Err(transaction::missing_option(&mut kernel).await.unwrap_or(error));
         }
@@ -151,18 +154,28 @@ impl Kernel for HostKernel {
     }
 
     async fn routes(&mut self) -> Result<BTreeSet<Route>> {
-        routes::list().await.context("cannot read the routes")
+        let routes = routes::list().await.context("cannot read the routes")?;
+        self.arp.note_listed(&routes);
+        Ok(routes)
     }
 
     async fn add_routes(&mut self, wanted: &[&Route]) -> Result<()> {
-        routes::add(&self.rtnl, wanted).await
+        routes::add(&self.rtnl, wanted).await?;
+        self.arp.note_added(wanted);
+        Ok(())
     }
 
     async fn remove_routes(&mut self, unwanted: &[&Route]) -> Result<()> {
+        self.arp.note_removed(unwanted);
         routes::remove(&self.rtnl, unwanted).await
     }
 
     async fn configure_links(&mut self, segments: &[Segment]) -> Result<()> {
+        let bridges = segments.iter().filter(|segment| segment.site.role == Role::Bridge);
+        // With the usual settings the kernel answers by itself.
+        if let Err(error) = self.arp.listen_on(bridges.map(|segment| &*segment.site.interface)) {
+            tracing::debug!("cannot answer ARP: {error:#}");
+        }
         let configured = links::configure(&self.rtnl, &link_needs(segments)).await;
         configured.and(self.divert_replies(segments).await)
     }

@@ -98,6 +98,9 @@ fn add_site(rules: &mut Ruleset, segment: &Segment) {
             rules.hook(ChainKind::Filter, HookPoint::Input, BEFORE_FIREWALLS, rule(family, steps));
         }
 
+        if site.role == Role::Bridge {
+            keep_clients_of_proxy(rules, site, own, &was_to_ours);
+        }
         if segment.keeps_clients() {
             add_kept_clients(rules, segment, own);
             mark_kept_clients(rules, site, own, &ours);
@@ -202,6 +205,21 @@ fn mark_kept_clients(rules: &mut Ruleset, site: &Site, own: IpAddr, ours: &Name)
             Step::MarkPacket(Mark::KEPT),
         ];
         rules.hook(ChainKind::Filter, HookPoint::Postrouting, AFTER_SNAT, rule(family, steps));
+    }
+}
+
+/// Lets the proxy, and whatever else listens on the gateway, see who is asking.
+fn keep_clients_of_proxy(rules: &mut Ruleset, site: &Site, own: IpAddr, was_to_ours: &Step) {
+    let family = Family::of(own);
+    // Docker masquerades all from its subnet that leaves by another link than the bridge, also by
+    // loopback. A connection is translated only once, so this translation to itself prevents that.
+    let from_here = vec![Step::From(own.into()), Step::To(own.into()), Step::Snat(own)];
+    // The namespace replies through the gateway.
+    let to_namespace =
+        family.pick(&site.proxy_namespace).map(|proxy| vec![Step::To(proxy.into()), Step::Return]);
+    for steps in [from_here].into_iter().chain(to_namespace) {
+        let steps = [was_to_ours.clone()].into_iter().chain(steps);
+        rules.hook(ChainKind::Nat, HookPoint::Postrouting, BEFORE_DOCKER_SNAT, rule(family, steps));
     }
 }
 

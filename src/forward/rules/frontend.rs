@@ -120,6 +120,9 @@ impl<'a> FrontendRules<'a> {
             rules.append(name, rule(None, [Step::Goto(site_object("closed", self.site))]));
         }
 
+        if let [choice] = &choices[..] {
+            self.send_neighbours_to_namespace(rules, choice);
+        }
         if let Some(seconds) = frontend.affinity {
             self.add_affinity(rules, &choices, seconds);
         }
@@ -127,6 +130,26 @@ impl<'a> FrontendRules<'a> {
         // hold no packet reaches them, and they only record the backends.
         self.add_random_pick(rules, &choices);
         self.add_pick_for_probes(rules, &choices);
+    }
+
+    /// This machine's own connections go on to the proxy's socket here, which is the shorter way.
+    fn send_neighbours_to_namespace(&self, rules: &mut Ruleset, choice: &Choice) {
+        let (site, family) = (self.site, self.front.family());
+        let Some((namespace, socket)) =
+            family.pick(&site.proxy_namespace).zip(site.proxy_socket(self.frontend))
+        else {
+            return;
+        };
+        for subnet in site.subnets.iter().filter(|subnet| subnet.family() == family) {
+            let steps = [
+                Step::From(subnet.prefix),
+                Step::NotFrom(socket.ip().into()),
+                Step::Protocol(Protocol::Tcp.number()),
+                Step::Count(choice.name.clone()),
+                Step::Dnat(namespace, Some(socket.port())),
+            ];
+            rules.append(&self.name, rule(family, steps));
+        }
     }
 
     fn choices(&self) -> Vec<Choice> {

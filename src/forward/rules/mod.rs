@@ -115,6 +115,7 @@ pub enum Step {
     /// Goes to the chain that the map has for the packet's address, protocol and port.
     Dispatch(Family, Name),
     Dnat(IpAddr, Option<u16>),
+    Snat(IpAddr),
     Masquerade,
     Reset,
     Reject,

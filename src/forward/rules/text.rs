@@ -201,6 +201,7 @@ impl Display for Step {
                     std::net::SocketAddr::new(*address, *port)
                 )
             }
+            Self::Snat(address) => write!(f, "snat {} to {address}", ip_of(*address)),
             Self::Masquerade => f.write_str("masquerade"),
             Self::Reset => f.write_str("reject with tcp reset"),
             Self::Reject => f.write_str("reject with icmpx type port-unreachable"),

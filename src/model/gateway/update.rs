@@ -26,6 +26,8 @@ pub enum Action {
         meta: Meta,
         status: Value,
         annotations: BTreeMap<&'static str, Option<String>>,
+        /// Otherwise only the annotations need the write.
+        changes_status: bool,
     },
     CreateClass {
         name: &'static str,
@@ -48,8 +50,9 @@ impl GatewayUpdate {
         meta: &Meta,
         status: Value,
         annotations: BTreeMap<&'static str, Option<String>>,
+        changes_status: bool,
     ) -> Self {
-        let action = Action::Status { meta: meta.clone(), status, annotations };
+        let action = Action::Status { meta: meta.clone(), status, annotations, changes_status };
         Self::new(meta.to_string(), &meta.version, action)
     }
 }

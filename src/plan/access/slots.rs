@@ -77,18 +77,29 @@ impl Slots {
         }
     }
 
-    /// Returns how many more slots of each kind are needed, beyond the unverified ones.
-    pub fn assign<T>(&mut self, wanted: &BTreeMap<Front, T>) -> BTreeMap<SlotKind, usize> {
+    /// Returns how many more slots of each kind are needed, beyond the unverified ones. Each of
+    /// `backends` has the fronts of its pods, of which any one is enough to serve it.
+    pub fn assign<T>(
+        &mut self,
+        wanted: &BTreeMap<Front, T>,
+        backends: &[Vec<Front>],
+    ) -> BTreeMap<SlotKind, usize> {
         let is_stale =
             |slot: &mut Slot| slot.target.is_some_and(|front| !wanted.contains_key(&front));
         let freed: Vec<Slot> = self.0.extract_if(.., is_stale).collect();
         self.0.extend(freed.into_iter().map(|slot| Slot { target: None, ..slot }));
+
+        self.give_each_a_first(backends, wanted);
 
         let mut by_address: BTreeMap<(SlotKind, IpAddr), Vec<Front>> = BTreeMap::new();
         for front in wanted.keys() {
             let kind = (front.port.protocol, front.family());
             by_address.entry((kind, front.address)).or_default().push(*front);
         }
+        // The backends take turns, so that a small one is complete long before a large one.
+        let turns: HashMap<&Front, usize> =
+            backends.iter().flat_map(|fronts| fronts.iter().zip(0..)).collect();
+        by_address.values_mut().for_each(|fronts| fronts.sort_by_key(|front| turns.get(front)));
         let mut groups = Vec::from_iter(by_address);
         groups.sort_by_key(|(_, fronts)| fronts.len());
 
@@ -110,6 +121,24 @@ impl Slots {
         }
         shortage.retain(|_, missing| *missing > 0);
         shortage
+    }
+
+    /// A backend that has no slot at all may take one of the reserve.
+    fn give_each_a_first<T>(&mut self, backends: &[Vec<Front>], wanted: &BTreeMap<Front, T>) {
+        let mut served = self.by_front();
+        for fronts in backends {
+            let Some(first) = fronts.iter().find(|front| wanted.contains_key(front)) else {
+                continue;
+            };
+            if fronts.iter().any(|front| served.contains_key(front)) {
+                continue;
+            }
+            let kind = (first.port.protocol, first.family());
+            if let Some(slot) = self.0.iter_mut().find(|slot| slot.is_free(kind)) {
+                slot.target = Some(*first);
+                served.insert(*first, slot.portmap.outside);
+            }
+        }
     }
 
     pub fn has_any(&self, kind: SlotKind) -> bool {

@@ -11,7 +11,7 @@ use std::net::IpAddr;
 pub use self::allocator::Sharing;
 use self::allocator::{Claim, Grant, Request};
 pub use self::own::{OwnAddresses, private_address};
-pub use self::pool::{AddressSpace, Range, Reach, probe_address};
+pub use self::pool::{AddressSpace, Range, Reach, namespace_address, probe_address};
 use crate::model::text::join;
 use crate::model::{Balancer, Family, Owner, Port, Problem, Reason};
 

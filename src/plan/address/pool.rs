@@ -1,6 +1,7 @@
 //! Which addresses a network has to give.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
@@ -101,6 +102,18 @@ pub fn probe_address(network: &Network) -> Option<IpAddr> {
     let pool = Range::default_for(subnet);
     let from_the_top = (number(pool.first)..=number(pool.last)).rev();
     from_the_top.map(|n| address(subnet.family(), n)).find(|a| !network.is_taken(*a))
+}
+
+/// Returns the address for the proxy's network namespace: the highest free one below the default
+/// pool, which the engine comes to last. `held` are those that balancers have.
+pub fn namespace_address(
+    network: &Network,
+    subnet: &Subnet,
+    held: &BTreeSet<IpAddr>,
+) -> Option<IpAddr> {
+    let below_pool = number(subnet.prefix.network()) + 1..number(Range::default_for(subnet).first);
+    let mut candidates = below_pool.rev().map(|number| address(subnet.family(), number));
+    candidates.find(|address| !network.is_taken(*address) && !held.contains(address))
 }
 
 /// The addresses of one network.

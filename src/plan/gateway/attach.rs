@@ -7,11 +7,11 @@ use super::listeners::{Candidate, Listener, refers_to};
 use super::references::admits;
 use super::reuse::{Attachment, Attachments, RouteStatus, identity};
 use super::{Planner, Scope};
+use crate::http::Hostname;
 use crate::model::gateway::{
     GROUP, GatewaySpec, GatewayUpdate, Meta, Object, Reference, RouteSpec,
 };
 use crate::plan::limits;
-use crate::plan::routing::Hostname;
 
 /// Returns a reference to a Gateway, spelt out as the API server would store it.
 pub fn reference_to(gateway: &Meta) -> Reference {

@@ -8,11 +8,10 @@ use super::conditions::{Fault, fault};
 use super::references::check_grant;
 use super::rules::Findings;
 use super::{Planner, Scope};
+use crate::http::{ClientTls, Upstream};
 use crate::model::gateway::{ApiKind, Meta, Object, Reference, RouteRule, RouteSpec};
-use crate::model::text::join_first;
-use crate::model::{Port, fingerprint};
-use crate::plan::proxied::BackendPort;
-use crate::plan::routing::{ClientTls, Refusal, Upstream};
+use crate::model::{PortReference, Protocol, fingerprint};
+use crate::plan::proxied::{BackendPort, unusable_upstream};
 
 /// Where a reference to a backend leads.
 #[derive(Debug)]
@@ -40,21 +39,12 @@ impl<'a> Planner<'a, '_, '_> {
             ));
         }
         check_grant(self.api, route, "Service", &service)?;
-        let missing =
-            |what: &str| fault("BackendNotFound", format!("the Service {service} {what}"));
-        let found =
-            self.proxy.objects.services.get(&service).ok_or_else(|| missing("does not exist"))?;
-        let number = reference.port.ok_or_else(|| missing("is named without a port"))?;
-        let wanted =
-            if route.kind == ApiKind::UdpRoute { Port::udp(number) } else { Port::tcp(number) };
-        match found.ports.iter().find(|port| port.port == wanted) {
-            Some(port) => Ok(BackendPort { service, port }),
-            None if found.ports.is_empty() => Err(missing("has no ports")),
-            None => {
-                let ports = join_first(4, found.ports.iter().map(|port| port.port), ", ");
-                Err(missing(&format!("has no port {wanted}, only {ports}")))
-            }
-        }
+        let number =
+            reference.port.ok_or_else(|| format!("the Service {service} is named without a port"));
+        let protocol = if route.kind == ApiKind::UdpRoute { Protocol::Udp } else { Protocol::Tcp };
+        let find =
+            |number| self.proxy.backend_port(&service, protocol, &PortReference::Number(number));
+        number.and_then(find).map_err(|cause| fault("BackendNotFound", cause))
     }
 
     pub(super) fn first_unresolved(&self, route: &Object<RouteSpec>) -> Option<Fault> {
@@ -110,10 +100,8 @@ impl<'a> Planner<'a, '_, '_> {
         reference: &Reference,
     ) -> (Arc<Upstream>, Option<Fault>) {
         let name = format!("{}:{}", reference.target(route), reference.port.unwrap_or(0));
-        let invalid = |cause: &str| {
-            let endpoints = Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause));
-            Arc::new(Upstream { name: name.clone(), id: 0, endpoints, is_http2: false, tls: None })
-        };
+        let invalid =
+            |cause: &str| unusable_upstream(name, StatusCode::INTERNAL_SERVER_ERROR, cause);
         let found = self.service_port(route, reference).and_then(|backend| {
             let tls = self.client_tls(scope, &backend);
             let is_http2 = speaks_http2(route.kind, &backend, !matches!(tls, Ok(None)))?;
@@ -125,17 +113,7 @@ impl<'a> Planner<'a, '_, '_> {
             Ok((_, Err(fault), _)) => return (invalid(&fault.message), None),
             Err(fault) => return (invalid(&fault.message), Some(fault)),
         };
-        let id = fingerprint((self.proxy.cluster, &name, is_http2));
-        let new = || {
-            Arc::new(Upstream {
-                name,
-                id,
-                endpoints: self.proxy.endpoints(&backend),
-                is_http2,
-                tls,
-            })
-        };
-        (scope.upstreams.entry(id).or_insert_with(new).clone(), None)
+        (self.proxy.upstream(&mut scope.upstreams, &backend, is_http2, tls), None)
     }
 }
 

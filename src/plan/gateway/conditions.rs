@@ -69,7 +69,8 @@ pub fn foreign(found: &Value) -> impl Iterator<Item = Value> {
 
 /// Returns the update that gives an object these fields of its status, unless it has them.
 pub fn update<Spec>(object: &Object<Spec>, status: Value) -> Option<GatewayUpdate> {
-    differs(object, &status).then(|| GatewayUpdate::status(&object.meta, status, BTreeMap::new()))
+    differs(object, &status)
+        .then(|| GatewayUpdate::status(&object.meta, status, BTreeMap::new(), true))
 }
 
 pub fn differs<Spec>(object: &Object<Spec>, status: &Value) -> bool {

@@ -1,16 +1,26 @@
 //! Reads the filters of a rule or of a backend.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use std::sync::Arc;
+
+use http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, CONNECTION, CONTENT_LENGTH,
+    TRANSFER_ENCODING, UPGRADE,
+};
 use http::uri::{Authority, PathAndQuery};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::rules::Findings;
 use super::{Planner, Scope};
+use crate::http::policy::{
+    Cors, HeaderEdits, Mirror, Origins, Preflights, Redirect, RequestHeaders, ResponseHeaders,
+    Rewrite,
+};
+use crate::http::{Part, Policies, Policy, Template};
 use crate::model::gateway::{
     CorsSpec, Header, HeaderModifier, Meta, MirrorSpec, PathModifier, RedirectSpec, RouteFilter,
 };
 use crate::model::text::shorten;
-use crate::plan::routing::{Cors, Filter, HeaderEdits, PathEdit, Redirect};
 
 impl<'a> Planner<'a, '_, '_> {
     pub(super) fn filters(
@@ -19,30 +29,18 @@ impl<'a> Planner<'a, '_, '_> {
         route: &Meta,
         given: &[RouteFilter],
         findings: &mut Findings,
-    ) -> Vec<Filter> {
-        let mut filters = Vec::new();
+    ) -> Policies {
+        let (mut policies, mut mirrors) = (Policies::new(), Policies::new());
         for filter in given {
-            let read = match filter.r#type.as_str() {
-                "RequestHeaderModifier" => settings(&filter.request_header_modifier)
-                    .and_then(header_edits)
-                    .map(Filter::RequestHeaders),
-                "ResponseHeaderModifier" => settings(&filter.response_header_modifier)
-                    .and_then(header_edits)
-                    .map(Filter::ResponseHeaders),
-                "RequestRedirect" => {
-                    settings(&filter.request_redirect).and_then(redirect).map(Filter::Redirect)
-                }
-                "URLRewrite" => settings(&filter.url_rewrite).and_then(|it| {
-                    Ok(Filter::Rewrite { host: host(&it.hostname)?, path: path_edit(&it.path)? })
-                }),
-                "RequestMirror" => settings(&filter.request_mirror)
-                    .map(|it| self.mirror(scope, route, it, findings)),
-                "CORS" => settings(&filter.cors).and_then(cors).map(Filter::Cors),
-                other => Err(format!("kindlb does not implement the filter {other}")),
-            };
-            filters.extend(findings.check(read));
+            if filter.r#type != "RequestMirror" {
+                policies.extend(findings.check(policy(filter)));
+            } else if let Some(given) = findings.check(settings(&filter.request_mirror)) {
+                mirrors.push(Arc::new(self.mirror(scope, route, given, findings)));
+            }
         }
-        filters
+        // A mirror gets the request as the other filters leave it.
+        policies.append(&mut mirrors);
+        policies
     }
 
     fn mirror(
@@ -51,17 +49,32 @@ impl<'a> Planner<'a, '_, '_> {
         route: &Meta,
         given: &MirrorSpec,
         findings: &mut Findings,
-    ) -> Filter {
+    ) -> Mirror {
         let (share, total) = match given.fraction {
             Some(fraction) => (fraction.numerator, fraction.denominator.unwrap_or(100).max(1)),
             None => (given.percent.unwrap_or(100), 100),
         };
-        Filter::Mirror {
-            upstream: self.upstream(scope, route, &given.backend_ref, findings),
-            share,
-            total,
-        }
+        Mirror { upstream: self.upstream(scope, route, &given.backend_ref, findings), share, total }
     }
+}
+
+fn policy(filter: &RouteFilter) -> Result<Arc<dyn Policy>, String> {
+    Ok(match filter.r#type.as_str() {
+        "RequestHeaderModifier" => {
+            Arc::new(RequestHeaders(header_edits(settings(&filter.request_header_modifier)?)?))
+        }
+        "ResponseHeaderModifier" => {
+            Arc::new(ResponseHeaders(header_edits(settings(&filter.response_header_modifier)?)?))
+        }
+        "RequestRedirect" => Arc::new(redirect(settings(&filter.request_redirect)?)?),
+        "URLRewrite" => {
+            let given = settings(&filter.url_rewrite)?;
+            let path = new_path(&given.path)?.map(|part| Template(vec![part]));
+            Arc::new(Rewrite { host: host(&given.hostname)?, path })
+        }
+        "CORS" => Arc::new(cors(settings(&filter.cors)?)?),
+        other => return Err(format!("kindlb does not implement the filter {other}")),
+    })
 }
 
 fn settings<T>(field: &Option<T>) -> Result<&T, String> {
@@ -102,7 +115,7 @@ fn host(given: &Option<String>) -> Result<Option<Authority>, String> {
         .transpose()
 }
 
-fn path_edit(given: &Option<PathModifier>) -> Result<Option<PathEdit>, String> {
+fn new_path(given: &Option<PathModifier>) -> Result<Option<Part>, String> {
     let Some(given) = given else { return Ok(None) };
     let checked = |path: &Option<String>| {
         let path = path.clone().unwrap_or_default();
@@ -111,8 +124,13 @@ fn path_edit(given: &Option<PathModifier>) -> Result<Option<PathEdit>, String> {
         if is_valid { Ok(path) } else { Err(format!("{:?} is no path", shorten(&path, 80))) }
     };
     match given.r#type.as_str() {
-        "ReplaceFullPath" => Ok(Some(PathEdit::Whole(checked(&given.replace_full_path)?))),
-        "ReplacePrefixMatch" => Ok(Some(PathEdit::Prefix(checked(&given.replace_prefix_match)?))),
+        "ReplaceFullPath" => {
+            let path = checked(&given.replace_full_path)?;
+            Ok(Some(Part::text(format!("/{}", path.strip_prefix('/').unwrap_or(&path)))))
+        }
+        "ReplacePrefixMatch" => {
+            Ok(Some(Part::PathWithPrefix(checked(&given.replace_prefix_match)?)))
+        }
         other => Err(format!("kindlb does not implement the change of path {other}")),
     }
 }
@@ -123,29 +141,51 @@ fn redirect(given: &RedirectSpec) -> Result<Redirect, String> {
     if let Some(scheme) = given.scheme.as_deref().filter(|it| !["http", "https"].contains(it)) {
         return Err(format!("kindlb does not redirect to the scheme {scheme}"));
     }
-    Ok(Redirect {
-        status: status.ok_or_else(|| format!("{code} is not the status of a redirect"))?,
-        scheme: given.scheme.clone(),
-        host: host(&given.hostname)?,
-        port: given.port,
-        path: path_edit(&given.path)?,
-    })
+    let status = status.ok_or_else(|| format!("{code} is not the status of a redirect"))?;
+    let host = host(&given.hostname)?;
+    let port = match (given.scheme.as_deref(), given.port) {
+        (Some(scheme), port) => {
+            Part::text(port.map(|port| Part::port_suffix(scheme, port)).unwrap_or_default())
+        }
+        (None, Some(port)) => Part::FixedPort(port),
+        (None, None) if host.is_some() => Part::DialledPort,
+        (None, None) => Part::Port,
+    };
+    let location = vec![
+        given.scheme.as_deref().map_or(Part::Scheme, Part::text),
+        Part::text("://"),
+        host.map_or(Part::Host, |host| Part::text(host.host())),
+        port,
+        new_path(&given.path)?.unwrap_or(Part::Path),
+        Part::QueryMark,
+        Part::Query,
+    ];
+    Ok(Redirect::always(status, Template(location)))
 }
 
 fn cors(given: &CorsSpec) -> Result<Cors, String> {
-    let list = |entries: &[String]| {
+    let list = |name: HeaderName, entries: &[String]| {
         let joined =
             if entries.iter().any(|it| it == "*") { "*".to_owned() } else { entries.join(", ") };
-        let value = (!entries.is_empty()).then(|| joined.parse()).transpose();
-        value.map_err(|_| "a list of the CORS filter has a control character".to_owned())
+        let value =
+            joined.parse().map_err(|_| "a list of the CORS filter has a control character")?;
+        Ok::<_, String>((!entries.is_empty()).then_some((name, value)))
     };
+    let mut response_headers =
+        HeaderMap::from_iter(list(ACCESS_CONTROL_EXPOSE_HEADERS, &given.expose_headers)?);
+    if given.allow_credentials {
+        response_headers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+    }
+    // This is the default of Gateway API.
+    let max_age = given.max_age.unwrap_or(5);
+    let mut preflight_headers = HeaderMap::from_iter([(ACCESS_CONTROL_MAX_AGE, max_age.into())]);
+    preflight_headers.extend(list(ACCESS_CONTROL_ALLOW_METHODS, &given.allow_methods)?);
+    preflight_headers.extend(list(ACCESS_CONTROL_ALLOW_HEADERS, &given.allow_headers)?);
+    let origins = given.allow_origins.iter().map(|origin| origin.to_ascii_lowercase()).collect();
     Ok(Cors {
-        origins: given.allow_origins.iter().map(|origin| origin.to_ascii_lowercase()).collect(),
-        allows_credentials: given.allow_credentials,
-        methods: list(&given.allow_methods)?,
-        headers: list(&given.allow_headers)?,
-        exposed: list(&given.expose_headers)?,
-        // This is the default of Gateway API.
-        max_age: given.max_age.unwrap_or(5),
+        origins: Origins::ByText(origins),
+        preflights: Preflights::All,
+        response_headers,
+        preflight_headers,
     })
 }

@@ -7,11 +7,12 @@ use super::Planner;
 
 use super::listeners::{Listener, ListenerProtocol};
 use super::rules::CompiledRoute;
+use crate::http::{Handling, HostMap, HostRoutes, ListenerTable, PortTable, Routes, Rule, Syntax};
 use crate::model::{
-    Backend, Balancer, Front, Frontend, Port, ProxiedPort, Routing, ServicePort, Target, Weights,
+    Backend, Balancer, Front, Frontend, ObjectName, Port, ProxiedPort, Routing, ServicePort,
+    Target, Weights,
 };
 use crate::plan::proxied::Proxied;
-use crate::plan::routing::{Handling, HostMap, ListenerTable, PathIndex, PortTable, Rule};
 
 /// Weights are scaled to about this sum, so that each pod of a large Service still has a whole one.
 const ALL_WEIGHTS: u64 = 1_000_000;
@@ -60,7 +61,8 @@ impl<'a> Planner<'a, '_, '_> {
                 continue;
             }
             let port = ProxiedPort { owner: balancer.owner.clone(), number: port.number };
-            self.proxy.serve(table(port, protocol, &sharing), balancer, plan);
+            let table = table(port, protocol, &sharing, self.proxy.lacks_material());
+            self.proxy.serve(table, balancer, plan);
         }
     }
 
@@ -119,7 +121,9 @@ fn table(
     port: ProxiedPort,
     protocol: ListenerProtocol,
     sharing: &[(ListenerProtocol, &Listener<'_>)],
+    awaits_secrets: bool,
 ) -> PortTable {
+    let requests = |listener| requests(listener, &port.owner.object);
     let mut listeners = HostMap::default();
     for (protocol, listener) in sharing {
         let handling = match (&listener.report.obstacle, protocol, listener.tls.clone()) {
@@ -139,19 +143,21 @@ fn table(
     }
     let routes = sharing.iter().flat_map(|(_, listener)| &listener.routes);
     let routes = routes.map(|route| route.name.clone()).collect();
-    PortTable { port, is_tls: protocol.is_tls(), listeners, routes }
+    PortTable { port, is_tls: protocol.is_tls(), listeners, routes, awaits_secrets }
 }
 
-fn requests(listener: &Listener<'_>) -> Arc<HostMap<PathIndex>> {
-    let mut hosts = HostMap::default();
+/// A route ranks by its own hostnames, however far the listener's narrows them.
+fn requests(listener: &Listener<'_>, gateway: &ObjectName) -> Arc<Routes> {
+    let description =
+        format!("a route on the listener {} of the Gateway {gateway}", listener.entry.name);
+    let mut routes = Routes::new(description, Syntax::Rfc3986);
     for route in &listener.routes {
         for hostname in route.hostnames.iter().filter(|it| it.intersects(&listener.hostname)) {
-            let paths =
-                hosts.get_or_insert(&hostname.within(&listener.hostname), PathIndex::default);
-            route.entries.iter().for_each(|entry| paths.add(entry.clone()));
+            let host = routes.hosts.get_or_insert(hostname, HostRoutes::default);
+            route.entries.iter().for_each(|entry| host.paths.add(entry.clone()));
         }
     }
-    Arc::new(hosts)
+    Arc::new(routes)
 }
 
 fn streams(listener: &Listener<'_>) -> HostMap<Arc<Rule>> {

@@ -7,12 +7,12 @@ use super::conditions::{Fault, Verdict, fault};
 use super::input::GatewayInput;
 use super::references::admits;
 use super::rules::CompiledRoute;
+use crate::http::{Hostname, ServerTls};
 use crate::model::gateway::{
     ApiKind, GatewaySpec, ListenerEntry, ListenerSetSpec, Meta, Object, Reference,
 };
 use crate::model::text::join;
 use crate::model::{Port, fingerprint};
-use crate::plan::routing::{Hostname, ServerTls};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListenerProtocol {

@@ -8,7 +8,8 @@ use crate::model::gateway::{
     self as spec, ApiKind, GrpcMethod, MethodMatch, RouteMatch, RouteRule,
 };
 
-use crate::plan::routing::{Match, PathMatch, TextMatch, normalise};
+use crate::http::path::normalise;
+use crate::http::{Match, PathMatch, TextMatch};
 
 impl Planner<'_, '_, '_> {
     pub(super) fn matches(
@@ -52,9 +53,9 @@ impl Planner<'_, '_, '_> {
     fn path(&mut self, given: &spec::TextMatch) -> Result<PathMatch, String> {
         let normal = || normalise(if given.value.is_empty() { "/" } else { &given.value });
         match given.r#type.as_deref().unwrap_or("PathPrefix") {
-            "Exact" => Ok(PathMatch::Exact(normal()?)),
+            "Exact" => Ok(PathMatch::Exact(normal()?.into_owned())),
             "PathPrefix" => Ok(PathMatch::Prefix(normal()?.trim_end_matches('/').to_owned())),
-            "RegularExpression" => self.pattern(&given.value).map(PathMatch::before_all_prefixes),
+            "RegularExpression" => self.pattern(&given.value).map(PathMatch::Pattern),
             other => Err(format!("kindlb does not implement the type of path {other}")),
         }
     }
@@ -76,8 +77,7 @@ impl Planner<'_, '_, '_> {
                 let [service, method] = [service, method].map(|it| {
                     it.map_or("[^/]+", |it| it.trim_start_matches('^').trim_end_matches('$'))
                 });
-                self.pattern(&format!("/(?:{service})/(?:{method})"))
-                    .map(PathMatch::before_all_prefixes)
+                self.pattern(&format!("/(?:{service})/(?:{method})")).map(PathMatch::Pattern)
             }
             (other, ..) => Err(format!("kindlb does not implement the type of method {other}")),
         }

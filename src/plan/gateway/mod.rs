@@ -30,8 +30,8 @@ use self::policy::PolicyAncestors;
 use self::reuse::{Attachments, RouteStatus};
 pub use self::withdrawal::withdrawn;
 use super::address::Assignment;
+use super::proxied::Upstreams;
 use super::proxied::{Proxied, ProxyPlanner};
-use super::routing::Upstream;
 use super::{ClusterPlan, Settings};
 use crate::model::gateway::{
     ApiKind, GatewayObjects, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object,
@@ -88,8 +88,7 @@ struct Scope<'a> {
     gateway: &'a GatewayInput<'a>,
     /// The certificate that it shows to backends.
     identity: Result<Option<KeyPair>, Fault>,
-    /// The key is the upstream's ID.
-    upstreams: BTreeMap<u64, Arc<Upstream>>,
+    upstreams: Upstreams,
     resolved: foldhash::HashMap<u64, Arc<Resolved>>,
 }
 

@@ -7,10 +7,10 @@ use super::attach::reference_to;
 
 use super::conditions::{ANCESTORS, Fault, StatusEntry, Verdict, entries_update, fault};
 use super::{Planner, Scope};
+use crate::http::{BackendCheck, ClientTls};
 use crate::model::gateway::{BackendTlsPolicySpec, GatewayUpdate, Object, Reference};
 use crate::model::{Authorities, ObjectName, fingerprint};
 use crate::plan::proxied::BackendPort;
-use crate::plan::routing::{BackendCheck, ClientTls};
 
 /// The keys are the policy's UID, and then the Gateway.
 pub type PolicyAncestors = HashMap<String, BTreeMap<ObjectName, StatusEntry>>;

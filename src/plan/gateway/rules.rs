@@ -10,10 +10,11 @@ use super::attach::hostnames;
 use super::backends::Resolved;
 use super::conditions::{Fault, Verdict, fault};
 use super::{Planner, Scope};
+use crate::http::policy::AppendForwarded;
+use crate::http::{Entry, Hostname, Policies, Retry, Rule, Timeouts, WeightedBackend};
 use crate::model::gateway::{ApiKind, Meta, Object, RetrySpec, RouteRule, RouteSpec};
 use crate::model::text::{join_first, shorten};
 use crate::plan::limits;
-use crate::plan::routing::{Entry, Hostname, Retry, Rule, WeightedBackend};
 
 /// Gateway API leaves both to the implementation.
 const DEFAULT_RETRIES: u32 = 2;
@@ -152,18 +153,22 @@ impl<'a> Planner<'a, '_, '_> {
             backends.push(WeightedBackend {
                 weight: backend.weight.unwrap_or(1),
                 upstream: self.upstream(scope, route, &backend.reference(), findings),
-                filters: self.filters(scope, route, &backend.filters, findings),
+                policies: self.filters(scope, route, &backend.filters, findings),
             });
         }
         // A timeout of zero is none.
         let mut timeout = |text: &Option<String>| {
             findings.check(duration(text.as_ref()?)).filter(|it| !it.is_zero())
         };
+        let (request, backend) =
+            (timeout(&spec.timeouts.request), timeout(&spec.timeouts.backend_request));
+        let retry = spec.retry.as_ref().and_then(|it| findings.check(retry(it)));
+        let mut policies: Policies = vec![Arc::new(AppendForwarded)];
+        policies.extend(self.filters(scope, route, &spec.filters, findings));
         Rule {
-            request_timeout: timeout(&spec.timeouts.request),
-            backend_timeout: timeout(&spec.timeouts.backend_request),
-            retry: spec.retry.as_ref().and_then(|it| findings.check(retry(it))),
-            filters: self.filters(scope, route, &spec.filters, findings),
+            timeouts: Timeouts { request, backend, ..Timeouts::default() },
+            retry,
+            policies,
             backends,
             ..Rule::default()
         }

@@ -9,11 +9,16 @@ use super::listeners::{self, ListenerReport};
 use super::{GatewayPlan, SetPlan};
 use crate::model::gateway::{GROUP, GatewayUpdate, Object};
 use crate::model::text::{join, join_first};
-use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, PORTMAPS, Reason};
+use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, ObjectName, PORTMAPS, Reason};
 use crate::plan::access::Provisioning;
 
 impl GatewayPlan {
     /// Returns the writes for the Gateway and its ListenerSets. There are none while the outcome is open.
+    pub fn has_listener_set(&self, name: &ObjectName) -> bool {
+        let mut sets = self.listener_sets.iter().flatten();
+        sets.any(|set| set.object.meta.name == *name && set.rejection.is_none())
+    }
+
     pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
         let failure = provisioning.failure.as_ref().map(|it| fault("NoResources", &it.message));
         let obstacle = self.obstacle.clone().or(failure);
@@ -87,8 +92,9 @@ pub(super) fn annotated<Spec>(
 ) -> Option<GatewayUpdate> {
     let mut annotations = BTreeMap::from(annotations);
     annotations.retain(|key, value| object.meta.annotations.get(*key) != value.as_ref());
-    (differs(object, &status) || !annotations.is_empty())
-        .then(|| GatewayUpdate::status(&object.meta, status, annotations))
+    let changes_status = differs(object, &status);
+    (changes_status || !annotations.is_empty())
+        .then(|| GatewayUpdate::status(&object.meta, status, annotations, changes_status))
 }
 
 impl SetPlan {

@@ -1,97 +1,83 @@
 //! From an Ingress's backend to the pods that get its traffic.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::StatusCode;
 
 use super::nginx::BackendProtocol;
-use super::{IngressPlan, Member};
-use crate::model::text::join_first;
-use crate::model::{
-    IngressBackend, ObjectName, Objects, PortReference, Protocol, Reason, ServicePort, fingerprint,
-};
-use crate::plan::proxied::{BackendPort, ProxyPlanner};
-use crate::plan::routing::{ClientTls, Refusal, Upstream};
+use super::rules::Compiler;
+use crate::http::policy::BufferBody;
+use crate::http::{ClientTls, Policies, Upstream, WeightedBackend};
+use crate::model::{IngressBackend, ObjectName, PortReference, Protocol, Reason};
+use crate::plan::proxied::{BackendPort, unusable_upstream};
 
-/// The key is the upstream's ID.
-#[derive(Default)]
-pub struct Upstreams(pub BTreeMap<u64, Arc<Upstream>>);
-
-impl Upstreams {
-    /// A backend that cannot be found gives an upstream that answers 503, as it does in ingress-nginx.
-    pub(super) fn get(
+impl<'a> Compiler<'a, '_, '_> {
+    /// `position` is the Ingress that names the backend, and `main` the one whose annotations apply.
+    pub(super) fn backend(
         &mut self,
-        member: &Member<'_>,
+        (position, main): (usize, usize),
+        backend: &IngressBackend,
+        weight: u32,
+    ) -> WeightedBackend {
+        let behaviour = &self.members[main].behaviour;
+        let upstream = self.upstream(position, backend, behaviour.protocol);
+        let known = &mut self.plans[position].upstreams;
+        if known.iter().all(|other| other.name != upstream.name) {
+            known.push(upstream.clone());
+        }
+        let mut policies = Policies::new();
+        // HTTP/2 has no chunks, so its servers all read a body of unknown length.
+        if behaviour.buffers_requests && !upstream.is_http2 && upstream.endpoints.is_ok() {
+            policies.push(Arc::new(BufferBody));
+        }
+        WeightedBackend { weight, policies, upstream }
+    }
+
+    /// A backend that cannot be found gives an upstream that answers 503, as it does in ingress-nginx.
+    fn upstream(
+        &mut self,
+        position: usize,
         backend: &IngressBackend,
         protocol: Option<BackendProtocol>,
-        plan: &mut IngressPlan,
-        proxy: &mut ProxyPlanner<'_, '_>,
     ) -> Arc<Upstream> {
-        let upstream = match find(proxy.objects, &member.name.namespace, backend) {
-            Ok(found) => {
-                let protocol = protocol.unwrap_or(BackendProtocol {
-                    is_http2: found.asks_for_http2(),
-                    has_tls: found.asks_for_tls(),
-                });
-                let name = format!("{}:{}", found.service, found.port.port.number);
-                let id = fingerprint((proxy.cluster, &name, protocol));
-                let new = || {
-                    let tls = protocol
-                        .has_tls
-                        .then(|| Arc::new(ClientTls { id: 0, check: None, identity: None }));
-                    Arc::new(Upstream {
-                        name,
-                        id,
-                        endpoints: proxy.endpoints(&found),
-                        is_http2: protocol.is_http2,
-                        tls,
-                    })
-                };
-                self.0.entry(id).or_insert_with(new).clone()
+        let (name, found) = match backend {
+            IngressBackend::Service { name, port } => {
+                let service = ObjectName::new(&self.members[position].name.namespace, name);
+                (format!("{service}:{port}"), self.service_port(&service, port))
             }
-            Err((name, cause)) => {
-                plan.warn(
-                    Reason::InvalidBackend.because(format!("{cause}, so its paths answer 503")),
-                );
-                let endpoints = Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause));
-                Arc::new(Upstream { name, id: 0, endpoints, is_http2: false, tls: None })
+            IngressBackend::Resource(name) => {
+                (name.clone(), Err(format!("the backend {name} is no Service")))
             }
         };
-        if plan.upstreams.iter().all(|known| known.name != upstream.name) {
-            plan.upstreams.push(upstream.clone());
-        }
-        upstream
+        let found = match found {
+            Ok(found) => found,
+            Err(cause) => {
+                let warning = format!("{cause}, so its paths answer 503");
+                self.plans[position].warn(Reason::InvalidBackend.because(warning));
+                return unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause);
+            }
+        };
+        let BackendProtocol { is_http2, has_tls } = protocol.unwrap_or(BackendProtocol {
+            is_http2: found.asks_for_http2(),
+            has_tls: found.asks_for_tls(),
+        });
+        let tls = has_tls.then(|| Arc::new(ClientTls { id: 0, check: None, identity: None }));
+        self.proxy.upstream(&mut self.upstreams, &found, is_http2, tls)
     }
-}
 
-/// The error is the backend's name, and what is wrong with it.
-fn find<'a>(
-    objects: &'a Objects,
-    namespace: &str,
-    backend: &IngressBackend,
-) -> Result<BackendPort<'a>, (String, String)> {
-    let (service, wanted) = match backend {
-        IngressBackend::Service { name, port } => (ObjectName::new(namespace, name), port),
-        IngressBackend::Resource(name) => {
-            return Err((name.clone(), format!("the backend {name} is no Service")));
-        }
-    };
-    let missing =
-        |what: &str| (format!("{service}:{wanted}"), format!("the Service {service} {what}"));
-    let found = objects.services.get(&service).ok_or_else(|| missing("does not exist"))?;
-    let ports = found.ports.iter().filter(|it| it.port.protocol == Protocol::Tcp);
-    let is_it = |it: &&ServicePort| match wanted {
-        PortReference::Number(number) => it.port.number == *number,
-        PortReference::Name(name) => it.name == *name,
-    };
-    let described = |it: &ServicePort| format!("{} {}", it.name, it.port.number).trim().to_owned();
-    match ports.clone().find(is_it) {
-        Some(port) => Ok(BackendPort { service, port }),
-        None if ports.clone().next().is_none() => Err(missing("has no TCP port")),
-        None => Err(missing(&format!(
-            "has no port {wanted}, only {}",
-            join_first(4, ports.map(described), ", ")
-        ))),
+    /// ingress-nginx also takes a port's `targetPort` for that port.
+    fn service_port(
+        &self,
+        service: &ObjectName,
+        wanted: &PortReference,
+    ) -> Result<BackendPort<'a>, String> {
+        self.proxy.backend_port(service, Protocol::Tcp, wanted).or_else(|cause| {
+            let targets = self.proxy.objects.services.get(service).map(|it| &it.target_ports);
+            let mut targets = targets.into_iter().flatten();
+            let found =
+                targets.find(|(port, target)| port.protocol == Protocol::Tcp && target == wanted);
+            let own = PortReference::Number(found.ok_or(cause)?.0.number);
+            self.proxy.backend_port(service, Protocol::Tcp, &own)
+        })
     }
 }

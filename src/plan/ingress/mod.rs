@@ -2,8 +2,10 @@
 
 mod backends;
 mod class;
-mod filters;
+mod guards;
 mod nginx;
+mod passthrough;
+mod policies;
 mod rules;
 mod status;
 mod tls;
@@ -17,9 +19,9 @@ use self::nginx::Behaviour;
 pub use self::status::withdrawn;
 use super::address::{AddressRequest, AddressSpace, Assignment};
 use super::proxied::{self, Proxied, ProxyPlanner};
-use super::routing::{Handling, HostMap, Hostname, ListenerTable, PortTable, Upstream};
 use super::service::annotations::{HOST_PORTS, parse_addresses};
 use super::{ClusterPlan, Settings};
+use crate::http::{Handling, HostMap, Hostname, ListenerTable, PortTable, Upstream};
 use crate::model::{
     Balancer, Family, HostPort, Ingress, ObjectName, Objects, Owner, Port, Problem, ProxiedPort,
     ProxyLegs, Reason, ServicePort, is_user_annotation,
@@ -48,9 +50,17 @@ pub struct IngressPlan {
     pub routes: Vec<String>,
     pub upstreams: Vec<Arc<Upstream>>,
     pub host_ports: Vec<HostPort>,
+    /// Another Ingress has one of its paths, or its default backend.
+    has_lost_a_rule: bool,
 }
 
 impl IngressPlan {
+    /// Tells whether other Ingresses have all its rules. It then gets no address, so that whoever
+    /// waits for one does not go on to test another's pods.
+    pub fn is_displaced(&self) -> bool {
+        self.has_lost_a_rule && self.routes.is_empty()
+    }
+
     fn warn(&mut self, problem: Problem) {
         if !self.problems.contains(&problem) {
             self.problems.push(problem);
@@ -92,7 +102,10 @@ pub(super) fn admit<'a>(
             ranks.and_then(|ranks| ranks.get(name)).filter(|it| it.object.uid == ingress.uid);
         earlier.map_or(usize::MAX, |it| it.rank)
     };
-    ingresses.sort_by_cached_key(|(name, ingress)| (ingress.created, rank(*name, ingress)));
+    // The pods of one that is being deleted go first, and its successor may be there already.
+    ingresses.sort_by_cached_key(|(name, ingress)| {
+        (objects.ingress.is_leaving(name), ingress.created, rank(*name, ingress))
+    });
     let owner = Owner::of_all_ingresses(cluster);
     let previous = before.and_then(|it| it.balancers.get(&owner.as_stored())).map(Arc::as_ref);
     Some(IngressInput { owner, ingresses, families: proxied::families(objects, legs), previous })
@@ -130,9 +143,14 @@ impl<'a> IngressInput<'a> {
         planned: &mut ClusterPlan,
     ) {
         let (balancer, plan) = self.plan_anew(assignment, proxy);
-        // While a new certificate is being read, all goes on as it was.
+        // While a new certificate is being read, all goes on as it was. After a start, though, each
+        // host is served as soon as its own has been read.
         let (balancer, plan) = match proxy.before.and_then(ClusterPlan::ingresses) {
-            Some((kept, earlier)) if !plan.is_current && kept.addresses == balancer.addresses => {
+            Some((kept, earlier))
+                if !plan.is_current
+                    && earlier.is_current
+                    && kept.addresses == balancer.addresses =>
+            {
                 (kept.clone(), earlier.clone())
             }
             _ => (Arc::new(balancer), Arc::new(plan)),
@@ -171,7 +189,9 @@ impl<'a> IngressInput<'a> {
         for (number, listeners) in [(HTTP, plain), (HTTPS, secure)] {
             let port = ProxiedPort { owner: self.owner.clone(), number };
             let routes = members.iter().map(Member::route).collect();
-            let table = PortTable { port, is_tls: number == HTTPS, listeners, routes };
+            let awaits_secrets = proxy.lacks_material();
+            let table =
+                PortTable { port, is_tls: number == HTTPS, listeners, routes, awaits_secrets };
             if !balancer.addresses.is_empty() {
                 proxy.serve(table, &mut balancer, &mut proxied);
             }
@@ -213,6 +233,7 @@ fn read<'a>(
         routes: Vec::new(),
         upstreams: Vec::new(),
         host_ports: Vec::new(),
+        has_lost_a_rule: false,
     };
     if let Some(cause) = &behaviour.closure {
         plan.warn(

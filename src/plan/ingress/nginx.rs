@@ -10,20 +10,24 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::values::{self, Reader, is_not};
+use crate::http::policy::{Cors, Origins, Preflights, Redirect};
+use crate::http::{Affinity, Canary, Stalls, Template, TextMatch};
 use crate::model::text::entries;
-use crate::model::{Ingress, NGINX_PREFIX, Problem, Reason, Sources};
+use crate::model::{GuardScope, Ingress, NGINX_PREFIX, Problem, Reason, Sources, foreign_guard};
 use crate::plan::proxied::ProxyPlanner;
-use crate::plan::routing::{Affinity, Canary, NginxCors, Stalls, Template, TextMatch};
+
+const UNIMPLEMENTED_GUARD: &str = "kindlb does not implement it, and it may guard access";
+/// ingress-nginx applies these to a whole `server`.
+const HOST_GUARDS: [&str; 2] = ["auth-tls-secret", "server-snippet"];
 
 /// These tune nginx, and change nothing that a client or a pod of kindlb's could see.
-const ACCEPTED: [&str; 12] = [
+const ACCEPTED: [&str; 11] = [
     "client-body-buffer-size",
     "proxy-buffer-size",
     "proxy-buffers-number",
     "proxy-busy-buffers-size",
     "proxy-max-temp-file-size",
     "proxy-buffering",
-    "proxy-request-buffering",
     "proxy-http-version",
     "affinity-mode",
     "session-cookie-change-on-failure",
@@ -35,6 +39,12 @@ const ACCEPTED: [&str; 12] = [
 pub struct Behaviour {
     /// Why all its rules answer 500.
     pub closure: Option<String>,
+    /// Why the other Ingresses of its hosts do too.
+    pub host_closure: Option<String>,
+    /// It gets ingress-nginx's defaults, because it names that in its class or has an annotation of
+    /// it that is not ignored. cloud-provider-kind and Traefik have none of those defaults.
+    pub is_for_nginx: bool,
+    pub buffers_requests: bool,
     pub uses_regex: bool,
     /// The target as it was written, and as it was read.
     pub rewrite: Option<(String, Template)>,
@@ -43,12 +53,12 @@ pub struct Behaviour {
     pub redirects_to_https: bool,
     pub passes_tls_through: bool,
     pub app_root: Option<Template>,
-    pub redirect: Option<(StatusCode, Template)>,
+    pub redirect: Option<Arc<Redirect>>,
     pub redirects_www: bool,
     /// Pods get this as the `Host`.
-    pub host: Option<HeaderValue>,
+    pub host: Option<Authority>,
     pub forwarded_prefix: Option<Template>,
-    pub cors: Option<NginxCors>,
+    pub cors: Option<Arc<Cors>>,
     pub stalls: Stalls,
     pub body_limit: Option<u64>,
     pub allowed: Option<Sources>,
@@ -79,9 +89,7 @@ pub struct CanaryShare {
 impl Behaviour {
     pub fn of(ingress: &Ingress, proxy: &mut ProxyPlanner<'_, '_>) -> (Self, Vec<Problem>) {
         let reader = &mut Reader::new(ingress);
-        // cloud-provider-kind and Traefik do not redirect unasked, so only a manifest for nginx expects it.
-        let is_for_nginx = !reader.unread().is_empty()
-            || ingress.class.as_ref().is_some_and(|class| class.contains("nginx"));
+        let ssl_redirect = reader.read("ssl-redirect", values::switch);
         let mut limit = |name| reader.read(name, values::seconds).filter(|it| !it.is_zero());
         let stalls = Stalls {
             connect: limit("proxy-connect-timeout"),
@@ -97,11 +105,12 @@ impl Behaviour {
         let of_passthrough =
             passes_tls_through.then_some(BackendProtocol { is_http2: false, has_tls: true });
         let mut behaviour = Self {
-            closure: None,
             uses_regex: reader.is_on("use-regex") || (has_rewrite && rewrite.is_none()),
             rewrite,
             protocol: reader.guard("backend-protocol", protocol).or(of_passthrough),
-            redirects_if_tls: reader.read("ssl-redirect", values::switch).unwrap_or(is_for_nginx),
+            buffers_requests: reader
+                .read("proxy-request-buffering", values::switch)
+                .unwrap_or(true),
             redirects_to_https: reader.is_on("force-ssl-redirect"),
             passes_tls_through,
             app_root: reader.read("app-root", app_root),
@@ -116,10 +125,27 @@ impl Behaviour {
             denied: reader.guard("denylist-source-range", values::ranges),
             cookie: cookie(reader),
             canary: canary(reader, proxy),
+            ..Self::default()
         };
+        behaviour.host_closure = host_closure(reader);
         note_the_rest(reader);
         behaviour.closure = reader.closure.take();
+        behaviour.close_for_foreign_guards(ingress);
+        behaviour.is_for_nginx = reader.has_heeded
+            || ingress.class.as_ref().is_some_and(|class| class.contains("nginx"));
+        behaviour.redirects_if_tls = ssl_redirect.unwrap_or(behaviour.is_for_nginx);
         (behaviour, std::mem::take(&mut reader.problems))
+    }
+
+    fn close_for_foreign_guards(&mut self, ingress: &Ingress) {
+        for (key, value) in &ingress.annotations {
+            let Some(scope) = foreign_guard(key, value) else { continue };
+            let cause = format!("{key}: it is another controller's, and may guard access");
+            if scope == GuardScope::Hosts {
+                self.host_closure.get_or_insert(cause.clone());
+            }
+            self.closure.get_or_insert(cause);
+        }
     }
 
     /// ingress-nginx rewrites nothing where the target is the path itself.
@@ -136,15 +162,22 @@ impl Behaviour {
     }
 }
 
+fn host_closure(reader: &Reader<'_>) -> Option<String> {
+    let name = HOST_GUARDS.iter().find(|name| reader.unread().contains_key(*name))?;
+    Some(format!("{NGINX_PREFIX}{name}: {UNIMPLEMENTED_GUARD}"))
+}
+
 fn note_the_rest(reader: &mut Reader<'_>) {
     for (name, value) in reader.unread().clone() {
-        let is_off = values::switch(value) == Ok(false);
         let is_guard = name.starts_with("auth-")
             || name.ends_with("-snippet")
-            || ["enable-modsecurity", "enable-owasp-core-rules"].contains(&name);
-        if is_guard && !is_off {
-            reader.close(name, "kindlb does not implement it, and it may guard access");
-        } else if !is_guard && !ACCEPTED.contains(&name) {
+            || ["enable-modsecurity", "enable-owasp-core-rules", "proxy-ssl-verify"]
+                .contains(&name);
+        if is_guard && values::switch(value) != Ok(false) {
+            reader.close(name, UNIMPLEMENTED_GUARD);
+        } else if is_guard || ACCEPTED.contains(&name) {
+            reader.has_heeded = true;
+        } else {
             let message =
                 format!("{NGINX_PREFIX}{name}: kindlb does not implement it; it is ignored");
             reader.problems.push(Reason::UnsupportedAnnotation.because(message));
@@ -169,7 +202,7 @@ fn app_root(value: &str) -> Result<Template, String> {
     Template::parse(&format!("$scheme://$http_host{value}"))
 }
 
-fn redirect(reader: &mut Reader<'_>) -> Option<(StatusCode, Template)> {
+fn redirect(reader: &mut Reader<'_>) -> Option<Arc<Redirect>> {
     let mut read = |name: &str, usual| {
         let status = reader.read(&format!("{name}-code"), values::redirect_code);
         let location = reader.read(name, |value| {
@@ -181,22 +214,22 @@ fn redirect(reader: &mut Reader<'_>) -> Option<(StatusCode, Template)> {
                 Err(is_not(value, "a URL such as https://shop.test"))
             }
         });
-        Some((status.unwrap_or(usual), location?))
+        Some(Arc::new(Redirect::always(status.unwrap_or(usual), location?)))
     };
     let temporal = read("temporal-redirect", StatusCode::FOUND);
     temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))
 }
 
-fn host(value: &str) -> Result<Option<HeaderValue>, String> {
+fn host(value: &str) -> Result<Option<Authority>, String> {
     // These name the host that the request has already.
     if ["$host", "$http_host", "$best_http_host"].contains(&value) {
         return Ok(None);
     }
-    let is_host = value.parse::<Authority>().is_ok() && !value.contains(['$', '@']);
-    if is_host { values::header_value(value).map(Some) } else { Err(is_not(value, "a host")) }
+    let host = value.parse().ok().filter(|_| !value.contains(['$', '@']));
+    host.map(Some).ok_or_else(|| is_not(value, "a host"))
 }
 
-fn cors(reader: &mut Reader<'_>) -> Option<NginxCors> {
+fn cors(reader: &mut Reader<'_>) -> Option<Arc<Cors>> {
     let mut list = |name, usual| {
         reader.read(name, values::header_list).unwrap_or(HeaderValue::from_static(usual))
     };
@@ -223,8 +256,15 @@ fn cors(reader: &mut Reader<'_>) -> Option<NginxCors> {
     let listed = reader.text("cors-allow-origin").unwrap_or("*");
     let origins: Vec<String> =
         entries(listed).map(|origin| origin.trim_end_matches('/').to_ascii_lowercase()).collect();
-    let origins = Some(origins).filter(|origins| !origins.iter().any(|origin| origin == "*"));
-    reader.is_on("enable-cors").then_some(NginxCors { origins, headers })
+    let is_any = origins.iter().any(|origin| origin == "*");
+    reader.is_on("enable-cors").then(|| {
+        Arc::new(Cors {
+            origins: if is_any { Origins::Anonymous } else { Origins::ByLabel(origins) },
+            preflights: Preflights::OfAllowedOrigins,
+            response_headers: headers,
+            preflight_headers: HeaderMap::new(),
+        })
+    })
 }
 
 fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {

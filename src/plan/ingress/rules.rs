@@ -4,22 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use http::StatusCode;
-use regex::bytes::Regex;
 
-use super::backends::Upstreams;
-use super::filters::{self, filter};
 use super::tls::Certificates;
-use super::{IngressPlan, Member, other_spelling, shown, wildcard_over};
+use super::{IngressPlan, Member, other_spelling, policies, shown};
+use crate::http::policy::Redirect;
+use crate::http::{
+    Entry, HostRoutes, Match, PathMatch, Routes, Rule, Syntax, Timeouts, Upstream, path,
+};
 use crate::model::text::shorten;
 use crate::model::{HostPort, IngressBackend, IngressPath, PathType, Reason};
-use crate::plan::proxied::ProxyPlanner;
-use crate::plan::routing::{
-    Entry, HostMap, Match, NginxFilter, PathIndex, PathMatch, Rule, Template, Upstream,
-    WeightedBackend, normalise,
-};
+use crate::plan::proxied::{ProxyPlanner, Upstreams};
 
 pub struct Served {
-    pub requests: Arc<HostMap<PathIndex>>,
+    pub requests: Arc<Routes>,
     /// The key is the host.
     pub passed_through: BTreeMap<String, Arc<Rule>>,
     pub upstreams: Vec<Arc<Upstream>>,
@@ -47,27 +44,32 @@ fn without_star(path: &IngressPath) -> &str {
     path.path.strip_suffix('*').filter(|it| is_open && it.ends_with('/')).unwrap_or(&path.path)
 }
 
-fn label(host: &str, path: &IngressPath) -> String {
-    format!("{}{}", shown(host), shorten(&path.path, 200))
+pub(super) fn label(host: &str, path: &str) -> String {
+    format!("{}{}", shown(host), shorten(path, 200))
+}
+
+/// Returns a path in the form that is matched. A manifest may write it with escapes, or without.
+fn decoded(written: &str) -> Result<String, String> {
+    Ok(String::from_utf8_lossy(&path::decode(written)?.bytes).into_owned())
 }
 
 /// An Ingress is known here by its position in `members` and in `plans`.
-struct Compiler<'a, 'b, 'c> {
-    members: &'c [Member<'a>],
-    plans: &'c mut [IngressPlan],
+pub(super) struct Compiler<'a, 'b, 'c> {
+    pub members: &'c [Member<'a>],
+    pub plans: &'c mut [IngressPlan],
+    pub proxy: &'c mut ProxyPlanner<'a, 'b>,
+    pub upstreams: Upstreams,
+    pub passed_through: BTreeMap<String, Arc<Rule>>,
     certificates: &'c Certificates,
     host_ports: &'c [HostPort],
-    proxy: &'c mut ProxyPlanner<'a, 'b>,
     /// Some Ingress has a pattern on each of these.
     pattern_hosts: HashSet<&'a str>,
     /// These have not joined a rule yet.
     canaries: BTreeMap<Place<'a>, (usize, &'a IngressPath)>,
     claims: HashMap<(&'a str, Claim<'a>), usize>,
-    /// Some Ingress has a rule for each of these.
-    hosts: HashSet<&'a str>,
-    upstreams: Upstreams,
-    requests: HostMap<PathIndex>,
-    passed_through: BTreeMap<String, Arc<Rule>>,
+    /// The Ingresses that have a rule for each host, with the oldest first.
+    by_host: BTreeMap<&'a str, Vec<usize>>,
+    requests: Routes,
 }
 
 pub(super) fn compile<'a>(
@@ -77,6 +79,7 @@ pub(super) fn compile<'a>(
     host_ports: &[HostPort],
     proxy: &mut ProxyPlanner<'a, '_>,
 ) -> Served {
+    let description = format!("an Ingress in the cluster {}", proxy.cluster);
     let mut compiler = Compiler {
         members,
         plans,
@@ -86,9 +89,9 @@ pub(super) fn compile<'a>(
         pattern_hosts: HashSet::new(),
         canaries: BTreeMap::new(),
         claims: HashMap::new(),
-        hosts: HashSet::new(),
+        by_host: BTreeMap::new(),
         upstreams: Upstreams::default(),
-        requests: HostMap::default(),
+        requests: Routes::new(description, Syntax::Nginx),
         passed_through: BTreeMap::new(),
     };
     let (canaries, mains): (Vec<usize>, Vec<usize>) =
@@ -100,19 +103,16 @@ pub(super) fn compile<'a>(
         for (host, path) in members[position].paths() {
             compiler.add_path(position, host, path);
         }
-        compiler.pass_through(position);
     }
     compiler.add_default_backends(&mains);
+    let by_host = std::mem::take(&mut compiler.by_host);
+    compiler.add_guards(&by_host);
+    mains.iter().for_each(|it| compiler.pass_through(*it));
     compiler.finish()
 }
 
 impl<'a> Member<'a> {
-    /// Tells whether it has a rule for this host, or for one under it if that is a wildcard.
-    fn has_host_in(&self, host: &str) -> bool {
-        self.hosts().any(|own| own == host || wildcard_over(own).is_some_and(|it| it == host))
-    }
-
-    fn paths(&self) -> impl Iterator<Item = (&'a str, &'a IngressPath)> + use<'a> {
+    pub(super) fn paths(&self) -> impl Iterator<Item = (&'a str, &'a IngressPath)> + use<'a> {
         self.object
             .rules
             .iter()
@@ -126,7 +126,7 @@ impl<'a> Compiler<'a, '_, '_> {
         for (host, path) in member.paths().filter(|_| member.behaviour.closure.is_none()) {
             let (older, _) = *self.canaries.entry(place(host, path)).or_insert((position, path));
             if older != position {
-                let what = format!("the canary's share of {}", label(host, path));
+                let what = format!("the canary's share of {}", label(host, &path.path));
                 self.plans[position].warn(self.members[older].lost_to(&what));
             }
         }
@@ -140,7 +140,12 @@ impl<'a> Compiler<'a, '_, '_> {
 
     fn note_hosts(&mut self, position: usize) {
         let member = &self.members[position];
-        self.hosts.extend(member.hosts());
+        for host in BTreeSet::from_iter(member.hosts()) {
+            self.by_host.entry(host).or_default().push(position);
+            // nginx gives each host a server of its own, and a guarded host must not be open elsewhere.
+            self.host(host).is_final |=
+                member.behaviour.is_for_nginx || member.behaviour.is_guarded();
+        }
         let patterns =
             member.paths().filter(|(_, path)| member.behaviour.reads_as_pattern(&path.path));
         self.pattern_hosts.extend(patterns.map(|(host, _)| host));
@@ -149,39 +154,50 @@ impl<'a> Compiler<'a, '_, '_> {
     /// Returns whether the claim is this Ingress's. If it is an older one's, this one gets a Warning.
     fn claim(&mut self, position: usize, claim: (&'a str, Claim<'a>), what: &str) -> bool {
         let older = *self.claims.entry(claim).or_insert(position);
-        if older != position {
-            self.plans[position].warn(self.members[older].lost_to(what));
+        if older == position {
+            return true;
         }
-        older == position
+        let (winner, plan) = (&self.members[older], &mut self.plans[position]);
+        plan.has_lost_a_rule = true;
+        plan.warn(if self.proxy.objects.ingress.is_leaving(self.members[position].name) {
+            let cause = format!(
+                "{what} goes to the Ingress {}, because this one is being deleted",
+                winner.name
+            );
+            Reason::RuleConflict.because(cause)
+        } else {
+            winner.lost_to(what)
+        });
+        false
     }
 
-    fn add(&mut self, host: &str, path: PathMatch, rule: Rule) {
-        let entry = Entry { condition: Match::of_path(path), rule: Arc::new(rule) };
-        self.requests.get_or_insert_for_ingress(host, PathIndex::default).add(Arc::new(entry));
+    pub fn host(&mut self, host: &str) -> &mut HostRoutes {
+        self.requests.hosts.get_or_insert_by_label(host, HostRoutes::default)
+    }
+
+    fn add(&mut self, host: &str, condition: Match, rule: Rule) {
+        self.host(host).paths.add(Arc::new(Entry { condition, rule: Arc::new(rule) }));
     }
 
     /// Returns a rule that has only what guards the Ingress.
-    fn guarded(&mut self, position: usize, name: String) -> Rule {
+    pub fn guarded(&mut self, position: usize, name: String) -> Rule {
         let member = &self.members[position];
         Rule {
             route: member.route(),
             name,
             fault: member.behaviour.closure.as_ref().map(|cause| format!("it is closed: {cause}")),
-            filters: Vec::from_iter(filters::clients(
-                member,
-                &mut self.plans[position],
-                self.proxy,
-            )),
+            policies: policies::guards(member, &mut self.plans[position], self.proxy),
             ..Rule::default()
         }
     }
 
-    fn rule(
+    /// `path` is the rule's as it is written, if it has one.
+    pub fn rule(
         &mut self,
         position: usize,
         (host, name): (&str, String),
-        backend: &IngressBackend,
-        pattern: Option<(&Regex, &str)>,
+        backend: Option<&IngressBackend>,
+        path: Option<&str>,
     ) -> Rule {
         let (member, mut rule) = (&self.members[position], self.guarded(position, name));
         let behaviour = &member.behaviour;
@@ -189,23 +205,13 @@ impl<'a> Compiler<'a, '_, '_> {
         if rule.fault.is_some() {
             return rule;
         }
-        rule.filters.extend(filters::common(
-            member,
-            self.certificates.cover(host),
-            self.host_ports,
-        ));
-        rule.filters.extend(filters::edits(member, pattern));
-        (rule.stalls, rule.body_limit) = (behaviour.stalls, behaviour.body_limit);
+        let has_tls = self.certificates.cover(host);
+        rule.policies.extend(policies::after_guards(member, path, has_tls, self.host_ports));
+        rule.timeouts = Timeouts { stalls: behaviour.stalls, ..Timeouts::default() };
+        rule.body_limit = behaviour.body_limit;
         // Charts name a backend that does not exist where they only want the redirect.
-        if behaviour.redirect.is_none() {
-            let upstream = self.upstreams.get(
-                member,
-                backend,
-                behaviour.protocol,
-                &mut self.plans[position],
-                self.proxy,
-            );
-            rule.backends.push(WeightedBackend { weight: 1, filters: Vec::new(), upstream });
+        if let Some(backend) = backend.filter(|_| behaviour.redirect.is_none()) {
+            rule.backends.push(self.backend((position, position), backend, 1));
         }
         rule
     }
@@ -215,45 +221,32 @@ impl<'a> Compiler<'a, '_, '_> {
         position: usize,
         host: &str,
         given: &IngressPath,
-    ) -> Result<PathMatch, String> {
+    ) -> Result<Match, String> {
         let is_open = given.kind == PathType::ImplementationSpecific;
         if self.members[position].behaviour.reads_as_pattern(&given.path)
             || (is_open && self.pattern_hosts.contains(host))
         {
-            return self.pattern(&given.path, given);
+            return self.pattern(&given.path, &given.path);
         }
-        match given.kind {
-            PathType::Exact => Ok(PathMatch::Exact(normalise(&given.path)?)),
-            PathType::Prefix | PathType::ImplementationSpecific => Ok(PathMatch::Prefix(
-                normalise(without_star(given))?.trim_end_matches('/').to_owned(),
-            )),
-        }
+        let path = match given.kind {
+            PathType::Exact => PathMatch::Exact(decoded(&given.path)?),
+            PathType::Prefix | PathType::ImplementationSpecific => {
+                PathMatch::Prefix(decoded(without_star(given))?.trim_end_matches('/').to_owned())
+            }
+        };
+        // Among prefixes alone, the one that matches more must win however it is written.
+        let written = self.pattern_hosts.contains(host).then(|| given.path.clone());
+        Ok(Match { written, ..Match::of_path(path) })
     }
 
-    fn pattern(&mut self, text: &str, given: &IngressPath) -> Result<PathMatch, String> {
-        Ok(PathMatch::Pattern {
-            regex: self.proxy.pattern(("(?i)^", text, ""))?,
-            written: Some(given.path.clone()),
-        })
-    }
-
-    /// What a guarded path was meant to match must not fall to an open rule, so all that begins like it is closed.
-    fn leave_out(&mut self, position: usize, host: &str, given: &IngressPath, cause: &str) {
-        let name = label(host, given);
-        self.plans[position]
-            .warn(Reason::InvalidRule.because(format!("{name} is not served: {cause}")));
-        let start =
-            given.path.split(|it: char| !it.is_ascii_alphanumeric() && !"/-_".contains(it)).next();
-        if self.members[position].behaviour.is_guarded()
-            && let Ok(path) = self.pattern(start.unwrap_or("/"), given)
-        {
-            let rule = Rule { fault: Some(cause.to_owned()), ..self.guarded(position, name) };
-            self.add(host, path, rule);
-        }
+    /// As in ingress-nginx, it ignores case, matches from the start, and ranks by the path as `written`.
+    pub fn pattern(&mut self, text: &str, written: &str) -> Result<Match, String> {
+        let path = PathMatch::Pattern(self.proxy.pattern(("(?i)^", text, ""))?);
+        Ok(Match { written: Some(written.to_owned()), ..Match::of_path(path) })
     }
 
     fn add_path(&mut self, position: usize, host: &'a str, given: &'a IngressPath) {
-        let name = label(host, given);
+        let name = label(host, &given.path);
         let claim = match given.kind {
             PathType::Exact => Claim::Exact(&given.path),
             PathType::Prefix | PathType::ImplementationSpecific => {
@@ -263,24 +256,25 @@ impl<'a> Compiler<'a, '_, '_> {
         if !self.claim(position, (host, claim), &name) {
             return;
         }
-        let path = match self.read_path(position, host, given) {
-            Ok(path) => path,
-            Err(cause) => return self.leave_out(position, host, given, &cause),
+        let condition = match self.read_path(position, host, given) {
+            Ok(condition) => condition,
+            Err(cause) => {
+                let warning = format!("{name} is not served: {cause}");
+                self.plans[position].warn(Reason::InvalidRule.because(warning));
+                let closing = self.closing_start(position, host, &given.path, &cause);
+                return closing.into_iter().for_each(|it| self.host(host).paths.add(Arc::new(it)));
+            }
         };
         self.plans[position].routes.push(name.clone());
-        let behaviour = &self.members[position].behaviour;
-        let pattern = if let PathMatch::Pattern { regex, .. } = &path {
-            Some((regex, given.path.as_str()))
-        } else {
-            None
-        };
-        let mut rule = self.rule(position, (host, name), &given.backend, pattern);
-        let cookie_path = Some(without_star(given)).filter(|_| pattern.is_none());
-        rule.affinity = behaviour.cookie.as_ref().map(|cookie| cookie.for_rule(cookie_path));
+        let mut rule = self.rule(position, (host, name), Some(&given.backend), Some(&given.path));
+        let is_pattern = matches!(condition.path, PathMatch::Pattern(_));
+        let cookie_path = Some(without_star(given)).filter(|_| !is_pattern);
+        let cookie = self.members[position].behaviour.cookie.as_ref();
+        rule.affinity = cookie.map(|cookie| cookie.for_rule(cookie_path));
         if let Some(canary) = self.canaries.remove(&place(host, given)) {
             self.join(&mut rule, position, canary, cookie_path);
         }
-        self.add(host, path, rule);
+        self.add(host, condition, rule);
     }
 
     /// A canary without a ready pod gets nothing, as in ingress-nginx.
@@ -291,22 +285,15 @@ impl<'a> Compiler<'a, '_, '_> {
         (position, path): (usize, &IngressPath),
         cookie_path: Option<&str>,
     ) {
-        let (member, plan) = (&self.members[position], &mut self.plans[position]);
-        plan.routes.push(rule.name.clone());
-        let (Some(share), [first]) = (&member.behaviour.canary, &mut rule.backends[..]) else {
-            return;
-        };
-        let protocol = self.members[main].behaviour.protocol;
-        let upstream = self.upstreams.get(member, &path.backend, protocol, plan, self.proxy);
-        if upstream.endpoints.is_ok() {
+        let behaviour = &self.members[position].behaviour;
+        self.plans[position].routes.push(rule.name.clone());
+        let (Some(share), [first]) = (&behaviour.canary, &mut rule.backends[..]) else { return };
+        let backend = self.backend((position, main), &path.backend, share.weight);
+        if backend.upstream.endpoints.is_ok() {
             first.weight = share.total - share.weight;
-            rule.backends.push(WeightedBackend {
-                weight: share.weight,
-                filters: Vec::new(),
-                upstream,
-            });
+            rule.backends.push(backend);
             rule.canary = Some(share.rules.clone());
-            let own = member.behaviour.cookie.as_ref().map(|cookie| cookie.for_rule(cookie_path));
+            let own = behaviour.cookie.as_ref().map(|cookie| cookie.for_rule(cookie_path));
             rule.affinity = rule.affinity.take().or(own);
         }
     }
@@ -316,95 +303,78 @@ impl<'a> Compiler<'a, '_, '_> {
         let member = &self.members[position];
         for host in member.hosts() {
             if let Some(location) = &member.behaviour.app_root {
-                let name = format!("{}/", shown(host));
+                let name = label(host, "/");
                 if self.claim(position, (host, Claim::Exact("/")), &name) {
                     let mut rule = self.guarded(position, name);
-                    rule.filters
-                        .push(filter(NginxFilter::Redirect(StatusCode::FOUND, location.clone())));
-                    self.add(host, PathMatch::Exact("/".to_owned()), rule);
+                    rule.policies
+                        .push(Arc::new(Redirect::always(StatusCode::FOUND, location.clone())));
+                    self.add(host, Match::of_path(PathMatch::Exact("/".to_owned())), rule);
                 }
             }
             let other = other_spelling(host).filter(|_| member.behaviour.redirects_www);
-            if let Some(other) = other.filter(|it| !self.hosts.contains(it.as_str())) {
-                let mut rule = self.guarded(position, format!("{other}/"));
-                rule.filters.push(filter(NginxFilter::Redirect(
-                    StatusCode::PERMANENT_REDIRECT,
-                    Template::to_host(host),
-                )));
-                self.add(&other, PathMatch::Remainder, rule);
+            if let Some(other) = other.filter(|it| !self.by_host.contains_key(it.as_str())) {
+                let mut rule = self.guarded(position, label(&other, "/"));
+                rule.policies.push(Arc::new(policies::to_host(host)));
+                self.add(&other, Match::of_path(PathMatch::Remainder), rule);
             }
         }
     }
 
-    /// A closed Ingress passes nothing through, so that its clients are told why.
-    fn pass_through(&mut self, position: usize) {
-        let members = self.members;
-        let Member { object, behaviour, .. } = &members[position];
-        for rule in object
-            .rules
-            .iter()
-            .filter(|_| behaviour.passes_tls_through && behaviour.closure.is_none())
-        {
-            let host = rule.host.as_str();
-            if host.is_empty() {
-                let cause = "ssl-passthrough goes by the server name, so give each rule a host";
-                self.plans[position].warn(Reason::InvalidRule.because(cause));
-                continue;
-            }
-            let what = format!("TLS for {host}");
-            let others =
-                (0..members.len()).filter(|it| *it != position && members[*it].has_host_in(host));
-            let (older, younger): (Vec<usize>, Vec<usize>) = others.partition(|it| *it < position);
-            if let Some(older) = older.first() {
-                self.plans[position].warn(members[*older].lost_to(&what));
-                continue;
-            }
-            younger
-                .into_iter()
-                .for_each(|it| self.plans[it].warn(members[position].lost_to(&what)));
-            let path = rule.paths.iter().find(|it| it.path == "/").or(rule.paths.first());
-            if let Some(backend) = path.map(|it| &it.backend).or(object.default_backend.as_ref()) {
-                let rule = self.rule(position, (host, host.to_owned()), backend, None);
-                self.passed_through.entry(host.to_owned()).or_insert(Arc::new(rule));
-            }
-        }
-    }
-
-    /// Each is for the hosts of its own Ingress. One is for all others too, and one without rules is meant for that.
+    /// Each is for the hosts of its own Ingress. Only that of an Ingress without rules is for all hosts.
     fn add_default_backends(&mut self, mains: &[usize]) {
         let mut positions = mains.to_vec();
-        positions.sort_by_key(|it| !self.members[*it].object.rules.is_empty());
+        positions.sort_by_key(|it| {
+            let object = self.members[*it].object;
+            (object.default_backend.is_none(), !object.rules.is_empty())
+        });
         for position in positions {
             let member = &self.members[position];
-            let Some(backend) = &member.object.default_backend else { continue };
-            let is_free = !self.claims.contains_key(&("", Claim::DefaultBackend));
-            // What one host refuses or redirects must not become the answer for all others.
-            let is_harmless = !member.behaviour.is_guarded() && member.behaviour.redirect.is_none();
-            let any = ((is_free && is_harmless) || member.object.rules.is_empty()).then_some("");
-            for host in BTreeSet::from_iter(member.hosts().chain(any)) {
-                let name = format!("{} (default)", shown(host));
-                let what = format!("the default backend of {}", shown(host));
-                if self.claim(position, (host, Claim::DefaultBackend), &what) {
-                    self.plans[position].routes.push(name.clone());
-                    let mut rule = self.rule(position, (host, name), backend, None);
-                    rule.affinity = member.behaviour.cookie.as_ref().map(|it| it.for_rule(None));
-                    self.add(host, PathMatch::Remainder, rule);
+            if member.object.rules.is_empty() && member.object.default_backend.is_some() {
+                let fallback = self.default_rule(position, "");
+                self.requests.fallback = self.requests.fallback.take().or(fallback);
+            }
+            for host in BTreeSet::from_iter(member.hosts()) {
+                // ingress-nginx gives the rest of a host the redirect of its oldest Ingress.
+                let has_redirect = member.behaviour.redirect.is_some()
+                    && !self.claims.contains_key(&(host, Claim::DefaultBackend))
+                    && (self.by_host[host][0] == position || member.paths().all(|it| it.0 != host));
+                if (member.object.default_backend.is_some() || has_redirect)
+                    && let Some(entry) = self.default_rule(position, host)
+                {
+                    self.host(host).default = Some(entry);
                 }
             }
         }
+    }
+
+    /// Returns `None` if an older Ingress has the host's default backend.
+    fn default_rule(&mut self, position: usize, host: &'a str) -> Option<Arc<Entry>> {
+        let what = format!("the default backend of {}", shown(host));
+        if !self.claim(position, (host, Claim::DefaultBackend), &what) {
+            return None;
+        }
+        let (member, name) = (&self.members[position], format!("{} (default)", shown(host)));
+        self.plans[position].routes.push(name.clone());
+        // In ingress-nginx it is the path `/` of a named host, and so is rewritten too.
+        let path = (!host.is_empty()).then_some("/");
+        let mut rule =
+            self.rule(position, (host, name), member.object.default_backend.as_ref(), path);
+        rule.affinity = member.behaviour.cookie.as_ref().map(|cookie| cookie.for_rule(None));
+        let condition = Match::of_path(PathMatch::Remainder);
+        Some(Arc::new(Entry { condition, rule: Arc::new(rule) }))
     }
 
     fn finish(self) -> Served {
         for ((host, ..), (position, path)) in self.canaries {
             self.plans[position].warn(Reason::InvalidRule.because(format!(
                 "it is a canary, and no other Ingress has {} for it to join",
-                label(host, path)
+                label(host, &path.path)
             )));
         }
         Served {
             requests: Arc::new(self.requests),
             passed_through: self.passed_through,
-            upstreams: self.upstreams.0.into_values().collect(),
+            upstreams: self.upstreams.into_values().collect(),
         }
     }
 }

@@ -38,6 +38,7 @@ impl IngressPlan {
         let has_address = published.assigned.as_ref() == Some(&join(published.addresses(), ","));
         let is_obstacle = |it: &&Problem| match it.reason {
             Reason::IngressClosed | Reason::SyncLoadBalancerFailed => true,
+            Reason::RuleConflict => self.is_displaced(),
             Reason::AnotherProvider
             | Reason::AllocationFailed
             | Reason::AccessFailed

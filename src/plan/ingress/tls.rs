@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::Served;
 use super::{IngressPlan, Member, other_spelling, shown, wildcard_over};
+use crate::http::{Handling, HostMap, Hostname, ListenerTable, ServerTls};
 use crate::model::{IngressTls, KeyPair, MaterialKind, MaterialName, ObjectName, Reason};
 use crate::plan::proxied::ProxyPlanner;
-use crate::plan::routing::{Handling, HostMap, Hostname, ListenerTable, ServerTls};
 
 /// The self-signed certificate for hosts that no Ingress has TLS for is made out to this name.
 const ANY_HOST: &str = "kindlb.invalid";
@@ -28,15 +28,15 @@ impl Certificates {
     }
 }
 
-/// An entry that names no host is for those of the rules that no other entry names.
-fn hosts_of(entry: &IngressTls, member: &Member<'_>) -> Vec<String> {
-    if !entry.hosts.is_empty() {
-        return entry.hosts.clone();
-    }
+/// Beside those that it names, an entry is for the hosts of the rules that no entry names: for all
+/// of them if it names none, and else for those that are in its certificate.
+fn hosts_of(entry: &IngressTls, pair: Option<&KeyPair>, member: &Member<'_>) -> Vec<String> {
     let is_named =
         |host: &&str| member.object.tls.iter().any(|it| it.hosts.iter().any(|it| it == host));
+    let is_covered = |host: &&str| entry.hosts.is_empty() || pair.is_some_and(|it| it.is_for(host));
     let any = member.object.rules.is_empty().then_some("");
-    member.hosts().filter(|host| !is_named(host)).chain(any).map(str::to_owned).collect()
+    let unnamed = member.hosts().filter(|host| !is_named(host)).chain(any).filter(is_covered);
+    entry.hosts.iter().cloned().chain(unnamed.map(str::to_owned)).collect()
 }
 
 pub(super) fn certificates(
@@ -49,11 +49,12 @@ pub(super) fn certificates(
     let mut for_redirects = Vec::new();
     for (position, (member, plan)) in members.iter().zip(plans).enumerate() {
         // The pods of such an Ingress have the certificate, and charts name a Secret all the same.
-        let has_no_use = member.behaviour.passes_tls_through;
+        let has_no_use = member.behaviour.passes_tls_through
+            && member.hosts().all(|host| member.passthrough_backend(host).is_some());
         for entry in member.object.tls.iter().filter(|_| member.behaviour.canary.is_none()) {
             let secret = entry.secret.as_ref().filter(|_| !has_no_use);
             let pair = secret.and_then(|secret| key_pair(member, secret, plan, proxy));
-            for host in hosts_of(entry, member) {
+            for host in hosts_of(entry, pair.as_ref(), member) {
                 let certificate =
                     || pair.clone().map(|pair| Certificate { pair, member: position });
                 if member.behaviour.redirects_www {
@@ -108,10 +109,8 @@ pub(super) fn listeners(certificates: Certificates, served: &Served) -> HostMap<
         let mut rules = HostMap::default();
         rules.get_or_insert(&Hostname::default(), || rule.clone());
         let handling = Handling::Passthrough(rules);
-        listeners.get_or_insert_for_ingress(host, || ListenerTable {
-            name: "https".to_owned(),
-            handling,
-        });
+        listeners
+            .get_or_insert_by_label(host, || ListenerTable { name: "https".to_owned(), handling });
     }
     for (host, certificate) in certificates.0.into_iter().chain([(String::new(), None)]) {
         let name = if host.is_empty() { ANY_HOST } else { &host };
@@ -121,10 +120,8 @@ pub(super) fn listeners(certificates: Certificates, served: &Served) -> HostMap<
             ..ServerTls::default()
         };
         let handling = Handling::Https(tls, served.requests.clone());
-        listeners.get_or_insert_for_ingress(&host, || ListenerTable {
-            name: "https".to_owned(),
-            handling,
-        });
+        listeners
+            .get_or_insert_by_label(&host, || ListenerTable { name: "https".to_owned(), handling });
     }
     listeners
 }

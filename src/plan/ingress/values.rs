@@ -18,6 +18,8 @@ pub struct Reader<'a> {
     pub problems: Vec<Problem>,
     /// Why the Ingress must not be served.
     pub closure: Option<String>,
+    /// Some annotation has had an effect, or is one that only tunes nginx.
+    pub has_heeded: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -29,6 +31,7 @@ impl<'a> Reader<'a> {
             unread: given.filter(|(_, value)| !value.is_empty()).collect(),
             problems: Vec::new(),
             closure: None,
+            has_heeded: false,
         }
     }
 
@@ -37,7 +40,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self, name: &str) -> Option<&'a str> {
-        self.unread.remove(name)
+        self.read(name, Ok)
     }
 
     /// A value that cannot be read is ignored.
@@ -50,7 +53,9 @@ impl<'a> Reader<'a> {
             Reason::InvalidAnnotation
                 .because(format!("{NGINX_PREFIX}{name}: {fault}; it is ignored"))
         };
-        parse(self.text(name)?).map_err(|fault| self.problems.push(warn(fault))).ok()
+        let read = parse(self.unread.remove(name)?);
+        self.has_heeded |= read.is_ok();
+        read.map_err(|fault| self.problems.push(warn(fault))).ok()
     }
 
     /// A value that cannot be read closes the Ingress, because to ignore it could open what it guards.
@@ -63,6 +68,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn close(&mut self, name: &str, fault: &str) {
+        self.has_heeded = true;
         self.closure.get_or_insert_with(|| format!("{NGINX_PREFIX}{name}: {fault}"));
     }
 
@@ -147,7 +153,7 @@ pub fn cookie_name(value: &str) -> Result<String, String> {
     header_name(value).map(|_| value.to_owned())
 }
 
-pub fn header_value(value: &str) -> Result<HeaderValue, String> {
+fn header_value(value: &str) -> Result<HeaderValue, String> {
     value.parse().map_err(|_| is_not(value, "one line of text"))
 }
 

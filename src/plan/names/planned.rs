@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use super::{Lookup, NameSettings, claims_of};
-use crate::model::gateway::{GatewaySpec, Object, RouteSpec};
+use crate::model::gateway::{GatewaySpec, ListenerSetSpec, Object, RouteSpec};
 use crate::model::{Hosts, Owner, OwnerKind};
 use crate::plan::{ClusterPlan, Inputs, Plan};
 
@@ -34,6 +34,11 @@ impl Lookup for InPlan<'_> {
     fn is_attached(&self, route: &Object<RouteSpec>, gateway: &Object<GatewaySpec>) -> bool {
         let planned = self.plan.gateway.gateways.get(&gateway.meta.name);
         planned.is_some_and(|it| it.routes.serves(route))
+    }
+
+    fn has_set(&self, set: &Object<ListenerSetSpec>, gateway: &Object<GatewaySpec>) -> bool {
+        let planned = self.plan.gateway.gateways.get(&gateway.meta.name);
+        planned.is_some_and(|it| it.has_listener_set(&set.meta.name))
     }
 }
 

@@ -4,31 +4,10 @@ use std::net::IpAddr;
 
 use http::StatusCode;
 
-use super::ProxyPlanner;
-use crate::model::{Backend, Family, ObjectName, ServicePort};
+use super::{BackendPort, ProxyPlanner};
+use crate::http::{Refusal, UpstreamEndpoint};
+use crate::model::{Backend, Family};
 use crate::plan::pods::{self, PodChoice};
-use crate::plan::routing::{Refusal, UpstreamEndpoint};
-
-/// One port of a Service.
-pub struct BackendPort<'a> {
-    pub service: ObjectName,
-    pub port: &'a ServicePort,
-}
-
-impl BackendPort<'_> {
-    /// It is in lower case, and empty if the port has none.
-    pub fn app_protocol(&self) -> String {
-        self.port.app_protocol.as_deref().unwrap_or_default().to_ascii_lowercase()
-    }
-
-    pub fn asks_for_http2(&self) -> bool {
-        ["kubernetes.io/h2c", "h2c", "h2", "http2", "grpc"].contains(&self.app_protocol().as_str())
-    }
-
-    pub fn asks_for_tls(&self) -> bool {
-        ["https", "kubernetes.io/wss"].contains(&self.app_protocol().as_str())
-    }
-}
 
 impl<'a> ProxyPlanner<'a, '_> {
     /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
@@ -67,7 +46,7 @@ impl<'a> ProxyPlanner<'a, '_> {
     }
 
     /// A pod of a dual-stack Service has an endpoint in each family, and needs only one.
-    pub fn endpoints(
+    pub(super) fn endpoints(
         &mut self,
         backend: &BackendPort<'_>,
     ) -> Result<Vec<UpstreamEndpoint>, Refusal> {

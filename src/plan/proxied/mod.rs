@@ -1,5 +1,6 @@
 //! What Gateways and Ingresses have in common: the ways to the proxy, and from it to pods.
 
+mod backends;
 mod endpoints;
 mod patterns;
 mod ports;
@@ -11,14 +12,14 @@ use std::time::Instant;
 
 use regex::bytes::Regex;
 
-pub use self::endpoints::BackendPort;
+pub use self::backends::{BackendPort, Upstreams, unusable_upstream};
 pub use self::ports::{families, host_ports};
 use self::private::Leases;
 pub(super) use self::private::PrivatePorts;
 use super::queries::Queries;
-use super::routing::{PortTable, Upstream};
 use super::service::ClusterContext;
 use super::{ClusterPlan, Phase, ReadCluster};
+use crate::http::{PortTable, Upstream};
 use crate::model::{Material, MaterialName, Network, Objects, Problem, ProxySocket, ServicePort};
 
 /// What the proxy does for one balancer.
@@ -105,6 +106,11 @@ impl<'a, 'b> ProxyPlanner<'a, 'b> {
         let outcome = read.map_err(|why| format!("{name} {why}"));
         self.plan.materials.insert(name);
         outcome
+    }
+
+    /// Tells whether a Secret or a ConfigMap that the present balancer needs has not been read yet.
+    pub fn lacks_material(&self) -> bool {
+        self.lacks_material
     }
 
     /// Tells whether anything that was asked for since the last call has not been read yet.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Proxied, ProxyPlanner};
+use crate::http::PortTable;
 use crate::model::{
     Balancer, Cadence, Family, Front, Frontend, HostPort, Objects, Port, Probe, ProbeResult,
     ProxiedPort, ProxyLegs, ProxySocket, Reason, ServicePort,
 };
 use crate::plan::Phase;
-use crate::plan::routing::PortTable;
 use crate::plan::service::annotations::parse_host_ports;
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
@@ -79,9 +79,14 @@ impl ProxyPlanner<'_, '_> {
                 let outcome = self.queries.probe(Probe::Accepts(front.socket(), 1), cadence);
                 plan.is_pending |= outcome.is_none();
                 let failure = outcome.filter(|it| *it != ProbeResult::Up).map(|failure| {
+                    let (socket, bridge) = (front.socket(), &self.network.bridge);
+                    let remedy = match way.listen.is_loopback() {
+                        true => String::new(),
+                        false => format!(", as `ufw allow in on {bridge}` does"),
+                    };
                     format!(
-                        "{} {}, on its way to the proxy at {}; let this machine's firewall admit the kind network",
-                        front.socket(), failure.words(), way.target
+                        "{socket} {}, on its way to the proxy at {}; let this machine's firewall admit the kind network{remedy}",
+                        failure.words(), way.target
                     )
                 });
                 (Some(target), failure)

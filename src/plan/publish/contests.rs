@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -11,9 +11,16 @@ use crate::model::fingerprint;
 use crate::model::gateway::{Action, GatewayUpdate};
 use crate::plan::service::rivals::{BACK_OFF, QUICK, ROUNDS};
 
-/// The key is the update's subject.
+/// Annotations that something keeps removing are put back only this often.
+const ANNOTATION_PAUSE: Duration = Duration::from_secs(1);
+
+/// Each key is an update's subject.
 #[derive(Default)]
-pub struct Contests(HashMap<Arc<str>, Repeats>);
+pub struct Contests {
+    statuses: HashMap<Arc<str>, Repeats>,
+    /// When only the annotations were last written.
+    annotations: HashMap<Arc<str>, Instant>,
+}
 
 /// The same status has been written so many times in a row, which only its undoing can cause.
 struct Repeats {
@@ -48,12 +55,16 @@ fn without_times(value: &Value) -> Value {
 impl Contests {
     /// Takes note of an update that the API server has accepted.
     pub fn wrote(&mut self, update: &GatewayUpdate, now: Instant) {
-        let Action::Status { status, meta, .. } = &*update.action else { return };
+        let Action::Status { status, meta, changes_status, .. } = &*update.action else { return };
+        if !changes_status {
+            self.annotations.insert(update.subject.clone(), now);
+            return;
+        }
         let status = fingerprint((&meta.uid, without_times(status)));
         let earlier =
-            self.0.get(&update.subject).filter(|it| it.status == status && now < it.ends());
+            self.statuses.get(&update.subject).filter(|it| it.status == status && now < it.ends());
         let count = earlier.map_or(1, |it| it.count + 1);
-        self.0.insert(
+        self.statuses.insert(
             update.subject.clone(),
             Repeats { status, count, last: now, is_reported: false },
         );
@@ -61,8 +72,16 @@ impl Contests {
 
     /// Takes the contested objects out of `out`.
     pub fn give_way(&mut self, cluster: &str, now: Instant, out: &mut Publication) {
-        self.0.retain(|_, repeats| now < repeats.ends());
-        for (subject, repeats) in self.0.iter_mut().filter(|(_, it)| it.is_given_up()) {
+        self.annotations.retain(|_, last| now < *last + ANNOTATION_PAUSE);
+        for (subject, last) in &self.annotations {
+            out.gateway_updates.retain(|update| {
+                update.subject != *subject
+                    || !matches!(*update.action, Action::Status { changes_status: false, .. })
+            });
+            out.publish_again(*last + ANNOTATION_PAUSE);
+        }
+        self.statuses.retain(|_, repeats| now < repeats.ends());
+        for (subject, repeats) in self.statuses.iter_mut().filter(|(_, it)| it.is_given_up()) {
             out.gateway_updates.retain(|update| update.subject != *subject);
             out.publish_again(repeats.ends());
             if !std::mem::replace(&mut repeats.is_reported, true) {

@@ -46,7 +46,10 @@ impl Publisher {
             let Some(own) = all.ingresses.get(name).filter(|it| it.object.uid == object.uid) else {
                 continue;
             };
-            let wanted = all.serving(shared, provisioning);
+            let wanted = match own.is_displaced() {
+                true => Some(ingress::withdrawn(object, Withdrawal::Cleanup)),
+                false => all.serving(shared, provisioning),
+            };
             let mut provisioning = provisioning.clone();
             // Only an Ingress that asks for a host port can do anything about it.
             provisioning.warnings.retain(|it| {
@@ -64,7 +67,7 @@ impl Publisher {
                     out,
                 );
             }
-            if let Some(wanted) = &wanted {
+            if let Some(wanted) = wanted.as_ref().filter(|_| !own.is_displaced()) {
                 journal.note_status(&object.published, wanted, &all.proxied.ports, out);
             }
             self.keep(journal, &owner, &object.uid, out);

@@ -39,11 +39,15 @@ pub enum Verdict<'a> {
     },
 }
 
-/// Recognises the providers that people run on kind by their field manager.
-pub fn known_provider(manager: &str) -> Option<&'static str> {
-    match manager {
-        "cloud-provider-kind" => Some("cloud-provider-kind"),
-        _ if manager == "controller" || manager.to_ascii_lowercase().contains("metallb") => {
+/// Recognises the providers that people run on kind by their field manager, and names them.
+pub fn known_provider(kind: OwnerKind, manager: &str) -> Option<&'static str> {
+    match (kind, manager) {
+        (_, "cloud-provider-kind") => Some("cloud-provider-kind"),
+        // Many programs have this name. Of those that write a Service's status, MetalLB is the usual one.
+        (OwnerKind::Service, "controller") => {
+            Some("a field manager named controller, as MetalLB's is,")
+        }
+        (OwnerKind::Service, _) if manager.to_ascii_lowercase().contains("metallb") => {
             Some("MetalLB")
         }
         _ => None,
@@ -86,7 +90,8 @@ impl Rivals {
             // The watch has not brought our own write yet, so nobody has answered it.
             Contest::Writing { replaced, .. } if *replaced == update.version => false,
             Contest::Writing { last_write, repairs, .. } => {
-                known_provider(rival).is_some() || (*repairs >= ROUNDS && now < *last_write + QUICK)
+                known_provider(update.owner.kind, rival).is_some()
+                    || (*repairs >= ROUNDS && now < *last_write + QUICK)
             }
             Contest::BackingOff { .. } => false,
         };
@@ -100,7 +105,7 @@ impl Rivals {
             };
             let problem = Reason::AnotherProvider.because(format!(
                 "{} also writes this {kind}'s status, so kindlb is backing off; stop one of them, or {remedy}",
-                known_provider(rival).unwrap_or(rival)
+                known_provider(update.owner.kind, rival).unwrap_or(rival)
             ));
             *contest = Contest::BackingOff { until: now + BACK_OFF, problem };
         }

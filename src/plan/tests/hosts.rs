@@ -30,7 +30,7 @@ fn a_manifest_gets_only_clean_names_in_the_allowed_domains() {
     let mut world = named();
     let wanted = " Shop.TEST. ,corp.example\nb.corp.example,localhost,eviltest,test,xcorp.example,bank.com,\
         bank.com x.test,x.test #,a\rb.test,é.test,a..test,*.wild.test";
-    world.add("lb").ask("172.18.7.7").annotate(HOSTNAMES, wanted);
+    world.add("lb").ask("172.18.7.7").annotate("external-dns.alpha.kubernetes.io/hostname", wanted);
     let expected = ["b.corp.example", "corp.example", "lb.default.a.test", "shop.test"];
     assert_eq!(world.lines(), expected.map(|name| format!("172.18.7.7 {name}")));
     let problems = world.naming_problems("lb");
@@ -47,7 +47,7 @@ fn the_older_keeps_a_name_across_kinds_and_ingresses_that_share_an_address_do_no
     world.ingress("one", &["shop.test/a web", "/any web"]);
     world.ingress("two", &["shop.test/b web"]);
     world.ingress("foreign", &["foreign.test/ web"]).class = Some("traefik".into());
-    world.add("lb").ask("172.18.7.7").annotate(HOSTNAMES, "shop.test");
+    world.add("lb").ask("172.18.7.7").annotate("external-dns.kubernetes.io/hostname", "shop.test");
     let shared = world.settle().ingresses().unwrap().0.addresses[0];
     assert_eq!(
         world.lines(),

@@ -1,6 +1,13 @@
 //! What the tests of Gateways and of Ingresses share.
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::{HeaderMap, response};
+
 use super::*;
+use crate::http::{
+    Connection, Head, PortTable, Refusal, Reply, RequestContext, Security, Transport, Upstream,
+};
 
 pub fn pod(address: &str) -> Endpoint {
     let pod = PodName { name: format!("pod-{address}"), uid: address.into() };
@@ -22,6 +29,81 @@ pub fn parse_request(request: &str) -> http::request::Parts {
     }
     let (parts, ()) = built.body(()).unwrap().into_parts();
     parts
+}
+
+#[derive(Default)]
+pub struct Handled {
+    /// This is the Service and the path that it gets, or else the status and any location.
+    pub summary: String,
+    pub host: String,
+    pub request: HeaderMap,
+    pub response: HeaderMap,
+}
+
+struct NoTransport;
+
+impl Transport for NoTransport {
+    fn sub_request(
+        &self,
+        _: &Upstream,
+        _: &Head,
+    ) -> BoxFuture<'_, Result<response::Parts, Refusal>> {
+        unreachable!("this tier has no I/O")
+    }
+
+    fn mirror(&self, _: &Arc<Upstream>, _: &Head) {}
+
+    fn buffer_body(&self) -> BoxFuture<'_, Result<Option<u64>, Refusal>> {
+        unreachable!("these requests have no body")
+    }
+}
+
+/// Does with a request what the proxy would, short of sending it.
+pub fn handle(
+    table: &PortTable,
+    connection: &Connection,
+    parts: http::request::Parts,
+    random: u64,
+) -> Handled {
+    let refused = |refusal: &Refusal| refusal.status.as_u16().to_string();
+    let security = match connection.scheme {
+        "https" => Security::Tls { server_name: "", client_check: 0 },
+        _ => Security::Plain,
+    };
+    let (matched, target) = match table.route(security, &parts) {
+        Ok(routed) => routed,
+        Err(refusal) => return Handled { summary: refused(&refusal), ..Default::default() },
+    };
+    let mut request =
+        RequestContext::new(connection, &NoTransport, &matched, Head::new(parts, target, false));
+    let (mut response, ()) = http::Response::new(()).into_parts();
+    let summary = match request.apply_policies(random).now_or_never().unwrap() {
+        Err(Reply::Refusal(refusal)) => refused(&refusal),
+        Err(Reply::Empty(status, headers)) => {
+            let location = headers.get("location").map_or("", |value| value.to_str().unwrap());
+            format!("{} {location}", status.as_u16())
+        }
+        Ok(choice) => match &choice.backend.upstream.endpoints {
+            Ok(endpoints) => {
+                let endpoint = &endpoints[choice.pinned.unwrap_or(0)];
+                let affinity =
+                    request.rule().affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint));
+                let cookie = affinity.and_then(|it| it.pin_to(endpoint, connection.scheme));
+                response.headers.extend(cookie.map(|value| (http::header::SET_COOKIE, value)));
+                let service = choice.backend.upstream.name.split(['/', ':']).nth(1).unwrap();
+                format!("{service} {}", request.head.target.path_and_query())
+            }
+            Err(refusal) => refused(refusal),
+        },
+    };
+    request.edit_response(&mut response);
+    let Head { target, headers, .. } = request.head;
+    Handled {
+        summary,
+        host: target.authority.to_string(),
+        request: headers,
+        response: response.headers,
+    }
 }
 
 impl World {

@@ -118,9 +118,10 @@ fn a_problem_is_reported_once_each_time_that_it_appears() {
 
 #[test]
 fn a_known_provider_is_backed_off_from_at_once_and_tried_again_after_two_minutes() {
-    for (manager, name) in
-        [("cloud-provider-kind", "cloud-provider-kind"), ("controller", "MetalLB")]
-    {
+    for (manager, name) in [
+        ("cloud-provider-kind", "cloud-provider-kind"),
+        ("controller", "a field manager named controller, as MetalLB"),
+    ] {
         let mut stage = Stage::served();
         assert!(!stage.is_repaired_after(0, manager));
         let published = stage.world.edit("web").published.clone();

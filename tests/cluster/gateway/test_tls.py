@@ -42,15 +42,11 @@ def secret_requests(cluster, metric, verb):
     return found
 
 
-def listings(cluster):
-    """It counts a listing by name under "namespace"."""
-    return secret_requests(cluster, "apiserver_request_total", "LIST")
-
-
 def wait_for_watches(cluster, count):
     def check():
         watches = secret_requests(cluster, "apiserver_longrunning_requests", "WATCH")
-        assert (watches["resource"], watches["namespace"]) == (count, 0)
+        assert watches["cluster"] == count
+        assert (watches["resource"], watches["namespace"]) == (0, 0)
 
     eventually(check)
 
@@ -60,7 +56,7 @@ def test_a_secret_is_renewed_in_use_and_a_bad_one_fails_alone(
 ):
     (pod,) = second.backends
     old, new, stray = certificates = [Certificate(tmp_path, HOSTNAME) for _ in range(3)]
-    listed = listings(second)
+    others = secret_requests(second, "apiserver_longrunning_requests", "WATCH")["cluster"]
     good = api.make("Secret", **old.secret())
     # The key is that of another certificate.
     bad = api.make("Secret", stringData={"tls.crt": old.text, "tls.key": stray.key})
@@ -78,7 +74,7 @@ def test_a_secret_is_renewed_in_use_and_a_bad_one_fails_alone(
     assert [verdict(port, "Programmed")[0] for port in (443, 444)] == ["True", "False"]
     with pytest.raises(OSError):
         pod_behind(old, address, 444)
-    wait_for_watches(second, 2)
+    wait_for_watches(second, others + 1)
 
     with old.session(address) as session:
         session.request()
@@ -91,8 +87,7 @@ def test_a_secret_is_renewed_in_use_and_a_bad_one_fails_alone(
 
     said = json.dumps([gateway.get(), gateway.events(), shell.status()])
     gateway.delete()
-    wait_for_watches(second, 0)
-    assert listings(second) - listed == {"namespace": 2}
+    wait_for_watches(second, others)
     said += verbose.log()
     for certificate in certificates:
         assert [piece for piece in certificate.pieces_of_the_key() if piece in said] == []

@@ -59,9 +59,11 @@ fn a_peer_that_does_not_read_stops_the_other_in_either_direction() {
 fn a_mirror_gets_the_body_and_one_that_does_not_read_is_cut_off_without_slowing_the_request() {
     sealed(async {
         let (pod, shadow) = (Pod::new(), Pod::new());
-        let mirror =
-            Filter::Mirror { upstream: upstream(&[shadow.endpoint()], false), share: 1, total: 1 };
-        let gateway = Gateway::new(Rule { filters: vec![mirror], ..rule(&pod) });
+        let shadowing = upstream(&[shadow.endpoint()], false);
+        let mirror = policy::Mirror { upstream: shadowing.clone(), share: 1, total: 1 };
+        let gateway = Gateway::new(rule(&pod));
+        gateway
+            .serve_with(Rule { policies: vec![Arc::new(mirror)], ..rule(&pod) }, Some(&shadowing));
         let mut client = gateway.client();
         post(&mut client, 4 + HUGE);
         client.send("body");

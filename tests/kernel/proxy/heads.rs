@@ -141,7 +141,13 @@ fn the_proxys_own_answers_name_the_route_the_backend_and_the_cause() {
             ),
             (rule_to(unready.into()), 503, "the backend default/web:80: no endpoint is ready"),
             (
-                Rule { request_timeout: Some(Duration::from_millis(20)), ..rule(&silent) },
+                Rule {
+                    timeouts: Timeouts {
+                        request: Some(Duration::from_millis(20)),
+                        ..Timeouts::default()
+                    },
+                    ..rule(&silent)
+                },
                 504,
                 "the backend default/web:80: web-0: no answer",
             ),

@@ -7,7 +7,7 @@ use super::*;
 const SHORT: Option<Duration> = Some(Duration::from_millis(100));
 
 fn limited(pod: &Pod, stalls: Stalls) -> Gateway {
-    Gateway::new(Rule { stalls, ..rule(pod) })
+    Gateway::new(Rule { timeouts: Timeouts { stalls, ..Timeouts::default() }, ..rule(pod) })
 }
 
 fn rest_of(peer: &mut Peer) -> String {
@@ -91,7 +91,10 @@ fn a_connection_that_is_not_made_in_time_gives_504() {
             ..pod.endpoint()
         };
         let stalls = Stalls { connect: SHORT, ..Stalls::default() };
-        let gateway = Gateway::new(Rule { stalls, ..rule_to(upstream(&[silent], false)) });
+        let gateway = Gateway::new(Rule {
+            timeouts: Timeouts { stalls, ..Timeouts::default() },
+            ..rule_to(upstream(&[silent], false))
+        });
         let (status, text) = gateway.client().get("/app").response();
         assert!(status == 504 && text.contains("no connection within 100ms"), "{text}");
     });

@@ -2,16 +2,20 @@
 
 mod batching;
 mod bodies;
+mod certificates;
+mod clients;
 mod heads;
 mod http2;
 mod limits;
+mod policies;
+mod sharing;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 
+use kindlb::http::*;
 use kindlb::model::{Front, ObjectName, Owner, OwnerKind, Port, ProxiedPort, ProxySocket};
-use kindlb::plan::routing::*;
 use kindlb::proxy::{Metrics, Proxy, Tables};
 
 use crate::sandbox::{DEADLINE, sealed};
@@ -90,7 +94,8 @@ fn rule_to(upstream: Arc<Upstream>) -> Rule {
     Rule {
         route: "HTTPRoute default/shop".into(),
         name: "0".into(),
-        backends: [WeightedBackend { weight: 1, filters: Vec::new(), upstream }].into(),
+        backends: [WeightedBackend { weight: 1, policies: Vec::new(), upstream }].into(),
+        policies: vec![Arc::new(policy::AppendForwarded)],
         ..Rule::default()
     }
 }
@@ -124,29 +129,49 @@ impl Gateway {
     }
 
     fn serve(&self, rule: Rule) {
-        let mirrors = rule.filters.iter().filter_map(|it| {
-            if let Filter::Mirror { upstream, .. } = it { Some(upstream) } else { None }
-        });
-        let upstreams = rule.backends.iter().map(|backend| &backend.upstream).chain(mirrors);
+        self.serve_with(rule, None);
+    }
+
+    /// `other` is an upstream that a policy of the rule sends to.
+    fn serve_with(&self, rule: Rule, other: Option<&Arc<Upstream>>) {
+        let upstreams = rule.backends.iter().map(|backend| &backend.upstream).chain(other);
         let ways = upstreams
             .flat_map(|it| it.endpoints.iter().flatten())
             .map(|it| (it.front, it.front.socket()))
             .collect();
 
         let condition = Match::of_path(PathMatch::Prefix("/app".into()));
-        let (mut hosts, mut listeners) = (HostMap::default(), HostMap::default());
-        hosts
-            .get_or_insert(&Hostname::default(), PathIndex::default)
+        let description = "a route on the listener http of the Gateway default/gate".to_owned();
+        let mut routes = Routes::new(description, Syntax::Rfc3986);
+        routes
+            .hosts
+            .get_or_insert(&Hostname::default(), HostRoutes::default)
+            .paths
             .add(Arc::new(Entry { condition, rule: Arc::new(rule) }));
+        self.serve_routes(routes, None, ways);
+    }
+
+    fn serve_routes(
+        &self,
+        routes: Routes,
+        tls: Option<ServerTls>,
+        ways: foldhash::HashMap<Front, SocketAddr>,
+    ) {
+        let (is_tls, mut listeners) = (tls.is_some(), HostMap::default());
+        let handling = match tls {
+            Some(tls) => Handling::Https(tls, routes.into()),
+            None => Handling::Http(routes.into()),
+        };
         listeners.get_or_insert(&Hostname::default(), || ListenerTable {
             name: "http".into(),
-            handling: Handling::Http(hosts.into()),
+            handling,
         });
         let table = PortTable {
             port: self.port.clone(),
-            is_tls: false,
+            is_tls,
             listeners,
             routes: Default::default(),
+            awaits_secrets: false,
         };
         self.proxy.serve(Tables {
             ports: [(self.port.clone(), Arc::new(table))].into_iter().collect(),

@@ -1,6 +1,7 @@
 //! A rule as expressions of the kernel's register machine.
 
 use std::ffi::CStr;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use nftnl::nftnl_sys as sys;
@@ -140,23 +141,8 @@ fn step(step: &Step) -> Vec<Expr> {
                 lookup(map).with(|a| a.u32(sys::NFTNL_EXPR_LOOKUP_DREG, NFT_REG_VERDICT as u32)),
             ]
         }
-        Step::Dnat(address, port) => {
-            let nat = expr(
-                c"nat",
-                [
-                    (sys::NFTNL_EXPR_NAT_TYPE, libc::NFT_NAT_DNAT),
-                    (sys::NFTNL_EXPR_NAT_FAMILY, nfproto(Family::of(*address))),
-                    (sys::NFTNL_EXPR_NAT_REG_ADDR_MIN, NFT_REG_1),
-                ],
-            );
-            let address = load(NFT_REG_1, &octets(*address));
-            let Some(port) = port else { return vec![address, nat] };
-            let nat = nat.with(|a| {
-                a.u32(sys::NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2 as u32)
-                    .u32(sys::NFTNL_EXPR_NAT_FLAGS, NF_NAT_RANGE_PROTO_SPECIFIED as u32)
-            });
-            vec![address, load(NFT_REG_2, &port.to_be_bytes()), nat]
-        }
+        Step::Dnat(address, port) => translate(libc::NFT_NAT_DNAT, *address, *port),
+        Step::Snat(address) => translate(libc::NFT_NAT_SNAT, *address, None),
         Step::Masquerade => vec![expr(c"masq", [])],
         Step::Reset => vec![reject(libc::NFT_REJECT_TCP_RST, 0)],
         Step::Reject => {
@@ -316,4 +302,22 @@ fn verdict(code: i32) -> Expr {
 fn reject(kind: i32, code: u8) -> Expr {
     expr(c"reject", [(sys::NFTNL_EXPR_REJECT_TYPE, kind)])
         .with(|a| a.bytes(sys::NFTNL_EXPR_REJECT_CODE, &[code]))
+}
+
+fn translate(kind: i32, address: IpAddr, port: Option<u16>) -> Vec<Expr> {
+    let nat = expr(
+        c"nat",
+        [
+            (sys::NFTNL_EXPR_NAT_TYPE, kind),
+            (sys::NFTNL_EXPR_NAT_FAMILY, nfproto(Family::of(address))),
+            (sys::NFTNL_EXPR_NAT_REG_ADDR_MIN, NFT_REG_1),
+        ],
+    );
+    let address = load(NFT_REG_1, &octets(address));
+    let Some(port) = port else { return vec![address, nat] };
+    let nat = nat.with(|a| {
+        a.u32(sys::NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2 as u32)
+            .u32(sys::NFTNL_EXPR_NAT_FLAGS, NF_NAT_RANGE_PROTO_SPECIFIED as u32)
+    });
+    vec![address, load(NFT_REG_2, &port.to_be_bytes()), nat]
 }

@@ -13,7 +13,7 @@ fn slots(states: &[SlotState]) -> Slots {
 /// Returns the slot of each wanted port, and the shortage.
 fn assign(slots: &mut Slots, ports: &[u16]) -> (Vec<Option<u16>>, usize) {
     let front = |port: &u16| Front { address: [172, 18, 240, 1].into(), port: Port::tcp(*port) };
-    let shortage = slots.assign(&ports.iter().map(|port| (front(port), ())).collect());
+    let shortage = slots.assign(&ports.iter().map(|port| (front(port), ())).collect(), &[]);
     let served = slots.by_front();
     (
         ports.iter().map(|port| served.get(&front(port)).map(|slot| slot.port())).collect(),
@@ -61,9 +61,9 @@ fn fronts(host: u8, ports: u16) -> BTreeMap<Front, ()> {
 fn a_service_with_many_ports_leaves_slots_for_a_small_one_that_comes_later() {
     let mut slots = Slots(pool("first", Protocol::Tcp, 16));
     let mut wanted = fronts(1, 200);
-    assert_eq!(slots.assign(&wanted)[&STANDING_KIND], 188);
+    assert_eq!(slots.assign(&wanted, &[])[&STANDING_KIND], 188);
     wanted.extend(fronts(2, 2));
-    slots.assign(&wanted);
+    slots.assign(&wanted, &[]);
     assert!(fronts(2, 2).keys().all(|front| slots.by_front().contains_key(front)));
 }
 
@@ -75,7 +75,7 @@ fn idle_pools_are_spare_but_for_one_small_one_with_tcp_ports() {
         pools.into_iter().flat_map(|(name, protocol, size)| pool(name, protocol, size)).collect(),
     );
     let mut spare = |wanted| {
-        let shortage = slots.assign(&wanted);
+        let shortage = slots.assign(&wanted, &[]);
         Vec::from_iter(slots.spare_pools(&shortage))
     };
     assert_eq!(spare(fronts(1, 70)), ["udp"]);
@@ -97,4 +97,16 @@ fn udp_is_published_outside_the_range_that_windows_leaves_to_wsl2() {
         Vec::from_iter(20_008..20_016)
     );
     assert_eq!(slots.new_pool(STANDING_KIND, 200, udp_ports(None)).len(), 16);
+}
+
+#[test]
+fn every_backend_gets_a_slot_before_any_gets_many() {
+    let front = |port: u16| Front { address: [172, 18, 240, 1].into(), port: Port::tcp(port) };
+    let mut slots = slots(&[SlotState::Live; 16]);
+    let mut backends: Vec<Vec<Front>> = vec![(1..=200).map(front).collect()];
+    for replacement in [None, Some(front(201))] {
+        backends.extend(replacement.map(|pod| vec![pod]));
+        slots.assign(&backends.iter().flatten().map(|pod| (*pod, ())).collect(), &backends);
+    }
+    assert!(slots.by_front().contains_key(&front(201)));
 }

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use super::proxied::*;
 use super::*;
+use crate::http::{PortTable, Refusal, Rule, Security};
 use crate::model::gateway::*;
-use crate::plan::routing::{PortTable, Refusal, Rule, Security, Target as RequestTarget};
 
 fn object<Spec: DeserializeOwned + Default>(
     kind: ApiKind,
@@ -102,7 +102,7 @@ impl World {
 
 fn ask(table: &PortTable, request: &str) -> Result<Arc<Rule>, Refusal> {
     let parts = parse_request(request);
-    let rule = table.route(Security::Plain, &parts, &RequestTarget::of(&parts)?)?.rule.clone();
+    let rule = table.route(Security::Plain, &parts)?.0.entry.rule.clone();
     rule.check().map(|()| rule)
 }
 

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::plan::routing::{Attempts, Outcome, Retry, normalise};
+use crate::http::path::normalise;
+use crate::http::{Attempts, Connection, Outcome, Retry};
 
 fn rule(name: &str, matches: Value) -> Value {
     json!({"name": name, "matches": [matches], "backendRefs": to("web")})
@@ -201,6 +202,49 @@ fn only_a_request_that_is_safe_to_repeat_is_repeated_without_a_rule() {
     }
 }
 
+#[test]
+fn a_retry_never_repeats_a_post_that_the_pod_may_have_acted_on() {
+    let retry = Retry { codes: Vec::new(), attempts: 2, backoff: Duration::ZERO };
+    for outcome in [Outcome::TimedOut, Outcome::Broken] {
+        assert_eq!(Attempts::new(Some(&retry), &http::Method::POST, 2).next(outcome), None);
+        assert!(Attempts::new(Some(&retry), &http::Method::PUT, 2).next(outcome).is_some());
+    }
+    let never = Retry { attempts: 0, ..retry };
+    assert_eq!(Attempts::new(Some(&never), &http::Method::GET, 2).next(Outcome::Broken), None);
+}
+
+#[test]
+fn a_route_that_names_the_listeners_host_comes_before_an_older_one_that_names_none() {
+    let mut world = world();
+    world.listeners(json!([{"name": "a", "port": 80, "protocol": "HTTP", "hostname": "a.test"}]));
+    world.http("older", json!([{"name": "none"}]));
+    for (rule, host) in [("wildcard", "*.test"), ("exact", "a.test")] {
+        let spec = json!({"hostnames": [host], "rules": [{"name": rule}]});
+        world.route(ApiKind::HttpRoute, rule, spec);
+        assert_eq!(ask(&world.table(), "GET http://a.test/").unwrap().name, rule);
+    }
+}
+
+#[test]
+fn a_redirect_keeps_the_port_that_the_client_has_dialled() {
+    let mut world = world();
+    let path = json!({"type": "ReplaceFullPath", "replaceFullPath": "/new"});
+    world.http(
+        "old",
+        json!([{"filters": [{"type": "RequestRedirect", "requestRedirect": {"path": path}}]}]),
+    );
+    for (host_port, host, expected) in [
+        (None, "localhost", "localhost:8080"),
+        (Some(80), "localhost", "localhost"),
+        (None, "localhost:32768", "localhost:32768"),
+    ] {
+        let connection = Connection { host_port, ..Connection::new(ip("127.0.0.1"), "http", 8080) };
+        let handled =
+            handle(&world.table(), &connection, parse_request(&format!("GET http://{host}/")), 0);
+        assert_eq!(handled.summary, format!("302 http://{expected}/new"));
+    }
+}
+
 fn segments() -> impl Strategy<Value = Vec<&'static str>> {
     prop::collection::vec(prop::sample::select(vec!["a", "b", "ab"]), 0..4)
 }
@@ -210,8 +254,8 @@ proptest! {
 
     #[test]
     fn a_normal_path_stays_as_it_is_and_has_no_dot_segment(path in r"(/|\.|%2e|%2E|%2f|%25|%41|%|2|e|a){0,12}") {
-        if let Ok(normal) = normalise(&format!("/{path}")) {
-            prop_assert_eq!(normalise(&normal), Ok(normal.clone()));
+        if let Ok(normal) = normalise(&format!("/{path}")).map(String::from) {
+            prop_assert_eq!(normalise(&normal), Ok(normal.as_str().into()));
             prop_assert!(normal.split('/').all(|segment| segment != "." && segment != ".."));
             prop_assert!(!normal.to_lowercase().contains("%2e"));
         }

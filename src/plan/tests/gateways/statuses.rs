@@ -95,25 +95,32 @@ fn a_service_that_has_the_name_and_is_not_ours_is_left_alone() {
     assert_eq!(world.gate().problems[0].reason, Reason::ServiceNameTaken);
 }
 
+/// Returns whether the Gateway is written, and whether another controller is blamed. No write lasts.
+fn round(world: &mut World, publisher: &mut Publisher) -> (bool, bool) {
+    world.settle();
+    let (objects, plan) = (&world.objects["a"], &world.plan.clusters["a"]);
+    let provisioning = |_: &Balancer| Provisioning::default();
+    let out = publisher.publish("a", objects, plan, &world.settings, provisioning, world.now);
+    let update = out.gateway_updates.iter().find(|it| &*it.subject == "Gateway default/gate");
+    update.inspect(|update| publisher.wrote_for_gateways(update, world.now));
+    (update.is_some(), format!("{:?}", out.notices).contains("cloud-provider-kind"))
+}
+
+#[test]
+fn an_annotation_that_keeps_being_removed_is_put_back_and_is_no_contest() {
+    let (mut world, publisher) = (world(), &mut Publisher::default());
+    let status = world.status("Gateway default/gate");
+    Arc::make_mut(world.api().gateways.get_mut(&name("gate")).unwrap()).status = status.into();
+    for _ in 0..8 {
+        assert_eq!(round(world.after(1000), publisher), (true, false));
+    }
+    assert_eq!(round(world.after(10), publisher), (false, false), "it must not write in a loop");
+}
+
 #[test]
 fn kindlb_stands_back_from_a_status_that_keeps_being_undone() {
-    let mut world = world();
-    let mut publisher = Publisher::default();
-    let mut round = |world: &mut World| {
-        world.settle();
-        let (objects, plan) = (&world.objects["a"], &world.plan.clusters["a"]);
-        let out = publisher.publish(
-            "a",
-            objects,
-            plan,
-            &world.settings,
-            |_| Provisioning::default(),
-            world.now,
-        );
-        let update = out.gateway_updates.iter().find(|it| &*it.subject == "Gateway default/gate");
-        update.inspect(|update| publisher.wrote_for_gateways(update, world.now));
-        (update.is_some(), format!("{:?}", out.notices).contains("cloud-provider-kind"))
-    };
+    let (mut world, mut publisher) = (world(), Publisher::default());
+    let mut round = |world: &mut World| round(world, &mut publisher);
     let rounds: Vec<_> = (0..6).map(|_| round(world.after(1000))).collect();
     assert_eq!(rounds[3..], [(true, false), (false, true), (false, false)]);
     assert!(round(world.after(120_000)).0);
@@ -182,4 +189,31 @@ fn retries_are_claimed_only_where_a_route_can_ask_for_them() {
         let claims = |name| features.as_array().unwrap().contains(&json!({"name": name}));
         assert_eq!((claims("HTTPRoute"), claims("HTTPRouteRetry")), (true, is_experimental));
     }
+}
+
+#[test]
+fn routes_and_listener_sets_give_names_by_either_prefix_of_external_dns() {
+    let mut world = world();
+    world.settings.names = Some(Default::default());
+    let gateway = json!({
+        "gatewayClassName": "kindlb",
+        "listeners": [{"name": "http", "port": 80, "protocol": "HTTP"}],
+        "allowedListeners": {"namespaces": {"from": "Same"}},
+    });
+    world.api().gateways.insert(name("gate"), object(ApiKind::Gateway, name("gate"), 0, gateway));
+    let listener = json!({"name": "more", "port": 81, "protocol": "HTTP", "hostname": "set.test"});
+    let set = json!({"parentRef": {"name": "gate"}, "listeners": [listener]});
+    world
+        .api()
+        .listener_sets
+        .insert(name("set"), object(ApiKind::ListenerSet, name("set"), 1, set));
+    world.http("shop", json!([{}]));
+    let route = world.api().routes.get_mut(&ApiKind::HttpRoute).unwrap().get_mut(&name("shop"));
+    Arc::make_mut(route.unwrap()).meta.annotations = BTreeMap::from([
+        ("external-dns.kubernetes.io/hostname".into(), "new.test".into()),
+        ("external-dns.alpha.kubernetes.io/hostname".into(), "old.test".into()),
+    ]);
+    world.settle();
+    let names = Vec::from_iter(world.plan.hosts.keys().map(ToString::to_string));
+    assert_eq!(names, ["gate.default.a.test", "new.test", "old.test", "set.test"]);
 }

@@ -59,8 +59,8 @@ fn the_longest_path_of_a_host_with_patterns_is_tried_first() {
     );
     let table = world.settle().ingress.as_ref().unwrap().proxied.tables[0].clone();
     let parts = parse_request("GET http://shop.test/v1");
-    let found = table.route(Security::Plain, &parts, &RequestTarget::of(&parts).unwrap());
-    assert_eq!(found.unwrap().rule.name, "shop.test/v[0-9]");
+    let (found, _) = table.route(Security::Plain, &parts).unwrap();
+    assert_eq!(found.entry.rule.name, "shop.test/v[0-9]");
 }
 
 #[test]
@@ -230,7 +230,7 @@ fn a_guard_that_is_not_implemented_or_cannot_be_read_closes_its_own_ingress_only
             .nginx("app-root", "/admin");
         assert_answers(
             &mut world,
-            &[("http://shop.test/admin", "500"), ("http://shop.test/a", "other /a")],
+            &[("http://shop.test/admin", "500"), ("http://else.test/a", "other /a")],
         );
         assert!(
             world.warnings("closed").starts_with(&format!("IngressClosed: {NGINX_PREFIX}{key}: ")),
@@ -273,11 +273,7 @@ fn sizes_times_and_protocols_are_read_as_people_type_them() {
         let table =
             annotated(&[(key, value)]).settle().ingress.as_ref().unwrap().proxied.tables[0].clone();
         let parts = parse_request("GET http://shop.test/");
-        table
-            .route(Security::Plain, &parts, &RequestTarget::of(&parts).unwrap())
-            .unwrap()
-            .rule
-            .clone()
+        table.route(Security::Plain, &parts).unwrap().0.entry.rule.clone()
     };
     for (value, bytes) in [
         ("10m", Some(10 << 20)),
@@ -290,7 +286,7 @@ fn sizes_times_and_protocols_are_read_as_people_type_them() {
     }
     for (value, seconds) in [("600", 600), ("60s", 60), ("10m", 600)] {
         assert_eq!(
-            rule("proxy-read-timeout", value).stalls.read,
+            rule("proxy-read-timeout", value).timeouts.stalls.read,
             Some(Duration::from_secs(seconds))
         );
     }
@@ -381,13 +377,38 @@ fn no_spelling_and_no_fault_of_a_guarded_path_leads_to_an_open_rule() {
         &mut world,
         &[
             ("http://shop.test/admin", "403"),
-            ("http://shop.test//admin", "400"),
-            ("http://shop.test/admin%2fx", "400"),
-            ("http://shop.test/x/..%2Fadmin", "400"),
+            ("http://shop.test//admin", "403"),
+            ("http://shop.test/admin%2fx", "403"),
+            ("http://shop.test/x/..%2Fadmin", "403"),
             ("http://shop.test/admin//x", "403"),
             ("http://shop.test/a//b%2Fc", "web /a//b%2Fc"),
             ("http://shop.test/staff/x", "500"),
             ("http://shop.test/vault/x", "500"),
         ],
     );
+}
+
+#[test]
+fn a_redirect_has_the_captures_of_its_path() {
+    let mut world =
+        annotated(&[("use-regex", "true"), ("permanent-redirect", "https://new.test/$1")]);
+    world.edit_ingress("shop").rules[0].paths[0].path = "/old/(.*)".into();
+    assert_answers(&mut world, &[("http://shop.test/old/a%20b", "301 https://new.test/a%20b")]);
+}
+
+#[test]
+fn a_host_without_paths_has_its_redirect() {
+    let mut world = annotated(&[("permanent-redirect", "https://new.test$request_uri")]);
+    world.edit_ingress("shop").rules[0].paths.clear();
+    assert_answers(&mut world, &[("http://shop.test/a", "301 https://new.test/a")]);
+}
+
+#[test]
+fn an_annotation_that_is_ignored_changes_nothing() {
+    for annotation in [("limit-rps", "5"), ("rewrite-traget", "/"), ("proxy-body-size", "ten")] {
+        let mut world = annotated(&[annotation]);
+        world.edit_ingress("shop").with_tls("shop.test", None);
+        assert!(world.warnings("shop").ends_with("it is ignored\n"));
+        assert_answers(&mut world, &[("http://shop.test/", "web /")]);
+    }
 }

@@ -164,3 +164,27 @@ fn ingresses_reach_their_pods_while_gateway_api_cannot_be_read() {
         matches!(frontends[..], [(_, ref only)] if only.backends()[0].shown_as(&frontends[0].0).ip() == ip("10.244.0.7"))
     );
 }
+
+#[test]
+fn one_write_by_a_manager_named_controller_is_repaired_and_blamed_on_nobody() {
+    let (mut world, mut publisher) = served();
+    world.settings.ingress.without_class = Some(true);
+    world.edit_ingress("shop").written_by("controller");
+    let out = pass(&mut world, &mut publisher);
+    assert!(out.updates.len() == 1 && out.events.is_empty(), "{out:?}");
+}
+
+#[test]
+fn only_the_ingress_that_has_the_rule_has_an_address_and_a_dying_one_gives_way() {
+    let (mut world, mut publisher) = served();
+    world.ingress("next", &["/ other"]);
+    for (is_deleting, answer, with_address) in [(false, "web /", "shop"), (true, "other /", "next")]
+    {
+        world.edit_ingress("shop").deleting = is_deleting;
+        assert_eq!(world.answer("GET http://any.test/"), answer);
+        pass(&mut world, &mut publisher);
+        for name in ["shop", "next"] {
+            assert_eq!(world.edit_ingress(name).published.ingress.is_empty(), name != with_address);
+        }
+    }
+}

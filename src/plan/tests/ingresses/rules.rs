@@ -1,7 +1,7 @@
 //! Which rule and which certificate a request gets.
 
 use super::*;
-use crate::plan::routing::{Handling, ServerTls};
+use crate::http::{Handling, ServerTls};
 
 #[test]
 fn a_request_tries_its_host_then_a_wildcard_of_one_label_then_any_host_then_the_default() {
@@ -24,10 +24,7 @@ fn a_request_tries_its_host_then_a_wildcard_of_one_label_then_any_host_then_the_
     );
 
     world.ingress("own", &["own.test/a web"]).default_backend = Some(to("other"));
-    assert_answers(
-        &mut world,
-        &[("http://own.test/b", "other /b"), ("http://else.test/", "other /")],
-    );
+    assert_answers(&mut world, &[("http://own.test/b", "other /b"), ("http://else.test/", "404")]);
     world.ingress("fallback", &[]).default_backend = Some(to("web"));
     assert_answers(
         &mut world,
@@ -83,8 +80,14 @@ fn a_broken_ingress_harms_no_other_and_says_what_is_wrong() {
 
 impl World {
     fn secret(&mut self, secret: &str) -> KeyPair {
+        self.secret_for(secret, &[])
+    }
+
+    fn secret_for(&mut self, secret: &str, hosts: &[&str]) -> KeyPair {
         let key = rcgen::KeyPair::generate().unwrap();
-        let chain = vec![rcgen::CertificateParams::default().self_signed(&key).unwrap().into()];
+        let hosts = Vec::from_iter(hosts.iter().map(ToString::to_string));
+        let chain =
+            vec![rcgen::CertificateParams::new(hosts).unwrap().self_signed(&key).unwrap().into()];
         let pair = KeyPair(
             rustls::sign::CertifiedKey::from_der(chain, key.into(), &crypto()).unwrap().into(),
         );
@@ -179,4 +182,64 @@ fn a_closed_default_backend_and_a_host_without_a_secret_take_nothing_from_others
     closed.nginx("auth-type", "basic").default_backend = Some(to("web"));
     assert_answers(&mut world, &[("http://a.shop.test/b", "500"), ("http://else.test/", "404")]);
     assert_eq!(world.tls_for("a.shop.test").unwrap().certificates, [pair]);
+}
+
+#[test]
+fn passthrough_applies_only_to_the_root_path() {
+    let mut world = world();
+    let pair = world.secret("panel");
+    let panel = world.ingress("panel", &["shop.test/panel other"]);
+    panel.nginx("ssl-passthrough", "true").with_tls("shop.test", Some("panel"));
+    world.ingress("shop", &["shop.test/shop web"]);
+    assert_eq!(world.tls_for("shop.test").map(|tls| tls.certificates), Some(vec![pair]));
+    assert_answers(&mut world, &[("https://shop.test/shop", "web /shop")]);
+    assert!(world.warnings("panel").starts_with("InvalidRule: ssl-passthrough"));
+}
+
+#[test]
+fn a_path_matches_as_a_browser_spells_it_and_reaches_the_pod_as_it_was_sent() {
+    let mut world = world();
+    world.ingress("shop", &["shop.test/café web", "shop.test/th%C3%A9 other"]);
+    assert_answers(
+        &mut world,
+        &[
+            ("http://shop.test/caf%C3%A9/%7ea%2fb", "web /caf%C3%A9/%7ea%2fb"),
+            ("http://shop.test/th%c3%a9", "other /th%c3%a9"),
+        ],
+    );
+}
+
+#[test]
+fn a_certificate_is_also_for_the_hosts_of_its_ingress_that_it_names() {
+    let mut world = world();
+    let pair = world.secret_for("wild", &["*.shop.test"]);
+    let ingress = world.ingress("shop", &["a.shop.test/ web", "b.shop.test/ web", "c.test/ web"]);
+    ingress.with_tls("a.shop.test", Some("wild"));
+    assert_eq!(world.tls_for("b.shop.test").unwrap().certificates, [pair]);
+    assert_eq!(world.tls_for("c.test").unwrap().certificates, []);
+}
+
+#[test]
+fn a_backend_may_name_its_services_target_port() {
+    let mut world = world();
+    world.edit("web").target_ports = vec![(Port::tcp(80), PortReference::Number(8080))];
+    world.ingress("shop", &["shop.test/ web"]).rules[0].paths[0].backend =
+        IngressBackend::Service { name: "web".into(), port: PortReference::Number(8080) };
+    assert_eq!(world.answer("GET http://shop.test/") + &world.warnings("shop"), "web /");
+}
+
+#[test]
+fn after_a_start_only_the_handshakes_whose_secret_is_unread_wait() {
+    let mut world = world();
+    for host in ["a", "b"] {
+        world.ingress(host, &[]).with_tls(&format!("{host}.test"), Some(host));
+    }
+    let mut waiting = |secret: Option<&str>| {
+        secret.map(|secret| world.secret(secret));
+        let table = &world.settle().ingress.as_ref().unwrap().proxied.tables[1];
+        ["a.test", "b.test"].map(|host| table.awaits_certificate(host))
+    };
+    assert_eq!(waiting(None), [true, true]);
+    assert_eq!(waiting(Some("a")), [false, true]);
+    assert_eq!(waiting(Some("b")), [false, false]);
 }

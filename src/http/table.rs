@@ -1,12 +1,13 @@
 //! The route tables as plain values.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
 use smallvec::SmallVec;
 
-use super::{Affinity, Canary, Filter, HostMap, PathIndex, Refusal};
+use super::{Affinity, Canary, HostMap, Policies, Refusal, Reply, Routes};
 use crate::model::gateway::AltName;
 use crate::model::{Authorities, Front, KeyPair, ProxiedPort};
 
@@ -19,6 +20,8 @@ pub struct PortTable {
     pub listeners: HostMap<ListenerTable>,
     /// The names of the routes on them, as their rules have them.
     pub routes: Vec<Arc<str>>,
+    /// Some Secret has not been read yet, so a listener that lacks a certificate may soon have one.
+    pub awaits_secrets: bool,
 }
 
 #[derive(Debug)]
@@ -29,9 +32,9 @@ pub struct ListenerTable {
 
 #[derive(Debug)]
 pub enum Handling {
-    Http(Arc<HostMap<PathIndex>>),
+    Http(Arc<Routes>),
     /// One connection may ask for the hosts of all listeners that share these rules.
-    Https(ServerTls, Arc<HostMap<PathIndex>>),
+    Https(ServerTls, Arc<Routes>),
     /// TLS ends here, and what is inside it goes on as a stream.
     Terminate(ServerTls, HostMap<Arc<Rule>>),
     Passthrough(HostMap<Arc<Rule>>),
@@ -60,17 +63,24 @@ pub struct Rule {
     pub name: String,
     /// Why it answers 500 to everything.
     pub fault: Option<String>,
-    pub filters: Vec<Filter>,
+    pub policies: Policies,
     pub backends: SmallVec<[WeightedBackend; 1]>,
-    pub request_timeout: Option<Duration>,
-    pub backend_timeout: Option<Duration>,
+    pub timeouts: Timeouts,
     pub retry: Option<Retry>,
-    pub stalls: Stalls,
     /// A request with a longer body gets 413.
     pub body_limit: Option<u64>,
     pub affinity: Option<Arc<Affinity>>,
     /// This says which requests go to the second backend, whatever the weights.
     pub canary: Option<Canary>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timeouts {
+    /// For all attempts together, and the response's body.
+    pub request: Option<Duration>,
+    /// The same for one attempt.
+    pub backend: Option<Duration>,
+    pub stalls: Stalls,
 }
 
 /// How long a backend may make no progress. Unlike a timeout, none of these ends a stream that flows.
@@ -84,7 +94,7 @@ pub struct Stalls {
 #[derive(Debug)]
 pub struct WeightedBackend {
     pub weight: u32,
-    pub filters: Vec<Filter>,
+    pub policies: Policies,
     pub upstream: Arc<Upstream>,
 }
 
@@ -101,12 +111,24 @@ impl Rule {
         Refusal::new(status, format!("{}, rule {}: {cause}", self.route, self.name))
     }
 
-    pub fn too_large(&self) -> Refusal {
-        let cause = format!(
-            "the body is larger than its proxy-body-size of {} bytes",
-            self.body_limit.unwrap_or_default()
-        );
-        self.refusal(StatusCode::PAYLOAD_TOO_LARGE, &cause)
+    /// Puts its name in front of a policy's refusal.
+    pub(super) fn name_in(&self, reply: Reply) -> Reply {
+        match reply {
+            Reply::Refusal(Refusal { status, cause }) => self.refusal(status, &cause).into(),
+            Reply::Empty(..) => reply,
+        }
+    }
+
+    /// Tells whether it keeps out some clients, or all.
+    pub fn is_guarded(&self) -> bool {
+        self.fault.is_some() || self.policies.iter().any(|policy| policy.is_guard())
+    }
+
+    /// Judges a client whose requests are never seen.
+    pub fn check_stream(&self, client: IpAddr) -> Result<(), Refusal> {
+        self.check()?;
+        let checked = self.policies.iter().try_for_each(|policy| policy.on_stream(client));
+        checked.map_err(|Refusal { status, cause }| self.refusal(status, &cause))
     }
 
     /// Fails for a rule that asks for something which kindlb does not do.

@@ -1,6 +1,7 @@
 //! Which of a host's rules a request matches, in the order that Gateway API lays down.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -17,31 +18,13 @@ pub enum PathMatch {
     Exact(String),
     /// It has no slash at its end, so the prefix of all paths is empty.
     Prefix(String),
-    /// One of an Ingress ranks among prefixes and patterns by how it is `written`, as in ingress-nginx.
-    Pattern {
-        regex: Regex,
-        written: Option<String>,
-    },
+    /// Unlike a prefix, this may end in the middle of a segment.
+    StartsWith(String),
+    Pattern(Regex),
     /// This is a gRPC method of any service.
     Method(String),
-    /// It gets only what nothing else matches, as a default backend does, or a path that cannot be read.
+    /// It gets only what nothing else matches, as a path does that cannot be read.
     Remainder,
-}
-
-impl PathMatch {
-    /// Gateway API leaves the rank of a pattern open, and a rule for `/` must not hide them all.
-    pub fn before_all_prefixes(regex: Regex) -> Self {
-        Self::Pattern { regex, written: None }
-    }
-
-    /// The longer text comes first, and of two as long the later in the alphabet.
-    fn weight(&self) -> (usize, &str) {
-        match self {
-            Self::Pattern { written: None, .. } => (usize::MAX, ""),
-            Self::Pattern { written: Some(text), .. } | Self::Prefix(text) => (text.len(), text),
-            Self::Exact(_) | Self::Method(_) | Self::Remainder => (0, ""),
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +45,9 @@ impl TextMatch {
 #[derive(Clone, Debug)]
 pub struct Match {
     pub path: PathMatch,
+    /// The text by which the path ranks among prefixes and patterns. Without it a pattern comes
+    /// before all prefixes, so that a rule for `/` cannot hide it.
+    pub written: Option<String>,
     pub method: Option<Method>,
     pub headers: Vec<(HeaderName, TextMatch)>,
     pub queries: Vec<(String, TextMatch)>,
@@ -70,7 +56,19 @@ pub struct Match {
 
 impl Match {
     pub fn of_path(path: PathMatch) -> Self {
-        Self { path, method: None, headers: Vec::new(), queries: Vec::new(), only_grpc: false }
+        let (headers, queries) = (Vec::new(), Vec::new());
+        Self { path, written: None, method: None, headers, queries, only_grpc: false }
+    }
+
+    /// The longer text comes first, and of two as long the later in the alphabet.
+    fn weight(&self) -> (usize, &str) {
+        match (&self.written, &self.path) {
+            (Some(text), _) | (None, PathMatch::Prefix(text) | PathMatch::StartsWith(text)) => {
+                (text.len(), text)
+            }
+            (None, PathMatch::Pattern(_)) => (usize::MAX, ""),
+            (None, PathMatch::Exact(_) | PathMatch::Method(_) | PathMatch::Remainder) => (0, ""),
+        }
     }
 
     /// Checks all but the path.
@@ -98,7 +96,7 @@ impl Match {
     /// Among patterns, and among matches of one path, the least of these wins.
     fn rank(&self) -> impl Ord {
         Reverse((
-            self.path.weight(),
+            self.weight(),
             self.method.is_some(),
             self.headers.len(),
             self.queries.len(),
@@ -119,7 +117,8 @@ impl Entry {
         match &self.condition.path {
             PathMatch::Prefix(prefix) => prefix,
             PathMatch::Exact(_)
-            | PathMatch::Pattern { .. }
+            | PathMatch::StartsWith(_)
+            | PathMatch::Pattern(_)
             | PathMatch::Method(_)
             | PathMatch::Remainder => "",
         }
@@ -137,6 +136,8 @@ pub struct PathIndex {
     patterns: Entries,
     prefixes: HashMap<CompactString, Entries>,
     longest_prefix: usize,
+    starts: HashMap<CompactString, Entries>,
+    start_lengths: BTreeSet<usize>,
     methods: HashMap<CompactString, Entries>,
     remainders: Entries,
 }
@@ -146,7 +147,11 @@ impl PathIndex {
     pub fn add(&mut self, entry: Arc<Entry>) {
         let entries = match &entry.condition.path {
             PathMatch::Exact(path) => self.exact.entry(path.into()).or_default(),
-            PathMatch::Pattern { .. } => &mut self.patterns,
+            PathMatch::Pattern(_) => &mut self.patterns,
+            PathMatch::StartsWith(start) => {
+                self.start_lengths.insert(start.len());
+                self.starts.entry(start.into()).or_default()
+            }
             PathMatch::Prefix(prefix) => {
                 self.longest_prefix = self.longest_prefix.max(prefix.len());
                 self.prefixes.entry(prefix.into()).or_default()
@@ -159,8 +164,9 @@ impl PathIndex {
         entries.insert(place, entry);
     }
 
-    pub fn find(&self, request: &Parts, target: &Target) -> Option<&Arc<Entry>> {
-        let path = target.path.as_str();
+    /// `bytes` is the path in the form that is matched, which need not be UTF-8.
+    pub fn find(&self, request: &Parts, target: &Target, bytes: &[u8]) -> Option<&Arc<Entry>> {
+        let path = &*String::from_utf8_lossy(bytes);
         let admits = |entry: &&Arc<Entry>| entry.condition.admits(request, target);
         if let Some(exact) = self.exact.get(path).into_iter().flatten().find(admits) {
             return Some(exact);
@@ -169,11 +175,13 @@ impl PathIndex {
         let prefixes = ends
             .filter(|end| (1..=self.longest_prefix).contains(end))
             .filter_map(|end| self.prefixes.get(&path[..end]));
-        let prefix = prefixes.flatten().find(admits);
+        let starts =
+            self.start_lengths.iter().rev().filter_map(|end| self.starts.get(path.get(..*end)?));
+        let prefix = prefixes.chain(starts).flatten().find(admits);
         let patterns = self.patterns.iter().filter(|entry| {
-            let own = &entry.condition.path;
-            prefix.is_none_or(|prefix| own.weight() >= prefix.condition.path.weight())
-                && matches!(own, PathMatch::Pattern { regex, .. } if regex.is_match(path.as_bytes()))
+            let own = &entry.condition;
+            prefix.is_none_or(|prefix| own.weight() >= prefix.condition.weight())
+                && matches!(&own.path, PathMatch::Pattern(regex) if regex.is_match(bytes))
         });
         let method = path.rsplit_once('/').and_then(|(_, method)| self.methods.get(method));
         patterns

@@ -24,11 +24,6 @@ impl Hostname {
         self.suffix().map_or(self == other, |suffix| other.0.ends_with(suffix))
     }
 
-    /// Returns the narrower of two that intersect.
-    pub fn within(&self, other: &Self) -> Self {
-        if other.covers(self) { self.clone() } else { other.clone() }
-    }
-
     /// Tells whether some host matches both.
     pub fn intersects(&self, other: &Self) -> bool {
         self.covers(other) || other.covers(self)
@@ -64,14 +59,18 @@ impl<T> HostMap<T> {
         }
     }
 
-    /// The same for a host of an Ingress, whose wildcard stands for one label only.
-    pub fn get_or_insert_for_ingress(&mut self, host: &str, make: impl FnOnce() -> T) -> &mut T {
+    /// The same for a host whose wildcard stands for one label only.
+    pub fn get_or_insert_by_label(&mut self, host: &str, make: impl FnOnce() -> T) -> &mut T {
         match host.strip_prefix("*.") {
             Some(parent) => {
                 self.by_parent.entry(parent.to_ascii_lowercase().into()).or_insert_with(make)
             }
             None => self.get_or_insert(&Hostname::new(Some(host)), make),
         }
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.exact.values().chain(self.by_parent.values()).chain(self.by_suffix.values())
     }
 
     /// Yields the entries for a host, from the most specific to the least.

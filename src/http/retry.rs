@@ -31,16 +31,21 @@ pub struct Attempts<'a> {
     after_no_connection: usize,
     after_declining: usize,
     after_break: bool,
+    is_idempotent: bool,
 }
 
 impl<'a> Attempts<'a> {
     pub fn new(rule: Option<&'a Retry>, method: &Method, endpoints: usize) -> Self {
+        // `attempts: 0` turns off kindlb's own retries too.
+        let is_on = rule.is_none_or(|retry| retry.attempts > 0);
+        let others = if is_on { OTHER_ENDPOINTS } else { 0 };
         Self {
             rule,
             by_rule: rule.map_or(0, |retry| retry.attempts),
-            after_no_connection: OTHER_ENDPOINTS.min(endpoints.saturating_sub(1)),
-            after_declining: OTHER_ENDPOINTS,
-            after_break: method.is_idempotent(),
+            after_no_connection: others.min(endpoints.saturating_sub(1)),
+            after_declining: others,
+            after_break: is_on && method.is_idempotent(),
+            is_idempotent: method.is_idempotent(),
         }
     }
 
@@ -65,11 +70,9 @@ impl<'a> Attempts<'a> {
         }
         let retry = self.rule.filter(|retry| match outcome {
             Outcome::Answered(status) => retry.codes.contains(&status.as_u16()),
-            Outcome::NotSent
-            | Outcome::NotConnectedInTime
-            | Outcome::Declined
-            | Outcome::Broken
-            | Outcome::TimedOut => true,
+            Outcome::NotSent | Outcome::NotConnectedInTime | Outcome::Declined => true,
+            // The backend may have acted on the request.
+            Outcome::Broken | Outcome::TimedOut => self.is_idempotent,
         })?;
         self.by_rule = self.by_rule.checked_sub(1)?;
         Some(retry.backoff)

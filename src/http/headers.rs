@@ -1,15 +1,19 @@
-//! The headers that a proxy must take out of a message, and those that it adds.
+//! What headers say about a message, and those that a proxy must take out of it.
 
 use http::header::{
-    CONNECTION, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
+    UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let kind = headers.get(CONTENT_TYPE).map(|value| value.as_bytes());
+    let rest = kind.and_then(|kind| kind.strip_prefix(b"application/grpc"));
+    // gRPC-Web has a hyphen here, and is plain HTTP to a proxy.
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+}
 
-fn tokens<'a>(
+pub(super) fn tokens<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -51,22 +55,4 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(UPGRADE, protocol);
     }
-}
-
-/// Tells the backend whom the request is from, and how it came. A client can add to the list of
-/// addresses, and can forge nothing else.
-pub fn add_forwarded(
-    headers: &mut HeaderMap,
-    client: &HeaderValue,
-    scheme: &'static str,
-    host: HeaderValue,
-) {
-    let mut chain = Vec::from_iter(tokens(headers, &FORWARDED_FOR));
-    let longer = (!chain.is_empty()).then(|| {
-        chain.extend(client.to_str());
-        chain.join(", ").parse().ok()
-    });
-    headers.insert(&FORWARDED_FOR, longer.flatten().unwrap_or_else(|| client.clone()));
-    headers.insert(&FORWARDED_PROTO, HeaderValue::from_static(scheme));
-    headers.insert(&FORWARDED_HOST, host);
 }

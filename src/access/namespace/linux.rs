@@ -1,0 +1,153 @@
+//! Makes the namespace, and the veth pair that joins it to the bridge.
+
+use std::fs::{self, File};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth};
+use netlink_packet_route::route::RouteScope;
+use nix::net::if_::if_nametoindex;
+use nix::sched::{CloneFlags, setns, unshare};
+use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+
+use super::Attachment;
+use crate::model::{Family, octets};
+use crate::os::rtnl::{Link, Rtnl};
+
+const INNER_LINK: &str = "eth0";
+/// A namespace inherits some settings from the machine. With a redirect, replies would bypass the
+/// gateway, which has to translate them.
+const SWITCHED_OFF: [&str; 6] = [
+    "ipv4/conf/{}/accept_redirects",
+    "ipv4/conf/{}/arp_ignore",
+    "ipv4/conf/{}/arp_filter",
+    "ipv6/conf/{}/accept_redirects",
+    "ipv6/conf/{}/accept_ra",
+    "ipv6/conf/{}/accept_dad",
+];
+
+pub struct Namespace {
+    file: File,
+    machine: Rtnl,
+    bridge: String,
+    /// The name of the pair's end on the bridge.
+    port: String,
+}
+
+impl Namespace {
+    pub async fn attach(Attachment { bridge, addresses }: &Attachment) -> Result<Self> {
+        let has_ipv6 = addresses.iter().any(|(address, _)| address.is_ipv6());
+        let (file, inside) = on_own_thread(|| create(has_ipv6))?;
+        let machine = Rtnl::open()?;
+        let master = link(&machine, bridge).await?;
+        let port = format!("kindlb{}", master.index);
+        let namespace = Self { file, machine, bridge: bridge.clone(), port };
+        // The kernel takes a moment to remove that of a process which has just ended.
+        namespace.remove_port().await;
+
+        // Each is the same in every process, so that no cache of neighbours goes stale. A bridge
+        // without an address of its own takes the lowest of its ports', so the outer one is high.
+        let ending = addresses.first().map(|(address, _)| octets(*address)).unwrap_or_default();
+        let mac = |first: u8| [&[first, b'k'], &ending[ending.len().saturating_sub(4)..]].concat();
+        let inner = LinkUnspec::new_with_name(INNER_LINK)
+            .address(mac(0x02))
+            .mtu(master.mtu)
+            .setns_by_fd(namespace.file.as_raw_fd());
+        let pair = LinkMessageBuilder::<LinkVeth>::new_with_info_kind(InfoKind::Veth)
+            .name(namespace.port.clone())
+            .set_info_data(InfoData::Veth(InfoVeth::Peer(inner.build())))
+            .address(mac(0xfe))
+            .mtu(master.mtu)
+            .controller(master.index)
+            .up();
+        let added = namespace.machine.handle().link().add(pair.build()).execute().await;
+        added.with_context(|| format!("cannot add the veth {}", namespace.port))?;
+        configure(&inside, addresses).await.context("cannot give it its addresses")?;
+        Ok(namespace)
+    }
+
+    /// Another program may have removed the link, or the engine may have made the bridge anew.
+    pub async fn is_attached(&self) -> bool {
+        let port = link(&self.machine, &self.port).await;
+        port.is_ok_and(|port| port.is_up && port.bridge == if_nametoindex(&*self.bridge).ok())
+    }
+
+    /// Listens in the namespace, in the family and on the port of `socket`.
+    pub fn listen_like(&self, socket: SocketAddr) -> io::Result<TcpListener> {
+        let listener = on_own_thread(|| {
+            setns(&self.file, CloneFlags::CLONE_NEWNET)?;
+            Socket::new(Domain::for_address(socket), Type::STREAM.nonblocking(), None)
+        })?;
+        if socket.is_ipv6() {
+            listener.set_only_v6(true)?;
+        }
+        listener.set_reuse_address(true)?;
+        listener
+            .bind(&SocketAddr::new(Family::of(socket.ip()).unspecified(), socket.port()).into())?;
+        listener.listen(4096)?;
+        TcpListener::from_std(listener.into())
+    }
+
+    /// A connection that is still open would otherwise keep the namespace, and so the link.
+    pub async fn detach(self) {
+        self.remove_port().await;
+    }
+
+    async fn remove_port(&self) {
+        if let Ok(index) = if_nametoindex(&*self.port) {
+            self.machine.handle().link().del(index).execute().await.ok();
+        }
+    }
+}
+
+/// A namespace belongs to a thread, so `work` gets one that ends with it.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let runtime = Handle::current();
+    let in_runtime = || {
+        let _entered = runtime.enter();
+        work()
+    };
+    thread::scope(|scope| scope.spawn(in_runtime).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Moves this thread to a new namespace, and returns that with a netlink socket in it.
+fn create(has_ipv6: bool) -> Result<(File, Rtnl)> {
+    unshare(CloneFlags::CLONE_NEWNET).context("that takes CAP_SYS_ADMIN")?;
+    for setting in SWITCHED_OFF.iter().filter(|name| has_ipv6 || name.starts_with("ipv4")) {
+        for links in ["all", "default"] {
+            let path = format!("/proc/sys/net/{}", setting.replace("{}", links));
+            fs::write(&path, "0").with_context(|| format!("cannot write {path}"))?;
+        }
+    }
+    Ok((File::open("/proc/thread-self/ns/net")?, Rtnl::open()?))
+}
+
+async fn link(rtnl: &Rtnl, name: &str) -> Result<Link> {
+    let found = rtnl.handle().link().get().match_name(name.to_owned()).execute().try_next().await;
+    Ok(found?.with_context(|| format!("there is no link {name}"))?.into())
+}
+
+/// Each address stands alone, so that even a reply to a neighbour goes through the gateway.
+async fn configure(inside: &Rtnl, addresses: &[(IpAddr, IpAddr)]) -> Result<()> {
+    let (handle, index) = (inside.handle(), link(inside, INNER_LINK).await?.index);
+    handle.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await?;
+    for &(address, gateway) in addresses {
+        let family = Family::of(address);
+        let whole = family.either(32, 128);
+        handle.address().add(index, address, whole).execute().await?;
+        let route = || RouteMessageBuilder::<IpAddr>::new().output_interface(index);
+        let to_gateway = route().destination_prefix(gateway, whole)?.scope(RouteScope::Link);
+        let default = route().destination_prefix(family.unspecified(), 0)?.gateway(gateway)?;
+        for route in [to_gateway, default] {
+            handle.route().add(route.build()).execute().await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! The proxy's own network namespace on a kind bridge, where pods and containers reach it.
+//!
+//! A connection to an address of this machine must pass its firewall's `input` chain, which ufw
+//! closes, and no rule of ours could open. One to this namespace is forwarded, like one to a node.
+//! The namespace ends with the process, so nothing of it is ever left behind.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+mod native;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+
+use self::native::Namespace;
+use crate::error::{WarnOnce, failure};
+use crate::handover::Handover;
+use crate::task::{Task, spawn};
+
+/// Where a namespace is attached. Each address comes with the gateway through which it replies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub bridge: String,
+    pub addresses: Vec<(IpAddr, IpAddr)>,
+}
+
+/// The key is the bridge.
+#[derive(Default)]
+pub struct ProxyNamespaces {
+    open: BTreeMap<String, Open>,
+    fault: WarnOnce,
+}
+
+struct Open {
+    attachment: Attachment,
+    namespace: Namespace,
+    /// The key is the proxy's socket on this machine, whose port each of these has too.
+    listeners: BTreeMap<SocketAddr, Task>,
+}
+
+impl ProxyNamespaces {
+    /// Each attachment comes with the proxy's sockets on its bridge. Returns the bridges that are served.
+    pub async fn apply(
+        &mut self,
+        wanted: Vec<(Attachment, BTreeSet<SocketAddr>)>,
+        handover: &Handover,
+    ) -> BTreeSet<String> {
+        let (mut before, mut outcome) = (std::mem::take(&mut self.open), Ok(()));
+        for (attachment, sockets) in wanted {
+            let bridge = attachment.bridge.clone();
+            match serve(before.remove(&bridge), attachment, &sockets, handover).await {
+                Ok(open) => drop(self.open.insert(bridge, open)),
+                Err(error) => {
+                    outcome = Err(failure(
+                        format!(
+                            "pods reach the proxy through this machine's firewall, because {error:#}"
+                        ),
+                        format!(
+                            "if they time out, let that admit {bridge}, as `ufw allow in on {bridge}` does"
+                        ),
+                    ));
+                }
+            }
+        }
+        for open in before.into_values() {
+            open.namespace.detach().await;
+        }
+        self.fault.track(outcome);
+        self.open.keys().cloned().collect()
+    }
+}
+
+async fn serve(
+    earlier: Option<Open>,
+    attachment: Attachment,
+    sockets: &BTreeSet<SocketAddr>,
+    handover: &Handover,
+) -> Result<Open> {
+    let mut open = match earlier {
+        Some(open) if open.attachment == attachment && open.namespace.is_attached().await => open,
+        _ => {
+            let namespace = Namespace::attach(&attachment).await;
+            let namespace = namespace.context("kindlb cannot give it a network namespace")?;
+            Open { attachment, namespace, listeners: BTreeMap::new() }
+        }
+    };
+    open.listeners.retain(|socket, _| sockets.contains(socket));
+    for &socket in sockets {
+        if !open.listeners.contains_key(&socket) {
+            let listener = open.namespace.listen_like(socket).context("it cannot listen")?;
+            open.listeners.insert(socket, spawn(hand_over(listener, socket, handover.clone())));
+        }
+    }
+    Ok(open)
+}
+
+async fn hand_over(listener: TcpListener, socket: SocketAddr, handover: Handover) {
+    loop {
+        match listener.accept().await {
+            Ok((client, _)) => drop(handover.give(socket, client)),
+            Err(error) => {
+                tracing::debug!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The route model, and every decision about a request. It does no I/O: the proxy carries it out.
+//!
+//! Gateways and Ingresses are both compiled to these values, and nothing here asks which it was.
+
+mod headers;
+mod hosts;
+mod matching;
+pub mod path;
+pub mod policy;
+mod reply;
+mod request;
+mod retry;
+mod routes;
+mod stickiness;
+mod table;
+mod target;
+mod template;
+
+pub use self::headers::{is_grpc, strip_hop_by_hop, upgrade_of};
+pub use self::hosts::{HostMap, Hostname};
+pub use self::matching::{Entry, Match, PathIndex, PathMatch, TextMatch};
+pub use self::policy::{Policies, Policy};
+pub use self::reply::{Refusal, Reply};
+pub use self::request::{Connection, Head, RequestContext, Transport};
+pub use self::retry::{Attempts, Outcome};
+pub use self::routes::{ACME_CHALLENGES, HostRoutes, Matched, Routes, Security};
+pub use self::stickiness::{Affinity, Canary, Choice};
+pub use self::table::*;
+pub use self::target::{Syntax, Target};
+pub use self::template::{Part, Template};

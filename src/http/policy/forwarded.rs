@@ -1,0 +1,118 @@
+//! Tells the backend whom a request is from, and how it came.
+
+use http::header::SERVER;
+use http::{HeaderMap, HeaderName, HeaderValue, response};
+
+use super::{Policy, Verdict, now};
+use crate::http::RequestContext;
+use crate::http::headers::tokens;
+
+static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+static FORWARDED_SCHEME: HeaderName = HeaderName::from_static("x-forwarded-scheme");
+static SCHEME: HeaderName = HeaderName::from_static("x-scheme");
+static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+static ORIGINAL_FOR: HeaderName = HeaderName::from_static("x-original-forwarded-for");
+static ORIGINAL_HOST: HeaderName = HeaderName::from_static("x-original-forwarded-host");
+
+/// A client can add to the list of addresses, and can forge nothing else.
+#[derive(Debug)]
+pub struct AppendForwarded;
+
+impl Policy for AppendForwarded {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        let (connection, headers) = (request.connection, &mut request.head.headers);
+        while let Some(name) = headers.keys().find(|name| is_disguised(name)).cloned() {
+            headers.remove(name);
+        }
+        let client = &connection.address_text;
+        let longer = joined(headers, &FOR).and_then(|chain| {
+            format!("{}, {}", chain.to_str().ok()?, client.to_str().ok()?).parse().ok()
+        });
+        headers.insert(&FOR, longer.unwrap_or_else(|| client.clone()));
+        headers.insert(&PROTO, HeaderValue::from_static(connection.scheme));
+        headers.insert(&HOST, request.head.host.clone());
+        now(Ok(()))
+    }
+}
+
+/// Sets the headers of ingress-nginx, of which a client can forge none.
+#[derive(Debug)]
+pub struct ReplaceForwarded {
+    /// As in nginx, a header goes if its name has anything but letters, digits and hyphens.
+    pub drops_unusual_names: bool,
+}
+
+impl Policy for ReplaceForwarded {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        let (connection, head) = (request.connection, &mut request.head);
+        let headers = &mut head.headers;
+        // Few requests have any of these, and one walk costs less than looking for each.
+        let is_unwanted = |name: &HeaderName| {
+            is_reserved(name.as_str())
+                || if self.drops_unusual_names { is_unusual(name) } else { is_disguised(name) }
+        };
+        let unwanted: Vec<HeaderName> =
+            headers.keys().filter(|name| is_unwanted(name)).cloned().collect();
+        if !unwanted.is_empty() {
+            let claims = [(&ORIGINAL_FOR, &FOR), (&ORIGINAL_HOST, &HOST)]
+                .map(|(original, name)| Some((original.clone(), joined(headers, name)?)));
+            for name in unwanted {
+                headers.remove(name);
+            }
+            headers.extend(claims.into_iter().flatten());
+        }
+
+        let port = head.target.authority.port_u16().unwrap_or(connection.dialled_port());
+        headers.reserve(7);
+        headers.insert(&PORT, port.into());
+        headers.insert(&HOST, head.host.clone());
+        for name in [&FOR, &REAL_IP] {
+            headers.insert(name, connection.address_text.clone());
+        }
+        for name in [&PROTO, &FORWARDED_SCHEME, &SCHEME] {
+            headers.insert(name, HeaderValue::from_static(connection.scheme));
+        }
+        now(Ok(()))
+    }
+
+    fn on_response(&self, _: &RequestContext<'_>, response: &mut response::Parts) {
+        response.headers.entry(SERVER).or_insert(HeaderValue::from_static("kindlb"));
+    }
+}
+
+/// Returns all of a header's lines as one.
+fn joined(headers: &HeaderMap, name: &HeaderName) -> Option<HeaderValue> {
+    let entries = Vec::from_iter(tokens(headers, name));
+    (!entries.is_empty()).then(|| entries.join(", ").parse().ok())?
+}
+
+/// Tells whether a backend would take a header of this name for the proxy's word. CGI makes
+/// `HTTP_PROXY` of `Proxy`, which sends the backend's own requests wherever the client likes.
+fn is_reserved(name: &str) -> bool {
+    matches!(
+        name,
+        "x-forwarded-for"
+            | "x-forwarded-proto"
+            | "x-forwarded-host"
+            | "x-forwarded-port"
+            | "x-forwarded-scheme"
+            | "x-scheme"
+            | "x-real-ip"
+            | "x-original-forwarded-for"
+            | "x-original-forwarded-host"
+            | "proxy"
+    ) || name.starts_with("ssl-client-")
+}
+
+fn is_unusual(name: &HeaderName) -> bool {
+    !name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+/// CGI, WSGI and PHP give `X_Real_IP` and `X-Real-IP` the same variable.
+fn is_disguised(name: &HeaderName) -> bool {
+    let with_hyphens = || name.as_str().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    is_unusual(name) && is_reserved(&with_hyphens())
+}

@@ -1,0 +1,66 @@
+//! Sets, adds and removes headers.
+
+use http::header::HOST;
+use http::{HeaderMap, HeaderName, HeaderValue, response};
+
+use super::{Policy, Verdict, now};
+use crate::http::{RequestContext, Template};
+
+#[derive(Debug, Default)]
+pub struct HeaderEdits {
+    pub remove: Vec<HeaderName>,
+    pub set: Vec<(HeaderName, HeaderValue)>,
+    pub add: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl HeaderEdits {
+    fn apply(&self, headers: &mut HeaderMap) {
+        for name in &self.remove {
+            headers.remove(name);
+        }
+        for (name, value) in &self.set {
+            headers.insert(name, value.clone());
+        }
+        for (name, value) in &self.add {
+            headers.append(name, value.clone());
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct RequestHeaders(pub HeaderEdits);
+
+impl Policy for RequestHeaders {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        let head = &mut request.head;
+        self.0.apply(&mut head.headers);
+        // The target has the host until the request leaves, so one that is here was just set.
+        let host = head.headers.remove(HOST);
+        if let Some(host) = host.and_then(|value| value.as_bytes().try_into().ok()) {
+            head.target.authority = host;
+        }
+        now(Ok(()))
+    }
+}
+
+#[derive(Debug)]
+pub struct ResponseHeaders(pub HeaderEdits);
+
+impl Policy for ResponseHeaders {
+    fn on_response(&self, _: &RequestContext<'_>, response: &mut response::Parts) {
+        self.0.apply(&mut response.headers);
+    }
+}
+
+/// Sets a header of the request to something of the request.
+#[derive(Debug)]
+pub struct SetFromTemplate(pub HeaderName, pub Template);
+
+impl Policy for SetFromTemplate {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        if let Ok(value) = self.1.fill(request).parse() {
+            request.head.headers.insert(&self.0, value);
+        }
+        now(Ok(()))
+    }
+}

@@ -1,0 +1,66 @@
+//! Changes the host or the path that the backend is asked for.
+
+use http::StatusCode;
+use http::uri::Authority;
+
+use super::{Policy, Verdict, now, redirect};
+use crate::http::{Refusal, Reply, RequestContext, Template, path};
+
+#[derive(Debug)]
+pub struct Rewrite {
+    pub host: Option<Authority>,
+    pub path: Option<Template>,
+}
+
+impl Policy for Rewrite {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        if let Some(path) = &self.path {
+            request.head.target.path = path.fill(request);
+        }
+        if let Some(host) = &self.host {
+            request.head.target.authority = host.clone();
+        }
+        now(Ok(()))
+    }
+}
+
+/// nginx's `rewrite`: the template takes the place of the path, may add to the query, and
+/// redirects if it is a whole URL.
+#[derive(Debug)]
+pub struct RewriteWithQuery(pub Template);
+
+impl Policy for RewriteWithQuery {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        now(self.rewrite(request))
+    }
+}
+
+impl RewriteWithQuery {
+    fn rewrite(&self, request: &mut RequestContext<'_>) -> Result<(), Reply> {
+        let filled = self.0.fill(request);
+        let target = &mut request.head.target;
+        // The request's own query follows that of the template, unless a question mark ends the template.
+        let (filled, own) = match filled.strip_suffix('?') {
+            Some(filled) => (filled, None),
+            None => (filled.as_str(), target.query.take()),
+        };
+        let (new_path, query) = match (filled.split_once('?'), own) {
+            (Some((path, added)), Some(own)) => (path, Some(format!("{added}&{own}"))),
+            (Some((path, added)), None) => (path, Some(added.to_owned())),
+            (None, own) => (filled, own),
+        };
+        (target.path, target.query) = (new_path.to_owned(), query);
+        if self.0.has_scheme() {
+            return Err(redirect::reply(StatusCode::FOUND, &target.path_and_query()));
+        }
+        if !target.path.starts_with('/') {
+            target.path.insert(0, '/');
+        }
+        // A capture can begin in the middle of a segment, and so make `..` out of `/app..`.
+        if path::decode(&target.path).is_ok_and(|decoded| !decoded.had_dot_segment) {
+            return Ok(());
+        }
+        let cause = "the rewritten path would have a dot segment, or a stray escape";
+        Err(Refusal::bad_request(cause).into())
+    }
+}

@@ -1,0 +1,40 @@
+//! Keeps out clients by their address.
+
+use std::net::IpAddr;
+
+use http::StatusCode;
+
+use super::{Policy, Verdict, now};
+use crate::http::{Refusal, Reply, RequestContext};
+use crate::model::Sources;
+
+#[derive(Debug)]
+pub struct SourceRanges {
+    pub allowed: Sources,
+    pub denied: Sources,
+    /// A client at one of these addresses, or on loopback, also counts as each of `gateways`.
+    pub own: Vec<IpAddr>,
+    pub gateways: Vec<IpAddr>,
+}
+
+impl Policy for SourceRanges {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        now(self.on_stream(request.connection.address).map_err(Reply::from))
+    }
+
+    fn on_stream(&self, client: IpAddr) -> Result<(), Refusal> {
+        let is_own = client.is_loopback() || self.own.contains(&client);
+        let is_in = |ranges: &Sources| {
+            let has_gateway = || self.gateways.iter().any(|gateway| ranges.admit(*gateway));
+            ranges.admit(client) || (is_own && has_gateway())
+        };
+        if is_in(&self.allowed) && !is_in(&self.denied) {
+            return Ok(());
+        }
+        Err(Refusal::new(StatusCode::FORBIDDEN, format!("its source ranges keep out {client}")))
+    }
+
+    fn is_guard(&self) -> bool {
+        true
+    }
+}

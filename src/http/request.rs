@@ -1,0 +1,137 @@
+//! One request on its way through the policies of its rule and of its backend.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use http::header::{EXPECT, HOST, ORIGIN};
+use http::{HeaderMap, HeaderValue, Method, Uri, Version, request, response};
+use rustls::pki_types::CertificateDer;
+
+use super::{
+    Choice, Matched, Refusal, Reply, Rule, Target, Upstream, strip_hop_by_hop, upgrade_of,
+};
+
+/// What is known of a client before it has asked for anything.
+#[derive(Debug)]
+pub struct Connection {
+    pub address: IpAddr,
+    /// This is the same address, written once for all of the connection's requests.
+    pub address_text: HeaderValue,
+    pub scheme: &'static str,
+    /// The listener's port.
+    pub port: u16,
+    /// The port of this machine that has led to the listener, if one has.
+    pub host_port: Option<u16>,
+    /// The certificate that the client has shown.
+    pub certificate: Option<CertificateDer<'static>>,
+}
+
+impl Connection {
+    pub fn new(address: IpAddr, scheme: &'static str, port: u16) -> Self {
+        let address_text = address.to_string().parse().expect("an address is a header's value");
+        Self { address, address_text, scheme, port, host_port: None, certificate: None }
+    }
+
+    /// Returns the port that the client has dialled, as far as the proxy can tell without a request.
+    pub fn dialled_port(&self) -> u16 {
+        self.host_port.unwrap_or(self.port)
+    }
+}
+
+/// A request's head, as it will be forwarded.
+#[derive(Clone)]
+pub struct Head {
+    pub method: Method,
+    pub target: Target,
+    pub headers: HeaderMap,
+    pub has_body: bool,
+    /// These two stay as the client has sent them.
+    pub uri: Uri,
+    pub host: HeaderValue,
+}
+
+impl Head {
+    /// Takes out what concerns only the client's connection.
+    pub fn new(parts: request::Parts, target: Target, has_body: bool) -> Self {
+        let request::Parts { method, uri, version, mut headers, .. } = parts;
+        let protocol = upgrade_of(&headers).filter(|_| version == Version::HTTP_11);
+        strip_hop_by_hop(&mut headers, protocol);
+        headers.remove(EXPECT);
+        let host = target.host_header(headers.remove(HOST).as_ref());
+        Self { method, target, headers, has_body, uri, host }
+    }
+}
+
+/// The I/O that a policy can have the proxy do.
+pub trait Transport: Sync {
+    /// Sends a request of the policy's own, without a body, and returns the head of the response.
+    fn sub_request<'a>(
+        &'a self,
+        upstream: &'a Upstream,
+        head: &'a Head,
+    ) -> BoxFuture<'a, Result<response::Parts, Refusal>>;
+
+    /// Sends a copy of the client's request in the background, and throws the answer away.
+    fn mirror(&self, upstream: &Arc<Upstream>, head: &Head);
+
+    /// Reads the client's body into memory, and returns its length. One that is too long to keep
+    /// has none, and goes on as a stream.
+    fn buffer_body(&self) -> BoxFuture<'_, Result<Option<u64>, Refusal>>;
+}
+
+/// All that a policy knows, and may change.
+pub struct RequestContext<'a> {
+    pub connection: &'a Connection,
+    pub transport: &'a dyn Transport,
+    pub matched: &'a Matched,
+    pub head: Head,
+    /// The client's `Origin`, whatever a policy has since done to the headers.
+    pub origin: Option<HeaderValue>,
+    /// This is `None` until the rule's policies have passed.
+    choice: Option<Choice<'a>>,
+}
+
+impl<'a> RequestContext<'a> {
+    pub fn new(
+        connection: &'a Connection,
+        transport: &'a dyn Transport,
+        matched: &'a Matched,
+        head: Head,
+    ) -> Self {
+        let origin = head.headers.get(ORIGIN).cloned();
+        Self { connection, transport, matched, head, origin, choice: None }
+    }
+
+    pub fn rule(&self) -> &'a Rule {
+        &self.matched.entry.rule
+    }
+
+    /// Applies the guards, then the rule's policies, and then those of the backend that `random` picks.
+    pub async fn apply_policies(&mut self, random: u64) -> Result<Choice<'a>, Reply> {
+        let (matched, rule) = (self.matched, self.rule());
+        matched.check()?;
+        for other in &matched.guards {
+            for guard in other.policies.iter().filter(|policy| policy.is_guard()) {
+                guard.on_request(self).await.map_err(|reply| other.name_in(reply))?;
+            }
+        }
+        for policy in &rule.policies {
+            policy.on_request(self).await.map_err(|reply| rule.name_in(reply))?;
+        }
+        let choice = rule.choose(&self.head.headers, random)?;
+        self.choice = Some(choice);
+        for policy in &choice.backend.policies {
+            policy.on_request(self).await.map_err(|reply| rule.name_in(reply))?;
+        }
+        Ok(choice)
+    }
+
+    /// Lets the same policies edit the response, also one that the proxy has made itself.
+    pub fn edit_response(&self, response: &mut response::Parts) {
+        let of_backend = self.choice.iter().flat_map(|choice| &choice.backend.policies);
+        for policy in self.rule().policies.iter().chain(of_backend) {
+            policy.on_response(self, response);
+        }
+    }
+}

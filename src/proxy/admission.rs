@@ -1,0 +1,27 @@
+//! Who may connect to a socket of the proxy.
+//!
+//! The engine's firewall keeps other networks from a Service, because those packets are forwarded.
+//! These are for this machine itself, and pass it.
+
+use std::io;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::os;
+
+/// Admits this machine, and the network that the socket's address is on.
+pub struct Admission {
+    network: IpNet,
+}
+
+impl Admission {
+    pub fn for_socket(address: IpAddr) -> io::Result<Self> {
+        let own = os::local_addresses()?.into_iter().find(|own| own.address == address);
+        Ok(Self { network: own.map_or(address.into(), |own| own.network) })
+    }
+
+    pub fn admits(&self, client: IpAddr) -> bool {
+        self.network.contains(&client) || client.is_loopback() || os::is_own_address(client)
+    }
+}

@@ -1,0 +1,131 @@
+//! Plans Ingresses as the daemon does, and has the proxy serve them.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
+
+use kindlb::model::*;
+use kindlb::plan::{Forwarding, Inputs, Plan, Settings, plan};
+use kindlb::proxy::{Metrics, Proxy, Tables};
+
+use crate::wire::start_pod;
+
+/// The Services are named by their numbers, and have a pod each.
+pub const SERVICES: usize = 12;
+const NODE: &str = "172.18.0.2";
+
+pub struct TestCluster {
+    pub pods: Vec<SocketAddr>,
+    inventory: Inventory,
+    objects: Objects,
+    proxy: Proxy,
+}
+
+pub fn backend(service: usize) -> IngressBackend {
+    IngressBackend::Service { name: service.to_string(), port: PortReference::Number(80) }
+}
+
+pub fn rule(host: &str, path: &str, kind: PathType, service: usize) -> IngressRule {
+    let path = IngressPath { path: path.into(), kind, backend: backend(service) };
+    IngressRule { host: host.into(), paths: vec![path] }
+}
+
+pub fn annotations(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|(key, value)| (format!("{NGINX_PREFIX}{key}"), (*value).into())).collect()
+}
+
+fn address(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+fn add_service(objects: &mut Objects, number: usize) {
+    let name = ObjectName::new("default", &number.to_string());
+    let port = ServicePort {
+        name: String::new(),
+        port: Port::tcp(80),
+        node_port: None,
+        app_protocol: None,
+    };
+    objects.services.insert(name.clone(), Service { ports: vec![port], ..Service::default() });
+    let endpoint = Endpoint {
+        address: format!("10.244.0.{}", 10 + number),
+        node: Some("node".into()),
+        ..Endpoint::default()
+    };
+    let slice = Slice {
+        family: Some(Family::V4),
+        ports: vec![(String::new(), Port::tcp(8080))],
+        endpoints: vec![endpoint],
+        unready: Vec::new(),
+    };
+    objects.slices.insert((name, "slice".into()), slice);
+}
+
+impl TestCluster {
+    pub fn new() -> Self {
+        let subnet =
+            Subnet { prefix: "172.18.0.0/16".parse().unwrap(), gateway: address("172.18.0.1") };
+        let network = Network { name: "kind".into(), subnets: vec![subnet], ..Network::default() };
+        let addresses = vec![address(NODE)];
+        let container =
+            Container { name: "node".into(), addresses: addresses.clone(), ..Container::default() };
+        let cluster = Cluster {
+            name: "kind".into(),
+            id: "kind".into(),
+            network: "kind".into(),
+            nodes: vec![container],
+        };
+        let inventory = Inventory {
+            networks: [("kind".into(), network)].into(),
+            clusters: [("kind".into(), cluster)].into(),
+            ..Inventory::default()
+        };
+        let mut objects = Objects::default();
+        objects.nodes.insert("node".into(), Node { addresses, ..Node::default() });
+        objects.ingress.classes = Some(BTreeMap::new());
+        (0..SERVICES).for_each(|number| add_service(&mut objects, number));
+        let proxy = Proxy::new(Metrics::default(), Default::default());
+        Self { pods: (0..SERVICES).map(start_pod).collect(), inventory, objects, proxy }
+    }
+
+    /// Serves these Ingresses, of which the first is the oldest. Returns the proxy's socket for HTTP.
+    pub fn serve(&mut self, ingresses: Vec<Ingress>) -> SocketAddr {
+        let named = ingresses.into_iter().zip(0..).map(|(ingress, created)| {
+            let name = ObjectName::new("default", &format!("ingress-{created}"));
+            (name, Ingress { created, ..ingress }.into())
+        });
+        self.objects.ingress.ingresses = Some(named.collect());
+        let plan = self.plan();
+        let proxied = plan.clusters["kind"].proxied().next().unwrap();
+        let socket = &proxied.sockets[0];
+        self.proxy.listen(&[socket].into());
+
+        let mut tables = Tables::default();
+        tables.ports.extend(proxied.tables.iter().map(|table| (table.port.clone(), table.clone())));
+        for upstream in &proxied.upstreams {
+            let service: usize = upstream.name.split(['/', ':']).nth(1).unwrap().parse().unwrap();
+            tables.ways.insert(upstream.endpoints.as_ref().unwrap()[0].front, self.pods[service]);
+        }
+        self.proxy.serve(tables);
+        (socket.address, self.proxy.state().sockets[socket].clone().unwrap()).into()
+    }
+
+    fn plan(&self) -> Plan {
+        let mut settings = Settings::default();
+        settings.ingress.classes.push("nginx".into());
+        let legs = ProxyLegs::on_link([address("172.18.0.1")]);
+        let forwarding = Forwarding { proxy: Some(legs), ..Forwarding::default() };
+        let mut observations = Observations::default();
+        let health = Probe::Health((address(NODE), 10256).into());
+        observations.probes.insert(health, ProbeResult::Up);
+        let inputs = Inputs {
+            settings: &settings,
+            inventory: &self.inventory,
+            forwarding: &[("kind".into(), forwarding)].into(),
+            objects: [("kind", &self.objects)].into(),
+            observations: &observations,
+            now: Instant::now(),
+        };
+        plan(&inputs, &Plan::default())
+    }
+}
