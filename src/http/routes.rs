@@ -31,8 +31,8 @@ pub struct HostRoutes {
     pub default: Option<Arc<Entry>>,
     /// What it does not match does not fall through to less specific hosts.
     pub is_final: bool,
-    /// A second reading of the host's paths. The guards of the rule that this finds apply too.
-    pub guards: Option<Box<PathIndex>>,
+    /// Other readings of the host's paths. The guards of the rule that each finds apply too.
+    pub guards: Vec<PathIndex>,
     /// Its guards apply to all of the host, except for ACME's challenges.
     pub host_guard: Option<Arc<Rule>>,
 }
@@ -92,13 +92,16 @@ impl HostRoutes {
         {
             guards.push(rule.clone());
         }
-        let Some(index) = &self.guards else { return Ok(()) };
         // In nginx's patterns `$` also matches before a final line break, and in ours it does not.
-        if path.contains(&b'\n') {
+        if !self.guards.is_empty() && path.contains(&b'\n') {
             return Err(Refusal::bad_request("the path has %0A in it, on a host that has a guard"));
         }
-        let rule = index.find(request, target, path).map(|entry| &entry.rule);
-        guards.extend(rule.filter(|rule| rule.is_guarded()).cloned());
+        for entry in self.guards.iter().filter_map(|index| index.find(request, target, path)) {
+            if entry.rule.is_guarded() && guards.iter().all(|known| known.route != entry.rule.route)
+            {
+                guards.push(entry.rule.clone());
+            }
+        }
         Ok(())
     }
 }

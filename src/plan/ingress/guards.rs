@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::rules::{Compiler, label};
-use super::shown;
+use super::{Member, shown};
 use crate::http::{ACME_CHALLENGES, Entry, Match, PathIndex, PathMatch, Rule};
 use crate::model::{PathType, Reason};
 
@@ -20,20 +20,50 @@ struct Location<'a> {
     member: usize,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    IngressNginx,
+    /// A guarded `/admin` whose type is left open also covers `/admin.php`. nginx's own prefixes end
+    /// anywhere, and so do those of other controllers, which its author may have counted on.
+    Loose,
+}
+
 impl<'a> Compiler<'a, '_, '_> {
     /// `by_host` has the Ingresses of each host, with the oldest first.
     pub(super) fn add_guards(&mut self, by_host: &BTreeMap<&'a str, Vec<usize>>) {
+        let members = self.members;
+        let catches_all = |member: &Member<'_>| {
+            let Member { object, behaviour, .. } = member;
+            object.rules.is_empty()
+                && object.default_backend.is_some()
+                && behaviour.canary.is_none()
+        };
+        let catch_all = members.iter().position(catches_all);
         for (host, positions) in by_host {
-            if positions.iter().any(|position| self.members[*position].behaviour.is_guarded()) {
-                let index = self.index_of(host, self.locations(host, positions));
-                self.host(host).guards = Some(Box::new(index));
+            let catch_all = catch_all.filter(|_| host.is_empty());
+            let mut all = positions.iter().chain(&catch_all);
+            if all.any(|position| members[*position].behaviour.is_guarded()) {
+                let locations = self.locations(host, positions, catch_all);
+                let mut readings =
+                    vec![self.index_of(host, locations.clone(), Reading::IngressNginx)];
+                if locations.iter().any(|location| self.may_be_read_loosely(location)) {
+                    readings.push(self.index_of(host, locations, Reading::Loose));
+                }
+                self.host(host).guards = readings;
                 self.close_host(host, positions);
             }
         }
     }
 
-    fn locations(&self, host: &str, positions: &[usize]) -> Vec<Location<'a>> {
-        let mut all = Vec::new();
+    /// `catch_all` is the Ingress without rules whose default backend is the `/` of any host.
+    fn locations(
+        &self,
+        host: &str,
+        positions: &[usize],
+        catch_all: Option<usize>,
+    ) -> Vec<Location<'a>> {
+        let root = |member| Location { text: "/", kind: PathType::Prefix, member };
+        let mut all = Vec::from_iter(catch_all.map(root));
         for &member in positions {
             let paths = self.members[member].paths().filter(|(own, _)| *own == host);
             all.extend(paths.map(|(_, path)| Location {
@@ -46,15 +76,26 @@ impl<'a> Compiler<'a, '_, '_> {
         all.retain(|location| seen.insert((location.text, location.kind == PathType::Exact)));
         // A named host has a `/` in any case, with the annotations of its oldest Ingress.
         if !host.is_empty() && !seen.contains(&("/", false)) {
-            all.insert(0, Location { text: "/", kind: PathType::Prefix, member: positions[0] });
+            all.insert(0, root(positions[0]));
         }
         all
     }
 
-    fn index_of(&mut self, host: &str, mut locations: Vec<Location<'a>>) -> PathIndex {
+    fn may_be_read_loosely(&self, location: &Location<'_>) -> bool {
+        location.kind == PathType::ImplementationSpecific
+            && self.members[location.member].behaviour.is_guarded()
+    }
+
+    fn index_of(
+        &mut self,
+        host: &str,
+        mut locations: Vec<Location<'a>>,
+        reading: Reading,
+    ) -> PathIndex {
         let members = self.members;
         let wants_patterns = |location: &Location<'_>| {
-            members[location.member].behaviour.reads_as_pattern(location.text)
+            let member = &members[location.member];
+            !member.object.rules.is_empty() && member.behaviour.reads_as_pattern(location.text)
         };
         let has_patterns = locations.iter().any(wants_patterns);
         let exact = locations.iter().filter(|location| location.kind == PathType::Exact);
@@ -72,8 +113,7 @@ impl<'a> Compiler<'a, '_, '_> {
                 spellings.push((format!("{}/", text.strip_suffix('/').unwrap_or(text)), false));
                 spellings.extend((!exact.contains(text)).then(|| (text.to_owned(), true)));
             }
-            // nginx's own prefixes end anywhere, and people who leave the type open may count on that.
-            if kind == PathType::ImplementationSpecific && rule.is_guarded() && !has_patterns {
+            if reading == Reading::Loose && self.may_be_read_loosely(&location) {
                 spellings.push((text.to_owned(), false));
             }
             for (spelling, is_exact) in spellings {

@@ -64,6 +64,8 @@ pub(super) struct Compiler<'a, 'b, 'c> {
     host_ports: &'c [HostPort],
     /// Some Ingress has a pattern on each of these.
     pattern_hosts: HashSet<&'a str>,
+    /// Each host and path that has no rule yet, as it is written, and whether it is exact.
+    paths: HashSet<(&'a str, &'a str, bool)>,
     /// These have not joined a rule yet.
     canaries: BTreeMap<Place<'a>, (usize, &'a IngressPath)>,
     claims: HashMap<(&'a str, Claim<'a>), usize>,
@@ -87,6 +89,7 @@ pub(super) fn compile<'a>(
         host_ports,
         proxy,
         pattern_hosts: HashSet::new(),
+        paths: HashSet::new(),
         canaries: BTreeMap::new(),
         claims: HashMap::new(),
         by_host: BTreeMap::new(),
@@ -146,9 +149,13 @@ impl<'a> Compiler<'a, '_, '_> {
             self.host(host).is_final |=
                 member.behaviour.is_for_nginx || member.behaviour.is_guarded();
         }
-        let patterns =
-            member.paths().filter(|(_, path)| member.behaviour.reads_as_pattern(&path.path));
-        self.pattern_hosts.extend(patterns.map(|(host, _)| host));
+        for (host, path) in member.paths() {
+            // A path that an older Ingress has does not change how the host's others are read.
+            let is_new = self.paths.insert((host, &path.path, path.kind == PathType::Exact));
+            if is_new && member.behaviour.reads_as_pattern(&path.path) {
+                self.pattern_hosts.insert(host);
+            }
+        }
     }
 
     /// Returns whether the claim is this Ingress's. If it is an older one's, this one gets a Warning.
@@ -253,7 +260,9 @@ impl<'a> Compiler<'a, '_, '_> {
                 Claim::Start(without_star(given).trim_end_matches('/'))
             }
         };
-        if !self.claim(position, (host, claim), &name) {
+        let written = (host, given.path.as_str(), given.kind == PathType::Exact);
+        // Of two that one Ingress has itself, the first wins too.
+        if !self.claim(position, (host, claim), &name) || !self.paths.remove(&written) {
             return;
         }
         let condition = match self.read_path(position, host, given) {

@@ -18,7 +18,16 @@ pub struct Case<'a> {
 pub type Difference = (&'static str, fn(&Case) -> bool);
 
 /// The two choose other backends, or kindlb refuses what nginx serves.
-pub const OF_CHOICE: [Difference; 7] = [
+pub const OF_CHOICE: [Difference; 9] = [
+    ("of two patterns that are both written /, the older wins", |case| {
+        let is_root = |answer| case.chosen(answer).is_some_and(|path| path.text == "/");
+        case.nginx.header("has-patterns") == Some("true")
+            && is_root(&case.nginx)
+            && is_root(&case.kindlb)
+    }),
+    ("nginx redirects to add a slash to a path, and Kubernetes' rules do not", |case| {
+        case.nginx.status() == 301
+    }),
     ("Kubernetes ignores the slash at the end of a prefix", |case| {
         case.chosen(&case.kindlb).is_some_and(|path| path.stem() == case.path())
     }),

@@ -65,10 +65,8 @@ fn judge(case: &Case) -> Result<&'static str, &'static str> {
     if is_refused(&case.nginx) && case.nginx.status() != 404 {
         return if is_refused(&case.kindlb) { Ok(SAME) } else { Err("nginx refuses it") };
     }
-    // A prefix with a slash at its end has nginx redirect to that, whoever may then enter.
     if case.nginx.status() == 301 || pod(&case.nginx) != pod(&case.kindlb) {
-        let is_unserved = case.nginx.status() == 301 && is_refused(&case.kindlb);
-        return listed(&OF_CHOICE).or(is_unserved.then_some(SAME)).ok_or("the backends differ");
+        return listed(&OF_CHOICE).ok_or("the backends differ");
     }
     if is_refused(&case.nginx) {
         return Ok(SAME);
