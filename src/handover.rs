@@ -9,6 +9,9 @@ use tokio::sync::mpsc;
 
 use crate::task::Shared;
 
+/// Each has a descriptor that no budget counts, so any more wait in their listener's backlog.
+const MOST_WAITING: usize = 64;
+
 pub struct Handed {
     pub stream: TcpStream,
     /// The host port that has accepted it, if one has.
@@ -18,7 +21,7 @@ pub struct Handed {
 #[derive(Clone, Default)]
 pub struct Handover {
     /// The key is the address of the socket in whose place a connection is taken.
-    takers: Shared<HashMap<SocketAddr, mpsc::UnboundedSender<Handed>>>,
+    takers: Shared<HashMap<SocketAddr, mpsc::Sender<Handed>>>,
     host_port: Option<u16>,
 }
 
@@ -29,8 +32,8 @@ impl Handover {
     }
 
     /// Takes the connections that are meant for `socket`, until the receiver is dropped.
-    pub fn receive_for(&self, socket: SocketAddr) -> mpsc::UnboundedReceiver<Handed> {
-        let (sender, receiver) = mpsc::unbounded_channel();
+    pub fn receive_for(&self, socket: SocketAddr) -> mpsc::Receiver<Handed> {
+        let (sender, receiver) = mpsc::channel(MOST_WAITING);
         let mut takers = self.takers.lock();
         takers.retain(|_, taker| !taker.is_closed());
         takers.insert(socket, sender);
@@ -38,7 +41,7 @@ impl Handover {
     }
 
     /// Returns the connection if the proxy has no such socket.
-    pub fn give(
+    pub async fn give(
         &self,
         socket: SocketAddr,
         client: tokio::net::TcpStream,
@@ -46,7 +49,7 @@ impl Handover {
         let taker = self.takers.lock().get(&socket).filter(|taker| !taker.is_closed()).cloned();
         let Some(taker) = taker else { return Err(client) };
         if let Ok(stream) = client.into_std() {
-            taker.send(Handed { stream, host_port: self.host_port }).ok();
+            taker.send(Handed { stream, host_port: self.host_port }).await.ok();
         }
         Ok(())
     }

@@ -21,13 +21,21 @@ pub(super) fn tokens<'a>(
     lines.flat_map(|line| line.split(',')).map(str::trim)
 }
 
-/// Returns the protocol that a message asks to switch to. `h2c` does not count, because a client
-/// could then send the backend requests that no rule has seen.
+/// Tells whether a value of `Upgrade` is passed on. `h2c` and TLS are not, because a client could
+/// then send the backend requests that no rule has seen.
+pub fn may_switch_protocols(upgrade: &[u8]) -> bool {
+    let mut protocols = upgrade.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+    !protocols.any(|protocol| {
+        let name = protocol.split(|byte| *byte == b'/').next().unwrap_or_default();
+        name.eq_ignore_ascii_case(b"h2c") || name.eq_ignore_ascii_case(b"tls")
+    })
+}
+
+/// Returns the protocol that a message asks to switch to.
 pub fn upgrade_of(headers: &HeaderMap) -> Option<HeaderValue> {
     let protocol = headers.get(UPGRADE)?;
     let is_asked = tokens(headers, &CONNECTION).any(|it| it.eq_ignore_ascii_case("upgrade"));
-    let is_h2c = tokens(headers, &UPGRADE).any(|it| it.eq_ignore_ascii_case("h2c"));
-    (is_asked && !is_h2c).then(|| protocol.clone())
+    (is_asked && may_switch_protocols(protocol.as_bytes())).then(|| protocol.clone())
 }
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {

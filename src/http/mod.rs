@@ -16,7 +16,7 @@ mod table;
 mod target;
 mod template;
 
-pub use self::headers::{is_grpc, strip_hop_by_hop, upgrade_of};
+pub use self::headers::{is_grpc, may_switch_protocols, strip_hop_by_hop, upgrade_of};
 pub use self::hosts::{HostMap, Hostname};
 pub use self::matching::{Entry, Match, PathIndex, PathMatch, TextMatch};
 pub use self::policy::{Policies, Policy};

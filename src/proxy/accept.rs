@@ -15,7 +15,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::admission::Admission;
@@ -63,7 +63,7 @@ pub struct Client {
 /// `handed` brings the connections that another socket of this process has accepted, and admitted.
 pub async fn serve(
     (listener, admission): (TcpListener, Admission),
-    mut handed: UnboundedReceiver<Handed>,
+    mut handed: Receiver<Handed>,
     port: ProxiedPort,
     core: Arc<Core>,
 ) {

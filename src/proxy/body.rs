@@ -128,7 +128,8 @@ impl RequestBody {
         while let Some(frame) = poll_fn(|context| shared.lock().poll_client(context)).await {
             let (frame, mut source) = (frame?, shared.lock());
             let (cost, is_data) = (cost(&frame), frame.is_data());
-            source.buffered.push_back(frame);
+            // A frame would keep all of the buffer that hyper has read it into.
+            source.buffered.push_back(frame.map_data(|data| Bytes::copy_from_slice(&data)));
             size += cost;
             if !is_data || size > BUFFERED_BYTES {
                 return Ok(None);

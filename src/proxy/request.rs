@@ -22,12 +22,11 @@ use tokio::time::Instant;
 use super::accept::Client;
 use super::body::{Body, RequestBody, full};
 use super::exchange::{self, Answer};
-use super::http1::may_switch_protocols;
 use super::pool::Hold;
 use super::stall;
 use crate::http::{
     Choice, Head, Matched, Refusal, Reply, RequestContext, Security, Target, Transport, Upstream,
-    is_grpc, strip_hop_by_hop, upgrade_of,
+    is_grpc, may_switch_protocols, strip_hop_by_hop, upgrade_of,
 };
 use crate::model::text::{printable, shorten};
 

@@ -9,7 +9,7 @@ use rustls::pki_types::{
 };
 use webpki::RawPublicKeyEntity;
 use yasna::tags::TAG_UTCTIME;
-use yasna::{ASN1Result, BERReader, Tag};
+use yasna::{ASN1Error, ASN1ErrorKind, ASN1Result, BERReader, Tag};
 
 use crate::model::Authorities;
 
@@ -30,10 +30,17 @@ pub struct Certificate {
 }
 
 fn read_time(reader: BERReader<'_, '_>) -> ASN1Result<i64> {
-    if reader.lookahead_tag()? == TAG_UTCTIME {
-        return Ok(reader.read_utctime()?.datetime().unix_timestamp());
+    let (tag, der) = (reader.lookahead_tag()?, reader.read_der()?);
+    // DER allows no other zone than UTC, and yasna panics on one that takes the date out of range.
+    if !der.ends_with(b"Z") {
+        return Err(ASN1Error::new(ASN1ErrorKind::Invalid));
     }
-    Ok(reader.read_generalized_time()?.datetime().unix_timestamp())
+    yasna::parse_der(&der, |time| {
+        Ok(match tag {
+            TAG_UTCTIME => time.read_utctime()?.datetime().unix_timestamp(),
+            _ => time.read_generalized_time()?.datetime().unix_timestamp(),
+        })
+    })
 }
 
 impl Certificate {
@@ -128,5 +135,19 @@ impl Certificate {
 
     pub fn public_key(&self) -> &SubjectPublicKeyInfoDer<'static> {
         &self.public_key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_that_its_zone_takes_out_of_range_is_an_error() {
+        let read = |text: &str| {
+            yasna::parse_der(&[&[0x18, text.len() as u8], text.as_bytes()].concat(), read_time)
+        };
+        assert_eq!(read("19700101000010Z"), Ok(10));
+        assert!(read("99991231235959-0100").is_err());
     }
 }

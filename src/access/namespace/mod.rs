@@ -101,7 +101,7 @@ async fn serve(
 async fn hand_over(listener: TcpListener, socket: SocketAddr, handover: Handover) {
     loop {
         match listener.accept().await {
-            Ok((client, _)) => drop(handover.give(socket, client)),
+            Ok((client, _)) => drop(handover.give(socket, client).await),
             Err(error) => {
                 tracing::debug!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(20)).await;

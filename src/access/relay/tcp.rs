@@ -41,7 +41,7 @@ pub async fn serve(
             reset_on_close(&client);
             continue;
         };
-        let Err(mut client) = handover.give(upstream, client) else { continue };
+        let Err(mut client) = handover.give(upstream, client).await else { continue };
         let Some(permit) = account.take(2) else {
             reset_on_close(&client);
             continue;

@@ -142,24 +142,12 @@ impl<'a> IngressInput<'a> {
         proxy: &mut ProxyPlanner<'a, '_>,
         planned: &mut ClusterPlan,
     ) {
-        let (balancer, plan) = self.plan_anew(assignment, proxy);
-        // While a new certificate is being read, all goes on as it was. After a start, though, each
-        // host is served as soon as its own has been read.
-        let (balancer, plan) = match proxy.before.and_then(ClusterPlan::ingresses) {
-            Some((kept, earlier))
-                if !plan.is_current
-                    && earlier.is_current
-                    && kept.addresses == balancer.addresses =>
-            {
-                (kept.clone(), earlier.clone())
-            }
-            _ => (Arc::new(balancer), Arc::new(plan)),
-        };
-        planned.balancers.insert(self.owner.as_stored(), balancer);
-        planned.ingress = Some(plan);
+        let (balancer, plan) = self.compile(assignment, proxy);
+        planned.balancers.insert(self.owner.as_stored(), Arc::new(balancer));
+        planned.ingress = Some(Arc::new(plan));
     }
 
-    fn plan_anew(
+    fn compile(
         &self,
         assignment: Assignment,
         proxy: &mut ProxyPlanner<'a, '_>,

@@ -246,9 +246,10 @@ impl<'a> Compiler<'a, '_, '_> {
         Ok(Match { written, ..Match::of_path(path) })
     }
 
-    /// As in ingress-nginx, it ignores case, matches from the start, and ranks by the path as `written`.
+    /// As in ingress-nginx, it ignores case, and ranks by the path as `written`. It matches from the
+    /// start, but in `/a|/b` only the first alternative does.
     pub fn pattern(&mut self, text: &str, written: &str) -> Result<Match, String> {
-        let path = PathMatch::Pattern(self.proxy.pattern(("(?i)^", text, ""))?);
+        let path = PathMatch::Pattern(self.proxy.pattern(("(?i)", &format!("^{text}"), ""))?);
         Ok(Match { written: Some(written.to_owned()), ..Match::of_path(path) })
     }
 

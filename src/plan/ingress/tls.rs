@@ -47,6 +47,8 @@ pub(super) fn certificates(
     let mut all: BTreeMap<String, Option<Certificate>> = BTreeMap::new();
     // These yield to every host that an Ingress names itself.
     let mut for_redirects = Vec::new();
+    // The handshakes of these wait, and must not get another certificate meanwhile.
+    let mut unread = Vec::new();
     for (position, (member, plan)) in members.iter().zip(plans).enumerate() {
         // The pods of such an Ingress have the certificate, and charts name a Secret all the same.
         let has_no_use = member.behaviour.passes_tls_through
@@ -54,7 +56,13 @@ pub(super) fn certificates(
         for entry in member.object.tls.iter().filter(|_| member.behaviour.canary.is_none()) {
             let secret = entry.secret.as_ref().filter(|_| !has_no_use);
             let pair = secret.and_then(|secret| key_pair(member, secret, plan, proxy));
+            let is_unread = secret.is_some_and(|secret| {
+                !proxy.objects.materials.contains_key(&name_of(member, secret))
+            });
             for host in hosts_of(entry, pair.as_ref(), member) {
+                if is_unread && all.get(&host).is_none_or(Option::is_none) {
+                    unread.push(host.clone());
+                }
                 let certificate =
                     || pair.clone().map(|pair| Certificate { pair, member: position });
                 if member.behaviour.redirects_www {
@@ -82,7 +90,15 @@ pub(super) fn certificates(
     let real: BTreeSet<String> =
         all.iter().filter(|(_, it)| it.is_some()).map(|(host, _)| host.clone()).collect();
     all.retain(|host, it| it.is_some() || wildcard_over(host).is_none_or(|it| !real.contains(&it)));
+    all.extend(unread.into_iter().map(|host| (host, None)));
     Certificates(all)
+}
+
+fn name_of(member: &Member<'_>, secret: &str) -> MaterialName {
+    MaterialName {
+        kind: MaterialKind::Secret,
+        object: ObjectName::new(&member.name.namespace, secret),
+    }
 }
 
 fn key_pair(
@@ -91,9 +107,7 @@ fn key_pair(
     plan: &mut IngressPlan,
     proxy: &mut ProxyPlanner<'_, '_>,
 ) -> Option<KeyPair> {
-    let object = ObjectName::new(&member.name.namespace, secret);
-    let read =
-        proxy.material(MaterialName { kind: MaterialKind::Secret, object }, |it| &it.key_pair);
+    let read = proxy.material(name_of(member, secret), |it| &it.key_pair);
     let warning = |cause| {
         Reason::InvalidCertificate.because(format!(
             "{cause}, so a host that has no other certificate gets a self-signed one meanwhile"

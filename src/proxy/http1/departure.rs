@@ -14,22 +14,30 @@ use tokio::time::{Instant, Sleep, sleep};
 const START_OF_RESPONSE: &[u8; 7] = b"HTTP/1.";
 /// The milliseconds before each check. A reset shows in the check after the one that has drawn it.
 const PAUSES: [u64; START_OF_RESPONSE.len()] = [20, 20, 200, 1000, 5000, 30_000, 60_000];
-/// Nothing can be sent ahead in the middle of a response. If that is still idle by this check, the
-/// client is taken to have left a stream of events.
-const CHECK_THAT_ENDS_IDLE_RESPONSE: usize = 3;
+/// Nothing can be sent ahead in the middle of a response. A client that closes there is taken to
+/// have left a stream of events, if that is idle at this check or a later one.
+const FIRST_CHECK_FOR_IDLENESS: usize = 3;
 
 /// Watches one client from its FIN on.
 pub struct Departure {
     timer: Pin<Box<Sleep>>,
     checks: usize,
     sent_ahead: usize,
-    has_written: bool,
+    /// It has closed before its response began, as one does that is still listening.
+    has_closed_early: bool,
+    has_written_since_check: bool,
 }
 
 impl Departure {
     pub fn new() -> Self {
         let timer = Box::pin(sleep(Duration::from_millis(PAUSES[0])));
-        Self { timer, checks: 0, sent_ahead: 0, has_written: false }
+        Self {
+            timer,
+            checks: 0,
+            sent_ahead: 0,
+            has_closed_early: false,
+            has_written_since_check: false,
+        }
     }
 
     /// Fails once the client has gone. All that hyper has written must be in `stream`, and
@@ -40,6 +48,7 @@ impl Departure {
         awaits_response: bool,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
+        self.has_closed_early |= awaits_response;
         while self.checks < PAUSES.len() && self.timer.as_mut().poll(context).is_ready() {
             if awaits_response {
                 let byte = &START_OF_RESPONSE[self.sent_ahead..=self.sent_ahead];
@@ -48,10 +57,13 @@ impl Departure {
                 }
                 // The next flush sends it.
                 context.waker().wake_by_ref();
-            } else if !self.has_written && self.checks == CHECK_THAT_ENDS_IDLE_RESPONSE {
+            } else if !self.has_closed_early
+                && !self.has_written_since_check
+                && self.checks >= FIRST_CHECK_FOR_IDLENESS
+            {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
-            self.checks += 1;
+            (self.checks, self.has_written_since_check) = (self.checks + 1, false);
             if let Some(pause) = PAUSES.get(self.checks) {
                 self.timer.as_mut().reset(Instant::now() + Duration::from_millis(*pause));
             }
@@ -62,7 +74,7 @@ impl Departure {
     /// Notes that hyper writes so many bytes, and returns how many of them were sent ahead.
     pub fn skip_sent(&mut self, length: usize) -> usize {
         let skipped = self.sent_ahead.min(length);
-        (self.sent_ahead, self.has_written) = (self.sent_ahead - skipped, true);
+        (self.sent_ahead, self.has_written_since_check) = (self.sent_ahead - skipped, true);
         skipped
     }
 }

@@ -11,8 +11,7 @@ use std::mem::MaybeUninit;
 use hyper::{StatusCode, Uri};
 
 use super::chunks::Chunks;
-use super::may_switch_protocols;
-use crate::http::Refusal;
+use crate::http::{Refusal, may_switch_protocols};
 use crate::proxy::LONGEST_HEAD;
 
 /// These three limits are hyper's own.
@@ -30,8 +29,9 @@ enum State {
     /// So many bytes of a body are still to come.
     Body(u64),
     Chunked(Chunks),
-    /// The connection speaks another protocol, or may be about to.
-    Opaque,
+    /// The last request has asked to switch protocols.
+    MaySwitch,
+    Http2,
     /// Nothing more is passed on. A broken body has no refusal here, because its request has begun.
     Stopped(Option<Refusal>),
 }
@@ -102,9 +102,13 @@ impl Framing {
         }
     }
 
-    /// Tells whether hyper has been given all of the last request.
+    /// Tells whether the client has sent all of its last request.
     pub fn is_between_requests(&self) -> bool {
-        matches!(self.state, State::Head) && self.ready.is_empty()
+        matches!(self.state, State::Head)
+    }
+
+    pub fn may_switch(&self) -> bool {
+        matches!(self.state, State::MaySwitch)
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -124,7 +128,7 @@ impl Framing {
     fn next_piece(&mut self, bytes: &[u8]) -> Piece {
         match &mut self.state {
             State::FirstHead if bytes.starts_with(HTTP2_PREFACE) => {
-                self.state = State::Opaque;
+                self.state = State::Http2;
                 Piece::Unchanged(bytes.len())
             }
             // Some clients send a line end after a body.
@@ -153,7 +157,7 @@ impl Framing {
                 }
                 Piece::Unchanged(length)
             }
-            State::Opaque => Piece::Unchanged(bytes.len()),
+            State::MaySwitch | State::Http2 => Piece::Unchanged(bytes.len()),
             State::Stopped(_) => Piece::Incomplete,
         }
     }
@@ -247,7 +251,7 @@ fn state_after(request: &httparse::Request<'_, '_>) -> Result<State, Refusal> {
         }
     }
     Ok(match length {
-        _ if may_switch => State::Opaque,
+        _ if may_switch => State::MaySwitch,
         _ if is_chunked => State::Chunked(Chunks::default()),
         Some(length @ 1..) => State::Body(length.unsigned_abs()),
         _ => State::Head,

@@ -28,11 +28,6 @@ const LINGER: Duration = Duration::from_secs(30);
 const IDLE_LINGER: Duration = Duration::from_secs(5);
 const READ_AHEAD: usize = 4096;
 
-/// Tells whether the proxy might agree to an `Upgrade` with this value. It never does to `h2c`.
-pub fn may_switch_protocols(upgrade: &[u8]) -> bool {
-    !upgrade.eq_ignore_ascii_case(b"h2c")
-}
-
 /// Returns a refusal as the last response of a connection.
 pub fn last_response(refusal: &Refusal) -> Vec<u8> {
     let body = format!("kindlb: {}\n", refusal.cause);
@@ -80,6 +75,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin> ClientStream<T> {
 
     /// hyper does not read while it waits for a response, and so would not see the client go.
     fn watch_client(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        let awaits_response = self.awaits_response.load(Ordering::Relaxed);
+        let is_idle =
+            self.framing.is_between_requests() || (self.framing.may_switch() && awaits_response);
+        if !is_idle || self.closing.is_some() || self.framing.ready.len() >= READ_AHEAD {
+            return Ok(());
+        }
         if !self.has_ended && self.poll_read_ahead(context)?.is_ready() {
             // hyper may be waiting for what has just been read.
             context.waker().wake_by_ref();
@@ -87,7 +88,6 @@ impl<T: AsyncRead + AsyncWrite + Unpin> ClientStream<T> {
         if !self.has_ended {
             return Ok(());
         }
-        let awaits_response = self.awaits_response.load(Ordering::Relaxed);
         let departure = self.departure.get_or_insert_with(Departure::new);
         departure.check(&mut self.stream, awaits_response, context)
     }
@@ -152,10 +152,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ClientStream<T> {
     /// hyper flushes whenever it has been woken and has nothing left to write.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-        if self.framing.is_between_requests() && self.closing.is_none() {
-            self.watch_client(context)?;
-        }
-        Poll::Ready(Ok(()))
+        Poll::Ready(self.watch_client(context))
     }
 
     /// A refused head is answered here, after hyper has answered the requests before it.

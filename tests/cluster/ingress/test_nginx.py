@@ -398,7 +398,6 @@ def test_tuning_is_accepted_and_only_the_rest_gets_warnings(create, shell):
         ("auth-type", "basic"),
         ("auth-url", "http://auth.default.svc/check"),
         ("configuration-snippet", "deny all;"),
-        ("server-snippet", "deny all;"),
         ("enable-modsecurity", "true"),
         ("whitelist-source-range", "10.0.0.0/33"),
         ("backend-protocol", "FCGI"),

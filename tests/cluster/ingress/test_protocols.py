@@ -81,4 +81,4 @@ def test_the_pod_learns_who_asked_and_how_whatever_the_client_claims(browser):
             reply = neighbour.get(f"{scheme}://http.test", claims)
 
             sent = [reply.sent(name) for name in claims]
-            assert sent == [f"claimed, {own}", scheme, "http.test", port, own]
+            assert sent == [own, scheme, "http.test", port, own]

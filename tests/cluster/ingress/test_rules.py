@@ -83,7 +83,8 @@ def test_a_default_backend_has_its_own_hosts_and_one_without_rules_has_the_rest(
     with_rules = second.ingress(rule("shop.test", path("/a", ONE)), defaultBackend=backend(TWO))
     browser = Browser(with_rules.address())
     urls = ["http://shop.test/a", "http://shop.test/b", "http://other.test/a"]
-    assert [browser.get(url).pod for url in urls] == [ONE, TWO, TWO]
+    assert [browser.get(url).pod for url in urls[:2]] == [ONE, TWO]
+    assert browser.get(urls[2]).status == 404
 
     second.ingress(defaultBackend=backend(THREE)).address()
 

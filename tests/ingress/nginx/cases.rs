@@ -8,8 +8,16 @@ use crate::cluster::{SERVICES, annotations, backend, rule};
 const HOSTS: [&str; 6] = ["a.test", "a.test", "a.test", "b.test", "*.test", ""];
 const PATHS: [&str; 10] =
     ["/", "/", "/api", "/api/", "/api/v1", "/admin", "/admin/", "/@me", "/café", "/App"];
-const PATTERNS: [&str; 7] =
-    ["/(.*)", "/?(.*)", "/api(/|$)(.*)", "/admin/(.+)", "/a[a-z]+", "/api/v[0-9]$", "/admin/*"];
+const PATTERNS: [&str; 8] = [
+    "/(.*)",
+    "/?(.*)",
+    "/api(/|$)(.*)",
+    "/admin/(.+)",
+    "/a[a-z]+",
+    "/api/v[0-9]$",
+    "/admin/*",
+    "/App|/v1",
+];
 const REWRITES: [&str; 4] = ["/", "/$1", "/$2", "/v2/$1"];
 
 const ASKED_HOSTS: [&str; 12] = [

@@ -114,17 +114,26 @@ fn a_client_that_has_gone_frees_its_pod_before_the_response_and_in_it() {
     sealed(async {
         let pod = Pod::new();
         let gateway = Gateway::new(rule(&pod));
-        for has_begun in [false, true] {
+        let upgrade = "connection: upgrade\r\nupgrade: websocket\r\n";
+        for (headers, stray) in [("", ""), (upgrade, ""), ("", "\r\n")] {
             let mut client = gateway.client();
-            client.get("/app");
+            client.send(&format!("GET /app HTTP/1.1\r\nhost: h\r\n{headers}\r\n"));
             let mut backend = pod.accept();
             backend.head();
-            if has_begun {
-                backend.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n");
-                client.head();
-            }
+            client.send(stray);
             drop(client);
             assert_eq!(backend.head(), [""; 0]);
         }
+
+        let mut client = gateway.client();
+        client.get("/app");
+        let mut backend = pod.accept();
+        backend.head();
+        backend.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n");
+        client.head();
+        drop(client);
+        // This event comes when the proxy has seen the FIN, and is the last for a long time.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        assert_eq!(backend.send("1\r\nx\r\n").head(), [""; 0]);
     });
 }

@@ -137,13 +137,14 @@ fn a_host_has_the_oldest_usable_certificate_or_else_a_self_signed_one() {
 }
 
 #[test]
-fn a_certificate_stays_in_force_while_its_successor_is_being_read() {
+fn a_handshake_waits_for_its_own_certificate_and_takes_no_wildcard_meanwhile() {
     let mut world = world();
-    let old = world.secret("old");
-    world.ingress("shop", &["shop.test/ web"]).with_tls("shop.test", Some("old"));
+    world.secret("wild");
+    world.ingress("wild", &[]).with_tls("*.test", Some("wild"));
     world.settle();
-    world.edit_ingress("shop").tls[0].secret = Some("new".into());
-    assert_eq!(world.tls_for("shop.test").unwrap().certificates, [old]);
+    world.ingress("shop", &["shop.test/ web"]).with_tls("shop.test", Some("new"));
+    let table = &world.settle().ingress.as_ref().unwrap().proxied.tables[1];
+    assert!(table.awaits_certificate("shop.test") && !table.awaits_certificate("else.test"));
     let new = world.secret("new");
     assert_eq!(world.tls_for("shop.test").unwrap().certificates, [new]);
 }
