@@ -193,9 +193,7 @@ pub async fn provider(context: &Context) -> Finding {
             if let Some(rival) = rival.filter(|_| {
                 context.options.settings.serves(service) && service.published.condition.is_some()
             }) {
-                let help = format!(
-                    "stop it and wait two minutes, or re-create the Service with `loadBalancerClass: kindlb.dev/lb`"
-                );
+                let help = "stop it and wait two minutes, or re-create the Service with `loadBalancerClass: kindlb.dev/lb`";
                 return Finding::failed(
                     format!("{rival} also writes the status of {cluster}/{name}"),
                     help,
