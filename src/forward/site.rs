@@ -38,7 +38,7 @@ pub struct Site {
     pub machine: Vec<IpAddr>,
     /// Bridges on which this kernel must leave ARP for its aliases to the forwarder container.
     pub hidden_from: Vec<String>,
-    /// Where neighbours reach the proxy, if that has a network namespace on the link.
+    /// Where neighbours reach the proxy, if they are sent to its network namespace on the link.
     pub proxy_namespace: Vec<IpAddr>,
 }
 

@@ -38,6 +38,7 @@ const ESCAPED_IN_GRPC: &AsciiSet = &CONTROLS.add(b'%');
 struct Handling<'a> {
     client: &'a Arc<Client>,
     is_grpc: bool,
+    may_switch: bool,
     started: Instant,
     /// This is `None` unless requests are logged.
     log: Option<Box<LogEntry>>,
@@ -71,29 +72,21 @@ pub async fn respond(
     client: Arc<Client>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
-    let mut upgrades = request.headers().get_all(UPGRADE).iter();
-    let may_switch = upgrades.any(|value| may_switch_protocols(value.as_bytes()));
-    client.awaits_response.store(true, Ordering::Relaxed);
-    let mut response = answer(&client, request).await;
-    client.awaits_response.store(false, Ordering::Relaxed);
-    // From such a request on, the client's bytes have gone to hyper unchecked.
-    if may_switch && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    }
-    Ok(response)
-}
-
-async fn answer(client: &Arc<Client>, request: Request<Incoming>) -> Response<Body> {
     let (mut parts, body) = request.into_parts();
-    let mut handling = Handling::new(client, &parts);
+    let mut handling = Handling::new(&client, &parts);
     // A request keeps only what it has matched, so a long one does not hold a whole table in memory.
     let (matched, target) = match handling.route(&parts) {
         Ok(routed) => routed,
-        Err(refusal) => return handling.refuse(refusal),
+        Err(refusal) => {
+            let response = handling.refuse(refusal);
+            return Ok(handling.finish(response));
+        }
     };
     let upgrade = parts.extensions.remove::<OnUpgrade>();
-    let transport =
-        ClientTransport { client, body: RequestBody::new(body, matched.entry.rule.body_limit) };
+    let transport = ClientTransport {
+        client: &client,
+        body: RequestBody::new(body, matched.entry.rule.body_limit),
+    };
     let head = Head::new(parts, target, !transport.body.is_empty());
     let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
     let mut request = RequestContext::new(&client.connection, &transport, &matched, head);
@@ -114,8 +107,7 @@ async fn answer(client: &Arc<Client>, request: Request<Incoming>) -> Response<Bo
     };
     let (mut parts, body) = response.into_parts();
     request.edit_response(&mut parts);
-    handling.status.get_or_insert(parts.status);
-    Response::from_parts(parts, body)
+    Ok(handling.finish(Response::from_parts(parts, body)))
 }
 
 struct ClientTransport<'a> {
@@ -154,14 +146,27 @@ impl<'a> Handling<'a> {
             );
             Box::new(LogEntry { asked, outcome: "the client has given up".to_owned() })
         });
+        let mut upgrades = parts.headers.get_all(UPGRADE).iter();
+        client.awaits_response.store(true, Ordering::Relaxed);
         Self {
             client,
+            may_switch: upgrades.any(|value| may_switch_protocols(value.as_bytes())),
             is_grpc: is_grpc(&parts.headers),
             started: Instant::now(),
             log,
             route: None,
             status: None,
         }
+    }
+
+    fn finish(mut self, mut response: Response<Body>) -> Response<Body> {
+        self.client.awaits_response.store(false, Ordering::Relaxed);
+        self.status.get_or_insert(response.status());
+        // From such a request on, the client's bytes have gone to hyper unchecked.
+        if self.may_switch && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
     }
 
     fn note_outcome(&mut self, outcome: impl FnOnce() -> String) {

@@ -13,7 +13,7 @@ use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, setns, unshare};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use socket2::{Domain, Socket, Type};
-use tokio::net::TcpListener;
+use tokio::net::TcpSocket;
 use tokio::runtime::Handle;
 
 use super::Attachment;
@@ -49,7 +49,7 @@ impl Namespace {
         let port = format!("kindlb{}", master.index);
         let namespace = Self { file, machine, bridge: bridge.clone(), port };
         // The kernel takes a moment to remove that of a process which has just ended.
-        namespace.remove_port().await;
+        namespace.detach().await;
 
         // Each is the same in every process, so that no cache of neighbours goes stale. A bridge
         // without an address of its own takes the lowest of its ports', so the outer one is high.
@@ -78,28 +78,20 @@ impl Namespace {
         port.is_ok_and(|port| port.is_up && port.bridge == if_nametoindex(&*self.bridge).ok())
     }
 
-    /// Listens in the namespace, in the family and on the port of `socket`.
-    pub fn listen_like(&self, socket: SocketAddr) -> io::Result<TcpListener> {
-        let listener = on_own_thread(|| {
+    /// Returns a socket of the namespace, for the family of `address` alone.
+    pub fn socket_like(&self, address: SocketAddr) -> io::Result<TcpSocket> {
+        let socket = on_own_thread(|| {
             setns(&self.file, CloneFlags::CLONE_NEWNET)?;
-            Socket::new(Domain::for_address(socket), Type::STREAM.nonblocking(), None)
+            Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
         })?;
-        if socket.is_ipv6() {
-            listener.set_only_v6(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(true)?;
         }
-        listener.set_reuse_address(true)?;
-        listener
-            .bind(&SocketAddr::new(Family::of(socket.ip()).unspecified(), socket.port()).into())?;
-        listener.listen(4096)?;
-        TcpListener::from_std(listener.into())
+        Ok(TcpSocket::from_std_stream(socket.into()))
     }
 
     /// A connection that is still open would otherwise keep the namespace, and so the link.
-    pub async fn detach(self) {
-        self.remove_port().await;
-    }
-
-    async fn remove_port(&self) {
+    pub async fn detach(&self) {
         if let Ok(index) = if_nametoindex(&*self.port) {
             self.machine.handle().link().del(index).execute().await.ok();
         }

@@ -2,24 +2,30 @@
 //!
 //! A connection to an address of this machine must pass its firewall's `input` chain, which ufw
 //! closes, and no rule of ours could open. One to this namespace is forwarded, like one to a node.
+//! That costs a seventh of the proxy's rate, so clients are sent here only while the chain is closed.
 //! The namespace ends with the process, so nothing of it is ever left behind.
 
+mod firewall;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod native;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
+use self::firewall::FirewallWatch;
 use self::native::Namespace;
 use crate::error::{WarnOnce, failure};
 use crate::handover::Handover;
-use crate::task::{Task, spawn};
+use crate::model::Family;
+use crate::task::{Task, Wake, spawn};
 
 /// Where a namespace is attached. Each address comes with the gateway through which it replies.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,22 +43,25 @@ pub struct ProxyNamespaces {
 
 struct Open {
     attachment: Attachment,
-    namespace: Namespace,
+    namespace: Arc<Namespace>,
+    firewall: Option<FirewallWatch>,
     /// The key is the proxy's socket on this machine, whose port each of these has too.
     listeners: BTreeMap<SocketAddr, Task>,
 }
 
 impl ProxyNamespaces {
-    /// Each attachment comes with the proxy's sockets on its bridge. Returns the bridges that are served.
+    /// Each attachment comes with the proxy's sockets on its bridge. Returns the bridges whose
+    /// clients must be sent to the namespace. `wake` is told when that changes.
     pub async fn apply(
         &mut self,
         wanted: Vec<(Attachment, BTreeSet<SocketAddr>)>,
         handover: &Handover,
+        wake: &Wake,
     ) -> BTreeSet<String> {
         let (mut before, mut outcome) = (std::mem::take(&mut self.open), Ok(()));
         for (attachment, sockets) in wanted {
             let bridge = attachment.bridge.clone();
-            match serve(before.remove(&bridge), attachment, &sockets, handover).await {
+            match serve(before.remove(&bridge), attachment, &sockets, handover, wake).await {
                 Ok(open) => drop(self.open.insert(bridge, open)),
                 Err(error) => {
                     outcome = Err(failure(
@@ -70,7 +79,12 @@ impl ProxyNamespaces {
             open.namespace.detach().await;
         }
         self.fault.track(outcome);
-        self.open.keys().cloned().collect()
+        let is_closed = |open: &Open| open.firewall.as_ref().is_some_and(FirewallWatch::is_closed);
+        self.open
+            .iter()
+            .filter(|(_, open)| is_closed(open))
+            .map(|(bridge, _)| bridge.clone())
+            .collect()
     }
 }
 
@@ -79,23 +93,44 @@ async fn serve(
     attachment: Attachment,
     sockets: &BTreeSet<SocketAddr>,
     handover: &Handover,
+    wake: &Wake,
 ) -> Result<Open> {
     let mut open = match earlier {
         Some(open) if open.attachment == attachment && open.namespace.is_attached().await => open,
         _ => {
             let namespace = Namespace::attach(&attachment).await;
             let namespace = namespace.context("kindlb cannot give it a network namespace")?;
-            Open { attachment, namespace, listeners: BTreeMap::new() }
+            Open {
+                attachment,
+                namespace: Arc::new(namespace),
+                firewall: None,
+                listeners: BTreeMap::new(),
+            }
         }
     };
     open.listeners.retain(|socket, _| sockets.contains(socket));
     for &socket in sockets {
         if !open.listeners.contains_key(&socket) {
-            let listener = open.namespace.listen_like(socket).context("it cannot listen")?;
+            let listener = listen_like(&open.namespace, socket).context("it cannot listen")?;
             open.listeners.insert(socket, spawn(hand_over(listener, socket, handover.clone())));
         }
     }
+    let first_of =
+        |family: Family| sockets.iter().find(|socket| family.holds(socket.ip())).copied();
+    let samples: Vec<_> = Family::BOTH.into_iter().filter_map(first_of).collect();
+    if open.firewall.as_ref().is_none_or(|watch| watch.sockets != samples) {
+        open.firewall =
+            Some(FirewallWatch::start(open.namespace.clone(), samples, wake.clone()).await);
+    }
     Ok(open)
+}
+
+/// Listens in the namespace, in the family and on the port of `socket`.
+fn listen_like(namespace: &Namespace, socket: SocketAddr) -> io::Result<TcpListener> {
+    let listener = namespace.socket_like(socket)?;
+    listener.set_reuseaddr(true)?;
+    listener.bind(SocketAddr::new(Family::of(socket.ip()).unspecified(), socket.port()))?;
+    listener.listen(4096)
 }
 
 async fn hand_over(listener: TcpListener, socket: SocketAddr, handover: Handover) {

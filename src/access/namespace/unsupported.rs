@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
-use tokio::net::TcpListener;
+use tokio::net::TcpSocket;
 
 use super::Attachment;
 
@@ -19,11 +19,11 @@ impl Namespace {
         match *self {}
     }
 
-    pub fn listen_like(&self, _: SocketAddr) -> io::Result<TcpListener> {
+    pub fn socket_like(&self, _: SocketAddr) -> io::Result<TcpSocket> {
         match *self {}
     }
 
-    pub async fn detach(self) {
-        match self {}
+    pub async fn detach(&self) {
+        match *self {}
     }
 }

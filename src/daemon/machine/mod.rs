@@ -88,8 +88,9 @@ impl Machine {
         let Ok(host) = &mut self.host else { return Ok(()) };
         let wanted =
             segments.iter().filter_map(|it| Some((attachment(&it.site)?, it.proxy_sockets())));
-        let attached = self.namespaces.apply(wanted.collect(), &self.listeners.handover).await;
-        for segment in segments.iter_mut().filter(|it| !attached.contains(&it.site.interface)) {
+        let firewalled =
+            self.namespaces.apply(wanted.collect(), &self.listeners.handover, &self.changed).await;
+        for segment in segments.iter_mut().filter(|it| !firewalled.contains(&it.site.interface)) {
             segment.site.proxy_namespace.clear();
         }
         segments.push(redirects(&self.listeners, bridges));

@@ -59,6 +59,17 @@ def test_the_host_forwarder_serves_pods_and_containers_over_a_link_of_its_own(
     assert own_links() == {}
 
 
+def test_a_firewall_that_is_enabled_later_is_noticed(second, launcher, sites):
+    launcher.serve("--forwarder=host")
+    pod = second.backends[0].client()
+    assert_served(sites, pod)
+
+    with ufw.enabled():
+        eventually(lambda: assert_served(sites, host, pod))
+
+    assert_served(sites, host, pod)
+
+
 def test_the_container_forwarder_names_the_command_that_opens_it(
     second, launcher, shell, firewall, sites
 ):
