@@ -112,14 +112,14 @@ def test_restart_replaces_a_daemon_of_the_release_and_keeps_its_flags(release, l
     daemon, shell = release.serve("--cluster=main", "--keep-on-exit"), Shell(launcher)
     address = service.reachable()
     shell.succeed("start", "--cluster=main")
-    refused = shell.run("start", "--cluster=second")
+    refused = shell.run("start", "--forwarder=host")
     assert refused.code == 1
 
     try:
-        shell.follow(refused.log, "kindlb restart")
+        shell.follow(refused.log, "sudo kindlb restart")
 
         assert daemon.wait() == 0
-        assert shell.status()["flags"] == ["--cluster=main", "--keep-on-exit"]
+        assert shell.status()["flags"] == ["--cluster=main", "--forwarder=host", "--keep-on-exit"]
         assert host.http(address).node.startswith("main-")
     finally:
         shell.end_background_daemons()

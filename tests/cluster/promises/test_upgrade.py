@@ -96,8 +96,10 @@ def test_this_build_takes_over_and_loses_nothing(
         return {
             "addresses": [service.addresses() for service in services],
             "annotations": [service.get()["metadata"]["annotations"] for service in services],
-            "containers": [helper.inspect()["Id"] for helper in helpers()],
         }
+
+    def containers():
+        return {helper.inspect()["Id"] for helper in helpers()}
 
     def connections(build):
         ports = Shell(build).status_of(counted)["ports"]
@@ -109,7 +111,7 @@ def test_this_build_takes_over_and_loses_nothing(
     deleted.reachable()
     for service in held:
         wait_until_unreachable(service, "NoEndpoints")
-    before, counts = stored(), connections(release)
+    before, kept, counts = stored(), containers(), connections(release)
     assert all(counts)
 
     with host_addresses(*CLIENTS), Traffic(addresses) as traffic:
@@ -133,6 +135,8 @@ def test_this_build_takes_over_and_loses_nothing(
         assert [attempt.error for attempt in traffic.take_attempts() if attempt.error] == []
         assert placements() == placed, "affinity was forgotten"
     assert stored() == before
+    # The Services that came meanwhile may need one more, for their portmaps.
+    assert kept <= containers() and len(containers()) <= len(kept) + 1
     assert connections(launcher) == counts
     eventually(lambda: audit.check(forwarder, [main]))
 

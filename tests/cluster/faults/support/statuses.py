@@ -1,7 +1,10 @@
 """Writing a Service's status as somebody other than kindlb."""
 
-# By the field manager under which each writes.
-PROVIDERS = {"controller": "MetalLB", "cloud-provider-kind": "cloud-provider-kind"}
+# What kindlb calls each, by the field manager under which it writes.
+PROVIDERS = {
+    "controller": "a field manager named controller, as MetalLB's is,",
+    "cloud-provider-kind": "cloud-provider-kind",
+}
 
 
 def overwrite(service, *addresses, manager="kubectl-edit"):
