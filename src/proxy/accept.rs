@@ -72,7 +72,7 @@ pub async fn serve(
             accepted = listener.accept() => match accepted {
                 Ok((stream, from)) if !admission.admits(from.ip()) => {
                     tracing::debug!("{}: {from} is kept out: it is on neither this machine nor the kind network", port.owner);
-                    SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
+                    stream.set_zero_linger().ok();
                     continue;
                 }
                 accepted => accepted.map(|(stream, from)| (stream, from, None)),

@@ -14,14 +14,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
-use tokio::time::sleep;
 
 use self::firewall::FirewallWatch;
 use self::native::Namespace;
+use super::accept;
 use crate::error::{WarnOnce, failure};
 use crate::handover::Handover;
 use crate::model::Family;
@@ -135,12 +134,7 @@ fn listen_like(namespace: &Namespace, socket: SocketAddr) -> io::Result<TcpListe
 
 async fn hand_over(listener: TcpListener, socket: SocketAddr, handover: Handover) {
     loop {
-        match listener.accept().await {
-            Ok((client, _)) => drop(handover.give(socket, client).await),
-            Err(error) => {
-                tracing::debug!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(20)).await;
-            }
-        }
+        let (client, _) = accept(&listener).await;
+        handover.give(socket, client).await.ok();
     }
 }

@@ -10,9 +10,10 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{Account, RelayConfig};
+use crate::access::accept;
 use crate::handover::Handover;
 use crate::task::Shared;
 
@@ -28,14 +29,7 @@ pub async fn serve(
     handover: Handover,
 ) {
     loop {
-        let (client, from) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::debug!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(20)).await;
-                continue;
-            }
-        };
+        let (client, from) = accept(&listener).await;
         let config = config.lock().clone();
         let Some(upstream) = config.upstream_for(from, address) else {
             reset_on_close(&client);
@@ -107,5 +101,5 @@ fn has_ended(from: &ReadHalf<'_>) -> bool {
 }
 
 fn reset_on_close(stream: &TcpStream) {
-    SockRef::from(stream).set_linger(Some(Duration::ZERO)).ok();
+    stream.set_zero_linger().ok();
 }
