@@ -6,8 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::LookupIpStrategy;
-use hickory_resolver::proto::ProtoErrorKind;
-use hickory_resolver::proto::op::ResponseCode;
 use tokio::time::sleep;
 
 use crate::error::describe;
@@ -48,17 +46,10 @@ async fn resolve(name: &str, family: Family) -> Result<(Vec<IpAddr>, Duration)> 
     builder.options_mut().ip_strategy =
         family.either(LookupIpStrategy::Ipv4Only, LookupIpStrategy::Ipv6Only);
     builder.options_mut().timeout = Duration::from_secs(2);
-    let found = match builder.build().lookup_ip(name).await {
+    let found = match builder.build()?.lookup_ip(name).await {
         Ok(found) => found,
-        Err(error) => {
-            return match error.proto().map(|error| error.kind()) {
-                Some(ProtoErrorKind::NoRecordsFound {
-                    response_code: ResponseCode::NoError | ResponseCode::NXDomain,
-                    ..
-                }) => Ok((Vec::new(), LONGEST)),
-                _ => Err(error.into()),
-            };
-        }
+        Err(error) if error.is_no_records_found() => return Ok((Vec::new(), LONGEST)),
+        Err(error) => return Err(error.into()),
     };
     let mut addresses: Vec<IpAddr> =
         found.iter().filter(|address| family.holds(*address)).collect();

@@ -174,7 +174,7 @@ async fn read(
 /// Returns one of upstream's files from the cache, or else downloads it. Either way it must have its digest.
 async fn pinned(upstream: &str, file: &str, cache: Option<PathBuf>) -> Result<Vec<u8>> {
     let is_genuine = |text: &Vec<u8>| {
-        let line = format!("{:x}  {file}", Sha256::digest(text));
+        let line = format!("{}  {file}", hex::encode(Sha256::digest(text)));
         DIGESTS.lines().any(|pinned| pinned == line)
     };
     let cached = cache.map(|folder| folder.join(file));
