@@ -38,7 +38,7 @@ pub fn explain(error: &anyhow::Error) -> String {
     to_failure(error).explain()
 }
 
-/// Logs a fault that recurs only when its text changes, so that retries stay quiet.
+/// Logs a recurring warning only when its text changes, so that retries stay quiet.
 #[derive(Default)]
 pub struct WarnOnce(Option<String>);
 
@@ -50,7 +50,7 @@ impl WarnOnce {
         }
     }
 
-    /// Returns whether there was a fault.
+    /// Returns whether a warning was raised.
     pub fn clear(&mut self) -> bool {
         self.0.take().is_some()
     }

@@ -1,6 +1,6 @@
 //! Lets a relay give a client's connection to the proxy in the same process.
 //!
-//! Copying it to the proxy's socket would cost time, and hide the client's address from the source ranges.
+//! Relaying to the proxy's socket would be slower, and hide the client's address from source ranges.
 
 use std::collections::HashMap;
 use std::net::{SocketAddr, TcpStream};
@@ -9,47 +9,47 @@ use tokio::sync::mpsc;
 
 use crate::task::Shared;
 
-/// Each has a descriptor that no budget counts, so any more wait in their listener's backlog.
-const MOST_WAITING: usize = 64;
+/// A queued connection holds a descriptor outside any budget. Further ones wait in the listen backlog.
+const MAX_QUEUED: usize = 64;
 
 pub struct Handed {
     pub stream: TcpStream,
-    /// The host port that has accepted it, if one has.
+    /// The host port that accepted the connection, if any.
     pub host_port: Option<u16>,
 }
 
 #[derive(Clone, Default)]
 pub struct Handover {
-    /// The key is the address of the socket in whose place a connection is taken.
-    takers: Shared<HashMap<SocketAddr, mpsc::Sender<Handed>>>,
+    /// The queue for each of the proxy's sockets.
+    queues: Shared<HashMap<SocketAddr, mpsc::Sender<Handed>>>,
     host_port: Option<u16>,
 }
 
 impl Handover {
-    /// Returns the same for the relay of a host port.
+    /// Returns a handle that tags each connection with this host port.
     pub fn for_host_port(&self, port: u16) -> Self {
-        Self { takers: self.takers.clone(), host_port: Some(port) }
+        Self { queues: self.queues.clone(), host_port: Some(port) }
     }
 
     /// Takes the connections that are meant for `socket`, until the receiver is dropped.
     pub fn receive_for(&self, socket: SocketAddr) -> mpsc::Receiver<Handed> {
-        let (sender, receiver) = mpsc::channel(MOST_WAITING);
-        let mut takers = self.takers.lock();
-        takers.retain(|_, taker| !taker.is_closed());
-        takers.insert(socket, sender);
+        let (sender, receiver) = mpsc::channel(MAX_QUEUED);
+        let mut queues = self.queues.lock();
+        queues.retain(|_, queue| !queue.is_closed());
+        queues.insert(socket, sender);
         receiver
     }
 
-    /// Returns the connection if the proxy has no such socket.
+    /// Queues `client` for the proxy, or gives it back if the proxy does not listen on `socket`.
     pub async fn give(
         &self,
         socket: SocketAddr,
         client: tokio::net::TcpStream,
     ) -> Result<(), tokio::net::TcpStream> {
-        let taker = self.takers.lock().get(&socket).filter(|taker| !taker.is_closed()).cloned();
-        let Some(taker) = taker else { return Err(client) };
+        let queue = self.queues.lock().get(&socket).filter(|queue| !queue.is_closed()).cloned();
+        let Some(queue) = queue else { return Err(client) };
         if let Ok(stream) = client.into_std() {
-            taker.send(Handed { stream, host_port: self.host_port }).await.ok();
+            queue.send(Handed { stream, host_port: self.host_port }).await.ok();
         }
         Ok(())
     }

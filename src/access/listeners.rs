@@ -1,4 +1,4 @@
-//! Keeps this machine's aliases and relays at what is wanted.
+//! Reconciles this machine's aliases and relays with the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,14 +13,14 @@ use crate::model::{Front, ListenerKind, ListenerSpec, Owner, Problem, Reason, Sy
 use crate::task::Wake;
 
 pub struct Listeners {
-    /// This is `None` for a process that may not, or must not, touch aliases.
+    /// `None` if this process lacks the privilege, or another kindlb owns the aliases.
     aliases: Option<Aliases>,
-    /// Whether nftables can redirect an alias's port. Then its relay takes any free port, so it
-    /// clashes neither with a listener on 0.0.0.0 nor with Windows in WSL2's mirrored mode.
+    /// Whether nftables can redirect an alias's port. If so, the relay binds any free port, and conflicts
+    /// neither with a listener on 0.0.0.0 nor with Windows in WSL2's mirrored mode.
     can_redirect: bool,
     open: BTreeMap<Front, Open>,
     budget: Budget,
-    /// The proxy takes its connections from this.
+    /// Passes accepted connections to the proxy.
     pub handover: Handover,
 }
 
@@ -48,12 +48,12 @@ impl Listeners {
         }
     }
 
-    /// Hands it the aliases that another kindlb had when it was made.
+    /// Takes over the aliases of another kindlb that has exited.
     pub fn take_over(&mut self, aliases: Option<Aliases>, can_redirect: bool) {
         (self.aliases, self.can_redirect) = (aliases, can_redirect);
     }
 
-    /// `bridges` are the kind networks' own interfaces. Returns what failed, by owner.
+    /// `bridges` are the kind networks' interfaces. Returns the problems, by owner.
     pub async fn apply(
         &mut self,
         mut wanted: Vec<ListenerSpec>,
@@ -61,7 +61,7 @@ impl Listeners {
     ) -> Vec<(Owner, Problem)> {
         let on_aliases = wanted.iter().filter(|spec| spec.kind == ListenerKind::Alias);
         let aliased: BTreeSet<IpAddr> = on_aliases.map(|spec| spec.front.address).collect();
-        let refused = match &mut self.aliases {
+        let alias_errors = match &mut self.aliases {
             Some(aliases) => aliases.apply(&aliased, bridges).await,
             None => aliased
                 .iter()
@@ -71,7 +71,7 @@ impl Listeners {
                 .collect(),
         };
 
-        // Whoever has a port keeps it.
+        // A port's current owner has priority.
         wanted.sort_by_key(|spec| {
             self.open.get(&spec.front).is_none_or(|open| open.owner != spec.owner)
         });
@@ -83,7 +83,7 @@ impl Listeners {
                 Reason::HostPortUnavailable
             };
             let relay = if let Some(error) =
-                refused.get(&front.address).filter(|_| kind == ListenerKind::Alias)
+                alias_errors.get(&front.address).filter(|_| kind == ListenerKind::Alias)
             {
                 Err(explain(error))
             } else if let Some(holder) = self.open.get(&front) {
@@ -104,7 +104,7 @@ impl Listeners {
                     ListenerKind::HostPort => self.handover.for_host_port(front.port.number),
                 };
                 Relay::open(address, front.port.protocol, config, &self.budget, &handover)
-                    .map_err(|error| bind_failure(front, kind, &error))
+                    .map_err(|error| describe_bind_error(front, kind, &error))
             };
             match relay {
                 Ok(relay) => drop(self.open.insert(front, Open { owner, kind, relay })),
@@ -114,7 +114,7 @@ impl Listeners {
         problems
     }
 
-    /// Returns the relays that are open but have lately turned clients away, by owner.
+    /// Returns a problem for each relay that has recently hit a limit.
     pub fn overflows(&self) -> impl Iterator<Item = (Owner, Problem)> {
         self.open.iter().filter_map(|(front, open)| {
             Some((open.owner.clone(), overflow(*front, open.relay.limit_reached()?)))
@@ -160,7 +160,7 @@ fn overflow(front: Front, limit: Limit) -> Problem {
     Reason::LimitExceeded.because(format!("{front} has refused new clients, because {cause}"))
 }
 
-fn bind_failure(front: Front, kind: ListenerKind, error: &io::Error) -> String {
+fn describe_bind_error(front: Front, kind: ListenerKind, error: &io::Error) -> String {
     let help = match (error.kind(), kind) {
         (io::ErrorKind::PermissionDenied, _) => System::THIS.denied_port(front.port),
         (io::ErrorKind::AddrInUse, ListenerKind::HostPort) => "stop the program that holds it, or choose another port".to_owned(),

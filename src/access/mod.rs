@@ -16,7 +16,7 @@ pub use self::listeners::{Listeners, Redirect};
 use crate::error::failure;
 use crate::os;
 
-/// Fails if this process may not make tunnels. `why` says what makes tunnels necessary.
+/// Fails if this process may not make tunnels. `why` is the reason that tunnels are needed.
 pub fn check_tunnel_privilege(why: &str) -> anyhow::Result<()> {
     if alias::is_permitted() {
         return Ok(());

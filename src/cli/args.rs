@@ -39,7 +39,7 @@ pub struct Cli {
     /// The names of the flags that were typed or set by a variable, even if to their default.
     #[arg(skip)]
     pub given: Vec<String>,
-    /// The names of those that were typed.
+    /// The names of the flags on the command line.
     #[arg(skip)]
     pub typed: Vec<String>,
 }
@@ -56,7 +56,7 @@ pub enum Command {
     /// Stop the running kindlb and return once it has cleaned up, or release only --cluster
     Stop {
         /// Release only this cluster, and stop only if it was the last; may be repeated
-        // It has no variable, because a plain `stop` must go on stopping where KINDLB_CLUSTER is set.
+        // No environment variable: a plain `stop` must still stop the daemon when KINDLB_CLUSTER is set.
         #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
         cluster: Vec<String>,
     },
@@ -200,7 +200,7 @@ pub struct NameFlags {
 }
 
 impl NameFlags {
-    /// The error is one of usage.
+    /// The error is a usage error.
     pub fn settings(&self) -> Result<Option<NameSettings>, String> {
         if !self.names && !self.domain.is_empty() {
             return Err("--domain needs --names, which writes the hosts file".to_owned());
@@ -218,7 +218,7 @@ fn domain(text: &str) -> Result<String, String> {
     let bare = text.trim().trim_start_matches("*.").trim_matches('.');
     let name = bare
         .parse::<HostName>()
-        .map_err(|fault| format!("expected a domain such as corp.example, and this {fault}"))?;
+        .map_err(|problem| format!("expected a domain such as corp.example, and this {problem}"))?;
     Ok(name.to_string())
 }
 
@@ -274,7 +274,7 @@ fn subject(text: &str) -> Result<Subject, &'static str> {
     url.map(Subject::Url).ok_or("expected a URL such as http://shop.test/cart")
 }
 
-/// An empty one, as from a variable that is not set, must not turn a job's `stop` into everybody's.
+/// Rejects an empty name: an unset shell variable must not make one job's `stop` end everybody's daemon.
 fn cluster_name(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         "" => Err("expected the name of a cluster, as `kind get clusters` prints it"),
@@ -339,10 +339,10 @@ enum AccessFlag {
 
 impl RunFlags {
     pub fn clusters(&self) -> Vec<String> {
-        self.cluster.iter().filter_map(|it| cluster_name(it).ok()).collect()
+        self.cluster.iter().filter_map(|name| cluster_name(name).ok()).collect()
     }
 
-    /// It takes each flag by itself, because `restart` may add it to others.
+    /// Skips the checks between flags, because `restart` merges these flags with the daemon's.
     pub fn unchecked_options(&self) -> Options {
         let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         Options {
@@ -372,7 +372,7 @@ impl RunFlags {
                         .ingress_class
                         .iter()
                         .filter_map(given)
-                        .map(|it| it.to_ascii_lowercase())
+                        .map(|class| class.to_ascii_lowercase())
                         .collect(),
                     without_class: self.enable_default_ingress,
                 },
@@ -385,7 +385,7 @@ impl RunFlags {
         }
     }
 
-    /// The error is one of usage.
+    /// The error is a usage error.
     pub fn options(&self) -> Result<Options, String> {
         self.names.settings()?;
         let options = self.unchecked_options();

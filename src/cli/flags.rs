@@ -16,8 +16,8 @@ use crate::plan::{Classes, Options, Settings};
 
 const CLUSTER: &str = "cluster";
 
-/// The key is a flag's name without its dashes. One that is unset has no value, and a switch has
-/// `true` or `false`. Each value is in its one spelling, so equal texts mean equal settings.
+/// Values by flag name, without the dashes. An unset flag has no values, and a switch has `true` or
+/// `false`. Values are in canonical form, so equal strings mean equal settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Flags(BTreeMap<String, Vec<String>>);
 
@@ -26,21 +26,21 @@ fn values<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
 }
 
 fn choice(value: &impl ValueEnum) -> Vec<String> {
-    values(value.to_possible_value().iter().map(|it| it.get_name()))
+    values(value.to_possible_value().iter().map(|choice| choice.get_name()))
 }
 
 fn or_auto(value: Option<impl ToString>) -> Vec<String> {
-    vec![value.map_or("auto".to_owned(), |it| it.to_string())]
+    vec![value.map_or("auto".to_owned(), |value| value.to_string())]
 }
 
 impl LogFlags {
     pub fn values(&self) -> BTreeMap<String, Vec<String>> {
-        let folder = self.logs_dir.as_ref().and_then(|it| path::absolute(it).ok());
+        let folder = self.logs_dir.as_ref().and_then(|folder| path::absolute(folder).ok());
         let all = [
             ("log-format", choice(&self.log_format)),
             ("verbosity", values([self.verbosity])),
             ("enable-log-dumping", values([self.enable_log_dumping])),
-            ("logs-dir", values(folder.iter().map(|it| it.display()))),
+            ("logs-dir", values(folder.iter().map(|folder| folder.display()))),
         ];
         all.map(|(name, values)| (name.to_owned(), values)).into()
     }
@@ -66,7 +66,7 @@ impl Flags {
             ("enable-default-ingress", values(ingress.without_class)),
             ("ingress-class", ingress.classes.clone()),
             ("names", values([names.is_some()])),
-            ("domain", values(names.iter().flat_map(|it| &it.domains))),
+            ("domain", values(names.iter().flat_map(|names| &names.domains))),
         ];
         logging.extend(serving.map(|(name, values)| (name.to_owned(), values)));
         Self(logging)
@@ -98,8 +98,8 @@ impl Flags {
         ClusterFilter::only(self.clusters().to_vec())
     }
 
-    /// Returns those of these flags that have a value which `running` has not. A cluster never
-    /// counts, because it can be added.
+    /// Returns the flags with a value that `running` lacks. Clusters are ignored, because they can be
+    /// added at run time.
     pub fn lacking_in(&self, running: &Self) -> Self {
         let mut lacking = self.clone();
         lacking.0.retain(|name, values| {
@@ -112,7 +112,7 @@ impl Flags {
     /// Returns the flags for a `restart` that keeps the clusters, classes and other lists of `running`.
     pub fn on_top_of(&self, running: &Self) -> Self {
         let mut wanted = self.clone();
-        // Only its variable can turn a switch off, and that holds for the next command too.
+        // Only an environment variable can turn a switch off, and the next command inherits that variable.
         wanted.0.retain(|name, values| !is_switch(name) || values == &["true"]);
         if running.clusters().is_empty() {
             wanted.0.remove(CLUSTER);
@@ -125,7 +125,7 @@ impl Flags {
         wanted
     }
 
-    /// A job may have its own cluster in a variable, which must not take the others' away.
+    /// A cluster from KINDLB_CLUSTER is added, so that one job's restart keeps the other jobs' clusters.
     pub fn overridden_by(mut self, given: &Self, typed: &[String]) -> Self {
         let all_clusters = self.filter().with(given.clusters());
         self.0.extend(given.0.clone());
@@ -141,13 +141,13 @@ impl Flags {
         changed.filter_map(|(name, values)| word(name, values)).collect()
     }
 
-    /// Yields the variables that stand for flags.
+    /// Yields the environment variables that set flags.
     pub fn variables() -> impl Iterator<Item = OsString> {
         DEFINITIONS.get_arguments().filter_map(|flag| Some(flag.get_env()?.to_owned()))
     }
 }
 
-/// It shows every flag, also one that has its default.
+/// Shows every flag, including those at their default.
 impl fmt::Display for Flags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&join(self.0.iter().filter_map(|(name, values)| word(name, values)), " "))
@@ -169,7 +169,10 @@ fn default_of(name: &str) -> Vec<String> {
         return Classes::default().names();
     }
     values(
-        definition(name).into_iter().flat_map(clap::Arg::get_default_values).map(|it| it.display()),
+        definition(name)
+            .into_iter()
+            .flat_map(clap::Arg::get_default_values)
+            .map(|value| value.display()),
     )
 }
 

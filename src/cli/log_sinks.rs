@@ -1,4 +1,4 @@
-//! Where log lines go. Neither a reader that has stopped reading nor a long run may harm the daemon.
+//! Log writers that neither block on a stalled reader nor fill the disk.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,26 +11,25 @@ use std::time::Duration;
 use crate::os;
 
 const BACKLOG: usize = 4096;
-/// A line that is not out by then is left to the thread, and so are all lines behind it.
-const PATIENCE: Duration = Duration::from_millis(250);
-const LARGEST_FILE: u64 = 8 << 20;
+/// After a write has taken this long, `write` stops waiting until the thread catches up.
+const WRITE_TIMEOUT: Duration = Duration::from_millis(250);
+const MAX_FILE_BYTES: u64 = 8 << 20;
 
-/// Writes through a thread of its own, and drops lines once that is too far behind.
+/// Writes through a background thread, and drops lines when its queue is full.
 ///
-/// While the thread keeps up, each line is out before `write` returns. So the log never lags behind
-/// what kindlb does, and a crash loses none of it.
-pub struct Lossy {
+/// While the thread keeps up, `write` is synchronous. So the log never lags, and a crash loses nothing.
+pub struct LossyWriter {
     lines: SyncSender<(Vec<u8>, Sender<()>)>,
-    /// A line has taken too long, and is still not out.
+    /// A write has timed out and is still pending.
     is_stuck: Arc<AtomicBool>,
 }
 
-pub fn standard_error() -> &'static Lossy {
-    static SINK: LazyLock<Lossy> = LazyLock::new(|| Lossy::new(io::stderr()));
+pub fn standard_error() -> &'static LossyWriter {
+    static SINK: LazyLock<LossyWriter> = LazyLock::new(|| LossyWriter::new(io::stderr()));
     &SINK
 }
 
-impl Lossy {
+impl LossyWriter {
     fn new(mut output: impl Write + Send + 'static) -> Self {
         let (lines, queue) = mpsc::sync_channel::<(Vec<u8>, Sender<()>)>(BACKLOG);
         let is_stuck = Arc::new(AtomicBool::new(false));
@@ -46,13 +45,13 @@ impl Lossy {
     }
 }
 
-impl Write for &Lossy {
+impl Write for &LossyWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let (done, written) = mpsc::channel();
         let is_queued = self.lines.try_send((line.to_vec(), done)).is_ok();
         if is_queued
             && !self.is_stuck.load(Ordering::SeqCst)
-            && written.recv_timeout(PATIENCE).is_err()
+            && written.recv_timeout(WRITE_TIMEOUT).is_err()
         {
             self.is_stuck.store(true, Ordering::SeqCst);
         }
@@ -75,7 +74,7 @@ impl BoundedFile {
     pub fn open(path: PathBuf) -> io::Result<Self> {
         let file = os::private_file().append(true).open(&path)?;
         os::give_to_invoking_user(&file)?;
-        Ok(Self { path, file, limit: LARGEST_FILE })
+        Ok(Self { path, file, limit: MAX_FILE_BYTES })
     }
 
     /// The file is copied and emptied, not renamed, because standard error may be open on it too.
@@ -90,7 +89,7 @@ impl BoundedFile {
 impl Write for BoundedFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if self.file.metadata()?.len() > self.limit {
-            // If there is no room for the copy, the old lines are lost and the new ones are not.
+            // If the disk has no room for the copy, lose the old lines rather than the new ones.
             self.rotate().ok();
             os::private_file().truncate(true).open(&self.path)?;
         }
@@ -112,7 +111,7 @@ mod tests {
     #[test]
     fn lines_for_a_pipe_that_nobody_reads_are_dropped_and_the_earlier_ones_kept() {
         let (reader, writer) = io::pipe().unwrap();
-        let sink = Lossy::new(writer);
+        let sink = LossyWriter::new(writer);
         for number in 0..10 * BACKLOG {
             (&sink).write_all(format!("{number:0100}\n").as_bytes()).unwrap();
         }

@@ -1,4 +1,4 @@
-//! The log: a calm line for each thing that happens, on standard error.
+//! The log: one line per event, on standard error.
 
 use std::fmt;
 use std::fs;
@@ -28,7 +28,7 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal()
         && unset("NO_COLOR")
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-        // A Windows console shows the codes as text until it is told otherwise.
+        // A Windows console prints escape codes literally unless ANSI mode is enabled.
         && anstyle_query::windows::enable_ansi_colors() != Some(false)
 }
 
@@ -38,7 +38,7 @@ pub fn paint(text: &str, code: u8, colour: bool) -> String {
 }
 
 pub fn init(flags: &LogFlags) -> Result<()> {
-    // The libraries never log at their trace level, where they print requests and their bodies.
+    // Never enable the libraries' trace level, at which they print requests and bodies.
     let (ours, libraries) = match flags.verbosity {
         0 => (LevelFilter::WARN, LevelFilter::OFF),
         1 | 2 => (LevelFilter::INFO, LevelFilter::OFF),
@@ -98,7 +98,7 @@ where
             "message" => message.insert_str(0, &format!("{value:?}")),
             name => message.push_str(&format!(" {name}={value:?}")),
         });
-        // Escaping is done here, so that no message can forge a line or steer a terminal, whatever it quotes.
+        // Escape here, so that no message can forge a log line or send terminal control codes.
         let (message, level, now) =
             (printable(&message), *event.metadata().level(), Timestamp::now());
         if self.format == LogFormat::Json {

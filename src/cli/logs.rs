@@ -13,11 +13,11 @@ use crate::error::failure;
 use crate::model::System;
 use crate::os;
 
-/// With this variable `start` tells its child that it is the daemon, and where its log is.
+/// `start` sets this variable to the log's path, which also tells the child that it is the daemon.
 pub const LOG_VARIABLE: &str = "KINDLB_STARTED_WITH_LOG";
 const FILE: &str = "kindlb.log";
 /// A start begins a new log if the old one is larger than this.
-const LARGEST_OLD_LOG: u64 = 1 << 20;
+const MAX_OLD_LOG_BYTES: u64 = 1 << 20;
 const POLL: Duration = Duration::from_millis(100);
 
 /// A log file, and how far it has been read.
@@ -38,7 +38,7 @@ impl Tail {
     /// Returns what has been added since the last call.
     pub fn read(&mut self) -> io::Result<Vec<u8>> {
         let (mut log, mut lines) = (File::open(&self.path)?, Vec::new());
-        // A log that is full is emptied, and a start may replace it.
+        // The log was rotated, or replaced by a new start.
         if log.metadata()?.len() < self.offset {
             self.offset = 0;
         }
@@ -50,7 +50,7 @@ impl Tail {
 
 fn open(path: &Path) -> io::Result<File> {
     if fs::metadata(path)
-        .is_ok_and(|old| old.len() > LARGEST_OLD_LOG || !os::belongs_to_invoking_user(&old))
+        .is_ok_and(|old| old.len() > MAX_OLD_LOG_BYTES || !os::belongs_to_invoking_user(&old))
     {
         fs::remove_file(path)?;
     }
@@ -74,7 +74,7 @@ pub async fn show(follow: bool) -> Result<()> {
 }
 
 async fn find() -> Result<PathBuf> {
-    // The log of a kindlb that hangs is wanted most, so silence is no reason to fail.
+    // Ignore a daemon that does not answer: that is when its log is needed most.
     if let Ok(Some(Peer { identity, .. })) = Peer::current().await {
         return identity.launch.log.clone().ok_or_else(|| {
             failure(

@@ -115,7 +115,9 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
             print(&Survey::take(engine, &options).await?.rules(report.as_ref()).await?)
         }
         Command::Connect { kubeconfig, context, names } => {
-            daemon::connect::run(kubeconfig, context, usable(names.settings())).await.map(done)
+            daemon::connect::run(kubeconfig, context, or_usage_error(names.settings()))
+                .await
+                .map(done)
         }
         Command::Cleanup => daemon::cleanup::run().await.map(done),
         Command::Version => print(&format!("kindlb {}\n", env!("CARGO_PKG_VERSION"))),
@@ -134,12 +136,12 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
 }
 
 fn options(flags: &RunFlags) -> Options {
-    usable(flags.options())
+    or_usage_error(flags.options())
 }
 
 /// Exits as clap does for wrong usage.
-fn usable<T>(read: Result<T, String>) -> T {
-    read.unwrap_or_else(|fault| Cli::command().error(ErrorKind::ArgumentConflict, fault).exit())
+fn or_usage_error<T>(read: Result<T, String>) -> T {
+    read.unwrap_or_else(|problem| Cli::command().error(ErrorKind::ArgumentConflict, problem).exit())
 }
 
 impl Output {
@@ -160,7 +162,7 @@ fn print(result: &str) -> Result<ExitCode> {
 #[derive(PartialEq, Eq)]
 enum Pipe {
     Open,
-    /// A reader that has seen enough, such as `head`, is no failure.
+    /// The reader has exited, as `head` does. This is not an error.
     Closed,
 }
 

@@ -8,7 +8,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use super::args::{Cli, Command};
 
-/// The commands that take the flags which may also stand alone.
+/// The commands that accept the top-level serving flags.
 const WITH_SERVING_FLAGS: [&str; 5] = ["run", "start", "restart", "rules", "doctor"];
 
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
@@ -23,7 +23,7 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
                 && command
                     .clone()
                     .try_get_matches_from(&words[..=*end])
-                    .is_ok_and(|m| m.subcommand().is_some())
+                    .is_ok_and(|parsed| parsed.subcommand().is_some())
         };
         let position = (1..words.len()).find(is_command).unwrap_or(1);
         words[1..=position].rotate_right(1);
@@ -32,7 +32,7 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
     let mut cli = Cli::from_arg_matches(&matches)?;
     cli.given = flags_from(&matches, &[ValueSource::CommandLine, ValueSource::EnvVariable]);
     cli.typed = flags_from(&matches, &[ValueSource::CommandLine]);
-    // `stop` ignores the flags in front of it, but `kindlb $FLAGS stop` must spare the other jobs.
+    // `stop` ignores top-level flags, but `kindlb $FLAGS stop` must release only that job's clusters.
     if let Some(Command::Stop { cluster }) = &mut cli.command
         && matches.value_source("cluster") == Some(ValueSource::CommandLine)
     {
@@ -43,8 +43,9 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
 
 fn flags_from(matches: &ArgMatches, sources: &[ValueSource]) -> Vec<String> {
     let matches = matches.subcommand().map_or(matches, |(_, own)| own);
-    let is_it = |id: &&str| matches.value_source(id).is_some_and(|it| sources.contains(&it));
-    matches.ids().map(clap::Id::as_str).filter(is_it).map(|id| id.replace('_', "-")).collect()
+    let has_source =
+        |id: &&str| matches.value_source(id).is_some_and(|source| sources.contains(&source));
+    matches.ids().map(clap::Id::as_str).filter(has_source).map(|id| id.replace('_', "-")).collect()
 }
 
 /// Go's flag package, which older releases of cloud-provider-kind use, takes `-name` for `--name`.

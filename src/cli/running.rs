@@ -13,26 +13,26 @@ pub async fn find() -> Result<Peer> {
     if let Some(peer) = Peer::current().await? {
         return Ok(peer);
     }
-    check_none_out_of_reach().await?;
+    check_no_unreachable_daemon().await?;
     let help = format!("start it with {}", System::THIS.privileged("kindlb start"));
     Err(failure("kindlb is not running", help))
 }
 
 /// Returns the engine, if there is one.
-pub async fn check_none_out_of_reach() -> Result<Option<Engine>> {
+pub async fn check_no_unreachable_daemon() -> Result<Option<Engine>> {
     let engine = Engine::discover().await.ok();
-    out_of_reach(engine.as_ref()).await.map_or(Ok(engine), Err)
+    unreachable_daemon(engine.as_ref()).await.map_or(Ok(engine), Err)
 }
 
-/// Says why a kindlb that serves the engine cannot be talked to.
-pub async fn out_of_reach(engine: Option<&Engine>) -> Option<anyhow::Error> {
+/// Returns an error if a daemon serves the engine but this user cannot reach its control socket.
+pub async fn unreachable_daemon(engine: Option<&Engine>) -> Option<anyhow::Error> {
     let help = System::THIS.reach_daemon(os::is_elevated());
     if let Some(engine) = engine {
         match Lock::check_free(engine).await {
             Err(error) if error.is::<LockHeld>() => {
                 return Some(failure(error.downcast_ref::<Failure>()?, help));
             }
-            // A socket's file may outlive its daemon, but a pipe does not.
+            // A Unix socket's file may outlive its daemon, but a Windows pipe does not.
             Ok(()) if System::THIS != System::Windows => return None,
             Ok(()) | Err(_) => {}
         }

@@ -6,13 +6,13 @@ use crate::error::failure;
 use crate::model::text::{join, join_first};
 use crate::model::{NamePattern, Owner, OwnerKind, Report, UnservedReport};
 
-/// With no `clusters` it keeps all.
+/// Keeps everything if `clusters` is empty.
 pub fn keep_clusters(report: &mut Report, clusters: &[String]) -> Result<()> {
     if clusters.is_empty() {
         return Ok(());
     }
     let served = || report.clusters.iter().map(|cluster| &cluster.name);
-    if let Some(name) = clusters.iter().find(|name| served().all(|it| it != *name)) {
+    if let Some(name) = clusters.iter().find(|name| served().all(|known| known != *name)) {
         return Err(match report.why_unserved(name) {
             Some(reason) => failure(
                 format!("the cluster {name} is not served: {reason}"),
@@ -24,9 +24,11 @@ pub fn keep_clusters(report: &mut Report, clusters: &[String]) -> Result<()> {
             ),
         });
     }
-    report.clusters.retain(|it| clusters.contains(&it.name));
-    report.networks.retain(|network| report.clusters.iter().any(|it| it.network == network.name));
-    report.unserved.retain(|it| clusters.contains(&it.cluster));
+    report.clusters.retain(|cluster| clusters.contains(&cluster.name));
+    report
+        .networks
+        .retain(|network| report.clusters.iter().any(|cluster| cluster.network == network.name));
+    report.unserved.retain(|object| clusters.contains(&object.cluster));
     retain(report, |owner| clusters.iter().any(|name| **name == *owner.cluster));
     Ok(())
 }
@@ -39,12 +41,12 @@ pub fn keep_one(report: &mut Report, owner: &Owner) -> Result<()> {
 }
 
 fn retain(report: &mut Report, is_wanted: impl Fn(Owner) -> bool) {
-    report.services.retain(|it| is_wanted(it.owner(OwnerKind::Service)));
-    report.gateways.retain(|it| is_wanted(it.balancer.owner(OwnerKind::Gateway)));
-    report.ingresses.retain(|it| is_wanted(it.balancer.owner(OwnerKind::Ingress)));
+    report.services.retain(|service| is_wanted(service.owner(OwnerKind::Service)));
+    report.gateways.retain(|gateway| is_wanted(gateway.balancer.owner(OwnerKind::Gateway)));
+    report.ingresses.retain(|ingress| is_wanted(ingress.balancer.owner(OwnerKind::Ingress)));
 }
 
-/// Returns the objects that the name may mean. Where it fits several, those that are served win.
+/// Returns the objects that match the pattern. Served objects take precedence over unserved ones.
 pub fn candidates(report: &Report, pattern: &NamePattern) -> Vec<Owner> {
     let served = report.balancers().map(|(owner, _)| owner);
     let all = served.chain(report.unserved.iter().filter_map(UnservedReport::owner));
@@ -69,12 +71,14 @@ pub fn find(report: &Report, pattern: &NamePattern) -> Result<Owner> {
                 format!("{others}`kindlb doctor {pattern}` looks at the rest too"),
             ))
         }
-        [owner] => match report.unserved.iter().find(|it| it.owner().as_ref() == Some(owner)) {
-            Some(unserved) => {
-                Err(failure(format!("{owner} is not served: {}", unserved.reason), ""))
+        [owner] => {
+            match report.unserved.iter().find(|object| object.owner().as_ref() == Some(owner)) {
+                Some(unserved) => {
+                    Err(failure(format!("{owner} is not served: {}", unserved.reason), ""))
+                }
+                None => Ok(owner.clone()),
             }
-            None => Ok(owner.clone()),
-        },
+        }
         several => Err(failure(
             format!("{pattern} could be {}", join(several.iter().map(Owner::full_name), " or ")),
             "name one of them in full",

@@ -40,7 +40,7 @@ pub async fn once(query: &Query) -> Result<String> {
     query.output.format(&report, || render::status(&report) + &render::backends(&report, &owner))
 }
 
-/// It goes on while kindlb restarts, and until the object exists. Only its reader's end stops it.
+/// Keeps polling through restarts and until the object exists. Returns only when standard output closes.
 pub async fn watch(query: &Query) -> Result<()> {
     let before_each = match query.output {
         Output::Text if io::stdout().is_terminal() => CLEAR_SCREEN,
@@ -56,7 +56,7 @@ pub async fn watch(query: &Query) -> Result<()> {
                         return Ok(());
                     }
                 }
-                Err(fault) => tracing::warn!("{fault}"),
+                Err(error) => tracing::warn!("{error}"),
             }
         }
         shown = Some(found);

@@ -19,7 +19,7 @@ use crate::task::within;
 
 /// Each report costs the daemon a listing of the conntrack table.
 const POLL: Duration = Duration::from_millis(200);
-const CONNECT_TIME: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Query {
     pub name: NamePattern,
@@ -27,14 +27,14 @@ pub struct Query {
     pub port: Option<u16>,
 }
 
-/// Waits until it answers from this machine.
+/// Waits until the balancer answers from this machine.
 pub async fn wait(query: &Query, limit: Duration) -> Result<String> {
     let started = Instant::now();
     let mut daemon = running::find().await?;
     loop {
         let mut report = match daemon.report().await {
             Ok(report) => report,
-            // Another job may be restarting it.
+            // Another job may be restarting the daemon.
             Err(_) if started.elapsed() < limit => {
                 sleep(POLL).await;
                 daemon = running::find().await.unwrap_or(daemon);
@@ -79,19 +79,20 @@ async fn check(report: &Report, owner: &Owner, number: Option<u16>) -> Result<St
     }
     // The proxy would answer, but with an error.
     let proxied = report.proxied(owner);
-    ensure!(proxied.is_none_or(|it| !it.routes.is_empty()), "it has no route");
-    if let Some(first) =
-        proxied.filter(|it| it.endpoints.is_empty()).and_then(|it| it.unavailable.first())
+    ensure!(proxied.is_none_or(|proxied| !proxied.routes.is_empty()), "it has no route");
+    if let Some(first) = proxied
+        .filter(|proxied| proxied.endpoints.is_empty())
+        .and_then(|proxied| proxied.unavailable.first())
     {
         bail!("{}", first.reason);
     }
     let socket = local_socket(report, balancer, port).context("it has no address here yet")?;
     if port.protocol == Protocol::Tcp {
-        let connected = within(CONNECT_TIME, TcpStream::connect(socket)).await;
+        let connected = within(CONNECT_TIMEOUT, TcpStream::connect(socket)).await;
         connected.with_context(|| format!("cannot connect to {socket}"))?;
     }
 
-    // Rules go by the host, so a name that a manifest has chosen is better than any other.
+    // Rules match on the host, so prefer a name from a manifest to the automatic one.
     let automatic = automatic_name(&owner.cluster, &owner.object);
     let host = proxied.and_then(|_| balancer.names.iter().find(|name| **name != automatic));
     if let Some(ingress) = proxied.filter(|_| owner.kind == OwnerKind::Ingress && host.is_none()) {
@@ -113,11 +114,15 @@ fn warn_of_hosts(rules: &[String]) {
 }
 
 fn choose_port(balancer: &BalancerReport, number: Option<u16>) -> Result<&PortReport> {
-    let wanted = balancer.ports.iter().filter(|it| number.is_none_or(|number| it.port == number));
-    let best = wanted.min_by_key(|it| (it.scheme.is_none(), it.protocol != Protocol::Tcp, it.port));
+    let wanted =
+        balancer.ports.iter().filter(|port| number.is_none_or(|number| port.port == number));
+    let best = wanted
+        .min_by_key(|port| (port.scheme.is_none(), port.protocol != Protocol::Tcp, port.port));
     best.ok_or_else(|| {
-        let ports =
-            join(balancer.ports.iter().map(|it| format!("{}/{}", it.port, it.protocol)), ", ");
+        let ports = join(
+            balancer.ports.iter().map(|port| format!("{}/{}", port.port, port.protocol)),
+            ", ",
+        );
         failure(format!("its ports are [{ports}]"), "give one of them as --port")
     })
 }
@@ -128,8 +133,8 @@ fn local_socket(
     balancer: &BalancerReport,
     port: &PortReport,
 ) -> Option<SocketAddr> {
-    let cluster = report.clusters.iter().find(|it| it.name == balancer.cluster)?;
-    match report.networks.iter().find(|it| it.name == cluster.network)?.access? {
+    let cluster = report.clusters.iter().find(|cluster| cluster.name == balancer.cluster)?;
+    match report.networks.iter().find(|network| network.name == cluster.network)?.access? {
         Access::Direct | Access::Tunnel => {
             Some(SocketAddr::new(*balancer.addresses.first()?, port.port))
         }

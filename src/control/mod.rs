@@ -1,8 +1,8 @@
 //! The local socket through which the other commands talk to the daemon.
 //!
-//! A request is one word on a line, with a JSON list of clusters behind `serve` and `release`. Its
-//! answer is one JSON value on a line. The answer to a request that ends the daemon, or that finds
-//! it ending, is the end of the connection, after a `Failure` if the stop has failed.
+//! A request is one word on a line; `serve` and `release` are followed by a JSON list of clusters. The
+//! response is one JSON value on a line. If the daemon is stopping, or the request stops it, the
+//! connection closes instead, after a `Failure` if the stop failed.
 
 pub mod metrics;
 mod peer;
@@ -24,31 +24,31 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 
 pub use self::peer::Peer;
-pub use self::starting::{Starting, Turn};
+pub use self::starting::{CommandLock, Starting};
 use crate::error::to_failure;
 use crate::model::{ClusterFilter, Report};
 use crate::task::{Shared, Task, spawn, within};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-const LONGEST_REQUEST: u64 = 64 * 1024;
+const MAX_REQUEST_BYTES: u64 = 64 * 1024;
 
-/// What a daemon tells any client about itself. Every release must be able to read it.
+/// A daemon's description of itself. This build and the last release must be able to read each other's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Identity {
     pub pid: u32,
     pub engine: String,
-    /// This tells network namespaces apart.
+    /// Identifies the network namespace.
     pub network: u64,
     /// Every network is being served, or has failed.
     pub ready: bool,
     #[serde(flatten)]
     pub launch: Launch,
-    /// It understands `serve`, `release` and `replace`, which the first release does not.
+    /// Always true. Only release 62aa961 reads it: its `restart` and `start --cluster` need it.
     pub takes_changes: bool,
-    /// Its flags let `doctor` and `rules` see things as it does.
+    /// Lets `doctor` and `rules` plan with the daemon's flags.
     pub options: Option<serde_json::Value>,
-    /// The clusters that its options would have it serve, and that have been released.
+    /// The clusters that `options` selects but `stop --cluster` has released.
     pub released: BTreeSet<String>,
 }
 
@@ -58,17 +58,16 @@ impl fmt::Display for Identity {
     }
 }
 
-/// How a daemon was started, as far as its options do not say.
+/// How a daemon was started, apart from its options.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
     /// Where `start` sent its log.
     pub log: Option<PathBuf>,
-    /// The values of the flags for the log, by their names.
+    /// The values of the logging flags, by name.
     pub logging: BTreeMap<String, Vec<String>>,
-    /// The first release does not say.
     pub is_elevated: Option<bool>,
-    /// The command that restarts it, if a service manager or an engine runs it.
+    /// The command that restarts the daemon, if a service manager or an engine runs it.
     pub managed_restart: Option<String>,
 }
 
@@ -79,7 +78,7 @@ pub enum Ending {
     Replace,
 }
 
-/// What has come of a request to serve clusters or to release them.
+/// The result of a `serve` or `release` request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     Made,
@@ -87,7 +86,7 @@ pub enum Change {
     Ended,
 }
 
-/// A change returns once it has taken effect.
+/// `serve` and `release` return once the change has taken effect.
 pub trait ClusterControl: Send + Sync {
     fn filter(&self) -> ClusterFilter;
     fn serve<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>>;
@@ -111,7 +110,7 @@ pub trait Reporter: Send + Sync {
 
 pub enum Health {
     Ready,
-    /// The daemon runs, and the text says which network it does not serve.
+    /// Names the network that is not being served.
     NotReady(String),
     Stopping,
 }
@@ -134,7 +133,7 @@ impl Server {
             if let Some(failure) = &failure {
                 within(DEADLINE, stream.write_all(failure)).await.ok();
             }
-            // The client waits for the end of this connection, which is the end of the process.
+            // Leak the stream: the client takes its closing for the exit of the process.
             std::mem::forget(stream);
         }
     }
@@ -168,7 +167,7 @@ async fn answer(
     stoppers: Shared<Vec<transport::Accepted>>,
 ) -> Result<()> {
     let mut request = String::new();
-    let mut reader = BufReader::new((&mut stream).take(LONGEST_REQUEST));
+    let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
     within(DEADLINE, reader.read_line(&mut request)).await?;
     match controls.reply_to(request.trim()).await? {
         Reply::Json(answer) => within(DEADLINE, stream.write_all((answer + "\n").as_bytes())).await,

@@ -15,7 +15,7 @@ use crate::model::{Failure, Report};
 use crate::task::within;
 use crate::{engine, os};
 
-/// The daemon gives up first, and can then say why.
+/// Longer than the daemon's own deadline, so that the daemon times out first.
 const ANSWER_DEADLINE: Duration = DEADLINE.saturating_add(Duration::from_secs(1));
 const CHANGE_DEADLINE: Duration = Duration::from_secs(150);
 
@@ -27,16 +27,16 @@ pub struct Peer {
 
 impl Peer {
     pub async fn all() -> Vec<Self> {
-        Self::greet_all().await.into_iter().flatten().collect()
+        Self::identify_all().await.into_iter().flatten().collect()
     }
 
-    /// An error stands for a daemon that is there and says nothing.
-    async fn greet_all() -> Vec<Result<Self>> {
-        let greetings = join_all(transport::addresses().into_iter().map(Self::greet)).await;
-        greetings.into_iter().flatten().collect()
+    /// An error stands for a daemon that accepts the connection but does not answer.
+    async fn identify_all() -> Vec<Result<Self>> {
+        let answers = join_all(transport::addresses().into_iter().map(Self::identify)).await;
+        answers.into_iter().flatten().collect()
     }
 
-    async fn greet(address: transport::Address) -> Option<Result<Self>> {
+    async fn identify(address: transport::Address) -> Option<Result<Self>> {
         let stream = within(DEADLINE, transport::connect(&address)).await.ok()?;
         let pid = transport::server_pid(&stream);
         if let Some(pid) = pid.filter(|pid| os::is_suspended(*pid)) {
@@ -54,11 +54,11 @@ impl Peer {
         Some(Ok(Self { identity, address }))
     }
 
-    /// Finds the daemon that serves `engine`, or any if that is `None`. One in our own network
-    /// namespace is preferred. It fails if none is found, and one that says nothing may be it.
+    /// Finds the daemon that serves `engine`, or any daemon for `None`, preferring our own network
+    /// namespace. Fails if there is no match but some daemon does not answer.
     pub async fn find(engine: Option<&str>) -> Result<Option<Self>> {
         let (peers, silent): (Vec<_>, Vec<_>) =
-            Self::greet_all().await.into_iter().partition(Result::is_ok);
+            Self::identify_all().await.into_iter().partition(Result::is_ok);
         let matching = peers.into_iter().flatten().filter(|peer| {
             engine.is_none_or(|address| engine::is_same_engine(&peer.identity.engine, address))
         });
@@ -68,7 +68,7 @@ impl Peer {
         }
     }
 
-    /// Finds the daemon that a command without an engine of its own means, even if it is just starting.
+    /// Finds the daemon for the engine that the environment selects, and waits for one that is starting.
     pub async fn current() -> Result<Option<Self>> {
         let engine = engine::chosen()?;
         if let Some(peer) = Self::find(engine.as_deref()).await? {
@@ -85,7 +85,7 @@ impl Peer {
         let is_denial = |error: anyhow::Error| {
             error
                 .downcast_ref::<io::Error>()
-                .is_some_and(|e| e.kind() == io::ErrorKind::PermissionDenied)
+                .is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
         };
         join_all(attempts).await.into_iter().filter_map(Result::err).any(is_denial)
     }
@@ -97,8 +97,7 @@ impl Peer {
             .with_context(|| format!("{} does not answer", self.identity))
     }
 
-    /// Returns once the process has ended, and fails if it has left something behind.
-    /// The first release does not know of being replaced, and keeps only what `--keep-on-exit` makes it keep.
+    /// Returns once the process has exited. Fails if its cleanup failed.
     pub async fn end(&self, ending: Ending) -> Result<()> {
         let is_replaced = ending == Ending::Replace && self.identity.takes_changes;
         self.request(if is_replaced { "replace" } else { "stop" }, "stop").await.map(drop)
@@ -122,7 +121,7 @@ impl Peer {
         self.request(&format!("{word} {}", serde_json::to_string(clusters)?), "answer").await
     }
 
-    /// `awaited` says what the daemon does not do, if the time runs out.
+    /// `awaited` completes the timeout message "kindlb does not ...".
     async fn request(&self, request: &str, awaited: &str) -> Result<Change> {
         let mut answer = Vec::new();
         let exchange = async {

@@ -1,4 +1,4 @@
-//! The file locks that order commands where no control socket can: while a kindlb starts or is replaced.
+//! File locks that order commands while there is no control socket: during a start or a restart.
 
 use std::fs::{File, TryLockError};
 use std::time::Duration;
@@ -11,13 +11,13 @@ use crate::os;
 use crate::task::within;
 
 const FILE: &str = "starting.lock";
-const TURN_FILE: &str = "turn.lock";
-/// Finding an engine that sleeps and watching a dead kindlb's lock take 20 s together.
-const PATIENCE: ConstantBuilder =
+const COMMAND_LOCK_FILE: &str = "turn.lock";
+/// Waking a sleeping engine and outwaiting a dead daemon's lock take 20 s together.
+const LOCK_RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(3000);
 
-/// Each process that is starting holds a shared lock on one file. Only its own user can open that,
-/// because whoever can lock it can keep kindlb from starting.
+/// Each starting process holds a shared lock on one file. The file is private to its user, because anyone
+/// who can lock it can keep kindlb from starting.
 pub struct Starting {
     _lock: Option<File>,
 }
@@ -36,26 +36,26 @@ impl Starting {
     pub(super) async fn wait_for_all() {
         for folder in os::state_folders() {
             let Ok(file) = File::open(folder.join(FILE)) else { continue };
-            (|| async { file.try_lock() }).retry(PATIENCE).when(is_held).await.ok();
+            (|| async { file.try_lock() }).retry(LOCK_RETRIES).when(is_held).await.ok();
         }
     }
 }
 
-/// One user's commands that start a kindlb, or may end it for others, take turns. Before any node
-/// runs there is no lock on the engine, so two starts at the same moment would make two daemons.
-pub struct Turn {
+/// Serialises one user's `start`, `stop` and `restart`. The engine's lock exists only while a node runs,
+/// so two concurrent starts could otherwise make two daemons.
+pub struct CommandLock {
     _lock: Option<File>,
 }
 
-impl Turn {
-    /// Root's file is closed to the user behind sudo too, who could otherwise keep root from starting.
+impl CommandLock {
+    /// Root's lock file is closed even to the sudo user, who could otherwise keep root from starting.
     pub async fn wait(limit: Duration) -> Result<Self> {
         // Without a state folder no kindlb can be started, but a running one can still be found.
         let Ok(folder) = os::state_folder() else { return Ok(Self { _lock: None }) };
-        let path = folder.join(TURN_FILE);
+        let path = folder.join(COMMAND_LOCK_FILE);
         let opened = os::private_file().open(&path);
         let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
-        let locking = (|| async { file.try_lock() }).retry(PATIENCE.without_max_times());
+        let locking = (|| async { file.try_lock() }).retry(LOCK_RETRIES.without_max_times());
         within(limit, locking.when(is_held)).await.map_err(|error| {
             failure(
                 format!("cannot lock {}: {error}", path.display()),

@@ -25,7 +25,7 @@ impl Listener {
         let folder = os::state_folder()?;
         for path in sockets_in(folder.clone()) {
             let is_dead = std::os::unix::net::UnixStream::connect(&path)
-                .is_err_and(|e| e.kind() == io::ErrorKind::ConnectionRefused);
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
             is_dead.then(|| fs::remove_file(path));
         }
         let path = folder.join(format!("{}.sock", std::process::id()));

@@ -1,4 +1,4 @@
-//! The hops that every balancer has, whoever owns it: from its rules to its address.
+//! The checks common to all balancers, from the rules to the address.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -37,7 +37,7 @@ fn start() -> String {
 pub struct Installed(BTreeMap<String, Contents>);
 
 struct Contents {
-    /// This is `None` if this user may not read the rules.
+    /// `None` if this user may not read the rules.
     rules: Option<Listing>,
     routes: BTreeSet<Route>,
     access: Access,
@@ -138,7 +138,7 @@ impl<'a> BalancerWalk<'a> {
             Some(_) if self.balancer.closed.contains_key(front) => false,
             // Only the daemon knows the ports of its proxy.
             Some(_) if self.balancer.owner.kind.uses_proxy() && !wanted.routing.to_pods => false,
-            // The routes that it keeps for connections of an earlier mode depend on its history too.
+            // The daemon may still keep routes for connections from an earlier mode.
             Some(found) => {
                 *found != Frontend { routing: wanted.routing.and(found.routing), ..wanted.clone() }
             }
@@ -168,10 +168,14 @@ impl<'a> BalancerWalk<'a> {
             .as_deref()
             .and_then(|annotation| parse_portmaps(annotation).ok());
         // Another writer may keep removing the annotation.
-        let reported =
-            self.context.report_on(&self.balancer.owner).into_iter().flat_map(|it| &it.ports);
-        let reported = reported
-            .filter_map(|it| Some((Port { number: it.port, protocol: it.protocol }, it.portmap?)));
+        let reported = self
+            .context
+            .report_on(&self.balancer.owner)
+            .into_iter()
+            .flat_map(|report| &report.ports);
+        let reported = reported.filter_map(|port| {
+            Some((Port { number: port.port, protocol: port.protocol }, port.portmap?))
+        });
         let portmaps = portmaps.unwrap_or_else(|| reported.collect());
         if portmaps.is_empty() {
             return self.lacks("it has no portmaps");
@@ -199,7 +203,7 @@ impl<'a> BalancerWalk<'a> {
         }
     }
 
-    /// The daemon knows best why something is missing, and has said so in the condition.
+    /// Takes the remedy from the condition, where the daemon has recorded the cause.
     fn lacks(&self, what: &str) -> Finding {
         let condition = self.published.obstacle();
         let otherwise = format!(

@@ -25,7 +25,7 @@ pub struct Finding {
     pub status: Status,
     pub detail: String,
     pub help: Option<String>,
-    /// The hop passes, and `detail` is something that its user should know.
+    /// The hop passes, but `detail` is worth the user's attention.
     pub warning: bool,
 }
 
@@ -33,7 +33,7 @@ pub struct Finding {
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Ok,
-    /// It could not be checked from here.
+    /// The hop could not be checked from here.
     Skipped,
     Failed,
 }
@@ -71,7 +71,7 @@ impl Finding {
 }
 
 impl Diagnosis {
-    /// Returns `None` for a failure, which ends the walk that this hop is part of.
+    /// Records a finding. Returns `None` if it failed, so that `?` skips the later hops.
     pub(super) fn note(
         &mut self,
         hop: &'static str,

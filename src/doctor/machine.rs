@@ -22,7 +22,7 @@ fn sysctl(path: &str) -> Option<u64> {
     fs::read_to_string(format!("/proc/sys/net/{path}")).ok()?.trim().parse().ok()
 }
 
-/// Returns a finding only if no daemon has answered. The other hops need none.
+/// Returns a finding only if no daemon answered. The other hops work without a daemon.
 pub async fn daemon(context: &Context) -> Option<Finding> {
     if context.report.is_some() {
         return None;
@@ -133,10 +133,9 @@ pub fn routes(context: &Context, network: &Network, view: &NetworkView) -> Findi
         let overlaps = |entry: &&os::LocalAddress| {
             let is_alias = entry.network == entry.address.into();
             !is_alias
-                && network
-                    .subnets
-                    .iter()
-                    .any(|s| s.prefix.contains(&entry.network) || entry.network.contains(&s.prefix))
+                && network.subnets.iter().any(|subnet| {
+                    subnet.prefix.contains(&entry.network) || entry.network.contains(&subnet.prefix)
+                })
         };
         return match local
             .iter()

@@ -1,4 +1,4 @@
-//! The names of kernel objects. Those that are made from an owner are a stored format.
+//! The names of kernel objects. Names derived from an owner are a stored format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::model::{Backend, Front, ObjectName, Owner, OwnerKind, is_name_character};
 
-/// The kinds of owner whose chains start with a prefix. kindlb's own start with their purpose.
+/// The owner kinds whose chains start with a prefix. kindlb's own chains start with their purpose.
 const PREFIXED_KINDS: [OwnerKind; 3] = [OwnerKind::Service, OwnerKind::Gateway, OwnerKind::Ingress];
 
 /// Text that is safe as the name of a kernel object, in a netlink message and in `nft` syntax.

@@ -1,4 +1,4 @@
-//! What a forwarder has counted, and which of it belongs to which frontend and backend.
+//! Attributes a forwarder's counters and open flows to frontends and backends.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -33,7 +33,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// `marks` are those for passthrough, whose backends differ in nothing else.
+    /// `marks` has each node's passthrough mark, which is all that tells routed backends apart.
     pub fn of(
         &self,
         front: &Front,

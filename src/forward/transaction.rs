@@ -1,5 +1,4 @@
-//! What either kind of kernel needs beyond a plain transaction: a large one cut into pieces, and a
-//! refusal traced to its cause.
+//! Shared by both back ends: splits an oversized transaction, and finds a missing kernel option.
 
 use anyhow::Result;
 
@@ -23,9 +22,9 @@ pub async fn commit(kernel: &mut impl Kernel, changes: Vec<Change>) -> Result<()
     }
 }
 
-/// Names the first option that the kernel lacks, if it lacks one.
+/// Returns an error that names the first missing kernel option, if any.
 pub async fn missing_option(kernel: &mut impl Kernel) -> Option<anyhow::Error> {
-    // A kernel that cannot even be asked would seem to lack everything.
+    // If even an empty transaction fails, the cause is not a missing option.
     kernel.check(&[]).await.ok()?;
     for requirement in requirements::all() {
         if let Err(error) = kernel.check(&requirement.trial).await {

@@ -1,4 +1,4 @@
-//! What headers say about a message, and those that a proxy must take out of it.
+//! Header inspection, and the removal of hop-by-hop headers.
 
 use http::header::{
     CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
@@ -34,7 +34,7 @@ pub fn may_switch_protocols(upgrade: &[u8]) -> bool {
 /// Returns the protocol that a message asks to switch to.
 pub fn upgrade_of(headers: &HeaderMap) -> Option<HeaderValue> {
     let protocol = headers.get(UPGRADE)?;
-    let is_asked = tokens(headers, &CONNECTION).any(|it| it.eq_ignore_ascii_case("upgrade"));
+    let is_asked = tokens(headers, &CONNECTION).any(|token| token.eq_ignore_ascii_case("upgrade"));
     (is_asked && may_switch_protocols(protocol.as_bytes())).then(|| protocol.clone())
 }
 
@@ -45,12 +45,13 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
 
-/// Removes what concerns one connection only. `TE: trailers`, which gRPC needs, and `upgrade` are put back.
+/// Removes hop-by-hop headers. Restores `TE: trailers`, which gRPC needs, and `upgrade`.
 pub fn strip_hop_by_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
-    let takes_trailers = tokens(headers, &TE).any(|it| it.eq_ignore_ascii_case("trailers"));
-    // Most messages have nothing else there, and that header is removed in any case.
-    let named = tokens(headers, &CONNECTION).filter(|it| !it.eq_ignore_ascii_case("keep-alive"));
-    for name in named.filter_map(|it| it.parse().ok()).collect::<Vec<HeaderName>>() {
+    let takes_trailers = tokens(headers, &TE).any(|token| token.eq_ignore_ascii_case("trailers"));
+    // `Connection` usually lists only `keep-alive`, which is removed below anyway.
+    let named =
+        tokens(headers, &CONNECTION).filter(|token| !token.eq_ignore_ascii_case("keep-alive"));
+    for name in named.filter_map(|token| token.parse().ok()).collect::<Vec<HeaderName>>() {
         headers.remove(name);
     }
     while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {

@@ -1,10 +1,10 @@
-//! The spellings of a path. A rule is matched against one form, so no spelling gets past it.
+//! Path normalisation. Rules match one canonical form, so no other encoding can bypass them.
 
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
-/// These cannot stand for themselves in a path.
+/// The bytes that must be percent-encoded in a path.
 pub(super) const ESCAPED: &AsciiSet = &CONTROLS
     .add(b' ')
     .add(b'"')

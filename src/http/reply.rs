@@ -1,4 +1,4 @@
-//! The answers that the proxy gives in a backend's place.
+//! The responses that the proxy generates itself.
 
 use http::{HeaderMap, StatusCode};
 
@@ -18,7 +18,7 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, cause)
     }
 
-    /// Returns the code by which a gRPC client is told the same.
+    /// Returns the equivalent gRPC status code.
     pub fn grpc_status(&self) -> u8 {
         const DEADLINE_EXCEEDED: u8 = 4;
         const PERMISSION_DENIED: u8 = 7;

@@ -12,18 +12,18 @@ use super::{
     Choice, Matched, Refusal, Reply, Rule, Target, Upstream, strip_hop_by_hop, upgrade_of,
 };
 
-/// What is known of a client before it has asked for anything.
+/// What is known about a client's connection, before any request.
 #[derive(Debug)]
 pub struct Connection {
     pub address: IpAddr,
-    /// This is the same address, written once for all of the connection's requests.
+    /// `address` as a header value, formatted once per connection.
     pub address_text: HeaderValue,
     pub scheme: &'static str,
     /// The listener's port.
     pub port: u16,
-    /// The port of this machine that has led to the listener, if one has.
+    /// The host port that the client came through, if any.
     pub host_port: Option<u16>,
-    /// The certificate that the client has shown.
+    /// The client's TLS certificate.
     pub certificate: Option<CertificateDer<'static>>,
 }
 
@@ -46,13 +46,13 @@ pub struct Head {
     pub target: Target,
     pub headers: HeaderMap,
     pub has_body: bool,
-    /// These two stay as the client has sent them.
+    /// The client's original URI and Host, which policies do not change.
     pub uri: Uri,
     pub host: HeaderValue,
 }
 
 impl Head {
-    /// Takes out what concerns only the client's connection.
+    /// Removes the hop-by-hop headers.
     pub fn new(parts: request::Parts, target: Target, has_body: bool) -> Self {
         let request::Parts { method, uri, version, mut headers, .. } = parts;
         let protocol = upgrade_of(&headers).filter(|_| version == Version::HTTP_11);
@@ -75,8 +75,8 @@ pub trait Transport: Sync {
     /// Sends a copy of the client's request in the background, and throws the answer away.
     fn mirror(&self, upstream: &Arc<Upstream>, head: &Head);
 
-    /// Reads the client's body into memory, and returns its length. One that is too long to keep
-    /// has none, and goes on as a stream.
+    /// Reads the client's body into memory and returns its length. A body that is too large to buffer
+    /// yields `None`, and is streamed.
     fn buffer_body(&self) -> BoxFuture<'_, Result<Option<u64>, Refusal>>;
 }
 
@@ -88,7 +88,7 @@ pub struct RequestContext<'a> {
     pub head: Head,
     /// The client's `Origin`, whatever a policy has since done to the headers.
     pub origin: Option<HeaderValue>,
-    /// This is `None` until the rule's policies have passed.
+    /// `None` until the rule's policies have passed.
     choice: Option<Choice<'a>>,
 }
 
@@ -127,7 +127,7 @@ impl<'a> RequestContext<'a> {
         Ok(choice)
     }
 
-    /// Lets the same policies edit the response, also one that the proxy has made itself.
+    /// Applies the same policies to the response, even one that the proxy generated.
     pub fn edit_response(&self, response: &mut response::Parts) {
         let of_backend = self.choice.iter().flat_map(|choice| &choice.backend.policies);
         for policy in self.rule().policies.iter().chain(of_backend) {

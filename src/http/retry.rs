@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 
 use super::Retry;
 
-/// A pod can die before its endpoint goes. So many others are tried for a request that never left.
+/// A pod can die before its endpoint is removed. An unsent request tries this many other endpoints.
 const OTHER_ENDPOINTS: usize = 2;
 
 /// How one attempt has ended.
@@ -15,11 +15,11 @@ pub enum Outcome {
     Answered(StatusCode),
     /// There was no connection, so the backend has seen nothing of the request.
     NotSent,
-    /// The same, because the rule's time for a connection has run out.
+    /// Not sent, because the rule's connect timeout expired.
     NotConnectedInTime,
-    /// An HTTP/2 backend has said that it will not process the request, as it does when it closes a connection.
+    /// An HTTP/2 backend did not process the request: REFUSED_STREAM, or a graceful GOAWAY.
     Declined,
-    /// The connection ended without an answer, as one does that the backend has just closed for being idle.
+    /// The connection ended without a response, as when it races with the backend's idle timeout.
     Broken,
     TimedOut,
 }
@@ -29,7 +29,7 @@ pub struct Attempts<'a> {
     rule: Option<&'a Retry>,
     by_rule: u32,
     after_no_connection: usize,
-    after_declining: usize,
+    after_declined: usize,
     after_break: bool,
     is_idempotent: bool,
 }
@@ -37,14 +37,14 @@ pub struct Attempts<'a> {
 impl<'a> Attempts<'a> {
     pub fn new(rule: Option<&'a Retry>, method: &Method, endpoints: usize) -> Self {
         // `attempts: 0` turns off kindlb's own retries too.
-        let is_on = rule.is_none_or(|retry| retry.attempts > 0);
-        let others = if is_on { OTHER_ENDPOINTS } else { 0 };
+        let is_enabled = rule.is_none_or(|retry| retry.attempts > 0);
+        let others = if is_enabled { OTHER_ENDPOINTS } else { 0 };
         Self {
             rule,
             by_rule: rule.map_or(0, |retry| retry.attempts),
             after_no_connection: others.min(endpoints.saturating_sub(1)),
-            after_declining: others,
-            after_break: is_on && method.is_idempotent(),
+            after_declined: others,
+            after_break: is_enabled && method.is_idempotent(),
             is_idempotent: method.is_idempotent(),
         }
     }
@@ -58,7 +58,7 @@ impl<'a> Attempts<'a> {
     pub fn next(&mut self, outcome: Outcome) -> Option<Duration> {
         let harmless = match outcome {
             Outcome::NotSent | Outcome::NotConnectedInTime => &mut self.after_no_connection,
-            Outcome::Declined => &mut self.after_declining,
+            Outcome::Declined => &mut self.after_declined,
             Outcome::Answered(_) | Outcome::Broken | Outcome::TimedOut => &mut 0,
         };
         if *harmless > 0 {

@@ -1,4 +1,4 @@
-//! What a request asks for, and the requests that are refused before any rule is looked at.
+//! The request target, and the checks that come before any rule.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ use super::{Refusal, path};
 pub enum Syntax {
     /// A path is matched and forwarded in RFC 3986's normal form.
     Rfc3986,
-    /// A path is matched decoded and forwarded as it came. What nginx takes for malformed is refused.
+    /// A path is matched decoded, and forwarded unchanged. Requests that nginx considers malformed are refused.
     Nginx,
 }
 
@@ -27,7 +27,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// Refuses a request whose host a backend could read in another way than the proxy does.
+    /// Refuses a request whose host is ambiguous, because a backend might read it differently.
     pub fn of(request: &Parts) -> Result<Self, Refusal> {
         let bad = Refusal::bad_request;
         if request.method == Method::CONNECT {
@@ -53,7 +53,7 @@ impl Target {
         Ok(Self { authority, path: path.to_owned(), query: query.map(str::to_owned) })
     }
 
-    /// Gives its path the form that is forwarded, and returns the form that is matched.
+    /// Sets `self.path` to the form that is forwarded, and returns the form that is matched.
     pub(super) fn read_path<'r>(
         &mut self,
         request: &'r Parts,
@@ -71,7 +71,7 @@ impl Target {
         }
         self.check_as_nginx(request)?;
         let decoded = path::decode(sent).map_err(Refusal::bad_request)?;
-        // A pod that resolved them otherwise, or not at all, could be led into a guarded path.
+        // Forward dot segments resolved: a pod that resolves them differently could serve a guarded path.
         if decoded.had_dot_segment {
             self.path = path::encode(&decoded.bytes);
         }
@@ -111,7 +111,7 @@ impl Target {
         }
     }
 
-    /// Returns the authority as a header's value. `known` is taken if it says the same.
+    /// Returns the authority as a header value, reusing `known` if it is equal.
     pub fn host_header(&self, known: Option<&HeaderValue>) -> HeaderValue {
         let text = self.authority.as_str();
         let new = || HeaderValue::from_str(text).expect("an authority has only visible ASCII");

@@ -18,11 +18,11 @@ pub enum Part {
     Scheme,
     Host,
     HostAndPort,
-    /// A colon and this port, unless it is the usual one for the request's scheme.
+    /// `:PORT`, or nothing for the default port of the request's scheme.
     FixedPort(u16),
-    /// The same for the port that the client has dialled.
+    /// Like `FixedPort`, with the port that the client dialled.
     DialledPort,
-    /// The same, but a port in the Host wins, because a portmap shows only there.
+    /// Like `DialledPort`, but a port in the Host header wins, because a portmap is visible only there.
     Port,
     /// A colon and the host port `https`, for a client that has come by the host port `http`.
     HostPortOfHttps {
@@ -58,10 +58,10 @@ impl Part {
         Self::Text(text.into())
     }
 
-    /// Returns a colon and the port, or nothing for the scheme's usual one.
+    /// Returns `:PORT`, or nothing for the scheme's default port.
     pub fn port_suffix(scheme: &str, port: u16) -> String {
-        let usual = if scheme == "https" { 443 } else { 80 };
-        if port == usual { String::new() } else { format!(":{port}") }
+        let default_port = if scheme == "https" { 443 } else { 80 };
+        if port == default_port { String::new() } else { format!(":{port}") }
     }
 }
 
@@ -69,7 +69,10 @@ impl Template {
     pub const REQUEST_URI: [Part; 3] = [Part::Path, Part::QueryMark, Part::Query];
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        if !text.chars().all(|it| it.is_ascii_graphic() && !"\"<>`\\".contains(it)) {
+        if !text
+            .chars()
+            .all(|character| character.is_ascii_graphic() && !"\"<>`\\".contains(character))
+        {
             return Err("it has a character that a URL cannot have; write that with %".to_owned());
         }
         let mut pieces = text.split('$');
@@ -80,7 +83,8 @@ impl Template {
             } else if piece.starts_with(|first: char| first.is_ascii_digit()) {
                 piece.split_at(1)
             } else {
-                let is_after_name = |it: char| !it.is_ascii_alphanumeric() && it != '_';
+                let is_after_name =
+                    |character: char| !character.is_ascii_alphanumeric() && character != '_';
                 piece.split_at(piece.find(is_after_name).unwrap_or(piece.len()))
             };
             parts.extend(variable(name)?);
@@ -94,7 +98,7 @@ impl Template {
         Self(origin.into_iter().chain(Self::REQUEST_URI).collect())
     }
 
-    /// Tells whether it is a whole URL, and not only a path.
+    /// Tells whether the template is an absolute URL.
     pub fn has_scheme(&self) -> bool {
         match &self.0[..] {
             [Part::Text(start), Part::Scheme, ..] if start.is_empty() => true,
@@ -126,7 +130,7 @@ impl Template {
                 }
                 Part::Port => text += &Part::port_suffix(connection.scheme, asked_port()),
                 Part::HostPortOfHttps { http, https } => {
-                    // Port 80 in a Host may as well be that of the address itself.
+                    // Without a host port, port 80 may simply be the load balancer's own.
                     let is_by_host_port = connection.host_port.is_some() || *http != 80;
                     if is_by_host_port && asked_port() == *http {
                         text += &Part::port_suffix("https", *https);

@@ -5,16 +5,15 @@ use std::net::IpAddr;
 use crate::model::{HostName, Hosts};
 
 const BEGIN: &str = "# BEGIN kindlb: these lines are rewritten while it runs";
-/// This follows that marker if the file had no line break at its end.
+/// Appended to `BEGIN` if the file did not end with a line break.
 const ADDED_BREAK: &str = " (it added the line break before them)";
 const END: &str = "# END kindlb";
-/// Each entry ends in this, so that a line which somebody else puts into the block is not taken for ours.
+/// Ends each of our entries, to tell them from lines that others put into the block.
 const TAG: &str = " # kindlb";
-/// This and any spaces after it make a line that only takes up room.
+/// With trailing spaces, forms a padding line.
 const FILLER: &str = "#kindlb-filler";
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
-/// No filler can be shorter than this.
 pub const SHORTEST_FILLER: usize = FILLER.len() + 1;
 
 pub fn filler(length: usize) -> Vec<u8> {
@@ -35,12 +34,12 @@ fn split(file: &[u8]) -> (Vec<u8>, Hosts) {
     let rest = file.strip_prefix(BOM).unwrap_or(file);
     let (mut kept, mut hosts) = (file[..file.len() - rest.len()].to_vec(), Hosts::new());
     let mut is_in_block = false;
-    // This is where a line break of ours stands in what is kept.
+    // The position in `kept` of the line break that we added.
     let mut added_break = None;
     for line in rest.split_inclusive(|byte| *byte == b'\n') {
         let text = line.trim_ascii_end();
         if let Some(before) = text.strip_suffix(FILLER.as_bytes()) {
-            // A filler is appended to whatever is there, even to a line that has no end.
+            // Filler may have been appended to an unterminated line.
             if !before.is_empty() {
                 kept.extend([before, b"\n"].concat());
                 added_break = Some(kept.len() - 1..kept.len());
@@ -48,8 +47,9 @@ fn split(file: &[u8]) -> (Vec<u8>, Hosts) {
         } else if let Some(note) = text.strip_prefix(BEGIN.as_bytes()) {
             is_in_block = true;
             let unbroken = kept.strip_suffix(b"\r\n").or(kept.strip_suffix(b"\n"));
-            added_break =
-                unbroken.filter(|_| note == ADDED_BREAK.as_bytes()).map(|it| it.len()..kept.len());
+            added_break = unbroken
+                .filter(|_| note == ADDED_BREAK.as_bytes())
+                .map(|text| text.len()..kept.len());
         } else if text == END.as_bytes() {
             is_in_block = false;
         } else if let Some((address, name)) = entry(text).filter(|_| is_in_block) {
@@ -58,8 +58,8 @@ fn split(file: &[u8]) -> (Vec<u8>, Hosts) {
             kept.extend(line);
         }
     }
-    // Once somebody has added a line after it, the break is needed.
-    if let Some(added) = added_break.filter(|it| it.end == kept.len()) {
+    // Remove our line break, unless somebody has added a line after it.
+    if let Some(added) = added_break.filter(|range| range.end == kept.len()) {
         kept.truncate(added.start);
     }
     (kept, hosts)
@@ -76,7 +76,7 @@ pub fn with_block(file: &[u8], hosts: &Hosts) -> Vec<u8> {
         if has_returns || (cfg!(windows) && !edited.contains(&b'\n')) { "\r\n" } else { "\n" };
     let mut block = match edited.strip_prefix(BOM).unwrap_or(&edited).last() {
         None | Some(b'\n') => format!("{BEGIN}{line_end}"),
-        // A line feed alone would join a carriage return that is there, and both would go later.
+        // A bare LF would form a CRLF with the user's CR, and cleanup would remove both.
         Some(b'\r') => format!("\r\n{BEGIN}{ADDED_BREAK}{line_end}"),
         Some(_) => format!("{line_end}{BEGIN}{ADDED_BREAK}{line_end}"),
     };

@@ -16,14 +16,14 @@ use crate::error::{WarnOnce, failure};
 use crate::model::Hosts;
 use crate::os;
 
-/// Another program may have removed the block, so the file is looked at this often.
+/// How often to check that no other program has removed the block.
 pub const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// Each attempt but the last has found the file changed by another program.
+/// A write is retried when another program changes the file meanwhile.
 const ATTEMPTS: usize = 8;
 
 pub struct HostsFile {
     path: PathBuf,
-    fault: WarnOnce,
+    warning: WarnOnce,
 }
 
 impl HostsFile {
@@ -32,19 +32,22 @@ impl HostsFile {
     }
 
     fn at(path: PathBuf) -> Self {
-        Self { path, fault: WarnOnce::default() }
+        Self { path, warning: WarnOnce::default() }
     }
 
-    /// Fails unless this process can keep its block there. It changes nothing, and returns the names that it finds.
+    /// Checks that the file is writable, and returns the names already in our block. Changes nothing.
     pub fn open(&self) -> Result<Hosts> {
-        OpenOptions::new().write(true).open(&self.path).map_err(|error| self.cannot(&error))?;
+        OpenOptions::new()
+            .write(true)
+            .open(&self.path)
+            .map_err(|error| self.write_error(&error))?;
         Ok(block::entries(&self.read()?))
     }
 
-    /// A fault is one warning in the log, and the next call tries again.
+    /// An error is logged once, and the next call tries again.
     pub fn keep(&mut self, hosts: &Hosts) {
         let outcome = self.write(hosts);
-        self.fault.track(outcome);
+        self.warning.track(outcome);
     }
 
     pub fn has_block(&self) -> bool {
@@ -67,7 +70,8 @@ impl HostsFile {
             if wanted == found || is_in_place {
                 return Ok(());
             }
-            rewrite::rewrite(&self.path, &found, &wanted).map_err(|error| self.cannot(&error))?;
+            rewrite::rewrite(&self.path, &found, &wanted)
+                .map_err(|error| self.write_error(&error))?;
         }
         Err(failure(
             format!("another program keeps changing {}", self.path.display()),
@@ -76,7 +80,7 @@ impl HostsFile {
     }
 
     fn read(&self) -> Result<Vec<u8>> {
-        let found = fs::read(&self.path).map_err(|error| self.cannot(&error))?;
+        let found = fs::read(&self.path).map_err(|error| self.write_error(&error))?;
         if found.contains(&0) {
             return Err(failure(
                 format!(
@@ -89,7 +93,7 @@ impl HostsFile {
         Ok(found)
     }
 
-    fn cannot(&self, error: &io::Error) -> anyhow::Error {
+    fn write_error(&self, error: &io::Error) -> anyhow::Error {
         let help = match error.kind() {
             io::ErrorKind::PermissionDenied if !os::is_elevated() => os::ELEVATE,
             io::ErrorKind::NotFound => "create it",

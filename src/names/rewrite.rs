@@ -1,4 +1,4 @@
-//! Changes a file in place, in steps after each of which it is whole.
+//! Changes a file in place, in steps that each leave it valid.
 //!
 //! Renaming a new file over it would be simpler. But that fails on a bind mount, and it loses the
 //! symlink, the hard links, the ACL and the SELinux label.
@@ -11,20 +11,22 @@ use super::block::{SHORTEST_FILLER, filler};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    /// This is the only step that needs room on the disk.
+    /// The only step that needs disk space.
     Append(Vec<u8>),
     Overwrite {
         from: usize,
         bytes: Vec<u8>,
     },
-    /// This removes only filler.
+    /// Removes only filler.
     Truncate(usize),
 }
 
-/// Returns the steps from one content to the other. None touches the start that they have in common.
+/// Returns the steps from `old` to `new`. No step touches their common prefix.
 pub fn steps(old: &[u8], new: &[u8]) -> Vec<Step> {
     let can_fill = |length: usize| {
-        [old.len(), new.len()].iter().all(|it| length == *it || length >= it + SHORTEST_FILLER)
+        [old.len(), new.len()]
+            .iter()
+            .all(|size| length == *size || length >= size + SHORTEST_FILLER)
     };
     let longer = old.len().max(new.len());
     let length = if can_fill(longer) { longer } else { longer + SHORTEST_FILLER };
@@ -58,12 +60,12 @@ impl Step {
     }
 }
 
-/// Stops early, with the file whole, if it finds that another program has changed it meanwhile.
+/// Stops early, leaving a valid file, if another program has changed the file meanwhile.
 pub fn rewrite(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).open(path)?;
     let mut expected = old.to_vec();
     for step in steps(old, new) {
-        // The length is looked at last, because that is quickest, and most programs append.
+        // Check the length last: that check is the quickest, and most programs append.
         if fs::read(path)? != expected || file.metadata()?.len() != expected.len() as u64 {
             return Ok(());
         }
@@ -72,7 +74,7 @@ pub fn rewrite(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
             Step::Overwrite { from, bytes } => {
                 file.seek(SeekFrom::Start(*from as u64))?;
                 file.write_all(bytes)?;
-                // After a power cut the file must not be found shortened, and yet not overwritten.
+                // The overwrite must reach the disk before the truncation, in case of a power cut.
                 file.sync_data()?;
             }
             Step::Truncate(length) => file.set_len(*length as u64)?,
@@ -82,7 +84,7 @@ pub fn rewrite(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// What a full disk has taken of the bytes is removed again.
+/// Undoes a partial write on a full disk.
 fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = OpenOptions::new().append(true).open(path)?;
     let written = file.write(bytes)?;

@@ -25,7 +25,7 @@ pub struct User {
     pub runtime_folder: Option<PathBuf>,
 }
 
-/// Names this process to people. No other process has the same description.
+/// Returns a unique, human-readable description of this process.
 pub fn describe_process() -> String {
     static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
         let (user, host) = user_and_host();
@@ -39,13 +39,13 @@ pub fn describe_process() -> String {
 pub struct LocalAddress {
     pub interface: String,
     pub address: IpAddr,
-    /// The addresses that it makes this machine expect on that interface.
+    /// The on-link network of that address.
     pub network: IpNet,
 }
 
 impl LocalAddress {
-    /// macOS reports the prefix 0 for an address that was added without a mask, and no network lies
-    /// behind a loopback interface. Both stand for the one address.
+    /// macOS reports prefix 0 for an address without a mask, and a loopback interface has no on-link
+    /// network. In both cases `network` is the single address.
     pub fn new(interface: &str, address: IpAddr, prefix: u8) -> Self {
         let is_loopback =
             matches!(interface, "lo" | "lo0") || interface.starts_with("Loopback Pseudo-Interface");
@@ -69,7 +69,7 @@ pub fn local_addresses() -> std::io::Result<Vec<LocalAddress>> {
     Ok(if_addrs::get_if_addrs()?.into_iter().map(convert).collect())
 }
 
-/// Listing the interfaces costs more than serving a connection, so the list is kept for a moment.
+/// Listing the interfaces costs more than serving a connection, so the list is cached briefly.
 pub fn is_own_address(address: IpAddr) -> bool {
     static LISTED: Mutex<Option<(Instant, Vec<IpAddr>)>> = Mutex::new(None);
     let mut listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -78,7 +78,7 @@ pub fn is_own_address(address: IpAddr) -> bool {
     listed.get_or_insert_with(|| (Instant::now(), list())).1.contains(&address)
 }
 
-/// glibc keeps what was freed in the middle of its heaps, which after thousands of routes is much.
+/// glibc keeps freed memory in the middle of its heaps, which adds up after thousands of routes.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[expect(unsafe_code, reason = "wraps an OS call")]
 pub fn return_free_memory() {
@@ -89,14 +89,14 @@ pub fn return_free_memory() {
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 pub fn return_free_memory() {}
 
-/// Returns the ports from which this kernel picks one for a socket. Only Linux says so.
+/// Returns the kernel's ephemeral port range, on Linux only.
 pub fn ephemeral_ports() -> Option<std::ops::RangeInclusive<u16>> {
     let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
     let mut ends = text.split_whitespace().map(str::parse);
     Some(ends.next()?.ok()?..=ends.next()?.ok()?)
 }
 
-/// Returns the source address of a connection from here to `target`. Asking sends nothing.
+/// Returns the source address of a connection from here to `target`, without sending a packet.
 pub fn source_towards(target: IpAddr) -> Option<IpAddr> {
     let socket =
         std::net::UdpSocket::bind((crate::model::Family::of(target).unspecified(), 0)).ok()?;

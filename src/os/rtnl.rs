@@ -96,12 +96,12 @@ pub async fn links() -> Result<Vec<Link>> {
 
 /// Returns the length of the prefix of the route that a packet to `target` would take.
 pub async fn route_prefix(target: IpAddr) -> Option<u8> {
-    let whole = Family::of(target).either(32, 128);
-    let mut question =
-        RouteMessageBuilder::<IpAddr>::new().destination_prefix(target, whole).ok()?.build();
-    // Without this the answer would be about the one address.
-    question.header.flags = RouteFlags::FibMatch;
-    let answers = dump(|handle| handle.route().get(question).execute()).await.ok()?;
+    let host_prefix = Family::of(target).either(32, 128);
+    let mut query =
+        RouteMessageBuilder::<IpAddr>::new().destination_prefix(target, host_prefix).ok()?.build();
+    // Asks for the matching route. Otherwise the kernel reports a host route to `target`.
+    query.header.flags = RouteFlags::FibMatch;
+    let answers = dump(|handle| handle.route().get(query).execute()).await.ok()?;
     Some(answers.first()?.header.destination_prefix_length)
 }
 

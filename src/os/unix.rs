@@ -118,16 +118,16 @@ pub fn leave_terminal() {
 /// Returns the command that restarts this process, if it is the main one of a service or a container.
 pub fn managed_restart() -> Option<&'static str> {
     let pid = std::process::id();
-    if env::var("SYSTEMD_EXEC_PID").is_ok_and(|it| it == pid.to_string()) {
+    if env::var("SYSTEMD_EXEC_PID").is_ok_and(|main| main == pid.to_string()) {
         Some("sudo systemctl restart kindlb")
-    } else if env::var("XPC_SERVICE_NAME").is_ok_and(|it| it == "dev.kindlb") {
+    } else if env::var("XPC_SERVICE_NAME").is_ok_and(|name| name == "dev.kindlb") {
         Some("sudo launchctl kickstart -k system/dev.kindlb")
     } else {
         (pid == 1).then_some("docker restart CONTAINER")
     }
 }
 
-/// Tells network namespaces apart, where there are any.
+/// Identifies this process's network namespace, or is 0 on macOS.
 pub fn network_identity() -> u64 {
     fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino())
 }
@@ -139,7 +139,7 @@ pub fn raise_descriptor_limit() -> usize {
     usize::try_from(limit).unwrap_or(usize::MAX)
 }
 
-/// Tells whether a signal has stopped the process. Only Linux says so.
+/// Tells whether a signal has stopped the process. Always false on macOS.
 pub fn is_suspended(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/status"))
         .is_ok_and(|status| status.contains("\nState:\tT"))

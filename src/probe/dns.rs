@@ -13,11 +13,11 @@ use crate::model::{DnsAnswer, Family};
 use crate::task::within;
 
 /// A TTL is kept within these bounds. Names in the hosts file have none, and a laptop changes networks.
-const SHORTEST: Duration = Duration::from_secs(1);
-const LONGEST: Duration = Duration::from_secs(300);
+const MIN_TTL: Duration = Duration::from_secs(1);
+const MAX_TTL: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Reports each answer. A family's last good one stands through every failure.
+/// Reports each answer. After an error, a family keeps its last good addresses.
 pub async fn follow(name: String, report: impl Fn(DnsAnswer)) {
     let mut known: [Vec<IpAddr>; 2] = Default::default();
     loop {
@@ -25,17 +25,17 @@ pub async fn follow(name: String, report: impl Fn(DnsAnswer)) {
         let (v4, v6) = tokio::join!(look_up(Family::V4), look_up(Family::V6));
         let found_any =
             [&v4, &v6].into_iter().flatten().any(|(addresses, _)| !addresses.is_empty());
-        let mut pause = if found_any { LONGEST } else { RETRY };
-        let mut fault = "it has no address".to_owned();
+        let mut pause = if found_any { MAX_TTL } else { RETRY };
+        let mut cause = "it has no address".to_owned();
         for (known, outcome) in known.iter_mut().zip([v4, v6]) {
             match outcome {
                 Ok((addresses, ttl)) if found_any => (*known, pause) = (addresses, pause.min(ttl)),
                 Ok(_) => {}
-                Err(error) => (fault, pause) = (describe(&error), pause.min(RETRY)),
+                Err(error) => (cause, pause) = (describe(&error), pause.min(RETRY)),
             }
         }
-        report(Some(known.concat()).filter(|addresses| !addresses.is_empty()).ok_or(fault));
-        sleep(pause.max(SHORTEST)).await;
+        report(Some(known.concat()).filter(|addresses| !addresses.is_empty()).ok_or(cause));
+        sleep(pause.max(MIN_TTL)).await;
     }
 }
 
@@ -48,7 +48,7 @@ async fn resolve(name: &str, family: Family) -> Result<(Vec<IpAddr>, Duration)> 
     builder.options_mut().timeout = Duration::from_secs(2);
     let found = match builder.build()?.lookup_ip(name).await {
         Ok(found) => found,
-        Err(error) if error.is_no_records_found() => return Ok((Vec::new(), LONGEST)),
+        Err(error) if error.is_no_records_found() => return Ok((Vec::new(), MAX_TTL)),
         Err(error) => return Err(error.into()),
     };
     let mut addresses: Vec<IpAddr> =

@@ -16,7 +16,7 @@ pub async fn watch(
     mut cadence: watch::Receiver<Cadence>,
     report: impl Fn(ProbeResult),
 ) {
-    // It starts as if it had been up, because after a restart it may be a backend already.
+    // Start as up, because after a restart the node may already be a backend.
     let (mut was_up, mut has_answered, mut last_up) = (true, false, Instant::now());
     loop {
         let started = Instant::now();

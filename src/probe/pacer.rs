@@ -12,14 +12,14 @@ use super::prober::Checker;
 use crate::task::Shared;
 
 pub const SECOND: Duration = Duration::from_secs(1);
-/// This is the pause between attempts while an answer is expected any moment, as after a Service or a pod is new.
+/// The retry interval while success is expected any moment, as for a new Service or pod.
 const EAGER_INTERVAL: Duration = Duration::from_millis(25);
 pub const EAGER_PROBES: usize = 4;
 const EAGER_FOR: Duration = Duration::from_secs(5);
-const NEWS_INTERVAL: Duration = Duration::from_millis(100);
+const SUCCESS_BROADCAST_INTERVAL: Duration = Duration::from_millis(100);
 /// Each attempt holds a descriptor, or a process in a container, until it is answered.
 const ATTEMPTS_AT_ONCE: usize = 384;
-/// Each takes several attempts, and a thousand new ports may be waiting for kube-proxy.
+/// A first verdict takes several attempts, and a thousand new ports may be waiting for kube-proxy.
 pub const FIRST_VERDICTS_AT_ONCE: usize = 16;
 const ALARM_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -32,9 +32,9 @@ pub struct Pacer {
     eager: Arc<Semaphore>,
     attempts: Arc<Semaphore>,
     first_verdicts: Arc<Semaphore>,
-    /// kube-proxy programs all new Services at once, so one probe's success is news for the others.
-    news: Arc<Notify>,
-    last_news: Shared<Option<Instant>>,
+    /// kube-proxy programs all new Services at once, so one probe's success wakes the others to retry.
+    success: Arc<Notify>,
+    last_success: Shared<Option<Instant>>,
     hosts: Shared<HashMap<IpAddr, Weak<Host>>>,
 }
 
@@ -46,8 +46,8 @@ impl Default for Pacer {
             eager: Arc::new(Semaphore::new(EAGER_PROBES)),
             attempts: Arc::new(Semaphore::new(ATTEMPTS_AT_ONCE)),
             first_verdicts: Arc::new(Semaphore::new(FIRST_VERDICTS_AT_ONCE)),
-            news: Arc::default(),
-            last_news: Shared::default(),
+            success: Arc::default(),
+            last_success: Shared::default(),
             hosts: Shared::default(),
         }
     }
@@ -72,28 +72,28 @@ impl Pacer {
         self.epoch + Duration::from_secs(due.as_secs() + u64::from(due.subsec_nanos() > 0))
     }
 
-    pub async fn turn(&self) -> SemaphorePermit<'_> {
+    pub async fn attempt_permit(&self) -> SemaphorePermit<'_> {
         self.attempts.acquire().await.expect("the semaphore is never closed")
     }
 
-    pub async fn turn_for_a_first_verdict(&self) -> SemaphorePermit<'_> {
+    pub async fn first_verdict_permit(&self) -> SemaphorePermit<'_> {
         self.first_verdicts.acquire().await.expect("the semaphore is never closed")
     }
 
     /// Pauses after a failure. The longer ago `since` is, the longer the pause, up to `longest`.
     pub async fn retry(&self, since: Instant, longest: Duration) {
         let eager = self.eager.try_acquire().ok().filter(|_| since.elapsed() < EAGER_FOR);
-        let patient = (since.elapsed() / 5).min(longest).max(SECOND);
-        timeout(if eager.is_some() { EAGER_INTERVAL } else { patient }, self.news.notified())
+        let backoff = (since.elapsed() / 5).min(longest).max(SECOND);
+        timeout(if eager.is_some() { EAGER_INTERVAL } else { backoff }, self.success.notified())
             .await
             .ok();
     }
 
     pub fn succeeded(&self) {
-        let mut last = self.last_news.lock();
-        if last.is_none_or(|last| last.elapsed() > NEWS_INTERVAL) {
+        let mut last = self.last_success.lock();
+        if last.is_none_or(|last| last.elapsed() > SUCCESS_BROADCAST_INTERVAL) {
             *last = Some(Instant::now());
-            self.news.notify_waiters();
+            self.success.notify_waiters();
         }
     }
 
@@ -105,8 +105,8 @@ impl Pacer {
     }
 }
 
-/// What the probes of one address tell each other. A round may take a minute, but some port of each
-/// node comes up every second or two, and if that has fallen silent all others are checked at once.
+/// State shared by the probes of one address. A round may take a minute, but some port of each node is
+/// probed every second or two. When one times out, all the others are checked at once.
 #[derive(Default)]
 pub struct Host {
     pub alarm: Notify,
@@ -115,16 +115,16 @@ pub struct Host {
 }
 
 impl Host {
-    /// Tells whether one of its ports has fallen silent, and none has answered since.
+    /// Tells whether one of the node's ports has timed out, and none has answered since.
     pub fn is_silent(&self) -> bool {
         *self.is_silent.lock()
     }
 
-    pub fn has_answered(&self) {
+    pub fn mark_answering(&self) {
         *self.is_silent.lock() = false;
     }
 
-    pub fn has_fallen_silent(&self) {
+    pub fn mark_silent(&self) {
         *self.is_silent.lock() = true;
         let mut last = self.last_alarm.lock();
         if last.is_none_or(|last| last.elapsed() > ALARM_INTERVAL) {

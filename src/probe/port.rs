@@ -17,20 +17,20 @@ use super::prober::{Check, Checker};
 use crate::model::{Cadence, ProbeResult};
 use crate::task::{Shared, sleep_until};
 
-/// With the 2.7 s that it takes to be sure of a silence, a node that fails is left within 10 s.
+/// Confirming a timeout takes 2.7 s, so a failed node is removed within 10 s.
 const SHORTEST_ROUND: Duration = Duration::from_secs(5);
 /// kube-proxy usually needs a second to follow a change, and longer on a busy machine.
 const AFTER_A_CHANGE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(5)];
-/// A NodePort picks a pod at random, so one bad pod among good ones must not condemn the node.
+/// A NodePort picks a pod at random, so several attempts keep one bad pod from failing the node.
 const CONFIRMATIONS: u32 = 8;
-/// This many are needed once a port has shown that it fails only now and then, as when a leader alone listens.
-const CONFIRMATIONS_IF_PATCHY: u32 = 48;
+/// For a port that has failed intermittently, as when only a leader pod listens.
+const CONFIRMATIONS_IF_FLAKY: u32 = 48;
 /// The confirmations are spread over this time.
 const CONFIRMATION_TIME: Duration = Duration::from_millis(1200);
 /// A port that is open answers long before this, and then needs no confirmation.
 const FIRST_VERDICT_DELAY: Duration = Duration::from_millis(50);
 /// A node on this machine accepts a connection in microseconds.
-const HURRIED_TIMEOUT: Duration = Duration::from_millis(5);
+const HEDGED_TIMEOUT: Duration = Duration::from_millis(5);
 
 struct PortWatch<'a, P> {
     target: SocketAddr,
@@ -38,9 +38,9 @@ struct PortWatch<'a, P> {
     pacer: &'a Pacer,
     host: Arc<Host>,
     cadence: watch::Receiver<Cadence>,
-    /// It has accepted a connection right after one that it did not.
-    is_patchy: Shared<bool>,
-    /// The failure that has been reported, unless it has accepted connections since.
+    /// A success has directly followed a failure.
+    is_flaky: Shared<bool>,
+    /// The failure that was last reported.
     failure: Shared<Option<ProbeResult>>,
 }
 
@@ -53,9 +53,8 @@ pub async fn watch(
     cadence: watch::Receiver<Cadence>,
     report: impl Fn(ProbeResult),
 ) {
-    let (host, is_patchy, failure) =
-        (pacer.host(target.ip()), Shared::default(), Shared::default());
-    let mut port = PortWatch { target, prober, pacer, host, cadence, is_patchy, failure };
+    let (host, is_flaky, failure) = (pacer.host(target.ip()), Shared::default(), Shared::default());
+    let mut port = PortWatch { target, prober, pacer, host, cadence, is_flaky, failure };
     loop {
         tokio::select! {
             biased;
@@ -75,14 +74,14 @@ impl<P: Checker> PortWatch<'_, P> {
         let mut cadence = self.cadence.clone();
         let (mut since, mut accepted, mut contrary) = (Instant::now(), 0, 0);
         while accepted < times {
-            let outcome = self.hurried_attempt(since).await;
+            let outcome = self.hedged_attempt(since).await;
             if outcome == Some(ProbeResult::Up) {
                 accepted += 1;
                 continue;
             }
             accepted = 0;
             if let (Some(new), Some(reported)) = (outcome, self.failure.lock().as_mut()) {
-                // A node limits the rate of its ICMP refusals, so a few silences in between change nothing.
+                // A node rate-limits its ICMP errors, so a few timeouts between refusals change nothing.
                 contrary = if new == *reported { 0 } else { contrary + 1 };
                 if contrary >= CONFIRMATIONS {
                     *reported = new;
@@ -101,10 +100,10 @@ impl<P: Checker> PortWatch<'_, P> {
     async fn first_verdict(&self, report: &impl Fn(ProbeResult)) -> Infallible {
         sleep(FIRST_VERDICT_DELAY).await;
         while self.failure.lock().is_none() {
-            let turn = self.pacer.turn_for_a_first_verdict().await;
+            let permit = self.pacer.first_verdict_permit().await;
             let failure = self.confirmed_failure().await;
             *self.failure.lock() = failure.inspect(|failure| report(*failure));
-            drop(turn);
+            drop(permit);
             sleep(self.round()).await;
         }
         std::future::pending().await
@@ -149,14 +148,14 @@ impl<P: Checker> PortWatch<'_, P> {
 
     /// Returns `None` as soon as one attempt is accepted, or could not be made.
     async fn confirmed_failure(&self) -> Option<ProbeResult> {
-        // Where the whole node has fallen silent, one more silence is proof enough.
+        // If the whole node is timing out, one more timeout is enough.
         if self.host.is_silent()
             && self.attempt().await? == ProbeResult::Down
             && self.host.is_silent()
         {
             return Some(ProbeResult::Down);
         }
-        let count = if *self.is_patchy.lock() { CONFIRMATIONS_IF_PATCHY } else { CONFIRMATIONS };
+        let count = if *self.is_flaky.lock() { CONFIRMATIONS_IF_FLAKY } else { CONFIRMATIONS };
         let staggered = |number: u32| async move {
             if number > 0 {
                 sleep(CONFIRMATION_TIME * number / count).await;
@@ -168,7 +167,7 @@ impl<P: Checker> PortWatch<'_, P> {
         while let Some((number, outcome)) = attempts.next().await {
             match outcome? {
                 ProbeResult::Up => {
-                    *self.is_patchy.lock() |= number > 0;
+                    *self.is_flaky.lock() |= number > 0;
                     return None;
                 }
                 ProbeResult::Refused => failure = ProbeResult::Refused,
@@ -176,18 +175,19 @@ impl<P: Checker> PortWatch<'_, P> {
             }
         }
         if failure == ProbeResult::Down {
-            self.host.has_fallen_silent();
+            self.host.mark_silent();
         }
         Some(failure)
     }
 
-    /// A node limits the rate of its ICMP refusals, and TCP would wait a second before it tries again.
-    async fn hurried_attempt(&self, since: Instant) -> Option<ProbeResult> {
-        let hurried = async {
+    /// Races extra attempts against the first: a node rate-limits its ICMP errors, and TCP would wait a
+    /// second before it retransmits.
+    async fn hedged_attempt(&self, since: Instant) -> Option<ProbeResult> {
+        let hedged = async {
             loop {
                 self.pacer.retry(since, self.round()).await;
                 let attempt = self.prober.check(Check::Connect, self.target);
-                if timeout(HURRIED_TIMEOUT, attempt).await == Ok(Some(ProbeResult::Up)) {
+                if timeout(HEDGED_TIMEOUT, attempt).await == Ok(Some(ProbeResult::Up)) {
                     return Some(ProbeResult::Up);
                 }
             }
@@ -195,15 +195,15 @@ impl<P: Checker> PortWatch<'_, P> {
         tokio::select! {
             biased;
             outcome = self.attempt() => outcome,
-            accepted = hurried, if self.prober.is_local() => accepted,
+            accepted = hedged, if self.prober.is_local() => accepted,
         }
     }
 
     async fn attempt(&self) -> Option<ProbeResult> {
-        let _turn = self.pacer.turn().await;
+        let _permit = self.pacer.attempt_permit().await;
         let outcome = self.prober.check(Check::Connect, self.target).await;
         if matches!(outcome, Some(ProbeResult::Up | ProbeResult::Refused)) {
-            self.host.has_answered();
+            self.host.mark_answering();
         }
         outcome
     }

@@ -12,27 +12,27 @@ use crate::engine::{Session, SessionInput, SessionOutput};
 use crate::model::ProbeResult;
 use crate::task::{Shared, Task, spawn};
 
-/// A container that has a queue and says nothing for this long is taken to hang.
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+/// A container with queued probes counts as hung after this long without output.
+const HANG_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Remote {
-    /// The number is that of the last request.
+    /// The script's input, and the ID of the last request.
     input: Mutex<(SessionInput, u64)>,
-    askers: Shared<HashMap<u64, Asker>>,
-    last_heard: Shared<Instant>,
+    pending: Shared<HashMap<u64, PendingProbe>>,
+    last_output: Shared<Instant>,
     _reader: Task,
 }
 
-struct Asker {
+struct PendingProbe {
     started: Option<oneshot::Sender<()>>,
     answer: oneshot::Sender<ProbeResult>,
 }
 
 impl Remote {
     pub fn new(session: Session) -> Self {
-        let (askers, last_heard) = (Shared::default(), Shared::new(Instant::now()));
-        let _reader = spawn(read_answers(session.output, askers.clone(), last_heard.clone()));
-        Self { input: Mutex::new((session.input, 0)), askers, last_heard, _reader }
+        let (pending, last_output) = (Shared::default(), Shared::new(Instant::now()));
+        let _reader = spawn(read_answers(session.output, pending.clone(), last_output.clone()));
+        Self { input: Mutex::new((session.input, 0)), pending, last_output, _reader }
     }
 
     /// Returns `None` if the probe could not be made.
@@ -42,26 +42,27 @@ impl Remote {
         if let Ok(outcome) = timeout(TIMEOUT, &mut answer).await {
             return outcome.ok();
         }
-        // Silence may be the engine's. It is the node's only if a probe that must fail at once does.
+        // The engine may be what hangs. Blame the node only if a control probe, which fails at once, gets
+        // its answer.
         let control = self.start("connect 127.0.0.1 1").await?;
         timeout(TIMEOUT, control).await.ok()?.ok()?;
         Some(answer.try_recv().unwrap_or(ProbeResult::Down))
     }
 
     /// Returns once the container has started the probe.
-    async fn start(&self, question: &str) -> Option<oneshot::Receiver<ProbeResult>> {
+    async fn start(&self, request: &str) -> Option<oneshot::Receiver<ProbeResult>> {
         let ((started, mut has_started), (answer, answered)) =
             (oneshot::channel(), oneshot::channel());
         {
             let (input, id) = &mut *self.input.lock().await;
             *id += 1;
-            self.askers.lock().retain(|_, asker| !asker.answer.is_closed());
-            self.askers.lock().insert(*id, Asker { started: Some(started), answer });
-            input.send(&format!("{id} {question}\n")).await.ok()?;
+            self.pending.lock().retain(|_, probe| !probe.answer.is_closed());
+            self.pending.lock().insert(*id, PendingProbe { started: Some(started), answer });
+            input.send(&format!("{id} {request}\n")).await.ok()?;
         }
-        // To give up on a queue that moves, and ask again, would lengthen it until every answer came too late.
-        while timeout(LONGEST_SILENCE, &mut has_started).await.is_err() {
-            if self.last_heard.lock().elapsed() >= LONGEST_SILENCE {
+        // Keep waiting while the queue moves. Retrying would lengthen it until every answer came too late.
+        while timeout(HANG_TIMEOUT, &mut has_started).await.is_err() {
+            if self.last_output.lock().elapsed() >= HANG_TIMEOUT {
                 return None;
             }
         }
@@ -71,18 +72,18 @@ impl Remote {
 
 async fn read_answers(
     mut output: SessionOutput,
-    askers: Shared<HashMap<u64, Asker>>,
-    last_heard: Shared<Instant>,
+    pending: Shared<HashMap<u64, PendingProbe>>,
+    last_output: Shared<Instant>,
 ) {
     while let Ok(line) = output.line().await {
-        *last_heard.lock() = Instant::now();
+        *last_output.lock() = Instant::now();
         let Some((Ok(id), word)) = line.split_once(' ').map(|(id, word)| (id.parse(), word)) else {
             continue;
         };
-        let mut askers = askers.lock();
+        let mut pending = pending.lock();
         let outcome = match word {
             "started" => {
-                let started = askers.get_mut(&id).and_then(|asker| asker.started.take());
+                let started = pending.get_mut(&id).and_then(|probe| probe.started.take());
                 started.map(|started| started.send(()));
                 continue;
             }
@@ -90,7 +91,7 @@ async fn read_answers(
             "refused" => ProbeResult::Refused,
             _ => ProbeResult::Down,
         };
-        askers.remove(&id).map(|asker| asker.answer.send(outcome));
+        pending.remove(&id).map(|probe| probe.answer.send(outcome));
     }
 }
 
@@ -145,6 +146,6 @@ mod tests {
         let (hanging, _script) = container(Duration::from_secs(3600));
         let started = Instant::now();
         assert_eq!(connect(&hanging, SILENT).await, None);
-        assert_eq!(started.elapsed(), LONGEST_SILENCE);
+        assert_eq!(started.elapsed(), HANG_TIMEOUT);
     }
 }

@@ -1,4 +1,4 @@
-//! Takes a client's connection, and finds out what it speaks.
+//! Accepts clients' connections, and serves each as HTTP or TLS.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -26,22 +26,22 @@ use super::multiplex::Multiplexed;
 use super::pool::Io;
 use super::socket::Socket;
 use super::tls::Hello;
-use super::{CONNECTION_WINDOW, Core, LONGEST_HEAD, STREAM_WINDOW, exchange, request};
+use super::{CONNECTION_WINDOW, Core, MAX_HEAD_BYTES, STREAM_WINDOW, exchange, request};
 use crate::error::describe;
 use crate::handover::Handed;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
 use crate::model::ProxiedPort;
 use crate::task::within;
 
-/// A client has this long for a handshake and for each request's head, so it is also how long an
-/// HTTP/1 connection may be idle. Nothing limits a body or a stream.
-const HEAD_TIME: Duration = Duration::from_secs(75);
-/// The rules for a new port are in the kernel a moment before its table is here.
+/// The timeout for a handshake and for each request's head, and so also HTTP/1's idle timeout. Bodies and
+/// streams have none.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+/// A new port's kernel rules are installed just before its route table reaches the proxy.
 const TABLE_WAIT: Duration = Duration::from_secs(2);
-const MOST_STREAMS: u32 = 1024;
+const MAX_STREAMS: u32 = 1024;
 /// After a start, the Secrets of thousands of hosts take some seconds to read.
 const SECRET_WAIT: Duration = Duration::from_secs(30);
-const NO_ROOM: &str = "the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`";
+const AT_CONNECTION_LIMIT: &str = "the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`";
 
 /// One connection from a client.
 pub struct Client {
@@ -50,17 +50,17 @@ pub struct Client {
     pub connection: Connection,
     pub multiplexed: Multiplexed,
     pub counts: Counts,
-    /// The server name that it has asked for, and the check of clients that it has passed.
+    /// The SNI name, and the ID of the client certificate check that the handshake passed.
     pub tls: Option<(String, u64)>,
-    /// A request sets this before it answers if the connection can serve no more, so that the client makes a new one.
+    /// Set before a response to close the connection gracefully, so that the client reconnects.
     pub is_outdated: AtomicBool,
-    /// [`ClientStream`] reads this.
+    /// Shared with `ClientStream`, which detects disconnects.
     pub awaits_response: Arc<AtomicBool>,
-    /// An upgraded connection keeps this too.
-    _place: OwnedSemaphorePermit,
+    /// Held for as long as the connection is open, also after an upgrade.
+    _permit: OwnedSemaphorePermit,
 }
 
-/// `handed` brings the connections that another socket of this process has accepted, and admitted.
+/// `handed` delivers the connections that a relay or a namespace has already accepted and admitted.
 pub async fn serve(
     (listener, admission): (TcpListener, Admission),
     mut handed: Receiver<Handed>,
@@ -77,7 +77,7 @@ pub async fn serve(
                 }
                 accepted => accepted.map(|(stream, from)| (stream, from, None)),
             },
-            // The client may have gone already, which is no reason to pause.
+            // The client may have disconnected already.
             Some(Handed { stream, host_port }) = handed.recv() => match (stream.peer_addr(), TcpStream::from_std(stream)) {
                 (Ok(from), Ok(stream)) => Ok((stream, from, host_port)),
                 _ => continue,
@@ -91,9 +91,9 @@ pub async fn serve(
                 continue;
             }
         };
-        let Ok(_place) = core.room.clone().try_acquire_owned() else {
+        let Ok(_permit) = core.room.clone().try_acquire_owned() else {
             let is_plain = core.table(&port).is_some_and(|table| !table.is_tls);
-            timeout(Duration::from_millis(10), turn_away(stream, is_plain)).await.ok();
+            timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
             continue;
         };
         let (owner, address) = (port.owner.clone(), from.ip().to_canonical());
@@ -106,7 +106,7 @@ pub async fn serve(
             counts: core.metrics.counts_of(&owner),
             tls: None,
             is_outdated: AtomicBool::new(false),
-            _place,
+            _permit,
         };
         tokio::spawn(async move {
             if let Err(error) = client.serve(stream).await {
@@ -119,10 +119,10 @@ pub async fn serve(
     }
 }
 
-/// The request is read first, because closing a socket with unread data resets it.
-async fn turn_away(mut stream: TcpStream, is_plain: bool) -> std::io::Result<()> {
+/// Answers 503. Reads the request before closing, because closing with unread data sends a reset.
+async fn reject_overloaded(mut stream: TcpStream, is_plain: bool) -> std::io::Result<()> {
     if is_plain {
-        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NO_ROOM);
+        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);
         stream.write_all(&last_response(&refusal)).await?;
         tokio::io::AsyncReadExt::read(&mut stream, &mut [0; 4096]).await.map(drop)?;
     }
@@ -131,18 +131,18 @@ async fn turn_away(mut stream: TcpStream, is_plain: bool) -> std::io::Result<()>
 
 impl Client {
     async fn serve(self, stream: TcpStream) -> Result<()> {
-        // A probe ends without a word, and is no news.
-        if !matches!(timeout(HEAD_TIME, stream.peek(&mut [0])).await, Ok(Ok(1))) {
+        // A probe closes without sending anything, which is not worth logging.
+        if !matches!(timeout(HEAD_TIMEOUT, stream.peek(&mut [0])).await, Ok(Ok(1))) {
             return Ok(());
         }
         stream.set_nodelay(true)?;
-        // Keep-alives free the place of a client that has vanished.
-        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(HEAD_TIME))?;
+        // Keep-alives free the permit of a client that has disappeared.
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(HEAD_TIMEOUT))?;
         let is_tls = self
             .core
             .wait_for(TABLE_WAIT, |tables| Some(tables.ports.get(&self.port)?.is_tls))
             .await;
-        // Each is boxed, so that a connection does not take the room that the other would need.
+        // Both futures are boxed, so that a plain connection does not pay for the size of the TLS one.
         match is_tls.context("the port is not served")? {
             true => Box::pin(self.serve_tls(Socket(stream))).await,
             false => Box::pin(self.serve_http(Socket(stream))).await,
@@ -150,7 +150,7 @@ impl Client {
     }
 
     async fn serve_tls(mut self, mut stream: Socket) -> Result<()> {
-        let hello = within(HEAD_TIME, Hello::read(&mut stream))
+        let hello = within(HEAD_TIMEOUT, Hello::read(&mut stream))
             .await
             .context("cannot read a TLS ClientHello")?;
         let name = hello.server_name();
@@ -175,7 +175,7 @@ impl Client {
                 let config = self.core.configs.server(tls, true)?;
                 self.tls = Some((name, tls.client_check));
                 drop(table);
-                let stream = within(HEAD_TIME, hello.accept(stream, config)).await?;
+                let stream = within(HEAD_TIMEOUT, hello.accept(stream, config)).await?;
                 let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
                 (self.connection.scheme, self.connection.certificate) = ("https", shown.cloned());
                 self.serve_http(stream).await
@@ -183,7 +183,7 @@ impl Client {
             Handling::Terminate(tls, routes) => {
                 let (rule, config) = (rule_for(routes)?, self.core.configs.server(tls, false)?);
                 drop(table);
-                let stream = within(HEAD_TIME, hello.accept(stream, config)).await?;
+                let stream = within(HEAD_TIMEOUT, hello.accept(stream, config)).await?;
                 self.relay(rule, stream, None).await
             }
             Handling::Passthrough(routes) => {
@@ -196,7 +196,7 @@ impl Client {
         }
     }
 
-    /// `hello` is that of a client whose TLS goes on to the backend, and which needs no other.
+    /// `hello` is set for TLS passthrough, where the backend connection needs no TLS of its own.
     async fn relay(
         &self,
         rule: Arc<Rule>,
@@ -205,7 +205,7 @@ impl Client {
     ) -> Result<()> {
         rule.check_stream(self.connection.address).map_err(|refusal| anyhow!(refusal.cause))?;
         let opened = exchange::open_stream(&self.core, &rule, hello.is_none()).await;
-        let (mut backend, _hold) = opened.map_err(|refusal| anyhow!(refusal.cause))?;
+        let (mut backend, _reservation) = opened.map_err(|refusal| anyhow!(refusal.cause))?;
         tracing::debug!(
             "{}: a TLS connection from {} goes by the {}",
             self.port.owner,
@@ -220,28 +220,28 @@ impl Client {
 
     async fn serve_http(self, stream: impl Io) -> Result<()> {
         let mut server = auto::Builder::new(TokioExecutor::new());
-        // hyper takes 100 headers, as Envoy does. With any other limit it parses each head on the
-        // heap, which costs time, and 5 kB for each idle connection.
+        // Keep hyper's default of 100 headers, which is Envoy's too. Any other limit moves parsing to the
+        // heap, which costs time and 5 kB per idle connection.
         (server.http1())
             .timer(TokioTimer::new())
             .half_close(true)
-            .header_read_timeout(HEAD_TIME)
-            .max_buf_size(LONGEST_HEAD as usize);
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES as usize);
         server
             .http2()
-            .max_header_list_size(LONGEST_HEAD)
-            .max_concurrent_streams(MOST_STREAMS)
+            .max_header_list_size(MAX_HEAD_BYTES)
+            .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
 
         let stream = ClientStream::new(Batching::new(stream), self.awaits_response.clone());
-        let (client, has_asked) = (Arc::new(self), AtomicBool::new(false));
+        let (client, has_request) = (Arc::new(self), AtomicBool::new(false));
         let service = service_fn(|request| {
-            has_asked.store(true, Ordering::Relaxed);
+            has_request.store(true, Ordering::Relaxed);
             request::respond(client.clone(), request)
         });
-        // hyper's own deadline begins only once it knows the version of HTTP.
-        let mut silence = pin!(sleep(HEAD_TIME));
+        // hyper's own timeout starts only once it has detected the HTTP version.
+        let mut first_request_timeout = pin!(sleep(HEAD_TIMEOUT));
         let mut connection =
             pin!(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
         // This runs for every event of the connection, and costs less than a `select!` of three futures.
@@ -251,8 +251,8 @@ impl Client {
                 connection.as_mut().graceful_shutdown();
                 served = connection.as_mut().poll(context);
             }
-            if served.is_pending() && !has_asked.load(Ordering::Relaxed) {
-                return silence
+            if served.is_pending() && !has_request.load(Ordering::Relaxed) {
+                return first_request_timeout
                     .as_mut()
                     .poll(context)
                     .map(|()| Err(anyhow!("it has sent no request")));

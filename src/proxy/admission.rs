@@ -1,7 +1,7 @@
 //! Who may connect to a socket of the proxy.
 //!
-//! The engine's firewall keeps other networks from a Service, because those packets are forwarded.
-//! These are for this machine itself, and pass it.
+//! The engine's firewall isolates Services from other networks in the `forward` chain. Packets to the
+//! proxy are delivered locally and bypass that chain, so the proxy checks for itself.
 
 use std::io;
 use std::net::IpAddr;

@@ -1,5 +1,5 @@
-//! Bodies stream through the proxy. Only a bounded part of one is ever kept: for a retry, for
-//! a mirror, or to find its length.
+//! Request bodies stream through the proxy. A bounded part may be buffered: for a retry, for a mirror, or
+//! to find the length.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -20,15 +20,15 @@ use crate::error::describe;
 use crate::http::Refusal;
 use crate::task::Shared;
 
-/// A request whose body is longer than this is not sent again once it has been sent.
+/// A request with a longer body cannot be retried once it has been sent.
 const REPLAYED_BYTES: usize = 64 * 1024;
 /// A mirror that falls this far behind is cut off, so that it never slows the request.
 const MIRROR_LAG_BYTES: usize = 1024 * 1024;
-/// A body is buffered up to this length. All of them together have `BUFFERS`, beyond the first
-/// `REPLAYED_BYTES` of each, so that large uploads cannot take the length from small ones.
+/// The most that one body may buffer. Bytes beyond a body's first `REPLAYED_BYTES` also count against the
+/// shared `BUFFERS`, so large uploads cannot stop small ones from getting a Content-Length.
 const BUFFERED_BYTES: usize = 32 * 1024 * 1024;
 static BUFFERS: Semaphore = Semaphore::const_new(8 * BUFFERED_BYTES);
-/// What a frame costs beside its data. Counting it keeps tiny frames from using more than the limits.
+/// The bookkeeping cost of a frame, counted so that tiny frames cannot exceed the memory limits.
 const FRAME_OVERHEAD: usize = 64;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -50,26 +50,26 @@ fn cost(frame: &Frame<Bytes>) -> usize {
     frame.data_ref().map_or(0, Bytes::len) + FRAME_OVERHEAD
 }
 
-/// A request's body, from which each attempt reads. It is `None` if there is no body.
+/// A request's body, shared by all attempts. Holds `None` if there is no body.
 pub struct RequestBody(Option<Shared<Source>>);
 
 struct Source {
-    /// What the client has yet to send. This is `None` once that has ended, or is no longer wanted.
+    /// The unread part of the client's body, or `None` once it has ended or been aborted.
     rest: Option<Incoming>,
-    /// What has been read from the client, and by no attempt yet.
+    /// Frames that were read from the client, but not yet by an attempt.
     buffered: VecDeque<Frame<Bytes>>,
-    buffer_room: Vec<SemaphorePermit<'static>>,
-    /// All frames so far, or `None` once they have outgrown `room`.
-    seen: Option<Vec<Frame<Bytes>>>,
-    room: usize,
+    buffer_permits: Vec<SemaphorePermit<'static>>,
+    /// All frames so far, or `None` once they exceed `replay_capacity`.
+    replay: Option<Vec<Frame<Bytes>>>,
+    replay_capacity: usize,
     /// Only the latest attempt may read.
     attempt: u32,
     reader: Option<Waker>,
-    mirrors: Vec<(mpsc::UnboundedSender<Copied>, Arc<Semaphore>)>,
+    mirrors: Vec<(mpsc::UnboundedSender<MirrorMessage>, Arc<Semaphore>)>,
     length: u64,
     limit: u64,
-    /// Why the body cannot be sent on.
-    fault: Option<Refusal>,
+    /// The error that ended the client's body.
+    error: Option<Refusal>,
     progress: Progress,
 }
 
@@ -77,14 +77,14 @@ struct Source {
 #[derive(Clone, Copy)]
 pub enum Progress {
     AwaitingClient,
-    /// The backend's connection was given the last frame at this time, and has not asked for the next.
+    /// The backend's connection took a frame at this time, and has not asked for the next.
     Writing(Instant),
-    /// There is no time for a request without a body.
+    /// When the last frame was sent, or `None` without a body.
     Sent(Option<Instant>),
 }
 
-/// `None` says that the body has ended. A channel that closes without it was cut off.
-type Copied = Option<(Frame<Bytes>, OwnedSemaphorePermit)>;
+/// `None` marks the end of the body. A channel that closes without it was cut off.
+type MirrorMessage = Option<(Frame<Bytes>, OwnedSemaphorePermit)>;
 
 impl RequestBody {
     pub const NONE: Self = Self(None);
@@ -93,15 +93,15 @@ impl RequestBody {
         let source = |rest| Source {
             rest: Some(rest),
             buffered: VecDeque::new(),
-            buffer_room: Vec::new(),
-            seen: Some(Vec::new()),
-            room: 0,
+            buffer_permits: Vec::new(),
+            replay: Some(Vec::new()),
+            replay_capacity: 0,
             attempt: 0,
             reader: None,
             mirrors: Vec::new(),
             length: 0,
             limit: limit.unwrap_or(u64::MAX),
-            fault: None,
+            error: None,
             progress: Progress::AwaitingClient,
         };
         Self((!body.is_end_stream()).then(|| Shared::new(source(body))))
@@ -111,39 +111,38 @@ impl RequestBody {
         self.0.is_none()
     }
 
-    /// Fails if the client is at fault. A body that has announced its length is known to be too
-    /// large before any of it is read.
+    /// Fails if the client's body is malformed or too large. A Content-Length is checked before any read.
     pub fn check(&self) -> Result<(), Refusal> {
         let Some(source) = &self.0 else { return Ok(()) };
         let source = source.lock();
         let announced = source.rest.as_ref().map_or(0, |rest| rest.size_hint().lower());
-        source.fault.clone().map_or_else(|| source.check_length(announced), Err)
+        source.error.clone().map_or_else(|| source.check_length(announced), Err)
     }
 
-    /// Reads the body into memory, and returns its length. It is `None` if not all of it can be
-    /// kept, or if it has trailers, which a body with a length cannot have.
+    /// Reads the body into memory and returns its length. Returns `None` if the body is too large to
+    /// buffer, or has trailers, which need chunked encoding.
     pub async fn buffer(&self) -> Result<Option<u64>, Refusal> {
         let Some(shared) = &self.0 else { return Ok(Some(0)) };
         let mut size = 0;
         while let Some(frame) = poll_fn(|context| shared.lock().poll_client(context)).await {
             let (frame, mut source) = (frame?, shared.lock());
             let (cost, is_data) = (cost(&frame), frame.is_data());
-            // A frame would keep all of the buffer that hyper has read it into.
+            // Copy the data, or the frame would pin hyper's whole read buffer.
             source.buffered.push_back(frame.map_data(|data| Bytes::copy_from_slice(&data)));
             size += cost;
             if !is_data || size > BUFFERED_BYTES {
                 return Ok(None);
             }
             if size > REPLAYED_BYTES {
-                let Ok(room) = BUFFERS.try_acquire_many(cost as u32) else { return Ok(None) };
-                source.buffer_room.push(room);
+                let Ok(permit) = BUFFERS.try_acquire_many(cost as u32) else { return Ok(None) };
+                source.buffer_permits.push(permit);
             }
         }
         Ok(Some(shared.lock().length))
     }
 
-    pub fn ending_on_drop(&self) -> UnwantedBody {
-        UnwantedBody(self.0.clone())
+    pub fn abort_on_drop(&self) -> UploadAborter {
+        UploadAborter(self.0.clone())
     }
 
     pub fn progress(&self) -> Progress {
@@ -153,15 +152,15 @@ impl RequestBody {
     /// Call this before the first attempt.
     pub fn keep_for_replay(&self) {
         if let Some(source) = &self.0 {
-            source.lock().room = REPLAYED_BYTES;
+            source.lock().replay_capacity = REPLAYED_BYTES;
         }
     }
 
-    /// Returns the whole body for one more attempt, unless part of it has gone for good.
+    /// Returns the whole body for another attempt, or `None` if it can no longer be replayed.
     pub fn attempt(&self) -> Option<Body> {
         let Some(shared) = &self.0 else { return Some(Body::default()) };
         let mut source = shared.lock();
-        source.seen.as_ref()?;
+        source.replay.as_ref()?;
         source.supersede_attempt();
         Some(Attempt { source: shared.clone(), number: source.attempt, position: 0 }.boxed_unsync())
     }
@@ -175,10 +174,10 @@ impl RequestBody {
     }
 }
 
-/// Ends the upload when it is dropped, so that the client can get to read its answer.
-pub struct UnwantedBody(Option<Shared<Source>>);
+/// Aborts the upload when dropped, so that the client can go on to read the response.
+pub struct UploadAborter(Option<Shared<Source>>);
 
-impl Drop for UnwantedBody {
+impl Drop for UploadAborter {
     fn drop(&mut self) {
         if let Some(source) = &self.0 {
             let mut source = source.lock();
@@ -189,7 +188,7 @@ impl Drop for UnwantedBody {
 }
 
 impl Source {
-    /// The attempt must learn that it is over, or its connection would wait for ever.
+    /// Wakes the previous attempt, whose connection would otherwise wait forever.
     fn supersede_attempt(&mut self) {
         self.attempt += 1;
         self.reader.take().into_iter().for_each(Waker::wake);
@@ -207,7 +206,7 @@ impl Source {
         &mut self,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        let Some(rest) = &mut self.rest else { return Poll::Ready(self.fault.clone().map(Err)) };
+        let Some(rest) = &mut self.rest else { return Poll::Ready(self.error.clone().map(Err)) };
         let next = ready!(Pin::new(rest).poll_frame(context)).map(|frame| {
             let frame = frame.map_err(|error| {
                 Refusal::bad_request(format!("the client's body: {}", describe(&error.into())))
@@ -217,7 +216,7 @@ impl Source {
         });
         if !matches!(next, Some(Ok(_))) {
             self.rest = None;
-            self.fault = next.as_ref().and_then(|failed| failed.as_ref().err().cloned());
+            self.error = next.as_ref().and_then(|failed| failed.as_ref().err().cloned());
         }
         Poll::Ready(next)
     }
@@ -227,17 +226,17 @@ impl Source {
     }
 
     fn note(&mut self, frame: &Frame<Bytes>) {
-        match (self.room.checked_sub(cost(frame)), &mut self.seen) {
-            (Some(room), Some(seen)) => {
-                self.room = room;
-                seen.push(copy(frame));
+        match (self.replay_capacity.checked_sub(cost(frame)), &mut self.replay) {
+            (Some(left), Some(replay)) => {
+                self.replay_capacity = left;
+                replay.push(copy(frame));
             }
-            _ => self.seen = None,
+            _ => self.replay = None,
         }
-        self.mirrors.retain(|(sender, room)| {
+        self.mirrors.retain(|(sender, lag)| {
             let permit = u32::try_from(cost(frame))
                 .ok()
-                .and_then(|it| room.clone().try_acquire_many_owned(it).ok());
+                .and_then(|bytes| lag.clone().try_acquire_many_owned(bytes).ok());
             permit.is_some_and(|permit| sender.send(Some((copy(frame), permit))).is_ok())
         });
     }
@@ -259,15 +258,16 @@ impl HttpBody for Attempt {
         if source.attempt != *number {
             return Poll::Ready(Some(Err("the attempt is over".into())));
         }
-        if let Some(frame) = source.seen.as_ref().and_then(|seen| seen.get(*position)) {
+        if let Some(frame) = source.replay.as_ref().and_then(|replay| replay.get(*position)) {
             *position += 1;
             let frame = copy(frame);
-            source.progress = match source.seen.as_ref().is_some_and(|seen| seen.len() == *position)
-                && source.has_ended()
-            {
-                true => Progress::Sent(Some(Instant::now())),
-                false => Progress::Writing(Instant::now()),
-            };
+            source.progress =
+                match source.replay.as_ref().is_some_and(|replay| replay.len() == *position)
+                    && source.has_ended()
+                {
+                    true => Progress::Sent(Some(Instant::now())),
+                    false => Progress::Writing(Instant::now()),
+                };
             return Poll::Ready(Some(Ok(frame)));
         }
         source.reader = Some(context.waker().clone());
@@ -280,8 +280,8 @@ impl HttpBody for Attempt {
         *position += 1;
         match &next {
             Some(Ok(frame)) => source.note(frame),
-            // A body that the client has broken off must not pass for a whole one in the next attempt.
-            Some(Err(_)) => (source.seen, source.mirrors) = (None, Vec::new()),
+            // A truncated body must not be replayed as if it were complete.
+            Some(Err(_)) => (source.replay, source.mirrors) = (None, Vec::new()),
             None => {}
         }
         source.progress = Progress::Writing(Instant::now());
@@ -293,7 +293,7 @@ impl HttpBody for Attempt {
     }
 }
 
-struct Mirrored(mpsc::UnboundedReceiver<Copied>);
+struct Mirrored(mpsc::UnboundedReceiver<MirrorMessage>);
 
 impl HttpBody for Mirrored {
     type Data = Bytes;
@@ -301,7 +301,7 @@ impl HttpBody for Mirrored {
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         self.0.poll_recv(context).map(|copied| match copied {
-            Some(Some((frame, _room))) => Some(Ok(frame)),
+            Some(Some((frame, _permit))) => Some(Ok(frame)),
             Some(None) => None,
             None => Some(Err("the mirror has fallen behind, or the request was broken off".into())),
         })
@@ -312,21 +312,21 @@ impl HttpBody for Mirrored {
 pub struct ResponseBody {
     inner: Incoming,
     deadline: Option<Pin<Box<Sleep>>>,
-    longest_stall: Option<Duration>,
-    /// This runs only while the backend is waited for, and so not for a client that is slow to read.
+    stall_timeout: Option<Duration>,
+    /// Runs only while waiting for the backend, so a slow client does not trigger it.
     stall: Option<Pin<Box<Sleep>>>,
-    _kept: (Lease, Option<UnwantedBody>),
+    _kept: (Lease, Option<UploadAborter>),
 }
 
 impl ResponseBody {
     pub fn boxed(
         inner: Incoming,
         deadline: Option<Instant>,
-        longest_stall: Option<Duration>,
-        _kept: (Lease, Option<UnwantedBody>),
+        stall_timeout: Option<Duration>,
+        _kept: (Lease, Option<UploadAborter>),
     ) -> Body {
-        let deadline = deadline.map(|it| Box::pin(sleep_until(it)));
-        Self { inner, deadline, longest_stall, stall: None, _kept }.boxed_unsync()
+        let deadline = deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+        Self { inner, deadline, stall_timeout, stall: None, _kept }.boxed_unsync()
     }
 }
 
@@ -340,7 +340,7 @@ impl HttpBody for ResponseBody {
             return Poll::Ready(Some(Err("the rule's timeout has ended the response".into())));
         }
         let polled = Pin::new(&mut self.inner).poll_frame(context).map_err(Error::from);
-        let Some(limit) = self.longest_stall.filter(|_| polled.is_pending()) else {
+        let Some(limit) = self.stall_timeout.filter(|_| polled.is_pending()) else {
             self.stall = None;
             return polled;
         };

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::accept::Client;
 use super::body::{Body, RequestBody, ResponseBody};
 use super::multiplex::Multiplexed;
-use super::pool::{Destination, Hold, Io, Lease, TooSlow};
+use super::pool::{ConnectTimeout, Destination, Io, Lease, Reservation};
 use super::{Core, stall};
 use crate::error::describe;
 use crate::http::{
@@ -27,19 +27,20 @@ use crate::http::{
 /// A new pool of slots takes seconds to start, and a request waits for it.
 const SLOT_WAIT: Duration = Duration::from_secs(15);
 const NO_SLOT: &str = "the engine has published no port that leads to its pods";
-/// A mirror or a sub-request gets this long to answer.
-const SIDE_REQUEST_TIME: Duration = Duration::from_secs(30);
-/// Only so many copies are under way, so that a slow mirror costs little.
+/// The timeout of a mirror request or a sub-request.
+const INTERNAL_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Limits the mirror requests in flight, so that a slow mirror costs little.
 static MIRRORS: Semaphore = Semaphore::const_new(1024);
 
-/// The client's own URI and Host are used again unless a policy has changed the target.
+/// Reuses the client's URI and Host unless a policy has changed the target.
 fn request_for(
     head: &Head,
     to: &Destination<'_>,
     body: Body,
 ) -> Result<Request<Body>, hyper::http::Error> {
     let Target { authority, path, query } = &head.target;
-    let is_unchanged = |it: &&PathAndQuery| it.path() == path && it.query() == query.as_deref();
+    let is_unchanged =
+        |given: &&PathAndQuery| given.path() == path && given.query() == query.as_deref();
     let path = match head.uri.path_and_query().filter(is_unchanged) {
         Some(given) => given.clone(),
         None => head.target.path_and_query().try_into()?,
@@ -63,7 +64,7 @@ fn request_for(
             let cookies: Vec<&[u8]> = cookies.iter().map(HeaderValue::as_bytes).collect();
             headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?);
         }
-        // hyper would leave out the body of a GET whose length it does not know.
+        // Otherwise hyper omits the body of a GET without a Content-Length.
         if head.has_body && !headers.contains_key(CONTENT_LENGTH) {
             headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
@@ -73,10 +74,10 @@ fn request_for(
 }
 
 /// A backend's response.
-pub struct Answer<'a> {
+pub struct BackendResponse<'a> {
     pub response: Response<Body>,
     pub endpoint: &'a UpstreamEndpoint,
-    pub hold: Hold,
+    pub reservation: Reservation,
 }
 
 fn refusal(rule: &Rule, upstream: &Upstream, status: StatusCode, cause: &str) -> Refusal {
@@ -84,19 +85,25 @@ fn refusal(rule: &Rule, upstream: &Upstream, status: StatusCode, cause: &str) ->
 }
 
 fn endpoints<'a>(rule: &Rule, upstream: &'a Upstream) -> Result<&'a [UpstreamEndpoint], Refusal> {
-    upstream.endpoints.as_deref().map_err(|it| refusal(rule, upstream, it.status, &it.cause))
+    upstream
+        .endpoints
+        .as_deref()
+        .map_err(|refused| refusal(rule, upstream, refused.status, &refused.cause))
 }
 
-/// Returns the endpoint whose turn it is, or the next one that can be reached.
+/// Returns the first reachable endpoint from `index` on, wrapping around.
 async fn reachable<'a>(
     core: &Core,
     endpoints: &'a [UpstreamEndpoint],
-    turn: usize,
-    patience: Option<Duration>,
+    index: usize,
+    limit: Option<Duration>,
 ) -> Option<(&'a UpstreamEndpoint, SocketAddr)> {
-    let (earlier, later) = endpoints.split_at(turn.checked_rem(endpoints.len())?);
-    core.wait_for(patience.map_or(SLOT_WAIT, |it| it.min(SLOT_WAIT)), |tables| {
-        later.iter().chain(earlier).find_map(|it| Some((it, *tables.ways.get(&it.front)?)))
+    let (earlier, later) = endpoints.split_at(index.checked_rem(endpoints.len())?);
+    core.wait_for(limit.map_or(SLOT_WAIT, |limit| limit.min(SLOT_WAIT)), |tables| {
+        later
+            .iter()
+            .chain(earlier)
+            .find_map(|endpoint| Some((endpoint, *tables.ways.get(&endpoint.front)?)))
     })
     .await
 }
@@ -111,8 +118,9 @@ pub async fn forward<'a>(
     choice: Choice<'a>,
     head: &Head,
     body: &RequestBody,
-) -> Result<Answer<'a>, Refusal> {
-    let check_body = || body.check().map_err(|it| rule.refusal(it.status, &it.cause));
+) -> Result<BackendResponse<'a>, Refusal> {
+    let check_body =
+        || body.check().map_err(|refused| rule.refusal(refused.status, &refused.cause));
     check_body()?;
     let (core, upstream) = (&*client.core, &*choice.backend.upstream);
     let Timeouts { request: request_timeout, backend: backend_timeout, stalls } = rule.timeouts;
@@ -122,15 +130,15 @@ pub async fn forward<'a>(
         body.keep_for_replay();
     }
     let overall = request_timeout.map(|limit| Instant::now() + limit);
-    let mut turn = choice.pinned.unwrap_or_else(|| core.pool.next_turn(upstream));
+    let mut index = choice.pinned.unwrap_or_else(|| core.pool.next_index(upstream));
     let mut next_body = body.attempt().unwrap_or_default();
     loop {
-        let (endpoint, way) = reachable(core, endpoints, turn, request_timeout)
+        let (endpoint, address) = reachable(core, endpoints, index, request_timeout)
             .await
             .ok_or_else(|| no_slot(rule, upstream))?;
         let deadline =
             backend_timeout.map(|limit| Instant::now() + limit).into_iter().chain(overall).min();
-        let route = Route { upstream, endpoint, way, multiplexed: &client.multiplexed };
+        let route = AttemptTarget { upstream, endpoint, address, multiplexed: &client.multiplexed };
         let sending = send(core, route, head, next_body, (stalls, body));
         let sent = match deadline {
             Some(deadline) => {
@@ -144,16 +152,17 @@ pub async fn forward<'a>(
         if sent.is_err() {
             check_body()?;
         }
-        let outcome = sent
-            .as_ref()
-            .map_or_else(|(outcome, _)| *outcome, |(it, _)| Outcome::Answered(it.status()));
+        let outcome = sent.as_ref().map_or_else(
+            |(outcome, _)| *outcome,
+            |(response, _)| Outcome::Answered(response.status()),
+        );
         let pause = attempts
             .next(outcome)
             .filter(|pause| overall.is_none_or(|end| Instant::now() + *pause < end));
         if let Some((pause, replayed)) = pause.and_then(|pause| Some((pause, body.attempt()?))) {
             drop(sent);
             Box::pin(sleep(pause)).await;
-            (turn, next_body) = (turn.wrapping_add(1), replayed);
+            (index, next_body) = (index.wrapping_add(1), replayed);
             continue;
         }
         let (response, lease) = sent.map_err(|(outcome, cause)| {
@@ -164,26 +173,26 @@ pub async fn forward<'a>(
             };
             refusal(rule, upstream, status, &format!("{}: {cause}", endpoint.label))
         })?;
-        let hold = lease.hold.clone();
-        // A pod that has turned a request down has no use for the rest of its body.
-        let unwanted = (response.status().as_u16() >= 300).then(|| body.ending_on_drop());
+        let reservation = lease.reservation.clone();
+        // After a redirect or an error, the pod does not need the rest of the body.
+        let aborter = (response.status().as_u16() >= 300).then(|| body.abort_on_drop());
         let response = response
-            .map(|inner| ResponseBody::boxed(inner, deadline, stalls.read, (lease, unwanted)));
-        return Ok(Answer { response, endpoint, hold });
+            .map(|inner| ResponseBody::boxed(inner, deadline, stalls.read, (lease, aborter)));
+        return Ok(BackendResponse { response, endpoint, reservation });
     }
 }
 
 /// Where one attempt goes.
-struct Route<'a> {
+struct AttemptTarget<'a> {
     upstream: &'a Upstream,
     endpoint: &'a UpstreamEndpoint,
-    way: SocketAddr,
+    address: SocketAddr,
     multiplexed: &'a Multiplexed,
 }
 
 async fn send(
     core: &Core,
-    Route { upstream, endpoint, way, multiplexed }: Route<'_>,
+    AttemptTarget { upstream, endpoint, address, multiplexed }: AttemptTarget<'_>,
     head: &Head,
     body: Body,
     (stalls, source): (Stalls, &RequestBody),
@@ -192,7 +201,7 @@ async fn send(
     let is_http2 = upstream.is_http2 && !head.headers.contains_key(UPGRADE);
     let tls = upstream.tls.as_deref();
     let to =
-        Destination { front: endpoint.front, way, is_http2, tls, connect_time: stalls.connect };
+        Destination { front: endpoint.front, address, is_http2, tls, connect_time: stalls.connect };
     let mut request =
         request_for(head, &to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
     loop {
@@ -200,7 +209,7 @@ async fn send(
             Some(lease) => lease,
             None => Box::pin(core.pool.connect(&to, &core.configs, multiplexed)).await.map_err(
                 |error| {
-                    let is_late = stalls.connect.is_some() && error.is::<TooSlow>();
+                    let is_late = stalls.connect.is_some() && error.is::<ConnectTimeout>();
                     (
                         if is_late { Outcome::NotConnectedInTime } else { Outcome::NotSent },
                         describe(&error),
@@ -241,8 +250,8 @@ fn outcome_of(error: &hyper::Error) -> Outcome {
     if cause.is_some_and(is_declined) { Outcome::Declined } else { Outcome::Broken }
 }
 
-/// Makes one attempt at the next endpoint, for a request that is not the client's own.
-async fn send_aside(
+/// Sends a mirror request or a sub-request to the next endpoint, without retries.
+async fn send_internal(
     core: &Core,
     (upstream, multiplexed): (&Upstream, &Multiplexed),
     head: &Head,
@@ -251,10 +260,12 @@ async fn send_aside(
     let failed = |status, cause: &str| {
         Refusal::new(status, format!("the backend {}: {cause}", upstream.name))
     };
-    let endpoints = upstream.endpoints.as_ref().map_err(|it| failed(it.status, &it.cause))?;
-    let found = reachable(core, endpoints, core.pool.next_turn(upstream), None).await;
-    let (endpoint, way) = found.ok_or_else(|| failed(StatusCode::SERVICE_UNAVAILABLE, NO_SLOT))?;
-    let route = Route { upstream, endpoint, way, multiplexed };
+    let endpoints =
+        upstream.endpoints.as_ref().map_err(|refused| failed(refused.status, &refused.cause))?;
+    let found = reachable(core, endpoints, core.pool.next_index(upstream), None).await;
+    let (endpoint, address) =
+        found.ok_or_else(|| failed(StatusCode::SERVICE_UNAVAILABLE, NO_SLOT))?;
+    let route = AttemptTarget { upstream, endpoint, address, multiplexed };
     let sent = send(core, route, head, body, (Stalls::default(), &RequestBody::NONE)).await;
     sent.map_err(|(_, cause)| {
         failed(StatusCode::BAD_GATEWAY, &format!("{}: {cause}", endpoint.label))
@@ -273,50 +284,56 @@ pub async fn sub_request(
 ) -> Result<response::Parts, Refusal> {
     let mut head = Head { has_body: false, ..head.clone() };
     head.headers.remove(CONTENT_LENGTH);
-    let sending = send_aside(&client.core, (upstream, &client.multiplexed), &head, Body::default());
-    let (response, lease) = timeout(SIDE_REQUEST_TIME, sending).await.map_err(|_| {
+    let sending =
+        send_internal(&client.core, (upstream, &client.multiplexed), &head, Body::default());
+    let (response, lease) = timeout(INTERNAL_REQUEST_TIMEOUT, sending).await.map_err(|_| {
         let cause =
-            format!("the backend {}: no answer within {SIDE_REQUEST_TIME:?}", upstream.name);
+            format!("the backend {}: no answer within {INTERNAL_REQUEST_TIMEOUT:?}", upstream.name);
         Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause)
     })??;
     let (parts, body) = response.into_parts();
-    tokio::spawn(timeout(SIDE_REQUEST_TIME, discard(body, lease)));
+    tokio::spawn(timeout(INTERNAL_REQUEST_TIMEOUT, discard(body, lease)));
     Ok(parts)
 }
 
 pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &RequestBody) {
-    let Ok(place) = MIRRORS.try_acquire() else { return };
+    let Ok(permit) = MIRRORS.try_acquire() else { return };
     let (core, upstream, head, body) =
         (core.clone(), upstream.clone(), head.clone(), body.mirror());
-    tokio::spawn(timeout(SIDE_REQUEST_TIME, async move {
-        let (_place, multiplexed) = (place, Multiplexed::default());
+    tokio::spawn(timeout(INTERNAL_REQUEST_TIMEOUT, async move {
+        let (_permit, multiplexed) = (permit, Multiplexed::default());
         if let Ok((response, lease)) =
-            send_aside(&core, (&upstream, &multiplexed), &head, body).await
+            send_internal(&core, (&upstream, &multiplexed), &head, body).await
         {
             discard(response.into_body(), lease).await;
         }
     }));
 }
 
-/// Connects to a backend of a TLSRoute. A policy's TLS applies only where the client's has ended here.
+/// Connects to a backend of a TLSRoute. A BackendTLSPolicy applies only if the client's TLS was terminated.
 pub async fn open_stream(
     core: &Core,
     rule: &Rule,
     is_terminated: bool,
-) -> Result<(Box<dyn Io>, Hold), Refusal> {
+) -> Result<(Box<dyn Io>, Reservation), Refusal> {
     let upstream = &rule.pick(fastrand::u64(..))?.upstream;
     let endpoints = endpoints(rule, upstream)?;
     let mut attempts = Attempts::new(None, &Method::CONNECT, endpoints.len());
-    let mut turn = core.pool.next_turn(upstream);
+    let mut index = core.pool.next_index(upstream);
     loop {
-        let (endpoint, way) =
-            reachable(core, endpoints, turn, None).await.ok_or_else(|| no_slot(rule, upstream))?;
+        let (endpoint, address) =
+            reachable(core, endpoints, index, None).await.ok_or_else(|| no_slot(rule, upstream))?;
         let tls = upstream.tls.as_deref().filter(|_| is_terminated);
-        let to =
-            Destination { front: endpoint.front, way, is_http2: false, tls, connect_time: None };
+        let to = Destination {
+            front: endpoint.front,
+            address,
+            is_http2: false,
+            tls,
+            connect_time: None,
+        };
         match core.pool.dial(&to, &core.configs).await {
             Ok(opened) => return Ok(opened),
-            Err(_) if attempts.next(Outcome::NotSent).is_some() => turn = turn.wrapping_add(1),
+            Err(_) if attempts.next(Outcome::NotSent).is_some() => index = index.wrapping_add(1),
             Err(error) => {
                 let cause = format!("{}: {}", endpoint.label, describe(&error));
                 return Err(refusal(rule, upstream, StatusCode::BAD_GATEWAY, &cause));

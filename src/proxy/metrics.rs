@@ -1,6 +1,6 @@
 //! The proxy's metrics. Their names and labels may be added to and never changed.
 //!
-//! A request only adds to a few numbers. The labels are made when somebody scrapes them.
+//! A request only increments counters. Labels are built at scrape time.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,20 +17,20 @@ use crate::http::PortTable;
 use crate::model::{ObjectName, Owner, OwnerKind};
 use crate::task::Shared;
 
-/// Each further bucket ends at twice the time of the one before, and the last has no end.
+/// In seconds. Each further bucket's bound is twice the previous one.
 const FIRST_BUCKET: Duration = Duration::from_micros(250);
 const BUCKETS: usize = 18;
 
 #[derive(Clone, Default)]
 pub struct Metrics(Shared<HashMap<Owner, Counts>>);
 
-/// One balancer's counts. The key is the route, which is empty for the requests that match none.
+/// One balancer's series, by route. Unmatched requests count under the empty name.
 #[derive(Clone, Default)]
 pub(super) struct Counts(Shared<HashMap<Arc<str>, Box<Series>>>);
 
 #[derive(Clone, Default)]
 struct Series {
-    /// Each status comes with its count.
+    /// The number of responses with each status.
     statuses: SmallVec<[(u16, u64); 1]>,
     buckets: [u64; BUCKETS],
     time: Duration,
@@ -107,7 +107,7 @@ impl fmt::Debug for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        // They are copied, so that no request waits for the encoding.
+        // Copy the series, so that no request waits for the encoding.
         let mut all = Vec::new();
         let owners = self.0.lock().clone();
         for (owner, counts) in &owners {

@@ -6,7 +6,7 @@ mod accept;
 mod admission;
 mod batching;
 mod body;
-mod early_answer;
+mod early_response;
 mod exchange;
 mod http1;
 mod metrics;
@@ -44,7 +44,7 @@ use crate::task::Task;
 /// Beyond this many connections from clients, or to pods, new ones are refused.
 const MOST_CLIENTS: usize = 32_768;
 /// A header of 100 kB is rare, and is what large cookies and tokens can come to.
-const LONGEST_HEAD: u32 = 256 * 1024;
+const MAX_HEAD_BYTES: u32 = 256 * 1024;
 
 /// A stream that nobody reads holds this much. A connection has room for 128 such, so that they stall no other.
 const STREAM_WINDOW: u32 = 256 * 1024;

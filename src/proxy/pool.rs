@@ -1,4 +1,4 @@
-//! Connections to pods. Each is known by its private frontend, which belongs to one pod of one cluster.
+//! The pool of connections to pods, keyed by private frontend, which belongs to one pod of one cluster.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ use tokio_rustls::TlsConnector;
 
 use super::batching::Batching;
 use super::body::Body;
-use super::early_answer::IgnoringResets;
+use super::early_response::IgnoringResets;
 use super::multiplex::{Http2Connection, Multiplexed, Stream};
 use super::socket::Socket;
 use super::tls::Configs;
@@ -33,31 +33,31 @@ use crate::task::Shared;
 
 /// Node.js closes an idle connection after 5 s, and a request that is sent just then is lost.
 const IDLE: Duration = Duration::from_secs(4);
-const MOST_TURNS: usize = 65_536;
-const CONNECT_TIME: Duration = Duration::from_secs(5);
+const MAX_POSITIONS: usize = 65_536;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
 pub type PodStream = TokioIo<Batching<IgnoringResets<Box<dyn Io>>>>;
 
-/// Each connection has one, of which each of its streams has a copy.
-pub type Hold = Arc<Open>;
+/// Shared by a connection and all its streams.
+pub type Reservation = Arc<Reserved>;
 
-/// While this exists, the plan keeps the private frontend.
-pub struct Open {
+/// Counts against the connection limit, and keeps the plan from removing the private frontend.
+pub struct Reserved {
     _frontend: Arc<()>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// One endpoint, and how to speak to it.
 pub struct Destination<'a> {
     pub front: Front,
-    /// Where that frontend is reached from here.
-    pub way: SocketAddr,
+    /// The address to dial for `front`: the frontend itself, or its slot.
+    pub address: SocketAddr,
     pub is_http2: bool,
     pub tls: Option<&'a ClientTls>,
-    /// This takes the place of the usual time for a connection.
+    /// Overrides the default connect timeout.
     pub connect_time: Option<Duration>,
 }
 
@@ -76,12 +76,12 @@ impl Destination<'_> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("no connection within {0:?}")]
-pub struct TooSlow(Duration);
+pub struct ConnectTimeout(Duration);
 
 /// A connection that no request is using.
-struct Spare {
+struct IdleConnection {
     connection: Connection,
-    hold: Hold,
+    reservation: Reservation,
     since: Instant,
 }
 
@@ -90,25 +90,33 @@ enum Connection {
     Http2(Http2Connection),
 }
 
-/// What it takes to put a connection back.
-pub struct Returning {
+/// Returns a connection to the pool.
+pub struct ReturnHandle {
     pub key: Key,
-    pub hold: Hold,
+    pub reservation: Reservation,
     idle: Shared<Idle>,
-    /// When it was taken. The pod may be done with a request long before a slow client is.
+    /// When the connection was leased. The pod's idle timer may start long before a slow client is done.
     since: Instant,
 }
 
-impl Returning {
+impl ReturnHandle {
     fn put_http1(self, sender: http1::SendRequest<Body>) {
-        let Self { key, hold, idle, since } = self;
-        put(&idle, key, Spare { connection: Connection::Http1(sender), hold, since });
+        let Self { key, reservation, idle, since } = self;
+        put(
+            &idle,
+            key,
+            IdleConnection { connection: Connection::Http1(sender), reservation, since },
+        );
     }
 
-    /// A server says when it closes an HTTP/2 connection, so that may be idle from now on.
+    /// An HTTP/2 server sends GOAWAY before it closes, so the idle time can safely start now.
     pub fn put_http2(&self, connection: Http2Connection) {
-        let (connection, hold) = (Connection::Http2(connection), self.hold.clone());
-        put(&self.idle, self.key, Spare { connection, hold, since: Instant::now() });
+        let (connection, reservation) = (Connection::Http2(connection), self.reservation.clone());
+        put(
+            &self.idle,
+            self.key,
+            IdleConnection { connection, reservation, since: Instant::now() },
+        );
     }
 }
 
@@ -116,12 +124,12 @@ impl Returning {
 pub struct Lease {
     /// This is `None` only while the lease is being dropped.
     sender: Option<Sender>,
-    pub hold: Hold,
+    pub reservation: Reservation,
     pub is_reused: bool,
 }
 
 enum Sender {
-    Http1(http1::SendRequest<Body>, Returning),
+    Http1(http1::SendRequest<Body>, ReturnHandle),
     Http2(Stream),
 }
 
@@ -133,15 +141,15 @@ impl Lease {
         match self.sender.as_mut().expect("the lease has not been dropped") {
             Sender::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
             Sender::Http2(stream) => {
-                let request = request.map(|body| keeping(stream, body));
+                let request = request.map(|body| with_stream(stream, body));
                 Either::Right(stream.sender().try_send_request(request))
             }
         }
     }
 }
 
-/// Returns the same body, which keeps its stream's place for as long as it is being sent.
-fn keeping(stream: &Stream, body: Body) -> Body {
+/// Wraps the body so that it keeps `stream` alive while it is being sent.
+fn with_stream(stream: &Stream, body: Body) -> Body {
     if body.is_end_stream() {
         return body;
     }
@@ -155,14 +163,14 @@ fn keeping(stream: &Stream, body: Body) -> Body {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(Sender::Http1(mut sender, returning)) = self.sender.take() else { return };
+        let Some(Sender::Http1(mut sender, return_handle)) = self.sender.take() else { return };
         if sender.is_ready() {
-            return returning.put_http1(sender);
+            return return_handle.put_http1(sender);
         }
         // One of the two bodies is still on its way, or the connection is closing.
         in_background(async move {
             if sender.ready().await.is_ok() {
-                returning.put_http1(sender);
+                return_handle.put_http1(sender);
             }
         });
     }
@@ -176,69 +184,70 @@ fn in_background(work: impl Future<Output = ()> + Send + 'static) {
 }
 
 pub struct Pool {
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     idle: Shared<Idle>,
-    holds: Shared<HashMap<Front, Weak<()>>>,
-    /// The key is the upstream's ID.
-    turns: Shared<HashMap<u64, usize>>,
+    frontends_in_use: Shared<HashMap<Front, Weak<()>>>,
+    /// The round-robin position of each upstream, by its ID.
+    positions: Shared<HashMap<u64, usize>>,
 }
 
 #[derive(Default)]
 struct Idle {
-    /// The one that was used last is at the end.
-    connections: HashMap<Key, Vec<Spare>>,
+    /// The most recently used connection is last.
+    connections: HashMap<Key, Vec<IdleConnection>>,
     is_being_swept: bool,
 }
 
 impl Pool {
-    pub fn new(most_connections: usize) -> Self {
+    pub fn new(max_connections: usize) -> Self {
         Self {
-            room: Arc::new(Semaphore::new(most_connections)),
+            permits: Arc::new(Semaphore::new(max_connections)),
             idle: Shared::default(),
-            holds: Shared::default(),
-            turns: Shared::default(),
+            frontends_in_use: Shared::default(),
+            positions: Shared::default(),
         }
     }
 
     pub fn connected(&self) -> BTreeSet<Front> {
-        let mut holds = self.holds.lock();
-        holds.retain(|_, hold| hold.strong_count() > 0);
-        holds.keys().copied().collect()
+        let mut frontends_in_use = self.frontends_in_use.lock();
+        frontends_in_use.retain(|_, reservation| reservation.strong_count() > 0);
+        frontends_in_use.keys().copied().collect()
     }
 
-    fn hold(&self, front: Front) -> Result<Hold> {
-        let _place = self.room.clone().try_acquire_owned().ok().context("the proxy has as many connections to pods as its limit allows; raise the hard `ulimit -n`")?;
-        let mut holds = self.holds.lock();
-        let _frontend = holds.get(&front).and_then(Weak::upgrade).unwrap_or_default();
-        holds.insert(front, Arc::downgrade(&_frontend));
-        Ok(Arc::new(Open { _frontend, _place }))
+    fn reserve(&self, front: Front) -> Result<Reservation> {
+        let _permit = self.permits.clone().try_acquire_owned().ok().context("the proxy has as many connections to pods as its limit allows; raise the hard `ulimit -n`")?;
+        let mut frontends_in_use = self.frontends_in_use.lock();
+        let _frontend = frontends_in_use.get(&front).and_then(Weak::upgrade).unwrap_or_default();
+        frontends_in_use.insert(front, Arc::downgrade(&_frontend));
+        Ok(Arc::new(Reserved { _frontend, _permit }))
     }
 
-    /// Returns a number that goes up by one with each call for the same upstream.
-    pub fn next_turn(&self, upstream: &Upstream) -> usize {
+    /// Advances the upstream's round-robin position.
+    pub fn next_index(&self, upstream: &Upstream) -> usize {
         if upstream.endpoints.as_ref().is_ok_and(|endpoints| endpoints.len() == 1) {
             return 0;
         }
-        let mut turns = self.turns.lock();
-        // Services come and go for months, and to start the turns anew does no harm.
-        if turns.len() > MOST_TURNS {
-            turns.clear();
+        let mut positions = self.positions.lock();
+        // Bounds the map as Services come and go. Restarting the round robin is harmless.
+        if positions.len() > MAX_POSITIONS {
+            positions.clear();
         }
-        let turn = turns.entry(upstream.id).or_default();
-        *turn = turn.wrapping_add(1);
-        *turn
+        let index = positions.entry(upstream.id).or_default();
+        *index = index.wrapping_add(1);
+        *index
     }
 
-    /// Opens a connection that is not for the pool.
+    /// Opens an unpooled connection.
     pub async fn dial(
         &self,
         to: &Destination<'_>,
         configs: &Configs,
-    ) -> Result<(Box<dyn Io>, Hold)> {
-        let hold = self.hold(to.front)?;
-        let limit = to.connect_time.unwrap_or(CONNECT_TIME);
-        let stream = timeout(limit, open(to, configs)).await.map_err(|_| TooSlow(limit))??;
-        Ok((stream, hold))
+    ) -> Result<(Box<dyn Io>, Reservation)> {
+        let reservation = self.reserve(to.front)?;
+        let limit = to.connect_time.unwrap_or(CONNECT_TIMEOUT);
+        let stream =
+            timeout(limit, open(to, configs)).await.map_err(|_| ConnectTimeout(limit))??;
+        Ok((stream, reservation))
     }
 
     pub async fn connect(
@@ -247,8 +256,9 @@ impl Pool {
         configs: &Configs,
         client: &Multiplexed,
     ) -> Result<Lease> {
-        let (stream, hold) = self.dial(to, configs).await?;
-        let (stream, held) = (TokioIo::new(Batching::new(IgnoringResets(stream))), hold.clone());
+        let (stream, reservation) = self.dial(to, configs).await?;
+        let (stream, held) =
+            (TokioIo::new(Batching::new(IgnoringResets(stream))), reservation.clone());
         let connection = if to.is_http2 {
             Connection::Http2(Http2Connection::open(stream, held).await?)
         } else {
@@ -256,8 +266,11 @@ impl Pool {
             tokio::spawn(async move { (driver.with_upgrades().await, held) });
             Connection::Http1(sender)
         };
-        let mut lease =
-            self.lease(to.key(), Spare { connection, hold, since: Instant::now() }, client);
+        let mut lease = self.lease(
+            to.key(),
+            IdleConnection { connection, reservation, since: Instant::now() },
+            client,
+        );
         lease.is_reused = false;
         Ok(lease)
     }
@@ -267,61 +280,68 @@ impl Pool {
         if key.is_http2
             && let Some(stream) = client.join(key)
         {
-            let hold = stream.hold();
-            return Some(Lease { sender: Some(Sender::Http2(stream)), hold, is_reused: true });
+            let reservation = stream.reservation();
+            return Some(Lease {
+                sender: Some(Sender::Http2(stream)),
+                reservation,
+                is_reused: true,
+            });
         }
         let (mut idle, now) = (self.idle.lock(), Instant::now());
-        let spares = idle.connections.get_mut(&key)?;
-        let mut fresh = std::iter::from_fn(|| spares.pop().filter(|it| now < it.since + IDLE));
-        let spare = fresh.find(|spare| match &spare.connection {
+        let connections = idle.connections.get_mut(&key)?;
+        let mut fresh = std::iter::from_fn(|| {
+            connections.pop().filter(|idle_connection| now < idle_connection.since + IDLE)
+        });
+        let idle_connection = fresh.find(|idle_connection| match &idle_connection.connection {
             Connection::Http1(sender) => sender.is_ready(),
             Connection::Http2(connection) => !connection.sender.is_closed(),
         })?;
         drop(idle);
-        Some(self.lease(key, Spare { since: now, ..spare }, client))
+        Some(self.lease(key, IdleConnection { since: now, ..idle_connection }, client))
     }
 
-    fn lease(&self, key: Key, spare: Spare, client: &Multiplexed) -> Lease {
-        let Spare { connection, hold, since } = spare;
-        let returning = Returning { key, hold: hold.clone(), idle: self.idle.clone(), since };
+    fn lease(&self, key: Key, idle_connection: IdleConnection, client: &Multiplexed) -> Lease {
+        let IdleConnection { connection, reservation, since } = idle_connection;
+        let return_handle =
+            ReturnHandle { key, reservation: reservation.clone(), idle: self.idle.clone(), since };
         let sender = match connection {
-            Connection::Http1(sender) => Sender::Http1(sender, returning),
-            Connection::Http2(connection) => Sender::Http2(client.adopt(connection, returning)),
+            Connection::Http1(sender) => Sender::Http1(sender, return_handle),
+            Connection::Http2(connection) => Sender::Http2(client.adopt(connection, return_handle)),
         };
-        Lease { sender: Some(sender), hold, is_reused: true }
+        Lease { sender: Some(sender), reservation, is_reused: true }
     }
 }
 
 async fn open(to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
-    let stream = TcpStream::connect(to.way).await.context("cannot connect")?;
+    let stream = TcpStream::connect(to.address).await.context("cannot connect")?;
     stream.set_nodelay(true)?;
     let stream = Socket(stream);
     let Some(tls) = to.tls else { return Ok(Box::new(stream)) };
     let name = match &tls.check {
         Some(check) => ServerName::try_from(check.server_name.clone())?,
-        // An address is not sent as a server name.
-        None => to.way.ip().into(),
+        // rustls sends no SNI for an IP address.
+        None => to.address.ip().into(),
     };
     let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
     Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
 }
 
-fn put(shared: &Shared<Idle>, key: Key, spare: Spare) {
+fn put(shared: &Shared<Idle>, key: Key, idle_connection: IdleConnection) {
     let mut idle = shared.lock();
-    idle.connections.entry(key).or_default().push(spare);
+    idle.connections.entry(key).or_default().push(idle_connection);
     if !std::mem::replace(&mut idle.is_being_swept, true) {
         in_background(sweep(shared.clone()));
     }
 }
 
-/// Closes what has been idle for too long, and ends with the last connection.
+/// Closes expired idle connections, and exits when none are left.
 async fn sweep(shared: Shared<Idle>) {
     loop {
         sleep(IDLE / 4).await;
         let mut idle = shared.lock();
-        idle.connections.retain(|_, spares| {
-            spares.retain(|spare| spare.since.elapsed() < IDLE);
-            !spares.is_empty()
+        idle.connections.retain(|_, connections| {
+            connections.retain(|idle_connection| idle_connection.since.elapsed() < IDLE);
+            !connections.is_empty()
         });
         if idle.connections.is_empty() {
             idle.is_being_swept = false;

@@ -21,8 +21,8 @@ use tokio::time::Instant;
 
 use super::accept::Client;
 use super::body::{Body, RequestBody, full};
-use super::exchange::{self, Answer};
-use super::pool::Hold;
+use super::exchange::{self, BackendResponse};
+use super::pool::Reservation;
 use super::stall;
 use crate::http::{
     Choice, Head, Matched, Refusal, Reply, RequestContext, Security, Target, Transport, Upstream,
@@ -30,37 +30,37 @@ use crate::http::{
 };
 use crate::model::text::{printable, shorten};
 
-/// nginx has made this status the custom. No client is ever sent it.
+/// nginx's status for a client that has disconnected. It appears only in the log and the metrics.
 const CLIENT_HAS_GONE: u16 = 499;
 const ESCAPED_IN_GRPC: &AsciiSet = &CONTROLS.add(b'%');
 
-/// A request on its way, and what the log and the metrics will say of it.
-struct Handling<'a> {
+/// A request in flight, with the data for its log line and metrics.
+struct InFlight<'a> {
     client: &'a Arc<Client>,
     is_grpc: bool,
     may_switch: bool,
     started: Instant,
-    /// This is `None` unless requests are logged.
+    /// `None` unless requests are logged.
     log: Option<Box<LogEntry>>,
     route: Option<Arc<str>>,
     status: Option<StatusCode>,
 }
 
 struct LogEntry {
-    asked: String,
-    /// This is the endpoint that has answered, or why none has.
+    request_line: String,
+    /// The endpoint that answered, or the reason why none did.
     outcome: String,
 }
 
-/// hyper drops a request whose client has gone, and that one is counted too.
-impl Drop for Handling<'_> {
+/// Counting on drop includes the requests that hyper cancels when a client disconnects.
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         let (client, time) = (&self.client, self.started.elapsed());
         let status = self.status.map_or(CLIENT_HAS_GONE, |status| status.as_u16());
         client.counts.count(self.route.as_ref(), status, time);
-        if let Some(LogEntry { asked, outcome }) = self.log.as_deref() {
+        if let Some(LogEntry { request_line, outcome }) = self.log.as_deref() {
             tracing::debug!(
-                "{}: {asked} from {}: {status} in {time:.1?}: {outcome}",
+                "{}: {request_line} from {}: {status} in {time:.1?}: {outcome}",
                 client.port.owner,
                 client.connection.address
             );
@@ -73,13 +73,13 @@ pub async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
     let (mut parts, body) = request.into_parts();
-    let mut handling = Handling::new(&client, &parts);
+    let mut in_flight = InFlight::new(&client, &parts);
     // A request keeps only what it has matched, so a long one does not hold a whole table in memory.
-    let (matched, target) = match handling.route(&parts) {
+    let (matched, target) = match in_flight.route(&parts) {
         Ok(routed) => routed,
         Err(refusal) => {
-            let response = handling.refuse(refusal);
-            return Ok(handling.finish(response));
+            let response = in_flight.refuse(refusal);
+            return Ok(in_flight.finish(response));
         }
     };
     let upgrade = parts.extensions.remove::<OnUpgrade>();
@@ -92,13 +92,13 @@ pub async fn respond(
     let mut request = RequestContext::new(&client.connection, &transport, &matched, head);
 
     let response = match request.apply_policies(fastrand::u64(..)).await {
-        Ok(choice) => match handling.forward(&request, choice, &transport.body, upgrade).await {
+        Ok(choice) => match in_flight.forward(&request, choice, &transport.body, upgrade).await {
             Ok(response) => response,
-            Err(refusal) => handling.refuse(refusal),
+            Err(refusal) => in_flight.refuse(refusal),
         },
-        Err(Reply::Refusal(refusal)) => handling.refuse(refusal),
+        Err(Reply::Refusal(refusal)) => in_flight.refuse(refusal),
         Err(Reply::Empty(status, headers)) => {
-            handling
+            in_flight
                 .note_outcome(|| format!("answered by a filter of the {}", request.rule().route));
             let mut response = own_response(status, Body::default());
             response.headers_mut().extend(*headers);
@@ -107,7 +107,7 @@ pub async fn respond(
     };
     let (mut parts, body) = response.into_parts();
     request.edit_response(&mut parts);
-    Ok(handling.finish(Response::from_parts(parts, body)))
+    Ok(in_flight.finish(Response::from_parts(parts, body)))
 }
 
 struct ClientTransport<'a> {
@@ -133,18 +133,18 @@ impl Transport for ClientTransport<'_> {
     }
 }
 
-impl<'a> Handling<'a> {
+impl<'a> InFlight<'a> {
     fn new(client: &'a Arc<Client>, parts: &Parts) -> Self {
         let log = tracing::enabled!(tracing::Level::DEBUG).then(|| {
             let host = parts.uri.host().or_else(|| parts.headers.get(HOST)?.to_str().ok());
             // A query may carry a token, so the log leaves it out.
-            let asked = format!(
+            let request_line = format!(
                 "{} {}{}",
                 parts.method,
                 host.unwrap_or_default(),
                 shorten(parts.uri.path(), 200)
             );
-            Box::new(LogEntry { asked, outcome: "the client has given up".to_owned() })
+            Box::new(LogEntry { request_line, outcome: "the client has given up".to_owned() })
         });
         let mut upgrades = parts.headers.get_all(UPGRADE).iter();
         client.awaits_response.store(true, Ordering::Relaxed);
@@ -162,7 +162,7 @@ impl<'a> Handling<'a> {
     fn finish(mut self, mut response: Response<Body>) -> Response<Body> {
         self.client.awaits_response.store(false, Ordering::Relaxed);
         self.status.get_or_insert(response.status());
-        // From such a request on, the client's bytes have gone to hyper unchecked.
+        // Framing is not checked after an upgrade request, so the connection cannot be reused.
         if self.may_switch && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
@@ -204,7 +204,7 @@ impl<'a> Handling<'a> {
         upgrade: Option<OnUpgrade>,
     ) -> Result<Response<Body>, Refusal> {
         let rule = request.rule();
-        let Answer { mut response, endpoint, hold } =
+        let BackendResponse { mut response, endpoint, reservation } =
             exchange::forward(self.client, rule, choice, &request.head, body).await?;
         self.note_outcome(|| format!("{} by the {}", endpoint.label, rule.route));
         if let Some(affinity) = rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
@@ -221,7 +221,7 @@ impl<'a> Handling<'a> {
                 )
             };
             let sides = (upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
-            tokio::spawn(join(sides, rule.timeouts.stalls.read, hold, self.client.clone()));
+            tokio::spawn(join(sides, rule.timeouts.stalls.read, reservation, self.client.clone()));
             switched_to = upgrade_of(response.headers());
         }
         if response.headers().contains_key(TRANSFER_ENCODING) {
@@ -254,7 +254,7 @@ impl<'a> Handling<'a> {
         let mut response = own_response(refusal.status, full(text + "\n"));
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        // The text quotes the request, so no browser may take it for a page.
+        // The text quotes the request, so browsers must not sniff it as HTML.
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if refusal.status == StatusCode::BAD_REQUEST {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
@@ -273,11 +273,11 @@ fn own_response(status: StatusCode, body: Body) -> Response<Body> {
 /// Copies between the client and the backend once both have switched protocols.
 async fn join(
     (client, backend): (OnUpgrade, OnUpgrade),
-    longest_stall: Option<Duration>,
-    _hold: Hold,
-    _place: Arc<Client>,
+    stall_timeout: Option<Duration>,
+    _reservation: Reservation,
+    _permit: Arc<Client>,
 ) {
     if let Ok((client, backend)) = tokio::try_join!(client, backend) {
-        stall::join(TokioIo::new(client), TokioIo::new(backend), longest_stall).await;
+        stall::join(TokioIo::new(client), TokioIo::new(backend), stall_timeout).await;
     }
 }

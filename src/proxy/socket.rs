@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// To copy more than this would cost what it saves.
-const LONGEST_JOINED: usize = 1024;
+/// Above this size, copying costs more than `writev`.
+const MAX_JOINED_BYTES: usize = 1024;
 
 pub struct Socket(pub TcpStream);
 
@@ -39,10 +39,10 @@ impl AsyncWrite for Socket {
         if let [only] = pieces {
             return self.poll_write(context, only);
         }
-        if pieces.iter().map(|piece| piece.len()).sum::<usize>() > LONGEST_JOINED {
+        if pieces.iter().map(|piece| piece.len()).sum::<usize>() > MAX_JOINED_BYTES {
             return Pin::new(&mut self.0).poll_write_vectored(context, pieces);
         }
-        let (mut joined, mut length) = ([0; LONGEST_JOINED], 0);
+        let (mut joined, mut length) = ([0; MAX_JOINED_BYTES], 0);
         for piece in pieces {
             joined[length..][..piece.len()].copy_from_slice(piece);
             length += piece.len();

@@ -10,7 +10,7 @@ use super::body::{Progress, RequestBody};
 use crate::http::Stalls;
 use crate::task::Shared;
 
-/// The error says what the backend has failed to do in time.
+/// The error describes the timeout that expired.
 pub async fn unless_stalled<T>(
     response: impl Future<Output = T>,
     stalls: Stalls,
@@ -32,7 +32,7 @@ async fn stalled(stalls: Stalls, body: &RequestBody) -> String {
         let (since, limit, failing) = match body.progress() {
             Progress::Writing(since) => (since, stalls.send, "taken none of the request"),
             Progress::Sent(since) => (since.unwrap_or(started), stalls.read, "sent no response"),
-            // A slow client is not the backend's fault.
+            // Time spent waiting for the client does not count.
             Progress::AwaitingClient => (started, None, ""),
         };
         let (now, deadline) = (Instant::now(), limit.map(|limit| since.max(started) + limit));
@@ -40,8 +40,13 @@ async fn stalled(stalls: Stalls, body: &RequestBody) -> String {
             Some((limit, deadline)) if deadline <= now => {
                 return format!("it has {failing} for {limit:?}");
             }
-            // The body may move on meanwhile, to a step with a shorter limit.
-            _ => sleep_until(deadline.map_or(now + shortest, |it| it.min(now + shortest))).await,
+            // Wake in time for a later phase of the body, which may have a shorter limit.
+            _ => {
+                sleep_until(
+                    deadline.map_or(now + shortest, |deadline| deadline.min(now + shortest)),
+                )
+                .await
+            }
         }
     }
 }

@@ -19,12 +19,12 @@ use crate::http::{ClientTls, Handling, PortTable, ServerTls};
 use crate::model::{KeyPair, crypto, fingerprint};
 use crate::task::Shared;
 
-/// Each renewal adds a configuration, so those that are out of use go when there are this many.
+/// Each certificate renewal adds a configuration. Above this number, unused ones are evicted.
 const MOST_CONFIGS: usize = 1024;
-const LONGEST_HELLO: usize = 64 * 1024;
+const MAX_HELLO_BYTES: usize = 64 * 1024;
 
-/// A configuration is kept from one table to the next, because the sessions that it can resume are
-/// in it, and so is a self-signed certificate that a browser has been told to accept.
+/// Caches configurations across tables, because they hold the resumable sessions, and the self-signed
+/// certificate that a browser may have been told to accept.
 #[derive(Default)]
 pub struct Configs {
     servers: Shared<HashMap<u64, Arc<ServerConfig>>>,
@@ -39,7 +39,7 @@ fn cached<T>(
     if let Some(config) = cache.lock().get(&key) {
         return Ok(config.clone());
     }
-    // Making one can take milliseconds, for which no other handshake should wait.
+    // Build outside the lock: it can take milliseconds.
     let config = Arc::new(make()?);
     Ok(cache.lock().entry(key).or_insert(config).clone())
 }
@@ -67,7 +67,7 @@ impl Configs {
     pub fn server(&self, tls: &ServerTls, is_http: bool) -> Result<Arc<ServerConfig>> {
         cached(&self.servers, fingerprint((tls, is_http)), || {
             let verifier = match &tls.client_authorities {
-                Some(them) => Arc::new(ClientVerifier::new(them, tls.admits_anyone)?),
+                Some(authorities) => Arc::new(ClientVerifier::new(authorities, tls.admits_anyone)?),
                 None => WebPkiClientVerifier::no_client_auth(),
             };
             let mut certificates = tls.certificates.clone();
@@ -76,7 +76,7 @@ impl Configs {
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
                 .with_cert_resolver(Arc::new(Certificates(certificates)));
-            // Each ticket costs both ends time, and a connection that uses one up brings the next.
+            // Each ticket costs both ends time, and a resumed connection gets a new one anyway.
             config.send_tls13_tickets = 1;
             if is_http {
                 config.alpn_protocols =
@@ -104,7 +104,7 @@ impl Configs {
     }
 }
 
-/// Its common name tells a person who is warned by a browser where it comes from.
+/// The common name identifies kindlb in a browser's warning.
 fn self_signed(host: &str) -> Result<KeyPair> {
     let key = rcgen::KeyPair::generate()?;
     let mut params = rcgen::CertificateParams::new([host.to_owned()])?;
@@ -118,14 +118,17 @@ fn self_signed(host: &str) -> Result<KeyPair> {
 struct Certificates(Vec<KeyPair>);
 
 impl ResolvesServerCert for Certificates {
-    /// Picks the first that the client can check and that has its server name, or else the first that it can check.
+    /// Among the certificates whose signature scheme the client supports, prefers one that matches the SNI
+    /// name.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         if let [only] = &self.0[..] {
             return Some(only.0.clone());
         }
         let has_name = |pair: &&KeyPair| hello.server_name().is_some_and(|name| pair.is_for(name));
-        let mut usable =
-            self.0.iter().filter(|it| it.0.key.choose_scheme(hello.signature_schemes()).is_some());
+        let mut usable = self
+            .0
+            .iter()
+            .filter(|pair| pair.0.key.choose_scheme(hello.signature_schemes()).is_some());
         usable.clone().find(has_name).or_else(|| usable.next()).map(|pair| pair.0.clone())
     }
 }
@@ -133,7 +136,7 @@ impl ResolvesServerCert for Certificates {
 /// The first message of a TLS client, which has not been answered yet.
 pub struct Hello {
     accepted: Box<Accepted>,
-    /// All that the client has sent, for a backend that is to answer it.
+    /// The bytes read so far, which passthrough replays to the backend.
     pub bytes: Vec<u8>,
 }
 
@@ -141,9 +144,10 @@ impl Hello {
     pub async fn read(stream: &mut Socket) -> Result<Self> {
         let (mut acceptor, mut bytes) = (Box::<Acceptor>::default(), Vec::new());
 
-        // On the heap these are freed after the handshake. In the future they would stay with the connection.
+        // On the heap, the buffers are freed after the handshake. In the future they would last as long as
+        // the connection.
         let mut chunk = vec![0; 2048];
-        while bytes.len() < LONGEST_HELLO {
+        while bytes.len() < MAX_HELLO_BYTES {
             let length = stream.read(&mut chunk).await?;
             let mut unparsed = &chunk[..length];
             ensure!(length > 0, "the client has closed the connection");
@@ -155,10 +159,10 @@ impl Hello {
                 return Ok(Self { accepted: Box::new(accepted), bytes });
             }
         }
-        bail!("it is longer than {LONGEST_HELLO} bytes")
+        bail!("it is longer than {MAX_HELLO_BYTES} bytes")
     }
 
-    /// It is empty for a client that connects by address.
+    /// Empty if the client sent no SNI.
     pub fn server_name(&self) -> String {
         self.accepted
             .client_hello()
@@ -168,8 +172,8 @@ impl Hello {
             .to_ascii_lowercase()
     }
 
-    /// The stream has over a kilobyte, and each future that it passes through would keep room for a
-    /// copy while the connection lasts. So it is boxed, and so is the handshake.
+    /// The stream is over a kilobyte, and each enclosing future would reserve space for a copy while the
+    /// connection lasts. So the stream and the handshake are boxed.
     pub async fn accept(
         self,
         stream: Socket,

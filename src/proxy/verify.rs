@@ -1,5 +1,5 @@
-//! The checks of certificates that rustls does not have: a BackendTLSPolicy's, none at all,
-//! `AllowInsecureFallback`, and clients of X.509 version 1.
+//! Certificate verifiers that rustls lacks: for BackendTLSPolicy, unverified backends,
+//! `AllowInsecureFallback`, and X.509 v1 clients.
 
 use std::sync::Arc;
 
@@ -24,8 +24,8 @@ use crate::model::{Authorities, crypto, names_host};
 
 #[derive(Debug)]
 pub struct BackendVerifier {
-    /// Without this nothing is checked, as in ingress-nginx. Not even a signature, because that
-    /// would refuse the X.509 v1 certificates that nginx takes.
+    /// `None` disables verification, as in ingress-nginx. Even the handshake signature is skipped, because
+    /// checking it would reject the X.509 v1 certificates that nginx accepts.
     trust: Option<Trust>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -130,9 +130,9 @@ impl ServerCertVerifier for BackendVerifier {
 
 #[derive(Debug)]
 pub struct ClientVerifier {
-    usual: Arc<dyn ClientCertVerifier>,
+    standard: Arc<dyn ClientCertVerifier>,
     authorities: Authorities,
-    /// A client is asked for a certificate, and gets in with any or none.
+    /// Requests a certificate, but accepts any or none.
     admits_anyone: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -144,10 +144,10 @@ impl ClientVerifier {
     ) -> Result<Self, VerifierBuilderError> {
         let provider = crypto();
         let algorithms = provider.signature_verification_algorithms;
-        let usual =
+        let standard =
             WebPkiClientVerifier::builder_with_provider(authorities.roots().into(), provider)
                 .build()?;
-        Ok(Self { usual, authorities: authorities.clone(), admits_anyone, algorithms })
+        Ok(Self { standard, authorities: authorities.clone(), admits_anyone, algorithms })
     }
 }
 
@@ -157,7 +157,7 @@ impl ClientCertVerifier for ClientVerifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.usual.root_hint_subjects()
+        self.standard.root_hint_subjects()
     }
 
     fn verify_client_cert(
@@ -170,7 +170,7 @@ impl ClientCertVerifier for ClientVerifier {
             return Ok(ClientCertVerified::assertion());
         }
         let Some(version_1) = Certificate::if_version_1(leaf) else {
-            return self.usual.verify_client_cert(leaf, intermediates, now);
+            return self.standard.verify_client_cert(leaf, intermediates, now);
         };
         version_1.verify(&self.authorities, self.algorithms.all, now)?;
         Ok(ClientCertVerified::assertion())
@@ -183,7 +183,7 @@ impl ClientCertVerifier for ClientVerifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let Some(version_1) = Certificate::if_version_1(leaf) else {
-            return self.usual.verify_tls12_signature(message, leaf, signed);
+            return self.standard.verify_tls12_signature(message, leaf, signed);
         };
         let of_scheme = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme);
         if of_scheme.is_some_and(|(_, algorithms)| {
@@ -201,7 +201,7 @@ impl ClientCertVerifier for ClientVerifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let Some(version_1) = Certificate::if_version_1(leaf) else {
-            return self.usual.verify_tls13_signature(message, leaf, signed);
+            return self.standard.verify_tls13_signature(message, leaf, signed);
         };
         verify_tls13_signature_with_raw_key(
             message,
@@ -212,6 +212,6 @@ impl ClientCertVerifier for ClientVerifier {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }

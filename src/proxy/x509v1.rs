@@ -1,7 +1,7 @@
 //! Checks a client certificate of X.509 version 1, which webpki refuses.
 //!
-//! OpenSSL 3.0's `x509 -req` makes those, and so do the guides of Istio and ingress-nginx. They have
-//! no extensions, so there is nothing to check but the dates and an authority's signature.
+//! OpenSSL 3.0's `x509 -req` makes v1 certificates, as in the guides of Istio and ingress-nginx. They have
+//! no extensions, so only the dates and the CA's signature need checking.
 
 use rustls::CertificateError;
 use rustls::pki_types::{
@@ -21,7 +21,7 @@ pub struct Certificate {
     issuer: Vec<u8>,
     subject: Vec<u8>,
     public_key: SubjectPublicKeyInfoDer<'static>,
-    /// These are in seconds since the epoch.
+    /// Unix timestamps.
     not_before: i64,
     not_after: i64,
     signed: Vec<u8>,
@@ -44,7 +44,7 @@ fn read_time(reader: BERReader<'_, '_>) -> ASN1Result<i64> {
 }
 
 impl Certificate {
-    /// Returns `None` for any other version, and for what is no certificate.
+    /// Returns `None` for any other version, or if `der` is not a certificate.
     pub fn if_version_1(der: &CertificateDer<'_>) -> Option<Self> {
         Self::parse(der).ok().filter(|certificate| !certificate.has_version)
     }
@@ -90,7 +90,7 @@ impl Certificate {
         })
     }
 
-    /// Succeeds if it is valid now, and one of the authorities has signed it itself.
+    /// Succeeds if the certificate is valid now and signed directly by one of the authorities.
     pub fn verify(
         &self,
         authorities: &Authorities,
@@ -104,10 +104,10 @@ impl Certificate {
         if now > self.not_after {
             return Err(CertificateError::Expired);
         }
-        let is_its_own = |algorithm: &&Algorithm| {
+        let is_signature_algorithm = |algorithm: &&Algorithm| {
             self.signature_algorithm.ends_with(&algorithm.signature_alg_id())
         };
-        let algorithms = Vec::from_iter(algorithms.iter().filter(is_its_own).copied());
+        let algorithms = Vec::from_iter(algorithms.iter().filter(is_signature_algorithm).copied());
         let has_signed = |der: &CertificateDer<'_>| {
             // Name constraints are not checked here, so an authority that has any does not count.
             webpki::anchor_from_trusted_cert(der)
@@ -124,7 +124,7 @@ impl Certificate {
         }
     }
 
-    /// Tells whether its key has made this signature, by one of the algorithms.
+    /// Verifies a signature with this certificate's key, by any of the algorithms.
     pub fn has_signed(&self, algorithms: &[Algorithm], message: &[u8], signature: &[u8]) -> bool {
         RawPublicKeyEntity::try_from(&self.public_key).is_ok_and(|key| {
             algorithms

@@ -1,6 +1,6 @@
 //! Aliases on macOS and Windows, through the system's own command.
 //!
-//! Neither can mark an address, so a file lists ours, one a line. This is a stored format.
+//! Neither system can label an address, so a file lists our aliases, one per line. This is a stored format.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -40,7 +40,7 @@ impl Loopback {
     }
 
     pub async fn add(&self, address: IpAddr) -> Result<()> {
-        // The alias is recorded first, so that a crash leaves no alias that nobody knows.
+        // Record the alias first, so that a crash cannot leave an untracked one.
         self.record(|ledger| ledger.insert(address)).await?;
         run(adding(address)).await
     }
@@ -107,10 +107,11 @@ async fn run(arguments: String) -> Result<()> {
         Command::new(&program).args(arguments.split(' ')).kill_on_drop(true).output(),
     );
     let output = output.await.with_context(|| format!("cannot run {}", program.display()))?;
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().to_owned();
+    let message =
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().to_owned();
     ensure!(
         output.status.success(),
-        "`{} {arguments}` failed ({}): {said}",
+        "`{} {arguments}` failed ({}): {message}",
         program.display(),
         output.status
     );

@@ -28,7 +28,7 @@ impl Aliases {
         Ok(Self { loopback, held, warning: WarnOnce::default() })
     }
 
-    /// Returns the wanted addresses that could not be made aliases, each with the cause.
+    /// Returns the error for each wanted address that could not be added.
     pub async fn apply(
         &mut self,
         wanted: &BTreeSet<IpAddr>,
@@ -36,9 +36,9 @@ impl Aliases {
     ) -> BTreeMap<IpAddr, anyhow::Error> {
         let removed = self.remove_all_but(wanted).await;
         self.warning.track(removed);
-        let mut refused = BTreeMap::new();
+        let mut errors = BTreeMap::new();
         if wanted.is_empty() {
-            return refused;
+            return errors;
         }
         let local = match os::local_addresses() {
             Ok(local) => local,
@@ -46,7 +46,7 @@ impl Aliases {
             Err(error) => {
                 return wanted
                     .difference(&self.held)
-                    .map(|a| (*a, anyhow::anyhow!("cannot list interfaces: {error}")))
+                    .map(|address| (*address, anyhow::anyhow!("cannot list interfaces: {error}")))
                     .collect();
             }
         };
@@ -67,12 +67,12 @@ impl Aliases {
                 );
                 self.loopback.add(address).await.map_err(|error| failure(cause(error), help))
             };
-            refused.extend(added.await.err().map(|error| (address, error)));
+            errors.extend(added.await.err().map(|error| (address, error)));
         }
-        refused
+        errors
     }
 
-    /// Goes on after a failure, and reports the first.
+    /// Continues after an error, and returns the first one.
     pub async fn remove_all_but(&mut self, wanted: &BTreeSet<IpAddr>) -> Result<()> {
         let mut outcome = Ok(());
         for address in self.held.difference(wanted).copied().collect::<Vec<_>>() {

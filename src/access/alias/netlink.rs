@@ -18,7 +18,7 @@ use crate::os::rtnl::{self, Rtnl, address_family};
 
 pub const INTERFACE: &str = "lo";
 const LOOPBACK_INDEX: u32 = 1;
-/// This marks an alias as ours in both families, which a label cannot. It is a stored format.
+/// Marks an alias as ours. A label would work only for IPv4. This is a stored format.
 const METRIC: u32 = 107_107;
 /// On the loopback, an address is tentative only until a kernel worker has run.
 const UNTIL_USABLE: ConstantBuilder =
@@ -56,14 +56,15 @@ impl Loopback {
 
     /// Returns once a socket can be bound to the alias.
     ///
-    /// The flag `nodad` would spare the wait for IPv6. But then the kernel adds the local route
-    /// without telling connected sockets, and one that sends just before never finds the alias.
+    /// `nodad` would avoid the wait for IPv6. But the kernel then adds the local route without
+    /// invalidating the cached routes of connected sockets, so a socket that sent just before never
+    /// reaches the alias.
     pub async fn add(&self, address: IpAddr) -> Result<()> {
         let request = RouteNetlinkMessage::NewAddress(message(address));
         self.0.request(request, NLM_F_CREATE | NLM_F_REPLACE, &[]).await?;
         let bind = || async { UdpSocket::bind((address, 0)) };
         let is_tentative = |error: &io::Error| error.kind() == io::ErrorKind::AddrNotAvailable;
-        // Any other failure is for the relay to report, when it binds its own socket.
+        // The relay reports any other error when it binds its own socket.
         bind.retry(UNTIL_USABLE).when(is_tentative).await.ok();
         Ok(())
     }
@@ -87,8 +88,8 @@ fn message(address: IpAddr) -> AddressMessage {
         AddressAttribute::Local(address),
         AddressAttribute::Address(address),
         AddressAttribute::RoutePriority(METRIC),
-        // IPv6 would get a route that leads nowhere, a moment before its local one. A connected
-        // socket that looks up its route between the two may keep the first for good.
+        // Without this, IPv6 gets an unusable prefix route just before the local route. A connected socket
+        // that looks up its route in between may cache the unusable one forever.
         AddressAttribute::Flags(AddressFlags::Noprefixroute),
     ];
     message

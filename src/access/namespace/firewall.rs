@@ -10,12 +10,12 @@ use tokio::time::sleep;
 use super::native::Namespace;
 use crate::task::{Backoff, Shared, Task, Wake, spawn, within};
 
-/// The first answer is waited for in the pass, so that the rules are written only once.
+/// The pass waits for the first check, so that the rules are written only once.
 const FIRST_PATIENCE: Duration = Duration::from_millis(100);
-/// This is long enough for one lost packet.
+/// Long enough for one retransmitted SYN.
 const PATIENCE: Duration = Duration::from_millis(1500);
 const INTERVAL: Duration = Duration::from_secs(3);
-/// Clients are served meanwhile, and each attempt may be a line in the firewall's log.
+/// The namespace serves clients meanwhile, and each attempt may add a line to the firewall's log.
 const LONGEST_INTERVAL_IF_CLOSED: Duration = Duration::from_secs(600);
 
 pub struct FirewallWatch {

@@ -21,9 +21,9 @@ use crate::model::{Family, octets};
 use crate::os::rtnl::{Link, Rtnl};
 
 const INNER_LINK: &str = "eth0";
-/// A namespace inherits some settings from the machine. With a redirect, replies would bypass the
-/// gateway, which has to translate them.
-const SWITCHED_OFF: [&str; 6] = [
+/// A new namespace inherits some sysctls from the host. After an ICMP redirect, replies would bypass the
+/// gateway, which has to reverse the DNAT.
+const DISABLED_SYSCTLS: [&str; 6] = [
     "ipv4/conf/{}/accept_redirects",
     "ipv4/conf/{}/arp_ignore",
     "ipv4/conf/{}/arp_filter",
@@ -48,13 +48,13 @@ impl Namespace {
         let master = link(&machine, bridge).await?;
         let port = format!("kindlb{}", master.index);
         let namespace = Self { file, machine, bridge: bridge.clone(), port };
-        // The kernel takes a moment to remove that of a process which has just ended.
+        // The veth of a process that has just exited may still exist.
         namespace.detach().await;
 
-        // Each is the same in every process, so that no cache of neighbours goes stale. A bridge
-        // without an address of its own takes the lowest of its ports', so the outer one is high.
-        let ending = addresses.first().map(|(address, _)| octets(*address)).unwrap_or_default();
-        let mac = |first: u8| [&[first, b'k'], &ending[ending.len().saturating_sub(4)..]].concat();
+        // Both MAC addresses are deterministic, so that neighbour caches survive a restart. A bridge
+        // without its own MAC takes the lowest among its ports, so the outer MAC is high.
+        let suffix = addresses.first().map(|(address, _)| octets(*address)).unwrap_or_default();
+        let mac = |first: u8| [&[first, b'k'], &suffix[suffix.len().saturating_sub(4)..]].concat();
         let inner = LinkUnspec::new_with_name(INNER_LINK)
             .address(mac(0x02))
             .mtu(master.mtu)
@@ -78,7 +78,7 @@ impl Namespace {
         port.is_ok_and(|port| port.is_up && port.bridge == if_nametoindex(&*self.bridge).ok())
     }
 
-    /// Returns a socket of the namespace, for the family of `address` alone.
+    /// Returns a socket in the namespace, restricted to the family of `address`.
     pub fn socket_like(&self, address: SocketAddr) -> io::Result<TcpSocket> {
         let socket = on_own_thread(|| {
             setns(&self.file, CloneFlags::CLONE_NEWNET)?;
@@ -90,7 +90,7 @@ impl Namespace {
         Ok(TcpSocket::from_std_stream(socket.into()))
     }
 
-    /// A connection that is still open would otherwise keep the namespace, and so the link.
+    /// Removes the veth. An open connection would otherwise keep the namespace and its link alive.
     pub async fn detach(&self) {
         if let Ok(index) = if_nametoindex(&*self.port) {
             self.machine.handle().link().del(index).execute().await.ok();
@@ -98,7 +98,7 @@ impl Namespace {
     }
 }
 
-/// A namespace belongs to a thread, so `work` gets one that ends with it.
+/// `setns` and `unshare` affect the calling thread, so `work` runs on a throwaway thread.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let runtime = Handle::current();
     let in_runtime = || {
@@ -109,10 +109,10 @@ fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Moves this thread to a new namespace, and returns that with a netlink socket in it.
+/// Moves this thread to a new namespace. Returns the namespace and a netlink socket inside it.
 fn create(has_ipv6: bool) -> Result<(File, Rtnl)> {
     unshare(CloneFlags::CLONE_NEWNET).context("that takes CAP_SYS_ADMIN")?;
-    for setting in SWITCHED_OFF.iter().filter(|name| has_ipv6 || name.starts_with("ipv4")) {
+    for setting in DISABLED_SYSCTLS.iter().filter(|name| has_ipv6 || name.starts_with("ipv4")) {
         for links in ["all", "default"] {
             let path = format!("/proc/sys/net/{}", setting.replace("{}", links));
             fs::write(&path, "0").with_context(|| format!("cannot write {path}"))?;
@@ -126,16 +126,16 @@ async fn link(rtnl: &Rtnl, name: &str) -> Result<Link> {
     Ok(found?.with_context(|| format!("there is no link {name}"))?.into())
 }
 
-/// Each address stands alone, so that even a reply to a neighbour goes through the gateway.
+/// Addresses are /32 or /128, so that even a reply to a neighbour goes through the gateway.
 async fn configure(inside: &Rtnl, addresses: &[(IpAddr, IpAddr)]) -> Result<()> {
     let (handle, index) = (inside.handle(), link(inside, INNER_LINK).await?.index);
     handle.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await?;
     for &(address, gateway) in addresses {
         let family = Family::of(address);
-        let whole = family.either(32, 128);
-        handle.address().add(index, address, whole).execute().await?;
+        let host_prefix = family.either(32, 128);
+        handle.address().add(index, address, host_prefix).execute().await?;
         let route = || RouteMessageBuilder::<IpAddr>::new().output_interface(index);
-        let to_gateway = route().destination_prefix(gateway, whole)?.scope(RouteScope::Link);
+        let to_gateway = route().destination_prefix(gateway, host_prefix)?.scope(RouteScope::Link);
         let default = route().destination_prefix(family.unspecified(), 0)?.gateway(gateway)?;
         for route in [to_gateway, default] {
             handle.route().add(route.build()).execute().await?;

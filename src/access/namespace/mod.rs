@@ -1,9 +1,9 @@
 //! The proxy's own network namespace on a kind bridge, where pods and containers reach it.
 //!
-//! A connection to an address of this machine must pass its firewall's `input` chain, which ufw
-//! closes, and no rule of ours could open. One to this namespace is forwarded, like one to a node.
-//! That costs a seventh of the proxy's rate, so clients are sent here only while the chain is closed.
-//! The namespace ends with the process, so nothing of it is ever left behind.
+//! A connection to this machine passes the firewall's `input` chain, which ufw closes and our rules cannot
+//! override. A connection to this namespace is forwarded instead, like one to a node. Forwarding costs a
+//! seventh of the proxy's throughput, so clients come here only while `input` is closed. The namespace
+//! ends with the process and needs no cleanup.
 
 mod firewall;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
@@ -33,24 +33,24 @@ pub struct Attachment {
     pub addresses: Vec<(IpAddr, IpAddr)>,
 }
 
-/// The key is the bridge.
+/// The open namespaces, by bridge name.
 #[derive(Default)]
 pub struct ProxyNamespaces {
     open: BTreeMap<String, Open>,
-    fault: WarnOnce,
+    warning: WarnOnce,
 }
 
 struct Open {
     attachment: Attachment,
     namespace: Arc<Namespace>,
     firewall: Option<FirewallWatch>,
-    /// The key is the proxy's socket on this machine, whose port each of these has too.
+    /// For each of the proxy's host sockets, the listener on the same port in the namespace.
     listeners: BTreeMap<SocketAddr, Task>,
 }
 
 impl ProxyNamespaces {
-    /// Each attachment comes with the proxy's sockets on its bridge. Returns the bridges whose
-    /// clients must be sent to the namespace. `wake` is told when that changes.
+    /// Each attachment comes with the proxy's sockets on its bridge. Returns the bridges whose clients
+    /// must be sent to the namespace, and signals `wake` when that set changes.
     pub async fn apply(
         &mut self,
         wanted: Vec<(Attachment, BTreeSet<SocketAddr>)>,
@@ -77,7 +77,7 @@ impl ProxyNamespaces {
         for open in before.into_values() {
             open.namespace.detach().await;
         }
-        self.fault.track(outcome);
+        self.warning.track(outcome);
         let is_closed = |open: &Open| open.firewall.as_ref().is_some_and(FirewallWatch::is_closed);
         self.open
             .iter()

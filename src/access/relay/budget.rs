@@ -1,4 +1,4 @@
-//! How many sessions the relays may hold, and which relay has lately had to refuse one.
+//! Limits the relays' sessions, and records which relay has recently hit a limit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,27 +9,27 @@ use tokio::time::Instant;
 use crate::os;
 use crate::task::{Shared, Wake};
 
-/// This limit leaves the budget and this machine's ephemeral ports to others when one port has many clients.
+/// Keeps one busy port from using up the budget and this machine's ephemeral ports.
 pub const UDP_SESSIONS_PER_PORT: usize = 8192;
 /// A relay that hovers at a limit is reported once, not for each client.
-const REMEMBERED: Duration = Duration::from_secs(60);
+const REPORT_WINDOW: Duration = Duration::from_secs(60);
 
 /// The descriptors that all relays may hold together. The rest stay free for the daemon itself.
 #[derive(Clone)]
 pub struct Budget {
     descriptors: Arc<Semaphore>,
     udp_sessions_per_port: usize,
-    /// It is told when a relay begins to refuse clients.
+    /// Signalled when a relay starts refusing clients.
     wake: Wake,
 }
 
 impl Budget {
     /// A TCP session takes two descriptors, and a UDP session one.
-    const MOST: usize = 65_536;
+    const MAX_DESCRIPTORS: usize = 65_536;
 
     pub fn for_this_process(wake: Wake) -> Self {
         let limit = os::raise_descriptor_limit();
-        Self::of((limit - (limit / 2).min(512)).min(Self::MOST), wake)
+        Self::of((limit - (limit / 2).min(512)).min(Self::MAX_DESCRIPTORS), wake)
     }
 
     pub fn of(descriptors: usize, wake: Wake) -> Self {
@@ -44,7 +44,7 @@ impl Budget {
         Self { udp_sessions_per_port, ..self }
     }
 
-    /// Reports nothing, so that a listener which cannot open waits for its next retry.
+    /// Records no refusal and wakes nobody, so a listener that cannot open waits for its next retry.
     pub(super) fn take(&self, descriptors: u32) -> Option<OwnedSemaphorePermit> {
         self.descriptors.clone().try_acquire_many_owned(descriptors).ok()
     }
@@ -86,10 +86,10 @@ impl Account {
 
     pub fn limit_reached(&self) -> Option<Limit> {
         let (limit, time) = (*self.last_refusal.lock())?;
-        (time.elapsed() < REMEMBERED).then_some(limit)
+        (time.elapsed() < REPORT_WINDOW).then_some(limit)
     }
 
-    /// The first cause stands for the whole spell, so that two causes do not take turns as Events.
+    /// Keeps the first limit while refusals continue, so that the Events do not alternate between two.
     fn refuse(&self, limit: Limit) {
         let ongoing = self.limit_reached();
         *self.last_refusal.lock() = Some((ongoing.unwrap_or(limit), Instant::now()));

@@ -24,7 +24,7 @@ impl RelayConfig {
     pub fn admits(&self, client: IpAddr, listener: IpAddr) -> bool {
         let client = client.to_canonical();
         let admitted = self.others.admit(client);
-        // Listing the interfaces is only worth it where the answer depends on it.
+        // Listing the interfaces is slow, so skip it unless the result matters.
         if admitted == self.this_machine {
             return admitted;
         }
@@ -38,7 +38,7 @@ impl RelayConfig {
     }
 }
 
-/// Listens until it is dropped. TCP streams that are open by then run to their end.
+/// Listens until dropped. Open TCP streams then run to completion.
 pub struct Relay {
     address: SocketAddr,
     config: Shared<Arc<RelayConfig>>,
@@ -70,7 +70,8 @@ impl Relay {
             socket.bind(&address.into()).map(|()| socket)
         };
         if !os::CAN_SHARE_KERNEL && address.ip().is_loopback() {
-            // These systems would let us take localhost from a program that listens on every address.
+            // macOS and Windows would let us take localhost from a program that listens on the wildcard
+            // address.
             bind(SocketAddr::new(Family::of(address.ip()).unspecified(), address.port()))?;
         }
         let socket = bind(address)?;
@@ -95,7 +96,7 @@ impl Relay {
         self.address
     }
 
-    /// Returns why it has refused a client in the last minute.
+    /// Returns the limit that this relay has hit in the last minute.
     pub fn limit_reached(&self) -> Option<Limit> {
         self.account.limit_reached()
     }

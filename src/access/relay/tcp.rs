@@ -53,7 +53,7 @@ async fn relay(client: &mut TcpStream, upstream: SocketAddr) -> io::Result<()> {
     let mut server = timeout(CONNECT_TIMEOUT, TcpStream::connect(upstream)).await??;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    // Keep-alives free the session of a client on the LAN that has vanished.
+    // Keep-alives free the session when a client on the LAN disappears.
     SockRef::from(&*client)
         .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
@@ -76,7 +76,7 @@ async fn pump(
 ) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(SMALL_BUFFER);
     while tokio::io::AsyncReadExt::read_buf(&mut from, &mut buffer).await? > 0 {
-        // Bytes that wait for the FIN travel in one packet with it.
+        // Cork the last bytes, so that they share a packet with the FIN.
         #[cfg(target_os = "linux")]
         if buffer.len() < buffer.capacity() && has_ended(&from) {
             SockRef::from(to.as_ref()).set_tcp_cork(true)?;
@@ -87,12 +87,12 @@ async fn pump(
         }
         buffer.clear();
     }
-    // The second direction's end is the closing of both sockets.
+    // The second direction needs no shutdown, because both sockets are about to close.
     if has_one_ended.swap(true, Ordering::Relaxed) { Ok(()) } else { to.shutdown().await }
 }
 
-/// Tells whether the peer has sent a FIN. A reset does not count, because the bytes before it must
-/// be on their way before it is passed on.
+/// Tells whether the peer has sent a FIN. A reset does not count: the bytes before a reset must be sent
+/// before the reset is passed on.
 #[cfg(target_os = "linux")]
 fn has_ended(from: &ReadHalf<'_>) -> bool {
     use tokio::io::Interest;

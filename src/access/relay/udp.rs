@@ -16,7 +16,7 @@ use super::{Account, RelayConfig};
 use crate::task::{Shared, Task, spawn};
 
 pub const IDLE: Duration = Duration::from_secs(60);
-const LARGEST_DATAGRAM: usize = 65_535;
+const MAX_DATAGRAM: usize = 65_535;
 
 struct Session {
     upstream: Arc<UdpSocket>,
@@ -35,7 +35,7 @@ pub fn prepare(socket: Socket) -> io::Result<UdpSocket> {
 }
 
 pub async fn serve(listener: UdpSocket, config: Shared<Arc<RelayConfig>>, account: Account) {
-    let (listener, mut datagram) = (Arc::new(listener), Vec::with_capacity(LARGEST_DATAGRAM));
+    let (listener, mut datagram) = (Arc::new(listener), Vec::with_capacity(MAX_DATAGRAM));
     let mut sessions: HashMap<SocketAddr, Session> = HashMap::new();
     let mut sweeps = interval(IDLE / 12);
     sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
@@ -59,7 +59,7 @@ pub async fn serve(listener: UdpSocket, config: Shared<Arc<RelayConfig>>, accoun
         let config = config.lock().clone();
         let session = sessions
             .remove(&client)
-            .and_then(|session| session.following(&config, client, &listener))
+            .and_then(|session| session.reconfigured(&config, client, &listener))
             .or_else(|| {
                 let target = config.upstream_for(client, listener.local_addr().ok()?.ip())?;
                 let permit = account.take_udp_session(sessions.len())?;
@@ -91,7 +91,7 @@ impl Session {
     }
 
     /// Returns the session, unless it has failed or the relay has been reconfigured away from it.
-    fn following(
+    fn reconfigured(
         self,
         config: &Arc<RelayConfig>,
         client: SocketAddr,
@@ -116,7 +116,7 @@ async fn pass_replies(
         .is_ok_and(|ready| !ready.is_error())
     {
         // The buffer is allocated for each burst, so that an idle session holds no buffer.
-        let mut datagram = Vec::with_capacity(LARGEST_DATAGRAM);
+        let mut datagram = Vec::with_capacity(MAX_DATAGRAM);
         loop {
             datagram.clear();
             match upstream.try_recv_buf(&mut datagram) {

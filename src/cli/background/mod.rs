@@ -1,4 +1,4 @@
-//! `kindlb start`, `restart` and `stop`, and the launch of a daemon that the first two share.
+//! `kindlb start`, `restart` and `stop`, and the code that launches a daemon.
 
 mod restart;
 mod start;
@@ -23,10 +23,10 @@ use crate::model::text::printable;
 use crate::{engine, os};
 
 const DEADLINE: Duration = Duration::from_secs(180);
-/// The command that has the turn may be waiting for that deadline.
-const TURN_DEADLINE: Duration = Duration::from_secs(200);
+/// Longer than `DEADLINE`, which the holder of the lock may be waiting for.
+const LOCK_DEADLINE: Duration = Duration::from_secs(200);
 
-/// The daemon has ended before it served. Its log says why.
+/// The daemon exited before it was ready. Holds its log.
 #[derive(Debug, thiserror::Error)]
 #[error("kindlb has not started")]
 pub struct NotStarted(Vec<u8>);
@@ -37,7 +37,7 @@ impl NotStarted {
     }
 }
 
-/// Starts a daemon, and waits until it serves. `replaced` is the one whose place it takes.
+/// Starts a daemon and waits until it is ready. `replaced` is its predecessor.
 async fn launch(
     flags: &Flags,
     starting: &mut Option<Starting>,
@@ -49,7 +49,7 @@ async fn launch(
     for variable in Flags::variables() {
         command.env_remove(variable);
     }
-    // sudo drops the variable with which the first one may have been told its engine.
+    // sudo drops DOCKER_HOST, which the old daemon may have been started with.
     if let Some(replaced) = replaced.filter(|_| matches!(engine::chosen(), Ok(None))) {
         command.env("DOCKER_HOST", &replaced.engine);
     }
@@ -64,7 +64,7 @@ async fn launch(
         let peer = Peer::all().await.into_iter().find(|peer| peer.identity.pid == daemon.id());
         starting.take_if(|_| peer.is_some());
         if let Some(peer) = peer.filter(|peer| peer.identity.ready) {
-            // A `stop` may have come in between, and the next round shows that.
+            // A concurrent `stop` makes this fail, and the next iteration sees the exit.
             let Ok(Report { networks, .. }) = peer.report().await else { continue };
             if let Some(error) = networks
                 .first()

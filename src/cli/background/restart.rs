@@ -2,23 +2,23 @@
 
 use anyhow::Result;
 
-use super::{NotStarted, TURN_DEADLINE, cluster_line, describe, launch};
+use super::{LOCK_DEADLINE, NotStarted, cluster_line, describe, launch};
 use crate::cli::flags::Flags;
 use crate::cli::parse::parse;
-use crate::cli::running::check_none_out_of_reach;
-use crate::control::{Ending, Identity, Peer, Starting, Turn};
+use crate::cli::running::check_no_unreachable_daemon;
+use crate::control::{CommandLock, Ending, Identity, Peer, Starting};
 use crate::error::{explain, failure};
 use crate::model::System;
 use crate::model::text::join;
 use crate::os;
 
-/// `typed` names those of the `given` flags that are on the command line.
+/// `typed` names the flags in `given` that come from the command line.
 pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
-    let _turn = Turn::wait(TURN_DEADLINE).await?;
+    let _lock = CommandLock::wait(LOCK_DEADLINE).await?;
     let found = Peer::current().await?;
     let mut starting = Some(Starting::announce());
     let Some(peer) = found else {
-        check_none_out_of_reach().await?;
+        check_no_unreachable_daemon().await?;
         return Ok(describe("is running", &launch(given, &mut starting, None).await?));
     };
     let old = &peer.identity;
@@ -38,7 +38,7 @@ pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
         Err(error) => error,
     };
     show(&error);
-    // Other jobs may depend on it, so a wrong flag must not leave them with nothing.
+    // Other jobs may depend on the daemon, so a bad flag falls back to the old flags.
     let fallback = if flags == before {
         None
     } else {
@@ -63,7 +63,7 @@ fn show(error: &anyhow::Error) {
     }
 }
 
-/// Checks all that can be known while the old one still serves.
+/// Runs every check that is possible before the old daemon is stopped.
 fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
     if let Some(restart) = &identity.launch.managed_restart {
         return Err(failure(format!("{identity} runs as a service"), format!("run `{restart}`")));
@@ -73,13 +73,13 @@ fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
         return Err(failure(what, os::ELEVATE));
     }
     let cli = parse(["kindlb".to_owned()].into_iter().chain(flags.words()).map(Into::into))?;
-    cli.run.options().map(drop).map_err(|fault| {
+    cli.run.options().map(drop).map_err(|problem| {
         let kept = flags.words().join(" ");
-        failure(fault, format!("with those of {identity}, the flags would be `{kept}`; to drop one, use `stop` and `start`"))
+        failure(problem, format!("with those of {identity}, the flags would be `{kept}`; to drop one, use `stop` and `start`"))
     })
 }
 
-/// A cluster that the new flags leave out would keep statuses that lead nowhere. Returns a line for each.
+/// Releases the clusters that the new flags leave out, whose statuses would go stale. Returns a line for each.
 async fn release_dropped(peer: &Peer, before: &Flags, flags: &Flags) -> Result<String> {
     if flags.clusters() == before.clusters() || !peer.identity.takes_changes {
         return Ok(String::new());
@@ -87,7 +87,8 @@ async fn release_dropped(peer: &Peer, before: &Flags, flags: &Flags) -> Result<S
     let served = peer.report().await?.clusters.into_iter().map(|cluster| cluster.name);
     let dropped: Vec<String> = served.filter(|name| !flags.clusters().contains(name)).collect();
     if !dropped.is_empty() {
-        // With the new ones added, this release is not the last. The new flags may be what those need.
+        // Add the new clusters first, or releasing the last old one would stop the daemon. An error is
+        // ignored, because the new clusters may need the new flags.
         peer.serve(flags.clusters()).await.ok();
         peer.release(&dropped).await?;
     }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::{NotStarted, TURN_DEADLINE, cluster_line, describe, launch};
+use super::{LOCK_DEADLINE, NotStarted, cluster_line, describe, launch};
 use crate::cli::flags::Flags;
-use crate::cli::running::out_of_reach;
-use crate::control::{Change, Identity, Peer, Starting, Turn};
+use crate::cli::running::unreachable_daemon;
+use crate::control::{Change, CommandLock, Identity, Peer, Starting};
 use crate::engine::Engine;
 use crate::error::failure;
 use crate::model::text::{join, printable};
@@ -14,24 +14,24 @@ use crate::os;
 
 /// `given` are the flags that were typed or set by a variable. Returns the text for the user.
 pub async fn start(given: &Flags) -> Result<String> {
-    let _turn = Turn::wait(TURN_DEADLINE).await?;
+    let _lock = CommandLock::wait(LOCK_DEADLINE).await?;
     let mut starting = Some(Starting::announce());
     if let Some(joined) = join_running(given).await? {
         return Ok(joined);
     }
     match launch(given, &mut starting, None).await {
-        // Another user's job may have started one at the same moment.
+        // Another user's job may have started a daemon concurrently.
         Err(error) if error.is::<NotStarted>() => join_running(given).await?.ok_or(error),
         launched => Ok(describe("is running", &launched?)),
     }
 }
 
-/// Returns `None` if no kindlb serves the engine. It fails if that one cannot do what is asked.
+/// Returns `None` if no daemon serves the engine. Fails if the daemon's flags do not satisfy `given`.
 async fn join_running(given: &Flags) -> Result<Option<String>> {
     let Ok(engine) = Engine::discover().await else { return Ok(None) };
     let Some(peer) = Peer::find(Some(&engine.info.address)).await? else {
-        // Nothing tells what the flags of a kindlb that is out of reach are.
-        return match out_of_reach(Some(&engine)).await {
+        // The flags of an unreachable daemon are unknown.
+        return match unreachable_daemon(Some(&engine)).await {
             Some(error) if !given.is_empty() => Err(error),
             other => Ok(other.map(|error| printable(&error.to_string()) + "\n")),
         };
@@ -40,7 +40,7 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
         Err(_) if given.is_empty() => Flags::default(),
         read => read?,
     };
-    check_fit(&peer.identity, &running, given)?;
+    check_compatible(&peer.identity, &running, given)?;
     let clusters = given.clusters();
     // The first release need not be asked for the clusters that it serves anyway.
     let has_them = clusters.iter().all(|it| running.filter().admits(it));
@@ -50,7 +50,7 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
     let mut text = describe("is already running", &peer.identity);
     if !clusters.is_empty() {
         let report = peer.report().await?;
-        text.insert_str(0, &join(clusters.iter().map(|it| describe_cluster(it, &report)), ""));
+        text.insert_str(0, &join(clusters.iter().map(|name| describe_cluster(name, &report)), ""));
     } else if !running.clusters().is_empty() {
         let named = printable(&running.clusters().join(", "));
         tracing::warn!("it serves only {named}; add a cluster with `kindlb start --cluster NAME`");
@@ -59,9 +59,11 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
 }
 
 fn describe_cluster(name: &str, report: &Report) -> String {
-    let meant = name.strip_prefix("kind-").filter(|it| report.why_unserved(it).is_some());
+    let meant = name.strip_prefix("kind-").filter(|bare| report.why_unserved(bare).is_some());
     match meant {
-        _ if report.clusters.iter().any(|it| it.name == name) => cluster_line(name, "served"),
+        _ if report.clusters.iter().any(|cluster| cluster.name == name) => {
+            cluster_line(name, "served")
+        }
         Some(meant) => {
             cluster_line(name, &format!("there is none; for that context, use `--cluster {meant}`"))
         }
@@ -69,8 +71,8 @@ fn describe_cluster(name: &str, report: &Report) -> String {
     }
 }
 
-/// Fails if the running kindlb is not the one that `start` would have made.
-fn check_fit(identity: &Identity, running: &Flags, given: &Flags) -> Result<()> {
+/// Fails if the running daemon differs from the one that `start` would launch.
+fn check_compatible(identity: &Identity, running: &Flags, given: &Flags) -> Result<()> {
     let lacking = given.lacking_in(running);
     let has_use_for_root = running.get("forwarder") != ["container"];
     let lacks_root =

@@ -4,26 +4,26 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{TURN_DEADLINE, cluster_line};
+use super::{LOCK_DEADLINE, cluster_line};
 use crate::cli::flags::Flags;
-use crate::cli::running::check_none_out_of_reach;
-use crate::control::{Change, Ending, Peer, Turn};
+use crate::cli::running::check_no_unreachable_daemon;
+use crate::control::{Change, CommandLock, Ending, Peer};
 use crate::daemon::cleanup::has_leftovers;
 use crate::model::System;
 use crate::model::text::{join, printable};
 
-/// A restart is over by then, and a start that hangs must not keep kindlb from being stopped.
-const SHORT_TURN_DEADLINE: Duration = Duration::from_secs(10);
+/// Long enough for a restart. A hanging `start` must not block `stop`.
+const SHORT_LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
-/// With no `clusters` it stops kindlb, whatever that serves.
+/// With no `clusters`, stops the daemon whatever it serves.
 pub async fn stop(clusters: &[String]) -> Result<String> {
-    // In the middle of a restart, the new process would know nothing of this command.
-    let _turn = match clusters {
-        [] => Turn::wait(SHORT_TURN_DEADLINE).await.ok(),
-        _ => Some(Turn::wait(TURN_DEADLINE).await?),
+    // Wait out a restart, or the new process would miss this command.
+    let _lock = match clusters {
+        [] => CommandLock::wait(SHORT_LOCK_DEADLINE).await.ok(),
+        _ => Some(CommandLock::wait(LOCK_DEADLINE).await?),
     };
     let Some(peer) = Peer::current().await? else {
-        if has_leftovers(check_none_out_of_reach().await?.as_ref()).await {
+        if has_leftovers(check_no_unreachable_daemon().await?.as_ref()).await {
             tracing::warn!(
                 "load balancers of an earlier kindlb are still in place; {}",
                 System::THIS.start_or_clean_up()

@@ -5,12 +5,12 @@ use crate::model::text::printable;
 use crate::model::{BalancerReport, Owner, OwnerKind, ProxiedReport, Report};
 use crate::plan::service::Mode;
 
-/// One place that a balancer's connections go to, or would if it worked.
+/// One backend of a balancer, healthy or not.
 struct BackendRow {
-    /// Shares are of all the connections with the same group, which is a port or a Service.
+    /// The port or Service whose connections the share is relative to.
     group: String,
     name: String,
-    /// These are its new and its open connections, or else why it gets none.
+    /// The backend's new and open connections, or the reason why it gets none.
     traffic: Result<(u64, u64), String>,
 }
 
@@ -27,7 +27,7 @@ pub fn backends(report: &Report, owner: &Owner) -> String {
     let Some(rows) = rows.filter(|rows| !rows.is_empty()) else { return String::new() };
     let cells = |row: &BackendRow| {
         let group = rows.iter().filter(|other| other.group == row.group);
-        let total: u64 = group.flat_map(|it| &it.traffic).map(|(new, _)| new).sum();
+        let total: u64 = group.flat_map(|member| &member.traffic).map(|(new, _)| new).sum();
         let [new, share, open, health] = match &row.traffic {
             Ok((new, open)) => {
                 let share = (new * 100 + total / 2).checked_div(total);
@@ -51,8 +51,8 @@ fn service_rows(service: &BalancerReport) -> Vec<BackendRow> {
             let name = backend.pod.as_ref().or(backend.node.as_ref());
             rows.push(BackendRow {
                 group: format!("{}/{}", port.port, port.protocol),
-                name: name.map_or(backend.address.to_string(), |it| {
-                    format!("{it} ({})", backend.address)
+                name: name.map_or(backend.address.to_string(), |name| {
+                    format!("{name} ({})", backend.address)
                 }),
                 traffic: port.problem.clone().map_or(Ok((backend.connections, backend.open)), Err),
             });
@@ -63,7 +63,7 @@ fn service_rows(service: &BalancerReport) -> Vec<BackendRow> {
         name: name.clone(),
         traffic: Err(why.to_owned()),
     };
-    // In pod mode a node is no backend, so nothing is wrong with one that has no pod.
+    // In pod mode nodes are not backends, so a node without a pod is not a problem.
     let nodes = service.nodes.iter().filter(|_| service.mode != Mode::Pod.name());
     rows.extend(nodes.filter_map(|node| Some(unused(&node.name, node.reason.as_ref()?))));
     let unready = service.pods.iter().flat_map(|pods| &pods.unready);
@@ -72,15 +72,15 @@ fn service_rows(service: &BalancerReport) -> Vec<BackendRow> {
 }
 
 fn proxied_rows(proxied: &ProxiedReport) -> Vec<BackendRow> {
-    let working = proxied.endpoints.iter().map(|it| BackendRow {
-        group: it.backend.clone(),
-        name: it.endpoint.clone(),
-        traffic: Ok((it.connections, it.open)),
+    let working = proxied.endpoints.iter().map(|endpoint| BackendRow {
+        group: endpoint.backend.clone(),
+        name: endpoint.endpoint.clone(),
+        traffic: Ok((endpoint.connections, endpoint.open)),
     });
-    let failing = proxied.unavailable.iter().map(|it| BackendRow {
-        group: it.backend.clone(),
+    let failing = proxied.unavailable.iter().map(|failing| BackendRow {
+        group: failing.backend.clone(),
         name: "-".to_owned(),
-        traffic: Err(it.reason.clone()),
+        traffic: Err(failing.reason.clone()),
     });
     working.chain(failing).collect()
 }

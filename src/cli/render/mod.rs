@@ -61,25 +61,29 @@ pub fn status(report: &Report) -> String {
     }
 
     let mut header = vec!["CLUSTER", "NAME", "ADDRESS", "PORT", "BACKENDS", "CONNECTIONS", "STATE"];
-    let mut ports = report.balancers().flat_map(|(_, it)| &it.ports);
+    let mut ports = report.balancers().flat_map(|(_, balancer)| &balancer.ports);
     if ports.any(|port| port.portmap.is_some() || !port.host_ports.is_empty()) {
         header.push("ALSO AT");
     }
     let mut rows = Vec::new();
-    rows.extend(report.services.iter().map(|it| row("", it, service_backends(it))));
+    rows.extend(report.services.iter().map(|service| row("", service, service_backends(service))));
     for (prefix, noun, all) in
         [("gateway/", "route", &report.gateways), ("ingress/", "rule", &report.ingresses)]
     {
-        rows.extend(all.iter().map(|it| row(prefix, &it.balancer, proxied_backends(it, noun))));
+        rows.extend(
+            all.iter()
+                .map(|proxied| row(prefix, &proxied.balancer, proxied_backends(proxied, noun))),
+        );
     }
     // The table comes last, so that a script can read it to the end.
-    text.extend(report.balancers().flat_map(|(_, it)| remarks(it)));
+    text.extend(report.balancers().flat_map(|(_, balancer)| remarks(balancer)));
     text + &table(&header, rows)
 }
 
 fn describe_daemon(Report { version, pid, log, flags, .. }: &Report) -> String {
-    let log =
-        log.as_ref().map_or("in the foreground".to_owned(), |it| format!("log {}", it.display()));
+    let log = log
+        .as_ref()
+        .map_or("in the foreground".to_owned(), |path| format!("log {}", path.display()));
     let flags = if flags.is_empty() { "no flags".to_owned() } else { flags.join(" ") };
     format!("kindlb {version}: pid {pid}, {log}, {flags}")
 }
@@ -95,13 +99,16 @@ fn table<const N: usize>(header: &[&str], rows: Vec<[String; N]>) -> String {
     format!("\n{}\n", table.trim_fmt())
 }
 
-/// Returns a line for each thing that the table has no room for.
+/// Returns a line for each name, condition and warning, which the table has no column for.
 fn remarks(service: &BalancerReport) -> Vec<String> {
     let condition = service.message.as_ref().or(service.note.as_ref());
-    let is_news =
-        |warning: &&WarningReport| condition.is_none_or(|it| !it.contains(&warning.message));
-    let warnings =
-        service.warnings.iter().filter(is_news).map(|it| format!("{}: {}", it.reason, it.message));
+    let is_distinct =
+        |warning: &&WarningReport| condition.is_none_or(|text| !text.contains(&warning.message));
+    let warnings = service
+        .warnings
+        .iter()
+        .filter(is_distinct)
+        .map(|warning| format!("{}: {}", warning.reason, warning.message));
     let subject = format!("{}/{}/{}", service.cluster, service.namespace, service.name);
     let line = |remark: String| printable(&format!("{subject}: {remark}")) + "\n";
     let names = (!service.names.is_empty())
@@ -109,7 +116,7 @@ fn remarks(service: &BalancerReport) -> Vec<String> {
     names.into_iter().chain(condition.cloned()).chain(warnings).map(line).collect()
 }
 
-/// `kind` stands before the name.
+/// `kind` is a prefix for the name, such as `gateway/`.
 fn row(kind: &str, service: &BalancerReport, backends: String) -> [String; 8] {
     let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
     let per_port = |cell: &dyn Fn(&PortReport) -> String| {
@@ -163,7 +170,7 @@ fn service_backends(service: &BalancerReport) -> String {
 fn proxied_backends(proxied: &ProxiedReport, noun: &str) -> String {
     // An endpoint is written with its pod first, and a pod may have several ports.
     let pods: BTreeSet<_> =
-        proxied.endpoints.iter().map(|it| it.endpoint.split(' ').next()).collect();
+        proxied.endpoints.iter().map(|target| target.endpoint.split(' ').next()).collect();
     format!("{}, {}", counted(proxied.routes.len(), noun), counted(pods.len(), "pod"))
 }
 

@@ -13,7 +13,7 @@ use prometheus_client::registry::{Metric, Registry, Unit};
 
 use crate::model::{BalancerReport, ProxiedReport, Report, is_name_character};
 
-/// What the daemon measures of itself.
+/// The daemon's own metrics.
 #[derive(Clone)]
 pub struct Measures {
     pub passes: Histogram,
@@ -72,7 +72,7 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
         family(registry, "cluster_connected", "Whether a cluster's API server answers");
     let flows: Family<_, Gauge> =
         family(registry, "conntrack_entries", "Entries in the forwarder's conntrack table");
-    let most_flows: Family<_, Gauge> =
+    let flow_limit: Family<_, Gauge> =
         family(registry, "conntrack_entries_limit", "Beyond this, new connections may be dropped");
     registry.register_with_unit(
         "reconcile_duration",
@@ -114,9 +114,11 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
     for ProxiedReport { balancer, .. } in &report.ingresses {
         set_served(&balancer.cluster, &balancer.namespace, &balancer.name, balancer.reachable);
     }
-    for it in report.unserved.iter().filter(|it| it.kind.as_deref() == Some("Ingress")) {
-        if let Some((namespace, name)) = it.namespace.as_ref().zip(it.name.as_ref()) {
-            set_served(&it.cluster, namespace, name, false);
+    for ingress in
+        report.unserved.iter().filter(|ingress| ingress.kind.as_deref() == Some("Ingress"))
+    {
+        if let Some((namespace, name)) = ingress.namespace.as_ref().zip(ingress.name.as_ref()) {
+            set_served(&ingress.cluster, namespace, name, false);
         }
     }
 
@@ -157,7 +159,7 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
         let Some(table) = network.conntrack else { continue };
         let labels = vec![("network", label_value(&network.name))];
         flows.get_or_create(&labels).set(table.entries.into());
-        most_flows.get_or_create(&labels).set(table.limit.into());
+        flow_limit.get_or_create(&labels).set(table.limit.into());
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, registry)?;

@@ -23,8 +23,8 @@ use crate::error::failure;
 use crate::task::{Task, spawn, within};
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const CLIENTS: usize = 16;
-const LONGEST_HEAD: usize = 16 * 1024;
+const MAX_CLIENTS: usize = 16;
+const MAX_HEAD_BYTES: usize = 16 * 1024;
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -41,16 +41,16 @@ pub async fn serve(
         )
     })?;
     tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
-    let room = Arc::new(Semaphore::new(CLIENTS));
+    let permits = Arc::new(Semaphore::new(MAX_CLIENTS));
     Ok(spawn(async move {
-        while let Ok(place) = room.clone().acquire_owned().await {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             let (reporter, measures) = (reporter.clone(), measures.clone());
             tokio::spawn(async move {
-                (within(DEADLINE, serve_client(stream, reporter, measures)).await, place)
+                (within(DEADLINE, serve_client(stream, reporter, measures)).await, permit)
             });
         }
     }))
@@ -65,8 +65,8 @@ async fn serve_client(
         answer(request.uri().path().to_owned(), reporter.clone(), measures.clone())
     });
     let mut server = http1::Builder::new();
-    // An idle connection would keep one of the few places from the next client.
-    server.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(LONGEST_HEAD);
+    // An idle keep-alive connection would occupy one of the few permits.
+    server.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(MAX_HEAD_BYTES);
     Ok(server.serve_connection(TokioIo::new(stream), service).await?)
 }
 

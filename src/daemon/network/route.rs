@@ -23,7 +23,7 @@ pub struct Probed {
     pub watch: RouteWatch,
 }
 
-/// The counter tells the forwarder's refusal from that of a VPN or a firewall.
+/// The forwarder's counter confirms that the reset came from it, and not from a VPN or a firewall.
 pub async fn probe(shell: &Shell, context: NetworkContext<'_>) -> Result<Probed> {
     let (front, frontend) =
         probe_frontend(context.network).context("the network has no free address to probe")?;
@@ -35,14 +35,14 @@ pub async fn probe(shell: &Shell, context: NetworkContext<'_>) -> Result<Probed>
     let answers = refused && counted;
     let outcome = match answers {
         true => "answers",
-        false if target.may_be_tried().await => "does not answer",
+        false if target.has_route().await => "does not answer",
         false => "has no route of its own",
     };
     let watch = RouteWatch::start(target, refused, context.wake.clone());
     Ok(Probed { finding: format!("{} {outcome}", front.address), answers, watch })
 }
 
-/// Returns the source of this machine's connections to the network, where that is not an address on it.
+/// Returns this machine's source address towards the network, unless that is the network's gateway.
 pub fn machine_address(network: &Network, access: Access, engine: &EngineInfo) -> Option<IpAddr> {
     if access != Access::Direct || engine.own_container.is_some() {
         return None;
@@ -61,7 +61,7 @@ pub fn probe_frontend(network: &Network) -> Option<(Front, Frontend)> {
 #[derive(Clone, Copy)]
 struct Target {
     socket: SocketAddr,
-    /// It is tried only by a route whose prefix is at least this long.
+    /// The minimum prefix length of a route that the probe may take.
     prefix: u8,
 }
 
@@ -69,25 +69,25 @@ impl Target {
     fn new(front: Front, network: &Network, engine: &EngineInfo) -> Self {
         let subnet = network.subnets.iter().find(|subnet| subnet.contains(front.address));
         let prefix = match subnet {
-            // Any route may lead to a remote engine, and no tunnel could take its place.
+            // Any route may lead to a remote engine, and a tunnel is not an option there.
             _ if engine.remote_host().is_some() => 0,
-            // OrbStack makes its own routes, and only the default one is surely not among them.
+            // OrbStack adds its own routes, so only the default route can be ruled out.
             _ if engine.placement == Placement::RoutedVm => 1,
             subnet => subnet.map_or(0, |subnet| subnet.prefix.prefix_len()),
         };
         Self { socket: front.socket(), prefix }
     }
 
-    async fn may_be_tried(self) -> bool {
+    async fn has_route(self) -> bool {
         os::has_route_within(self.socket.ip(), self.prefix).await
     }
 
-    /// A refusal is the forwarder's answer.
+    /// The forwarder answers with a reset.
     async fn is_refused(self) -> bool {
-        if !self.may_be_tried().await {
+        if !self.has_route().await {
             return false;
         }
-        // The wait is long enough for one lost SYN, and for Windows, which tries three times before it gives up.
+        // Long enough for one lost SYN, and for Windows, which sends three before it reports a refusal.
         let outcome = timeout(Duration::from_millis(2500), TcpStream::connect(self.socket)).await;
         matches!(outcome, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
     }

@@ -36,15 +36,15 @@ pub fn is_harmless(line: &str) -> bool {
     line.trim().is_empty() || nothing_to_do.iter().any(|words| line.contains(words))
 }
 
-/// The kernel announces a link's addresses when its MAC is set, even to what it already is. So the
-/// addresses are added for a moment; this is the first half of that.
-pub fn borrow(interface: &str, address: IpAddr) -> String {
+/// Adds an address temporarily. Setting a link's MAC, even to its current value, then makes the kernel
+/// announce the address.
+pub fn add_temporary(interface: &str, address: IpAddr) -> String {
     // The address is deprecated, so that meanwhile it is not picked as the source for masquerading.
     let flags = Family::of(address).either("", " nodad noprefixroute preferred_lft 0");
     format!("address replace {} dev {interface}{flags}", IpNet::from(address))
 }
 
-pub fn give_back(interface: &str, address: IpAddr) -> Vec<String> {
+pub fn remove_temporary(interface: &str, address: IpAddr) -> Vec<String> {
     let mut commands = vec![format!("address delete {} dev {interface}", IpNet::from(address))];
     if address.is_ipv6() {
         // The deletion can take the proxy entry's multicast membership with it.
@@ -73,7 +73,7 @@ pub fn selector(StaleFlows { front, filter }: &StaleFlows) -> String {
     )
 }
 
-/// Returns, a line each, the words by which `conntrack -L` shows a flow to the fronts' addresses.
+/// Returns a grep pattern per line that selects flows to the fronts' addresses from `conntrack -L`.
 pub fn destinations(flows: &[StaleFlows]) -> String {
     let addresses: BTreeSet<IpAddr> = flows.iter().map(|stale| stale.front.address).collect();
     addresses.iter().map(|address| format!(" dst={address} \n")).collect()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{ContainerKernel, UnfitImage, unfit_image};
+use super::{ContainerKernel, UnsuitableImage, unsuitable_image};
 use crate::engine::{Engine, Helper, HelperRole, HelperSpec, is_not_found};
 use crate::error::describe;
 use crate::forward::Forwarder;
@@ -16,7 +16,7 @@ pub struct HelperFactory {
     pub engine: Engine,
     pub network: Network,
     pub inventory: Arc<Inventory>,
-    /// They are tried in this order, until one has the tools.
+    /// Tried in order, until one has the tools.
     pub images: Vec<String>,
     pub wake: Wake,
 }
@@ -27,10 +27,10 @@ impl HelperFactory {
         role: HelperRole,
         portmaps: &[PortmapRequest],
     ) -> Result<Forwarder<ContainerKernel>> {
-        let mut outcome = Err(unfit_image("no node has an image"));
+        let mut outcome = Err(unsuitable_image("no node has an image"));
         for image in &self.images {
             outcome = self.start_from(image, role, portmaps).await;
-            if !outcome.as_ref().is_err_and(|error| error.is::<UnfitImage>()) {
+            if !outcome.as_ref().is_err_and(|error| error.is::<UnsuitableImage>()) {
                 break;
             }
         }
@@ -55,7 +55,7 @@ impl HelperFactory {
             let cause = describe(&error);
             let lacks_bash = cause.contains("executable file") || cause.contains("\"bash\"");
             if is_not_found(&error) || lacks_bash {
-                unfit_image(&cause)
+                unsuitable_image(&cause)
             } else {
                 error.context("cannot start a container")
             }
@@ -71,7 +71,7 @@ impl HelperFactory {
         Ok(Forwarder::new(ContainerKernel::attach(&self.engine, helper, self.wake.clone()).await?))
     }
 
-    /// Returns the network's running containers of one role. Those that have ended are removed.
+    /// Returns the network's running containers of one role, and removes the exited ones.
     pub async fn survivors(&self, role: HelperRole) -> Result<Vec<Helper>> {
         let mut helpers = self.engine.helpers().await?;
         helpers.retain(|helper| helper.network == self.network.name);

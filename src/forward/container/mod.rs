@@ -20,7 +20,7 @@ use crate::engine::{Engine, Helper, Session};
 use crate::model::{Failure, Family, Protocol};
 use crate::task::{Job, Wake, within};
 
-/// A container on one network has only this one.
+/// The only interface of a container on a single network.
 pub const INTERFACE: &str = "eth0";
 const ANNOUNCED_AT_ONCE: usize = 500;
 
@@ -40,7 +40,7 @@ impl ContainerKernel {
         )?;
         let greeting = within(shell::DEADLINE, shell.output.line()).await?;
         if greeting != "ready" {
-            return Err(unfit_image(&greeting));
+            return Err(unsuitable_image(&greeting));
         }
         let drift = Drift::new(wake.clone());
         Ok(Self {
@@ -60,19 +60,21 @@ impl ContainerKernel {
         &self.shell
     }
 
-    async fn announce_together(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()> {
-        let mut borrows = Vec::new();
-        let mut returns = Vec::new();
+    async fn announce_batch(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()> {
+        let mut additions = Vec::new();
+        let mut removals = Vec::new();
         for &address in addresses {
             let family = Family::of(address);
-            borrows.push((family, commands::borrow(interface, address)));
-            returns.extend(
-                commands::give_back(interface, address).into_iter().map(|line| (family, line)),
+            additions.push((family, commands::add_temporary(interface, address)));
+            removals.extend(
+                commands::remove_temporary(interface, address)
+                    .into_iter()
+                    .map(|line| (family, line)),
             );
         }
-        self.ip(borrows).await?;
+        self.ip(additions).await?;
         let announced = self.shell.run("announce", "").await;
-        self.ip(returns).await.and(announced.map(drop))
+        self.ip(removals).await.and(announced.map(drop))
     }
 
     /// Runs `ip` commands, all of them even if some fail.
@@ -95,13 +97,13 @@ impl ContainerKernel {
     }
 }
 
-/// Marks an error that another image may not have.
+/// Marks an error that is specific to the image, so the next image is worth trying.
 #[derive(Debug, thiserror::Error)]
 #[error("")]
-struct UnfitImage;
+struct UnsuitableImage;
 
-fn unfit_image(cause: &str) -> anyhow::Error {
-    anyhow::Error::new(UnfitImage).context(Failure::new(
+fn unsuitable_image(cause: &str) -> anyhow::Error {
+    anyhow::Error::new(UnsuitableImage).context(Failure::new(
         format!("cannot run the forwarder container: {cause}"),
         "pass --forwarder-image with a local image that has bash, coreutils, grep, sed, nft, ip and conntrack, as kind's node images do since kind 0.23", ))
 }
@@ -162,14 +164,14 @@ impl Kernel for ContainerKernel {
 
     async fn announce(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()> {
         // The kernel walks a link's addresses to add or remove one.
-        for some in addresses.chunks(ANNOUNCED_AT_ONCE) {
-            self.announce_together(interface, some).await?;
+        for batch in addresses.chunks(ANNOUNCED_AT_ONCE) {
+            self.announce_batch(interface, batch).await?;
         }
         Ok(())
     }
 
-    /// Each `conntrack -D` walks a table that all network namespaces share. So one listing finds the
-    /// deletions that have anything to do, and each of those gets the shell's whole deadline.
+    /// Each `conntrack -D` scans a table that all network namespaces share. So list once, and run only the
+    /// deletions that match something, each with the shell's full deadline.
     async fn forget(&mut self, flows: Vec<StaleFlows>) -> Result<()> {
         if flows.is_empty() {
             return Ok(());
@@ -186,7 +188,7 @@ impl Kernel for ContainerKernel {
         Ok(())
     }
 
-    /// Here there are no flows but ours, so one deletion serves all UDP fronts.
+    /// All flows in the container are ours, so one deletion covers every UDP front.
     async fn forget_after_damage(&mut self, mut flows: Vec<StaleFlows>) -> Result<()> {
         self.shell.run("forget-udp", "").await?;
         flows.retain(|stale| stale.front.port.protocol != Protocol::Udp);

@@ -16,7 +16,7 @@ use crate::model::text::shorten;
 use crate::model::{ConntrackUsage, Family};
 use crate::task::within;
 
-/// A request waits this long for an engine that hangs, and a second more for each 50 kB sent.
+/// The timeout of a request, plus one second per 50 kB of input.
 pub const DEADLINE: Duration = Duration::from_secs(8);
 
 const SLOW_DEADLINE: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ const SLOW_DEADLINE: Duration = Duration::from_secs(30);
 pub struct Shell {
     engine: Engine,
     container: Arc<str>,
-    /// This is `None` once a request has ended halfway, which leaves the shell in an unknown state.
+    /// `None` after an interrupted request, which leaves the shell in an unknown state.
     session: Arc<Mutex<Option<Session>>>,
 }
 
@@ -47,8 +47,8 @@ impl Shell {
         Ok(text::parse_listing(&self.run("counters", "").await?).counters)
     }
 
-    /// What can take seconds runs beside the shell, and so holds up no change. Its last line is `end`.
-    async fn run_beside(&self, script: &'static str) -> Result<String> {
+    /// Runs a slow script in a separate session, so that it delays no change. Its last line must be `end`.
+    async fn run_separately(&self, script: &'static str) -> Result<String> {
         within(SLOW_DEADLINE, async {
             let mut session = self.engine.run_script(&self.container, script).await?;
             let mut output = String::new();
@@ -65,7 +65,7 @@ impl Shell {
     pub async fn open_flows(&self) -> Result<OpenFlows> {
         let script = concat!(include_str!("flows.sh"), include_str!("open.sh"));
         let mut open = OpenFlows::default();
-        for (flow, count) in commands::parse_flows(&self.run_beside(script).await?) {
+        for (flow, count) in commands::parse_flows(&self.run_separately(script).await?) {
             open.add(flow, count);
         }
         Ok(open)
@@ -73,7 +73,7 @@ impl Shell {
 
     /// Returns the addresses by which a container reaches the machine that its runtime runs on.
     pub async fn host_addresses(&self) -> Result<Vec<IpAddr>> {
-        let listing = self.run_beside(include_str!("host.sh")).await?;
+        let listing = self.run_separately(include_str!("host.sh")).await?;
         let words = listing.lines().filter_map(|line| line.split_whitespace().next());
         let addresses: Vec<IpAddr> =
             words.filter_map(|word| Some(word.parse::<IpAddr>().ok()?.to_canonical())).collect();
@@ -98,8 +98,8 @@ impl Shell {
 
     /// Returns whether the tool succeeded, and what it printed.
     pub(super) async fn request(&self, verb: &str, input: &str) -> Result<(bool, String)> {
-        let mut place = self.session.lock().await;
-        let mut session = place.take().context("its shell has ended")?;
+        let mut guard = self.session.lock().await;
+        let mut session = guard.take().context("its shell has ended")?;
         let exchange = within(DEADLINE + Duration::from_secs(input.len() as u64 / 50_000), async {
             session.input.send(&format!("{verb} {}\n{input}", input.len())).await?;
             let mut output = String::new();
@@ -113,7 +113,7 @@ impl Shell {
         });
         let lost = || format!("lost the container {} during the request `{verb}`", self.container);
         let answer = exchange.await.with_context(lost)?;
-        *place = Some(session);
+        *guard = Some(session);
         Ok(answer)
     }
 }

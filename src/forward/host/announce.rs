@@ -18,7 +18,7 @@ pub fn send(interface: &str, addresses: &[IpAddr]) -> Result<()> {
     let mac = link.addr().context("the interface has no MAC address")?;
     let frames = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
     let icmp = Socket::new(Domain::IPV6, Type::RAW.nonblocking(), Some(Protocol::ICMPV6));
-    let everyone = SocketAddrV6::new(ALL_NODES, 0, 0, u32::try_from(link.ifindex())?).into();
+    let all_nodes = SocketAddrV6::new(ALL_NODES, 0, 0, u32::try_from(link.ifindex())?).into();
     for address in addresses {
         match (address, &icmp) {
             (IpAddr::V4(address), _) => {
@@ -32,7 +32,7 @@ pub fn send(interface: &str, addresses: &[IpAddr]) -> Result<()> {
             (IpAddr::V6(address), Ok(icmp)) => {
                 // Receivers ignore neighbour discovery with any other hop limit.
                 icmp.set_multicast_hops_v6(255)?;
-                icmp.send_to(&advertisement(mac, *address), &everyone)?;
+                icmp.send_to(&advertisement(mac, *address), &all_nodes)?;
             }
             (IpAddr::V6(_), Err(error)) => anyhow::bail!("cannot open an ICMPv6 socket: {error}"),
         }

@@ -1,8 +1,8 @@
 //! Answers ARP for the addresses that are held.
 //!
-//! The kernel does that too, by default. But under `arp_ignore`, which VPNs and hardening guides
-//! set, it ignores an address that is only a route, and under `arp_filter` a passthrough address.
-//! Those settings are the user's, and one for `all` overrules that of a link.
+//! The kernel also answers, by default. But with `arp_ignore`, which VPNs and hardening guides set, it
+//! ignores an address that is only a route, and with `arp_filter` a passthrough address. Those sysctls
+//! belong to the user, and the value for `all` overrides a link's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -27,7 +27,7 @@ type Mac = [u8; 6];
 
 #[derive(Default)]
 pub struct Responders {
-    /// The routes that hold an address. One that changes its table has two for a moment.
+    /// The local routes of each address. An address has two while it moves to another table.
     held: Shared<BTreeSet<Route>>,
     by_bridge: BTreeMap<String, (LinkAddr, Task)>,
 }
@@ -43,7 +43,7 @@ impl Responders {
         routes.iter().for_each(|route| _ = held.remove(route));
     }
 
-    /// Takes what the kernel has listed for all that is held.
+    /// Replaces the known routes with the kernel's listing.
     pub fn note_listed(&self, routes: &BTreeSet<Route>) {
         self.held.lock().clear();
         self.note_added(&Vec::from_iter(routes));
@@ -68,7 +68,7 @@ impl Responders {
         let protocol = Protocol::from(i32::from((ETH_P_ARP as u16).to_be()));
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol))?;
         bind(socket.as_raw_fd(), &link)?;
-        // Tokio has no type for a packet socket, and that for UDP makes the same calls.
+        // Tokio has no packet socket type, and `UdpSocket` makes the same system calls.
         let socket = UdpSocket::from_std(socket.into())?;
         let (held, bridge) = (self.held.clone(), bridge.to_owned());
         Ok(spawn(async move {
@@ -108,10 +108,10 @@ pub fn announcement(mac: Mac, address: Ipv4Addr) -> Vec<u8> {
 
 fn reply_to(request: &[u8], mac: Mac, is_held: impl Fn(Ipv4Addr) -> bool) -> Option<Vec<u8>> {
     let rest = request.get(12..)?.strip_prefix(&HEADER)?.strip_prefix(&REQUEST)?;
-    let (asker_mac, rest) = rest.split_first_chunk::<6>()?;
-    let asker = Ipv4Addr::from(*rest.first_chunk::<4>()?);
+    let (sender_mac, rest) = rest.split_first_chunk::<6>()?;
+    let sender = Ipv4Addr::from(*rest.first_chunk::<4>()?);
     let wanted = Ipv4Addr::from(*rest.last_chunk::<4>()?);
-    // One that asks for its own address is announcing it.
-    (asker != wanted && is_held(wanted))
-        .then(|| frame(REPLY, *asker_mac, (mac, wanted), (*asker_mac, asker)))
+    // A request for the sender's own address is an announcement.
+    (sender != wanted && is_held(wanted))
+        .then(|| frame(REPLY, *sender_mac, (mac, wanted), (*sender_mac, sender)))
 }

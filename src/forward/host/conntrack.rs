@@ -29,8 +29,8 @@ const CTA_FILTER_ORIG_FLAGS: u16 = 1;
 const FILTER_BY_SOURCE: u32 = 1 << 0;
 const FILTER_BY_DESTINATION: u32 = 1 << 1;
 const TCP_ESTABLISHED: u8 = 3;
-/// Each listing makes the kernel walk its whole table, so many of them cost more than one of everything.
-const MOST_FILTERED_LISTINGS: usize = 4;
+/// Each dump scans the kernel's whole table, so beyond this many, one unfiltered dump is cheaper.
+const MAX_FILTERED_LISTINGS: usize = 4;
 
 pub fn open_flows(netfilter: &mut Netfilter) -> Result<OpenFlows> {
     let flows = netfilter.dump(GET, libc::AF_UNSPEC as u8, &[], |message| {
@@ -47,8 +47,8 @@ pub fn open_flows(netfilter: &mut Netfilter) -> Result<OpenFlows> {
 
 /// Returns the family and the filter of each listing that is needed to find all of `flows`.
 ///
-/// The kernel can leave out all entries but those of one address, and so spares us the reading of a
-/// full table. Older kernels invert that filter for IPv6.
+/// The kernel can filter by one address, which saves reading a full table. Older kernels invert that
+/// filter for IPv6.
 fn listings(flows: &[StaleFlows]) -> Vec<(i32, Vec<u8>)> {
     let mut ipv4 = BTreeSet::new();
     let mut has_ipv6 = false;
@@ -61,7 +61,7 @@ fn listings(flows: &[StaleFlows]) -> Vec<(i32, Vec<u8>)> {
             IpAddr::V6(_) => has_ipv6 = true,
         }
     }
-    if ipv4.len() > MOST_FILTERED_LISTINGS {
+    if ipv4.len() > MAX_FILTERED_LISTINGS {
         return vec![(libc::AF_UNSPEC, Vec::new())];
     }
     let filtered = ipv4.into_iter().map(|(end, address)| (libc::AF_INET, only(end, address)));
@@ -104,8 +104,8 @@ pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
     }
     for deletion in deletions {
         match netfilter.send(&deletion)? {
-            Some(refusal) if refusal.error.kind() != io::ErrorKind::NotFound => {
-                return Err(refusal.error.into());
+            Some(rejected) if rejected.error.kind() != io::ErrorKind::NotFound => {
+                return Err(rejected.error.into());
             }
             _ => {}
         }
@@ -151,7 +151,8 @@ impl Entry {
     fn flow(&self) -> Option<Flow> {
         let (original, reply) = (Ends::of(&self.original)?, Ends::of(&self.reply)?);
         let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
-        let protocol = protocols.into_iter().find(|it| it.number() == original.protocol)?;
+        let protocol =
+            protocols.into_iter().find(|protocol| protocol.number() == original.protocol)?;
         let port = Port { number: original.destination.port(), protocol };
         let front = Front { address: original.destination.ip(), port };
         Some(Flow { front, server: reply.source, mark: Mark::of_bits(self.mark) })

@@ -65,15 +65,15 @@ impl Expression for Expr {
 }
 
 pub enum Body {
-    /// With no handle it stands for all rules of a chain or table.
+    /// Without a handle, selects all rules of a chain or table.
     Rules(Attributes),
     Object(Attributes),
     Set(Attributes),
-    /// A set and some of its elements; with none, it stands for all of them.
+    /// A set and some of its elements. An empty list selects all elements.
     Elements(Attributes, Vec<Attributes>),
 }
 
-/// So many elements of the largest kind stay below the 64 KiB that a netlink attribute can hold.
+/// This many of the largest elements fit in a netlink attribute's 64 KiB.
 pub const ELEMENTS_PER_MESSAGE: usize = 128;
 
 /// A message with its `NFT_MSG_*` type, and the family of its table.

@@ -58,7 +58,7 @@ impl HostKernel {
         HostMeter(self.netfilter.clone())
     }
 
-    /// Keeps the bridge table at what `segments` need.
+    /// Reconciles the bridge table with `segments`.
     async fn divert_replies(&self, segments: &[Segment]) -> Result<()> {
         let found =
             self.netfilter.run(|netfilter| nftables::list(netfilter, Table::Bridge)).await?;
@@ -77,9 +77,11 @@ impl HostKernel {
 pub async fn bridge_table(segments: &[Segment], found: &Listing) -> Result<Ruleset> {
     let links = rtnl::links().await?;
     let mac_of = |site: &Site| links.iter().find(|link| link.name == site.interface)?.mac;
-    let diverting =
-        segments.iter().filter(|it| it.keeps_clients() || divert::has_served(found, &it.site));
-    let sites: Vec<_> = diverting.filter_map(|it| Some((&it.site, mac_of(&it.site)?))).collect();
+    let diverting = segments
+        .iter()
+        .filter(|segment| segment.keeps_clients() || divert::has_served(found, &segment.site));
+    let sites: Vec<_> =
+        diverting.filter_map(|segment| Some((&segment.site, mac_of(&segment.site)?))).collect();
     Ok(divert::ruleset(&sites))
 }
 
@@ -108,12 +110,12 @@ impl HostMeter {
     }
 }
 
-/// Listing a full table takes long, so it has a socket of its own and holds up no change.
+/// Dumping a full table is slow, so it uses its own socket and delays no change.
 pub async fn open_flows() -> Result<OpenFlows> {
     tokio::task::spawn_blocking(|| conntrack::open_flows(&mut Netfilter::open()?)).await?
 }
 
-/// Fails if the settings of this bridge are out of our reach, as they are in a container.
+/// Fails if the bridge's sysctls are read-only, as they are in a container.
 pub fn check_bridge(bridge: &str) -> Result<()> {
     links::check_writable(bridge)
 }

@@ -1,4 +1,4 @@
-//! Notices when other programs change what is ours.
+//! Notices when other programs change our rules, routes or links.
 
 use std::io;
 
@@ -80,7 +80,7 @@ pub fn routes(own_port: u32, drift: Drift) -> io::Result<Task> {
     }))
 }
 
-/// Drops the echo of our own changes in the kernel, where it cannot overflow the socket.
+/// Filters out the events for our own changes inside the kernel, so they cannot overflow the socket.
 fn ignore_sender(socket: &netlink_sys::Socket, port: u32) -> io::Result<()> {
     const SENDER_OFFSET: u32 = 12;
     let instruction =

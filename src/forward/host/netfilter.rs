@@ -26,8 +26,8 @@ pub struct Netfilter {
     buffer: Vec<u8>,
 }
 
-/// The kernel's refusal of the message with this sequence number.
-pub struct Refusal {
+/// The kernel's error for the message with this sequence number.
+pub struct KernelError {
     pub sequence: u32,
     pub error: io::Error,
 }
@@ -46,11 +46,11 @@ impl Netfilter {
         self.port
     }
 
-    /// Sends messages that ask for no acknowledgement, and returns the first refusal.
+    /// Sends messages that ask for no acknowledgement, and returns the first error.
     ///
-    /// The kernel handles them inside `send`, so any refusal is queued when that returns. It all
-    /// goes in one `send`, because the kernel aborts a batch whose end comes in another.
-    pub fn send(&mut self, messages: &[u8]) -> io::Result<Option<Refusal>> {
+    /// The kernel processes the messages inside `send`, so any error is queued when that returns. One
+    /// `send` carries them all, because the kernel aborts a batch that is split across two.
+    pub fn send(&mut self, messages: &[u8]) -> io::Result<Option<KernelError>> {
         if SockRef::from(&self.socket).send_buffer_size()? < messages.len() * 2
             && setsockopt(&self.socket, sockopt::SndBufForce, &messages.len()).is_err()
         {
@@ -61,9 +61,12 @@ impl Netfilter {
         let mut first = None;
         loop {
             match self.receive(libc::MSG_DONTWAIT) {
-                Ok(()) => first = first.or_else(|| split(&self.buffer).find_map(|m| refusal(&m))),
+                Ok(()) => {
+                    first =
+                        first.or_else(|| split(&self.buffer).find_map(|message| error_in(&message)))
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(first),
-                // There were more refusals than the queue holds. The first is among those that it kept.
+                // The errors overflowed the queue, but the first one is still in it.
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
                 Err(error) => return Err(error),
             }
@@ -93,9 +96,9 @@ impl Netfilter {
                 self.receive(0)?;
                 for message in split(&self.buffer) {
                     interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
-                    match (message.message_type(), refusal(&message)) {
-                        (_, Some(refusal)) if refusal.error.kind() != io::ErrorKind::NotFound => {
-                            return Err(refusal.error.into());
+                    match (message.message_type(), error_in(&message)) {
+                        (_, Some(rejected)) if rejected.error.kind() != io::ErrorKind::NotFound => {
+                            return Err(rejected.error.into());
                         }
                         (NLMSG_DONE | NLMSG_ERROR, _) => done = true,
                         _ => found.extend(read(&message)),
@@ -130,9 +133,9 @@ pub fn split(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> 
     })
 }
 
-fn refusal(message: &NetlinkBuffer<&[u8]>) -> Option<Refusal> {
+fn error_in(message: &NetlinkBuffer<&[u8]>) -> Option<KernelError> {
     let code = i32::from_ne_bytes(*message.payload().first_chunk()?);
-    (matches!(message.message_type(), NLMSG_ERROR | NLMSG_DONE) && code < 0).then(|| Refusal {
+    (matches!(message.message_type(), NLMSG_ERROR | NLMSG_DONE) && code < 0).then(|| KernelError {
         sequence: message.sequence_number(),
         error: io::Error::from_raw_os_error(-code),
     })

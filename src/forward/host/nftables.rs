@@ -30,7 +30,7 @@ pub fn commit(netfilter: &mut Netfilter, table: Table, changes: &[Change]) -> Re
     send(netfilter, &encode::transaction(table, TABLE, changes), table, changes)
 }
 
-/// Has the kernel check the changes in a table of their own, and then throw them away.
+/// Dry-runs the changes in a separate table.
 pub fn check(netfilter: &mut Netfilter, table: Table, changes: &[Change]) -> Result<()> {
     send(
         netfilter,
@@ -67,27 +67,27 @@ fn send(
         Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => return Err(TooLarge.into()),
         sent => sent.context("cannot send an nftables transaction")?,
     };
-    let Some(refusal) = sent else { return Ok(()) };
-    if refusal.error.kind() == io::ErrorKind::PermissionDenied {
+    let Some(rejected) = sent else { return Ok(()) };
+    if rejected.error.kind() == io::ErrorKind::PermissionDenied {
         return Err(failure(
             "cannot program nftables: permission denied, it needs CAP_NET_ADMIN",
             "run `sudo kindlb`, or `kindlb --forwarder container`, which needs no privilege",
         ));
     }
     let culprit = transaction
-        .change_at(refusal.sequence)
+        .change_at(rejected.sequence)
         .map(|index| Command(table, &changes[index]).to_string());
     let culprit =
         culprit.map_or("the transaction".to_owned(), |text| format!("`{}`", shorten(&text, 300)));
     Err(failure(
-        format!("the kernel refused {culprit}: {}", refusal.error),
+        format!("the kernel refused {culprit}: {}", rejected.error),
         "kindlb needs Linux 5.11 or later",
     ))
 }
 
 pub fn list(netfilter: &mut Netfilter, table: Table) -> Result<Listing> {
-    let chains = dump(netfilter, table, libc::NFT_MSG_GETCHAIN, |m| {
-        Some((name(m, NFTA_CHAIN_NAME)?, Vec::new()))
+    let chains = dump(netfilter, table, libc::NFT_MSG_GETCHAIN, |message| {
+        Some((name(message, NFTA_CHAIN_NAME)?, Vec::new()))
     })?;
     let mut chains = BTreeMap::from_iter(chains);
     let rules = dump(netfilter, table, libc::NFT_MSG_GETRULE, |message| {
@@ -101,8 +101,9 @@ pub fn list(netfilter: &mut Netfilter, table: Table) -> Result<Listing> {
     }
     // Anonymous sets, whose names start with two underscores, go with their rules.
     let named = |name: &Name| !name.as_str().starts_with("__");
-    let sets =
-        dump(netfilter, table, libc::NFT_MSG_GETSET, |m| name(m, NFTA_SET_NAME).filter(named))?;
+    let sets = dump(netfilter, table, libc::NFT_MSG_GETSET, |message| {
+        name(message, NFTA_SET_NAME).filter(named)
+    })?;
     Ok(Listing { chains, sets: sets.into_iter().collect(), counters: counters(netfilter, table)? })
 }
 

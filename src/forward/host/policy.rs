@@ -1,4 +1,4 @@
-//! Our policy rules, which are kept ahead of those of other programs.
+//! Our policy rules, which are kept ahead of other programs' rules.
 
 use anyhow::{Context, Result};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
@@ -16,9 +16,9 @@ use crate::os::rtnl::{self, Rtnl, address_family};
 /// The policy rules of one family, as the kernel has them.
 pub struct Policies {
     family: Family,
-    /// The mark and the priority of each of ours.
+    /// The mark and priority of each of our rules.
     ours: Vec<(Option<Mark>, u32)>,
-    /// The priorities of the rest.
+    /// The priorities of other programs' rules.
     others: Vec<u32>,
 }
 
@@ -52,19 +52,19 @@ impl Policies {
 
     /// Adds the rules for `marks`, or moves them to where they belong now.
     ///
-    /// The rule without a mark would take marked packets too if it ever stood first. So it is added
-    /// after the others, and deleted before them.
+    /// The rule without a mark would also match marked packets if it came first. So it is added last and
+    /// deleted first.
     pub async fn place(&self, rtnl: &Rtnl, mut marks: Vec<Option<Mark>>) -> Result<()> {
-        let place_of = |mark: Option<Mark>| routing::priority_of(mark, &self.others);
+        let priority_for = |mark: Option<Mark>| routing::priority_of(mark, &self.others);
         marks.sort();
         for &mark in marks.iter().rev() {
-            let request = Request::NewRule(self.message(mark, place_of(mark)));
+            let request = Request::NewRule(self.message(mark, priority_for(mark)));
             let added = rtnl.request(request, NLM_F_CREATE | NLM_F_EXCL, &[EEXIST]).await;
             added.with_context(|| {
                 format!("cannot add `{}`", Route::Policy { family: self.family, mark })
             })?;
         }
-        self.delete(rtnl, |mark, priority| marks.contains(&mark) && priority != place_of(mark))
+        self.delete(rtnl, |mark, priority| marks.contains(&mark) && priority != priority_for(mark))
             .await
     }
 
@@ -73,11 +73,11 @@ impl Policies {
     }
 
     async fn delete(&self, rtnl: &Rtnl, picks: impl Fn(Option<Mark>, u32) -> bool) -> Result<()> {
-        let mut doomed = self.ours.clone();
-        doomed.retain(|(mark, priority)| picks(*mark, *priority));
-        doomed.sort();
+        let mut selected = self.ours.clone();
+        selected.retain(|(mark, priority)| picks(*mark, *priority));
+        selected.sort();
         let mut outcome = Ok(());
-        for (mark, priority) in doomed {
+        for (mark, priority) in selected {
             let request = Request::DelRule(self.message(mark, priority));
             outcome = outcome.and(rtnl.request(request, 0, &[ENOENT]).await);
         }

@@ -40,7 +40,7 @@ enum Verb {
     Remove,
 }
 
-/// Goes on after a failure, so that one bad route holds up no other, and reports the first.
+/// Continues after an error, so that one bad route blocks no other. Returns the first error.
 async fn change(rtnl: &Rtnl, routes: &[&Route], verb: Verb) -> Result<()> {
     if routes.is_empty() {
         return Ok(());
@@ -170,7 +170,7 @@ pub async fn list() -> Result<BTreeSet<Route>> {
         let ours = message
             .attributes
             .iter()
-            .any(|a| matches!(a, NeighbourAttribute::Protocol(p) if is_ours(*p)));
+            .any(|attribute| matches!(attribute, NeighbourAttribute::Protocol(protocol) if is_ours(*protocol)));
         found.extend(message.attributes.iter().filter(|_| ours).find_map(
             |attribute| match attribute {
                 NeighbourAttribute::Destination(NeighbourAddress::Inet6(address)) => {

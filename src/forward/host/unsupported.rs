@@ -1,4 +1,4 @@
-//! Only Linux can be the host forwarder. Elsewhere no value of its type exists.
+//! Stubs for systems other than Linux, which have no host forwarder. The types are uninhabited.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

@@ -10,15 +10,15 @@ use super::{Element, Rule, Ruleset, SetKind, Step, rule};
 use crate::forward::{Mark, Name, Role, Site};
 use crate::model::{Backend, Family, Front, Frontend, Protocol, Ranges, Sources, Target};
 
-/// A packet tries the rules of a chain one by one. With more backends than this, it picks a chain first.
-/// That also keeps each chain short enough to be rewritten in one [piece](super::pieces).
-const LONGEST_ROW: usize = 16;
+/// Rules are tried in sequence, so more backends than this are split into sub-chains. That also keeps each
+/// chain short enough to be rewritten in one [piece](super::pieces).
+const MAX_BACKENDS_PER_CHAIN: usize = 16;
 /// Probes go to at most this many backends, which is enough for one bad pod not to fail them all.
 const PROBED_BACKENDS: usize = 8;
 
 pub struct FrontendRules<'a> {
     site: &'a Site,
-    /// These are the marks for passthrough.
+    /// Each node's passthrough mark.
     marks: &'a BTreeMap<IpAddr, Mark>,
     front: &'a Front,
     frontend: &'a Frontend,
@@ -29,7 +29,7 @@ pub struct FrontendRules<'a> {
 struct Choice {
     backend: Backend,
     weight: usize,
-    /// This is also the name of its counter.
+    /// Also the name of the backend's counter.
     name: Name,
     send: Vec<Step>,
 }
@@ -40,11 +40,11 @@ impl Choice {
     }
 }
 
-/// Some of a frontend's backends, which have chains of their own unless they are all of them.
+/// A group of a frontend's backends. It gets its own chains, unless it is the only group.
 struct Part<'a> {
     number: usize,
     choices: &'a [Choice],
-    /// This picks the part for its share of the packets that the earlier parts have left.
+    /// Matches this group's share of the packets that earlier groups did not take.
     chance: Option<Step>,
 }
 
@@ -53,7 +53,7 @@ fn weight_of(choices: &[Choice]) -> usize {
 }
 
 fn parts(choices: &[Choice]) -> impl Iterator<Item = Part<'_>> {
-    let size = LONGEST_ROW.max(choices.len().isqrt());
+    let size = MAX_BACKENDS_PER_CHAIN.max(choices.len().isqrt());
     choices.chunks(size).enumerate().map(move |(number, part)| Part {
         number,
         choices: part,
@@ -95,7 +95,7 @@ impl<'a> FrontendRules<'a> {
         }
         let choices = self.choices();
         let is_closed = is_held || choices.is_empty();
-        // Each count is kept while no rule adds to it.
+        // Declare every counter, so that its value survives while no rule refers to it.
         rules.counters.extend([name.clone(), name.served(), name.refused()]);
         rules.counters.extend(choices.iter().map(|choice| choice.name.clone()));
         let refused = frontend.weights.refused as usize;
@@ -132,7 +132,7 @@ impl<'a> FrontendRules<'a> {
         self.add_pick_for_probes(rules, &choices);
     }
 
-    /// This machine's own connections go on to the proxy's socket here, which is the shorter way.
+    /// Only neighbours go to the namespace. This machine's own connections go straight to the proxy's socket.
     fn send_neighbours_to_namespace(&self, rules: &mut Ruleset, choice: &Choice) {
         let (site, family) = (self.site, self.front.family());
         let Some((namespace, socket)) =
@@ -181,7 +181,7 @@ impl<'a> FrontendRules<'a> {
         }
     }
 
-    /// Makes a rule that kindlb's probes pass by, so that they are not counted and have no affinity.
+    /// Makes a rule that kindlb's probes skip, so that they are not counted and get no affinity.
     fn unless_probe(&self, steps: impl IntoIterator<Item = Step>) -> Rule {
         let family = self.front.family();
         // A shell cannot set a TTL, but the forwarder container makes no connections other than probes.
@@ -194,9 +194,9 @@ impl<'a> FrontendRules<'a> {
         let (site, family) = (self.site, self.front.family());
         let mut steps = vec![Step::NotFromSet(family, add_ranges(rules, family, ranges))];
         let admits_gateway =
-            || site.subnets.iter().any(|it| self.frontend.sources.admit(it.gateway));
+            || site.subnets.iter().any(|subnet| self.frontend.sources.admit(subnet.gateway));
         let machine = site.machine.iter().filter(|_| admits_gateway());
-        let trusted = site.relays.iter().chain(machine).filter(|it| family.holds(**it));
+        let trusted = site.relays.iter().chain(machine).filter(|address| family.holds(**address));
         steps.extend(trusted.map(|address| Step::NotFrom((*address).into())));
         steps.extend([Step::Count(self.name.denied()), Step::Goto(site_object("denied", site))]);
         rules.counters.insert(self.name.denied());
@@ -239,18 +239,18 @@ impl<'a> FrontendRules<'a> {
     }
 
     fn add_random_pick(&self, rules: &mut Ruleset, choices: &[Choice]) {
-        if choices.len() <= LONGEST_ROW {
-            return self.add_row(rules, &self.name, choices);
+        if choices.len() <= MAX_BACKENDS_PER_CHAIN {
+            return self.add_backend_rules(rules, &self.name, choices);
         }
         for part in parts(choices) {
             let chain = self.name.part(part.number);
-            self.add_row(rules, &chain, part.choices);
+            self.add_backend_rules(rules, &chain, part.choices);
             let steps = part.chance.into_iter().chain([Step::Goto(chain)]);
             rules.append(&self.name, self.unless_probe(steps));
         }
     }
 
-    fn add_row(&self, rules: &mut Ruleset, chain: &Name, choices: &[Choice]) {
+    fn add_backend_rules(&self, rules: &mut Ruleset, chain: &Name, choices: &[Choice]) {
         for (index, choice) in choices.iter().enumerate() {
             let steps = chance(choice.weight, weight_of(&choices[index..]))
                 .into_iter()
@@ -263,7 +263,7 @@ impl<'a> FrontendRules<'a> {
     fn add_pick_for_probes(&self, rules: &mut Ruleset, choices: &[Choice]) {
         let probed: Vec<&Choice> = match choices.first().map(|choice| choice.backend) {
             None => Vec::new(),
-            // Each of these has a probe of its own, so one is enough to show that the rules work.
+            // Each NodePort has its own probe, so one backend is enough to test the rules.
             Some(Backend::Dnat(_)) => vec![&choices[0]],
             // Each node must show that it knows the address.
             Some(Backend::Routed { .. }) => choices.iter().collect(),
@@ -293,8 +293,8 @@ pub fn add_ranges(rules: &mut Ruleset, family: Family, ranges: &Ranges) -> Name 
     name
 }
 
-/// Matches `share` in `total` of the packets, and needs no step to match all. It uses `meta random`,
-/// because the kernels of Docker Desktop for Mac are built without `numgen`.
+/// Matches `share` out of `total` packets, or returns `None` for all. Uses `meta random`, because the
+/// kernels of Docker Desktop for Mac are built without `numgen`.
 fn chance(share: usize, total: usize) -> Option<Step> {
     let threshold = u64::from(u32::MAX) * share as u64 / total as u64;
     (share < total).then_some(Step::Random(threshold as u32))

@@ -22,12 +22,12 @@ use crate::model::{Family, Front};
 
 pub const TABLE: &str = "kindlb";
 
-/// Which of the two tables of that name is meant.
+/// The family of a `kindlb` table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Table {
-    /// It has the frontends.
+    /// Holds the frontends.
     Inet,
-    /// It [diverts](divert) replies, and exists only on a machine that needs that.
+    /// [Diverts](divert) replies, and exists only where that is needed.
     Bridge,
 }
 
@@ -203,7 +203,7 @@ pub enum Change {
     DeleteCounter(Name),
 }
 
-/// What a kernel says that the table holds.
+/// A table's contents, as read back from a kernel.
 #[derive(Debug, Default)]
 pub struct Listing {
     /// The comment of each rule of each chain.
@@ -213,7 +213,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Tells whether it has the chains, the number of rules and the records of `wanted`.
+    /// Tells whether the chains, rule counts and comments match `wanted`.
     pub fn resembles(&self, wanted: &Ruleset) -> bool {
         let comment = |rule: &Rule| rule.record.as_ref().map(ToString::to_string);
         self.chains.keys().eq(wanted.chains.keys())

@@ -1,4 +1,4 @@
-//! Cuts a transaction into several, for a kernel that takes only so much at once.
+//! Splits a transaction that is too large for one netlink message.
 //!
 //! In a user namespace a netlink socket's buffer cannot be raised beyond `net.core.wmem_max`, which
 //! is 208 KiB by default, and a transaction has to fit into it.

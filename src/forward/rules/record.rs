@@ -20,17 +20,17 @@ use crate::model::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    /// It is written `frontend ADDRESS:PORT/PROTOCOL`, and then those that apply of `passthrough`,
-    /// `pods`, `client`, `held`, `affinity=SECONDS`, `sources=DIGEST` and `refused=WEIGHT`.
+    /// `frontend ADDRESS:PORT/PROTOCOL`, followed by any of `passthrough`, `pods`, `client`, `held`,
+    /// `affinity=SECONDS`, `sources=DIGEST` and `refused=WEIGHT`.
     Frontend(FrontendRecord),
-    /// It is written `backend ADDRESS:PORT [dnat]`. Without that word, a backend is a node to route
-    /// to if its frontend says `passthrough`, and a destination otherwise.
+    /// `backend ADDRESS:PORT [dnat]`. Without `dnat`, the backend is a next hop if its frontend says
+    /// `passthrough`, and a DNAT target otherwise.
     Backend { address: SocketAddr, says_dnat: bool },
-    /// It is written `backend ADDRESS:PORT via NODE pod=ID [weight=WEIGHT]`.
+    /// `backend ADDRESS:PORT via NODE pod=ID [weight=WEIGHT]`.
     Pod { address: SocketAddr, node: IpAddr, id: u64, weight: Option<u32> },
-    /// It is written `bridge MAC`, so that rules for an earlier address do not pass for current ones.
+    /// `bridge MAC`, which exposes rules that were written for an earlier MAC address.
     Bridge([u8; 6]),
-    /// It is written `source RANGE`.
+    /// `source RANGE`.
     Source(IpNet),
 }
 
@@ -181,7 +181,7 @@ impl Listing {
         self.chains.keys().filter_map(|chain| self.frontend(chain, &mut read)).collect()
     }
 
-    /// `read` has the source ranges that other frontends have led to, by the chain that records them.
+    /// `read` caches the source ranges that frontends share, by the chain that records them.
     fn frontend(
         &self,
         chain: &Name,

@@ -9,12 +9,12 @@ use crate::model::{Failure, Family};
 pub struct Requirement {
     pub option: &'static str,
     module: &'static str,
-    /// A kernel refuses these changes if it lacks the option, or one that is listed before it.
+    /// The kernel rejects these changes if it lacks this option or an earlier one in the list.
     pub trial: Vec<Change>,
 }
 
 impl Requirement {
-    /// `cause` is what the kernel said to the trial.
+    /// `cause` is the kernel's error for the trial.
     pub fn failure(&self, cause: &str) -> Failure {
         let Self { option, module, .. } = self;
         Failure::new(

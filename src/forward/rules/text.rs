@@ -43,7 +43,7 @@ pub fn parse_listing(output: &str) -> Listing {
             }
             (Some(("chain", name)), [first, ..]) if *first != "type" => {
                 let comment =
-                    line.rsplit_once(" comment \"").and_then(|(_, c)| c.strip_suffix('"'));
+                    line.rsplit_once(" comment \"").and_then(|(_, rest)| rest.strip_suffix('"'));
                 listing.chains.entry(name.clone()).or_default().push(comment.map(str::to_owned));
             }
             _ => {}

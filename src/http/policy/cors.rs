@@ -14,16 +14,16 @@ use crate::http::{Reply, RequestContext};
 pub struct Cors {
     pub origins: Origins,
     pub preflights: Preflights,
-    /// Each response to an allowed origin gets these.
+    /// Added to each response to an allowed origin.
     pub response_headers: HeaderMap,
-    /// The answer to a preflight gets these too.
+    /// Also added to the response to a preflight.
     pub preflight_headers: HeaderMap,
 }
 
 /// Listed origins are in lower case, and may have one `*`.
 #[derive(Clone, Debug)]
 pub enum Origins {
-    /// The answer names no origin but `*`, with which a browser sends no credentials.
+    /// Always answers `*`, so browsers send no credentials.
     Anonymous,
     /// A `*` stands for one label.
     ByLabel(Vec<String>),
@@ -34,16 +34,16 @@ pub enum Origins {
 /// Which requests the policy answers itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preflights {
-    /// Each OPTIONS that names a method and an origin. The backend then has no say in CORS at all.
+    /// Every OPTIONS with an origin and a requested method. The backend's CORS headers are overridden.
     All,
     /// Each OPTIONS from an allowed origin. The backend may allow other origins.
     OfAllowedOrigins,
 }
 
-/// A browser leaves out the port that is usual for the scheme, and a manifest need not.
-fn without_usual_port(origin: &str) -> &str {
-    let usual = if origin.starts_with("https:") { ":443" } else { ":80" };
-    origin.strip_suffix(usual).unwrap_or(origin)
+/// A browser omits the scheme's default port, but a manifest may include it.
+fn without_default_port(origin: &str) -> &str {
+    let default_port = if origin.starts_with("https:") { ":443" } else { ":80" };
+    origin.strip_suffix(default_port).unwrap_or(origin)
 }
 
 fn is_label(text: &str) -> bool {
@@ -53,28 +53,30 @@ fn is_label(text: &str) -> bool {
 impl Origins {
     /// Returns the value for `Access-Control-Allow-Origin`, if the origin is allowed.
     fn allow(&self, origin: Option<&HeaderValue>) -> Option<HeaderValue> {
-        let (listed, fits_star): (_, fn(&str) -> bool) = match self {
+        let (listed, matches_wildcard): (_, fn(&str) -> bool) = match self {
             Self::Anonymous => return Some(HeaderValue::from_static("*")),
             Self::ByLabel(listed) => (listed, is_label),
             Self::ByText(listed) => (listed, |_| true),
         };
         let given = origin?.to_str().ok()?.to_ascii_lowercase();
-        let given = without_usual_port(&given);
+        let given = without_default_port(&given);
         let covers = |allowed: &str| match allowed.split_once('*') {
             Some((start, end)) => {
                 let middle = given.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-                middle.is_some_and(fits_star)
+                middle.is_some_and(matches_wildcard)
             }
             None => allowed == given,
         };
-        origin.filter(|_| listed.iter().any(|allowed| covers(without_usual_port(allowed)))).cloned()
+        origin
+            .filter(|_| listed.iter().any(|allowed| covers(without_default_port(allowed))))
+            .cloned()
     }
 }
 
 impl Cors {
-    fn preflight_answer(&self, request: &HeaderMap) -> HeaderMap {
+    fn preflight_response(&self, request: &HeaderMap) -> HeaderMap {
         let mut answer = self.preflight_headers.clone();
-        // To a request with credentials a browser takes `*` literally, so it gets what it asked for.
+        // With credentials a browser takes `*` literally, so echo the requested values.
         for (allowed, asked) in [
             (ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_REQUEST_METHOD),
             (ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_REQUEST_HEADERS),
@@ -104,7 +106,7 @@ impl Policy for Cors {
         if !is_ours {
             return now(Ok(()));
         }
-        let answer = if is_allowed { self.preflight_answer(headers) } else { HeaderMap::new() };
+        let answer = if is_allowed { self.preflight_response(headers) } else { HeaderMap::new() };
         now(Err(Reply::Empty(StatusCode::NO_CONTENT, Box::new(answer))))
     }
 

@@ -1,4 +1,4 @@
-//! Tells the backend whom a request is from, and how it came.
+//! Tells the backend the client's address, and the original host and scheme.
 
 use http::header::SERVER;
 use http::{HeaderMap, HeaderName, HeaderValue, response};
@@ -17,14 +17,14 @@ static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 static ORIGINAL_FOR: HeaderName = HeaderName::from_static("x-original-forwarded-for");
 static ORIGINAL_HOST: HeaderName = HeaderName::from_static("x-original-forwarded-host");
 
-/// A client can add to the list of addresses, and can forge nothing else.
+/// Appends to the client's `X-Forwarded-For`, and overwrites `X-Forwarded-Proto` and `X-Forwarded-Host`.
 #[derive(Debug)]
 pub struct AppendForwarded;
 
 impl Policy for AppendForwarded {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
         let (connection, headers) = (request.connection, &mut request.head.headers);
-        while let Some(name) = headers.keys().find(|name| is_disguised(name)).cloned() {
+        while let Some(name) = headers.keys().find(|name| is_cgi_alias(name)).cloned() {
             headers.remove(name);
         }
         let client = &connection.address_text;
@@ -38,10 +38,10 @@ impl Policy for AppendForwarded {
     }
 }
 
-/// Sets the headers of ingress-nginx, of which a client can forge none.
+/// Sets ingress-nginx's forwarding headers, overwriting any that the client sent.
 #[derive(Debug)]
 pub struct ReplaceForwarded {
-    /// As in nginx, a header goes if its name has anything but letters, digits and hyphens.
+    /// As in nginx, drops headers whose names contain anything but letters, digits and hyphens.
     pub drops_unusual_names: bool,
 }
 
@@ -49,10 +49,10 @@ impl Policy for ReplaceForwarded {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
         let (connection, head) = (request.connection, &mut request.head);
         let headers = &mut head.headers;
-        // Few requests have any of these, and one walk costs less than looking for each.
+        // Few requests have reserved headers, so one scan is cheaper than a look-up for each.
         let is_unwanted = |name: &HeaderName| {
             is_reserved(name.as_str())
-                || if self.drops_unusual_names { is_unusual(name) } else { is_disguised(name) }
+                || if self.drops_unusual_names { is_unusual(name) } else { is_cgi_alias(name) }
         };
         let unwanted: Vec<HeaderName> =
             headers.keys().filter(|name| is_unwanted(name)).cloned().collect();
@@ -89,8 +89,8 @@ fn joined(headers: &HeaderMap, name: &HeaderName) -> Option<HeaderValue> {
     (!entries.is_empty()).then(|| entries.join(", ").parse().ok())?
 }
 
-/// Tells whether a backend would take a header of this name for the proxy's word. CGI makes
-/// `HTTP_PROXY` of `Proxy`, which sends the backend's own requests wherever the client likes.
+/// Tells whether a backend would trust this header as set by the proxy. `Proxy` is included because CGI
+/// turns it into `HTTP_PROXY`, which redirects the backend's own requests (httpoxy).
 fn is_reserved(name: &str) -> bool {
     matches!(
         name,
@@ -112,7 +112,8 @@ fn is_unusual(name: &HeaderName) -> bool {
 }
 
 /// CGI, WSGI and PHP give `X_Real_IP` and `X-Real-IP` the same variable.
-fn is_disguised(name: &HeaderName) -> bool {
-    let with_hyphens = || name.as_str().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+fn is_cgi_alias(name: &HeaderName) -> bool {
+    let with_hyphens =
+        || name.as_str().replace(|character: char| !character.is_ascii_alphanumeric(), "-");
     is_unusual(name) && is_reserved(&with_hyphens())
 }

@@ -34,7 +34,7 @@ impl Policy for RequestHeaders {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
         let head = &mut request.head;
         self.0.apply(&mut head.headers);
-        // The target has the host until the request leaves, so one that is here was just set.
+        // The host lives in the target until the request is sent, so a Host header here was just set.
         let host = head.headers.remove(HOST);
         if let Some(host) = host.and_then(|value| value.as_bytes().try_into().ok()) {
             head.target.authority = host;
@@ -52,7 +52,7 @@ impl Policy for ResponseHeaders {
     }
 }
 
-/// Sets a header of the request to something of the request.
+/// Sets a request header from a template.
 #[derive(Debug)]
 pub struct SetFromTemplate(pub HeaderName, pub Template);
 

@@ -7,7 +7,7 @@ use http::header::UPGRADE;
 use super::{Policy, Verdict, now};
 use crate::http::{RequestContext, Upstream};
 
-/// It copies `share` in `total` of the requests.
+/// Mirrors `share` out of every `total` requests.
 #[derive(Debug)]
 pub struct Mirror {
     pub upstream: Arc<Upstream>,

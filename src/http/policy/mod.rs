@@ -47,17 +47,17 @@ pub trait Policy: Debug + Send + Sync {
 
     fn on_response(&self, _request: &RequestContext<'_>, _response: &mut response::Parts) {}
 
-    /// Judges a client whose TLS is passed through, and whose requests are therefore never seen.
+    /// Checks a TLS passthrough client, whose requests the proxy never sees.
     fn on_stream(&self, _client: IpAddr) -> Result<(), Refusal> {
         Ok(())
     }
 
-    /// Tells whether it keeps some clients out. It then also applies to other spellings of its path.
+    /// Tells whether the policy restricts access. A guard also applies to other encodings of its path.
     fn is_guard(&self) -> bool {
         false
     }
 
-    /// Tells whether no request gets past it to a backend.
+    /// Tells whether the policy redirects every request, so that no backend is needed.
     fn always_redirects(&self) -> bool {
         false
     }

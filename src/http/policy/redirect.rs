@@ -17,7 +17,7 @@ pub struct Redirect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RedirectScope {
     Everything,
-    /// Requests without TLS, but for ACME's, which come before there is a certificate.
+    /// Requests without TLS, except ACME challenges, which come before there is a certificate.
     PlainHttp,
 }
 

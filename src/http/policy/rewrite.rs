@@ -24,8 +24,7 @@ impl Policy for Rewrite {
     }
 }
 
-/// nginx's `rewrite`: the template takes the place of the path, may add to the query, and
-/// redirects if it is a whole URL.
+/// nginx's `rewrite`: the template replaces the path and may add to the query. An absolute URL redirects.
 #[derive(Debug)]
 pub struct RewriteWithQuery(pub Template);
 
@@ -39,7 +38,7 @@ impl RewriteWithQuery {
     fn rewrite(&self, request: &mut RequestContext<'_>) -> Result<(), Reply> {
         let filled = self.0.fill(request);
         let target = &mut request.head.target;
-        // The request's own query follows that of the template, unless a question mark ends the template.
+        // The request's query is appended to the template's, unless the template ends with `?`.
         let (filled, own) = match filled.strip_suffix('?') {
             Some(filled) => (filled, None),
             None => (filled.as_str(), target.query.take()),

@@ -1,4 +1,4 @@
-//! Keeps out clients by their address.
+//! Allows or denies clients by their address.
 
 use std::net::IpAddr;
 

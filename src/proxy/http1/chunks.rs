@@ -1,12 +1,12 @@
-//! Finds the end of a chunked body. hyper decodes it, and refuses what is wrong in it.
+//! Finds the end of a chunked body. hyper does the decoding and validation.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chunks {
-    /// In the digits of a chunk's size, which have come to this so far.
+    /// In a chunk's size, with the value so far.
     Size(u64),
-    /// In what follows those digits on their line.
+    /// In the rest of the size line.
     Extension(u64),
-    /// So many bytes are left of a chunk and of its line end.
+    /// The bytes left in a chunk, including its CRLF.
     Data(u64),
     /// At the start of a trailer, or of the empty line that ends the body.
     TrailerStart,

@@ -12,12 +12,12 @@ use hyper::{StatusCode, Uri};
 
 use super::chunks::Chunks;
 use crate::http::{Refusal, may_switch_protocols};
-use crate::proxy::LONGEST_HEAD;
+use crate::proxy::MAX_HEAD_BYTES;
 
 /// These three limits are hyper's own.
-const MOST_HEADERS: usize = 100;
-const LONGEST_TARGET: usize = 65_534;
-const LONGEST_NAME: usize = 65_535;
+const MAX_HEADERS: usize = 100;
+const MAX_TARGET_BYTES: usize = 65_534;
+const MAX_NAME_BYTES: usize = 65_535;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -26,13 +26,13 @@ enum State {
     #[default]
     FirstHead,
     Head,
-    /// So many bytes of a body are still to come.
+    /// The bytes left in a body.
     Body(u64),
     Chunked(Chunks),
     /// The last request has asked to switch protocols.
     MaySwitch,
     Http2,
-    /// Nothing more is passed on. A broken body has no refusal here, because its request has begun.
+    /// Nothing more is passed on. A malformed body has no refusal, because hyper already has its request.
     Stopped(Option<Refusal>),
 }
 
@@ -41,47 +41,47 @@ pub struct Framing {
     state: State,
     /// The start of a head whose end has not come yet.
     partial: Vec<u8>,
-    /// What hyper is to read next.
+    /// The bytes that hyper reads next.
     pub ready: VecDeque<u8>,
 }
 
 /// What comes next in the client's bytes.
 enum Piece {
-    /// So many bytes pass as they are.
+    /// This many bytes pass unchanged.
     Unchanged(usize),
-    /// So many bytes are a head, and this one takes their place.
+    /// A head of this length, and its escaped replacement.
     Escaped(usize, Vec<u8>),
     Incomplete,
 }
 
 impl Framing {
-    /// Returns how many of the first bytes can go to hyper as they are. It keeps the rest.
-    pub fn take_in(&mut self, bytes: &[u8]) -> usize {
+    /// Returns the length of the prefix that can go to hyper unchanged, and buffers the rest.
+    pub fn filter(&mut self, bytes: &[u8]) -> usize {
         let mut passed = 0;
         while self.partial.is_empty() && self.ready.is_empty() && passed < bytes.len() {
             match self.next_piece(&bytes[passed..]) {
                 Piece::Unchanged(length) => passed += length,
                 Piece::Escaped(length, head) => {
                     self.ready.extend(head);
-                    self.hold(&bytes[passed + length..]);
+                    self.buffer(&bytes[passed + length..]);
                     return passed;
                 }
                 Piece::Incomplete => break,
             }
         }
-        self.hold(&bytes[passed..]);
+        self.buffer(&bytes[passed..]);
         passed
     }
 
-    /// Takes in bytes that hyper is to find in `ready`.
-    pub fn hold(&mut self, bytes: &[u8]) {
+    /// Parses the bytes and queues the result in `ready`.
+    pub fn buffer(&mut self, bytes: &[u8]) {
         if bytes.is_empty() || self.has_stopped() {
             return;
         }
-        // To parse a long head anew for each byte of it would take minutes.
+        // Parse only when a line is complete: once per byte would be quadratic, and take minutes.
         let can_wait = !self.partial.is_empty() && !bytes.contains(&b'\n');
         self.partial.extend_from_slice(bytes);
-        if can_wait && self.partial.len() <= LONGEST_HEAD as usize {
+        if can_wait && self.partial.len() <= MAX_HEAD_BYTES as usize {
             return;
         }
         let all = std::mem::take(&mut self.partial);
@@ -164,15 +164,15 @@ impl Framing {
 
     fn head(&mut self, bytes: &[u8]) -> Result<Piece, Refusal> {
         let head = with_escaped_target(bytes)?;
-        let mut headers = [const { MaybeUninit::uninit() }; MOST_HEADERS];
+        let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let parsed = request.parse_with_uninit_headers(&head, &mut headers);
         let length = match parsed.map_err(|error| explain(error, bytes))? {
-            httparse::Status::Complete(length) if length < LONGEST_HEAD as usize => length,
-            httparse::Status::Partial if head.len() < LONGEST_HEAD as usize => {
+            httparse::Status::Complete(length) if length < MAX_HEAD_BYTES as usize => length,
+            httparse::Status::Partial if head.len() < MAX_HEAD_BYTES as usize => {
                 return Ok(Piece::Incomplete);
             }
-            _ => return Err(too_large(&format!("{} KiB", LONGEST_HEAD / 1024))),
+            _ => return Err(too_large(&format!("{} KiB", MAX_HEAD_BYTES / 1024))),
         };
         let target = request.path.unwrap_or_default();
         if !target.starts_with('/') && target.parse::<Uri>().is_err() {
@@ -188,7 +188,7 @@ impl Framing {
     }
 }
 
-/// Returns the same bytes, with what the crate `http` refuses escaped in the first line's target.
+/// Percent-encodes the bytes in the request target that the `http` crate rejects.
 fn with_escaped_target(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
     let ends_word = |byte: &u8| matches!(byte, b' ' | b'\n');
     let start = bytes.iter().position(ends_word).map_or(bytes.len(), |space| space + 1);
@@ -200,8 +200,8 @@ fn with_escaped_target(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
         length = escaped.len();
         head = [&bytes[..start], &escaped, &bytes[start + target.len()..]].concat().into();
     }
-    if length > LONGEST_TARGET {
-        let cause = format!("the path and the query are longer than {LONGEST_TARGET} bytes");
+    if length > MAX_TARGET_BYTES {
+        let cause = format!("the path and the query are longer than {MAX_TARGET_BYTES} bytes");
         return Err(Refusal::new(StatusCode::URI_TOO_LONG, cause));
     }
     Ok(head)
@@ -227,12 +227,12 @@ fn escape(target: &[u8]) -> Vec<u8> {
     escaped
 }
 
-/// Returns what follows a head. It is stricter than hyper, so the two cannot disagree on that.
+/// Returns the state after a head. The checks are stricter than hyper's, so both agree on the framing.
 fn state_after(request: &httparse::Request<'_, '_>) -> Result<State, Refusal> {
     let (mut length, mut is_chunked, mut may_switch) = (None, false, false);
     for httparse::Header { name, value } in request.headers.iter() {
-        if name.len() > LONGEST_NAME {
-            return Err(too_large(&format!("{LONGEST_NAME} bytes in a header's name")));
+        if name.len() > MAX_NAME_BYTES {
+            return Err(too_large(&format!("{MAX_NAME_BYTES} bytes in a header's name")));
         } else if name.eq_ignore_ascii_case("content-length") {
             let digits = str::from_utf8(value).ok().filter(|text| !text.starts_with(['+', '-']));
             let given = digits.and_then(|digits| digits.parse::<i64>().ok());
@@ -265,7 +265,7 @@ fn too_large(limit: &str) -> Refusal {
 
 fn explain(error: httparse::Error, bytes: &[u8]) -> Refusal {
     Refusal::bad_request(match error {
-        httparse::Error::TooManyHeaders => return too_large(&format!("{MOST_HEADERS} headers")),
+        httparse::Error::TooManyHeaders => return too_large(&format!("{MAX_HEADERS} headers")),
         _ if bytes[0] == TLS_HANDSHAKE => "this port speaks no TLS; use http://".to_owned(),
         httparse::Error::Token | httparse::Error::Version => {
             "the first line is not `METHOD TARGET HTTP/1.1`; a space in a URL is written %20"

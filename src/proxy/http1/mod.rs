@@ -1,8 +1,8 @@
-//! A client's stream as hyper gets it. This does for HTTP/1 what nginx and HAProxy do, and hyper
-//! leaves to its caller. HTTP/2 and switched protocols pass untouched.
+//! Wraps a client's stream for hyper, adding what nginx and HAProxy do for HTTP/1 and hyper does not.
+//! HTTP/2 and upgraded connections pass untouched.
 
 mod chunks;
-mod departure;
+mod disconnect;
 mod framing;
 #[cfg(test)]
 mod tests;
@@ -18,12 +18,12 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-use self::departure::Departure;
+use self::disconnect::DisconnectWatch;
 use self::framing::Framing;
 use crate::http::Refusal;
 
-/// To close a socket with unread data resets it, and the client loses an early answer. So the rest
-/// of its request is read and dropped, for as long as nginx does that.
+/// Closing a socket with unread data sends a reset, and the client loses an early response. So the rest of
+/// the request is drained, with nginx's lingering times.
 const LINGER: Duration = Duration::from_secs(30);
 const IDLE_LINGER: Duration = Duration::from_secs(5);
 const READ_AHEAD: usize = 4096;
@@ -42,7 +42,7 @@ pub struct ClientStream<T> {
     /// A request has been read, and its response has not been made yet.
     awaits_response: Arc<AtomicBool>,
     has_ended: bool,
-    departure: Option<Departure>,
+    disconnect: Option<DisconnectWatch>,
     closing: Option<Box<Closing>>,
 }
 
@@ -56,24 +56,24 @@ struct Closing {
 impl<T: AsyncRead + AsyncWrite + Unpin> ClientStream<T> {
     pub fn new(stream: T, awaits_response: Arc<AtomicBool>) -> Self {
         let framing = Framing::default();
-        Self { stream, framing, awaits_response, has_ended: false, departure: None, closing: None }
+        Self { stream, framing, awaits_response, has_ended: false, disconnect: None, closing: None }
     }
 
     /// Reads into the framing's own buffer.
     fn poll_read_ahead(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut room = [MaybeUninit::uninit(); READ_AHEAD];
-        let mut buffer = ReadBuf::uninit(&mut room);
+        let mut storage = [MaybeUninit::uninit(); READ_AHEAD];
+        let mut buffer = ReadBuf::uninit(&mut storage);
         match ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer)) {
-            // This is TLS's word for a FIN without a `close_notify`.
+            // rustls reports a FIN without a `close_notify` this way.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
             other => other?,
         }
         self.has_ended = buffer.filled().is_empty();
-        self.framing.hold(buffer.filled());
+        self.framing.buffer(buffer.filled());
         Poll::Ready(Ok(()))
     }
 
-    /// hyper does not read while it waits for a response, and so would not see the client go.
+    /// hyper does not read while it waits for a response, so it would miss a disconnect.
     fn watch_client(&mut self, context: &mut Context<'_>) -> io::Result<()> {
         let awaits_response = self.awaits_response.load(Ordering::Relaxed);
         let is_idle =
@@ -88,8 +88,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> ClientStream<T> {
         if !self.has_ended {
             return Ok(());
         }
-        let departure = self.departure.get_or_insert_with(Departure::new);
-        departure.check(&mut self.stream, awaits_response, context)
+        let disconnect = self.disconnect.get_or_insert_with(DisconnectWatch::new);
+        disconnect.check(&mut self.stream, awaits_response, context)
     }
 }
 
@@ -102,11 +102,11 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for ClientStream<T> {
         let (this, before) = (self.get_mut(), buffer.filled().len());
         while buffer.filled().len() == before && buffer.remaining() > 0 {
             let ready = &mut this.framing.ready;
-            if let (held @ [_, ..], _) = ready.as_slices() {
-                let length = held.len().min(buffer.remaining());
-                buffer.put_slice(&held[..length]);
+            if let (queued @ [_, ..], _) = ready.as_slices() {
+                let length = queued.len().min(buffer.remaining());
+                buffer.put_slice(&queued[..length]);
                 ready.drain(..length);
-                // An idle connection keeps no memory for this.
+                // Free the buffer, so that an idle connection costs no memory.
                 ready.shrink_to(if ready.is_empty() { 0 } else { usize::MAX });
             } else if this.has_ended || this.framing.has_stopped() {
                 break;
@@ -116,7 +116,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for ClientStream<T> {
             } else {
                 ready!(Pin::new(&mut this.stream).poll_read(context, buffer))?;
                 this.has_ended = buffer.filled().len() == before;
-                let passed = this.framing.take_in(&buffer.filled()[before..]);
+                let passed = this.framing.filter(&buffer.filled()[before..]);
                 buffer.set_filled(before + passed);
             }
         }
@@ -139,7 +139,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ClientStream<T> {
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let length = || pieces.iter().map(|piece| piece.len()).sum();
-        match self.departure.as_mut().map(|departure| departure.skip_sent(length())) {
+        match self.disconnect.as_mut().map(|disconnect| disconnect.skip_sent(length())) {
             Some(skipped @ 1..) => Poll::Ready(Ok(skipped)),
             _ => Pin::new(&mut self.stream).poll_write_vectored(context, pieces),
         }
@@ -178,8 +178,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ClientStream<T> {
                 ready!(stream.as_mut().poll_shutdown(context))?;
                 closing.is_shut = true;
             } else {
-                let mut room = [MaybeUninit::uninit(); 4 * READ_AHEAD];
-                let mut dropped = ReadBuf::uninit(&mut room);
+                let mut storage = [MaybeUninit::uninit(); 4 * READ_AHEAD];
+                let mut dropped = ReadBuf::uninit(&mut storage);
                 let read = ready!(stream.as_mut().poll_read(context, &mut dropped));
                 if read.is_err() || dropped.filled().is_empty() {
                     break;

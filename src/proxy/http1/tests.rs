@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::*;
 use crate::task::Shared;
 
-/// Each is written as it is sent, and as it is passed on.
+/// Each target as the client sends it, and as hyper receives it.
 const TARGETS: [(&[u8], &str); 6] = [
     (b"/plain?a=1", "/plain?a=1"),
     (b"/q?up{job=\"a\"}", "/q?up{job=%22a%22}"),
@@ -41,7 +41,7 @@ struct Request {
     target: (&'static [u8], &'static str),
     chunks: Vec<&'static [u8]>,
     is_chunked: bool,
-    /// It has a chunk extension, a trailer, an `Upgrade` that is never taken up, and a stray line end.
+    /// Adds a chunk extension, a trailer, an `Upgrade` that is never accepted, and a stray CRLF.
     has_extras: bool,
 }
 

@@ -55,15 +55,18 @@ fn step(step: &Step) -> Vec<Expr> {
         Step::NotTo(range) => in_range(destination, NFT_CMP_NEQ, range),
         Step::FromSet(family, set) => vec![source(*family), lookup(set)],
         Step::NotFromSet(family, set) => {
-            let invert =
-                |a: Attributes| a.u32(sys::NFTNL_EXPR_LOOKUP_FLAGS, libc::NFT_LOOKUP_F_INV as u32);
+            let invert = |attributes: Attributes| {
+                attributes.u32(sys::NFTNL_EXPR_LOOKUP_FLAGS, libc::NFT_LOOKUP_F_INV as u32)
+            };
             vec![source(*family), lookup(set).with(invert)]
         }
         Step::ToSet(family, set) => vec![destination(*family), lookup(set)],
         Step::OriginallyToSet(family, set) => {
             let address = conntrack(family.either(NFT_CT_DST_IP, NFT_CT_DST_IP6));
             vec![
-                address.with(|a| a.bytes(sys::NFTNL_EXPR_CT_DIR, &[DIRECTION_ORIGINAL])),
+                address.with(|attributes| {
+                    attributes.bytes(sys::NFTNL_EXPR_CT_DIR, &[DIRECTION_ORIGINAL])
+                }),
                 lookup(set),
             ]
         }
@@ -138,7 +141,9 @@ fn step(step: &Step) -> Vec<Expr> {
                 destination(*family),
                 meta(libc::NFT_META_L4PROTO, after_address),
                 payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, (2, 2), after_address + 1),
-                lookup(map).with(|a| a.u32(sys::NFTNL_EXPR_LOOKUP_DREG, NFT_REG_VERDICT as u32)),
+                lookup(map).with(|attributes| {
+                    attributes.u32(sys::NFTNL_EXPR_LOOKUP_DREG, NFT_REG_VERDICT as u32)
+                }),
             ]
         }
         Step::Dnat(address, port) => translate(libc::NFT_NAT_DNAT, *address, *port),
@@ -258,7 +263,7 @@ fn in_range(field: fn(Family) -> Expr, operator: i32, range: &IpNet) -> Vec<Expr
     [field(Family::of(range.addr()))].into_iter().chain(masked).chain([test]).collect()
 }
 
-/// Hands the connection's mark, masked and then flipped, to `then`.
+/// Computes `(ct mark & and) ^ xor`, followed by `then`.
 fn with_mark(and: u32, xor: u32, then: Expr) -> Vec<Expr> {
     vec![conntrack(libc::NFT_CT_MARK), and_xor(&and.to_ne_bytes(), &xor.to_ne_bytes()), then]
 }
@@ -289,7 +294,7 @@ fn lookup(set: &Name) -> Expr {
 
 fn load(register: i32, value: &[u8]) -> Expr {
     expr(c"immediate", [(sys::NFTNL_EXPR_IMM_DREG, register)])
-        .with(|a| a.bytes(sys::NFTNL_EXPR_IMM_DATA, value))
+        .with(|attributes| attributes.bytes(sys::NFTNL_EXPR_IMM_DATA, value))
 }
 
 fn verdict(code: i32) -> Expr {
@@ -301,7 +306,7 @@ fn verdict(code: i32) -> Expr {
 
 fn reject(kind: i32, code: u8) -> Expr {
     expr(c"reject", [(sys::NFTNL_EXPR_REJECT_TYPE, kind)])
-        .with(|a| a.bytes(sys::NFTNL_EXPR_REJECT_CODE, &[code]))
+        .with(|attributes| attributes.bytes(sys::NFTNL_EXPR_REJECT_CODE, &[code]))
 }
 
 fn translate(kind: i32, address: IpAddr, port: Option<u16>) -> Vec<Expr> {
@@ -315,8 +320,9 @@ fn translate(kind: i32, address: IpAddr, port: Option<u16>) -> Vec<Expr> {
     );
     let address = load(NFT_REG_1, &octets(address));
     let Some(port) = port else { return vec![address, nat] };
-    let nat = nat.with(|a| {
-        a.u32(sys::NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2 as u32)
+    let nat = nat.with(|attributes| {
+        attributes
+            .u32(sys::NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2 as u32)
             .u32(sys::NFTNL_EXPR_NAT_FLAGS, NF_NAT_RANGE_PROTO_SPECIFIED as u32)
     });
     vec![address, load(NFT_REG_2, &port.to_be_bytes()), nat]

@@ -64,7 +64,7 @@ pub fn transaction(table: Table, table_name: &str, changes: &[Change]) -> Transa
         encoder.change(change);
         transaction.origins.resize(encoder.messages, Some(index));
     }
-    // Thousands of acknowledgements would overflow the socket, and refusals are sent regardless.
+    // Thousands of acknowledgements would overflow the socket, and errors are sent regardless.
     for (sequence, message) in (0..).zip(encoder.batch.finalize().iter().flat_map(split)) {
         let start = transaction.bytes.len();
         transaction.end_marker = start;

@@ -1,7 +1,7 @@
-//! Lets the answer of a pod be read that has closed its connection in the middle of an upload.
+//! Keeps a pod's response readable after the pod has closed the connection mid-upload.
 //!
-//! The next write then fails, and hyper would give up on a response that is waiting in the socket.
-//! So what follows is dropped, and reading alone ends the connection.
+//! The next write fails, and hyper would then discard the response that is waiting in the socket. So
+//! writes after a reset are dropped, and only the read side ends the connection.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
@@ -46,7 +46,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for IgnoringResets<T> {
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.0).poll_write_vectored(context, pieces);
-        written.map(|outcome| unless_reset(outcome, || pieces.iter().map(|it| it.len()).sum()))
+        written
+            .map(|outcome| unless_reset(outcome, || pieces.iter().map(|piece| piece.len()).sum()))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,7 +1,7 @@
-//! Tells a client that has gone from one that has only closed its sending side.
+//! Distinguishes a disconnected client from one that has only half-closed.
 //!
-//! Both send a FIN, and only a write shows the difference: one that has gone answers with a reset.
-//! Every response begins with the same bytes, so those can be sent ahead of it, one at a time.
+//! Both send a FIN, and only a write shows the difference: a disconnected client answers with a reset.
+//! Every response starts with the same bytes, so those are sent early, one at a time.
 
 use std::io;
 use std::pin::Pin;
@@ -12,23 +12,23 @@ use tokio::io::AsyncWrite;
 use tokio::time::{Instant, Sleep, sleep};
 
 const START_OF_RESPONSE: &[u8; 7] = b"HTTP/1.";
-/// The milliseconds before each check. A reset shows in the check after the one that has drawn it.
+/// The milliseconds before each check. A reset shows up one check after the write that caused it.
 const PAUSES: [u64; START_OF_RESPONSE.len()] = [20, 20, 200, 1000, 5000, 30_000, 60_000];
-/// Nothing can be sent ahead in the middle of a response. A client that closes there is taken to
-/// have left a stream of events, if that is idle at this check or a later one.
+/// No byte can be sent early once a response has begun. From this check on, a client that closed
+/// mid-response counts as disconnected if the response is idle, as an event stream would be.
 const FIRST_CHECK_FOR_IDLENESS: usize = 3;
 
 /// Watches one client from its FIN on.
-pub struct Departure {
+pub struct DisconnectWatch {
     timer: Pin<Box<Sleep>>,
     checks: usize,
     sent_ahead: usize,
-    /// It has closed before its response began, as one does that is still listening.
+    /// The FIN came before the response began, which suggests a half-close.
     has_closed_early: bool,
     has_written_since_check: bool,
 }
 
-impl Departure {
+impl DisconnectWatch {
     pub fn new() -> Self {
         let timer = Box::pin(sleep(Duration::from_millis(PAUSES[0])));
         Self {
@@ -40,8 +40,8 @@ impl Departure {
         }
     }
 
-    /// Fails once the client has gone. All that hyper has written must be in `stream`, and
-    /// `awaits_response` says that the next thing it will write is the start of a response.
+    /// Fails once the client has disconnected. hyper's writes must have been flushed to `stream`.
+    /// `awaits_response` means that hyper's next write is the start of a response.
     pub fn check(
         &mut self,
         stream: &mut (impl AsyncWrite + Unpin),
@@ -55,7 +55,7 @@ impl Departure {
                 if let Poll::Ready(written) = Pin::new(&mut *stream).poll_write(context, byte) {
                     self.sent_ahead += written?;
                 }
-                // The next flush sends it.
+                // Schedule the flush that sends the byte.
                 context.waker().wake_by_ref();
             } else if !self.has_closed_early
                 && !self.has_written_since_check
@@ -71,7 +71,7 @@ impl Departure {
         Ok(())
     }
 
-    /// Notes that hyper writes so many bytes, and returns how many of them were sent ahead.
+    /// Returns how many of the `length` bytes that hyper is writing were already sent early.
     pub fn skip_sent(&mut self, length: usize) -> usize {
         let skipped = self.sent_ahead.min(length);
         (self.sent_ahead, self.has_written_since_check) = (self.sent_ahead - skipped, true);
