@@ -223,8 +223,8 @@ mod tests {
 
     #[test]
     fn the_flags_of_a_daemon_that_cannot_be_read_are_not_taken_for_none() {
-        let identity = serde_json::json!({"pid": 7, "engine": "", "network": 0, "ready": true, "takes_changes": true, "released": [], "options": {"forwarder": "later"}});
-        let error = Flags::of_daemon(&serde_json::from_value(identity).unwrap()).unwrap_err();
+        let options = Some(serde_json::json!({"forwarder": "later"}));
+        let error = Flags::of_daemon(&Identity { options, ..Identity::default() }).unwrap_err();
         assert!(error.to_string().contains("cannot read the flags"), "{error}");
     }
 

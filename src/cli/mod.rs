@@ -76,7 +76,7 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
             let launch = Launch {
                 log: env::var_os(LOG_VARIABLE).map(Into::into).inspect(|_| os::leave_terminal()),
                 logging: cli.log.values(),
-                is_elevated: Some(os::is_elevated()),
+                is_elevated: os::is_elevated(),
                 managed_restart: os::managed_restart().map(str::to_owned),
             };
             daemon::run(options(&flags), launch).await.map(done)

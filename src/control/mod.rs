@@ -34,7 +34,6 @@ const MAX_REQUEST_BYTES: u64 = 64 * 1024;
 
 /// A daemon's description of itself. This build and the last release must be able to read each other's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Identity {
     pub pid: u32,
     pub engine: String,
@@ -45,6 +44,7 @@ pub struct Identity {
     #[serde(flatten)]
     pub launch: Launch,
     /// Always true. Only release 62aa961 reads it: its `restart` and `start --cluster` need it.
+    #[serde(skip_deserializing)]
     pub takes_changes: bool,
     /// Lets `doctor` and `rules` plan with the daemon's flags.
     pub options: Option<serde_json::Value>,
@@ -60,13 +60,12 @@ impl fmt::Display for Identity {
 
 /// How a daemon was started, apart from its options.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Launch {
     /// Where `start` sent its log.
     pub log: Option<PathBuf>,
     /// The values of the logging flags, by name.
     pub logging: BTreeMap<String, Vec<String>>,
-    pub is_elevated: Option<bool>,
+    pub is_elevated: bool,
     /// The command that restarts the daemon, if a service manager or an engine runs it.
     pub managed_restart: Option<String>,
 }

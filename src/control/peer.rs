@@ -43,15 +43,12 @@ impl Peer {
             let help = format!("resume it with `kill -CONT {pid}`, or `fg` in its terminal");
             return Some(Err(failure(format!("kindlb (pid {pid}) is suspended"), help)));
         }
-        let is_elevated = transport::server_is_elevated(&stream);
         let Ok(answer) = timeout(ANSWER_DEADLINE, ask::<Identity>(stream, "identity")).await else {
             let which = pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
             let help = "resume it if it is suspended; otherwise kill it, then run `kindlb cleanup`";
             return Some(Err(failure(format!("kindlb{which} does not answer"), help)));
         };
-        let mut identity = answer.ok()?;
-        identity.launch.is_elevated = identity.launch.is_elevated.or(is_elevated);
-        Some(Ok(Self { identity, address }))
+        Some(Ok(Self { identity: answer.ok()?, address }))
     }
 
     /// Finds the daemon that serves `engine`, or any daemon for `None`, preferring our own network
@@ -99,8 +96,11 @@ impl Peer {
 
     /// Returns once the process has exited. Fails if its cleanup failed.
     pub async fn end(&self, ending: Ending) -> Result<()> {
-        let is_replaced = ending == Ending::Replace && self.identity.takes_changes;
-        self.request(if is_replaced { "replace" } else { "stop" }, "stop").await.map(drop)
+        let word = match ending {
+            Ending::Stop => "stop",
+            Ending::Replace => "replace",
+        };
+        self.request(word, "stop").await.map(drop)
     }
 
     pub async fn serve(&self, clusters: &[String]) -> Result<Change> {
@@ -112,12 +112,6 @@ impl Peer {
     }
 
     async fn change(&self, word: &str, clusters: &[String]) -> Result<Change> {
-        if !self.identity.takes_changes {
-            return Err(failure(
-                format!("{} is of a release that cannot change its clusters", self.identity),
-                "replace it with `kindlb restart`",
-            ));
-        }
         self.request(&format!("{word} {}", serde_json::to_string(clusters)?), "answer").await
     }
 

@@ -63,10 +63,6 @@ pub fn server_pid(stream: &Connected) -> Option<u32> {
     u32::try_from(stream.peer_cred().ok()?.pid()?).ok().filter(|pid| *pid != 0)
 }
 
-pub fn server_is_elevated(stream: &Connected) -> Option<bool> {
-    Some(Uid::from_raw(stream.peer_cred().ok()?.uid()).is_root())
-}
-
 fn sockets_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "sock"))

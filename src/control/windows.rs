@@ -47,7 +47,3 @@ pub async fn connect(address: &Address) -> io::Result<NamedPipeClient> {
 pub fn server_pid(_: &Connected) -> Option<u32> {
     None
 }
-
-pub fn server_is_elevated(_: &Connected) -> Option<bool> {
-    None
-}

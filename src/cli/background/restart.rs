@@ -26,11 +26,6 @@ pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
     let flags = before.clone().overridden_by(given, typed);
     check_replaceable(old, &flags)?;
     let released = release_dropped(&peer, &before, &flags).await?;
-    if !old.takes_changes && before.get("keep-on-exit") != ["true"] {
-        tracing::warn!(
-            "{old} is of a release that removes its load balancers as it ends; they come back at the same addresses"
-        );
-    }
     peer.end(Ending::Replace).await?;
 
     let error = match launch(&flags, &mut starting, Some(old)).await {
@@ -68,7 +63,7 @@ fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
     if let Some(restart) = &identity.launch.managed_restart {
         return Err(failure(format!("{identity} runs as a service"), format!("run `{restart}`")));
     }
-    if identity.launch.is_elevated == Some(true) && !os::is_elevated() {
+    if identity.launch.is_elevated && !os::is_elevated() {
         let what = format!("{identity} runs as {}, and this command does not", os::PRIVILEGE);
         return Err(failure(what, os::ELEVATE));
     }
@@ -81,7 +76,7 @@ fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
 
 /// Releases the clusters that the new flags leave out, whose statuses would go stale. Returns a line for each.
 async fn release_dropped(peer: &Peer, before: &Flags, flags: &Flags) -> Result<String> {
-    if flags.clusters() == before.clusters() || !peer.identity.takes_changes {
+    if flags.clusters() == before.clusters() {
         return Ok(String::new());
     }
     let served = peer.report().await?.clusters.into_iter().map(|cluster| cluster.name);

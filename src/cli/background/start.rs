@@ -42,9 +42,7 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
     };
     check_compatible(&peer.identity, &running, given)?;
     let clusters = given.clusters();
-    // The first release need not be asked for the clusters that it serves anyway.
-    let has_them = clusters.iter().all(|it| running.filter().admits(it));
-    if (peer.identity.takes_changes || !has_them) && peer.serve(clusters).await? == Change::Ended {
+    if peer.serve(clusters).await? == Change::Ended {
         return Ok(None);
     }
     let mut text = describe("is already running", &peer.identity);
@@ -75,8 +73,7 @@ fn describe_cluster(name: &str, report: &Report) -> String {
 fn check_compatible(identity: &Identity, running: &Flags, given: &Flags) -> Result<()> {
     let lacking = given.lacking_in(running);
     let has_use_for_root = running.get("forwarder") != ["container"];
-    let lacks_root =
-        os::is_elevated() && identity.launch.is_elevated == Some(false) && has_use_for_root;
+    let lacks_root = os::is_elevated() && !identity.launch.is_elevated && has_use_for_root;
     let mut differences = Vec::from_iter(lacks_root.then(|| os::PRIVILEGE.to_owned()));
     differences.extend((!lacking.is_empty()).then(|| format!("`{lacking}`")));
     if differences.is_empty() {
@@ -85,7 +82,7 @@ fn check_compatible(identity: &Identity, running: &Flags, given: &Flags) -> Resu
     let command = format!("kindlb restart {}", given.on_top_of(running));
     let help = match &identity.launch.managed_restart {
         Some(restart) => format!("change its settings, then run `{restart}`"),
-        None if lacks_root || identity.launch.is_elevated == Some(true) => {
+        None if lacks_root || identity.launch.is_elevated => {
             format!("run {}", System::THIS.privileged(command.trim_end()))
         }
         None => format!("run `{command}`"),

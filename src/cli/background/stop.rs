@@ -36,16 +36,13 @@ pub async fn stop(clusters: &[String]) -> Result<String> {
         Err(_) if clusters.is_empty() => Flags::default().filter(),
         read => read?.filter(),
     };
-    let rest = served.without(clusters);
-    // The first release cannot tell by itself that nothing is left.
-    let is_all = !identity.takes_changes && rest.is_none();
-    if clusters.is_empty() || is_all {
+    if clusters.is_empty() {
         peer.end(Ending::Stop).await?;
     } else if peer.release(clusters).await? == Change::Made {
         let line = |name: &String| {
             cluster_line(name, if served.admits(name) { "released" } else { "it was not served" })
         };
-        let rest = rest.unwrap_or_default().named;
+        let rest = served.without(clusters).unwrap_or_default().named;
         let rest = if rest.is_empty() { "all other clusters".to_owned() } else { join(rest, ", ") };
         let lines = join(clusters.iter().map(line), "");
         return Ok(format!("{lines}{identity} goes on for {}\n", printable(&rest)));
