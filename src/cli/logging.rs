@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -19,23 +19,10 @@ use tracing_subscriber::registry::LookupSpan;
 use super::args::{LogFlags, LogFormat};
 use super::log_sinks::{BoundedFile, standard_error};
 use super::logs::LOG_VARIABLE;
+use super::output::{DIM, RED, YELLOW, has_colour, paint};
 use crate::error::failure;
 use crate::model::text::printable;
 use crate::os;
-
-pub fn has_colour(stream: &impl IsTerminal) -> bool {
-    let unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
-    stream.is_terminal()
-        && unset("NO_COLOR")
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-        // A Windows console prints escape codes literally unless ANSI mode is enabled.
-        && anstyle_query::windows::enable_ansi_colors() != Some(false)
-}
-
-/// `code` is an ANSI colour, such as 31 for red.
-pub fn paint(text: &str, code: u8, colour: bool) -> String {
-    if colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
-}
 
 pub fn init(flags: &LogFlags) -> Result<()> {
     // Never enable the libraries' trace level, at which they print requests and bodies.
@@ -110,11 +97,11 @@ where
             );
         }
         let label = match level {
-            Level::ERROR => paint("error: ", 31, self.colour),
-            Level::WARN => paint("warning: ", 33, self.colour),
+            Level::ERROR => paint("error: ", RED, self.colour),
+            Level::WARN => paint("warning: ", YELLOW, self.colour),
             Level::INFO => String::new(),
-            _ => paint("debug: ", 2, self.colour),
+            _ => paint("debug: ", DIM, self.colour),
         };
-        writeln!(writer, "{} {label}{message}", paint(&format!("{now:.3}"), 2, self.colour))
+        writeln!(writer, "{} {label}{message}", paint(&format!("{now:.3}"), DIM, self.colour))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Pipe, write_result};
+use super::output::{Pipe, write_result};
 use crate::control::Peer;
 use crate::error::failure;
 use crate::model::System;

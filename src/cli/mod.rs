@@ -6,6 +6,7 @@ mod flags;
 mod log_sinks;
 mod logging;
 mod logs;
+mod output;
 mod parse;
 #[cfg(test)]
 mod reference;
@@ -23,11 +24,11 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 
-use self::args::{Cli, Command, LogFormat, Output, RunFlags};
+use self::args::{Cli, Command, LogFormat, RunFlags};
 use self::background::NotStarted;
 use self::flags::Flags;
-use self::logging::{has_colour, paint};
 use self::logs::LOG_VARIABLE;
+use self::output::{CYAN, RED, has_colour, paint, print};
 use crate::control::{Launch, Peer};
 use crate::daemon::{self, Survey};
 use crate::engine::Engine;
@@ -58,8 +59,8 @@ pub fn main() -> ExitCode {
         }
         let colour = has_colour(&io::stderr());
         let help = remedy(&error)
-            .map_or(String::new(), |help| format!("{} {help}\n", paint("help:", 36, colour)));
-        let text = format!("{} {}\n{help}", paint("error:", 31, colour), describe(&error));
+            .map_or(String::new(), |help| format!("{} {help}\n", paint("help:", CYAN, colour)));
+        let text = format!("{} {}\n{help}", paint("error:", RED, colour), describe(&error));
         log_sinks::standard_error().write_all(text.as_bytes()).ok();
         ExitCode::FAILURE
     })
@@ -142,35 +143,4 @@ fn options(flags: &RunFlags) -> Options {
 /// Exits as clap does for wrong usage.
 fn or_usage_error<T>(read: Result<T, String>) -> T {
     read.unwrap_or_else(|problem| Cli::command().error(ErrorKind::ArgumentConflict, problem).exit())
-}
-
-impl Output {
-    fn format(
-        self,
-        value: &impl serde::Serialize,
-        as_text: impl FnOnce() -> String,
-    ) -> Result<String> {
-        Ok(if self == Self::Json { serde_json::to_string_pretty(value)? + "\n" } else { as_text() })
-    }
-}
-
-fn print(result: &str) -> Result<ExitCode> {
-    write_result(result.as_bytes()).map(|_| ExitCode::SUCCESS)
-}
-
-/// The state of standard output.
-#[derive(PartialEq, Eq)]
-enum Pipe {
-    Open,
-    /// The reader has exited, as `head` does. This is not an error.
-    Closed,
-}
-
-fn write_result(result: &[u8]) -> Result<Pipe> {
-    let mut output = io::stdout();
-    match output.write_all(result).and_then(|()| output.flush()) {
-        Ok(()) => Ok(Pipe::Open),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Pipe::Closed),
-        Err(error) => Err(error).context("cannot write the result"),
-    }
 }

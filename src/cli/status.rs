@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::args::Output;
 use super::flags::Flags;
-use super::{Pipe, render, running, selection, write_result};
+use super::output::{Pipe, write_result};
+use super::{render, running, selection};
 use crate::error::explain;
 use crate::model::NamePattern;
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
 use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Unit;
 use smallvec::SmallVec;
 
@@ -18,8 +19,8 @@ use crate::model::{ObjectName, Owner, OwnerKind};
 use crate::task::Shared;
 
 /// In seconds. Each further bucket's bound is twice the previous one.
-const FIRST_BUCKET: Duration = Duration::from_micros(250);
-const BUCKETS: usize = 18;
+const FIRST_BUCKET: f64 = 0.000_25;
+const BUCKETS: u16 = 17;
 
 #[derive(Clone, Default)]
 pub struct Metrics(Shared<HashMap<Owner, Counts>>);
@@ -28,12 +29,18 @@ pub struct Metrics(Shared<HashMap<Owner, Counts>>);
 #[derive(Clone, Default)]
 pub(super) struct Counts(Shared<HashMap<Arc<str>, Box<Series>>>);
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Series {
     /// The number of responses with each status.
     statuses: SmallVec<[(u16, u64); 1]>,
-    buckets: [u64; BUCKETS],
-    time: Duration,
+    times: Histogram,
+}
+
+impl Default for Series {
+    fn default() -> Self {
+        let times = Histogram::new(exponential_buckets(FIRST_BUCKET, 2.0, BUCKETS));
+        Self { statuses: SmallVec::new(), times }
+    }
 }
 
 impl Counts {
@@ -47,14 +54,8 @@ impl Counts {
             Some((_, count)) => *count += 1,
             None => series.statuses.push((status, 1)),
         }
-        let bucket = (0..BUCKETS - 1).find(|bucket| time <= end_of(*bucket));
-        series.buckets[bucket.unwrap_or(BUCKETS - 1)] += 1;
-        series.time += time;
+        series.times.observe(time.as_secs_f64());
     }
-}
-
-fn end_of(bucket: usize) -> Duration {
-    FIRST_BUCKET * (1 << bucket)
 }
 
 impl Metrics {
@@ -111,13 +112,8 @@ impl Collector for Metrics {
         let mut all = Vec::new();
         let owners = self.0.lock().clone();
         for (owner, counts) in &owners {
-            all.extend(
-                counts
-                    .0
-                    .lock()
-                    .iter()
-                    .map(|(route, series)| (owner, route.clone(), series.clone())),
-            );
+            let routes = counts.0.lock().clone();
+            all.extend(routes.into_iter().map(|(route, series)| (owner, route, series)));
         }
 
         let help = "Requests that the proxy has answered.";
@@ -141,13 +137,7 @@ impl Collector for Metrics {
             MetricType::Histogram,
         )?;
         for (owner, route, series) in &all {
-            let ends =
-                (0..BUCKETS - 1).map(|bucket| end_of(bucket).as_secs_f64()).chain([f64::INFINITY]);
-            let buckets: Vec<(f64, u64)> = ends.zip(series.buckets).collect();
-            let (sum, count) = (series.time.as_secs_f64(), series.buckets.iter().sum());
-            times
-                .encode_family(&labels(owner, route))?
-                .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+            series.times.encode(times.encode_family(&labels(owner, route))?)?;
         }
         Ok(())
     }
@@ -155,7 +145,23 @@ impl Collector for Metrics {
 
 #[cfg(test)]
 mod tests {
+    use prometheus_client::encoding::text;
+    use prometheus_client::registry::Registry;
+
     use super::*;
+
+    #[test]
+    fn the_histogram_keeps_its_bounds() {
+        let metrics = Metrics::default();
+        metrics.counts_of(&Owner::of_all_ingresses("a")).count(None, 404, Duration::from_millis(1));
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(metrics));
+        text::encode(&mut text, &registry).unwrap();
+        let bounds: Vec<&str> =
+            text.split("le=\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+        assert_eq!(bounds[..3], ["0.00025", "0.0005", "0.001"]);
+        assert_eq!(bounds[15..], ["8.192", "16.384", "+Inf"]);
+    }
 
     #[test]
     fn counts_without_a_table_are_kept_for_as_long_as_a_connection_adds_to_them() {

@@ -8,7 +8,7 @@ use std::fmt::Write;
 use comfy_table::{Table, presets};
 
 pub use self::backends::backends;
-use super::logging::paint;
+use super::output::{CYAN, DIM, GREEN, RED, YELLOW, paint};
 use crate::doctor::{Check, Diagnosis, Status};
 use crate::model::text::{join, join_first, printable};
 use crate::model::{
@@ -178,10 +178,10 @@ pub fn diagnosis(diagnosis: &Diagnosis, colour: bool) -> String {
     let mut text = String::new();
     for Check { hop, subject, finding } in &diagnosis.checks {
         let label = match finding.status {
-            Status::Ok if finding.warning => paint("warn", 33, colour),
-            Status::Ok => paint("ok  ", 32, colour),
-            Status::Skipped => paint("skip", 2, colour),
-            Status::Failed => paint("FAIL", 31, colour),
+            Status::Ok if finding.warning => paint("warn", YELLOW, colour),
+            Status::Ok => paint("ok  ", GREEN, colour),
+            Status::Skipped => paint("skip", DIM, colour),
+            Status::Failed => paint("FAIL", RED, colour),
         };
         let subject = if subject.is_empty() { String::new() } else { format!("{subject}: ") };
         _ = writeln!(
@@ -190,7 +190,7 @@ pub fn diagnosis(diagnosis: &Diagnosis, colour: bool) -> String {
             printable(&format!("{subject}{}", finding.detail))
         );
         if let Some(help) = &finding.help {
-            _ = writeln!(text, "      {}       {}", paint("help:", 36, colour), printable(help));
+            _ = writeln!(text, "      {}       {}", paint("help:", CYAN, colour), printable(help));
         }
     }
     text

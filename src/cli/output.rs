@@ -1,0 +1,60 @@
+//! Standard output, and the colours of both streams.
+
+use std::env;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+
+use super::args::Output;
+
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub const CYAN: Style = AnsiColor::Cyan.on_default();
+pub const DIM: Style = Style::new().dimmed();
+
+/// Unlike anstream's choice, this ignores CLICOLOR_FORCE, so a log file never gets escape codes.
+pub fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && !anstyle_query::no_color()
+        && env::var_os("TERM").is_none_or(|term| term != "dumb")
+        // A Windows console prints escape codes literally unless ANSI mode is enabled.
+        && anstyle_query::windows::enable_ansi_colors() != Some(false)
+}
+
+pub fn paint(text: &str, style: Style, colour: bool) -> String {
+    if colour { format!("{style}{text}{style:#}") } else { text.to_owned() }
+}
+
+impl Output {
+    pub fn format(
+        self,
+        value: &impl serde::Serialize,
+        as_text: impl FnOnce() -> String,
+    ) -> Result<String> {
+        Ok(if self == Self::Json { serde_json::to_string_pretty(value)? + "\n" } else { as_text() })
+    }
+}
+
+pub fn print(result: &str) -> Result<ExitCode> {
+    write_result(result.as_bytes()).map(|_| ExitCode::SUCCESS)
+}
+
+/// The state of standard output.
+#[derive(PartialEq, Eq)]
+pub enum Pipe {
+    Open,
+    /// The reader has exited, as `head` does. This is not an error.
+    Closed,
+}
+
+pub fn write_result(result: &[u8]) -> Result<Pipe> {
+    let mut output = io::stdout();
+    match output.write_all(result).and_then(|()| output.flush()) {
+        Ok(()) => Ok(Pipe::Open),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Pipe::Closed),
+        Err(error) => Err(error).context("cannot write the result"),
+    }
+}
