@@ -4,15 +4,11 @@
 pub mod alias;
 mod listeners;
 pub mod namespace;
+mod reachability;
 pub mod relay;
 
-use std::net::SocketAddr;
-use std::time::Duration;
-
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::sleep;
-
 pub use self::listeners::{Listeners, Redirect};
+pub use self::reachability::ReachabilityWatch;
 use crate::error::failure;
 use crate::os;
 
@@ -23,19 +19,6 @@ pub fn check_tunnel_privilege(why: &str) -> anyhow::Result<()> {
     }
     Err(failure(
         format!("{why}, and tunnels need {} to add addresses to this machine", os::PRIVILEGE),
-        format!("{}, or use `kindlb --access portmap`, which needs no privilege", os::ELEVATE),
+        alias::privilege_help(),
     ))
-}
-
-/// Waits for the next client. It pauses after an error, which lasts while no descriptor is free.
-async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok(accepted) => return accepted,
-            Err(error) => {
-                tracing::debug!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(20)).await;
-            }
-        }
-    }
 }

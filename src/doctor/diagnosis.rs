@@ -52,21 +52,11 @@ impl Finding {
     }
 
     pub(super) fn failed(detail: impl Into<String>, help: impl Into<String>) -> Self {
-        Self {
-            status: Status::Failed,
-            detail: detail.into(),
-            help: Some(help.into()),
-            warning: false,
-        }
+        Self { status: Status::Failed, help: Some(help.into()), ..Self::ok(detail) }
     }
 
     pub(super) fn of_error(error: &anyhow::Error) -> Self {
-        Self {
-            status: Status::Failed,
-            detail: describe(error),
-            help: remedy(error),
-            warning: false,
-        }
+        Self { status: Status::Failed, help: remedy(error), ..Self::ok(describe(error)) }
     }
 }
 

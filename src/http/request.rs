@@ -107,6 +107,11 @@ impl<'a> RequestContext<'a> {
         &self.matched.entry.rule
     }
 
+    /// Returns the port in the Host header, or else the dialled one.
+    pub fn requested_port(&self) -> u16 {
+        self.head.target.authority.port_u16().unwrap_or(self.connection.dialled_port())
+    }
+
     /// Applies the guards, then the rule's policies, and then those of the backend that `random` picks.
     pub async fn apply_policies(&mut self, random: u64) -> Result<Choice<'a>, Reply> {
         let (matched, rule) = (self.matched, self.rule());

@@ -1,5 +1,7 @@
 //! A URL or a path with parts of the request in it, written with nginx's variables.
 
+use std::cell::LazyCell;
+
 use percent_encoding::{AsciiSet, percent_encode};
 
 use super::{PathMatch, RequestContext, path};
@@ -112,14 +114,21 @@ impl Template {
 
     pub(super) fn fill(&self, request: &RequestContext<'_>) -> String {
         let (connection, target) = (request.connection, &request.head.target);
-        let asked_port = || target.authority.port_u16().unwrap_or(connection.dialled_port());
+        // Most templates have no capture, and the others match the pattern only once.
+        let decoded = LazyCell::new(|| path::decode(request.head.uri.path()).ok());
+        let captures = LazyCell::new(|| match &request.matched.entry.condition.path {
+            PathMatch::Pattern(pattern) => pattern.captures(&decoded.as_ref()?.bytes),
+            _ => None,
+        });
         let mut text = String::new();
         for part in &self.0 {
             match part {
                 Part::Text(fixed) => text += fixed,
                 Part::Capture(number) => {
                     let escaped = if text.contains('?') { ESCAPED_IN_QUERY } else { path::ESCAPED };
-                    text.extend(percent_encode(&capture(request, *number), escaped));
+                    if let Some(group) = captures.as_ref().and_then(|groups| groups.get(*number)) {
+                        text.extend(percent_encode(group.as_bytes(), escaped));
+                    }
                 }
                 Part::Scheme => text += connection.scheme,
                 Part::Host => text += &target.host(),
@@ -128,11 +137,13 @@ impl Template {
                 Part::DialledPort => {
                     text += &Part::port_suffix(connection.scheme, connection.dialled_port());
                 }
-                Part::Port => text += &Part::port_suffix(connection.scheme, asked_port()),
+                Part::Port => {
+                    text += &Part::port_suffix(connection.scheme, request.requested_port())
+                }
                 Part::HostPortOfHttps { http, https } => {
                     // Without a host port, port 80 may simply be the load balancer's own.
                     let is_by_host_port = connection.host_port.is_some() || *http != 80;
-                    if is_by_host_port && asked_port() == *http {
+                    if is_by_host_port && request.requested_port() == *http {
                         text += &Part::port_suffix("https", *https);
                     }
                 }
@@ -144,18 +155,6 @@ impl Template {
         }
         text
     }
-}
-
-/// Returns a group's bytes, decoded. A group that has matched nothing is empty.
-fn capture(request: &RequestContext<'_>, number: usize) -> Vec<u8> {
-    let found = || {
-        let PathMatch::Pattern(pattern) = &request.matched.entry.condition.path else {
-            return None;
-        };
-        let path = path::decode(request.head.uri.path()).ok()?.bytes;
-        Some(pattern.captures(&path)?.get(number)?.as_bytes().to_vec())
-    };
-    found().unwrap_or_default()
 }
 
 fn with_prefix(request: &RequestContext<'_>, new: &str) -> String {

@@ -6,12 +6,13 @@ mod native;
 #[cfg(target_os = "linux")]
 pub mod rtnl;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
+use tokio::net::{TcpListener, TcpStream};
 
 pub use self::native::*;
 
@@ -76,6 +77,19 @@ pub fn is_own_address(address: IpAddr) -> bool {
     listed.take_if(|(time, _)| time.elapsed() > Duration::from_millis(250));
     let list = || local_addresses().into_iter().flatten().map(|own| own.address).collect();
     listed.get_or_insert_with(|| (Instant::now(), list())).1.contains(&address)
+}
+
+/// Accepts the next client. Pauses after an error, because EMFILE repeats until a descriptor is free.
+pub async fn accept(listener: &TcpListener, log_prefix: &str) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => {
+                tracing::debug!("{log_prefix}cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
 }
 
 /// glibc keeps freed memory in the middle of its heaps, which adds up after thousands of routes.

@@ -31,6 +31,7 @@ use crate::error::describe;
 use crate::handover::Handed;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
 use crate::model::ProxiedPort;
+use crate::os;
 use crate::task::within;
 
 /// The timeout for a handshake and for each request's head, and so also HTTP/1's idle timeout. Bodies and
@@ -67,29 +68,22 @@ pub async fn serve(
     port: ProxiedPort,
     core: Arc<Core>,
 ) {
+    let log_prefix = format!("{}: ", port.owner);
     loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((stream, from)) if !admission.admits(from.ip()) => {
-                    tracing::debug!("{}: {from} is kept out: it is on neither this machine nor the kind network", port.owner);
+        let (stream, from, host_port) = tokio::select! {
+            (stream, from) = os::accept(&listener, &log_prefix) => {
+                if !admission.admits(from.ip()) {
+                    tracing::debug!("{log_prefix}{from} is kept out: it is on neither this machine nor the kind network");
                     stream.set_zero_linger().ok();
                     continue;
                 }
-                accepted => accepted.map(|(stream, from)| (stream, from, None)),
-            },
+                (stream, from, None)
+            }
             // The client may have disconnected already.
             Some(Handed { stream, host_port }) = handed.recv() => match (stream.peer_addr(), TcpStream::from_std(stream)) {
-                (Ok(from), Ok(stream)) => Ok((stream, from, host_port)),
+                (Ok(from), Ok(stream)) => (stream, from, host_port),
                 _ => continue,
             },
-        };
-        let (stream, from, host_port) = match accepted {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::debug!("{}: cannot accept a connection: {error}", port.owner);
-                sleep(Duration::from_millis(20)).await;
-                continue;
-            }
         };
         let Ok(_permit) = core.room.clone().try_acquire_owned() else {
             let is_plain = core.table(&port).is_some_and(|table| !table.is_tls);

@@ -80,15 +80,20 @@ pub struct BackendResponse<'a> {
     pub reservation: Reservation,
 }
 
+fn backend_refusal(upstream: &Upstream, status: StatusCode, cause: &str) -> Refusal {
+    Refusal::new(status, format!("the backend {}: {cause}", upstream.name))
+}
+
+/// Like [`backend_refusal`], and also names the rule.
 fn refusal(rule: &Rule, upstream: &Upstream, status: StatusCode, cause: &str) -> Refusal {
-    rule.refusal(status, &format!("the backend {}: {cause}", upstream.name))
+    rule.refusal(status, &backend_refusal(upstream, status, cause).cause)
 }
 
 fn endpoints<'a>(rule: &Rule, upstream: &'a Upstream) -> Result<&'a [UpstreamEndpoint], Refusal> {
     upstream
         .endpoints
         .as_deref()
-        .map_err(|refused| refusal(rule, upstream, refused.status, &refused.cause))
+        .map_err(|error| refusal(rule, upstream, error.status, &error.cause))
 }
 
 /// Returns the first reachable endpoint from `index` on, wrapping around.
@@ -257,9 +262,7 @@ async fn send_internal(
     head: &Head,
     body: Body,
 ) -> Result<(Response<Incoming>, Lease), Refusal> {
-    let failed = |status, cause: &str| {
-        Refusal::new(status, format!("the backend {}: {cause}", upstream.name))
-    };
+    let failed = |status, cause: &str| backend_refusal(upstream, status, cause);
     let endpoints =
         upstream.endpoints.as_ref().map_err(|refused| failed(refused.status, &refused.cause))?;
     let found = reachable(core, endpoints, core.pool.next_index(upstream), None).await;
@@ -287,9 +290,8 @@ pub async fn sub_request(
     let sending =
         send_internal(&client.core, (upstream, &client.multiplexed), &head, Body::default());
     let (response, lease) = timeout(INTERNAL_REQUEST_TIMEOUT, sending).await.map_err(|_| {
-        let cause =
-            format!("the backend {}: no answer within {INTERNAL_REQUEST_TIMEOUT:?}", upstream.name);
-        Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause)
+        let cause = format!("no answer within {INTERNAL_REQUEST_TIMEOUT:?}");
+        backend_refusal(upstream, StatusCode::GATEWAY_TIMEOUT, &cause)
     })??;
     let (parts, body) = response.into_parts();
     tokio::spawn(timeout(INTERNAL_REQUEST_TIMEOUT, discard(body, lease)));

@@ -61,11 +61,10 @@ impl Aliases {
                 let cause = |error| {
                     format!("cannot add {address} to {}: {}", native::INTERFACE, describe(&error))
                 };
-                let help = format!(
-                    "{}, or use `kindlb --access portmap`, which needs no privilege",
-                    os::ELEVATE
-                );
-                self.loopback.add(address).await.map_err(|error| failure(cause(error), help))
+                self.loopback
+                    .add(address)
+                    .await
+                    .map_err(|error| failure(cause(error), privilege_help()))
             };
             errors.extend(added.await.err().map(|error| (address, error)));
         }
@@ -87,6 +86,10 @@ impl Aliases {
         }
         outcome
     }
+}
+
+pub fn privilege_help() -> String {
+    format!("{}, or use `kindlb --access portmap`, which needs no privilege", os::ELEVATE)
 }
 
 /// An alias inside a network that the machine is really on would hide a real host.

@@ -18,12 +18,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 
-use self::firewall::FirewallWatch;
 use self::native::Namespace;
-use super::accept;
+use super::ReachabilityWatch;
 use crate::error::{WarnOnce, failure};
 use crate::handover::Handover;
 use crate::model::Family;
+use crate::os;
 use crate::task::{Task, Wake, spawn};
 
 /// Where a namespace is attached. Each address comes with the gateway through which it replies.
@@ -43,7 +43,8 @@ pub struct ProxyNamespaces {
 struct Open {
     attachment: Attachment,
     namespace: Arc<Namespace>,
-    firewall: Option<FirewallWatch>,
+    /// The sockets that are tried through the firewall, and whether they answer.
+    firewall: Option<(Vec<SocketAddr>, ReachabilityWatch)>,
     /// For each of the proxy's host sockets, the listener on the same port in the namespace.
     listeners: BTreeMap<SocketAddr, Task>,
 }
@@ -78,7 +79,8 @@ impl ProxyNamespaces {
             open.namespace.detach().await;
         }
         self.warning.track(outcome);
-        let is_closed = |open: &Open| open.firewall.as_ref().is_some_and(FirewallWatch::is_closed);
+        let is_closed =
+            |open: &Open| open.firewall.as_ref().is_some_and(|(_, watch)| !watch.is_reachable());
         self.open
             .iter()
             .filter(|(_, open)| is_closed(open))
@@ -117,9 +119,9 @@ async fn serve(
     let first_of =
         |family: Family| sockets.iter().find(|socket| family.holds(socket.ip())).copied();
     let samples: Vec<_> = Family::BOTH.into_iter().filter_map(first_of).collect();
-    if open.firewall.as_ref().is_none_or(|watch| watch.sockets != samples) {
-        open.firewall =
-            Some(FirewallWatch::start(open.namespace.clone(), samples, wake.clone()).await);
+    if open.firewall.as_ref().is_none_or(|(watched, _)| *watched != samples) {
+        let watch = firewall::watch(open.namespace.clone(), samples.clone(), wake.clone()).await;
+        open.firewall = Some((samples, watch));
     }
     Ok(open)
 }
@@ -134,7 +136,7 @@ fn listen_like(namespace: &Namespace, socket: SocketAddr) -> io::Result<TcpListe
 
 async fn hand_over(listener: TcpListener, socket: SocketAddr, handover: Handover) {
     loop {
-        let (client, _) = accept(&listener).await;
+        let (client, _) = os::accept(&listener, "").await;
         handover.give(socket, client).await.ok();
     }
 }

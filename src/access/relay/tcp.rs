@@ -13,8 +13,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use super::{Account, RelayConfig};
-use crate::access::accept;
 use crate::handover::Handover;
+use crate::os;
 use crate::task::Shared;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub async fn serve(
     handover: Handover,
 ) {
     loop {
-        let (client, from) = accept(&listener).await;
+        let (client, from) = os::accept(&listener, "").await;
         let config = config.lock().clone();
         let Some(upstream) = config.upstream_for(from, address) else {
             reset_on_close(&client);

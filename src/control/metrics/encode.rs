@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry, Unit};
 
-use crate::model::{BalancerReport, ProxiedReport, Report, is_name_character};
+use crate::model::{BalancerReport, ProxiedReport, Report, UnservedReport, is_name_character};
 
 /// The daemon's own metrics.
 #[derive(Clone)]
@@ -90,14 +90,7 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
     let programmed: Family<_, Gauge> =
         family(registry, "gateway_programmed", "The condition Programmed");
     for ProxiedReport { balancer, .. } in &report.gateways {
-        let labels = [
-            ("cluster", &balancer.cluster),
-            ("namespace", &balancer.namespace),
-            ("gateway", &balancer.name),
-        ];
-        programmed
-            .get_or_create(&labels.map(|(key, value)| (key, label_value(value))).into())
-            .set(balancer.reachable.into());
+        programmed.get_or_create(&labels("gateway", balancer)).set(balancer.reachable.into());
     }
 
     let ingress_served: Family<_, Gauge> = family(
@@ -105,28 +98,23 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
         "ingress_served",
         "Whether kindlb serves an Ingress that is its own or nobody's",
     );
-    let set_served = |cluster: &str, namespace: &str, name: &str, is_served: bool| {
-        let labels = [("cluster", cluster), ("namespace", namespace), ("ingress", name)];
-        ingress_served
-            .get_or_create(&labels.map(|(key, value)| (key, label_value(value))).into())
-            .set(is_served.into());
-    };
     for ProxiedReport { balancer, .. } in &report.ingresses {
-        set_served(&balancer.cluster, &balancer.namespace, &balancer.name, balancer.reachable);
+        ingress_served.get_or_create(&labels("ingress", balancer)).set(balancer.reachable.into());
     }
-    for ingress in
-        report.unserved.iter().filter(|ingress| ingress.kind.as_deref() == Some("Ingress"))
-    {
-        if let Some((namespace, name)) = ingress.namespace.as_ref().zip(ingress.name.as_ref()) {
-            set_served(&ingress.cluster, namespace, name, false);
+    for UnservedReport { cluster, kind, namespace, name, .. } in &report.unserved {
+        if let (Some("Ingress"), Some(namespace), Some(name)) = (kind.as_deref(), namespace, name) {
+            ingress_served
+                .get_or_create(&object_labels("ingress", cluster, namespace, name))
+                .set(0);
         }
     }
 
     for service in &report.services {
-        reachable.get_or_create(&labels(service, [])).set(service.reachable.into());
+        let of_service = labels("service", service);
+        reachable.get_or_create(&of_service).set(service.reachable.into());
         for port in &service.ports {
             let own = [("port", port.port.to_string()), ("protocol", port.protocol.to_string())];
-            let of_port = labels(service, own);
+            let of_port = [&of_service[..], &own].concat();
             connections.get_or_create(&of_port).inc_by(port.connections);
             served.get_or_create(&of_port).inc_by(port.served);
             refused.get_or_create(&of_port).inc_by(port.refused);
@@ -145,9 +133,8 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
             }
         }
         for node in &service.nodes {
-            healthy
-                .get_or_create(&labels(service, [("node", node.name.clone())]))
-                .set(node.healthy.into());
+            let of_node = [&of_service[..], &[("node", label_value(&node.name))]].concat();
+            healthy.get_or_create(&of_node).set(node.healthy.into());
         }
     }
     for cluster in &report.clusters {
@@ -171,15 +158,11 @@ fn label_value(text: &str) -> String {
     text.replace(|c| c != '/' && !is_name_character(c), "_")
 }
 
-fn labels(
-    service: &BalancerReport,
-    more: impl IntoIterator<Item = (&'static str, String)>,
-) -> Labels {
-    let own = [
-        ("cluster", &service.cluster),
-        ("namespace", &service.namespace),
-        ("service", &service.name),
-    ];
-    let all = own.into_iter().map(|(key, value)| (key, value.clone())).chain(more);
-    all.map(|(key, value)| (key, label_value(&value))).collect()
+fn labels(kind: &'static str, balancer: &BalancerReport) -> Labels {
+    object_labels(kind, &balancer.cluster, &balancer.namespace, &balancer.name)
+}
+
+fn object_labels(kind: &'static str, cluster: &str, namespace: &str, name: &str) -> Labels {
+    let labels = [("cluster", cluster), ("namespace", namespace), (kind, name)];
+    labels.map(|(key, value)| (key, label_value(value))).into()
 }

@@ -9,9 +9,9 @@ use anyhow::Result;
 use super::context::{NetworkContext, Trusted, container_segment};
 use super::legs::LegSearch;
 use super::portmaps::Portmaps;
-use super::route::{self, RouteWatch};
+use super::route;
 use super::unservable;
-use crate::access::check_tunnel_privilege;
+use crate::access::{ReachabilityWatch, check_tunnel_privilege};
 use crate::engine::HelperRole;
 use crate::error::explain;
 use crate::forward::Forwarder;
@@ -54,12 +54,12 @@ enum AccessState {
     Given(Access),
     Probed {
         access: Access,
-        watch: RouteWatch,
+        watch: ReachabilityWatch,
     },
     /// The route has gone, and no other access is possible. It was there once, and may come back.
     Lost {
         access: Access,
-        watch: RouteWatch,
+        watch: ReachabilityWatch,
         why: String,
     },
 }

@@ -6,21 +6,25 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::context::NetworkContext;
+use crate::access::ReachabilityWatch;
 use crate::forward::Name;
 use crate::forward::container::Shell;
 use crate::model::{Access, EngineInfo, Front, Frontend, Network, Owner, Placement, Port};
 use crate::os;
 use crate::plan::address::probe_address;
-use crate::task::{Shared, Task, Wake, spawn};
+use crate::task::Backoff;
+
+/// The probe is repeated, because routes come and go with VPNs and with the runtime's settings.
+const INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Probed {
     /// What was seen, for the log.
     pub finding: String,
     pub answers: bool,
-    pub watch: RouteWatch,
+    pub watch: ReachabilityWatch,
 }
 
 /// The forwarder's counter confirms that the reset came from it, and not from a VPN or a firewall.
@@ -38,7 +42,8 @@ pub async fn probe(shell: &Shell, context: NetworkContext<'_>) -> Result<Probed>
         false if target.has_route().await => "does not answer",
         false => "has no route of its own",
     };
-    let watch = RouteWatch::start(target, refused, context.wake.clone());
+    let (retries, check) = (Backoff::new(INTERVAL, INTERVAL), move || target.is_refused());
+    let watch = ReachabilityWatch::start(refused, INTERVAL, retries, context.wake.clone(), check);
     Ok(Probed { finding: format!("{} {outcome}", front.address), answers, watch })
 }
 
@@ -97,32 +102,5 @@ pub async fn is_routed(network: &Network, engine: &EngineInfo) -> bool {
     match probe_frontend(network) {
         Some((front, _)) => Target::new(front, network, engine).is_refused().await,
         None => false,
-    }
-}
-
-/// Keeps probing, because routes come and go with VPNs and with the runtime's settings.
-pub struct RouteWatch {
-    changed: Shared<bool>,
-    _task: Task,
-}
-
-impl RouteWatch {
-    fn start(target: Target, mut answered: bool, wake: Wake) -> Self {
-        let changed = Shared::new(false);
-        let flag = changed.clone();
-        let _task = spawn(async move {
-            loop {
-                sleep(Duration::from_secs(5)).await;
-                if target.is_refused().await != answered {
-                    (answered, *flag.lock()) = (!answered, true);
-                    wake.now();
-                }
-            }
-        });
-        Self { changed, _task }
-    }
-
-    pub fn has_changed(&self) -> bool {
-        *self.changed.lock()
     }
 }

@@ -5,7 +5,7 @@
 //! belong to the user, and the value for `all` overrides a link's.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
@@ -28,19 +28,31 @@ type Mac = [u8; 6];
 #[derive(Default)]
 pub struct Responders {
     /// The local routes of each address. An address has two while it moves to another table.
-    held: Shared<BTreeSet<Route>>,
+    held: Shared<BTreeMap<IpAddr, BTreeSet<Route>>>,
     by_bridge: BTreeMap<String, (LinkAddr, Task)>,
 }
 
 impl Responders {
     pub fn note_added(&self, routes: &[&Route]) {
-        let holding = routes.iter().filter(|route| route.holding().is_some());
-        self.held.lock().extend(holding.map(|route| (*route).clone()));
+        let mut held = self.held.lock();
+        for &route in routes {
+            if let Some((_, address)) = route.holding() {
+                held.entry(address).or_default().insert(route.clone());
+            }
+        }
     }
 
     pub fn note_removed(&self, routes: &[&Route]) {
         let mut held = self.held.lock();
-        routes.iter().for_each(|route| _ = held.remove(route));
+        for &route in routes {
+            if let Some((_, address)) = route.holding()
+                && let Some(known) = held.get_mut(&address)
+                && known.remove(route)
+                && known.is_empty()
+            {
+                held.remove(&address);
+            }
+        }
     }
 
     /// Replaces the known routes with the kernel's listing.
@@ -78,7 +90,10 @@ impl Responders {
                 let Ok(FRAME_LENGTH) = socket.recv(&mut frame).await else { continue };
                 let is_held = |address: Ipv4Addr| {
                     let wanted = Some((bridge.as_str(), address.into()));
-                    held.lock().iter().any(|route| route.holding() == wanted)
+                    let is_on_bridge = |route: &Route| route.holding() == wanted;
+                    held.lock()
+                        .get(&address.into())
+                        .is_some_and(|routes| routes.iter().any(is_on_bridge))
                 };
                 if let Some(reply) = reply_to(&frame, mac, is_held) {
                     // A neighbour that gets no answer asks again.

@@ -63,15 +63,8 @@ impl FrontendRecord {
             Sources::Only(ranges) => Some(ranges.digest()),
         };
         let Frontend { routing, keeps_clients, affinity, .. } = *frontend;
-        Self {
-            front,
-            routing,
-            keeps_clients,
-            is_held,
-            affinity,
-            sources,
-            refused: frontend.weights.refused,
-        }
+        let refused = frontend.weights.refused;
+        Self { front, routing, keeps_clients, is_held, affinity, sources, refused }
     }
 
     fn parse(front: &str, words: &[&str]) -> Option<Self> {
@@ -99,32 +92,24 @@ impl FrontendRecord {
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Frontend(FrontendRecord {
-                front,
-                routing,
-                keeps_clients,
-                is_held,
-                affinity,
-                sources,
-                refused,
-            }) => {
-                write!(f, "frontend {front}")?;
+            Self::Frontend(record) => {
+                write!(f, "frontend {}", record.front)?;
                 let words = [
-                    (routing.to_nodes, "passthrough"),
-                    (routing.to_pods, "pods"),
-                    (*keeps_clients, "client"),
-                    (*is_held, "held"),
+                    (record.routing.to_nodes, "passthrough"),
+                    (record.routing.to_pods, "pods"),
+                    (record.keeps_clients, "client"),
+                    (record.is_held, "held"),
                 ];
                 for (_, word) in words.iter().filter(|(applies, _)| *applies) {
                     write!(f, " {word}")?;
                 }
-                if let Some(seconds) = affinity {
+                if let Some(seconds) = record.affinity {
                     write!(f, " affinity={seconds}")?;
                 }
-                if *refused > 0 {
-                    write!(f, " refused={refused}")?;
+                if record.refused > 0 {
+                    write!(f, " refused={}", record.refused)?;
                 }
-                sources.map_or(Ok(()), |digest| write!(f, " sources={digest:016x}"))
+                record.sources.map_or(Ok(()), |digest| write!(f, " sources={digest:016x}"))
             }
             Self::Backend { address, says_dnat: false } => write!(f, "backend {address}"),
             Self::Backend { address, says_dnat: true } => write!(f, "backend {address} dnat"),

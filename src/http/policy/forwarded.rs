@@ -47,6 +47,7 @@ pub struct ReplaceForwarded {
 
 impl Policy for ReplaceForwarded {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        let port = request.requested_port();
         let (connection, head) = (request.connection, &mut request.head);
         let headers = &mut head.headers;
         // Few requests have reserved headers, so one scan is cheaper than a look-up for each.
@@ -65,7 +66,6 @@ impl Policy for ReplaceForwarded {
             headers.extend(claims.into_iter().flatten());
         }
 
-        let port = head.target.authority.port_u16().unwrap_or(connection.dialled_port());
         headers.reserve(7);
         headers.insert(&PORT, port.into());
         headers.insert(&HOST, head.host.clone());
