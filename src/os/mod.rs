@@ -3,18 +3,20 @@
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod native;
+mod process;
 #[cfg(target_os = "linux")]
 pub mod rtnl;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpStream};
 
 pub use self::native::*;
+pub use self::process::describe_process;
 
 /// Only on Linux can the engine's containers be on this machine's own kernel.
 pub const CAN_SHARE_KERNEL: bool = cfg!(target_os = "linux");
@@ -24,16 +26,6 @@ pub const CAN_SHARE_KERNEL: bool = cfg!(target_os = "linux");
 pub struct User {
     pub home: PathBuf,
     pub runtime_folder: Option<PathBuf>,
-}
-
-/// Returns a unique, human-readable description of this process.
-pub fn describe_process() -> String {
-    static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
-        let (user, host) = user_and_host();
-        let since = k8s_openapi::jiff::Timestamp::now();
-        format!("pid {} of {user} on {host}, since {since:.3}", std::process::id())
-    });
-    DESCRIPTION.clone()
 }
 
 /// An address of one of this machine's interfaces.

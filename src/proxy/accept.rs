@@ -14,19 +14,19 @@ use hyper_util::server::conn::auto;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::admission::Admission;
 use super::batching::Batching;
+use super::client::Client;
+use super::connection::Io;
 use super::http1::{ClientStream, last_response};
-use super::metrics::Counts;
+use super::limits::{CONNECTION_WINDOW, MAX_HEAD_BYTES, STREAM_WINDOW};
 use super::multiplex::Multiplexed;
-use super::pool::Io;
 use super::socket::Socket;
 use super::tls::Hello;
-use super::{CONNECTION_WINDOW, Core, MAX_HEAD_BYTES, STREAM_WINDOW, exchange, request};
+use super::{Core, exchange, request};
 use crate::error::describe;
 use crate::handover::Handed;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
@@ -43,23 +43,6 @@ const MAX_STREAMS: u32 = 1024;
 /// After a start, the Secrets of thousands of hosts take some seconds to read.
 const SECRET_WAIT: Duration = Duration::from_secs(30);
 const AT_CONNECTION_LIMIT: &str = "the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`";
-
-/// One connection from a client.
-pub struct Client {
-    pub core: Arc<Core>,
-    pub port: ProxiedPort,
-    pub connection: Connection,
-    pub multiplexed: Multiplexed,
-    pub counts: Counts,
-    /// The SNI name, and the ID of the client certificate check that the handshake passed.
-    pub tls: Option<(String, u64)>,
-    /// Set before a response to close the connection gracefully, so that the client reconnects.
-    pub is_outdated: AtomicBool,
-    /// Shared with `ClientStream`, which detects disconnects.
-    pub awaits_response: Arc<AtomicBool>,
-    /// Held for as long as the connection is open, also after an upgrade.
-    _permit: OwnedSemaphorePermit,
-}
 
 /// `handed` delivers the connections that a relay or a namespace has already accepted and admitted.
 pub async fn serve(

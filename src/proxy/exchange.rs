@@ -13,10 +13,12 @@ use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::accept::Client;
-use super::body::{Body, RequestBody, ResponseBody};
+use super::body::{Body, RequestBody};
+use super::client::Client;
+use super::connection::{Io, Reservation};
 use super::multiplex::Multiplexed;
-use super::pool::{ConnectTimeout, Destination, Io, Lease, Reservation};
+use super::pool::{ConnectTimeout, Destination, Lease};
+use super::response_body::ResponseBody;
 use super::{Core, stall};
 use crate::error::describe;
 use crate::http::{

@@ -6,13 +6,18 @@ mod accept;
 mod admission;
 mod batching;
 mod body;
+mod client;
+mod connection;
 mod early_response;
 mod exchange;
 mod http1;
+mod idle;
+mod limits;
 mod metrics;
 mod multiplex;
 mod pool;
 mod request;
+mod response_body;
 mod socket;
 mod stall;
 mod tls;
@@ -43,12 +48,6 @@ use crate::task::Task;
 
 /// Beyond this many connections from clients, or to pods, new ones are refused.
 const MOST_CLIENTS: usize = 32_768;
-/// A header of 100 kB is rare, and is what large cookies and tokens can come to.
-const MAX_HEAD_BYTES: u32 = 256 * 1024;
-
-/// A stream that nobody reads holds this much. A connection has room for 128 such, so that they stall no other.
-const STREAM_WINDOW: u32 = 256 * 1024;
-const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
 
 /// All that the proxy serves.
 #[derive(Default)]

@@ -3,57 +3,14 @@
 //! Streams share their connection's flow-control window and its errors. An unread upload or a protocol
 //! error must not stall or reset another client's streams.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Poll, ready};
 
 use hyper::client::conn::http2;
-use hyper_util::rt::TokioExecutor;
 
 use super::body::Body;
-use super::pool::{Key, PodStream, Reservation, ReturnHandle};
-use super::{CONNECTION_WINDOW, MAX_HEAD_BYTES, STREAM_WINDOW};
+use super::connection::{Http2Connection, Reservation};
+use super::idle::{Key, ReturnHandle};
 use crate::task::Shared;
-
-/// The connection's window has room for this many streams that nobody reads.
-const MAX_STREAMS: usize = 100;
-
-#[derive(Clone)]
-pub struct Http2Connection {
-    pub sender: http2::SendRequest<Body>,
-    /// Kept because only the driver knows the pod's SETTINGS. `None` once the connection has ended.
-    driver: Shared<Option<http2::Connection<PodStream, Body, TokioExecutor>>>,
-}
-
-impl Http2Connection {
-    pub async fn open(stream: PodStream, reservation: Reservation) -> hyper::Result<Self> {
-        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
-            // Until the pod's SETTINGS arrive, a second stream could exceed its limit.
-            .initial_max_send_streams(1)
-            .max_header_list_size(MAX_HEAD_BYTES)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .handshake(stream)
-            .await?;
-        let connection = Self { sender, driver: Shared::new(Some(driver)) };
-        let shared = connection.driver.clone();
-        tokio::spawn(poll_fn(move |context| {
-            let (_held, mut driver) = (&reservation, shared.lock());
-            if let Some(running) = driver.as_mut() {
-                ready!(Pin::new(running).poll(context)).ok();
-            }
-            *driver = None;
-            Poll::Ready(())
-        }));
-        Ok(connection)
-    }
-
-    fn max_streams(&self) -> usize {
-        let driver = self.driver.lock();
-        driver.as_ref().map_or(0, |driver| driver.current_max_send_streams().min(MAX_STREAMS))
-    }
-}
 
 /// A connection with open streams. It returns to the pool after the last one.
 struct InUse {

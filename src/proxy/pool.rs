@@ -14,41 +14,25 @@ use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::batching::Batching;
 use super::body::Body;
+use super::connection::{Connection, Http2Connection, Io, Reservation, Reserved};
 use super::early_response::IgnoringResets;
-use super::multiplex::{Http2Connection, Multiplexed, Stream};
+use super::idle::{IdleConnections, Key, ReturnHandle, in_background};
+use super::multiplex::{Multiplexed, Stream};
 use super::socket::Socket;
 use super::tls::Configs;
 use crate::http::{ClientTls, Upstream};
 use crate::model::Front;
 use crate::task::Shared;
 
-/// Node.js closes an idle connection after 5 s, and a request that is sent just then is lost.
-const IDLE: Duration = Duration::from_secs(4);
 const MAX_POSITIONS: usize = 65_536;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
-
-pub type PodStream = TokioIo<Batching<IgnoringResets<Box<dyn Io>>>>;
-
-/// Shared by a connection and all its streams.
-pub type Reservation = Arc<Reserved>;
-
-/// Counts against the connection limit, and keeps the plan from removing the private frontend.
-pub struct Reserved {
-    _frontend: Arc<()>,
-    _permit: OwnedSemaphorePermit,
-}
 
 /// One endpoint, and how to speak to it.
 pub struct Destination<'a> {
@@ -61,13 +45,6 @@ pub struct Destination<'a> {
     pub connect_time: Option<Duration>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
-    front: Front,
-    is_http2: bool,
-    tls: Option<u64>,
-}
-
 impl Destination<'_> {
     fn key(&self) -> Key {
         Key { front: self.front, is_http2: self.is_http2, tls: self.tls.map(|tls| tls.id) }
@@ -78,51 +55,9 @@ impl Destination<'_> {
 #[error("no connection within {0:?}")]
 pub struct ConnectTimeout(Duration);
 
-/// A connection that no request is using.
-struct IdleConnection {
-    connection: Connection,
-    reservation: Reservation,
-    since: Instant,
-}
-
-enum Connection {
-    Http1(http1::SendRequest<Body>),
-    Http2(Http2Connection),
-}
-
-/// Returns a connection to the pool.
-pub struct ReturnHandle {
-    pub key: Key,
-    pub reservation: Reservation,
-    idle: Shared<Idle>,
-    /// When the connection was leased. The pod's idle timer may start long before a slow client is done.
-    since: Instant,
-}
-
-impl ReturnHandle {
-    fn put_http1(self, sender: http1::SendRequest<Body>) {
-        let Self { key, reservation, idle, since } = self;
-        put(
-            &idle,
-            key,
-            IdleConnection { connection: Connection::Http1(sender), reservation, since },
-        );
-    }
-
-    /// An HTTP/2 server sends GOAWAY before it closes, so the idle time can safely start now.
-    pub fn put_http2(&self, connection: Http2Connection) {
-        let (connection, reservation) = (Connection::Http2(connection), self.reservation.clone());
-        put(
-            &self.idle,
-            self.key,
-            IdleConnection { connection, reservation, since: Instant::now() },
-        );
-    }
-}
-
 /// One request's use of a connection.
 pub struct Lease {
-    /// This is `None` only while the lease is being dropped.
+    /// `None` only while the lease is being dropped.
     sender: Option<Sender>,
     pub reservation: Reservation,
     pub is_reused: bool,
@@ -134,6 +69,15 @@ enum Sender {
 }
 
 impl Lease {
+    fn new(connection: Connection, return_handle: ReturnHandle, client: &Multiplexed) -> Self {
+        let reservation = return_handle.reservation.clone();
+        let sender = match connection {
+            Connection::Http1(sender) => Sender::Http1(sender, return_handle),
+            Connection::Http2(connection) => Sender::Http2(client.adopt(connection, return_handle)),
+        };
+        Self { sender: Some(sender), reservation, is_reused: false }
+    }
+
     pub fn send(
         &mut self,
         request: Request<Body>,
@@ -176,33 +120,19 @@ impl Drop for Lease {
     }
 }
 
-/// A lease may be dropped while the runtime is being taken down.
-fn in_background(work: impl Future<Output = ()> + Send + 'static) {
-    if let Ok(runtime) = Handle::try_current() {
-        runtime.spawn(work);
-    }
-}
-
 pub struct Pool {
     permits: Arc<Semaphore>,
-    idle: Shared<Idle>,
+    idle: IdleConnections,
     frontends_in_use: Shared<HashMap<Front, Weak<()>>>,
     /// The round-robin position of each upstream, by its ID.
     positions: Shared<HashMap<u64, usize>>,
-}
-
-#[derive(Default)]
-struct Idle {
-    /// The most recently used connection is last.
-    connections: HashMap<Key, Vec<IdleConnection>>,
-    is_being_swept: bool,
 }
 
 impl Pool {
     pub fn new(max_connections: usize) -> Self {
         Self {
             permits: Arc::new(Semaphore::new(max_connections)),
-            idle: Shared::default(),
+            idle: IdleConnections::default(),
             frontends_in_use: Shared::default(),
             positions: Shared::default(),
         }
@@ -266,13 +196,8 @@ impl Pool {
             tokio::spawn(async move { (driver.with_upgrades().await, held) });
             Connection::Http1(sender)
         };
-        let mut lease = self.lease(
-            to.key(),
-            IdleConnection { connection, reservation, since: Instant::now() },
-            client,
-        );
-        lease.is_reused = false;
-        Ok(lease)
+        let return_handle = self.idle.return_handle(to.key(), reservation);
+        Ok(Lease::new(connection, return_handle, client))
     }
 
     pub fn take_idle(&self, to: &Destination<'_>, client: &Multiplexed) -> Option<Lease> {
@@ -280,35 +205,13 @@ impl Pool {
         if key.is_http2
             && let Some(stream) = client.join(key)
         {
-            let reservation = stream.reservation();
-            return Some(Lease {
-                sender: Some(Sender::Http2(stream)),
-                reservation,
-                is_reused: true,
-            });
+            let (reservation, sender) = (stream.reservation(), Some(Sender::Http2(stream)));
+            return Some(Lease { sender, reservation, is_reused: true });
         }
-        let (mut idle, now) = (self.idle.lock(), Instant::now());
-        let connections = idle.connections.get_mut(&key)?;
-        let mut fresh = std::iter::from_fn(|| {
-            connections.pop().filter(|idle_connection| now < idle_connection.since + IDLE)
-        });
-        let idle_connection = fresh.find(|idle_connection| match &idle_connection.connection {
-            Connection::Http1(sender) => sender.is_ready(),
-            Connection::Http2(connection) => !connection.sender.is_closed(),
-        })?;
-        drop(idle);
-        Some(self.lease(key, IdleConnection { since: now, ..idle_connection }, client))
-    }
-
-    fn lease(&self, key: Key, idle_connection: IdleConnection, client: &Multiplexed) -> Lease {
-        let IdleConnection { connection, reservation, since } = idle_connection;
-        let return_handle =
-            ReturnHandle { key, reservation: reservation.clone(), idle: self.idle.clone(), since };
-        let sender = match connection {
-            Connection::Http1(sender) => Sender::Http1(sender, return_handle),
-            Connection::Http2(connection) => Sender::Http2(client.adopt(connection, return_handle)),
-        };
-        Lease { sender: Some(sender), reservation, is_reused: true }
+        let (connection, return_handle) = self.idle.take(key)?;
+        let mut lease = Lease::new(connection, return_handle, client);
+        lease.is_reused = true;
+        Some(lease)
     }
 }
 
@@ -324,28 +227,4 @@ async fn open(to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
     };
     let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
     Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
-}
-
-fn put(shared: &Shared<Idle>, key: Key, idle_connection: IdleConnection) {
-    let mut idle = shared.lock();
-    idle.connections.entry(key).or_default().push(idle_connection);
-    if !std::mem::replace(&mut idle.is_being_swept, true) {
-        in_background(sweep(shared.clone()));
-    }
-}
-
-/// Closes expired idle connections, and exits when none are left.
-async fn sweep(shared: Shared<Idle>) {
-    loop {
-        sleep(IDLE / 4).await;
-        let mut idle = shared.lock();
-        idle.connections.retain(|_, connections| {
-            connections.retain(|idle_connection| idle_connection.since.elapsed() < IDLE);
-            !connections.is_empty()
-        });
-        if idle.connections.is_empty() {
-            idle.is_being_swept = false;
-            return;
-        }
-    }
 }

@@ -19,10 +19,10 @@ use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::time::Instant;
 
-use super::accept::Client;
 use super::body::{Body, RequestBody, full};
+use super::client::Client;
+use super::connection::Reservation;
 use super::exchange::{self, BackendResponse};
-use super::pool::Reservation;
 use super::stall;
 use crate::http::{
     Choice, Head, Matched, Refusal, Reply, RequestContext, Security, Target, Transport, Upstream,

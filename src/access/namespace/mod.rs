@@ -5,6 +5,7 @@
 //! seventh of the proxy's throughput, so clients come here only while `input` is closed. The namespace
 //! ends with the process and needs no cleanup.
 
+mod attachment;
 mod firewall;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
@@ -12,12 +13,13 @@ mod native;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 
+pub use self::attachment::Attachment;
 use self::native::Namespace;
 use super::ReachabilityWatch;
 use crate::error::{WarnOnce, failure};
@@ -25,13 +27,6 @@ use crate::handover::Handover;
 use crate::model::Family;
 use crate::os;
 use crate::task::{Task, Wake, spawn};
-
-/// Where a namespace is attached. Each address comes with the gateway through which it replies.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Attachment {
-    pub bridge: String,
-    pub addresses: Vec<(IpAddr, IpAddr)>,
-}
 
 /// The open namespaces, by bridge name.
 #[derive(Default)]

@@ -1,11 +1,12 @@
 //! Userspace relays from a local socket to a portmap or a balancer's address.
 
 mod budget;
+mod config;
 mod tcp;
 mod udp;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use socket2::{Domain, Socket, Type};
@@ -18,25 +19,6 @@ use crate::handover::Handover;
 use crate::model::{Family, Protocol, RelayConfig, System};
 use crate::os;
 use crate::task::{Shared, Task, spawn};
-
-impl RelayConfig {
-    /// `listener` is the address that the client has connected to.
-    pub fn admits(&self, client: IpAddr, listener: IpAddr) -> bool {
-        let client = client.to_canonical();
-        let admitted = self.others.admit(client);
-        // Listing the interfaces is slow, so skip it unless the result matters.
-        if admitted == self.this_machine {
-            return admitted;
-        }
-        let is_local = client.is_loopback() || client == listener || os::is_own_address(client);
-        if is_local { self.this_machine } else { admitted }
-    }
-
-    fn upstream_for(&self, client: SocketAddr, listener: IpAddr) -> Option<SocketAddr> {
-        let index = usize::from(client.port()).checked_rem(self.upstreams.len())?;
-        self.admits(client.ip(), listener).then(|| self.upstreams[index])
-    }
-}
 
 /// Listens until dropped. Open TCP streams then run to completion.
 pub struct Relay {

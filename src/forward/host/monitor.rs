@@ -13,7 +13,7 @@ use socket2::{SockFilter, SockRef};
 
 use super::netfilter::{DATAGRAM, split};
 use super::nftables::concerns;
-use super::routes::is_ours;
+use super::policy::is_ours;
 use crate::forward::Drift;
 use crate::forward::rules::Table;
 use crate::task::{Task, spawn};

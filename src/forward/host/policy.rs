@@ -3,15 +3,20 @@
 use anyhow::{Context, Result};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::RouteNetlinkMessage as Request;
+use netlink_packet_route::route::RouteProtocol;
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use nix::libc::{EEXIST, ENOENT};
 use rtnetlink::IpVersion;
 
-use super::routes::is_ours;
 use crate::forward::routing::{self, Route};
 use crate::forward::{MARK_MASK, Mark};
 use crate::model::Family;
 use crate::os::rtnl::{self, Rtnl, address_family};
+
+/// Tells whether a route, a rule or a neighbour entry was added by kindlb.
+pub fn is_ours(protocol: RouteProtocol) -> bool {
+    u8::from(protocol) == routing::PROTOCOL
+}
 
 /// The policy rules of one family, as the kernel has them.
 pub struct Policies {

@@ -12,19 +12,15 @@ use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
 use netlink_packet_route::route::{
-    RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteScope, RouteType,
+    RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteScope, RouteType,
 };
 use nix::libc::{ENODEV, ENOENT, ESRCH};
 
-use super::policy::Policies;
+use super::policy::{Policies, is_ours};
 use crate::forward::Mark;
 use crate::forward::routing::{self, Route};
 use crate::model::Family;
 use crate::os::rtnl::{self, Link, Rtnl, address_family};
-
-pub fn is_ours(protocol: RouteProtocol) -> bool {
-    u8::from(protocol) == routing::PROTOCOL
-}
 
 pub async fn add(rtnl: &Rtnl, routes: &[&Route]) -> Result<()> {
     change(rtnl, routes, Verb::Add).await

@@ -7,6 +7,7 @@ pub mod build;
 pub mod diff;
 pub mod divert;
 mod frontend;
+mod listing;
 pub mod pieces;
 pub mod record;
 pub mod requirements;
@@ -17,6 +18,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+pub use self::listing::Listing;
 use super::{Mark, Name};
 use crate::model::{Family, Front};
 
@@ -201,25 +203,6 @@ pub enum Change {
     DeleteElements(Name, Vec<Element>),
     AddCounter(Name),
     DeleteCounter(Name),
-}
-
-/// A table's contents, as read back from a kernel.
-#[derive(Debug, Default)]
-pub struct Listing {
-    /// The comment of each rule of each chain.
-    pub chains: BTreeMap<Name, Vec<Option<String>>>,
-    pub sets: BTreeSet<Name>,
-    pub counters: BTreeMap<Name, u64>,
-}
-
-impl Listing {
-    /// Tells whether the chains, rule counts and comments match `wanted`.
-    pub fn resembles(&self, wanted: &Ruleset) -> bool {
-        let comment = |rule: &Rule| rule.record.as_ref().map(ToString::to_string);
-        self.chains.keys().eq(wanted.chains.keys())
-            && (self.chains.values().zip(wanted.chains.values()))
-                .all(|(listed, chain)| listed.iter().cloned().eq(chain.rules.iter().map(comment)))
-    }
 }
 
 fn rule(family: impl Into<Option<Family>>, steps: impl IntoIterator<Item = Step>) -> Rule {

@@ -4,19 +4,14 @@
 //! This is format 2. Of the words after an address, format 1 has only `passthrough` and `affinity`.
 //! It keeps each frontend's source ranges in a chain of its own, and has no owners but Services.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::Listing;
-use super::text::mac_address;
-
 use crate::forward::Name;
-use crate::model::{
-    Backend, Family, Front, Frontend, Frontends, Port, Routing, Sources, Target, Weights,
-};
+use crate::model::text::join;
+use crate::model::{Backend, Family, Front, Frontend, Port, Routing, Sources, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
@@ -36,19 +31,23 @@ pub enum Record {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrontendRecord {
-    front: Front,
-    routing: Routing,
-    keeps_clients: bool,
-    is_held: bool,
-    affinity: Option<u32>,
+    pub front: Front,
+    pub routing: Routing,
+    pub keeps_clients: bool,
+    pub is_held: bool,
+    pub affinity: Option<u32>,
     /// The digest of its source ranges.
-    sources: Option<u64>,
-    refused: u32,
+    pub sources: Option<u64>,
+    pub refused: u32,
 }
 
 /// Returns the name of the set that holds these ranges, and of the chain that records them.
 pub fn ranges_name(family: Family, digest: u64) -> Name {
     Name::new(&format!("{}/{digest:016x}", family.either("sources4", "sources6")))
+}
+
+pub fn mac_address(mac: [u8; 6]) -> String {
+    join(mac.map(|byte| format!("{byte:02x}")), ":")
 }
 
 fn number(words: &[&str], key: &str) -> Option<u32> {
@@ -139,7 +138,7 @@ impl Record {
     }
 
     /// Unknown words are skipped, which leaves later releases room to add some.
-    fn parse(comment: &str) -> Option<Self> {
+    pub(super) fn parse(comment: &str) -> Option<Self> {
         match &comment.split(' ').collect::<Vec<_>>()[..] {
             ["frontend", front, words @ ..] => {
                 FrontendRecord::parse(front, words).map(Self::Frontend)
@@ -157,70 +156,5 @@ impl Record {
             ["source", range, ..] => range.parse().ok().map(Self::Source),
             _ => None,
         }
-    }
-}
-
-impl Listing {
-    pub fn frontends(&self) -> Frontends {
-        let mut read = BTreeMap::new();
-        self.chains.keys().filter_map(|chain| self.frontend(chain, &mut read)).collect()
-    }
-
-    /// `read` caches the source ranges that frontends share, by the chain that records them.
-    fn frontend(
-        &self,
-        chain: &Name,
-        read: &mut BTreeMap<Name, Sources>,
-    ) -> Option<(Front, Frontend)> {
-        let FrontendRecord { front, routing, keeps_clients, is_held, affinity, sources, refused } =
-            self.records(chain)?.find_map(|record| match record {
-                Record::Frontend(record) => Some(record),
-                _ => None,
-            })?;
-        let parts = (0..).map_while(|number| self.records(&chain.part(number))).flatten();
-        let mut weights = Weights { refused, ..Weights::default() };
-        let mut target =
-            Target::to(self.records(chain)?.chain(parts).filter_map(|record| match record {
-                Record::Backend { address, says_dnat: false } if routing.to_nodes => {
-                    Some(Backend::Routed { node: address.ip() })
-                }
-                Record::Backend { address, .. } => Some(Backend::Dnat(address)),
-                Record::Pod { address, node, id, weight } => {
-                    let pod = Backend::Pod { address, node, id };
-                    weights.of.extend(weight.map(|weight| (pod, weight)));
-                    Some(pod)
-                }
-                _ => None,
-            }));
-        if is_held {
-            target.hold();
-        }
-        let format_1 = Some(chain.child("sources")).filter(|name| self.chains.contains_key(name));
-        let sources = match sources.map(|digest| ranges_name(front.family(), digest)).or(format_1) {
-            Some(name) => read.entry(name).or_insert_with_key(|name| self.sources(name)).clone(),
-            None => Sources::Anyone,
-        };
-        Some((
-            front,
-            Frontend {
-                owner: chain.owner()?,
-                target,
-                weights,
-                routing,
-                sources,
-                affinity,
-                keeps_clients,
-            },
-        ))
-    }
-
-    /// Ranges whose records have been lost admit nobody.
-    fn sources(&self, chain: &Name) -> Sources {
-        let range = |record| if let Record::Source(range) = record { Some(range) } else { None };
-        Sources::only(self.records(chain).into_iter().flatten().filter_map(range))
-    }
-
-    fn records(&self, chain: &Name) -> Option<impl Iterator<Item = Record> + use<'_>> {
-        Some(self.chains.get(chain)?.iter().filter_map(|comment| Record::parse(comment.as_ref()?)))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::record::mac_address;
 use super::{
     ChainKind, Change, Detail, Direction, Element, HookPoint, Listing, PEER_SECONDS, PeerKey, Rule,
     SetKind, Step, TABLE, Table,
@@ -12,10 +13,6 @@ use crate::model::{Family, PROBE_TTL};
 
 pub fn script(table: Table, changes: &[Change]) -> String {
     changes.iter().map(|change| format!("{}\n", Command(table, change))).collect()
-}
-
-pub fn mac_address(mac: [u8; 6]) -> String {
-    join(mac.map(|byte| format!("{byte:02x}")), ":")
 }
 
 /// A change to one table, as `nft` spells it.

@@ -12,7 +12,7 @@ use hyper::{StatusCode, Uri};
 
 use super::chunks::Chunks;
 use crate::http::{Refusal, may_switch_protocols};
-use crate::proxy::MAX_HEAD_BYTES;
+use crate::proxy::limits::MAX_HEAD_BYTES;
 
 /// These three limits are hyper's own.
 const MAX_HEADERS: usize = 100;

@@ -7,12 +7,12 @@ use ipnet::IpNet;
 use nftnl::nftnl_sys as sys;
 use nix::libc::{self, NFT_CMP_EQ, NFT_CMP_NEQ, NFT_REG_1, NFT_REG_2, NFT_REG_VERDICT};
 
-use super::NFT_OBJECT_COUNTER;
 use crate::forward::host::libnftnl::{Attributes, Expr};
 use crate::forward::rules::{Detail, Direction, PeerKey, Rule, Step};
 use crate::forward::{MARK_MASK, Name};
 use crate::model::{Family, PROBE_TTL, octets};
 
+pub const NFT_OBJECT_COUNTER: u32 = 1;
 const NFT_CT_DST_IP: i32 = 20;
 const NFT_CT_DST_IP6: i32 = 22;
 const IPS_DST_NAT: u32 = 1 << 5;

@@ -10,6 +10,7 @@ use nftnl::nftnl_sys as sys;
 use nftnl::{Batch, Chain, ChainType, MsgType, NlMsg, Policy, ProtoFamily};
 use nix::libc;
 
+use self::expressions::NFT_OBJECT_COUNTER;
 use super::libnftnl::{Attributes, Body, ELEMENTS_PER_MESSAGE, Message, c_string};
 use super::netfilter::split;
 use crate::forward::Name;
@@ -21,7 +22,6 @@ use crate::model::{Family, octets};
 const NFT_MSG_NEWOBJ: i32 = 18;
 pub const NFT_MSG_GETOBJ: i32 = 19;
 const NFT_MSG_DELOBJ: i32 = 20;
-const NFT_OBJECT_COUNTER: u32 = 1;
 
 #[derive(Default)]
 pub struct Transaction {

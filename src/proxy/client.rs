@@ -1,0 +1,28 @@
+//! The state that all requests of a client's connection share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Core;
+use super::metrics::Counts;
+use super::multiplex::Multiplexed;
+use crate::http::Connection;
+use crate::model::ProxiedPort;
+
+pub struct Client {
+    pub core: Arc<Core>,
+    pub port: ProxiedPort,
+    pub connection: Connection,
+    pub multiplexed: Multiplexed,
+    pub counts: Counts,
+    /// The SNI name, and the ID of the client certificate check that the handshake passed.
+    pub tls: Option<(String, u64)>,
+    /// Set before a response to close the connection gracefully, so that the client reconnects.
+    pub is_outdated: AtomicBool,
+    /// Shared with `ClientStream`, which detects disconnects.
+    pub awaits_response: Arc<AtomicBool>,
+    /// Held for as long as the connection is open, also after an upgrade.
+    pub _permit: OwnedSemaphorePermit,
+}
