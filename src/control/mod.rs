@@ -213,3 +213,20 @@ impl Controls {
 fn json(answer: &impl Serialize) -> Result<Reply> {
     Ok(Reply::Json(serde_json::to_string(answer)?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_identity_has_the_form_that_the_last_release_reads_and_writes() {
+        let of_62aa961 = serde_json::json!({
+            "pid": 7, "engine": "unix:///run/docker.sock", "network": 4, "ready": true,
+            "log": null, "logging": {"verbosity": ["2"]}, "is_elevated": true, "managed_restart": null,
+            "takes_changes": true, "options": {}, "released": ["a"],
+        });
+        let read: Identity = serde_json::from_value(of_62aa961.clone()).unwrap();
+        let written = serde_json::to_value(Identity { takes_changes: true, ..read }).unwrap();
+        assert_eq!(written, of_62aa961);
+    }
+}
