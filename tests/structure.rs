@@ -1,4 +1,8 @@
-//! Each module imports only from those that docs/architecture.md puts beneath it.
+//! Each module imports only from those that docs/architecture.md puts beneath it, and no files
+//! import each other in a cycle.
+
+#[path = "structure/imports.rs"]
+mod imports;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -71,7 +75,7 @@ fn grouped_imports_are_seen_too() {
 
 #[test]
 fn imports_point_downwards() {
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     for file in source_files(&source_root()) {
         let relative = file.strip_prefix(source_root()).unwrap().with_extension("");
         let parts: Vec<&str> = relative.iter().map(|part| part.to_str().unwrap()).collect();
@@ -82,11 +86,11 @@ fn imports_point_downwards() {
         let upwards = names_after(&"super::".repeat(depth), outside_tests);
         for import in names_after("crate::", &code).union(&upwards) {
             if *import != module && !allowed(module).contains(import) {
-                faults.push(format!("src/{}.rs imports {import}", relative.display()));
+                problems.push(format!("src/{}.rs imports {import}", relative.display()));
             }
         }
     }
-    assert_eq!(faults, [""; 0]);
+    assert_eq!(problems, [""; 0]);
 }
 
 #[test]
@@ -101,7 +105,7 @@ fn the_model_the_routes_and_the_plan_do_no_io() {
         "std::process",
         "Instant::now",
     ];
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     for file in ["model", "http", "plan"]
         .iter()
         .flat_map(|module| source_files(&source_root().join(module)))
@@ -110,8 +114,64 @@ fn the_model_the_routes_and_the_plan_do_no_io() {
         let outside_tests = code.split("mod tests {").next().unwrap();
         if !file.starts_with(source_root().join("plan/tests")) && !file.ends_with("tests.rs") {
             let used = forbidden.iter().filter(|name| outside_tests.contains(**name));
-            faults.extend(used.map(|name| format!("{} uses {name}", file.display())));
+            problems.extend(used.map(|name| format!("{} uses {name}", file.display())));
         }
     }
-    assert_eq!(faults, [""; 0]);
+    assert_eq!(problems, [""; 0]);
+}
+
+/// The import cycles that are still to be removed, each as the files in it. Add none.
+const KNOWN_CYCLES: &[&str] = &[
+    "cluster/connect.rs cluster/credentials.rs",
+    "cluster/convert.rs cluster/ingress.rs cluster/kinds.rs cluster/nodes.rs cluster/patch.rs
+     cluster/store.rs",
+    "daemon/clusters.rs daemon/machine/task.rs daemon/mod.rs daemon/names.rs
+     daemon/network/container.rs daemon/network/context.rs daemon/network/mod.rs
+     daemon/network/portmaps.rs daemon/network/route.rs daemon/network/serving.rs
+     daemon/planner/mod.rs daemon/planner/networks.rs daemon/reporter.rs",
+    "doctor/balancer.rs doctor/machine.rs doctor/mod.rs doctor/proxied.rs doctor/service.rs",
+    "forward/mod.rs forward/transaction.rs",
+    "http/matching.rs http/policy/mod.rs http/request.rs http/routes.rs http/stickiness.rs
+     http/table.rs",
+    "model/filter.rs model/inventory.rs",
+    "model/gateway/mod.rs model/gateway/route.rs model/gateway/spec.rs model/gateway/update.rs
+     model/ingress.rs model/objects.rs model/status.rs",
+    "plan/gateway/attach.rs plan/gateway/backends.rs plan/gateway/input.rs
+     plan/gateway/listeners.rs plan/gateway/mod.rs plan/gateway/policy.rs
+     plan/gateway/references.rs plan/gateway/reuse.rs plan/gateway/rules.rs
+     plan/gateway/status.rs plan/gateway/withdrawal.rs plan/ingress/mod.rs plan/ingress/nginx.rs
+     plan/ingress/policies.rs plan/ingress/rules.rs plan/ingress/tls.rs plan/mod.rs
+     plan/proxied/backends.rs plan/proxied/mod.rs plan/proxied/ports.rs plan/proxied/private.rs
+     plan/service/frontends.rs plan/service/mod.rs plan/service/passthrough.rs
+     plan/service/port_health.rs plan/service/readiness.rs plan/service/reuse.rs
+     plan/service/status.rs plan/service/warmup.rs",
+    "plan/publish/contests.rs plan/publish/ingresses.rs plan/publish/journal.rs
+     plan/publish/mod.rs",
+    "probe/prober.rs probe/remote.rs",
+    "proxy/accept.rs proxy/client.rs proxy/exchange.rs proxy/mod.rs proxy/request.rs",
+];
+
+#[test]
+fn no_files_import_each_other_in_a_cycle() {
+    let graph = imports::graph(&source_root());
+    assert!(graph["cli/status.rs"].contains("cli/output.rs"), "a plain import is not seen");
+    assert!(graph["cli/running.rs"].contains("control/peer.rs"), "a re-export is not followed");
+    assert!(!graph["control/mod.rs"].contains("control/peer.rs"), "a re-export counts as a use");
+
+    let known: BTreeSet<BTreeSet<&str>> =
+        KNOWN_CYCLES.iter().map(|files| files.split_whitespace().collect()).collect();
+    let found = imports::cycles(&graph);
+    let mut problems = Vec::new();
+    for cycle in found.difference(&known) {
+        problems
+            .push(format!("these files form a cycle: {}", Vec::from_iter(cycle.clone()).join(" ")));
+        for file in cycle {
+            let used = cycle.iter().filter(|other| graph[*file].contains(**other));
+            problems.push(format!("    {file} uses {:?}", Vec::from_iter(used)));
+        }
+    }
+    for cycle in known.difference(&found) {
+        problems.push(format!("this entry of KNOWN_CYCLES is out of date: {cycle:?}"));
+    }
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
 }
