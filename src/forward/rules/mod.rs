@@ -169,7 +169,7 @@ pub enum SetKind {
     Peers(Detail),
 }
 
-/// This is how long the kernel tracks an idle TCP connection by default.
+/// The kernel's default conntrack timeout for an established TCP connection.
 pub const PEER_SECONDS: u32 = 5 * 24 * 60 * 60;
 
 impl SetKind {

@@ -10,7 +10,7 @@ use crate::forward::Name;
 
 /// A rule with the longest names takes about 1.2 KiB, so this many always fit.
 const CHANGES_PER_PIECE: usize = 128;
-/// This many elements take no more room than such a rule.
+/// This many elements are no larger than the longest rule.
 const ELEMENTS_PER_CHANGE: usize = 4;
 
 /// Returns transactions that have the effect of `changes` when they are made in order.

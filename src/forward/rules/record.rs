@@ -2,7 +2,7 @@
 //!
 //! This is a stored format: every later release must understand these comments and the chain names.
 //! This is format 2. Of the words after an address, format 1 has only `passthrough` and `affinity`.
-//! It keeps each frontend's source ranges in a chain of its own, and has no owners but Services.
+//! Format 1 also keeps each frontend's source ranges in a separate chain, and has only Services.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
