@@ -117,6 +117,11 @@ impl Backoff {
     }
 }
 
+/// Reads tokio's clock, which tests pause, for code that keeps the standard library's instants.
+pub fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}
+
 /// Sleeps until `deadline`, or for ever if there is none.
 pub async fn sleep_until(deadline: Option<Instant>) {
     match deadline {

@@ -14,6 +14,8 @@ use kube::{Api, Client, Config};
 
 use super::DEADLINE;
 use super::credentials::read_credentials;
+#[cfg(test)]
+use super::fake::client_for;
 use crate::engine::Engine;
 use crate::error::{describe, failure};
 use crate::model::text::join;
@@ -121,12 +123,17 @@ async fn without_unrouted(
 /// Keeps asking, so that a server is found the moment that it is up.
 async fn attempt(mut config: Config, address: &str) -> Result<Client> {
     config.cluster_url = format!("https://{address}").parse()?;
-    let client = Client::try_from(config)?;
+    let client = client_for(config)?;
     // The asking ends before the caller's deadline, so that the error names the real cause.
-    let started = std::time::Instant::now();
+    let started = tokio::time::Instant::now();
     let often = ConstantBuilder::new().with_delay(ASKING_INTERVAL).without_max_times();
     (|| check_access(&client)).retry(often).when(|_| started.elapsed() <= ATTEMPT / 2).await?;
     Ok(client)
+}
+
+#[cfg(not(test))]
+fn client_for(config: Config) -> Result<Client> {
+    Ok(Client::try_from(config)?)
 }
 
 /// Unlike /version, this needs the rights that kubeadm grants a little after the server is up.

@@ -6,7 +6,7 @@ mod convert;
 mod credentials;
 mod events;
 #[cfg(test)]
-mod fake;
+pub mod fake;
 mod gateway;
 mod ingress;
 mod kinds;

@@ -4,21 +4,19 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use kube::Client;
 
+use super::local;
 use super::machine::Machine;
-use crate::access::alias;
 use crate::cluster;
 use crate::engine::{Engine, HelperRole, Lock};
 use crate::error::{explain, failure};
-use crate::forward::host;
 use crate::model::gateway::Channel;
 use crate::model::{Cluster, System};
-use crate::names::HostsFile;
 use crate::plan::service::status::{Withdrawal, withdrawn};
 use crate::plan::{gateway, ingress};
 
 /// Every step runs whatever became of the others. Returns the last failure and logs the rest.
 pub async fn run() -> Result<()> {
-    let engine = Engine::discover().await;
+    let engine = local::engine().await;
     if let Ok(engine) = &engine {
         Lock::clear_away(engine).await?;
     }
@@ -60,15 +58,15 @@ pub async fn has_leftovers(engine: Option<&Engine>) -> bool {
         None => false,
     };
     has_containers
-        || host::installed_routes().await.is_ok_and(|routes| !routes.is_empty())
-        || alias::any_left().await
+        || local::installed_routes().await.is_ok_and(|routes| !routes.is_empty())
+        || local::has_aliases().await
 }
 
 async fn clear_machine() -> Result<()> {
     Machine::check_unclaimed()?;
-    let unnamed = HostsFile::of_this_machine().clear();
+    let unnamed = local::hosts_file().clear();
     Machine::open().await?.clear().await?;
-    if !host::installed_routes().await?.is_empty() || alias::any_left().await {
+    if !local::installed_routes().await?.is_empty() || local::has_aliases().await {
         return Err(failure(
             "routes, rules or aliases of kindlb remain, which this user may not remove",
             format!("run {}", System::THIS.privileged("kindlb cleanup")),

@@ -9,6 +9,8 @@
 pub mod cleanup;
 mod clusters;
 pub mod connect;
+#[cfg_attr(test, path = "tests/support/local.rs")]
+mod local;
 mod lock;
 mod machine;
 mod names;
@@ -19,6 +21,8 @@ mod reporter;
 mod state;
 mod stop;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod watches;
 
 use std::collections::BTreeSet;
@@ -37,7 +41,7 @@ use self::reporter::SnapshotReporter;
 use self::state::Snapshots;
 pub use self::survey::{NetworkView, Survey};
 use self::watches::Watches;
-use crate::access::{alias, check_tunnel_privilege};
+use crate::access::check_tunnel_privilege;
 use crate::cluster::Permission;
 use crate::control::metrics::{self, Measures};
 use crate::control::{self, Controls, Ending, Identity, Launch, Peer, Starting};
@@ -94,10 +98,7 @@ pub async fn run(options: Options, launch: Launch) -> Result<()> {
         tracing::warn!("`kindlb status` and `kindlb stop` will not work: {}", explain(error));
     }
     let outcome = tokio::select! {
-        Err(error) = daemon.planner.run() => Err(error),
-        error = daemon.machine.failure() => Err(error),
-        cause = daemon.snapshots.nothing_servable() => Err(cause.into()),
-        Some(ending) = stops.recv() => Ok(ending),
+        outcome = daemon.serve(&mut stops) => outcome,
         () = signals.wait() => Ok(Ending::Stop),
     };
     let asked = outcome.as_ref().ok().copied();
@@ -116,7 +117,7 @@ impl Daemon {
     async fn open(options: Options, launch: Launch) -> Result<Self> {
         check_early(&options, None)?;
         let names = options.settings.names.as_ref().map(|_| Names::open()).transpose()?;
-        let engine = Engine::discover().await?;
+        let engine = local::engine().await?;
         check_early(&options, Some(&engine.info))?;
         check_alone(&engine).await?;
         if names.is_none() {
@@ -131,7 +132,7 @@ impl Daemon {
         }
         let EngineInfo { product, address, .. } = &*engine.info;
         tracing::info!("kindlb {} on {product} at {address}", env!("CARGO_PKG_VERSION"));
-        if !alias::is_permitted() && alias::any_left().await {
+        if !local::may_make_aliases() && local::has_aliases().await {
             tracing::warn!(
                 "this user may not remove the aliases that another kindlb made; unless that one runs, use {}",
                 System::THIS.privileged("kindlb cleanup")
@@ -168,6 +169,16 @@ impl Daemon {
         Ok(Self { environment, snapshots, planner, machine, reporter, identity, measures })
     }
 
+    /// Works until it is asked to end, or cannot go on.
+    async fn serve(&mut self, stops: &mut mpsc::UnboundedReceiver<Ending>) -> Result<Ending> {
+        tokio::select! {
+            Err(error) = self.planner.run() => Err(error),
+            error = self.machine.failure() => Err(error),
+            cause = self.snapshots.nothing_servable() => Err(cause.into()),
+            Some(ending) = stops.recv() => Ok(ending),
+        }
+    }
+
     fn controls(&self, stop: mpsc::UnboundedSender<Ending>) -> Controls {
         let clusters = ServedClusters::new(
             self.planner.watches.inventory_watch.filter.clone(),
@@ -190,7 +201,7 @@ pub fn check_early(options: &Options, info: Option<&EngineInfo>) -> Result<()> {
 
 async fn check_alone(engine: &Engine) -> Result<()> {
     // Before any node exists there is no image, and so no lock on the engine.
-    let other = Peer::find(Some(&engine.info.address)).await.unwrap_or_else(|error| {
+    let other = local::daemon_for(engine).await.unwrap_or_else(|error| {
         // It cannot say which engine it serves. If it is this one, it ends when it finds the lock taken.
         tracing::warn!("{}", explain(&error));
         None

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::time::Interval;
 
-use super::options_of;
+use super::{local, options_of};
 use crate::control::Peer;
 use crate::error::describe;
 use crate::model::{Hosts, System};
@@ -22,7 +22,7 @@ pub struct Names {
 
 impl Names {
     pub fn open() -> Result<Self> {
-        let file = HostsFile::of_this_machine();
+        let file = local::hosts_file();
         Ok(Self { hosts: Arc::new(file.open()?), file, checks: ticks(CHECK_INTERVAL) })
     }
 
@@ -31,9 +31,9 @@ impl Names {
         let has_names = |peer: &Peer| {
             options_of(&peer.identity).is_ok_and(|options| options.settings.names.is_some())
         };
-        let file = HostsFile::of_this_machine();
+        let file = local::hosts_file();
         if file.has_block()
-            && !Peer::all().await.iter().any(has_names)
+            && !local::daemons().await.iter().any(has_names)
             && let Err(error) = file.clear()
         {
             tracing::warn!(

@@ -8,15 +8,14 @@ use futures::future::join_all;
 use kube::Client;
 use tokio::time::timeout;
 
-use super::Daemon;
 use super::cleanup::withdraw_all;
 use super::planner::Planner;
 use super::watches::Watches;
+use super::{Daemon, local};
 use crate::control::Ending;
 use crate::error::{describe, explain, failure};
 use crate::model::gateway::Channel;
 use crate::model::{Cluster, ForwarderKind};
-use crate::names::HostsFile;
 use crate::plan::service::status::Withdrawal;
 use crate::task::{Wake, within};
 
@@ -49,9 +48,8 @@ impl Daemon {
 
         let outcome = if must_clear {
             // A block that an earlier process has left would lead nowhere now, but is no reason to fail.
-            let unnamed = HostsFile::of_this_machine()
-                .clear()
-                .or_else(|error| names.map_or(Ok(()), |_| Err(error)));
+            let unnamed =
+                local::hosts_file().clear().or_else(|error| names.map_or(Ok(()), |_| Err(error)));
             let engine = &environment.engine;
             let containers = engine.while_it_answers(async {
                 engine.finish_starts().await;

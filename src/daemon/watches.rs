@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::Result;
 
@@ -10,7 +9,6 @@ use crate::cluster::{Connection, Permission, Reader};
 use crate::engine::{Engine, InventoryWatch};
 use crate::model::gateway::GatewaySettings;
 use crate::model::{Inventory, Objects};
-use crate::os;
 use crate::plan::{self, ClusterPlan, Forwarding, Inputs, Options, Plan, Settings};
 use crate::probe::{Prober, Probes};
 use crate::task::Wake;
@@ -90,7 +88,7 @@ impl Watches {
             !objects.gateway.gateways.is_empty() || objects.ingress.all().next().is_some()
         };
         if caches.iter().filter_map(|(_, cache)| cache.objects()).any(may_use_proxy) {
-            let own = os::local_addresses().unwrap_or_default();
+            let own = super::local::addresses().unwrap_or_default();
             self.probes.observations().machine = own.iter().map(|entry| entry.address).collect();
         }
         let inputs = Inputs {
@@ -102,7 +100,7 @@ impl Watches {
                 .filter_map(|(name, cache)| Some((*name, cache.objects()?)))
                 .collect(),
             observations: &self.probes.observations(),
-            now: Instant::now(),
+            now: crate::task::now(),
         };
         let plan = plan::plan(&inputs, previous);
         for (name, cluster) in &plan.clusters {

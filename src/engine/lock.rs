@@ -4,7 +4,7 @@
 //! holder dies the input ends or, across an engine restart, falls silent; either way the container
 //! ends, and the engine removes it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bollard::models::ContainerConfig;
@@ -13,6 +13,7 @@ use bollard::query_parameters::{
 };
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
 
 use super::helpers::body;
 use super::{Engine, HelperRole, QUICK, SLOW, is_name_taken, is_not_found, status_of};

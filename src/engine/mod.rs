@@ -4,6 +4,8 @@ mod candidates;
 mod convert;
 mod discover;
 mod exec;
+#[cfg(test)]
+pub mod fake;
 mod helpers;
 mod hold;
 mod inventory;

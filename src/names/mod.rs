@@ -31,7 +31,7 @@ impl HostsFile {
         Self::at(os::hosts_file())
     }
 
-    fn at(path: PathBuf) -> Self {
+    pub fn at(path: PathBuf) -> Self {
         Self { path, fault: WarnOnce::default() }
     }
 

@@ -1,6 +1,8 @@
 //! Answers the plan's questions about the world: probes of nodes, and DNS.
 
 mod dns;
+#[cfg(test)]
+pub mod fake;
 mod health;
 mod pacer;
 mod port;

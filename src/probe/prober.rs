@@ -77,14 +77,18 @@ impl Prober {
     /// Returns `None` if the probe could not be made.
     pub async fn check(&self, check: Check, target: SocketAddr) -> Option<ProbeResult> {
         match self {
-            Self::Local => timeout(TIMEOUT, check_locally(check, target))
-                .await
-                .unwrap_or(Some(ProbeResult::Down)),
+            Self::Local => {
+                #[cfg(test)]
+                let check_locally = super::fake::check;
+                let answer = timeout(TIMEOUT, check_locally(check, target)).await;
+                answer.unwrap_or(Some(ProbeResult::Down))
+            }
             Self::InContainer(remote) => remote.check(check, target).await,
         }
     }
 }
 
+#[cfg_attr(test, expect(dead_code, reason = "tests have a fake in its place"))]
 async fn check_locally(check: Check, target: SocketAddr) -> Option<ProbeResult> {
     let connected = match check {
         Check::Connect => knock(target).await,

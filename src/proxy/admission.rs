@@ -17,7 +17,9 @@ pub struct Admission {
 
 impl Admission {
     pub fn for_socket(address: IpAddr) -> io::Result<Self> {
-        let own = os::local_addresses()?.into_iter().find(|own| own.address == address);
+        // No network lies behind loopback, so the interfaces need not be listed.
+        let all = if address.is_loopback() { Vec::new() } else { os::local_addresses()? };
+        let own = all.into_iter().find(|own| own.address == address);
         Ok(Self { network: own.map_or(address.into(), |own| own.network) })
     }
 

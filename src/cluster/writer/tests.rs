@@ -13,6 +13,7 @@ fn update(name: &str, version: &str) -> StatusUpdate {
 }
 
 fn writing(server: &FakeServer) -> (Writer<StatusUpdate>, Task<Infallible>) {
+    server.accept_any_write();
     let (writer, client) = (Writer::new(Wake::default()), server.client());
     (writer.clone(), spawn(async move { writer.run(&client).await }))
 }

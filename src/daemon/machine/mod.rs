@@ -1,6 +1,5 @@
 //! What kindlb keeps on this machine itself: the nftables table, routes, aliases and listeners.
 
-mod claim;
 mod task;
 
 use std::collections::BTreeMap;
@@ -9,13 +8,12 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 
-use self::claim::Claim;
 pub use self::task::MachineTask;
-use crate::access::alias::{self, Aliases};
-use crate::access::namespace::{Attachment, ProxyNamespaces};
+use super::local::{self, Claim, HostKernel, ProxyNamespaces};
+use crate::access::namespace::Attachment;
 use crate::access::{Listeners, Redirect};
 use crate::error::to_failure;
-use crate::forward::host::{HostKernel, HostMeter};
+use crate::forward::host::HostMeter;
 use crate::forward::{Forwarder, Role, Segment, Site};
 use crate::model::{Failure, Family, Frontend, Frontends, Owner, OwnerKind};
 
@@ -38,7 +36,7 @@ impl Machine {
         let changed = Wake::default();
         let listeners = Listeners::new(None, false, changed.clone());
         let mut machine = Self {
-            host: Err(claim::taken()),
+            host: Err(local::taken()),
             listeners,
             namespaces: ProxyNamespaces::default(),
             changed,
@@ -54,7 +52,7 @@ impl Machine {
             return Ok(());
         }
         let Ok(claim) = Claim::take() else { return Ok(()) };
-        let aliases = if alias::is_permitted() { Some(Aliases::open().await?) } else { None };
+        let aliases = local::aliases().await?;
         self.host = HostKernel::open(self.changed.clone()).await.map(Forwarder::new);
         self.listeners.take_over(aliases, self.host.is_ok());
         self.claim = Some(claim);
@@ -72,7 +70,7 @@ impl Machine {
     }
 
     pub fn meter(&self) -> Option<HostMeter> {
-        self.host.as_ref().ok().map(|host| host.kernel().meter())
+        self.host.as_ref().ok().and_then(|host| local::meter(host.kernel()))
     }
 
     pub async fn read_back(&mut self) -> Result<Frontends> {

@@ -112,5 +112,5 @@ pub fn local_bridge(network: &Network, engine: &EngineInfo) -> Option<String> {
     let is_it = |entry: &os::LocalAddress| {
         network.gateways().any(|gateway| gateway == entry.address) && may_be_it(&entry.interface)
     };
-    os::local_addresses().ok()?.into_iter().find(is_it).map(|entry| entry.interface)
+    crate::daemon::local::addresses().ok()?.into_iter().find(is_it).map(|entry| entry.interface)
 }

@@ -232,7 +232,7 @@ fn usable_bridge(context: NetworkContext<'_>) -> Result<String, Failure> {
     if let Some(obstacle) = &context.environment.host_obstacle {
         return Err(obstacle.clone());
     }
-    host::check_bridge(&bridge).map_err(|error| to_failure(&error))?;
+    crate::daemon::local::check_bridge(&bridge).map_err(|error| to_failure(&error))?;
     Ok(bridge)
 }
 

@@ -30,7 +30,7 @@ use crate::model::Frontends;
 use crate::os;
 use crate::plan::{Plan, Publisher};
 use crate::proxy::Proxy;
-use crate::task::{Shared, sleep_until};
+use crate::task::{Shared, now, sleep_until};
 
 /// Starting a forwarder container takes about a second.
 const OPENING_DEADLINE: Duration = Duration::from_secs(5);
@@ -87,9 +87,9 @@ impl Planner {
     /// Returns only with an error after which kindlb can be of no use as it was started.
     pub async fn run(&mut self) -> Result<Infallible> {
         let mut machine = self.snapshots.machine.subscribe();
-        let mut plan_due = Some(Instant::now());
+        let mut plan_due = Some(now());
         let (mut publish_due, mut rest_due) = (None, None);
-        let mut pace = Pace::new(Instant::now());
+        let mut pace = Pace::new(now());
         loop {
             let mut request = None;
             let must_plan = tokio::select! {
@@ -110,15 +110,15 @@ impl Planner {
                 }
                 never = Names::repair(self.names.as_mut()) => match never {},
             };
-            let started = Instant::now();
+            let started = now();
             if must_plan {
                 plan_due = self.replan(request)?;
             } else {
                 publish_due = self.publish().map(Into::into);
             }
             self.note_readiness();
-            rest_due = Some((Instant::now() + REST).into());
-            let pause = pace.pause_after(started, Instant::now());
+            rest_due = Some((now() + REST).into());
+            let pause = pace.pause_after(started, now());
             if !pause.is_zero() {
                 sleep(pause).await;
             }
@@ -127,7 +127,7 @@ impl Planner {
 
     /// Returns when the next plan is due even if nothing happens.
     fn replan(&mut self, request: Option<ReplanRequest>) -> Result<Option<Instant>> {
-        let started = Instant::now();
+        let started = now();
         self.watches.refresh();
         let inventory = self.watches.inventory.clone();
         let mut nodes = inventory.clusters.values().flat_map(|cluster| &cluster.nodes);

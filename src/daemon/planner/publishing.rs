@@ -32,7 +32,7 @@ impl Planner {
         latest: &Pass,
         machine: &MachineState,
     ) -> Option<Instant> {
-        let now = Instant::now();
+        let now = crate::task::now();
         let connection = self.watches.connections.get(name)?;
         let publisher = self.publishers.entry(name.to_owned()).or_default();
         for update in connection.take_written() {

@@ -1,0 +1,45 @@
+//! The whole daemon in this process, on a paused clock, between fake API servers, a fake engine
+//! and a recording kernel.
+//!
+//! A test edits objects and containers, and asserts only what a user could see: statuses, Events,
+//! the log, the output of `status` and the kernel's frontends.
+
+mod clusters;
+mod gateways;
+mod ingresses;
+mod lock;
+mod names;
+mod outages;
+mod reports;
+mod restarts;
+mod rivals;
+mod services;
+pub(super) mod support;
+
+use serde_json::{Value, json};
+
+use self::support::manifests::*;
+use self::support::*;
+
+const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+const ASSIGNED_IPS: &str = "kindlb.dev/assigned-ips";
+const ENSURED: [&str; 2] = ["Normal EnsuringLoadBalancer", "Normal EnsuredLoadBalancer"];
+
+/// Returns the options that change these settings.
+fn settings(settings: Value) -> Value {
+    json!({"settings": settings})
+}
+
+fn dual_stack() -> Value {
+    spec(json!({"ipFamilies": ["IPv4", "IPv6"]}))
+}
+
+#[track_caller]
+fn assert_withdrawn(object: &Object) {
+    assert_eq!((object.status(), object.finalizers()), (json!({"loadBalancer": {}}), vec![]));
+}
+
+#[track_caller]
+fn assert_untouched(object: &Object) {
+    assert_eq!((object.history().len(), object.events()), (1, vec![]), "{}", object.get());
+}
