@@ -14,6 +14,7 @@ from .support.alias import IPV4, IPV6, Alias
 from .support.cluster import Cluster, fake_cluster
 from .support.engine import fake_engine
 from .support.kindlb import Kindlb
+from .support.offline import Offline
 from .support.portmaps import echoing_portmaps
 
 PROGRAM = "kindlb.exe" if sys.platform == "win32" else "kindlb"
@@ -59,6 +60,11 @@ def kindlb(binary: Path) -> Iterator[Kindlb]:
         kindlb = Kindlb(binary, engine)
         yield kindlb
         kindlb.clear_away()
+
+
+@pytest.fixture
+def offline(binary: Path) -> Offline:
+    return Offline(binary)
 
 
 @pytest.fixture

@@ -13,8 +13,9 @@ def serve(kindlb: Kindlb) -> Process:
 
 
 def assert_not_running(kindlb: Kindlb) -> None:
-    error, _ = failure(kindlb.attempt("status"))
-    assert "not running" in error
+    outcome = kindlb.attempt("status", "-o", "json")
+    error, advice = failure(outcome)
+    assert ("not running" in error, "kindlb start" in advice, outcome.stdout) == (True, True, "")
 
 
 def test_start_status_and_stop(kindlb: Kindlb) -> None:
@@ -33,10 +34,29 @@ def test_start_status_and_stop(kindlb: Kindlb) -> None:
 
 def test_a_second_start_finds_the_first(kindlb: Kindlb) -> None:
     kindlb.run("start")
-    pid = kindlb.status()["pid"]
+    status = kindlb.status()
 
-    assert "already running" in kindlb.run("start")
-    assert kindlb.status()["pid"] == pid
+    second = kindlb.run("start")
+
+    assert f"already running as pid {status['pid']}" in second
+    assert status["log"] in second
+    assert kindlb.status()["pid"] == status["pid"]
+
+
+def test_a_second_stop_is_harmless(kindlb: Kindlb) -> None:
+    kindlb.run("start")
+    kindlb.run("stop")
+
+    assert kindlb.run("stop") == "kindlb is not running\n"
+
+
+def test_two_jobs_that_start_at_once_share_one_daemon(kindlb: Kindlb) -> None:
+    with ThreadPoolExecutor() as pool:
+        outputs = list(pool.map(kindlb.run, ["start", "start"]))
+
+    assert all(f"pid {kindlb.status()['pid']}" in output for output in outputs)
+    kindlb.run("stop")
+    assert_not_running(kindlb)
 
 
 def test_clients_at_the_same_moment_are_all_answered(kindlb: Kindlb) -> None:
@@ -49,8 +69,9 @@ def test_clients_at_the_same_moment_are_all_answered(kindlb: Kindlb) -> None:
     assert answers == [process.pid] * 8
 
 
-def test_stop_ends_a_daemon_in_the_foreground(kindlb: Kindlb) -> None:
+def test_start_and_stop_know_a_daemon_in_the_foreground(kindlb: Kindlb) -> None:
     process = serve(kindlb)
+    assert f"already running as pid {process.pid}" in kindlb.run("start")
 
     kindlb.run("stop")
 

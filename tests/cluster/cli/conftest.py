@@ -2,15 +2,13 @@
 
 import os
 import shutil
-from itertools import count
 from pathlib import Path
 
 import pytest
 
-from harness.daemon import ENGINE_USER, Kindlb
+from harness.daemon import ENGINE_USER
 
-from .support import terminal as terminals
-from .support.shell import NO_ENGINE, SUDO, Result, Shell
+from .support.shell import SUDO, Shell
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -46,21 +44,3 @@ def idle(launcher, shell):
 def daemon(_clusters, launcher):
     """`sudo kindlb`, kept between tests."""
     return launcher.shared(**SUDO)
-
-
-@pytest.fixture
-def offline(_launcher, tmp_path):
-    """Runs a command line where there is no engine, so that none can start serving."""
-    numbers = count()
-
-    def run(*arguments, wrapper=(), **variables):
-        files, env = tmp_path / str(next(numbers)), NO_ENGINE | variables
-        return Result.of(Kindlb(_launcher.binary, files, arguments, env=env, wrapper=wrapper))
-
-    return run
-
-
-@pytest.fixture
-def terminal():
-    with terminals.opened() as opened:
-        yield opened

@@ -1,40 +1,7 @@
 """Scripts that were written for cloud-provider-kind."""
 
-import pytest
-
 from harness.clients import host
 from harness.observe import PORTMAPS, portmaps
-
-
-def test_there_are_no_images_to_list(offline):
-    result = offline("list-images")
-
-    assert (result.code, result.output, result.log) == (0, "", "")
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "-v 2",
-        "-v=2",
-        "--v 2",
-        "--v=2",
-        "--verbosity 2",
-        "-enable-lb-port-mapping",
-        "-enable-lb-port-mapping=false",
-        "--enable-lb-port-mapping=true",
-        "-enable-log-dumping=false -logs-dir /absent",
-        "--gateway-channel disabled --enable-default-ingress=false",
-        "--gateway-channel standard --gateway-crds /absent",
-        "--enable-default-ingress",
-        "-gateway-channel=experimental -gateway-crds=/absent -enable-default-ingress=true",
-    ],
-)
-def test_its_flags_are_accepted(offline, line):
-    result = offline(*line.split())
-
-    assert result.code == 1
-    assert "cannot reach the container engine" in result.log
 
 
 def test_port_mapping_adds_portmaps_and_the_address_still_answers(main, launcher):

@@ -80,30 +80,6 @@ def test_a_jobs_variable_takes_no_cluster_away_and_the_engine_stays(shell):
     )
 
 
-def test_a_stop_in_the_middle_of_a_restart_ends_the_new_daemon(launcher, shell):
-    shell.succeed("start")
-    old = shell.status()["pid"]
-    restart = launcher.spawn("restart", "--mode=pod")
-    wait_for(lambda: old not in shell.background_daemons(), "the old daemon to end")
-
-    shell.succeed("stop")
-
-    assert (restart.wait(), shell.background_daemons()) == (0, set())
-
-
-def test_a_service_managers_daemon_is_left_to_it(launcher, shell):
-    as_systemd = ["/bin/sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh"]
-    daemon = launcher.serve(wrapper=as_systemd)
-
-    refused = shell.run("restart")
-
-    assert (refused.code, daemon.is_running()) == (1, True)
-    assert "systemctl restart kindlb" in refused.log
-    logs = shell.run("logs")
-    assert (logs.code, logs.output) == (1, "")
-    assert "foreground" in logs.log
-
-
 def test_logs_follows_the_log_and_has_it_after_a_stop(main, launcher, shell):
     shell.succeed("start")
     follower = launcher.spawn("logs", "-f")

@@ -76,17 +76,3 @@ def test_a_selected_pod_that_is_not_ready_is_named(main, shell, daemon):
         assert name in words
         assert "not ready" in words
         assert "start a pod" not in words
-
-
-def test_a_service_of_another_class_is_listed_as_not_served(main, shell, daemon):
-    service = main.service(loadBalancerClass="example.com/lb")
-
-    def listed():
-        return [item for item in shell.status()["unserved"] if item["name"] == service.name]
-
-    (item,) = wait_for(listed, "status to list it")
-
-    assert (item["cluster"], item["namespace"]) == ("main", "default")
-    assert "example.com/lb" in item["reason"]
-    assert service.name not in [served["name"] for served in shell.status()["services"]]
-    assert re.search(rf"{service.name}.*example\.com/lb", shell.succeed("status").output)

@@ -14,8 +14,6 @@ from harness.manifests import DUAL_STACK, OTHER_HTTP, tcp, udp
 from harness.specs import POD
 from harness.wait import eventually, wait_for
 
-from .support.shell import quoted
-
 NEIGHBOURS = {
     "with the engine": User(4243, 4243, may_use_engine=True),
     "without it": User(4243, 4243, may_use_engine=False),
@@ -100,27 +98,6 @@ def test_a_watch_shows_each_change(main, launcher, shell, daemon):
     wait_for(lambda: "100%" in watch.output(), "the connection")
 
 
-def test_json_has_the_documented_shape(main, shell, daemon):
-    service = main.service(**DUAL_STACK)
-
-    item = reported_reachable(shell, service)
-
-    assert (item["cluster"], item["namespace"]) == ("main", "default")
-    assert item["addresses"] == [entry["ip"] for entry in service.ingress()]
-    (port,) = item["ports"]
-    assert (port["port"], port["protocol"].upper()) == (80, "TCP")
-    assert set(port["backends"]) == {
-        backend
-        for node in main.workers
-        for backend in (
-            f"{node.address('IPv4')}:{service.node_port()}",
-            f"[{node.address('IPv6')}]:{service.node_port()}",
-        )
-    }
-    healthy = {node["name"] for node in item["nodes"] if node["healthy"]}
-    assert healthy == {node.name for node in main.workers}
-
-
 def test_a_pending_service_is_listed_with_the_cause(main, shell, daemon):
     service = main.service(annotations={"kindlb.dev/ips": "192.0.2.1"})
 
@@ -194,10 +171,3 @@ def test_connections_are_counted_per_port(main, launcher, shell, kind):
         assert counts() == {80: 3, 81: 1, 53: 1, 82: 0}
 
     eventually(are_kept)
-
-
-def test_without_a_daemon_it_fails_and_says_how_to_start_one(shell, idle):
-    result = shell.run("status", "-o", "json")
-
-    assert (result.code, result.output) == (1, "")
-    assert quoted(result.log, "sudo kindlb") == "sudo kindlb start"

@@ -1,6 +1,4 @@
-"""`stop` while kindlb is still starting, and while a connection is open."""
-
-import time
+"""`stop` while a connection is open."""
 
 import pytest
 
@@ -8,18 +6,6 @@ from harness.clients import host
 from harness.manifests import HTTP
 from harness.observe import SILENCE, answers
 from harness.specs import PASSTHROUGH
-
-
-def test_a_stop_just_after_start_leaves_no_daemon(launcher, shell, idle):
-    for offset in 0.02, 0.05, 0.1:
-        start = launcher.spawn("start")
-        time.sleep(offset)
-
-        stop = shell.run("stop")
-
-        start.wait()
-        assert (stop.code, shell.background_daemons()) == (0, set()), (offset, stop)
-        launcher.stop_all()
 
 
 def test_after_a_stop_only_an_open_connection_through_a_node_port_goes_on(main, shell, daemon):

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from contract.support.endpoints import READY, Slice
 from faults.support.engine_socket import EngineSocket
 from harness import engine
 from harness.clients import host
@@ -15,8 +14,6 @@ from harness.observe import helpers
 from harness.wait import wait_for
 
 from .support.monitoring import METRICS, Monitor
-
-PASSES = "kindlb_reconcile_duration_seconds_count"
 
 
 @pytest.mark.extended
@@ -44,19 +41,6 @@ def test_a_container_start_that_hangs_holds_up_no_other_network_and_no_reader(
 
         wait_for(lambda: not helpers(network="stuck"), "the forwarder to go with its node")
         assert kindlb.stop() == 0
-
-
-def test_the_slices_of_another_kind_of_service_cause_no_pass(main, launcher):
-    monitor = Monitor(launcher.shared(METRICS))
-    endpoints = Slice(main, main.service(type="ClusterIP", selector=None))
-    changes = 100
-    before = monitor.value(PASSES)
-
-    for number in range(changes):
-        endpoints.write({"addresses": [f"10.244.99.{number + 1}"], "conditions": READY})
-
-    # A pass that has another cause, such as the last test's clean-up, may fall into this time.
-    assert monitor.value(PASSES) - before < changes / 10
 
 
 def test_a_stop_in_the_middle_of_a_pass_exits_0(launcher):

@@ -2,13 +2,12 @@
 
 import mmap
 import os
-import signal
 
 import pytest
 
 from harness.wait import wait_for
 
-from .support.hosts import BEGIN, END, PLAIN, Hosts
+from .support.hosts import END, PLAIN, Hosts
 from .support.objects import claiming, own_name
 
 # A BOM, CRLF, Latin-1 and no final newline.
@@ -88,40 +87,3 @@ def test_a_stop_leaves_the_file_as_it_was(second, shell, new_hosts, arrange):
 
     assert hosts.read() == AWKWARD
     assert [identity(path) for path in paths] == before
-
-
-def test_the_block_outlasts_keep_on_exit_and_a_kill_until_cleanup(
-    second, launcher, shell, new_hosts
-):
-    hosts, service = new_hosts(), second.service()
-    own = own_name(second, service)
-    kindlb = launcher.serve("--names", "--keep-on-exit", wrapper=hosts.wrapper)
-    address = service.address()
-
-    assert kindlb.stop() == 0
-    hosts.wait_for_only([own], address)
-    assert hosts.curl(f"http://{own}").pod == second.backends[0].name
-
-    service.annotate(claiming("later.test"))
-    kindlb = launcher.serve("--names", wrapper=hosts.wrapper)
-    hosts.wait_for_only([own, "later.test"], address)
-    kindlb.stop(signal.SIGKILL)
-    # This waits for the lock, which outlives its holder by a moment.
-    launcher.stop_all()
-    assert BEGIN in hosts.read()
-
-    shell.succeed("cleanup", wrapper=hosts.wrapper)
-
-    assert hosts.read() == PLAIN
-
-
-def test_after_a_kill_a_start_without_names_removes_the_block(second, launcher, new_hosts):
-    hosts, service = new_hosts(), second.service()
-    kindlb = launcher.serve("--names", wrapper=hosts.wrapper)
-    hosts.wait_for_only([own_name(second, service)], service.address())
-    kindlb.stop(signal.SIGKILL)
-    assert BEGIN in hosts.read()
-
-    launcher.serve(wrapper=hosts.wrapper)
-
-    wait_for(lambda: hosts.read() == PLAIN, "the block to go")

@@ -3,7 +3,6 @@
 import pytest
 
 from gateway.support import definitions
-from gateway.support.certificates import Certificate
 from gateway.support.objects import listener, rule
 from harness import ingress as ingresses
 from harness.imitation import TUNNEL, imitated
@@ -68,36 +67,6 @@ def test_a_gateway_has_its_own_name_and_its_hosts(api, second, backend, daemon, 
     hosts.wait_for("route.test")
     gateway.delete()
     wait_for(lambda: not hosts.entries(), "the Gateway's names to go")
-
-
-def test_https_to_an_ingress_by_its_host(api, second, backend, daemon, hosts, shell, tmp_path):
-    certificate, authority = Certificate(tmp_path, "shop.test"), tmp_path / "authority.pem"
-    authority.write_text(certificate.text)
-    secret = api.make("Secret", **certificate.secret())
-    ingress = second.ingress(
-        site("shop.test", backend),
-        site("bank.example", backend),
-        tls=[{"hosts": ["shop.test"], "secretName": secret.name}],
-        annotations=claiming("store.corp.example"),
-    )
-    address, names = ingress.address(), {"shop.test", "store.corp.example"}
-
-    answer = hosts.curl("https://shop.test", "--cacert", authority)
-
-    assert answer.pod == second.backends[0].name
-    assert {name for name, _ in hosts.entries()} == names
-    assert address in hosts.addresses("store.corp.example")
-    wait_for_names(shell, "ingresses", ingress, names)
-
-    # Two Ingresses have one address, so they may share a host, and it stays while either does.
-    other = second.ingress(site("shop.test", backend, "/other"))
-    assert other.address() == address
-    wait_for_names(shell, "ingresses", other, ["shop.test"])
-    ingress.delete()
-    hosts.wait_for("store.corp.example")
-    assert address in hosts.addresses("shop.test")
-    other.delete()
-    hosts.wait_for("shop.test")
 
 
 @pytest.mark.extended

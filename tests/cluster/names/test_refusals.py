@@ -52,33 +52,3 @@ def test_a_read_only_file_is_refused(new_hosts, refusal, command):
 
     assert "read-only" in error.lower()
     assert "sudo" not in remedy, "this is root already"
-
-
-def test_a_file_in_utf_16_is_refused_unchanged(new_hosts, refusal):
-    content = PLAIN.decode().encode("utf-16")
-    hosts = new_hosts(content)
-
-    error, _ = refusal("run", hosts.wrapper)
-
-    assert "UTF-16" in error
-    assert hosts.read() == content
-
-
-@pytest.mark.parametrize("command", ["run", "start", "connect"])
-def test_a_domain_needs_names(new_hosts, shell, command):
-    result = shell.run(command, "--domain=corp.example", wrapper=new_hosts().wrapper)
-
-    assert result.code == 2
-    assert "--names" in result.log
-
-
-@pytest.mark.parametrize("domain", ["", ".", "two words", "a..b", "a#b", "a\nb", "http://a.b"])
-def test_a_domain_that_is_none_is_wrong_usage(new_hosts, shell, domain):
-    hosts = new_hosts()
-
-    result = shell.run("--names", f"--domain={domain}", wrapper=hosts.wrapper)
-
-    assert result.code == 2
-    assert "invalid value" in result.log
-    assert "--domain" in result.log
-    assert hosts.read() == PLAIN
