@@ -76,6 +76,9 @@ fn echo(number: usize, mut stream: TcpStream) {
     let headers: String =
         headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     let echoed = format!("{first_line}\n{headers}\n{body}");
-    let head = format!("pod: {number}\r\nconnection: close\r\ncontent-length: {}", echoed.len());
+    let head = format!(
+        "pod: {number}\r\nconnection: close\r\ncontent-type: text/plain\r\ncontent-length: {}",
+        echoed.len()
+    );
     stream.write_all(format!("HTTP/1.1 200 OK\r\n{head}\r\n\r\n{echoed}").as_bytes()).ok();
 }

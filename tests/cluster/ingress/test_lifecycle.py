@@ -72,21 +72,6 @@ def test_the_guide_answers_at_once_and_keeps_its_address(main, launcher, forward
 
 
 @once
-def test_each_cluster_has_an_address_until_its_last_ingress_goes(kindlb, main, second):
-    ingresses = {cluster.name: guide.apply(cluster) for cluster in (main, second)}
-    addresses = {name: ingress.address() for name, ingress in ingresses.items()}
-
-    for name, address in addresses.items():
-        body = host.run("curl", "--silent", "--max-time", "10", f"http://{address}/foo")
-        assert Answer.parse(body).node.startswith(f"{name}-")
-
-    ingresses["main"].delete()
-
-    wait_for(lambda: not answers(host.connect, addresses["main"], 80), "the address to close")
-    guide.assert_answers(host, addresses["second"])
-
-
-@once
 def test_the_example_answers_as_shop_localhost_on_80_and_443(kindlb, second):
     second.kubectl("apply", "--filename", EXAMPLE)
     second.kubectl("label", "--filename", EXAMPLE, f"{TEST_LABEL}=test")

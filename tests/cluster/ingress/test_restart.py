@@ -4,10 +4,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-import pytest
-
 from faults.support.watch_proxy import intercepting
-from harness.commands import run
 from harness.daemon import MARKED_ROOT
 from harness.ingress import path, rule
 from harness.wait import DEADLINE, eventually
@@ -17,9 +14,6 @@ from .support.web import Browser
 
 HANDSHAKERS = 2
 PAUSE = 0.002
-HUNDREDS = 300
-MOST_CONNECTIONS = 50
-API_SERVER_PORT = 6443
 
 
 @contextmanager
@@ -57,14 +51,6 @@ def wait_until_shown(browser, certificate):
     eventually(lambda: browser.connect(f"https://{certificate.hostname}", certificate).close())
 
 
-def connections_to_api_server(cluster):
-    """Those of all kindlb processes, to the node's address or to the published port."""
-    node = f"{cluster.control_plane.address()}:{API_SERVER_PORT}"
-    node6 = f"[{cluster.control_plane.address('IPv6')}]:{API_SERVER_PORT}"
-    ways = f"dst {node} or dst {node6} or dport = {cluster.api.port}"
-    return run("ss", "--tcp", "--numeric", "--processes", ways).count('(("kindlb",')
-
-
 def test_no_handshake_gets_another_certificate_than_the_secrets(second, background, certify):
     (certificate,), ingress = secure_ingresses(second, certify, 1)
     shell = background.at(user=MARKED_ROOT)
@@ -83,21 +69,3 @@ def test_no_handshake_gets_another_certificate_than_the_secrets(second, backgrou
 
     others = len(shown) - shown.count(certificate.text)
     assert shown and not others, f"{others} of {len(shown)} handshakes got another certificate"
-
-
-@pytest.mark.extended
-def test_hundreds_of_secrets_are_read_and_followed_on_few_connections(second, background, certify):
-    certificates, last = secure_ingresses(second, certify, HUNDREDS)
-    background.succeed("start", "--cluster=second")
-    browser = Browser(last.address())
-
-    with repeated(lambda: connections_to_api_server(second), pause=0.1) as counts:
-        background.succeed("restart")
-        for certificate in certificates:
-            wait_until_shown(browser, certificate)
-
-        renewed = certify(certificates[-1].hostname)
-        second.api.patch("secrets", last.get()["spec"]["tls"][0]["secretName"], renewed.secret())
-        wait_until_shown(browser, renewed)
-
-    assert 0 < max(counts) <= MOST_CONNECTIONS

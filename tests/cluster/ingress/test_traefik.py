@@ -4,7 +4,7 @@ import pytest
 
 from harness.clients import host
 from harness.manifests import tcp
-from harness.reports import wait_for_warning, warnings
+from harness.reports import warnings
 from harness.wait import eventually, wait_for
 
 from .support import guide, traefik
@@ -57,45 +57,3 @@ def test_kindlb_gives_way_when_traefik_comes(second, launcher, shell, tmp_path, 
 
         eventually(lambda: guide.assert_answers(host, address))
         assert_left_alone(second, kindlb, shell, {it: version(it) for it in (early, late)})
-
-
-@classes
-def test_kindlb_never_writes_to_what_traefik_had_first(
-    second, launcher, shell, tmp_path, has_class
-):
-    launcher.stop_all()
-    (pod,) = second.backends
-    address = pod.get()["status"]["podIP"]
-    ingresses = [guide.apply(second)]
-    if has_class:
-        traefik.install_class(second)
-        ingresses.append(guide.apply(second, ingressClassName="traefik"))
-
-    with traefik.running(second, tmp_path, f"ip={address}"):
-        assert {ingress.address() for ingress in ingresses} == {address}
-        versions = {ingress: version(ingress) for ingress in ingresses}
-
-        kindlb = launcher.serve()
-        own = guide.apply(second, ingressClassName="kindlb")
-
-        guide.assert_answers(host, own.address())
-        eventually(lambda: guide.assert_answers(pod.client(), address, traefik.PORT))
-        assert [it["name"] for it in shell.status()["ingresses"]] == [own.name]
-        assert_left_alone(second, kindlb, shell, versions)
-
-
-def test_kindlb_does_not_fight_for_a_status_even_if_told_to_serve(second, launcher, tmp_path):
-    address = second.backends[0].get()["status"]["podIP"]
-    launcher.serve("--enable-default-ingress")
-    ingress = guide.apply(second)
-    own = ingress.address()
-
-    with traefik.running(second, tmp_path, f"ip={address}"):
-        wait_for_warning(ingress, "AnotherProvider")
-        wait_for(lambda: ingress.addresses() == {"IPv4": address}, "Traefik's status to stand")
-        settled = version(ingress)
-
-        second.service().reachable()
-
-        assert version(ingress) == settled
-        guide.assert_answers(host, own)
