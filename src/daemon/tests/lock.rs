@@ -108,3 +108,19 @@ async fn a_start_gives_up_on_an_engine_that_hangs() {
 
     assert_has(&explain(&error), &["no answer within"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_that_was_never_started_blocks_no_start() {
+    let (world, main) = World::new();
+    world.engine.delay_starts(Duration::from_secs(3600));
+    let crashed = Kindlb::spawn(json!({})).await.unwrap();
+    pass(1).await;
+    crashed.kill().await;
+    world.engine.delay_starts(Duration::ZERO);
+    assert_eq!(world.engine.lock_holder(), Some(1));
+
+    let _kindlb = world.start().await;
+
+    main.service("web").reachable().await;
+    assert_eq!(world.engine.lock_holder(), Some(2));
+}

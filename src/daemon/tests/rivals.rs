@@ -23,8 +23,8 @@ async fn a_status_that_a_person_overwrites_is_repaired_each_time() {
     let web = main.service("web");
     let address = web.reachable().await;
 
-    for _ in 0..6 {
-        web.write_status("kubectl-edit", status_with(THEIRS));
+    for status in [status_with(THEIRS), json!({"loadBalancer": null})].iter().cycle().take(6) {
+        web.write_status("kubectl-edit", status.clone());
         until("it is repaired", || web.addresses() == [address]).await;
         pass(11).await;
     }
@@ -132,4 +132,27 @@ async fn a_gateway_whose_status_is_contested_keeps_its_rules_and_gets_its_status
     drop(rival);
     until("its address is back", || edge.addresses()[0] == address).await;
     assert_eq!(log::count("keeps rewriting"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cloud_provider_kind_left_behind_is_taken_over() {
+    let (world, main) = World::new();
+    // Its proxies are containers, so it publishes low addresses, which Docker may give out again.
+    let (free, taken) = ("172.18.0.60", main.workers[0].address.to_string());
+    let [keeps, moves, deleted] = [("keeps", free), ("moves", &taken), ("deleted", "172.18.0.61")]
+        .map(|(name, address)| {
+            let service = main.service_with(name, json!({"metadata": {"finalizers": [FINALIZER]}}));
+            service.write_status("cloud-provider-kind", status_with(address));
+            service
+        });
+    deleted.delete();
+
+    let kindlb = world.start().await;
+
+    assert_eq!(keeps.reachable().await.to_string(), free);
+    assert_ne!(moves.reachable().await.to_string(), taken);
+    until("the deleted one has gone", || !deleted.exists()).await;
+    assert_eq!(log::count("backing off"), 0);
+    kindlb.stop().await;
+    assert_withdrawn(&keeps);
 }
