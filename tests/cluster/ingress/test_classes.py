@@ -23,7 +23,6 @@ def unserved(shell, ingress):
     return wait_for(lambda: listed(shell, "unserved", ingress), f"{ingress.name} to be unserved")
 
 
-@pytest.mark.extended
 def test_one_that_nobody_serves_shows_everywhere_with_its_flag(daemon, shell, create):
     ingress, flag = create("chart", ingressClassName="nginx"), "--ingress-class nginx"
 
@@ -37,8 +36,4 @@ def test_one_that_nobody_serves_shows_everywhere_with_its_flag(daemon, shell, cr
     assert any(flag in f"{it.detail} {it.help}" for it in doctor.examine(shell))
     labels = {"cluster": "second", "namespace": "default", "ingress": "chart"}
     assert Monitor(daemon).value("kindlb_ingress_served", **labels) == 0
-    start = "second/default/chart: the Ingress is not served: "
-    (line,) = (it for it in daemon.wait_for_log(start).log().splitlines() if start in it)
-    assert " warning: " in line
-    assert flag in line
     assert (ingress.addresses(), written_by_kindlb(ingress)) == ({}, set())

@@ -1,4 +1,4 @@
-"""The scenarios of kubernetes-sigs/ingress-controller-conformance that need TLS or many pods.
+"""The scenario of kubernetes-sigs/ingress-controller-conformance that needs TLS.
 
 This is our own rendering, and passing it is no certification. docs/conformance.md has the others.
 """
@@ -6,11 +6,7 @@ This is our own rendering, and passing it is no certification. docs/conformance.
 import pytest
 
 from gateway.support.certificates import Certificate
-from gateway.support.traffic import POD_START_SECONDS
-from harness import manifests
-from harness.ingress import backend, path, rule
-from harness.pod import Pod
-from harness.wait import wait_for
+from harness.ingress import path, rule
 
 from .support.echo import ONE, TWO
 from .support.objects import tls
@@ -50,21 +46,3 @@ class TestHosts:
         seen = browser.get("https://shop.bar.test", trust=certificate).seen
 
         assert (seen["pod"], seen["host"]) == (TWO, "shop.bar.test")
-
-
-@pytest.mark.extended
-def test_a_hundred_requests_reach_all_of_ten_pods(second):
-    app = manifests.unique("ten")
-    service = second.service(app=app, type="ClusterIP")
-    browser = Browser(second.ingress(defaultBackend=backend(service.name)).address())
-    names = {f"{app}-{number}" for number in range(10)}
-    for name in names:
-        second.create(manifests.pod(name, app))
-    for name in names:
-        Pod(second.api, name).wait_ready()
-
-    def reached():
-        return {browser.get("http://balanced").pod for _ in range(100)}
-
-    wait_for(lambda: reached() == names, "the proxy to learn of every pod", POD_START_SECONDS)
-    assert reached() == names

@@ -1,5 +1,6 @@
 //! The proxy on real sockets. Each test plays the client and the pods, byte by byte.
 
+mod balancing;
 mod batching;
 mod bodies;
 mod certificates;
