@@ -2,6 +2,9 @@
 //!
 //! The command line is the public interface. This library exists for the tests, and may change.
 
+// Proving that a plan may be sent to another task goes through the nodes of many nested maps.
+#![recursion_limit = "256"]
+
 pub mod access;
 pub mod cli;
 pub mod cluster;

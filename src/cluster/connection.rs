@@ -1,6 +1,5 @@
 //! Stays connected to one cluster for as long as it exists.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -20,8 +19,8 @@ use super::writer::Writer;
 use super::{Store, connect, gateway, kube_proxy, nodes};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, explain};
-use crate::model::gateway::{ApiKind, Channel, GatewaySettings, GatewayUpdate};
-use crate::model::{Cluster, Event, MaterialName, StatusUpdate};
+use crate::model::gateway::{ApiKind, Channel, GatewaySettings};
+use crate::model::{Cluster, Event, MaterialName, OrdSet};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// A cluster that is being created or started is silent for about this long.
@@ -33,9 +32,8 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct Connection {
     pub reader: Reader,
     containers: watch::Sender<Cluster>,
-    updates: Writer<StatusUpdate>,
-    pub gateway_updates: Writer<GatewayUpdate>,
-    materials: watch::Sender<BTreeSet<MaterialName>>,
+    pub writer: Writer,
+    materials: watch::Sender<OrdSet<MaterialName>>,
     events: EventQueue,
     _task: Task,
 }
@@ -77,15 +75,16 @@ impl Reader {
     /// Says why the CRDs could not be installed, for as long as the cluster has none.
     pub fn installation_failure(&self) -> Option<String> {
         let Installation::Failed(warning) = self.installation.lock().clone() else { return None };
-        let cache = self.store.lock();
-        let installed =
-            cache.objects().and_then(|objects| objects.gateway.installed(ApiKind::Gateway));
+        let installed = self
+            .store
+            .objects()
+            .and_then(|objects| objects.gateway.installed(ApiKind::Gateway).copied());
         installed.is_none().then_some(warning)
     }
 }
 
 impl Connection {
-    /// `wake` is told of each change that the plan depends on, and `written` of each update made.
+    /// `wake` is told of each change, and `written` of each update made.
     pub fn open(
         engine: Engine,
         cluster: Cluster,
@@ -100,7 +99,7 @@ impl Connection {
             Shared::new(if installs { Installation::UnderWay } else { Installation::Done });
         let reader = Reader { store: Store::new(wake), state: Shared::default(), installation };
         let containers = watch::Sender::new(cluster);
-        let (updates, gateway_updates) = (Writer::new(written.clone()), Writer::new(written));
+        let writer = Writer::new(written);
         let materials = watch::Sender::default();
         let events = EventQueue::default();
         let session = Session {
@@ -108,9 +107,8 @@ impl Connection {
             permission,
             containers: containers.subscribe(),
             reader: reader.clone(),
-            updates: updates.clone(),
+            writer: writer.clone(),
             gateway,
-            gateway_updates: gateway_updates.clone(),
             materials: materials.subscribe(),
             events: events.clone(),
             credentials: None,
@@ -120,8 +118,7 @@ impl Connection {
         Self {
             reader,
             containers,
-            updates,
-            gateway_updates,
+            writer,
             materials,
             events,
             _task: spawn(session.keep_connected()),
@@ -139,20 +136,10 @@ impl Connection {
     }
 
     /// Has these Secrets and ConfigMaps watched, and no others.
-    pub fn ask_for(&self, materials: &BTreeSet<MaterialName>) {
+    pub fn ask_for(&self, materials: &OrdSet<MaterialName>) {
         if *self.materials.borrow() != *materials {
             self.materials.send_replace(materials.clone());
         }
-    }
-
-    /// Replaces the updates that are still to be made.
-    pub fn write(&self, updates: Vec<StatusUpdate>) {
-        self.updates.replace(updates);
-    }
-
-    /// Returns the updates that the API server has accepted since the last call.
-    pub fn take_written(&self) -> Vec<StatusUpdate> {
-        self.updates.take_written()
     }
 
     pub fn record(&self, events: Vec<Event>) {
@@ -168,10 +155,9 @@ struct Session {
     permission: Permission,
     containers: watch::Receiver<Cluster>,
     reader: Reader,
-    updates: Writer<StatusUpdate>,
+    writer: Writer,
     gateway: GatewaySettings,
-    gateway_updates: Writer<GatewayUpdate>,
-    materials: watch::Receiver<BTreeSet<MaterialName>>,
+    materials: watch::Receiver<OrdSet<MaterialName>>,
     events: EventQueue,
     /// They are kept from the last attempt, so that the next one does not need the engine.
     credentials: Option<Config>,
@@ -263,9 +249,8 @@ impl Session {
         tokio::select! {
             never = check_kube_proxy => never,
             never = install => never,
-            never = self.gateway_updates.run(client) => Ok(never),
-            never = self.updates.run(client) => Ok(never),
-            never = self.events.run(client, &self.updates) => Ok(never),
+            never = self.writer.run(client) => Ok(never),
+            never = self.events.run(client, &self.writer) => Ok(never),
             never = nodes::initialise(client, &self.engine, self.containers.clone(), store) => Ok(never),
         }
     }

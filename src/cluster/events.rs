@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::DEADLINE;
 use super::kinds::resource_of;
-use super::writer::{Update, Writer};
+use super::writer::Writer;
 use crate::model::{Event, EventKind, FIELD_MANAGER, OwnerKind};
 use crate::task::{Shared, Wake, within};
 
@@ -40,7 +40,7 @@ impl EventQueue {
         self.added.now();
     }
 
-    pub async fn run(&self, client: &Client, statuses: &Writer<impl Update>) -> Infallible {
+    pub async fn run(&self, client: &Client, statuses: &Writer) -> Infallible {
         let mut sequence: u16 = 0;
         loop {
             let next = self.waiting.lock().front().cloned();

@@ -1,6 +1,5 @@
 //! The kinds of object that kindlb watches or writes, and how each is kept.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -13,14 +12,14 @@ use kube::api::{ApiResource, GroupVersionKind, PartialObjectMeta};
 use serde::de::DeserializeOwned;
 
 use super::convert;
-use crate::model::{self, ObjectName, Objects, OwnerKind};
+use crate::model::{self, ObjectName, Objects, OrdMap, OwnerKind};
 
 /// A kind that can be watched. To add one, implement this and name it in `Connection`.
 pub trait Kind:
     Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static
 {
     type Key: Ord + Clone + Send + Sync;
-    type Value: PartialEq + Send;
+    type Value: PartialEq + Clone + Send + Sync;
 
     /// The plural by which the API server knows it.
     const NAME: &'static str;
@@ -29,12 +28,7 @@ pub trait Kind:
 
     fn key(meta: &ObjectMeta) -> Self::Key;
     fn convert(self) -> Self::Value;
-    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value>;
-
-    /// Tells whether the plan depends on this object, as things stand in `objects`.
-    fn affects_plan(_objects: &Objects, _key: &Self::Key) -> bool {
-        true
-    }
+    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value>;
 }
 
 /// Returns where the API server keeps an owner's object. kindlb itself has none.
@@ -50,15 +44,9 @@ pub fn resource_of(kind: OwnerKind) -> Option<ApiResource> {
     }
 }
 
-fn is_planned_for(objects: &Objects, service: &ObjectName) -> bool {
-    objects.services.get(service).is_some_and(model::Service::concerns_a_provider)
-        || objects.gateway.depend_on(service)
-        || objects.ingress.depend_on(service)
-}
-
 impl Kind for core::Service {
     type Key = ObjectName;
-    type Value = model::Service;
+    type Value = Arc<model::Service>;
 
     const NAME: &'static str = "services";
     /// A Service that is seen without its slices or its nodes would lose its backends.
@@ -69,21 +57,17 @@ impl Kind for core::Service {
     }
 
     fn convert(self) -> Self::Value {
-        convert::service(self)
+        Arc::new(convert::service(self))
     }
 
-    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
+    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
         &mut objects.services
-    }
-
-    fn affects_plan(objects: &Objects, name: &Self::Key) -> bool {
-        is_planned_for(objects, name)
     }
 }
 
 impl Kind for EndpointSlice {
     type Key = (ObjectName, String);
-    type Value = model::Slice;
+    type Value = Arc<model::Slice>;
 
     const NAME: &'static str = "endpointslices";
 
@@ -92,15 +76,11 @@ impl Kind for EndpointSlice {
     }
 
     fn convert(self) -> Self::Value {
-        convert::slice(self)
+        Arc::new(convert::slice(self))
     }
 
-    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
+    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
         &mut objects.slices
-    }
-
-    fn affects_plan(objects: &Objects, (service, _): &Self::Key) -> bool {
-        is_planned_for(objects, service)
     }
 }
 
@@ -118,7 +98,7 @@ impl Kind for core::Node {
         convert::node(self)
     }
 
-    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
+    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
         &mut objects.nodes
     }
 }
@@ -138,7 +118,7 @@ impl Kind for networking::Ingress {
         Arc::new(super::ingress::convert(self))
     }
 
-    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
+    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
         objects.ingress.ingresses.get_or_insert_default()
     }
 }
@@ -157,7 +137,7 @@ impl Kind for networking::IngressClass {
         self.spec.and_then(|spec| spec.controller).unwrap_or_default()
     }
 
-    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
+    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
         objects.ingress.classes.get_or_insert_default()
     }
 }
@@ -176,12 +156,7 @@ impl Kind for PartialObjectMeta<core::Namespace> {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    fn table(objects: &mut Objects) -> &mut BTreeMap<Self::Key, Self::Value> {
+    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
         &mut objects.ingress.deleting_namespaces
-    }
-
-    fn affects_plan(objects: &Objects, name: &Self::Key) -> bool {
-        objects.ingress.deleting_namespaces.get(name) == Some(&true)
-            && objects.ingress.all().any(|(ingress, _)| *ingress.namespace == **name)
     }
 }

@@ -25,7 +25,7 @@ use tokio::sync::watch;
 use super::convert::object_name;
 use super::{DEADLINE, Store};
 use crate::error::describe;
-use crate::model::{Material, MaterialKind, MaterialName, ObjectName};
+use crate::model::{Material, MaterialKind, MaterialName, ObjectName, OrdSet};
 use crate::task::within;
 
 const FETCHES_AT_ONCE: usize = 8;
@@ -33,7 +33,7 @@ const FETCHES_AT_ONCE: usize = 8;
 const RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(2);
 
-type Wanted = watch::Receiver<BTreeSet<MaterialName>>;
+type Wanted = watch::Receiver<OrdSet<MaterialName>>;
 
 pub async fn follow_materials(client: &Client, store: &Store, wanted: Wanted) -> Infallible {
     tokio::select! {
@@ -115,9 +115,9 @@ async fn changed(wanted: &mut Wanted) {
 fn take_wanted(kind: MaterialKind, wanted: &mut Wanted, store: &Store) -> BTreeSet<ObjectName> {
     let names = wanted.borrow_and_update().clone();
     store.edit(|objects| {
-        let before = objects.materials.len();
-        objects.materials.retain(|name, _| name.kind != kind || names.contains(name));
-        objects.materials.len() != before
+        let before = objects.materials.clone();
+        let unwanted = before.keys().filter(|name| name.kind == kind && !names.contains(*name));
+        unwanted.filter_map(|name| objects.materials.remove(name)).count() > 0
     });
     names.into_iter().filter(|name| name.kind == kind).map(|name| name.object).collect()
 }

@@ -14,6 +14,7 @@ mod kube_proxy;
 mod materials;
 mod nodes;
 mod patch;
+mod requests;
 mod store;
 mod watch;
 mod withdraw;

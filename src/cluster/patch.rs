@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::DEADLINE;
 use super::kinds::resource_of;
-use super::writer::{Sent, Update, patch_params, sent};
+use super::requests::{Sent, patch_params, sent};
 use crate::model::{
     ASSIGNED_IPS, CONDITION, IpMode, ObjectName, PORTMAPS, StatusAddress, StatusUpdate,
 };
@@ -16,27 +16,12 @@ use crate::task::within;
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
-impl Update for StatusUpdate {
-    fn key(&self) -> &str {
-        &self.uid
-    }
-
-    fn version(&self) -> Option<&str> {
-        self.version.as_deref()
-    }
-
-    fn describe_failure(&self) -> String {
-        format!("{}: cannot write its status", self.owner)
-    }
-
-    async fn send(&self, client: &Client) -> Result<Sent> {
-        let ObjectName { namespace, name } = &self.owner.object;
-        let resource = resource_of(self.owner.kind).context("it has no object")?;
-        let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
-        let patch = Patch::Strategic(difference(self));
-        within(DEADLINE, async { sent(api.patch_status(name, &patch_params(), &patch).await) })
-            .await
-    }
+pub async fn send(update: &StatusUpdate, client: &Client) -> Result<Sent> {
+    let ObjectName { namespace, name } = &update.owner.object;
+    let resource = resource_of(update.owner.kind).context("it has no object")?;
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
+    let patch = Patch::Strategic(difference(update));
+    within(DEADLINE, async { sent(api.patch_status(name, &patch_params(), &patch).await) }).await
 }
 
 pub fn now() -> String {

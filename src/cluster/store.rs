@@ -1,7 +1,6 @@
 //! A cluster's objects as the watches last saw them, and how each kind's watch is doing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::MutexGuard;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -9,7 +8,7 @@ use tokio::sync::watch;
 
 use super::kinds::Kind;
 use crate::model::gateway::GatewayObjects;
-use crate::model::{Node, Objects};
+use crate::model::{Node, Objects, OrdMap, assign, assign_all};
 use crate::task::{Shared, Wake};
 
 #[derive(Clone)]
@@ -17,26 +16,18 @@ pub struct Store {
     cache: Shared<Cache>,
     /// The kinds that have been listed, or have failed, since the connection was made.
     settled: watch::Sender<BTreeSet<&'static str>>,
-    /// It is told of every change that the plan depends on.
+    /// It is told of every change.
     wake: Wake,
     pub(super) nodes_changed: Wake,
 }
 
-pub struct Cache {
+struct Cache {
     objects: Objects,
     /// Without these kinds nothing can be planned. Any other may be missing from the cluster.
     required: &'static [&'static str],
     listed: BTreeSet<&'static str>,
     /// Why a required kind cannot be watched right now.
     faults: BTreeMap<&'static str, String>,
-}
-
-impl Cache {
-    /// Returns `None` until every required kind has been listed once. After that, a kind whose
-    /// watch fails stays as it was last seen.
-    pub fn objects(&self) -> Option<&Objects> {
-        self.required.iter().all(|kind| self.listed.contains(kind)).then_some(&self.objects)
-    }
 }
 
 impl Store {
@@ -64,14 +55,17 @@ impl Store {
         }
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock()
+    /// Returns a snapshot, or `None` until every required kind has been listed once. After that, a
+    /// kind whose watch fails stays as it was last seen.
+    pub fn objects(&self) -> Option<Objects> {
+        let cache = self.cache.lock();
+        cache.required.iter().all(|kind| cache.listed.contains(kind)).then(|| cache.objects.clone())
     }
 
     /// Drops all that is known, and returns whether there was anything.
     pub fn forget(&self) -> bool {
+        let knew = self.objects().is_some();
         let mut cache = self.cache.lock();
-        let knew = cache.objects().is_some();
         cache.objects = Objects::default();
         cache.listed.clear();
         self.wake.now();
@@ -111,13 +105,11 @@ impl Store {
     }
 
     /// Replaces all objects of a kind.
-    pub(super) fn listed<K: Kind>(&self, listing: BTreeMap<K::Key, K::Value>) {
+    pub(super) fn listed<K: Kind>(&self, listing: &OrdMap<K::Key, K::Value>) {
         let mut cache = self.cache.lock();
         let is_first = cache.listed.insert(K::NAME);
         cache.faults.remove(K::NAME);
-        let table = K::table(&mut cache.objects);
-        if is_first || *table != listing {
-            *table = listing;
+        if assign_all(K::table(&mut cache.objects), listing) || is_first {
             self.changed::<K>();
         }
         self.settled.send_if_modified(|settled| settled.insert(K::NAME));
@@ -125,16 +117,7 @@ impl Store {
 
     /// Adds, changes or, for `None`, removes one object.
     pub(super) fn set<K: Kind>(&self, key: &K::Key, value: Option<K::Value>) {
-        let objects = &mut self.cache.lock().objects;
-        if K::table(objects).get(key) == value.as_ref() {
-            return;
-        }
-        let affected_plan = K::affects_plan(objects, key);
-        match value {
-            Some(value) => K::table(objects).insert(key.clone(), value),
-            None => K::table(objects).remove(key),
-        };
-        if affected_plan || K::affects_plan(objects, key) {
+        if assign(K::table(&mut self.cache.lock().objects), key, value) {
             self.changed::<K>();
         }
     }

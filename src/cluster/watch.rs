@@ -1,6 +1,6 @@
 //! Keeps one kind of object current in a store. A kind that is missing or failing stops no other.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use super::connect::check_access;
 use super::kinds::Kind;
 use super::{DEADLINE, Store};
 use crate::error::describe;
+use crate::model::OrdMap;
 use crate::task::{Backoff, within};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -41,7 +42,7 @@ pub async fn follow<K: Kind>(client: &Client, store: &Store, cluster: &str) -> R
         }
         let delay = backoff.fail();
         if is_unknown_kind(&error) && !is_required {
-            store.listed::<K>(BTreeMap::new());
+            store.listed::<K>(&OrdMap::new());
         } else if within(DEADLINE, check_access(client)).await.is_err() {
             return Err(error);
         } else {
@@ -79,7 +80,7 @@ async fn watch<K: Kind>(
     let config = watcher::Config::default().page_size(100);
     let mut events = watcher::watcher(Api::<K>::all(client.clone()), config).boxed();
     let mut turn = Some(turn);
-    let mut listing = BTreeMap::new();
+    let mut listing = OrdMap::new();
     // Each object's key is kept by its UID, because a slice's key includes a label that can be edited.
     let mut keys: HashMap<Option<String>, K::Key> = HashMap::new();
     loop {
@@ -99,7 +100,7 @@ async fn watch<K: Kind>(
                 if let Some(turn) = turn.take() {
                     turn.await;
                 }
-                store.listed::<K>(std::mem::take(&mut listing));
+                store.listed::<K>(&std::mem::take(&mut listing));
             }
             Event::Apply(object) => {
                 let key = K::key(object.meta());

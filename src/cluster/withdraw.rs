@@ -9,8 +9,8 @@ use k8s_openapi::api::networking::v1 as networking;
 use kube::api::ListParams;
 use kube::{Api, Client};
 
-use super::writer::{IN_FLIGHT, Update};
-use super::{convert, ingress};
+use super::requests::IN_FLIGHT;
+use super::{convert, ingress, patch};
 use crate::model::{Ingress, Owner, OwnerKind, Published, Service, StatusUpdate};
 use crate::task::within;
 
@@ -54,7 +54,9 @@ pub async fn withdraw_ingresses(
 async fn send_all(client: &Client, mut updates: Vec<StatusUpdate>) -> Result<()> {
     updates.retain(|update| update.from != update.to);
     let mut sent = futures::stream::iter(updates)
-        .map(|update| async move { StatusUpdate { version: None, ..update }.send(client).await })
+        .map(|update| async move {
+            patch::send(&StatusUpdate { version: None, ..update }, client).await
+        })
         .buffer_unordered(IN_FLIGHT);
     let mut outcome = Ok(());
     while let Some(one) = within(DEADLINE, async { anyhow::Ok(sent.next().await) }).await? {

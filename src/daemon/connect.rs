@@ -17,8 +17,8 @@ use crate::cluster::{self, Store};
 use crate::error::{WarnOnce, describe, failure};
 use crate::model::{ListenerSpec, Owner, PORTMAPS};
 use crate::os::{self, StopSignals};
-use crate::plan::access::connect::{Tunnelled, candidates, tunnels};
-use crate::plan::names::{NameSettings, claims_of};
+use crate::plan::access::connect::{candidates, tunnels};
+use crate::plan::names::{NameSettings, published_claims};
 use crate::plan::url;
 use crate::task::{Task, Wake, spawn};
 
@@ -156,9 +156,8 @@ async fn apply(
     let mut tunnelled = HashMap::new();
     let mut urls = Vec::new();
     for cluster in clusters {
-        let cache = cluster.store.lock();
-        for (owner, published, ports) in
-            cache.objects().into_iter().flat_map(|it| candidates(&cluster.name, it))
+        let objects = cluster.store.objects();
+        for (owner, published, ports) in objects.iter().flat_map(|it| candidates(&cluster.name, it))
         {
             match tunnels(&owner, &published, &ports) {
                 Ok(tunnels) => {
@@ -200,8 +199,8 @@ fn give_names(
 ) {
     let mut claims = Vec::new();
     for cluster in clusters {
-        if let Some(objects) = cluster.store.lock().objects() {
-            claims.extend(claims_of(&cluster.name, objects, &Tunnelled { objects, addresses }));
+        if let Some(objects) = &cluster.store.objects() {
+            claims.extend(published_claims(&cluster.name, objects, addresses));
         }
     }
     let (hosts, namings) = settings.resolve(claims, &names.hosts);

@@ -154,7 +154,7 @@ impl Daemon {
         let environment = Arc::new(Environment { options, engine, host_obstacle });
         let snapshots = Snapshots::default();
         let metrics = proxy::Metrics::default();
-        let measures = Measures::new(metrics.clone());
+        let measures = Measures::new(metrics.clone(), snapshots.planned_objects.clone());
         let reporter = Arc::new(SnapshotReporter::new(&environment, &snapshots, machine.meter()));
         let machine = MachineTask::start(machine, &environment, &snapshots, &measures);
         let planner = Planner::new(

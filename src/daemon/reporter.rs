@@ -19,10 +19,10 @@ use crate::forward::host::{self, HostMeter};
 use crate::forward::{Counts, Name, OpenFlows, passthrough_marks};
 use crate::model::{
     BalancerReport, ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport,
-    ObjectName, Owner, OwnerKind, Published, Report, UnservedReport,
+    ObjectName, OwnerKind, Report, UnservedReport,
 };
 use crate::plan::report::{Facts, describe, describe_pods, describe_proxied};
-use crate::plan::{Options, Warnings};
+use crate::plan::{Options, Source, Warnings};
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
 const THIS_MACHINE: &str = "";
@@ -195,74 +195,35 @@ fn add_balancers(
     else {
         return;
     };
-    let cache = reader.store.lock();
+    let objects = reader.store.objects();
     let marks = passthrough_marks(&pass.inventory.node_addresses(&plan.network));
     let applied = machine.networks.get(&plan.network).and_then(|network| network.applied.as_ref());
     let traffic = |front: &Front, frontend: &Frontend| reading.counts.of(front, frontend, &marks);
-    let facts = |owner: &Owner, mode, ports, published: Option<Published>| Facts {
-        portmaps: applied.and_then(|applied| {
-            applied.provisioning.get(&owner.of_balancer())?.portmaps.as_deref()
-        }),
-        mode,
-        ports,
-        published: published.unwrap_or_default(),
-        containers: &pass.inventory.clusters[cluster].nodes,
-        absent_nodes: &plan.absent_nodes,
-        warnings: warnings.get(owner).map_or(&[], Vec::as_slice),
-        host_ports: machine.host_ports.get(&owner.of_balancer()).map_or(&[], Vec::as_slice),
-        names: plan.namings.get(owner).map_or(&[], |naming| &naming.names),
-        traffic: &traffic,
-    };
-    for planned in plan.planned_services() {
-        let owner = &planned.balancer.owner;
-        let service = cache.objects().and_then(|objects| objects.services.get(&owner.object));
-        let ports = service.map_or(&[][..], |it| &it.ports);
-        let published = service.map(|it| it.published.clone());
-        let facts = facts(owner, planned.plan.mode.name(), ports, published);
-        let has_selector = service.is_some_and(|it| !it.selector.is_empty());
-        let pods = cache
-            .objects()
-            .filter(|_| has_selector)
-            .map(|it| describe_pods(it.slices_of(&owner.object)));
-        report.services.push(BalancerReport { pods, ..describe(planned.balancer, &facts) });
-    }
-    let own = plan.balancers.values().filter(|it| it.owner.kind == OwnerKind::System);
-    let private = (own.flat_map(|it| &it.frontends))
+    let own = plan.balancers.values().filter(|balancer| balancer.owner.kind == OwnerKind::System);
+    let private = (own.flat_map(|balancer| &balancer.frontends))
         .map(|(front, frontend)| (*front, traffic(front, frontend)))
         .collect();
-    for (balancer, gateway) in plan.planned_gateways() {
-        let facts = facts(
-            &gateway.owner,
-            "gateway",
-            &gateway.proxied.ports,
-            Some(gateway.object.published()),
-        );
-        let routes = gateway.routes.names();
-        report.gateways.push(describe_proxied(
-            balancer,
-            routes,
-            &gateway.proxied.upstreams,
-            &private,
-            &facts,
-        ));
-    }
-    let Some((shared, all)) = plan.ingresses() else { return };
-    for (name, own) in &all.ingresses {
-        let balancer = all.balancer_for(Owner::new(OwnerKind::Ingress, cluster, name), shared, own);
-        let standing = warnings.get(&balancer.owner).map_or(&[][..], Vec::as_slice);
-        let facts = facts(
-            &balancer.owner,
-            "ingress",
-            &all.proxied.ports,
-            Some(own.published_with_condition(standing)),
-        );
-        report.ingresses.push(describe_proxied(
-            &balancer,
-            own.routes.clone(),
-            &own.upstreams,
-            &private,
-            &facts,
-        ));
+    for (owner, served) in &plan.served {
+        let provisioning =
+            applied.and_then(|applied| applied.access.provisioning.get(&served.balancer.owner));
+        let facts = Facts {
+            plan,
+            containers: &pass.inventory.clusters[cluster].nodes,
+            warnings: warnings.get(owner).map_or(&[], Vec::as_slice),
+            portmaps: provisioning.and_then(|provisioning| provisioning.portmaps.as_deref()),
+            host_ports: machine.host_ports.get(&served.balancer.owner).map_or(&[], Vec::as_slice),
+            traffic: &traffic,
+        };
+        match &served.source {
+            Source::Service(plan) => {
+                let has_selector = plan.object.as_ref().is_some_and(|own| !own.selector.is_empty());
+                let objects = objects.as_ref().filter(|_| has_selector);
+                let pods = objects.map(|objects| describe_pods(objects.slices_of(&owner.object)));
+                report.services.push(BalancerReport { pods, ..describe(served, &facts) });
+            }
+            Source::Gateway(_) => report.gateways.push(describe_proxied(served, &private, &facts)),
+            Source::Ingress(_) => report.ingresses.push(describe_proxied(served, &private, &facts)),
+        }
     }
 }
 
@@ -279,8 +240,7 @@ fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
         });
     }
     for (cluster, reader) in &pass.readers {
-        let cache = reader.store.lock();
-        let Some(objects) = cache.objects() else { continue };
+        let Some(objects) = reader.store.objects() else { continue };
         let report = |kind: OwnerKind, object: &ObjectName, reason| UnservedReport {
             cluster: cluster.clone(),
             kind: Some(kind.to_string()),

@@ -1,20 +1,19 @@
 //! The snapshots that the daemon's tasks hand to each other, and that `status` reads.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::cluster::Reader;
 use crate::forward::Segment;
 use crate::forward::container::Shell;
-use crate::model::{
-    Access, Balancer, Failure, ForwarderKind, Front, Inventory, ListenerSpec, Owner, Problem,
-};
-use crate::plan::access::Provisioning;
-use crate::plan::{Plan, Warnings};
+use crate::model::{Access, Failure, ForwarderKind, Front, Inventory, Owner, Problem};
+use crate::plan::access::{AccessPlan, NetworkOutcome};
+use crate::plan::{Forwarding, Plan, Warnings};
 use crate::probe::Prober;
 use crate::task::Shared;
 
@@ -29,6 +28,8 @@ pub struct Snapshots {
     pub machine: watch::Sender<Option<Arc<MachineState>>>,
     /// The planner writes this whenever it publishes. The key is the cluster.
     pub warnings: Shared<BTreeMap<String, Warnings>>,
+    /// The planner counts here each Service, Ingress, Gateway and route that it plans anew.
+    pub planned_objects: Counter,
 }
 
 /// One plan, and what it was made from.
@@ -50,6 +51,7 @@ pub struct NetworkState {
     pub serial: u64,
     pub forwarder: Option<ForwarderKind>,
     pub access: Option<Access>,
+    pub forwarding: Forwarding,
     /// Why its addresses do not answer.
     pub failure: Option<String>,
     /// Why kindlb, as it was started, cannot serve it at all.
@@ -70,11 +72,7 @@ pub struct NetworkState {
 /// How far a network's containers have carried out one pass.
 pub struct Applied {
     pub pass: Arc<Pass>,
-    pub listeners: Vec<ListenerSpec>,
-    /// Where the proxy reaches each private frontend that is ready for it.
-    pub private_ways: HashMap<Front, SocketAddr>,
-    /// An owner that is missing has nothing to report.
-    pub provisioning: HashMap<Owner, Provisioning>,
+    pub access: AccessPlan,
     /// The addresses that the forwarder container has refused, with the reason.
     pub rejected_addresses: BTreeMap<IpAddr, String>,
 }
@@ -131,25 +129,20 @@ impl MachineState {
         network.failure.as_deref().or(self.failure.as_deref().filter(|_| needs_this_kernel))
     }
 
-    /// Gathers what the network's task and the machine task have found out about one balancer.
-    pub fn provisioning_of(
-        &self,
-        balancer: &Balancer,
-        network: &NetworkState,
-        applied: &Applied,
-    ) -> Provisioning {
-        let mut provisioning =
-            applied.provisioning.get(&balancer.owner).cloned().unwrap_or_default();
-        provisioning.pending |= network.is_retrying;
-        if let Some(problems) = self.listener_problems.get(&balancer.owner) {
-            provisioning.add_listener_problems(problems);
+    /// Gathers what the network's task and the machine task have found out.
+    pub fn outcome_on(&self, network: &str) -> NetworkOutcome {
+        let Some(network) = self.networks.get(network) else { return NetworkOutcome::default() };
+        let mut outcome = NetworkOutcome {
+            listener_problems: self.listener_problems.clone(),
+            rejected_addresses: self.rejected_addresses.clone(),
+            failure: self.failure_of(network).map(str::to_owned),
+            is_retrying: network.is_retrying,
+            ..NetworkOutcome::default()
+        };
+        if let Some(applied) = &network.applied {
+            outcome.provisioning = applied.access.provisioning.clone();
+            outcome.rejected_addresses.extend(applied.rejected_addresses.clone());
         }
-        let rejection = balancer.addresses.iter().find_map(|address| {
-            applied.rejected_addresses.get(address).or(self.rejected_addresses.get(address))
-        });
-        if let Some(cause) = self.failure_of(network).or(rejection.map(String::as_str)) {
-            provisioning.add_forwarder_failure(cause);
-        }
-        provisioning
+        outcome
     }
 }

@@ -18,7 +18,7 @@ use crate::model::text::printable;
 use crate::forward::rules::{Listing, Ruleset, Table, build, diff, text};
 use crate::forward::{PodRoutes, Segment, host};
 use crate::model::{Access, Inventory, Network, Probe, ProbeResult, Report};
-use crate::plan::{Forwarding, Options, Phase, Plan, Settings};
+use crate::plan::{Forwarding, Options, Phase, Plan, Planner, Settings};
 use crate::probe::Prober;
 
 /// Whatever has not answered by then is shown as it stands.
@@ -90,38 +90,50 @@ impl Survey {
         let mut survey =
             Self { engine, inventory, readers: watches.readers(), networks, plan: Plan::default() };
         let deadline = Instant::now() + DEADLINE;
-        while !survey.replan(&mut watches, &options.settings) && Instant::now() < deadline {
+        let mut planner = Planner::default();
+        while !survey.replan(&mut watches, &mut planner, &options.settings)
+            && Instant::now() < deadline
+        {
             timeout(POLL, watches.changed.wait()).await.ok();
         }
         Ok(survey)
     }
 
     /// Plans once more, and returns whether every question had its answer.
-    fn replan(&mut self, watches: &mut Watches, settings: &Settings) -> bool {
+    fn replan(
+        &mut self,
+        watches: &mut Watches,
+        planner: &mut Planner,
+        settings: &Settings,
+    ) -> bool {
         let forwarding =
             self.networks.iter().map(|(name, view)| (name.clone(), view.forwarding())).collect();
         let known = watches.probes.observations().clone();
-        self.plan = watches.plan(settings, &forwarding, &self.plan);
-        let prober_of = |network: &str| self.networks.get(network)?.prober.as_ref();
-        watches.ask(self.plan.clusters.values().map(|plan| (plan, prober_of(&plan.network))));
+        watches.plan(planner, settings, &forwarding);
+        self.plan = planner.plan().clone();
 
         let mut is_answered = true;
         for (name, plan) in &self.plan.clusters {
             let Some(view) = self.networks.get(&plan.network) else { continue };
+            watches.ask(name, plan, view.prober.as_ref());
             let is_health = |probe: &&Probe| matches!(probe, Probe::Health(_));
-            let mut awaited: Vec<&Probe> = plan.probes.keys().collect();
+            let mut awaited: Vec<&Probe> = plan.subscriptions.probes.keys().collect();
             if view.prober.is_none() {
                 // Nodes that cannot be asked count as healthy, and nothing is known of their ports.
                 awaited.retain(is_health);
                 let assumed = awaited.iter().map(|probe| (**probe, ProbeResult::Up));
                 watches.probes.observations().probes.extend(assumed);
             }
-            is_answered &= if plan.current {
-                awaited.iter().all(|probe| known.probes.contains_key(probe))
-                    && plan.gateway.is_current
-                    && plan.are_ingresses_read
-                    && plan.ingress.as_ref().is_none_or(|it| it.is_current)
-                    && plan.names.iter().all(|name| known.names.contains_key(name))
+            is_answered &= if plan.listed.services {
+                awaited.iter().all(|probe| known.probes.contains_key(*probe))
+                    && plan.is_gateway_api_complete()
+                    && plan.listed.ingresses
+                    && plan.served.values().all(|served| served.is_complete(plan))
+                    && plan
+                        .subscriptions
+                        .dns_names
+                        .iter()
+                        .all(|name| known.names.contains_key(&**name))
             } else {
                 self.readers[name].state().fault.is_some()
             };
@@ -196,7 +208,8 @@ impl Survey {
     /// Fails if a cluster on the network could not be read.
     fn check_read(&self, network: &str) -> Result<()> {
         let mut clusters = self.plan.clusters.iter();
-        let Some((name, _)) = clusters.find(|(_, plan)| plan.network == network && !plan.current)
+        let Some((name, _)) =
+            clusters.find(|(_, plan)| plan.network == network && !plan.listed.services)
         else {
             return Ok(());
         };

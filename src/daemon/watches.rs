@@ -1,6 +1,6 @@
 //! All that kindlb keeps watching: the engine, each cluster, the nodes' health and DNS.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,8 +9,8 @@ use crate::cluster::{Connection, Permission, Reader};
 use crate::engine::{Engine, InventoryWatch};
 use crate::model::gateway::GatewaySettings;
 use crate::model::{Inventory, Objects};
-use crate::plan::{self, ClusterPlan, Forwarding, Inputs, Options, Plan, Settings};
-use crate::probe::{Prober, Probes};
+use crate::plan::{ClusterPlan, Forwarding, Inputs, Options, Planner, Settings, Work};
+use crate::probe::{Prober, Probes, Questions};
 use crate::task::Wake;
 
 pub struct Watches {
@@ -75,57 +75,46 @@ impl Watches {
         connections.map(|(name, connection)| (name.clone(), connection.reader.clone())).collect()
     }
 
+    /// Brings the planner up to date with snapshots of all that is watched.
     pub fn plan(
         &self,
+        planner: &mut Planner,
         settings: &Settings,
         forwarding: &BTreeMap<String, Forwarding>,
-        previous: &Plan,
-    ) -> Plan {
-        let caches: Vec<_> = (self.connections.iter())
-            .map(|(name, connection)| (name.as_str(), connection.reader.store.lock()))
+    ) -> Work {
+        let snapshots: Vec<(&str, Objects)> = (self.connections.iter())
+            .filter_map(|(name, connection)| {
+                Some((name.as_str(), connection.reader.store.objects()?))
+            })
             .collect();
-        let may_use_proxy = |objects: &Objects| {
+        let mut observations = self.probes.observations().clone();
+        let may_use_proxy = |(_, objects): &(&str, Objects)| {
             !objects.gateway.gateways.is_empty() || objects.ingress.all().next().is_some()
         };
-        if caches.iter().filter_map(|(_, cache)| cache.objects()).any(may_use_proxy) {
+        if snapshots.iter().any(may_use_proxy) {
             let own = super::local::addresses().unwrap_or_default();
-            self.probes.observations().machine = own.iter().map(|entry| entry.address).collect();
+            observations.machine = own.iter().map(|entry| entry.address).collect();
         }
-        let inputs = Inputs {
+        let work = planner.update(&Inputs {
             settings,
             inventory: &self.inventory,
             forwarding,
-            objects: caches
-                .iter()
-                .filter_map(|(name, cache)| Some((*name, cache.objects()?)))
-                .collect(),
-            observations: &self.probes.observations(),
+            objects: snapshots.iter().map(|(name, objects)| (*name, objects)).collect(),
+            observations: &observations,
             now: crate::task::now(),
-        };
-        let plan = plan::plan(&inputs, previous);
-        for (name, cluster) in &plan.clusters {
+        });
+        for (name, cluster) in &planner.plan().clusters {
             if let Some(connection) = self.connections.get(name) {
-                connection.ask_for(&cluster.proxy.materials);
+                connection.ask_for(&cluster.subscriptions.materials);
             }
         }
-        plan
+        work
     }
 
-    /// Starts and ends probes and look-ups as these plans ask. A cluster with no prober is not probed.
-    pub fn ask<'a>(
-        &mut self,
-        clusters: impl Iterator<Item = (&'a ClusterPlan, Option<&'a Prober>)>,
-    ) {
-        let mut probes = HashMap::new();
-        let mut names = BTreeSet::new();
-        for (cluster, prober) in clusters {
-            names.extend(&cluster.names);
-            if let Some(prober) = prober {
-                probes.extend(
-                    cluster.probes.iter().map(|(probe, cadence)| (*probe, (prober, *cadence))),
-                );
-            }
-        }
-        self.probes.ask(&probes, &names);
+    /// Starts and ends probes and look-ups as a cluster's plan asks.
+    pub fn ask(&mut self, cluster: &str, plan: &ClusterPlan, prober: Option<&Prober>) {
+        let (probes, names) =
+            (plan.subscriptions.probes.clone(), plan.subscriptions.dns_names.clone());
+        self.probes.ask(cluster, Questions { probes, prober: prober.cloned(), names });
     }
 }

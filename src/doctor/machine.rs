@@ -13,7 +13,7 @@ use crate::model::{
     Access, ConntrackUsage, Family, ForwarderKind, Network, OwnerKind, Placement, System,
 };
 use crate::os;
-use crate::plan::service::rivals::known_provider;
+use crate::plan::known_provider;
 use crate::task::Wake;
 
 const CLOUD_PROVIDER_KIND_LABEL: &str = "io.x-k8s.cloud-provider-kind.loadbalancer.name";
@@ -154,8 +154,8 @@ pub fn routes(context: &Context, network: &Network, view: &NetworkView) -> Findi
     };
     let nodes =
         survey.inventory.containers_on(&network.name).flat_map(|node| node.addresses.clone());
-    for target in
-        nodes.chain(survey.plan.frontends(&network.name).into_keys().map(|front| front.address))
+    for target in nodes
+        .chain(survey.plan.frontends(&network.name).into_iter().map(|(front, _)| front.address))
     {
         let source = os::source_towards(target);
         let through = local
@@ -182,9 +182,7 @@ pub fn routes(context: &Context, network: &Network, view: &NetworkView) -> Findi
 pub async fn provider(context: &Context) -> Finding {
     let survey = &context.survey;
     for (cluster, reader) in &survey.readers {
-        for (name, service) in
-            reader.store.lock().objects().iter().flat_map(|objects| &objects.services)
-        {
+        for (name, service) in reader.store.objects().iter().flat_map(|objects| &objects.services) {
             let rival = service
                 .status_writer
                 .as_deref()

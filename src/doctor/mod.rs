@@ -173,7 +173,7 @@ fn check_clusters<'a>(diagnosis: &mut Diagnosis, context: &'a Context) -> Option
             continue;
         }
         let fault = reader.state().fault;
-        if reader.store.lock().objects().is_none() {
+        if reader.store.objects().is_none() {
             let help = format!(
                 "start its nodes with `docker start` or `docker unpause`, or delete it with `kind delete cluster --name {cluster}`"
             );
@@ -202,8 +202,7 @@ fn find(
 ) -> Option<Vec<Owner>> {
     let (mut all, mut internal) = (Vec::new(), HashSet::new());
     for cluster in clusters {
-        let cache = context.survey.readers[*cluster].store.lock();
-        let Some(objects) = cache.objects() else { continue };
+        let Some(objects) = context.survey.readers[*cluster].store.objects() else { continue };
         for (name, service) in &objects.services {
             all.push(Owner::service(cluster, name));
             internal.extend((!service.is_load_balancer).then(|| Owner::service(cluster, name)));
@@ -239,11 +238,11 @@ fn services(
 ) -> Vec<(Owner, Service)> {
     let mut services = Vec::new();
     for cluster in clusters {
-        let cache = context.survey.readers[*cluster].store.lock();
-        for (name, service) in cache.objects().into_iter().flat_map(|it| &it.services) {
+        let objects = context.survey.readers[*cluster].store.objects();
+        for (name, service) in objects.iter().flat_map(|it| &it.services) {
             let owner = Owner::service(cluster, name);
             if named.map_or(context.options.settings.serves(service), |it| it.contains(&owner)) {
-                services.push((owner, service.clone()));
+                services.push((owner, Service::clone(service)));
             }
         }
     }

@@ -20,7 +20,7 @@ pub struct ProxiedWalk<'a> {
     /// For an Ingress these two are those that its cluster's Ingresses share.
     balancer: &'a Balancer,
     tables: &'a [Arc<PortTable>],
-    upstreams: &'a [Arc<Upstream>],
+    upstreams: Vec<Arc<Upstream>>,
     published: Published,
     /// Why it does not answer, where that is known without trying.
     obstacle: Option<String>,
@@ -30,28 +30,21 @@ pub struct ProxiedWalk<'a> {
 
 pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
     let mut walks = Vec::new();
-    for (name, cluster) in &context.survey.plan.clusters {
-        walks.extend(cluster.planned_gateways().map(|(balancer, plan)| ProxiedWalk {
-            context,
-            owner: plan.owner.clone(),
-            balancer,
-            tables: &plan.proxied.tables,
-            upstreams: &plan.proxied.upstreams,
-            published: plan.object.published(),
-            obstacle: plan.obstacle().map(str::to_owned),
-            faults: plan.invalid_listeners(),
-        }));
-        let Some((balancer, all)) = cluster.ingresses() else { continue };
-        walks.extend(all.ingresses.iter().map(|(object, plan)| ProxiedWalk {
-            context,
-            owner: Owner::new(OwnerKind::Ingress, name, object),
-            balancer,
-            tables: &all.proxied.tables,
-            upstreams: &plan.upstreams,
-            published: plan.object.published.clone(),
-            obstacle: None,
-            faults: None,
-        }));
+    for cluster in context.survey.plan.clusters.values() {
+        for served in cluster.served.values() {
+            let Some(proxied) = cluster.proxied.get(&served.balancer.owner) else { continue };
+            let gateway = served.as_gateway();
+            walks.push(ProxiedWalk {
+                context,
+                owner: served.owner.clone(),
+                balancer: &served.balancer,
+                tables: &proxied.tables,
+                upstreams: served.upstreams(),
+                published: served.published(&[]),
+                obstacle: gateway.and_then(|plan| plan.obstacle()).map(str::to_owned),
+                faults: gateway.and_then(|plan| plan.invalid_listeners()),
+            });
+        }
     }
     walks
 }
@@ -59,11 +52,9 @@ pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
 /// Notes each Ingress that kindlb leaves alone, and that no other controller is known to serve.
 pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Option<&[Owner]>) {
     for (cluster, reader) in &context.survey.readers {
-        let cache = reader.store.lock();
-        let servers = cache
-            .objects()
-            .into_iter()
-            .flat_map(|it| context.options.settings.ingress.servers(&it.ingress));
+        let objects = reader.store.objects();
+        let servers =
+            objects.iter().flat_map(|it| context.options.settings.ingress.servers(&it.ingress));
         for (name, server) in servers {
             let owner = Owner::new(OwnerKind::Ingress, cluster, name);
             if wanted.is_some_and(|wanted| !wanted.contains(&owner)) {

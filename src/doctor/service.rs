@@ -31,9 +31,8 @@ impl ServiceWalk<'_> {
 
     /// Returns the Warnings of the plan, and those that only the daemon knows of.
     fn warnings(&self) -> Vec<String> {
-        let Owner { cluster, object, .. } = self.owner;
-        let plan =
-            self.context.survey.plan.clusters.get(&**cluster).and_then(|plan| plan.service(object));
+        let cluster = self.context.survey.plan.clusters.get(&*self.owner.cluster);
+        let plan = cluster.and_then(|plan| plan.service(self.owner));
         let planned =
             plan.iter().flat_map(|planned| &planned.balancer.problems).map(|it| &it.message);
         let reported =
@@ -45,7 +44,7 @@ impl ServiceWalk<'_> {
         let subject = self.owner.to_string();
         let survey = &self.context.survey;
         let cluster = survey.plan.clusters.get(&*self.owner.cluster)?;
-        let planned = cluster.service(&self.owner.object);
+        let planned = cluster.service(self.owner);
         diagnosis.note(
             "service",
             &subject,
@@ -143,9 +142,8 @@ impl ServiceWalk<'_> {
 
     fn endpoints_help(&self) -> String {
         let Owner { cluster, object, .. } = self.owner;
-        let cache = self.context.survey.readers[&**cluster].store.lock();
-        let slices: Vec<_> =
-            cache.objects().iter().flat_map(|objects| objects.slices_of(object)).collect();
+        let objects = self.context.survey.readers[&**cluster].store.objects();
+        let slices: Vec<_> = objects.iter().flat_map(|objects| objects.slices_of(object)).collect();
         let kubectl = format!("kubectl --context kind-{cluster} -n {}", object.namespace);
         if self.service.selector.is_empty() {
             format!(

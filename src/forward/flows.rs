@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
+use super::delta::Delta;
 use super::{Mark, Segment};
 use crate::model::{Backend, Front, Frontend, OwnerKind, Protocol};
 
@@ -141,14 +142,23 @@ pub fn through_node(node: IpAddr, mark: Mark, segment: &Segment) -> Vec<StaleFlo
 pub struct LastPods(HashMap<Front, HashMap<SocketAddr, u64>>);
 
 impl LastPods {
-    /// Returns the flows of the pods whose address another pod has in `segments`. They must be
+    /// Returns the flows of the pods whose address another pod has now. They must be
     /// deleted before the rules change, or the new pod's first connections would go with them.
-    pub fn follow(&mut self, segments: &[Segment]) -> Vec<StaleFlows> {
-        let mut before = std::mem::take(&mut self.0);
+    pub fn follow(&mut self, delta: &Delta) -> Vec<StaleFlows> {
+        let frontends = delta.new.iter().flat_map(|segment| segment.frontends.iter());
+        let to_pods: HashMap<&Front, &Frontend> =
+            frontends.filter(|(_, frontend)| frontend.routing.to_pods).collect();
+        match &delta.fronts {
+            Some(changed) => {
+                for front in changed.iter().filter(|front| !to_pods.contains_key(front)) {
+                    self.0.remove(front);
+                }
+            }
+            None => self.0.retain(|front, _| to_pods.contains_key(front)),
+        }
         let mut stale = Vec::new();
-        let frontends = segments.iter().flat_map(|segment| &segment.frontends);
-        for (&front, frontend) in frontends.filter(|(_, frontend)| frontend.routing.to_pods) {
-            let mut pods = before.remove(&front).unwrap_or_default();
+        for (&front, frontend) in to_pods {
+            let pods = self.0.entry(front).or_default();
             for backend in frontend.backends() {
                 if let Backend::Pod { address, id, .. } = *backend
                     && pods.insert(address, id).is_some_and(|last| last != id)
@@ -156,7 +166,6 @@ impl LastPods {
                     stale.push(StaleFlows { front, filter: FlowFilter::Backend(address) });
                 }
             }
-            self.0.insert(front, pods);
         }
         stale
     }

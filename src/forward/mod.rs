@@ -1,6 +1,7 @@
 //! Makes a kernel forward: this machine's own through netlink, or a container's through `nft`.
 
 pub mod container;
+mod delta;
 pub mod flows;
 #[cfg_attr(not(target_os = "linux"), path = "host/unsupported.rs")]
 pub mod host;
@@ -17,6 +18,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 
+use self::delta::Delta;
 use self::flows::{LastPods, StaleFlows};
 pub use self::name::Name;
 pub use self::pods::PodRoutes;
@@ -96,8 +98,7 @@ pub struct Forwarder<K> {
     kernel: K,
     /// What the kernel holds, or `None` where that is not known.
     rules: Option<Vec<Segment>>,
-    /// The routes that were last written, and whether the kernel is known to hold just those.
-    routes: BTreeSet<Route>,
+    /// The kernel is known to hold just the routes for those segments and for `pod_routes`.
     knows_routes: bool,
     /// This is `None` until the first frontend needs them, and they are read back.
     pod_routes: Option<PodRoutes>,
@@ -117,7 +118,6 @@ impl<K: Kernel> Forwarder<K> {
         Self {
             kernel,
             rules: None,
-            routes: BTreeSet::new(),
             knows_routes: false,
             pod_routes: None,
             last_pods: LastPods::default(),
@@ -157,6 +157,7 @@ impl<K: Kernel> Forwarder<K> {
     /// With no frontends, nothing of ours stays in the kernel.
     pub async fn apply(&mut self, mut wanted: Vec<Segment>) -> Result<()> {
         wanted.retain(|segment| !segment.frontends.is_empty());
+        let old_pod_routes = self.routes_to_pods();
         self.complete_sites(&mut wanted).await?;
         let drifted = std::mem::take(&mut *self.kernel.drift().seen.lock());
         if drifted.rules {
@@ -177,13 +178,21 @@ impl<K: Kernel> Forwarder<K> {
         }
 
         // Every step runs whatever became of the others, so that a removal leaves as little as it can.
-        let mut routes = routing::routes(&wanted);
-        routes.extend(self.pod_routes.iter().flat_map(PodRoutes::routes));
         let is_known = std::mem::take(&mut self.knows_routes);
-        let read = if is_known { Ok(()) } else { self.read_routes().await };
-        let held = self.routes.clone();
-        let addresses: BTreeSet<IpAddr> = wanted.iter().flat_map(Segment::addresses).collect();
-        self.rejected_addresses.retain(|address, _| is_known && addresses.contains(address));
+        let delta = match &self.rules {
+            Some(old) if is_known => Delta::between(old, &wanted),
+            old => Delta::whole(old.as_deref().unwrap_or_default(), &wanted),
+        };
+        let mut routes = routing::routes(&delta.new);
+        routes.extend(self.routes_to_pods());
+        let mut held = routing::routes(&delta.old);
+        held.extend(old_pod_routes);
+        let is_known = is_known && self.rules.is_some();
+        let read =
+            if is_known { Ok(()) } else { self.kernel.routes().await.map(|found| held = found) };
+        let is_wanted =
+            |address| wanted.iter().any(|own| own.frontends.at(address).next().is_some());
+        self.rejected_addresses.retain(|address, _| is_known && is_wanted(*address));
         let steps = Transition::new(&held, &routes);
         let released = self.kernel.remove_routes(&steps.released).await;
         let links_changed =
@@ -192,11 +201,11 @@ impl<K: Kernel> Forwarder<K> {
             if links_changed { self.kernel.configure_links(&wanted).await } else { Ok(()) };
         let prepared = self.add_routes(&steps.prepared, &wanted).await;
         let superseded = self.kernel.remove_routes(&steps.superseded).await;
-        let inherited = self.last_pods.follow(&wanted);
+        let inherited = self.last_pods.follow(&delta);
         if !inherited.is_empty() {
             self.conntrack_fault.track(self.kernel.forget(inherited).await);
         }
-        self.write_rules(&wanted).await?;
+        self.write_rules(&delta, &wanted).await?;
 
         let added = if is_known { steps.added } else { routes.iter().collect() };
         let added = self.add_routes(&added, &wanted).await;
@@ -214,7 +223,6 @@ impl<K: Kernel> Forwarder<K> {
             };
             self.conntrack_fault.track(forgotten);
         }
-        self.routes = routes;
         read.and(released).and(configured).and(prepared).and(superseded).and(added).and(removed)?;
         self.knows_routes = true;
         Ok(())
@@ -247,9 +255,8 @@ impl<K: Kernel> Forwarder<K> {
         Ok(())
     }
 
-    async fn read_routes(&mut self) -> Result<()> {
-        self.routes = self.kernel.routes().await?;
-        Ok(())
+    fn routes_to_pods(&self) -> Vec<Route> {
+        self.pod_routes.as_ref().map(PodRoutes::routes).unwrap_or_default()
     }
 
     /// An address that cannot be held, as when IPv6 has been switched off, fails alone. The next
@@ -276,23 +283,21 @@ impl<K: Kernel> Forwarder<K> {
         &self.rejected_addresses
     }
 
-    async fn write_rules(&mut self, wanted: &[Segment]) -> Result<()> {
+    async fn write_rules(&mut self, delta: &Delta, wanted: &[Segment]) -> Result<()> {
         let changed = match self.rules.take() {
-            Some(old) => self.update(&old, wanted).await,
+            Some(_) => self.update(delta, wanted).await,
             None => self.reload(wanted).await,
         };
         self.stale.extend(changed?);
         Ok(())
     }
 
-    async fn update(&mut self, old: &[Segment], new: &[Segment]) -> Result<Vec<StaleFlows>> {
-        let before = old.iter().flat_map(|segment| &segment.frontends).collect();
-        let (changed, mut stale) = compare(before, new);
+    async fn update(&mut self, delta: &Delta, new: &[Segment]) -> Result<Vec<StaleFlows>> {
+        let before = delta.old.iter().flat_map(|segment| segment.frontends.iter()).collect();
+        let mut stale = stale_flows(before, &delta.new);
         // Each address costs a walk of the kernel's whole table, which a new route would wait for.
-        stale.retain(|it| !flows::bypasses_private(it, new));
-        let same_sites = old.iter().map(|s| &s.site).eq(new.iter().map(|s| &s.site));
-        let include = |front: &Front| !same_sites || changed.contains(front);
-        let [old_rules, new_rules] = build::partial_rulesets([old, new], include);
+        stale.retain(|flows| !flows::bypasses_private(flows, new));
+        let [old_rules, new_rules] = build::partial_rulesets(delta);
         let changes = diff::update(&old_rules, &new_rules);
         if !changes.is_empty()
             && let Err(error) = transaction::commit(&mut self.kernel, changes).await
@@ -325,7 +330,7 @@ impl<K: Kernel> Forwarder<K> {
                 return Err(transaction::missing_option(&mut self.kernel).await.unwrap_or(error));
             }
         }
-        Ok(compare(found.frontends().iter().collect(), new).1)
+        Ok(stale_flows(found.frontends().iter().collect(), new))
     }
 
     /// Announces only the addresses that a link has gained, because a container refuses passthrough
@@ -347,24 +352,19 @@ impl<K: Kernel> Forwarder<K> {
     }
 }
 
-/// Returns the fronts that differ, and the flows that this makes stale.
-fn compare(
-    mut old: BTreeMap<&Front, &Frontend>,
-    new: &[Segment],
-) -> (BTreeSet<Front>, Vec<StaleFlows>) {
-    let (mut changed, mut stale) = (BTreeSet::new(), Vec::new());
+/// Returns the flows that the change from `old` to `new` makes stale.
+fn stale_flows(mut old: BTreeMap<&Front, &Frontend>, new: &[Segment]) -> Vec<StaleFlows> {
+    let mut stale = Vec::new();
     for segment in new {
-        for (front, frontend) in &segment.frontends {
+        for (front, frontend) in segment.frontends.iter() {
             let before = old.remove(front);
             if before != Some(frontend) {
-                changed.insert(*front);
                 stale.extend(flows::stale(*front, before, Some((segment, frontend))));
             }
         }
     }
     for (front, frontend) in old {
-        changed.insert(*front);
         stale.extend(flows::stale(*front, Some(frontend), None));
     }
-    (changed, stale)
+    stale
 }

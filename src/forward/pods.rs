@@ -12,11 +12,14 @@ use ipnet::IpNet;
 use super::flows::{self, StaleFlows};
 use super::routing::Route;
 use super::{Mark, Segment};
-use crate::model::Family;
+use crate::model::{Family, changes};
 
-/// The key is the node.
 #[derive(Debug, Default)]
-pub struct PodRoutes(BTreeMap<IpAddr, NodeRoutes>);
+pub struct PodRoutes {
+    by_node: BTreeMap<IpAddr, NodeRoutes>,
+    /// The segments whose pods all have a route, by their interface.
+    covered: BTreeMap<String, Segment>,
+}
 
 #[derive(Debug)]
 struct NodeRoutes {
@@ -48,7 +51,7 @@ impl PodRoutes {
                 nodes.entry(*node).or_insert_with(first).ranges.insert(*range);
             }
         }
-        Self(nodes)
+        Self { by_node: nodes, covered: BTreeMap::new() }
     }
 
     /// Covers every pod in `segments`, and writes the marks into their sites. It returns the flows
@@ -59,7 +62,7 @@ impl PodRoutes {
         let mut free = Family::BOTH.map(|family| self.free_marks(family));
 
         let mut stale = Vec::new();
-        self.0.retain(|node, routes| {
+        self.by_node.retain(|node, routes| {
             let cluster = routed.iter().find_map(|segment| segment.site.nodes.get(node));
             // The engine gives a deleted node's address to the next container, of whichever cluster.
             let stays =
@@ -71,10 +74,16 @@ impl PodRoutes {
             stays
         });
 
+        let mut covered = std::mem::take(&mut self.covered);
         for Segment { site, frontends } in routed.iter_mut().map(|segment| &mut **segment) {
-            for frontend in frontends.values() {
+            let before = covered.remove(&site.interface).filter(|old| old.site.nodes == site.nodes);
+            let before = before.map(|old| old.frontends).unwrap_or_default();
+            let segment = Segment { site: site.clone(), frontends: frontends.clone() };
+            self.covered.insert(site.interface.clone(), segment);
+            for frontend in changes(&before, frontends).filter_map(|(_, _, new)| new) {
                 for (pod, node) in frontend.backends().iter().filter_map(|it| it.behind_node()) {
-                    let cluster = site.nodes.get(&node).filter(|_| !self.0.contains_key(&node));
+                    let cluster =
+                        site.nodes.get(&node).filter(|_| !self.by_node.contains_key(&node));
                     if let Some(cluster) = cluster
                         && let Some(mark) =
                             Mark::take(&mut free[Family::of(node).either(0, 1)], node)
@@ -85,14 +94,14 @@ impl PodRoutes {
                             cluster: Some(cluster.clone()),
                             ranges: BTreeSet::new(),
                         };
-                        self.0.insert(node, routes);
+                        self.by_node.insert(node, routes);
                     }
-                    if let Some(routes) = self.0.get_mut(&node) {
+                    if let Some(routes) = self.by_node.get_mut(&node) {
                         routes.ranges.insert(range_around(pod));
                     }
                 }
             }
-            let here = self.0.iter().filter(|(node, _)| site.nodes.contains_key(node));
+            let here = self.by_node.iter().filter(|(node, _)| site.nodes.contains_key(node));
             site.pod_marks = here.map(|(node, routes)| (*node, routes.mark)).collect();
         }
         stale
@@ -100,7 +109,7 @@ impl PodRoutes {
 
     fn free_marks(&self, family: Family) -> BTreeSet<Mark> {
         let mut free = Mark::for_nodes();
-        for (_, routes) in self.0.iter().filter(|(node, _)| family.holds(**node)) {
+        for (_, routes) in self.by_node.iter().filter(|(node, _)| family.holds(**node)) {
             free.remove(&routes.mark);
         }
         free
@@ -108,7 +117,7 @@ impl PodRoutes {
 
     pub fn routes(&self) -> Vec<Route> {
         let mut all = Vec::new();
-        for (&node, NodeRoutes { mark, interface, ranges, .. }) in &self.0 {
+        for (&node, NodeRoutes { mark, interface, ranges, .. }) in &self.by_node {
             all.push(Route::Policy { family: Family::of(node), mark: Some(*mark) });
             for &range in ranges {
                 all.push(Route::Pods { range, mark: *mark, node, interface: interface.clone() });

@@ -58,25 +58,27 @@ pub fn routes(segments: &[Segment]) -> BTreeSet<Route> {
     let mut routes = BTreeSet::new();
     for segment in segments.iter().filter(|s| matches!(s.site.role, Role::Bridge | Role::Container))
     {
-        let (site, routed) = (&segment.site, segment.passthrough_addresses());
+        let site = &segment.site;
         let (interface, marks) = (|| site.interface.clone(), site.marks());
+        let marks_of = |family: Family| marks.iter().filter(move |(node, _)| family.holds(**node));
+        for family in Family::BOTH.into_iter().filter(|family| segment.has_passthrough(*family)) {
+            routes.insert(Route::Policy { family, mark: None });
+            let to_node = |(_, mark): (_, &Mark)| Route::Policy { family, mark: Some(*mark) };
+            routes.extend(marks_of(family).map(to_node));
+        }
         for address in segment.addresses() {
             let family = Family::of(address);
+            let is_routed = segment.frontends.at(address).any(|(_, port)| port.routing.to_nodes);
             // No policy rule can come before the local table, so a passthrough address stays out.
-            let table = if routed.contains(&address) { PASSTHROUGH_TABLE } else { LOCAL_TABLE };
+            let table = if is_routed { PASSTHROUGH_TABLE } else { LOCAL_TABLE };
             let source = family.pick(&site.own);
             routes.insert(Route::Local { address, table, interface: interface(), source });
             if family == Family::V6 {
                 routes.insert(Route::Neighbour { address, interface: interface() });
             }
-            if table == LOCAL_TABLE {
-                continue;
-            }
-            routes.insert(Route::Policy { family, mark: None });
             // Every node, because connections outlive their node's removal as a backend.
-            for (&node, &mark) in marks.iter().filter(|(node, _)| family.holds(**node)) {
+            for (&node, &mark) in marks_of(family).filter(|_| is_routed) {
                 routes.insert(Route::Hop { address, mark, node, interface: interface() });
-                routes.insert(Route::Policy { family, mark: Some(mark) });
             }
         }
     }
@@ -187,7 +189,7 @@ impl Route {
     /// Returns the addresses that do not work without this route.
     pub fn needed_by(&self, segments: &[Segment]) -> Vec<IpAddr> {
         let Self::Pods { node, .. } = self else { return Vec::from_iter(self.address()) };
-        let frontends = segments.iter().flat_map(|segment| &segment.frontends);
+        let frontends = segments.iter().flat_map(|segment| segment.frontends.iter());
         let users = frontends.filter(|(_, frontend)| {
             frontend.routing.to_pods && frontend.backends().iter().any(|it| it.next_hop() == *node)
         });

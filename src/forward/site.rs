@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use crate::model::{Backend, Family, Frontend, Frontends, Routing, Subnet, octets};
+use crate::model::{Backend, Family, Feature, Frontend, Frontends, Routing, Subnet, octets};
 
 /// How a kernel stands to the addresses that it serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,18 +132,20 @@ impl Segment {
 
     /// Returns the proxy's sockets on this kernel's own addresses.
     pub fn proxy_sockets(&self) -> BTreeSet<SocketAddr> {
-        self.frontends.values().filter_map(|frontend| self.site.proxy_socket(frontend)).collect()
+        let sockets = self.frontends.proxy_sockets();
+        sockets.filter(|socket| self.site.own.contains(&socket.ip())).collect()
     }
 
-    pub fn passthrough_addresses(&self) -> BTreeSet<IpAddr> {
-        let routed = self.frontends.iter().filter(|(_, frontend)| frontend.routing.to_nodes);
-        routed.map(|(front, _)| front.address).collect()
+    pub fn has_passthrough(&self, family: Family) -> bool {
+        self.frontends.have(&Feature::Passthrough(family))
     }
 
     /// Returns the routes that any of its frontends depends on.
     pub fn routing(&self) -> Routing {
-        let each = self.frontends.values().map(|frontend| frontend.routing);
-        each.fold(Routing::ORDINARY, Routing::and)
+        Routing {
+            to_nodes: Family::BOTH.into_iter().any(|family| self.has_passthrough(family)),
+            to_pods: self.frontends.have(&Feature::RoutesToPods),
+        }
     }
 
     /// Tells whether some client on the network is to keep its address. A forwarder container is
@@ -151,7 +153,7 @@ impl Segment {
     pub fn keeps_clients(&self) -> bool {
         self.site.role == Role::Bridge
             && !self.site.must_masquerade
-            && self.frontends.values().any(|frontend| frontend.keeps_clients)
+            && self.frontends.keeping_clients().next().is_some()
     }
 }
 
@@ -168,7 +170,7 @@ pub fn link_needs(segments: &[Segment]) -> BTreeMap<&str, LinkNeeds> {
         hiding.map(|bridge| (bridge.as_str(), LinkNeeds::HidingAliases)).collect();
     for segment in segments.iter().filter(|segment| segment.site.role == Role::Bridge) {
         let forwarding = LinkNeeds::Forwarding {
-            ipv6: segment.frontends.keys().any(|front| front.address.is_ipv6()),
+            ipv6: segment.frontends.have(&Feature::Family(Family::V6)),
             routing: segment.routing(),
             keeps_clients: segment.keeps_clients(),
         };

@@ -1,13 +1,17 @@
 //! Hostnames with wildcards, and a map that finds the most specific one first.
 
+use std::sync::Arc;
+
 use compact_str::CompactString;
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use imbl::GenericHashMap;
+use imbl::shared_ptr::DefaultSharedPtr;
 
 /// DNS allows no longer name, so a longer host can only match a wildcard by its end.
 const LONGEST: usize = 253;
 
 /// It is a whole name, a name with `*.` in front, or empty for any host.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hostname(String);
 
 impl Hostname {
@@ -31,55 +35,74 @@ impl Hostname {
 }
 
 /// A short key lies in the map itself, which among thousands of hosts spares a cache miss.
-#[derive(Debug)]
+type Map<T> = GenericHashMap<CompactString, Arc<T>, RandomState, DefaultSharedPtr>;
+
+/// A copy shares its entries with the original, so an edit rebuilds only its own host.
+#[derive(Clone, Debug)]
 pub struct HostMap<T> {
-    exact: HashMap<CompactString, T>,
+    exact: Map<T>,
     /// The key is all of the host but its first label.
-    by_parent: HashMap<CompactString, T>,
+    by_parent: Map<T>,
     /// The key begins with a dot, or is empty.
-    by_suffix: HashMap<CompactString, T>,
+    by_suffix: Map<T>,
 }
 
 impl<T> Default for HostMap<T> {
     fn default() -> Self {
-        Self {
-            exact: HashMap::default(),
-            by_parent: HashMap::default(),
-            by_suffix: HashMap::default(),
+        Self { exact: Map::default(), by_parent: Map::default(), by_suffix: Map::default() }
+    }
+}
+
+fn set<T>(map: &mut Map<T>, key: &str, value: Option<T>) {
+    match value {
+        Some(value) => map.insert(key.into(), Arc::new(value)),
+        None => map.remove(key),
+    };
+}
+
+impl<T: Clone> HostMap<T> {
+    fn place<'a>(&mut self, hostname: &'a Hostname) -> (&mut Map<T>, &'a str) {
+        match hostname.suffix() {
+            Some(suffix) => (&mut self.by_suffix, suffix),
+            None => (&mut self.exact, &hostname.0),
+        }
+    }
+
+    /// An entry that is there already stays.
+    pub fn get_or_insert(&mut self, hostname: &Hostname, make: impl FnOnce() -> T) -> &mut T {
+        let (map, key) = self.place(hostname);
+        Arc::make_mut(map.entry(key.into()).or_insert_with(|| Arc::new(make())))
+    }
+
+    /// Replaces a host's entry or, for `None`, removes it.
+    pub fn set(&mut self, hostname: &Hostname, value: Option<T>) {
+        let (map, key) = self.place(hostname);
+        set(map, key, value);
+    }
+
+    /// As [`set`](Self::set), for a host whose wildcard stands for one label only.
+    pub fn set_by_label(&mut self, host: &str, value: Option<T>) {
+        match host.strip_prefix("*.") {
+            Some(parent) => set(&mut self.by_parent, &parent.to_ascii_lowercase(), value),
+            None => self.set(&Hostname::new(Some(host)), value),
         }
     }
 }
 
 impl<T> HostMap<T> {
-    /// Whatever is there already stays.
-    pub fn get_or_insert(&mut self, hostname: &Hostname, make: impl FnOnce() -> T) -> &mut T {
-        match hostname.suffix() {
-            Some(suffix) => self.by_suffix.entry(suffix.into()).or_insert_with(make),
-            None => self.exact.entry(hostname.0.as_str().into()).or_insert_with(make),
-        }
-    }
-
-    /// The same for a host whose wildcard stands for one label only.
-    pub fn get_or_insert_by_label(&mut self, host: &str, make: impl FnOnce() -> T) -> &mut T {
-        match host.strip_prefix("*.") {
-            Some(parent) => {
-                self.by_parent.entry(parent.to_ascii_lowercase().into()).or_insert_with(make)
-            }
-            None => self.get_or_insert(&Hostname::new(Some(host)), make),
-        }
-    }
-
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.exact.values().chain(self.by_parent.values()).chain(self.by_suffix.values())
+        let all = self.exact.values().chain(self.by_parent.values()).chain(self.by_suffix.values());
+        all.map(Arc::as_ref)
     }
 
     /// Yields the entries for a host, from the most specific to the least.
     pub fn matching<'a>(&'a self, host: &str) -> impl Iterator<Item = &'a T> {
         let suffixes = host.match_indices('.').map(|(start, _)| &host[start..]);
-        let suffixes = suffixes.filter(|it| it.len() < host.len().min(LONGEST)).chain([""]);
+        let suffixes = suffixes.filter(|suffix| suffix.len() < host.len().min(LONGEST)).chain([""]);
         let parent = host.split_once('.').filter(|(label, _)| !label.is_empty());
         (self.exact.get(host).into_iter())
-            .chain(parent.and_then(|(_, it)| self.by_parent.get(it)))
-            .chain(suffixes.filter_map(|it| self.by_suffix.get(it)))
+            .chain(parent.and_then(|(_, parent)| self.by_parent.get(parent)))
+            .chain(suffixes.filter_map(|suffix| self.by_suffix.get(suffix)))
+            .map(Arc::as_ref)
     }
 }

@@ -8,10 +8,9 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 use http::request::Parts;
 use http::{HeaderName, Method};
-use regex::bytes::Regex;
 use smallvec::SmallVec;
 
-use super::{Rule, Target, is_grpc};
+use super::{Pattern, Rule, Target, is_grpc};
 
 #[derive(Clone, Debug)]
 pub enum PathMatch {
@@ -20,7 +19,7 @@ pub enum PathMatch {
     Prefix(String),
     /// Unlike a prefix, this may end in the middle of a segment.
     StartsWith(String),
-    Pattern(Regex),
+    Pattern(Pattern),
     /// This is a gRPC method of any service.
     Method(String),
     /// It gets only what nothing else matches, as a path does that cannot be read.
@@ -30,7 +29,7 @@ pub enum PathMatch {
 #[derive(Clone, Debug)]
 pub enum TextMatch {
     Exact(String),
-    Pattern(Regex),
+    Pattern(Pattern),
 }
 
 impl TextMatch {
@@ -130,7 +129,7 @@ impl Entry {
 type Entries = SmallVec<[Arc<Entry>; 1]>;
 
 /// The rules of one host. A look-up costs the same however many paths it has, but for patterns.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PathIndex {
     exact: HashMap<CompactString, Entries>,
     patterns: Entries,

@@ -24,7 +24,7 @@ pub struct Routes {
     pub fallback: Option<Arc<Entry>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostRoutes {
     pub paths: PathIndex,
     /// It gets what no path matches, and never a request that has fallen through from another host.
@@ -117,12 +117,6 @@ pub enum Security<'a> {
     },
 }
 
-impl ListenerTable {
-    fn has(&self, routes: &Arc<Routes>) -> bool {
-        matches!(&self.handling, Handling::Https(_, own) if Arc::ptr_eq(own, routes))
-    }
-}
-
 impl PortTable {
     /// Returns the listener for a host or a server name. Only the most specific one is ever asked.
     pub fn listener(&self, host: &str) -> Option<&ListenerTable> {
@@ -149,6 +143,11 @@ impl PortTable {
         Ok((matched, target))
     }
 
+    fn https_routes<'a>(&'a self, listener: &'a ListenerTable) -> Option<&'a Arc<Routes>> {
+        let Handling::Https(_, own) = &listener.handling else { return None };
+        own.as_ref().or(self.shared_routes.as_ref())
+    }
+
     fn routes_for(&self, security: Security<'_>, host: &str) -> Result<&Routes, Refusal> {
         let listener = self.listener(host).ok_or_else(|| {
             let (owner, port) = (&self.port.owner, self.port.number);
@@ -159,8 +158,10 @@ impl PortTable {
         })?;
         match (&listener.handling, security) {
             (Handling::Http(routes), Security::Plain) => Ok(routes),
-            (Handling::Https(tls, routes), Security::Tls { server_name, client_check })
-                if self.listener(server_name).is_some_and(|chosen| chosen.has(routes))
+            (Handling::Https(tls, _), Security::Tls { server_name, client_check })
+                if let Some(routes) = self.https_routes(listener)
+                    && let Some(chosen) = self.listener(server_name)
+                    && self.https_routes(chosen).is_some_and(|own| Arc::ptr_eq(own, routes))
                     && tls.client_check == client_check =>
             {
                 Ok(routes)

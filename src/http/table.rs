@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Affinity, Canary, HostMap, Policies, Refusal, Reply, Routes};
 use crate::model::gateway::AltName;
-use crate::model::{Authorities, Front, KeyPair, ProxiedPort};
+use crate::model::{Authorities, Front, KeyPair, OrdSet, ProxiedPort};
 
 /// All listeners on one port of one Gateway, or of a cluster's Ingresses.
 #[derive(Debug)]
@@ -19,22 +19,25 @@ pub struct PortTable {
     pub is_tls: bool,
     pub listeners: HostMap<ListenerTable>,
     /// The names of the routes on them, as their rules have them.
-    pub routes: Vec<Arc<str>>,
+    pub route_names: OrdSet<Arc<str>>,
+    /// The rules of the HTTPS listeners that have none of their own.
+    pub shared_routes: Option<Arc<Routes>>,
     /// Some Secret has not been read yet, so a listener that lacks a certificate may soon have one.
     pub awaits_secrets: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ListenerTable {
     pub name: String,
     pub handling: Handling,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Handling {
     Http(Arc<Routes>),
-    /// One connection may ask for the hosts of all listeners that share these rules.
-    Https(ServerTls, Arc<Routes>),
+    /// `None` stands for the port's shared rules. One connection may ask for the hosts of all
+    /// listeners that have those.
+    Https(ServerTls, Option<Arc<Routes>>),
     /// TLS ends here, and what is inside it goes on as a stream.
     Terminate(ServerTls, HostMap<Arc<Rule>>),
     Passthrough(HostMap<Arc<Rule>>),

@@ -195,8 +195,6 @@ impl Frontend {
     }
 }
 
-pub type Frontends = BTreeMap<Front, Frontend>;
-
 /// What a forwarder has counted for one frontend. kindlb's probes are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{FIELD_MANAGER, ObjectName, Published};
+use super::{FIELD_MANAGER, ObjectName, OrdMap, Published};
 
 /// Every annotation of ingress-nginx has this in front.
 pub const NGINX_PREFIX: &str = "nginx.ingress.kubernetes.io/";
@@ -12,14 +12,14 @@ pub const NGINX_PREFIX: &str = "nginx.ingress.kubernetes.io/";
 /// Each table is `None` until its kind has been listed.
 #[derive(Clone, Debug, Default)]
 pub struct IngressObjects {
-    pub ingresses: Option<BTreeMap<ObjectName, Arc<Ingress>>>,
+    pub ingresses: Option<OrdMap<ObjectName, Arc<Ingress>>>,
     pub classes: Option<IngressClasses>,
     /// Tells of each namespace whether it is being deleted.
-    pub deleting_namespaces: BTreeMap<String, bool>,
+    pub deleting_namespaces: OrdMap<String, bool>,
 }
 
 /// The key is the class, and the value is its controller.
-pub type IngressClasses = BTreeMap<String, String>;
+pub type IngressClasses = OrdMap<String, String>;
 
 impl IngressObjects {
     pub fn all(&self) -> impl Iterator<Item = (&ObjectName, &Arc<Ingress>)> {
@@ -28,19 +28,6 @@ impl IngressObjects {
 
     pub fn get(&self, name: &ObjectName) -> Option<&Arc<Ingress>> {
         self.ingresses.as_ref()?.get(name)
-    }
-
-    /// Tells whether an Ingress, or its namespace, is being deleted.
-    pub fn is_leaving(&self, name: &ObjectName) -> bool {
-        self.deleting_namespaces.get(&*name.namespace) == Some(&true)
-            || self.get(name).is_some_and(|ingress| ingress.deleting)
-    }
-
-    /// Tells whether a plan may depend on this Service, or on its slices.
-    pub fn depend_on(&self, service: &ObjectName) -> bool {
-        let is_it = |backend: &IngressBackend| matches!(backend, IngressBackend::Service { name, .. } if **name == *service.name);
-        let mut neighbours = self.all().filter(|(name, _)| name.namespace == service.namespace);
-        neighbours.any(|(_, ingress)| ingress.backends().any(is_it))
     }
 }
 
@@ -66,9 +53,17 @@ pub struct Ingress {
 }
 
 impl Ingress {
-    fn backends(&self) -> impl Iterator<Item = &IngressBackend> {
-        let paths = self.rules.iter().flat_map(|rule| &rule.paths);
-        paths.map(|path| &path.backend).chain(&self.default_backend)
+    /// Tells whether the two are one object, and differ at most in what controllers have written.
+    pub fn has_spec_of(&self, other: &Self) -> bool {
+        (&self.uid, &self.class, &self.annotations, &self.rules, &self.default_backend, &self.tls)
+            == (
+                &other.uid,
+                &other.class,
+                &other.annotations,
+                &other.rules,
+                &other.default_backend,
+                &other.tls,
+            )
     }
 
     /// Tells whether the addresses in its status are kindlb's.

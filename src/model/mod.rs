@@ -2,11 +2,13 @@
 
 mod access;
 mod balancer;
+mod collections;
 mod failure;
 mod filter;
 mod foreign;
 mod foreign_guards;
 mod frontend;
+mod frontends;
 pub mod gateway;
 mod hosts;
 mod ingress;
@@ -27,11 +29,13 @@ pub mod text;
 
 pub use self::access::*;
 pub use self::balancer::*;
+pub use self::collections::*;
 pub use self::failure::*;
 pub use self::filter::*;
 pub use self::foreign::*;
 pub use self::foreign_guards::*;
 pub use self::frontend::*;
+pub use self::frontends::*;
 pub use self::hosts::*;
 pub use self::ingress::*;
 pub use self::inventory::*;

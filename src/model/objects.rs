@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use super::gateway::GatewayObjects;
 use super::{
     ASSIGNED_IPS, Family, ForeignRequest, IngressObjects, Material, MaterialName, ObjectName,
-    PORTMAPS, Port, PortReference, Protocol, Published,
+    OrdMap, PORTMAPS, Port, PortReference, Protocol, Published,
 };
 
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -32,36 +33,27 @@ pub fn is_read_annotation(key: &str) -> bool {
     is_user_annotation(key) || HOSTNAMES.contains(&key)
 }
 
+/// A snapshot of one cluster. Its tables are persistent, so it is cheap to copy and to compare.
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
-    pub services: BTreeMap<ObjectName, Service>,
-    pub nodes: BTreeMap<String, Node>,
+    pub services: OrdMap<ObjectName, Arc<Service>>,
+    pub nodes: OrdMap<String, Node>,
     /// The key is the slice's Service, then its own name.
-    pub slices: BTreeMap<(ObjectName, String), Slice>,
+    pub slices: OrdMap<(ObjectName, String), Arc<Slice>>,
     pub ingress: IngressObjects,
     pub gateway: GatewayObjects,
     /// The Secrets and ConfigMaps that a plan has asked for. One that is missing has not been read yet.
-    pub materials: BTreeMap<MaterialName, Material>,
+    pub materials: OrdMap<MaterialName, Material>,
 }
 
 impl Objects {
     pub fn slices_of(&self, service: &ObjectName) -> impl Iterator<Item = &Slice> {
         let from_first = self.slices.range((service.clone(), String::new())..);
-        from_first.take_while(move |((owner, _), _)| owner == service).map(|(_, slice)| slice)
-    }
-
-    /// Returns the Service's endpoints that have this port, each with its own number for it.
-    pub fn endpoints_of(
-        &self,
-        service: &ObjectName,
-        port: &ServicePort,
-        family: Family,
-    ) -> Vec<(&Endpoint, u16)> {
-        self.slices_of(service).flat_map(|slice| slice.endpoints_for(port, family)).collect()
+        from_first.take_while(move |((owner, _), _)| owner == service).map(|(_, slice)| &**slice)
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Service {
     pub uid: String,
     pub version: String,
@@ -142,7 +134,7 @@ impl Slice {
         &self,
         port: &ServicePort,
         family: Family,
-    ) -> impl Iterator<Item = (&Endpoint, u16)> {
+    ) -> impl Iterator<Item = (&Endpoint, u16)> + use<'_> {
         let number =
             self.port(&port.name, port.port.protocol).filter(|_| self.family == Some(family));
         number.into_iter().flat_map(|number| self.endpoints.iter().map(move |it| (it, number)))

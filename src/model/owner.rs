@@ -75,6 +75,11 @@ impl Owner {
         Self::new(OwnerKind::Ingress, cluster, &ObjectName::new(ALL, ALL))
     }
 
+    /// Returns the least owner of a kind, at which that kind begins in a sorted map.
+    pub fn first_of(kind: OwnerKind) -> Self {
+        Self::new(kind, "", &ObjectName::default())
+    }
+
     /// Returns the owner of the balancer that serves this object.
     pub fn of_balancer(&self) -> Self {
         match self.kind {

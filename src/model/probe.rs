@@ -1,10 +1,9 @@
 //! The questions that a plan asks about the network, and their answers.
 
-use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::ProxyState;
+use super::{OrdMap, ProxyState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Probe {
@@ -52,8 +51,8 @@ pub type DnsAnswer = Result<Vec<IpAddr>, String>;
 /// What probes, DNS and the proxy have said so far. Whatever is missing has not been answered yet.
 #[derive(Clone, Debug, Default)]
 pub struct Observations {
-    pub probes: HashMap<Probe, ProbeResult>,
-    pub names: BTreeMap<String, DnsAnswer>,
+    pub probes: OrdMap<Probe, ProbeResult>,
+    pub names: OrdMap<String, DnsAnswer>,
     pub proxy: ProxyState,
     /// The addresses of this machine. They are listed only while some cluster has a Gateway.
     pub machine: Vec<IpAddr>,

@@ -1,9 +1,9 @@
 //! How the proxy in this process is joined to a network.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{Family, Front, Owner};
+use super::{Family, Front, OrdMap, Owner};
 
 /// How packets get from a network to the proxy, and from the proxy to the network.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -50,7 +50,7 @@ pub struct ProxiedPort {
 }
 
 /// A socket on which the proxy takes such a port's connections. The system picks its port.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProxySocket {
     pub port: ProxiedPort,
     pub address: IpAddr,
@@ -60,7 +60,7 @@ pub struct ProxySocket {
 #[derive(Clone, Debug, Default)]
 pub struct ProxyState {
     /// The port that each socket has got, or why it has none.
-    pub sockets: BTreeMap<ProxySocket, Result<u16, String>>,
+    pub sockets: OrdMap<ProxySocket, Result<u16, String>>,
     /// The private frontends to which it has a connection.
     pub connected: BTreeSet<Front>,
 }

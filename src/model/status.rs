@@ -1,8 +1,10 @@
 //! What kindlb writes into a cluster: its fields on a Service or an Ingress, and Events.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use super::{Ingress, Owner, OwnerKind, Port, Problem, Reason, Service};
+use super::gateway::GatewayUpdate;
+use super::{Ingress, OrdMap, Owner, OwnerKind, Port, Problem, Reason, Service};
 
 pub const ASSIGNED_IPS: &str = "kindlb.dev/assigned-ips";
 pub const PORTMAPS: &str = "kindlb.dev/portmaps";
@@ -84,8 +86,36 @@ impl From<&Problem> for Condition {
     }
 }
 
+/// A write that is due on one object.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    Status(Arc<StatusUpdate>),
+    Gateway(GatewayUpdate),
+}
+
+/// All writes that are due in one cluster, by their [subject](Update::subject).
+pub type Updates = OrdMap<Arc<str>, Update>;
+
+impl Update {
+    /// Returns what tells its object from all others in the cluster.
+    pub fn subject(&self) -> Arc<str> {
+        match self {
+            Self::Status(update) => format!("{} {}", update.owner.kind, update.owner.object).into(),
+            Self::Gateway(update) => update.subject.clone(),
+        }
+    }
+
+    /// Returns the resource version that it was planned for. It is sent once for each version.
+    pub fn version(&self) -> Option<&str> {
+        match self {
+            Self::Status(update) => update.version.as_deref(),
+            Self::Gateway(update) => Some(&update.version),
+        }
+    }
+}
+
 /// A change to our fields on one Service or Ingress.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StatusUpdate {
     pub owner: Owner,
     pub uid: String,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Range;
 use super::ingress::IngressSettings;
-use super::names::NameSettings;
+use super::names::{NameSettings, WantedName};
 use super::service::Mode;
 use crate::model::gateway::GatewaySettings;
 use crate::model::text::entries;
@@ -117,6 +117,11 @@ impl Options {
 impl Settings {
     fn accepts_class(&self, service: &Service) -> bool {
         self.classes.accepts(service.class.as_deref())
+    }
+
+    /// Collects the names that an object asks for, which matter only with `--names`.
+    pub(super) fn wanted(&self, names: impl Iterator<Item = WantedName>) -> Vec<WantedName> {
+        if self.names.is_some() { names.collect() } else { Vec::new() }
     }
 
     pub fn serves(&self, service: &Service) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
-use super::queries::Queries;
-use super::service::ClusterContext;
+use super::context::ClusterContext;
+use super::reads::Reads;
 use crate::model::text::join;
 use crate::model::{Backend, Endpoint, EndpointState, Family, Problem, Reason, stable_hash};
 
@@ -36,18 +36,18 @@ impl Reachable<'_> {
 pub fn choose<'a>(
     endpoints: &[(&'a Endpoint, u16)],
     context: &ClusterContext<'_>,
-    queries: &mut Queries<'_>,
+    reads: &mut Reads<'_>,
 ) -> PodChoice<'a> {
     let mut choice = PodChoice::default();
     let mut reachable = Vec::new();
     let mut absences = BTreeSet::new();
     for &(endpoint, port) in endpoints {
         let Ok(address) = endpoint.address.parse::<IpAddr>() else { continue };
-        if let Some(kind) = context.ours.why_no_backend(address) {
+        if let Some(kind) = context.ours.why_no_backend(address, reads) {
             choice.refused.push(refused(address, kind));
             continue;
         }
-        match reach(endpoint, SocketAddr::new(address, port), context, queries) {
+        match reach(endpoint, SocketAddr::new(address, port), context, reads) {
             Ok(found) => reachable.push(found),
             Err(absence) => drop(absences.insert(absence)),
         }
@@ -82,7 +82,7 @@ fn reach<'a>(
     endpoint: &'a Endpoint,
     address: SocketAddr,
     context: &ClusterContext<'_>,
-    queries: &mut Queries<'_>,
+    reads: &mut Reads<'_>,
 ) -> Result<Reachable<'a>, String> {
     let (nodes, ip) = (context.nodes, address.ip());
     let is_on_network = context.subnets.iter().any(|subnet| subnet.contains(ip));
@@ -102,6 +102,6 @@ fn reach<'a>(
     Ok(Reachable {
         endpoint,
         backend: Backend::Pod { address, node, id: stable_hash(&format!("{uid}/{address}")) },
-        is_node_silent: host.is_some_and(|host| host.is_silent(queries)),
+        is_node_silent: host.is_some_and(|host| host.is_silent(reads)),
     })
 }

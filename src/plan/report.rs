@@ -2,32 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use super::access::parse_portmaps;
+use super::output::ClusterPlan;
+use super::served::Served;
 use super::url::web_scheme;
-use crate::http::Upstream;
 use crate::model::{
     ANSWERS, Backend, BackendReport, BackendTraffic, Balancer, BalancerReport, Container,
     EndpointReport, EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port,
-    PortReport, Problem, Protocol, ProxiedReport, Published, ServicePort, Slice, Traffic,
-    UnavailableReport, WarningReport,
+    PortReport, Problem, Protocol, ProxiedReport, Slice, Traffic, UnavailableReport, WarningReport,
 };
 
-/// What is known of a balancer beside its plan.
+/// What is known of a served object beside its plan.
 pub struct Facts<'a> {
-    /// The word for how its packets travel.
-    pub mode: &'a str,
-    pub published: Published,
-    /// Its ports as its object has them.
-    pub ports: &'a [ServicePort],
+    pub plan: &'a ClusterPlan,
     /// The containers of its cluster.
     pub containers: &'a [Container],
-    /// The nodes that take no traffic at all, each with the reason.
-    pub absent_nodes: &'a BTreeMap<String, String>,
     pub warnings: &'a [Problem],
-    /// Its names in the hosts file.
-    pub names: &'a [String],
     /// The value that `kindlb.dev/portmaps` should have. Another writer may have removed it.
     pub portmaps: Option<&'a str>,
     /// The host ports that are really open for it.
@@ -35,8 +26,10 @@ pub struct Facts<'a> {
     pub traffic: &'a dyn Fn(&Front, &Frontend) -> Traffic,
 }
 
-pub fn describe(balancer: &Balancer, facts: &Facts<'_>) -> BalancerReport {
-    let ports = ports(balancer, facts);
+pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
+    let (owner, balancer, published) =
+        (&served.owner, &*served.balancer, served.published(facts.warnings));
+    let ports = ports(served, facts.portmaps.or(published.portmaps.as_deref()), facts);
     let backends = || ports.iter().flat_map(|port| &port.per_backend);
     let nodes = facts.containers.iter().filter(|node| node.role != NodeRole::ApiBalancer);
     let nodes = nodes.map(|node| {
@@ -44,19 +37,19 @@ pub fn describe(balancer: &Balancer, facts: &Facts<'_>) -> BalancerReport {
         let reason = (!healthy).then(|| why_unused(node, balancer, facts));
         NodeReport { name: node.name.clone(), healthy, reason }
     });
-    let reachable = facts.published.condition.as_ref().filter(|condition| condition.reachable);
+    let reachable = published.condition.as_ref().filter(|condition| condition.reachable);
     let warning = |problem: &Problem| WarningReport {
         reason: problem.reason.to_string(),
         message: problem.message.clone(),
     };
-    let obstacle = facts.published.obstacle();
+    let obstacle = published.obstacle();
     BalancerReport {
-        cluster: balancer.owner.cluster.to_string(),
-        namespace: balancer.owner.object.namespace.to_string(),
-        name: balancer.owner.object.name.to_string(),
+        cluster: owner.cluster.to_string(),
+        namespace: owner.object.namespace.to_string(),
+        name: owner.object.name.to_string(),
         addresses: balancer.addresses.clone(),
-        mode: facts.mode.to_owned(),
-        reachable: facts.published.is_reachable() && backends().next().is_some(),
+        mode: served.mode().to_owned(),
+        reachable: published.is_reachable() && backends().next().is_some(),
         reason: obstacle.map(|condition| condition.reason.clone()),
         message: obstacle.map(|condition| condition.message.clone()),
         nodes: nodes.collect(),
@@ -64,7 +57,7 @@ pub fn describe(balancer: &Balancer, facts: &Facts<'_>) -> BalancerReport {
             .map(|condition| condition.message.clone())
             .filter(|message| message != ANSWERS),
         warnings: facts.warnings.iter().map(warning).collect(),
-        names: facts.names.to_vec(),
+        names: facts.plan.namings.get(owner).map(|naming| naming.names.clone()).unwrap_or_default(),
         pods: None,
         ports,
     }
@@ -87,14 +80,12 @@ pub fn describe_pods<'a>(slices: impl Iterator<Item = &'a Slice>) -> PodsReport 
 /// The proxy picks among pods, so a Gateway or an Ingress has no nodes to report on.
 /// `private` has what was counted at the private frontends.
 pub fn describe_proxied(
-    balancer: &Balancer,
-    routes: Vec<String>,
-    upstreams: &[Arc<Upstream>],
+    served: &Served,
     private: &BTreeMap<Front, Traffic>,
     facts: &Facts<'_>,
 ) -> ProxiedReport {
     let (mut endpoints, mut unavailable) = (Vec::new(), Vec::new());
-    for upstream in upstreams {
+    for upstream in served.upstreams() {
         for endpoint in upstream.endpoints.iter().flatten() {
             let traffic = private.get(&endpoint.front);
             endpoints.push(EndpointReport {
@@ -110,10 +101,10 @@ pub fn describe_proxied(
             unavailable.push(UnavailableReport { backend: upstream.name.clone(), reason });
         }
     }
-    let reachable = facts.published.is_reachable();
+    let reachable = served.published(facts.warnings).is_reachable();
     ProxiedReport {
-        balancer: BalancerReport { reachable, nodes: Vec::new(), ..describe(balancer, facts) },
-        routes,
+        balancer: BalancerReport { reachable, nodes: Vec::new(), ..describe(served, facts) },
+        routes: served.routes(),
         endpoints,
         unavailable,
     }
@@ -121,19 +112,19 @@ pub fn describe_proxied(
 
 fn why_unused(node: &Container, balancer: &Balancer, facts: &Facts<'_>) -> String {
     let own = node.addresses.iter().find_map(|address| balancer.left_out.get(address)).cloned();
-    let common = || facts.absent_nodes.get(&node.name).map(|why| format!("it {why}"));
+    let common = || facts.plan.absent_nodes.get(&node.name).map(|why| format!("it {why}"));
     own.or_else(common).unwrap_or_else(|| {
         "it leads to no ready endpoint, or has not passed this Service's checks".to_owned()
     })
 }
 
 /// A port's report covers both families.
-fn ports(balancer: &Balancer, facts: &Facts<'_>) -> Vec<PortReport> {
-    let annotation = facts.portmaps.or(facts.published.portmaps.as_deref()).unwrap_or_default();
-    let portmaps = parse_portmaps(annotation).unwrap_or_default();
+fn ports(served: &Served, portmaps: Option<&str>, facts: &Facts<'_>) -> Vec<PortReport> {
+    let balancer = &*served.balancer;
+    let portmaps = parse_portmaps(portmaps.unwrap_or_default()).unwrap_or_default();
     let mut ports: BTreeMap<Port, PortReport> = BTreeMap::new();
     for (front, frontend) in &balancer.frontends {
-        let declared = facts.ports.iter().find(|it| it.port == front.port);
+        let declared = served.ports().iter().find(|it| it.port == front.port);
         let port = ports.entry(front.port).or_insert_with(|| PortReport {
             port: front.port.number,
             protocol: front.port.protocol,

@@ -11,15 +11,18 @@ mod remote;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::MutexGuard;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, MutexGuard};
 
+use imbl::ordset::DiffItem;
 use tokio::sync::watch;
 
 use self::pacer::Pacer;
 use self::prober::Checker;
 pub use self::prober::{Check, Prober};
-use crate::model::{Cadence, DnsAnswer, Observations, Probe, ProbeResult};
+use crate::model::{
+    Cadence, DnsAnswer, Observations, OrdMap, OrdSet, Probe, ProbeResult, assign, changes,
+};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// Runs one task for each open question.
@@ -27,8 +30,27 @@ pub struct Probes {
     observations: Shared<Observations>,
     wake: Wake,
     probes: HashMap<Probe, Running>,
-    names: BTreeMap<String, Task>,
+    /// How many of those share the pacer's budget.
+    paced: usize,
+    names: BTreeMap<Arc<str>, Task>,
+    /// What each cluster has asked last.
+    clusters: BTreeMap<String, Questions>,
     pacer: Pacer,
+}
+
+/// What one cluster's plan wants to know.
+#[derive(Default)]
+pub struct Questions {
+    pub probes: OrdMap<Probe, Cadence>,
+    /// Without one the cluster is not probed.
+    pub prober: Option<Prober>,
+    pub names: OrdSet<Arc<str>>,
+}
+
+impl Questions {
+    fn askable(&self) -> OrdMap<Probe, Cadence> {
+        if self.prober.is_some() { self.probes.clone() } else { OrdMap::new() }
+    }
 }
 
 struct Running {
@@ -58,7 +80,9 @@ impl Probes {
             observations: Shared::default(),
             wake,
             probes: HashMap::new(),
+            paced: 0,
             names: BTreeMap::new(),
+            clusters: BTreeMap::new(),
             pacer: Pacer::default(),
         }
     }
@@ -67,24 +91,54 @@ impl Probes {
         self.observations.lock()
     }
 
-    /// An answer is forgotten with its question, so one that is asked again starts as unknown.
-    pub fn ask(&mut self, probes: &HashMap<Probe, (&Prober, Cadence)>, names: &BTreeSet<&String>) {
-        self.probes.retain(|probe, running| {
-            probes.get(probe).is_some_and(|(prober, _)| **prober == running.prober)
-        });
-        self.pacer.share_among(
-            probes.values().filter(|(_, cadence)| *cadence != Cadence::EverySecond).count(),
-        );
-        self.names.retain(|name, _| names.contains(name));
-        let mut known = self.observations.lock();
-        known.probes.retain(|probe, _| probes.contains_key(probe));
-        known.names.retain(|name, _| names.contains(name));
+    /// Starts and ends the tasks for which a cluster's questions differ from its last ones. An answer
+    /// is forgotten with its question, so one that is asked again starts as unknown.
+    pub fn ask(&mut self, cluster: &str, new: Questions) {
+        let old = self.clusters.remove(cluster).unwrap_or_default();
+        let [old_probes, new_probes] = [&old, &new].map(Questions::askable);
+        let unchanged = if old.prober == new.prober { &old_probes } else { &OrdMap::new() };
+        for (probe, _, cadence) in changes(&old_probes, &new_probes) {
+            let is_shared = self.clusters.values().any(|other| other.askable().contains_key(probe));
+            if cadence.is_none() && !is_shared {
+                self.stop(probe);
+            }
+        }
+        for (probe, _, cadence) in changes(unchanged, &new_probes) {
+            cadence
+                .zip(new.prober.as_ref())
+                .inspect(|(cadence, prober)| self.start(*probe, **cadence, prober));
+        }
+        self.pacer.share_among(self.paced);
 
-        for (&probe, &(prober, cadence)) in probes {
-            let running = self.probes.entry(probe).or_insert_with(|| {
+        for change in old.names.diff(&new.names) {
+            match change {
+                DiffItem::Add(name) => self.resolve(name),
+                DiffItem::Remove(name)
+                    if self.clusters.values().any(|other| other.names.contains(name)) => {}
+                DiffItem::Remove(name) => {
+                    self.names.remove(name);
+                    self.observations.lock().names.remove(&**name);
+                }
+            }
+        }
+        self.clusters.insert(cluster.to_owned(), new);
+    }
+
+    /// Ends the questions of each cluster that `keep` turns down.
+    pub fn retain_clusters(&mut self, keep: impl Fn(&str) -> bool) {
+        for cluster in Vec::from_iter(self.clusters.keys().filter(|name| !keep(name)).cloned()) {
+            self.ask(&cluster, Questions::default());
+            self.clusters.remove(&cluster);
+        }
+    }
+
+    /// A probe that another prober has run keeps its answer until the new one has its own.
+    fn start(&mut self, probe: Probe, cadence: Cadence, prober: &Prober) {
+        let running =
+            self.take(&probe).filter(|running| running.prober == *prober).unwrap_or_else(|| {
                 let (observations, wake) = (self.observations.clone(), self.wake.clone());
                 let report = move |outcome| {
-                    if observations.lock().probes.insert(probe, outcome) != Some(outcome) {
+                    if assign(&mut observations.lock().probes, &probe, Some(outcome)) {
                         wake.now();
                     }
                 };
@@ -92,18 +146,32 @@ impl Probes {
                 let _task = spawn(run(probe, prober.clone(), self.pacer.clone(), receiver, report));
                 Running { prober: prober.clone(), cadence: sender, _task }
             });
-            running.cadence.send_if_modified(|old| std::mem::replace(old, cadence) != cadence);
-        }
-        for name in names.iter().filter(|name| !self.names.contains_key(**name)).collect::<Vec<_>>()
-        {
-            let (observations, wake, key) =
-                (self.observations.clone(), self.wake.clone(), (*name).clone());
-            let report = move |answer: DnsAnswer| {
-                if observations.lock().names.insert(key.clone(), answer.clone()) != Some(answer) {
-                    wake.now();
-                }
-            };
-            self.names.insert((*name).clone(), spawn(dns::follow((*name).clone(), report)));
-        }
+        running.cadence.send_if_modified(|old| std::mem::replace(old, cadence) != cadence);
+        self.paced += usize::from(cadence != Cadence::EverySecond);
+        self.probes.insert(probe, running);
+    }
+
+    fn take(&mut self, probe: &Probe) -> Option<Running> {
+        let running = self.probes.remove(probe)?;
+        self.paced -= usize::from(*running.cadence.borrow() != Cadence::EverySecond);
+        Some(running)
+    }
+
+    fn stop(&mut self, probe: &Probe) {
+        self.take(probe);
+        self.observations.lock().probes.remove(probe);
+    }
+
+    fn resolve(&mut self, name: &Arc<str>) {
+        let (observations, wake, key) =
+            (self.observations.clone(), self.wake.clone(), name.to_string());
+        let report = move |answer: DnsAnswer| {
+            if assign(&mut observations.lock().names, &key, Some(answer)) {
+                wake.now();
+            }
+        };
+        self.names
+            .entry(name.clone())
+            .or_insert_with(|| spawn(dns::follow(name.to_string(), report)));
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -65,17 +65,13 @@ impl Metrics {
 
     /// Forgets the balancers and the routes that have gone, so that a daemon which runs for months does not grow.
     pub(super) fn keep_only<'a>(&self, tables: impl Iterator<Item = &'a PortTable>) {
-        let mut present: HashMap<&Owner, HashSet<&str>> = HashMap::default();
-        for table in tables {
-            present
-                .entry(&table.port.owner)
-                .or_default()
-                .extend(table.routes.iter().map(Arc::as_ref));
-        }
+        // All ports of one owner have the same routes.
+        let present: HashMap<&Owner, _> =
+            tables.map(|table| (&table.port.owner, &table.route_names)).collect();
         self.0.lock().retain(|owner, counts| {
             let routes = present.get(owner);
             counts.0.lock().retain(|route, _| {
-                routes.is_some_and(|it| route.is_empty() || it.contains(&**route))
+                routes.is_some_and(|names| route.is_empty() || names.contains(&**route))
             });
             // A connection can outlast its table, and counts here again when the table is back.
             routes.is_some() || counts.0.has_other_holders()

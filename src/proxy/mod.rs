@@ -42,7 +42,7 @@ use self::pool::Pool;
 use self::tls::Configs;
 use crate::handover::Handover;
 use crate::http::PortTable;
-use crate::model::{Front, ProxiedPort, ProxySocket, ProxyState};
+use crate::model::{Front, OrdMap, ProxiedPort, ProxySocket, ProxyState};
 use crate::os;
 use crate::task::Task;
 
@@ -54,7 +54,7 @@ const MOST_CLIENTS: usize = 32_768;
 pub struct Tables {
     pub ports: HashMap<ProxiedPort, Arc<PortTable>>,
     /// Where each private frontend is reached from here. One whose slot is not ready is missing.
-    pub ways: HashMap<Front, SocketAddr>,
+    pub ways: OrdMap<Front, SocketAddr>,
 }
 
 pub struct Proxy {

@@ -200,8 +200,14 @@ mod tests {
             handling: Handling::Terminate(tls("shop.test"), HostMap::default()),
         });
         let port = ProxiedPort { owner: Owner::of_all_ingresses("kind"), number: 443 };
-        let table =
-            PortTable { port, is_tls: true, listeners, routes: Vec::new(), awaits_secrets: false };
+        let table = PortTable {
+            port,
+            is_tls: true,
+            listeners,
+            route_names: Default::default(),
+            shared_routes: None,
+            awaits_secrets: false,
+        };
 
         let configs = Configs::default();
         let first = configs.server(&tls("shop.test"), false).unwrap();

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +15,7 @@ use kindlb::forward::container::{HelperFactory, INTERFACE};
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::{Forwarder, Kernel, Role, Segment, Site};
 use kindlb::model::*;
-use kindlb::plan::{self, Inputs, Plan, Settings};
+use kindlb::plan::{Inputs, Planner, Settings};
 use kindlb::task::Wake;
 
 type Figure = (&'static str, &'static str, f64);
@@ -39,14 +40,23 @@ async fn main() -> Result<()> {
 }
 
 fn planner(count: u32) -> Result<Vec<Figure>> {
-    let world = World::new(&invented_network()?, count)?;
-    let (mut plan, mut times) = (world.plan(&Plan::default()), Vec::new());
-    for _ in 0..REPEATS {
+    let (mut world, mut planner) = (World::new(&invented_network()?, count)?, Planner::default());
+    let start = Instant::now();
+    world.plan(&mut planner);
+    let (loading, mut times, mut planned) = (milliseconds(start), Vec::new(), Vec::new());
+    for number in 0..REPEATS {
+        let name = ObjectName::new("default", &format!("web-{number}"));
+        let service = world.objects.services.get_mut(&name).context("too few Services")?;
+        Arc::make_mut(service).affinity = Some(60);
         let start = Instant::now();
-        plan = world.plan(&plan);
+        planned.push(world.plan(&mut planner) as f64);
         times.push(milliseconds(start));
     }
-    Ok(vec![("a pass", "ms", median(times))])
+    Ok(vec![
+        ("the first plan", "ms", loading),
+        ("one edit", "ms", median(times)),
+        ("owners planned for one edit", "owners", median(planned)),
+    ])
 }
 
 async fn host(count: u32, ports: u16) -> Result<Vec<Figure>> {
@@ -92,7 +102,9 @@ async fn container(count: u32) -> Result<Vec<Figure>> {
 }
 
 fn frontends(network: &Network, count: u32) -> Result<Frontends> {
-    let frontends = World::new(network, count)?.plan(&Plan::default()).frontends(&network.name);
+    let mut planner = Planner::default();
+    World::new(network, count)?.plan(&mut planner);
+    let frontends = planner.plan().frontends(&network.name);
     ensure!(frontends.len() == count as usize, "only {} have an address", frontends.len());
     Ok(frontends)
 }
@@ -105,11 +117,12 @@ async fn forward(
     forwarder.apply(vec![segment.clone()]).await?;
     let (loading, mut changes) = (milliseconds(start), Vec::new());
     for port in 1..=REPEATS {
-        let frontend = segment.frontends.values_mut().next().context("no Services")?;
+        let (front, mut frontend) = segment.frontends.get_min().context("no Services")?.clone();
         let mut backends = frontend.backends().to_vec();
         let first = backends.first_mut().context("no backends")?;
         *first = Backend::Dnat(SocketAddr::new(first.next_hop(), port));
         frontend.target = Target::to(backends);
+        segment.frontends.insert(front, frontend);
         let start = Instant::now();
         forwarder.apply(vec![segment.clone()]).await?;
         changes.push(milliseconds(start));
@@ -170,8 +183,8 @@ impl World {
                 endpoints: vec![pod],
                 unready: Vec::new(),
             };
-            objects.slices.insert((name.clone(), "slice".into()), slice);
-            objects.services.insert(name, service);
+            objects.slices.insert((name.clone(), "slice".into()), slice.into());
+            objects.services.insert(name, service.into());
         }
         // The default pool is too small.
         let upper_half = prefix.subnets(prefix.prefix_len() + 1)?.last().context("no pool")?;
@@ -185,7 +198,8 @@ impl World {
         Ok(Self { settings, inventory, objects, observations })
     }
 
-    fn plan(&self, previous: &Plan) -> Plan {
+    /// Returns how many Services were planned anew.
+    fn plan(&self, planner: &mut Planner) -> usize {
         let inputs = Inputs {
             settings: &self.settings,
             inventory: &self.inventory,
@@ -194,7 +208,7 @@ impl World {
             observations: &self.observations,
             now: Instant::now(),
         };
-        plan::plan(&inputs, previous)
+        planner.update(&inputs).objects
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use kindlb::model::*;
-use kindlb::plan::{Forwarding, Inputs, Plan, Settings, plan};
+use kindlb::plan::{Forwarding, Inputs, Plan, Planner, Settings};
 use kindlb::proxy::{Metrics, Proxy, Tables};
 
 use crate::wire::start_pod;
@@ -46,7 +46,9 @@ fn add_service(objects: &mut Objects, number: usize) {
         node_port: None,
         app_protocol: None,
     };
-    objects.services.insert(name.clone(), Service { ports: vec![port], ..Service::default() });
+    objects
+        .services
+        .insert(name.clone(), Service { ports: vec![port], ..Service::default() }.into());
     let endpoint = Endpoint {
         address: format!("10.244.0.{}", 10 + number),
         node: Some("node".into()),
@@ -58,7 +60,7 @@ fn add_service(objects: &mut Objects, number: usize) {
         endpoints: vec![endpoint],
         unready: Vec::new(),
     };
-    objects.slices.insert((name, "slice".into()), slice);
+    objects.slices.insert((name, "slice".into()), slice.into());
 }
 
 impl TestCluster {
@@ -82,7 +84,7 @@ impl TestCluster {
         };
         let mut objects = Objects::default();
         objects.nodes.insert("node".into(), Node { addresses, ..Node::default() });
-        objects.ingress.classes = Some(BTreeMap::new());
+        objects.ingress.classes = Some(OrdMap::new());
         (0..SERVICES).for_each(|number| add_service(&mut objects, number));
         let proxy = Proxy::new(Metrics::default(), Default::default());
         Self { pods: (0..SERVICES).map(start_pod).collect(), inventory, objects, proxy }
@@ -92,17 +94,17 @@ impl TestCluster {
     pub fn serve(&mut self, ingresses: Vec<Ingress>) -> SocketAddr {
         let named = ingresses.into_iter().zip(0..).map(|(ingress, created)| {
             let name = ObjectName::new("default", &format!("ingress-{created}"));
-            (name, Ingress { created, ..ingress }.into())
+            (name, std::sync::Arc::new(Ingress { created, ..ingress }))
         });
         self.objects.ingress.ingresses = Some(named.collect());
         let plan = self.plan();
-        let proxied = plan.clusters["kind"].proxied().next().unwrap();
+        let proxied = plan.clusters["kind"].proxied.values().next().unwrap();
         let socket = &proxied.sockets[0];
         self.proxy.listen(&[socket].into());
 
         let mut tables = Tables::default();
         tables.ports.extend(proxied.tables.iter().map(|table| (table.port.clone(), table.clone())));
-        for upstream in &proxied.upstreams {
+        for upstream in plan.clusters["kind"].upstreams.values() {
             let service: usize = upstream.name.split(['/', ':']).nth(1).unwrap().parse().unwrap();
             tables.ways.insert(upstream.endpoints.as_ref().unwrap()[0].front, self.pods[service]);
         }
@@ -126,6 +128,8 @@ impl TestCluster {
             observations: &observations,
             now: Instant::now(),
         };
-        plan(&inputs, &Plan::default())
+        let mut planner = Planner::default();
+        planner.update(&inputs);
+        planner.plan().clone()
     }
 }

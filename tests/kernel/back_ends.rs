@@ -155,6 +155,35 @@ fn any_series_of_updates_by_either_back_end_ends_as_a_fresh_load_does() {
     });
 }
 
+/// An edit is worked out from the changed addresses alone, and a reload from all.
+#[test]
+fn any_small_edits_leave_the_rules_and_routes_that_a_reload_would() {
+    sealed(async {
+        add_bridge();
+        let (mut random, mut kernel) =
+            (TestRunner::deterministic(), forwarder(&Wake::default()).await);
+        let mut segment = Segment { site: site(), frontends: Default::default() };
+        let state = || {
+            (listed("inet"), sh("ip -4 route show table all proto 107; ip -6 route show table all proto 107; ip rule | sort; ip -6 rule | sort").lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>())
+        };
+        for step in 0..120 {
+            let (front, frontend) = frontend().new_tree(&mut random).unwrap().current();
+            // Few frontends, so that the first and the last with each feature come and go often.
+            let other = segment.frontends.keys().nth(step % 3).copied();
+            if let Some(other) = other.filter(|_| segment.frontends.len() > 3) {
+                segment.frontends.remove(&other);
+            } else {
+                segment.frontends.insert(front, frontend);
+            }
+            kernel.apply(vec![segment.clone()]).await.unwrap();
+            let edited = state();
+            kernel.kernel().drift().in_rules();
+            kernel.apply(vec![segment.clone()]).await.unwrap();
+            assert_eq!(edited, state(), "step {step}");
+        }
+    });
+}
+
 #[test]
 fn the_bridge_table_is_the_same_by_either_back_end() {
     sealed(async {
@@ -179,8 +208,9 @@ fn an_update_rewrites_only_the_frontend_that_changed() {
             (forwarder(&Wake::default()).await, web(&NODES, |_| {}));
         forwarder.apply(segments.clone()).await.unwrap();
         let before = sh("nft --handle list ruleset");
-        let target = &mut segments[0].frontends.values_mut().next().unwrap().target;
-        *target = Target::to([target.backends()[0]]);
+        let (front, mut frontend) = segments[0].frontends.get_min().unwrap().clone();
+        frontend.target = Target::to([frontend.backends()[0]]);
+        segments[0].frontends.insert(front, frontend);
         forwarder.apply(segments).await.unwrap();
         // A rule that was written again has a new handle. These are its counter, its one backend and the rule for probes.
         let after = sh("nft --handle list ruleset");

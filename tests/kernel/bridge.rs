@@ -189,3 +189,16 @@ pub fn masquerade_as_docker_does() {
     sh("nft 'add table inet docker; add chain inet docker out { type nat hook postrouting priority 100; };
         add rule inet docker out oifname eth0 masquerade'");
 }
+
+pub trait EditFrontends {
+    fn edit(&mut self, edit: impl FnMut(&Front, &mut Frontend));
+}
+
+impl EditFrontends for kindlb::model::Frontends {
+    fn edit(&mut self, mut edit: impl FnMut(&Front, &mut Frontend)) {
+        for (front, mut frontend) in self.clone() {
+            edit(&front, &mut frontend);
+            self.insert(front, frontend);
+        }
+    }
+}

@@ -65,11 +65,11 @@ fn a_reply_in_fragments_reaches_a_neighbour() {
         let bridge = Bridge::new();
         set_bridge_netfilter(0);
         let mut segments = web(&[], keeping);
-        for (front, frontend) in &mut segments[0].frontends {
+        segments[0].frontends.edit(|front, frontend| {
             frontend.target =
                 Frontend::plain(&frontend.owner, [(address(front.family(), NODES[0]), 53).into()])
                     .target;
-        }
+        });
         forwarder(&Wake::default()).await.apply(segments).await.unwrap();
         for family in Family::BOTH {
             let server =

@@ -27,7 +27,7 @@ fn each_backend_has_its_new_and_its_open_connections_in_every_mode() {
         let pods = web_on_pods(&[(NODES[0], 0), (NODES[1], 1)]);
         for segments in [web(&NODES, |_| {}), web(&NODES, passthrough), pods] {
             let mut closed = segments.clone();
-            closed[0].frontends.values_mut().for_each(|frontend| frontend.target.retain(|_| false));
+            closed[0].frontends.edit(|_, frontend| frontend.target.retain(|_| false));
             forwarder.apply(closed).await.unwrap();
             connect(Family::V4, 80).unwrap_err();
 

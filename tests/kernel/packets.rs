@@ -212,7 +212,7 @@ fn source_ranges_are_checked_before_masquerading() {
         }
         // Only the neighbour got as far as being counted.
         let counters = forwarder.counters().await.unwrap();
-        for (front, frontend) in &web(&NODES, |_| {})[0].frontends {
+        for (front, frontend) in web(&NODES, |_| {})[0].frontends.iter() {
             let name = Name::of_frontend(&frontend.owner, front);
             assert_eq!(counters[&name], 1);
             assert!(counters[&name.denied()] >= 1);

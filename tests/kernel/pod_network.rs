@@ -46,11 +46,11 @@ pub fn bridge_with_pods() -> Bridge {
 /// Works as [`web`], with these pods as the backends. Each is given by its node and its number.
 pub fn web_on_pods(pods: &[(u8, u16)]) -> Vec<Segment> {
     let mut segments = web(&[], |_| {});
-    for (front, frontend) in &mut segments[0].frontends {
+    segments[0].frontends.edit(|front, frontend| {
         frontend.target =
             Target::to(pods.iter().map(|(node, number)| pod(front.family(), *node, *number)));
         (frontend.routing, frontend.keeps_clients) = (Routing::TO_PODS, true);
-    }
+    });
     segments
 }
 

@@ -64,7 +64,7 @@ fn a_private_frontend_costs_a_search_of_conntrack_only_where_the_rules_were_unkn
             ));
             let mut segments = web_on_pods(&[(NODES[0], 0)]);
             segments[0].frontends.retain(|front, _| front.port == Port::tcp(80));
-            segments[0].frontends.values_mut().for_each(|it| it.owner = owner.clone());
+            segments[0].frontends.edit(|_, it| it.owner = owner.clone());
             forwarder.apply(segments).await.unwrap();
             assert_eq!(!sh("conntrack -L").contains("sport=999"), is_searched, "{owner}");
             forwarder.apply(Vec::new()).await.unwrap();
@@ -166,11 +166,11 @@ fn a_pod_that_gets_the_address_of_another_gets_neither_its_flows_nor_its_clients
         let _bridge = bridge_with_pods();
         let with_id = |new_id: u64| {
             let mut segments = web_on_pods(&[(NODES[0], 0)]);
-            for frontend in segments[0].frontends.values_mut() {
+            segments[0].frontends.edit(|_, frontend| {
                 let Backend::Pod { address, node, .. } = frontend.backends()[0] else { panic!() };
                 frontend.target = Target::to([Backend::Pod { address, node, id: new_id }]);
                 frontend.affinity = Some(600);
-            }
+            });
             segments
         };
         let remembered = || sh("nft list table inet kindlb").matches("expires").count();
@@ -246,8 +246,10 @@ fn connections_of_every_mode_outlive_a_change_to_each_other_one() {
         let mut modes =
             [web(&NODES[..1], keeping), web_on_pods(&[(NODES[1], 0)]), web(&NODES[..1], |_| {})];
         // This is the planner's part.
-        for frontend in modes.iter_mut().flat_map(|segments| segments[0].frontends.values_mut()) {
-            frontend.routing = Routing::TO_NODES.and(Routing::TO_PODS);
+        for segments in &mut modes {
+            segments[0]
+                .frontends
+                .edit(|_, frontend| frontend.routing = Routing::TO_NODES.and(Routing::TO_PODS));
         }
         let mut forwarder = forwarder(&Wake::default()).await;
         for (from, to) in [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)] {
@@ -272,7 +274,7 @@ fn among_many_pods_a_client_keeps_its_own_and_every_chain_fits_one_piece() {
         wanted[0]
             .frontends
             .retain(|front, _| front.address.is_ipv4() && front.port == Port::tcp(80));
-        wanted[0].frontends.values_mut().for_each(|frontend| frontend.affinity = Some(600));
+        wanted[0].frontends.edit(|_, frontend| frontend.affinity = Some(600));
         let mut forwarder = forwarder(&Wake::default()).await;
         forwarder.apply(wanted.clone()).await.unwrap();
         assert!(forwarder.read_back().await.unwrap() == wanted[0].frontends);
@@ -307,10 +309,10 @@ fn weights_share_out_the_connections_and_are_read_back() {
     sealed(async {
         let _bridge = bridge_with_pods();
         let mut wanted = web_on_pods(&[(NODES[0], 0), (NODES[1], 1)]);
-        for frontend in wanted[0].frontends.values_mut() {
+        wanted[0].frontends.edit(|_, frontend| {
             let of = frontend.backends().iter().copied().zip([700, 100]).collect();
             frontend.weights = Weights { of, refused: 200 };
-        }
+        });
         let mut forwarder = forwarder(&Wake::default()).await;
         forwarder.apply(wanted.clone()).await.unwrap();
         assert_eq!(forwarder.read_back().await.unwrap(), wanted[0].frontends);

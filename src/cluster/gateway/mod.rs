@@ -12,7 +12,7 @@ use self::convert::read_all;
 pub use self::install::{Installation, install};
 
 pub use self::watch::follow_kinds;
-pub use self::write::withdraw_gateways;
+pub use self::write::{send, withdraw_gateways};
 use crate::model::gateway::{ApiKind, GROUP};
 
 /// Older releases serve some kinds in the later of these only.

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{read_all, resource};
 use crate::cluster::DEADLINE;
 use crate::cluster::patch::now;
-use crate::cluster::writer::{IN_FLIGHT, Sent, Update, patch_params, sent};
+use crate::cluster::requests::{IN_FLIGHT, Sent, patch_params, sent};
 use crate::model::gateway::{
     Action, ApiKind, DIGEST, GROUP, GatewayObjects, GatewayUpdate, MADE_BY_KINDLB, Meta,
 };
@@ -25,34 +25,20 @@ use crate::task::within;
 /// This is the deadline of each step of a stop, which a dead server must not hold up.
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
 
-impl Update for GatewayUpdate {
-    fn key(&self) -> &str {
-        &self.subject
-    }
-
-    fn version(&self) -> Option<&str> {
-        Some(&self.version)
-    }
-
-    fn describe_failure(&self) -> String {
-        format!("cannot write the {}", self.subject)
-    }
-
-    async fn send(&self, client: &Client) -> Result<Sent> {
-        within(DEADLINE, async {
-            sent(match &*self.action {
-                Action::Status { meta, status, annotations, .. } => {
-                    write_status(client, meta, status.clone(), json!(annotations)).await
-                }
-                Action::CreateClass { name, controller } => {
-                    create_class(client, name, controller).await
-                }
-                Action::Apply(objects) => apply(client, objects).await,
-                Action::Delete { service, slices } => delete(client, service, slices).await,
-            })
+pub async fn send(update: &GatewayUpdate, client: &Client) -> Result<Sent> {
+    within(DEADLINE, async {
+        sent(match &*update.action {
+            Action::Status { meta, status, annotations, .. } => {
+                write_status(client, meta, status.clone(), json!(annotations)).await
+            }
+            Action::CreateClass { name, controller } => {
+                create_class(client, name, controller).await
+            }
+            Action::Apply(objects) => apply(client, objects).await,
+            Action::Delete { service, slices } => delete(client, service, slices).await,
         })
-        .await
-    }
+    })
+    .await
 }
 
 fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
@@ -146,7 +132,7 @@ pub async fn withdraw_gateways(
     for _ in 0..3 {
         objects = read_all(client, STOP_DEADLINE).await?;
         let writes = futures::stream::iter(updates(&objects))
-            .map(|update| async move { update.send(client).await });
+            .map(|update| async move { send(&update, client).await });
         let mut writes = writes.buffer_unordered(IN_FLIGHT);
         let mut is_done = true;
         while let Some(one) =

@@ -40,7 +40,7 @@ impl Watching {
     }
 
     fn objects(&self) -> Option<Objects> {
-        self.store.lock().objects().cloned()
+        self.store.objects()
     }
 }
 
@@ -57,14 +57,14 @@ fn slice(service: &str, address: &str) -> Value {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_the_slices_of_load_balancers_ask_for_a_plan() {
+async fn only_an_event_that_changes_an_object_asks_for_a_plan() {
     let server = FakeServer::new();
     server.put("services", "web", service("LoadBalancer"));
     let watching = Watching::start(&server).await;
 
     server.put("services", "db", service("ClusterIP"));
     server.put("endpointslices", "db-1", slice("db", "10.0.0.1"));
-    assert!(!watching.asks_for_a_plan().await);
+    assert!(watching.asks_for_a_plan().await);
     assert_eq!(watching.objects().unwrap().slices.len(), 1);
 
     for (plural, name, object, expected) in [

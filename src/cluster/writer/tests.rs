@@ -12,14 +12,19 @@ fn update(name: &str, version: &str) -> StatusUpdate {
     StatusUpdate::new(Owner::service("a", &ObjectName::new("default", name)), &service, to)
 }
 
-fn writing(server: &FakeServer) -> (Writer<StatusUpdate>, Task<Infallible>) {
+fn writing(server: &FakeServer) -> (Writer, Task<Infallible>) {
     server.accept_any_write();
     let (writer, client) = (Writer::new(Wake::default()), server.client());
     (writer.clone(), spawn(async move { writer.run(&client).await }))
 }
 
-async fn want(writer: &Writer<StatusUpdate>, updates: Vec<StatusUpdate>, seconds: u64) {
-    writer.replace(updates);
+fn by_subject(updates: Vec<StatusUpdate>) -> Updates {
+    let updates = updates.into_iter().map(|update| Update::Status(update.into()));
+    updates.map(|update| (update.subject(), update)).collect()
+}
+
+async fn want(writer: &Writer, updates: Vec<StatusUpdate>, seconds: u64) {
+    writer.replace(&by_subject(updates));
     sleep(Duration::from_secs(seconds)).await;
 }
 
@@ -45,7 +50,7 @@ async fn a_failing_write_is_retried_ever_more_slowly_and_holds_up_no_other() {
     server.fail("bad/status", Some(500));
     let (writer, _task) = writing(&server);
     want(&writer, vec![update("bad", "1"), update("good", "1")], 80).await;
-    assert_eq!(writer.take_written()[0].uid, "good");
+    assert_eq!(&*writer.take_written()[0].subject(), "Service default/good");
 
     let times = server.requests("bad/status");
     let tenths: Vec<_> =
@@ -53,7 +58,7 @@ async fn a_failing_write_is_retried_ever_more_slowly_and_holds_up_no_other() {
     assert_eq!(tenths, [2, 4, 8, 16, 32, 64, 128, 250, 250]);
     server.recover();
     sleep(LONGEST_RETRY).await;
-    assert_eq!(writer.take_written()[0].uid, "bad");
+    assert_eq!(&*writer.take_written()[0].subject(), "Service default/bad");
 }
 
 #[tokio::test(start_paused = true)]
@@ -73,7 +78,7 @@ fn objects_that_have_gone_are_forgotten_although_there_is_always_something_to_wr
     let mut attempts = HashMap::new();
     for number in 0..100 {
         take_due(
-            &[update("stuck", "1"), update(&number.to_string(), "1")],
+            &by_subject(vec![update("stuck", "1"), update(&number.to_string(), "1")]),
             &mut attempts,
             IN_FLIGHT,
         );

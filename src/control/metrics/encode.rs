@@ -18,6 +18,7 @@ use crate::model::{BalancerReport, ProxiedReport, Report, UnservedReport, is_nam
 pub struct Measures {
     pub passes: Histogram,
     pub errors: Counter,
+    planned_owners: Counter,
     /// The proxy counts its requests and their times itself.
     proxy: SharedCollector,
 }
@@ -32,9 +33,14 @@ impl Collector for SharedCollector {
 }
 
 impl Measures {
-    pub fn new(proxy: impl Collector) -> Self {
+    pub fn new(proxy: impl Collector, planned_owners: Counter) -> Self {
         let passes = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
-        Self { passes, errors: Counter::default(), proxy: SharedCollector(Arc::new(proxy)) }
+        Self {
+            passes,
+            errors: Counter::default(),
+            planned_owners,
+            proxy: SharedCollector(Arc::new(proxy)),
+        }
     }
 }
 
@@ -84,6 +90,11 @@ pub fn encode(report: &Report, measures: Measures) -> Result<String> {
         "errors",
         "Passes in which a forwarder or a listener failed",
         measures.errors,
+    );
+    registry.register(
+        "planned_owners",
+        "Services, Ingresses, Gateways and routes that were planned anew",
+        measures.planned_owners,
     );
 
     registry.register_collector(Box::new(measures.proxy));

@@ -1,9 +1,10 @@
 //! The machine's task. It does this machine's part for whatever the networks have applied.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Machine;
@@ -97,7 +98,7 @@ impl Worker {
                 // A pass comes by way of the networks' tasks, unless there is none.
                 _ = passes.changed(), if pass.is_none() || !has_networks => {}
                 () = self.machine.changed.wait() => {}
-                () = sleep_until(retry.map(|delay| tokio::time::Instant::now() + delay)) => {}
+                () = sleep_until(retry.map(|delay| Instant::now() + delay)) => {}
             }
         }
     }
@@ -109,7 +110,7 @@ impl Worker {
         for network in networks.values() {
             segments.extend(network.host_segment.clone());
             if let Some(applied) = &network.applied {
-                listeners.extend_from_slice(&applied.listeners);
+                listeners.extend(applied.access.listeners.values().flatten().cloned());
             }
         }
         // The kindlb that had the machine at our start may have ended. What it left is taken only if needed.

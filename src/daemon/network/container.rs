@@ -19,7 +19,7 @@ use crate::forward::container::{ContainerKernel, Shell};
 use crate::model::{Access, ContainerState, Frontends, OwnerKind};
 use crate::plan::access::choice::{given_access, unrouted_access};
 use crate::plan::address::Reach;
-use crate::plan::{ClusterPlan, Forwarding, Phase};
+use crate::plan::{Forwarding, Phase};
 use crate::probe::Prober;
 
 /// `docker start` brings nodes up one after another, and a container of ours in between would delay them.
@@ -222,7 +222,7 @@ impl ContainerServing {
                 );
             }
         }
-        if plan.balancers_on(&network.name).any(|it| it.owner.kind.uses_proxy()) {
+        if plan.uses_proxy_on(&network.name) {
             self.legs.advance(&shell, network, access, context.wake);
         }
         if let Some(portmaps) = &mut self.portmaps {
@@ -233,8 +233,8 @@ impl ContainerServing {
                 .filter(|balancer| balancer.owner.kind != OwnerKind::System || proxy_uses_slots)
                 .flat_map(|balancer| path.slots(balancer))
                 .collect();
-            let clusters = plan.clusters.values().filter(|it| it.network == network.name);
-            let upstreams = clusters.flat_map(ClusterPlan::proxied).flat_map(|it| &it.upstreams);
+            let upstreams =
+                plan.clusters_on(&network.name).flat_map(|cluster| cluster.upstreams.values());
             let backends = upstreams.filter(|_| proxy_uses_slots).map(|upstream| {
                 upstream.endpoints.iter().flatten().map(|endpoint| endpoint.front).collect()
             });

@@ -210,7 +210,8 @@ impl NetworkTask {
 
     fn post(&mut self, context: NetworkContext<'_>, pass: &Arc<Pass>) {
         self.serial += 1;
-        let described = self.serving.describe(context, pass);
+        let last = self.snapshots.networks.borrow().get(&self.name).cloned();
+        let described = self.serving.describe(context, pass, last.as_deref());
         let unservable = self.unservable.clone();
         let lasting =
             unservable.as_ref().map(|cause| format!("network {}: {}", self.name, cause.explain()));

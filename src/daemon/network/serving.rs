@@ -1,6 +1,5 @@
 //! How a network is served: by this machine's kernel, or by a container.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,11 +14,9 @@ use crate::engine::HelperRole;
 use crate::error::{failure, to_failure};
 use crate::forward::routing::Route;
 use crate::forward::{Segment, host};
-use crate::model::{
-    Access, Failure, ForwarderKind, Front, Frontends, Network, OwnerKind, ProxyLegs,
-};
+use crate::model::{Access, Failure, ForwarderKind, Front, Frontends, Network, ProxyLegs};
 use crate::plan::access::choice::{ForwarderChoice, choose_forwarder};
-use crate::plan::access::{Provisioning, SlotStatus, provision};
+use crate::plan::access::{AccessFacts, AccessPlan, SlotStatus};
 use crate::plan::address::namespace_address;
 use crate::plan::{Forwarding, Phase};
 use crate::probe::Prober;
@@ -133,13 +130,29 @@ impl Serving {
     }
 
     /// Says how far `pass` has been carried out, and what is left for the machine task to do.
-    pub fn describe(&self, context: NetworkContext<'_>, pass: &Arc<Pass>) -> NetworkState {
+    pub fn describe(
+        &self,
+        context: NetworkContext<'_>,
+        pass: &Arc<Pass>,
+        last: Option<&NetworkState>,
+    ) -> NetworkState {
         let mut state = NetworkState {
             forwarder: self.forwarder(),
             access: self.access(),
-            applied: Some(self.provision(context, pass)),
+            forwarding: self.forwarding(),
             ..NetworkState::default()
         };
+        // Slots come and go by themselves, so with portmaps every balancer is looked at.
+        let has_portmaps = self.container().and_then(ContainerServing::portmaps).is_some();
+        let is_alike = |last: &&NetworkState| {
+            !has_portmaps && last.access == state.access && last.forwarding == state.forwarding
+        };
+        let earlier = last.filter(is_alike).and_then(|last| last.applied.as_ref());
+        let mut access = earlier.map(|earlier| earlier.access.clone()).unwrap_or_default();
+        self.provision(context, &mut access);
+        let rejected_addresses =
+            self.container().map(ContainerServing::rejected_addresses).unwrap_or_default();
+        state.applied = Some(Applied { pass: pass.clone(), access, rejected_addresses });
         match self {
             Self::Undecided => {}
             Self::Host { bridge, .. } => {
@@ -155,7 +168,7 @@ impl Serving {
         state
     }
 
-    fn provision(&self, context: NetworkContext<'_>, pass: &Arc<Pass>) -> Applied {
+    fn provision(&self, context: NetworkContext<'_>, access: &mut AccessPlan) {
         let portmaps = self.container().and_then(ContainerServing::portmaps);
         let published = portmaps.map(|portmaps| portmaps.by_front()).unwrap_or_default();
         let slot_of = |front: &Front| match (portmaps, published.get(front)) {
@@ -165,43 +178,17 @@ impl Serving {
                 .obstacle(front, &context.engine().info, &context.network.name)
                 .map_or(SlotStatus::Pending, SlotStatus::Failed),
         };
-        let path = self.access().map(|access| context.path(access));
-        let is_ready = self.is_ready();
-
-        let mut listeners = Vec::new();
-        let mut by_owner = HashMap::new();
-        let balancers = context.plan.balancers_on(&context.network.name);
         let uses_slots = self.forwarding().proxy.map(|legs| legs.uses_slots);
-        let way_to = |front: &Front| {
+        let private_way_to = |front: &Front| {
             if uses_slots? { published.get(front).copied() } else { Some(front.socket()) }
         };
-        let mut private_ways = HashMap::new();
-        for balancer in balancers.filter(|balancer| !balancer.frontends.is_empty()) {
-            if balancer.owner.kind == OwnerKind::System {
-                private_ways.extend(
-                    balancer
-                        .frontends
-                        .iter()
-                        .filter_map(|(front, _)| Some((*front, way_to(front)?))),
-                );
-                continue;
-            }
-            let (mut provisioning, specs) =
-                path.as_ref().map(|path| provision(balancer, path, slot_of)).unwrap_or_default();
-            provisioning.pending |= !is_ready;
-            listeners.extend(specs);
-            if provisioning != Provisioning::default() {
-                by_owner.insert(balancer.owner.clone(), provisioning);
-            }
-        }
-        let rejected_addresses = self.container().map(ContainerServing::rejected_addresses);
-        Applied {
-            pass: pass.clone(),
-            listeners,
-            private_ways,
-            provisioning: by_owner,
-            rejected_addresses: rejected_addresses.unwrap_or_default(),
-        }
+        let facts = AccessFacts {
+            path: self.access().map(|access| context.path(access)),
+            is_ready: self.is_ready(),
+            slot_of: &slot_of,
+            private_way_to: &private_way_to,
+        };
+        access.follow(context.plan, &context.network.name, &facts);
     }
 }
 
@@ -210,8 +197,7 @@ fn bridge_segment(context: NetworkContext<'_>, bridge: &str) -> Segment {
     let site = bridge_site(context.inventory, network, bridge);
     let mut segment = Segment { site, frontends: context.plan.frontends(&network.name) };
     if !segment.proxy_sockets().is_empty() {
-        let held = segment.addresses();
-        let address_in = |subnet| namespace_address(network, subnet, &held);
+        let address_in = |subnet| namespace_address(network, subnet, &segment.frontends);
         segment.site.proxy_namespace = network.subnets.iter().filter_map(address_in).collect();
     }
     segment

@@ -1,23 +1,20 @@
-//! The planner's task. It plans anew after any change, and publishes what has been carried out.
+//! The planner's task. It updates the plan after any change, and publishes what has been carried out.
 //!
-//! Events are only hints that a pass is due. No pass waits for the engine or for a kernel.
+//! No pass waits for the engine or for a kernel.
 
 mod networks;
-mod pace;
 mod publishing;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use self::networks::NetworkTasks;
-use self::pace::Pace;
 use super::Environment;
 use super::lock::{EngineLock, Progress};
 use super::names::Names;
@@ -26,11 +23,11 @@ use super::state::{Pass, Snapshots};
 use super::watches::Watches;
 use crate::control::Identity;
 use crate::engine::Engine;
-use crate::model::Frontends;
+use crate::model::{Frontends, Inventory};
 use crate::os;
-use crate::plan::{Plan, Publisher};
+use crate::plan::{self, Publisher};
 use crate::proxy::Proxy;
-use crate::task::{Shared, now, sleep_until};
+use crate::task::{Shared, sleep_until};
 
 /// Starting a forwarder container takes about a second.
 const OPENING_DEADLINE: Duration = Duration::from_secs(5);
@@ -48,8 +45,7 @@ pub struct Planner {
     /// This is `None` without `--names`.
     pub names: Option<Names>,
     requests: mpsc::UnboundedReceiver<ReplanRequest>,
-    /// What has been read back from kernels, and has not gone into a plan yet.
-    to_adopt: Vec<Frontends>,
+    planner: plan::Planner,
     /// The key is the cluster.
     publishers: BTreeMap<String, Publisher>,
     /// The clusters that the log has named.
@@ -68,6 +64,9 @@ impl Planner {
         names: Option<Names>,
     ) -> Self {
         let (sender, requests) = mpsc::unbounded_channel();
+        let hosts = names.as_ref().map(|names| names.hosts.clone());
+        let mut planner = plan::Planner::with_hosts(hosts.unwrap_or_default());
+        planner.adopt(inherited.clone());
         Self {
             environment: environment.clone(),
             identity,
@@ -78,7 +77,7 @@ impl Planner {
             proxy,
             names,
             requests,
-            to_adopt: vec![inherited],
+            planner,
             publishers: BTreeMap::new(),
             logged_clusters: None,
         }
@@ -87,14 +86,13 @@ impl Planner {
     /// Returns only with an error after which kindlb can be of no use as it was started.
     pub async fn run(&mut self) -> Result<Infallible> {
         let mut machine = self.snapshots.machine.subscribe();
-        let mut plan_due = Some(now());
+        let mut plan_due = Some(Instant::now());
         let (mut publish_due, mut rest_due) = (None, None);
-        let mut pace = Pace::new(now());
         loop {
             let mut request = None;
             let must_plan = tokio::select! {
                 () = self.watches.changed.wait() => true,
-                () = sleep_until(plan_due.map(Into::into)) => true,
+                () = sleep_until(plan_due) => true,
                 Some(received) = self.requests.recv() => {
                     request = Some(received);
                     true
@@ -110,24 +108,19 @@ impl Planner {
                 }
                 never = Names::repair(self.names.as_mut()) => match never {},
             };
-            let started = now();
             if must_plan {
                 plan_due = self.replan(request)?;
             } else {
-                publish_due = self.publish().map(Into::into);
+                publish_due = self.publish();
+                rest_due = Some(Instant::now() + REST);
             }
             self.note_readiness();
-            rest_due = Some((now() + REST).into());
-            let pause = pace.pause_after(started, now());
-            if !pause.is_zero() {
-                sleep(pause).await;
-            }
         }
     }
 
     /// Returns when the next plan is due even if nothing happens.
     fn replan(&mut self, request: Option<ReplanRequest>) -> Result<Option<Instant>> {
-        let started = now();
+        let started = Instant::now();
         self.watches.refresh();
         let inventory = self.watches.inventory.clone();
         let mut nodes = inventory.clusters.values().flat_map(|cluster| &cluster.nodes);
@@ -139,40 +132,41 @@ impl Planner {
         self.networks.follow(&inventory);
         let done = request.map(|request| {
             self.networks.set_forwarding(&request.network, request.forwarding);
-            self.to_adopt.push(request.adopted);
+            self.planner.adopt(request.adopted);
             request.done
         });
 
-        let last = self.snapshots.latest_pass();
-        let first =
-            || Plan::with_hosts(self.names.as_ref().map(|it| it.hosts.clone()).unwrap_or_default());
-        let mut previous =
-            last.as_ref().map_or_else(|| Cow::Owned(first()), |pass| Cow::Borrowed(&pass.plan));
-        for frontends in self.to_adopt.drain(..).filter(|frontends| !frontends.is_empty()) {
-            previous.to_mut().adopt(frontends);
-        }
-        let forwarding = self.networks.forwarding(&inventory);
-        let settings = &self.environment.options.settings;
-        self.watches.probes.observations().proxy = self.proxy.state();
-        let mut plan = self.watches.plan(settings, &forwarding, &previous);
-        // A plan that lacks a socket would load rules only for the next one to replace them, which is slow.
-        if self.proxy.listen(&plan.proxy_sockets()) {
-            self.watches.probes.observations().proxy = self.proxy.state();
-            plan = self.watches.plan(settings, &forwarding, &previous);
-            if self.proxy.listen(&plan.proxy_sockets()) {
-                self.watches.changed.now();
+        let has_changed = self.update_plan(&inventory);
+        let plan = self.planner.plan();
+        if has_changed || done.is_some() || self.networks.is_any_opening() {
+            if let Some(names) = &mut self.names {
+                names.follow(&plan.hosts);
             }
+            let pass =
+                Pass { started, inventory, plan: plan.clone(), readers: self.watches.readers() };
+            self.snapshots.pass.send_replace(Some(Arc::new(pass)));
         }
-        if let Some(names) = &mut self.names {
-            names.follow(&plan.hosts);
-        }
-        let expires = plan.expires();
-        let pass = Pass { started, inventory, plan, readers: self.watches.readers() };
-        self.snapshots.pass.send_replace(Some(Arc::new(pass)));
         if let Some(done) = done {
             done.send(()).ok();
         }
-        Ok(expires)
+        Ok(plan.expires.map(Into::into))
+    }
+
+    /// Returns whether any job has run.
+    fn update_plan(&mut self, inventory: &Inventory) -> bool {
+        let (forwarding, settings) =
+            (self.networks.forwarding(inventory), &self.environment.options.settings);
+        let mut has_run = false;
+        // A plan that lacks a socket would load rules only for the next one to replace them, which is slow.
+        loop {
+            self.watches.probes.observations().proxy = self.proxy.state();
+            let work = self.watches.plan(&mut self.planner, settings, &forwarding);
+            self.snapshots.planned_objects.inc_by(work.objects as u64);
+            has_run |= work.has_run;
+            if !work.has_run || !self.proxy.listen(&self.planner.plan().proxy_sockets()) {
+                return has_run;
+            }
+        }
     }
 
     /// Tells whether balancers of an earlier process exist, or may. It plans nothing more, but gives
@@ -183,10 +177,9 @@ impl Planner {
                 return true;
             };
             self.networks.set_forwarding(&request.network, request.forwarding);
-            self.to_adopt.push(request.adopted);
+            self.planner.adopt(request.adopted);
         }
-        self.to_adopt.iter().any(|frontends| !frontends.is_empty())
-            || self.snapshots.latest_pass().is_some_and(|pass| pass.plan.has_adopted)
+        self.planner.plan().has_adopted
     }
 
     fn note_readiness(&self) {

@@ -3,11 +3,12 @@
 //! Both go by the pass that has reached the kernels, not by the latest one. So no address is
 //! published ahead of its rules.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::Planner;
 use crate::daemon::state::{MachineState, Pass};
-use crate::plan::{ClusterPlan, Notice, Publisher};
+use crate::model::OrdMap;
+use crate::plan::{ClusterPlan, Notice, Publication, Publisher};
 use crate::proxy::Tables;
 
 impl Planner {
@@ -16,10 +17,7 @@ impl Planner {
         let latest = self.snapshots.latest_pass()?;
         let machine = self.snapshots.machine_state();
         self.proxy.serve(tables(&latest, &machine));
-        self.watches.ask(latest.plan.clusters.keys().filter_map(|name| {
-            let plan = applied_plan(name, &latest, &machine)?;
-            Some((plan, machine.networks.get(&plan.network)?.prober.as_ref()))
-        }));
+        self.watches.probes.retain_clusters(|name| applied_plan(name, &latest, &machine).is_some());
         self.publishers.retain(|name, _| latest.plan.clusters.contains_key(name));
         self.snapshots.warnings.lock().retain(|name, _| latest.plan.clusters.contains_key(name));
         let names = latest.plan.clusters.keys();
@@ -32,36 +30,22 @@ impl Planner {
         latest: &Pass,
         machine: &MachineState,
     ) -> Option<Instant> {
-        let now = crate::task::now();
+        let plan = applied_plan(name, latest, machine);
+        if let Some(plan) = plan {
+            self.watches.ask(name, plan, machine.networks[&plan.network].prober.as_ref());
+        }
         let connection = self.watches.connections.get(name)?;
         let publisher = self.publishers.entry(name.to_owned()).or_default();
-        for update in connection.take_written() {
-            connection.record(publisher.wrote(&update, now));
+        let (now, mut publication) = (crate::task::now(), Publication::default());
+        for update in connection.writer.take_written() {
+            publisher.wrote(name, &update, now, &mut publication);
         }
-
-        for update in connection.gateway_updates.take_written() {
-            publisher.wrote_for_gateways(&update, now);
+        let plan = plan.filter(|plan| plan.listed.services);
+        if let Some(plan) = plan {
+            publisher.publish(plan, &machine.outcome_on(&plan.network), now, &mut publication);
+            self.snapshots.warnings.lock().insert(name.to_owned(), publisher.warnings().clone());
+            connection.writer.replace(publisher.updates());
         }
-
-        let plan = applied_plan(name, latest, machine).filter(|plan| plan.current)?;
-        let network = machine.networks.get(&plan.network)?;
-        let applied = network.applied.as_ref()?;
-        let cache = connection.reader.store.lock();
-        let objects = cache.objects()?;
-        let publication = publisher.publish(
-            name,
-            objects,
-            plan,
-            &self.environment.options.settings,
-            |balancer| machine.provisioning_of(balancer, network, applied),
-            now,
-        );
-
-        drop(cache);
-
-        self.snapshots.warnings.lock().insert(name.to_owned(), publication.warnings);
-        connection.write(publication.updates);
-        connection.gateway_updates.replace(publication.gateway_updates);
         connection.record(publication.events);
         for notice in publication.notices {
             match notice {
@@ -70,7 +54,7 @@ impl Planner {
                 Notice::Warning(line) => tracing::warn!("{line}"),
             }
         }
-        publication.due
+        plan.and(publisher.next_deadline()).map(Into::into)
     }
 
     /// Tells whether some status carries an address that this process has announced.
@@ -82,13 +66,11 @@ impl Planner {
 /// No table names a private frontend before the kernel has it.
 fn tables(latest: &Pass, machine: &MachineState) -> Tables {
     let plans = latest.plan.clusters.keys().filter_map(|name| applied_plan(name, latest, machine));
-    let ports = plans.flat_map(ClusterPlan::proxied).flat_map(|proxied| &proxied.tables);
+    let ports = plans.flat_map(|plan| plan.proxied.values()).flat_map(|proxied| &proxied.tables);
     let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
     Tables {
         ports: ports.map(|table| (table.port.clone(), table.clone())).collect(),
-        ways: applied
-            .flat_map(|applied| applied.private_ways.iter().map(|(front, way)| (*front, *way)))
-            .collect(),
+        ways: OrdMap::unions(applied.map(|applied| applied.access.private_ways.clone())),
     }
 }
 

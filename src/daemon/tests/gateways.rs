@@ -207,7 +207,6 @@ async fn a_kind_that_is_served_only_in_an_older_version_is_used_in_that() {
     edge.programmed().await;
 
     main.api.patch("customresourcedefinitions", &format!("httproutes.{GATEWAY_GROUP}"), versions);
-    pass(1).await;
 
     main.route("shop", &edge, "shop").condition("Accepted", "Accepted").await;
 }

@@ -1,12 +1,13 @@
 //! Turns segments into rules. docs/architecture.md gives the reason for each hook.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::frontend::{FrontendRules, add_ranges, frontend_map, site_object};
 use super::{ChainKind, Element, Hook, HookPoint, Rule, Ruleset, SetKind, Step, rule};
+use crate::forward::delta::Delta;
 use crate::forward::{Mark, Name, Role, Segment, Site};
-use crate::model::{Family, Front, Protocol, Sources};
+use crate::model::{Family, Feature, Front, Protocol, Sources};
 
 /// Docker's DNAT, at -100, takes any local address on a published port.
 const BEFORE_DOCKER_DNAT: i32 = -110;
@@ -18,26 +19,28 @@ const BEFORE_DOCKER_SNAT: i32 = 90;
 const AFTER_SNAT: i32 = 110;
 
 pub fn ruleset(segments: &[Segment]) -> Ruleset {
-    partial_ruleset(segments, |_| true, &HashSet::new())
+    partial_ruleset(segments, |_| true)
 }
 
-/// Builds both rulesets as far as is needed to compare them, if only the `changed` fronts differ.
-pub fn partial_rulesets(both: [&[Segment]; 2], changed: impl Fn(&Front) -> bool) -> [Ruleset; 2] {
-    let frontends = both.iter().copied().flatten().flat_map(|segment| &segment.frontends);
-    let in_use = frontends.filter_map(|(front, frontend)| match &frontend.sources {
-        Sources::Only(ranges) if changed(front) => Some(ranges.digest()),
-        Sources::Only(_) | Sources::Anyone => None,
-    });
-    let in_use: HashSet<u64> = in_use.collect();
-    both.map(|segments| partial_ruleset(segments, &changed, &in_use))
+/// Builds the old and the new ruleset as far as is needed to compare them.
+pub fn partial_rulesets(delta: &Delta) -> [Ruleset; 2] {
+    [&delta.old, &delta.new].map(|segments| {
+        let mut rules = partial_ruleset(segments, |front| delta.includes(front));
+        // Frontends share their source ranges, so ranges that an unchanged one has are neither new nor gone.
+        let both = delta.old.iter().chain(&delta.new);
+        for (front, frontend) in both.flat_map(|segment| segment.frontends.iter()) {
+            let Sources::Only(ranges) = &frontend.sources else { continue };
+            let feature = Feature::SourceRanges(front.family(), ranges.digest());
+            if delta.includes(front) && segments.iter().any(|own| own.frontends.have(&feature)) {
+                add_ranges(&mut rules, front.family(), ranges);
+            }
+        }
+        rules
+    })
 }
 
-/// Builds the sites' objects, the frontends that `include` picks, and the source ranges whose digest is `in_use`.
-fn partial_ruleset(
-    segments: &[Segment],
-    include: impl Fn(&Front) -> bool,
-    in_use: &HashSet<u64>,
-) -> Ruleset {
+/// Builds the sites' objects, and the frontends that `include` picks.
+fn partial_ruleset(segments: &[Segment], include: impl Fn(&Front) -> bool) -> Ruleset {
     let mut rules = Ruleset::default();
     if segments.is_empty() {
         return rules;
@@ -50,15 +53,8 @@ fn partial_ruleset(
     for segment in segments {
         add_site(&mut rules, segment);
         let (site, marks) = (&segment.site, &segment.site.marks());
-        for (front, frontend) in &segment.frontends {
-            if include(front) {
-                FrontendRules::new(site, marks, front, frontend).add_to(&mut rules);
-            } else if let Sources::Only(ranges) = &frontend.sources
-                && in_use.contains(&ranges.digest())
-            {
-                // Ranges that a frontend outside the selection has too are neither new nor gone.
-                add_ranges(&mut rules, front.family(), ranges);
-            }
+        for (front, frontend) in segment.frontends.iter().filter(|(front, _)| include(front)) {
+            FrontendRules::new(site, marks, front, frontend).add_to(&mut rules);
         }
     }
     for point in [HookPoint::Prerouting, HookPoint::Output] {
@@ -73,7 +69,7 @@ fn add_site(rules: &mut Ruleset, segment: &Segment) {
     rules.append(&closed, rule(None, [Step::Protocol(Protocol::Tcp.number()), Step::Reset]));
     rules.append(&denied, rule(None, [Step::Protocol(Protocol::Tcp.number()), Step::Drop]));
 
-    let (addresses, routed) = (segment.addresses(), segment.passthrough_addresses());
+    let addresses = segment.addresses();
     for family in Family::BOTH {
         let Some(own) = family.pick(&site.own) else { continue };
         let ours = site_object(family.either("addresses4", "addresses6"), site);
@@ -114,7 +110,7 @@ fn add_site(rules: &mut Ruleset, segment: &Segment) {
         // A reply that outlives its entry would start one the wrong way round, which the client's
         // next datagrams would follow past our rules.
         let late_reply = [Step::FromSet(family, ours.clone()), Step::Drop];
-        if routed.iter().any(|address| family.holds(*address)) {
+        if segment.has_passthrough(family) {
             add_passthrough(rules, site, own, &ours);
             rules.before_dispatch(rule(family, late_reply));
         } else if site.role == Role::Bridge {
@@ -229,21 +225,15 @@ fn keep_clients_of_proxy(rules: &mut Ruleset, site: &Site, own: IpAddr, was_to_o
 /// to its own pods, and never send them over the bridge.
 fn add_kept_clients(rules: &mut Ruleset, segment: &Segment, own: IpAddr) {
     let (site, family) = (&segment.site, Family::of(own));
-    let frontends = segment.frontends.iter().filter(|(front, _)| front.family() == family);
-    let (keeping, others): (Vec<_>, Vec<_>) = frontends.partition(|(_, it)| it.keeps_clients);
-    // Services that share an address can differ in their mode, and masquerading works for all.
-    let masqueraded: HashSet<IpAddr> = others.iter().map(|(front, _)| front.address).collect();
-    let mut by_cluster: BTreeMap<&str, BTreeSet<Element>> = BTreeMap::new();
-    for (front, frontend) in
-        keeping.iter().filter(|(front, _)| !masqueraded.contains(&front.address))
-    {
-        by_cluster
-            .entry(&frontend.owner.cluster)
-            .or_default()
-            .insert(Element::Address(front.address));
-    }
-
-    for (cluster, addresses) in by_cluster {
+    for (cluster, _) in segment.frontends.keeping_clients().filter(|(_, of)| *of == family) {
+        // Services that share an address can differ in their mode, and masquerading works for all.
+        let is_kept = |address: &IpAddr| {
+            let mut frontends = segment.frontends.at(*address).map(|(_, frontend)| frontend);
+            family.holds(*address)
+                && frontends.all(|port| port.keeps_clients && *port.owner.cluster == *cluster)
+        };
+        let addresses =
+            segment.addresses().into_iter().filter(is_kept).map(Element::Address).collect();
         let nodes = site.nodes.iter().filter(|(node, of)| family.holds(**node) && *of == cluster);
         let nodes: BTreeSet<Element> = nodes.map(|(node, _)| Element::Address(*node)).collect();
         if nodes.is_empty() {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 pub use self::route::*;
 pub use self::spec::*;
 pub use self::update::*;
-use super::{ASSIGNED_IPS, Condition, ObjectName, PORTMAPS, Published, StatusAddress};
+use super::{ASSIGNED_IPS, Condition, ObjectName, OrdMap, PORTMAPS, Published, StatusAddress};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 /// The class that kindlb creates, and the controller that it names.
@@ -145,6 +145,14 @@ impl<Spec: DeserializeOwned + Default> Object<Spec> {
     }
 }
 
+impl<Spec: PartialEq> Object<Spec> {
+    /// Tells whether the two are one object with one spec.
+    pub fn has_spec_of(&self, other: &Self) -> bool {
+        (&self.meta.uid, self.meta.created, &self.spec, &self.unknown)
+            == (&other.meta.uid, other.meta.created, &other.spec, &other.unknown)
+    }
+}
+
 impl Object<GatewaySpec> {
     /// Returns what has been written on it, as on a Service. `Programmed` stands for `Reachable`.
     pub fn published(&self) -> Published {
@@ -188,6 +196,13 @@ pub struct Meta {
 }
 
 impl Meta {
+    /// Tells whether one of this object's references names that Gateway or ListenerSet.
+    pub fn refers_to(&self, reference: &Reference, parent: &Self) -> bool {
+        reference.gateway_kind() == Some(parent.kind.name())
+            && *reference.name == *parent.name.name
+            && reference.namespace_or(self) == &*parent.name.namespace
+    }
+
     /// Where two objects conflict, the one for which this is less wins.
     pub fn seniority(&self) -> (i64, &ObjectName) {
         (self.created, &self.name)
@@ -203,7 +218,7 @@ impl fmt::Display for Meta {
     }
 }
 
-pub type Table<Spec> = BTreeMap<ObjectName, Arc<Object<Spec>>>;
+pub type Table<Spec> = OrdMap<ObjectName, Arc<Object<Spec>>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct GatewayObjects {
@@ -251,19 +266,15 @@ impl GatewayObjects {
         installed.is_some_and(|it| !std::mem::replace(&mut it.is_listed, true))
     }
 
-    pub fn all_routes(&self) -> impl Iterator<Item = &Arc<Object<RouteSpec>>> {
-        self.routes.values().flat_map(BTreeMap::values)
+    /// Yields the ListenerSets that name the Gateway, whether or not it takes them.
+    pub fn listener_sets_of<'a>(
+        &'a self,
+        gateway: &Meta,
+    ) -> impl Iterator<Item = &'a Arc<Object<ListenerSetSpec>>> {
+        self.listener_sets.values().filter(|set| set.meta.refers_to(&set.spec.parent_ref, gateway))
     }
 
-    /// Tells whether a plan may depend on this Service, or on its slices.
-    pub fn depend_on(&self, service: &ObjectName) -> bool {
-        let is_backend = |route: &Arc<Object<RouteSpec>>| {
-            route.spec.rules.iter().flat_map(RouteRule::references).any(|reference| {
-                *reference.name == *service.name
-                    && reference.namespace_or(&route.meta) == &*service.namespace
-            })
-        };
-        self.gateways.values().any(|gateway| self.class_of(gateway).is_some())
-            && (service.name.ends_with(SERVICE_SUFFIX) || self.all_routes().any(is_backend))
+    pub fn all_routes(&self) -> impl Iterator<Item = &Arc<Object<RouteSpec>>> {
+        self.routes.values().flat_map(OrdMap::values)
     }
 }

@@ -15,7 +15,6 @@ pub struct GatewayUpdate {
     pub subject: Arc<str>,
     /// The update is made once for each value of this.
     pub version: Arc<str>,
-    /// An update is copied in every pass until it has been made.
     pub action: Arc<Action>,
 }
 
@@ -53,7 +52,8 @@ impl GatewayUpdate {
         changes_status: bool,
     ) -> Self {
         let action = Action::Status { meta: meta.clone(), status, annotations, changes_status };
-        Self::new(meta.to_string(), &meta.version, action)
+        // A write to a version of the API that has just gone gets 404, and must be made again in the new one.
+        Self::new(meta.to_string(), &format!("{}/{}", meta.api_version, meta.version), action)
     }
 }
 

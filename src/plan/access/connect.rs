@@ -1,16 +1,13 @@
 //! The tunnels that `kindlb connect` builds for a Service, a Gateway or an Ingress which another kindlb serves.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::parse_portmaps;
-use crate::model::gateway::{GatewaySpec, Object, RouteSpec};
 use crate::model::{
     Front, ListenerKind, ListenerSpec, ObjectName, Objects, Owner, OwnerKind, PORTMAPS, Port,
     Published, RelayConfig, ServicePort, Sources,
 };
 use crate::plan::ingress;
-use crate::plan::names::{Lookup, is_attached_by_status};
 use crate::plan::service::annotations::HOST_PORTS;
 
 /// Yields each load balancer, each of kindlb's Gateways and one of its Ingresses, with what has been written on it and its ports.
@@ -36,8 +33,9 @@ pub fn candidates<'a>(
         (owner(OwnerKind::Gateway, name), published, ports)
     });
     let served = objects.ingress.all().find(|(_, ingress)| ingress.has_our_status());
-    let ingresses = served
-        .map(|(_, it)| (Owner::of_all_ingresses(cluster), it.published.clone(), ingress::ports()));
+    let ingresses = served.map(|(_, it)| {
+        (Owner::of_all_ingresses(cluster), it.published.clone(), ingress::ports().to_vec())
+    });
     services
         .chain(gateways.filter(|(_, published, _)| published.assigned.is_some()))
         .chain(ingresses)
@@ -88,23 +86,5 @@ fn is_private(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => address.is_private(),
         IpAddr::V6(address) => address.is_unique_local(),
-    }
-}
-
-/// Gives names only to what has a tunnel here.
-pub struct Tunnelled<'a> {
-    pub objects: &'a Objects,
-    pub addresses: &'a HashMap<Owner, Vec<IpAddr>>,
-}
-
-impl Lookup for Tunnelled<'_> {
-    fn addresses(&self, owner: &Owner) -> Vec<IpAddr> {
-        let is_served = owner.kind != OwnerKind::Ingress
-            || self.objects.ingress.get(&owner.object).is_some_and(|it| it.has_our_status());
-        self.addresses.get(&owner.of_balancer()).filter(|_| is_served).cloned().unwrap_or_default()
-    }
-
-    fn is_attached(&self, route: &Object<RouteSpec>, gateway: &Object<GatewaySpec>) -> bool {
-        is_attached_by_status(&self.objects.gateway, route, gateway)
     }
 }

@@ -2,11 +2,13 @@
 
 pub mod choice;
 pub mod connect;
+mod network;
 mod path;
 mod portmaps;
 mod provisioning;
 pub mod slots;
 
+pub use self::network::{AccessFacts, AccessPlan};
 pub use self::path::AccessPath;
 pub use self::portmaps::{format_portmaps, parse_portmaps};
-pub use self::provisioning::{Provisioning, SlotStatus, provision};
+pub use self::provisioning::{NetworkOutcome, Provisioning, SlotStatus, provision};

@@ -1,12 +1,12 @@
 //! How carrying out a balancer's plan went, and which of its faults are failures.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
 
 use super::{AccessPath, format_portmaps};
 use crate::model::text::join_first;
 use crate::model::{
-    Access, Balancer, Failure, Front, ListenerSpec, Port, Problem, Protocol, Reason,
+    Access, Balancer, Failure, Front, ListenerSpec, OrdMap, Owner, Port, Problem, Protocol, Reason,
 };
 use crate::plan::service::annotations::HOST_PORTS;
 
@@ -22,6 +22,47 @@ pub struct Provisioning {
     pub tunnels: usize,
     /// The value for `kindlb.dev/portmaps`.
     pub portmaps: Option<String>,
+}
+
+/// How carrying out the plan has gone on one network.
+#[derive(Clone, Default)]
+pub struct NetworkOutcome {
+    /// An owner that is missing has nothing to report.
+    pub provisioning: OrdMap<Owner, Provisioning>,
+    pub listener_problems: HashMap<Owner, Vec<Problem>>,
+    /// The addresses that a kernel has refused, with the reason.
+    pub rejected_addresses: BTreeMap<IpAddr, String>,
+    /// Why none of its addresses answers.
+    pub failure: Option<String>,
+    /// Its last attempt has failed, and it waits for the next.
+    pub is_retrying: bool,
+}
+
+impl NetworkOutcome {
+    pub fn of(&self, balancer: &Balancer) -> Provisioning {
+        let mut provisioning = self.provisioning.get(&balancer.owner).cloned().unwrap_or_default();
+        provisioning.pending |= self.is_retrying;
+        if let Some(problems) = self.listener_problems.get(&balancer.owner) {
+            provisioning.add_listener_problems(problems);
+        }
+        // A forwarder's failure takes the place of any other, because the others follow from it.
+        let rejection = balancer.addresses.iter().find_map(|own| self.rejected_addresses.get(own));
+        if let Some(cause) = self.failure.as_ref().or(rejection) {
+            provisioning.failure = Some(Reason::SyncLoadBalancerFailed.because(cause));
+        }
+        provisioning
+    }
+
+    /// Tells whether the two differ at most in `provisioning`. All else is rare, and is not compared by owner.
+    pub fn is_alike_for_all(&self, other: &Self) -> bool {
+        (&self.listener_problems, &self.rejected_addresses, &self.failure, self.is_retrying)
+            == (
+                &other.listener_problems,
+                &other.rejected_addresses,
+                &other.failure,
+                other.is_retrying,
+            )
+    }
 }
 
 /// How far a front is from having its slot.
@@ -59,11 +100,6 @@ impl Provisioning {
             matches!(it.reason, Reason::AccessFailed | Reason::ProtocolNotTunnelled)
         };
         self.warnings.iter().filter(is_gap).map(|problem| &problem.message)
-    }
-
-    /// A forwarder's failure takes the place of any other, because the others follow from it.
-    pub fn add_forwarder_failure(&mut self, cause: &str) {
-        self.failure = Some(Reason::SyncLoadBalancerFailed.because(cause));
     }
 }
 

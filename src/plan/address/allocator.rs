@@ -1,198 +1,163 @@
-//! Gives out addresses. One pass serves every cluster, and keeps no state of its own.
+//! Knows who holds each address, so that a changed request is weighed only against its competitors.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::pool::AddressSpace;
+use super::claims::{self, Claim, Grant, Request};
+use super::pool::Spaces;
+use super::request::{AddressRequest, Assignment};
 use crate::model::text::join;
-use crate::model::{Family, Owner, OwnerKind, Port, stable_hash};
+use crate::model::{Balancer, Owner, Reason};
 
-/// One owner's need for an address of one family.
-pub struct Claim<'a> {
-    pub owner: &'a Owner,
-    pub space: &'a AddressSpace<'a>,
-    pub family: Family,
-    pub request: Request,
-    /// The address that it has in the kernel, in its status and in its annotation. An earlier entry
-    /// is a stronger claim.
-    pub has: [Option<IpAddr>; 3],
-    pub ports: Vec<Port>,
-    pub sharing: Option<Sharing<'a>>,
+#[derive(Clone, Default)]
+pub struct Allocator {
+    entries: BTreeMap<Owner, Entry>,
+    holders: BTreeMap<IpAddr, Vec<Owner>>,
+    /// The addresses of owners that cannot be read, which nobody else may be given.
+    reserved: BTreeMap<IpAddr, Owner>,
+    /// The owners that lack something which they ask for. Any change may help them.
+    waiting: BTreeSet<Owner>,
+    /// The owners whose request is new, different or gone since the last allocation.
+    changed: BTreeSet<Owner>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
-    Any,
-    Exactly(IpAddr),
-    /// It asks for something unreadable, so it may keep an address but gets no new one.
-    Unclear,
+#[derive(Clone, Default)]
+struct Entry {
+    /// This is `None` from the owner's removal until its addresses are released.
+    request: Option<Box<AddressRequest>>,
+    assignment: Assignment,
 }
 
-/// MetalLB's terms for sharing an address.
-#[derive(Clone, Debug)]
-pub struct Sharing<'a> {
-    pub key: &'a str,
-    pub cluster: &'a str,
-    /// The selector under the policy Local.
-    pub local_selector: Option<&'a BTreeMap<String, String>>,
+/// What an allocation has changed.
+#[derive(Default)]
+pub struct Reallocation {
+    pub owners: Vec<Owner>,
+    /// The addresses that these owners have lost or gained.
+    pub addresses: Vec<IpAddr>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Grant {
-    pub address: Option<IpAddr>,
-    /// Why it did not get what it asked for, or any address.
-    pub refusal: Option<String>,
-    /// Why it lost the address that it was serving on.
-    pub eviction: Option<String>,
-}
+impl Allocator {
+    pub fn reserving<'a>(balancers: impl Iterator<Item = &'a Balancer>) -> Self {
+        let held = balancers.flat_map(|balancer| {
+            balancer.addresses.iter().map(|address| (*address, balancer.owner.clone()))
+        });
+        Self { reserved: held.collect(), ..Self::default() }
+    }
 
-/// Of two `claims` the earlier wins. `frozen` names the holders in clusters that cannot be read.
-pub fn allocate(claims: &[Claim<'_>], frozen: &HashMap<IpAddr, Owner>) -> Vec<Grant> {
-    let grants = vec![Grant::default(); claims.len()];
-    let mut allocator = Allocator { claims, frozen, grants, holders: HashMap::new() };
-    // Existing addresses are adopted before any is handed out.
-    for standing in 0..3 {
-        for (index, claim) in claims.iter().enumerate() {
-            let Some(address) =
-                claim.has[standing].filter(|_| allocator.grants[index].address.is_none())
-            else {
-                continue;
-            };
-            let sharers = allocator.holders.get(&address).into_iter().flatten();
-            // Balancers that are serving side by side go on doing so, whatever a typo says.
-            let stays = standing == 0
-                && sharers.clone().next().is_some()
-                && sharers.into_iter().all(|other| common_port(claim, &claims[*other]).is_none());
-            match allocator.obstacle(index, address).filter(|_| !stays) {
-                None => allocator.grant(index, address),
-                Some(why) if standing < 2 => {
-                    allocator.grants[index].eviction = Some(format!("{address} {why}"))
-                }
-                Some(_) => {}
+    /// Replaces an owner's request or, for `None`, gives its addresses up.
+    pub fn request(&mut self, owner: Owner, request: Option<AddressRequest>) {
+        if self.entries.get(&owner).and_then(|entry| entry.request.as_deref()) != request.as_ref() {
+            self.entries.entry(owner.clone()).or_default().request = request.map(Box::new);
+            self.changed.insert(owner);
+        }
+    }
+
+    pub fn assignment(&self, owner: &Owner) -> Assignment {
+        self.entries.get(owner).map(|entry| entry.assignment.clone()).unwrap_or_default()
+    }
+
+    pub fn is_allocated(&self, address: IpAddr) -> bool {
+        self.holders.contains_key(&address) || self.reserved.contains_key(&address)
+    }
+
+    pub fn allocate(&mut self, spaces: &Spaces<'_>) -> Reallocation {
+        let contenders = self.take_contenders();
+        let mut assignments = self.decide(&contenders, spaces);
+        let mut reallocation = Reallocation::default();
+        for owner in contenders {
+            let new = assignments.remove(&owner).unwrap_or_default();
+            let entry = self.entries.get_mut(&owner).expect("each contender has an entry");
+            for address in &new.addresses {
+                self.holders.entry(*address).or_default().push(owner.clone());
+            }
+            if new.problems.iter().any(|problem| problem.reason == Reason::AllocationFailed) {
+                self.waiting.insert(owner.clone());
+            }
+            if entry.assignment != new {
+                reallocation
+                    .addresses
+                    .extend(entry.assignment.addresses.iter().chain(&new.addresses));
+                reallocation.owners.push(owner.clone());
+            }
+            entry.assignment = new;
+            if entry.request.is_none() {
+                self.entries.remove(&owner);
             }
         }
+        reallocation
     }
-    for (index, claim) in claims.iter().enumerate() {
-        let Request::Exactly(address) = claim.request else { continue };
-        match allocator.obstacle(index, address) {
-            None => allocator.grant(index, address),
-            Some(why) => {
-                allocator.grants[index].refusal =
-                    Some(format!("the requested address {address} {why}"))
+
+    /// Returns the changed and the waiting owners, and each holder of an address that one of them
+    /// mentions. They give their addresses back, to compete for them as if nobody else existed.
+    fn take_contenders(&mut self) -> BTreeSet<Owner> {
+        let mut pending = Vec::from_iter(std::mem::take(&mut self.changed));
+        if !pending.is_empty() {
+            pending.extend(std::mem::take(&mut self.waiting));
+        }
+        let mut contenders = BTreeSet::new();
+        while let Some(owner) = pending.pop() {
+            let Entry { request, assignment } = &self.entries[&owner];
+            let mentioned = request.iter().flat_map(|request| request.mentioned());
+            for address in mentioned.chain(&assignment.addresses) {
+                pending.extend(self.holders.remove(address).unwrap_or_default());
             }
+            contenders.insert(owner);
         }
-    }
-    // All first choices go before any second, so that one collision does not cause another.
-    allocator.fill(1);
-    allocator.fill(usize::MAX);
-    allocator.grants
-}
-
-/// Users rely on the same Service getting the same address in every release. Other kinds add their
-/// name, so that a Gateway does not compete with the Service that it is named after.
-fn first_choice(owner: &Owner) -> u64 {
-    match owner.kind {
-        OwnerKind::Service => stable_hash(&owner.to_string()),
-        kind => stable_hash(&format!("{kind}/{owner}")),
-    }
-}
-
-fn held_by(holder: &Owner) -> String {
-    format!("is held by the {} {holder}", holder.kind)
-}
-
-struct Allocator<'a> {
-    claims: &'a [Claim<'a>],
-    frozen: &'a HashMap<IpAddr, Owner>,
-    grants: Vec<Grant>,
-    holders: HashMap<IpAddr, Vec<usize>>,
-}
-
-impl Allocator<'_> {
-    fn grant(&mut self, index: usize, address: IpAddr) {
-        if let Some(old) = self.grants[index].address.replace(address) {
-            self.holders.entry(old).or_default().retain(|holder| *holder != index);
-        }
-        self.grants[index].refusal = None;
-        self.holders.entry(address).or_default().push(index);
+        contenders
     }
 
-    fn obstacle(&self, index: usize, address: IpAddr) -> Option<String> {
-        let claim = &self.claims[index];
-        let frozen = || self.frozen.get(&address).map(held_by);
-        let mut others =
-            self.holders.get(&address).into_iter().flatten().filter(|other| **other != index);
-        let held = || {
-            others.find_map(|other| {
-                let other = &self.claims[*other];
-                sharing_obstacle(claim, other).map(|why| held_by(other.owner) + &why)
-            })
+    fn decide(
+        &self,
+        contenders: &BTreeSet<Owner>,
+        spaces: &Spaces<'_>,
+    ) -> BTreeMap<Owner, Assignment> {
+        let with_request = |owner| Some((owner, self.entries[owner].request.as_deref()?));
+        let mut requests: Vec<(&Owner, &AddressRequest)> =
+            contenders.iter().filter_map(with_request).collect();
+        // Whoever adds a port that a sharer of its address already serves is the one who must yield.
+        requests.sort_by_key(|(owner, request)| {
+            (request.has_new_port, request.created, &owner.cluster)
+        });
+        let claims: Vec<Claim<'_>> = (requests.iter())
+            .flat_map(|(owner, request)| Claim::all_of(owner, request, &spaces[&*request.network]))
+            .collect();
+        let is_taken = |address: IpAddr| self.holders.contains_key(&address);
+        let mut granted = claims.iter().zip(claims::settle(&claims, &self.reserved, &is_taken));
+        let assign = |(owner, request): (&Owner, &AddressRequest)| {
+            let own: Vec<_> = granted.by_ref().take(request.families.len()).collect();
+            (owner.clone(), assignment(request, &own))
         };
-        claim.space.objection(address).or_else(frozen).or_else(held)
+        requests.into_iter().map(assign).collect()
+    }
+}
+
+/// `grants` has one for each of the request's families.
+fn assignment(request: &AddressRequest, grants: &[(&Claim<'_>, Grant)]) -> Assignment {
+    // A dual-stack request is all or nothing, except for an address that is already in use.
+    let is_unmet = grants
+        .iter()
+        .any(|(claim, grant)| claim.request != Request::Any && grant.address.is_none());
+    let was_in_use = grants.iter().any(|(claim, _)| claim.is_in_use());
+    let has_lost_named = grants
+        .iter()
+        .any(|(claim, grant)| claim.request != Request::Any && grant.eviction.is_some());
+    let mut addresses = Vec::new();
+    if !is_unmet || (was_in_use && !has_lost_named) {
+        addresses.extend(grants.iter().filter_map(|(_, grant)| grant.address));
     }
 
-    fn fill(&mut self, attempts: usize) {
-        let mut exhausted = HashSet::new();
-        for (index, claim) in self.claims.iter().enumerate() {
-            if claim.request != Request::Any || self.grants[index].address.is_some() {
-                continue;
-            }
-            let pool = (&claim.space.network.name, claim.family);
-            let free = |address: &IpAddr| {
-                self.holders.get(address).is_none_or(Vec::is_empty)
-                    && self.obstacle(index, *address).is_none()
-            };
-            let attempts = if exhausted.contains(&pool) { 0 } else { attempts };
-            match claim
-                .space
-                .candidates(claim.family, first_choice(claim.owner))
-                .take(attempts)
-                .find(free)
-            {
-                Some(address) => self.grant(index, address),
-                None if attempts == 1 => {}
-                None => {
-                    exhausted.insert(pool);
-                    self.grants[index].refusal = Some(shortage(claim));
-                }
-            }
+    let mut problems = request.problems.clone();
+    problems
+        .retain(|problem| problem.reason != Reason::AddressMoved || addresses == request.serving);
+    for (claim, grant) in grants {
+        if let Some(refusal) = &grant.refusal {
+            let kept =
+                grant.address.map_or(String::new(), |kept| format!("; it keeps {kept} meanwhile"));
+            problems.push(Reason::AllocationFailed.because(format!("{refusal}{kept}")));
+        } else if let (Some(cause), Request::Any) = (&grant.eviction, claim.request) {
+            let moved = format!("moved to {}, because {cause}", join(grant.address, ""));
+            problems.push(Reason::AddressMoved.because(moved));
         }
     }
-}
-
-fn shortage(claim: &Claim<'_>) -> String {
-    let (family, network) = (claim.family, &claim.space.network.name);
-    match join(claim.space.pools(family), ", ").as_str() {
-        "" => format!(
-            "the network {network} has no {family} subnet; create it anew with one, or drop that family"
-        ),
-        pools => format!(
-            "the {family} pool {pools} is exhausted; delete a Service, or start kindlb with a larger --pool"
-        ),
-    }
-}
-
-/// Says why the two cannot share an address, as the end of a sentence about `holder`.
-fn sharing_obstacle(claim: &Claim<'_>, holder: &Claim<'_>) -> Option<String> {
-    let (Some(ours), Some(theirs)) = (&claim.sharing, &holder.sharing) else {
-        return Some(
-            "; ask for another, or give both the same metallb.io/allow-shared-ip".to_owned(),
-        );
-    };
-    if ours.key != theirs.key {
-        Some(", which has another allow-shared-ip key".to_owned())
-    } else if ours.cluster != theirs.cluster {
-        Some(", and Services of different clusters cannot share an address".to_owned())
-    } else if ours.local_selector != theirs.local_selector {
-        Some(
-            "; to share it both need externalTrafficPolicy Cluster, or Local with one selector"
-                .to_owned(),
-        )
-    } else {
-        common_port(claim, holder).map(|port| format!(", which uses port {port} too"))
-    }
-}
-
-fn common_port(one: &Claim<'_>, other: &Claim<'_>) -> Option<Port> {
-    one.ports.iter().copied().find(|port| other.ports.contains(port))
+    Assignment { addresses, problems }
 }

@@ -1,7 +1,6 @@
 //! Which addresses a network has to give.
 
 use std::collections::BTreeMap;
-use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
@@ -9,7 +8,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 
 use crate::model::text::join;
-use crate::model::{Family, Network, Subnet};
+use crate::model::{Family, Frontends, Network, Subnet};
 
 /// A run of addresses of one family, both ends included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, Hash)]
@@ -105,22 +104,26 @@ pub fn probe_address(network: &Network) -> Option<IpAddr> {
 }
 
 /// Returns the address for the proxy's network namespace: the highest free one below the default
-/// pool, which the engine comes to last. `held` are those that balancers have.
+/// pool, which the engine comes to last.
 pub fn namespace_address(
     network: &Network,
     subnet: &Subnet,
-    held: &BTreeSet<IpAddr>,
+    frontends: &Frontends,
 ) -> Option<IpAddr> {
     let below_pool = number(subnet.prefix.network()) + 1..number(Range::default_for(subnet).first);
     let mut candidates = below_pool.rev().map(|number| address(subnet.family(), number));
-    candidates.find(|address| !network.is_taken(*address) && !held.contains(address))
+    candidates
+        .find(|address| !network.is_taken(*address) && frontends.at(*address).next().is_none())
 }
+
+/// The addresses of each network, by its name.
+pub type Spaces<'a> = BTreeMap<&'a str, AddressSpace<'a>>;
 
 /// The addresses of one network.
 #[derive(Debug)]
 pub struct AddressSpace<'a> {
     pub network: &'a Network,
-    pub(super) pools: Vec<Range>,
+    pools: Vec<Range>,
     probe: Option<IpAddr>,
 }
 

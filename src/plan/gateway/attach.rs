@@ -1,26 +1,69 @@
 //! Which listeners each route is attached to, and what its status says of each parent.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::conditions::{Fault, PARENTS, StatusEntry, Verdict, entries_update, fault};
-use super::listeners::{Candidate, Listener, refers_to};
+use super::conditions::{Fault, StatusEntry, Verdict, fault, reference_to};
+use super::input::GatewayInput;
+use super::listeners::{Candidate, Listener, ListenerProtocol};
+use super::planner::{Planner, Scope};
 use super::references::admits;
-use super::reuse::{Attachment, Attachments, RouteStatus, identity};
-use super::{Planner, Scope};
-use crate::http::Hostname;
+use super::routes::{Attachment, RouteIndex};
+use super::rules::hostnames;
 use crate::model::gateway::{
-    GROUP, GatewaySpec, GatewayUpdate, Meta, Object, Reference, RouteSpec,
+    GatewayObjects, GatewaySpec, ListenerSetSpec, Meta, Object, Reference, RouteSpec,
 };
-use crate::plan::limits;
+use crate::model::{KeyPair, ObjectName};
+use crate::plan::limits::{self, Quota};
+use crate::plan::memo::{Job, Memo, RouteKey};
+use crate::plan::names;
 
-/// Returns a reference to a Gateway, spelt out as the API server would store it.
-pub fn reference_to(gateway: &Meta) -> Reference {
-    Reference {
-        group: Some(GROUP.to_owned()),
-        kind: Some(gateway.kind.name().to_owned()),
-        namespace: Some(gateway.name.namespace.to_string()),
-        name: gateway.name.name.to_string(),
-        ..Reference::default()
+/// A policy's status has room for no more entries than this.
+pub const MOST_ANCESTORS: usize = 16;
+
+/// What one Gateway keeps of its routes between runs.
+#[derive(Clone, Default)]
+pub struct GatewayRoutes {
+    pub index: RouteIndex,
+    /// These are to be attached again in the Gateway's next run.
+    pub queued: BTreeSet<RouteKey>,
+    quota: Quota<RouteKey>,
+    parent: Option<Parent>,
+}
+
+/// All that an attachment depends on in the Gateway. If this changes, every route is attached again.
+#[derive(Clone)]
+struct Parent {
+    gateway: Arc<Object<GatewaySpec>>,
+    /// Each ListenerSet that names the Gateway, and whether it has a part in it.
+    sets: Vec<(Arc<Object<ListenerSetSpec>>, bool)>,
+    controller: String,
+    identity: Result<Option<KeyPair>, Fault>,
+}
+
+impl Parent {
+    /// Leaves out the statuses, which change with each route that is added.
+    fn is_like(&self, other: &Self) -> bool {
+        let mut pairs = self.sets.iter().zip(&other.sets);
+        self.gateway.has_spec_of(&other.gateway)
+            && (self.sets.len(), &self.controller, &self.identity)
+                == (other.sets.len(), &other.controller, &other.identity)
+            && pairs.all(|(own, other)| own.0.has_spec_of(&other.0) && own.1 == other.1)
+    }
+}
+
+impl GatewayRoutes {
+    pub fn is_named_by(&self, route: &Object<RouteSpec>) -> bool {
+        self.parent.as_ref().is_some_and(|Parent { gateway, sets, .. }| {
+            !parents(route, gateway, sets.iter().map(|(set, _)| &set.meta)).is_empty()
+        })
+    }
+
+    pub fn detach_all(&self, gateway: &ObjectName, memo: &mut Memo) {
+        for key in self.index.attachments.keys() {
+            memo.forget(&Job::Route(Arc::new((gateway.clone(), key.clone()))));
+            memo.schedule(Job::RouteStatus(key.clone()));
+        }
     }
 }
 
@@ -28,12 +71,11 @@ pub fn reference_to(gateway: &Meta) -> Reference {
 fn parents<'a>(
     route: &Object<RouteSpec>,
     gateway: &'a Object<GatewaySpec>,
-    sets: &[Candidate<'a>],
+    sets: impl Iterator<Item = &'a Meta> + Clone,
 ) -> Vec<(Reference, &'a Meta)> {
-    let all = || [&gateway.meta].into_iter().chain(sets.iter().map(|(set, _)| &set.meta));
-    let named = |it: &Reference| {
-        Some((it.clone(), all().find(|parent| refers_to(it, &route.meta, parent))?))
-    };
+    let all = || [&gateway.meta].into_iter().chain(sets.clone());
+    let named =
+        |it: &Reference| Some((it.clone(), all().find(|parent| route.meta.refers_to(it, parent))?));
     let mut parents: Vec<_> = route.spec.parent_refs.iter().filter_map(named).collect();
     let scopes = [&route.spec.use_default_gateways, &gateway.spec.default_scope];
     if parents.is_empty() && scopes.iter().all(|scope| scope.as_deref() == Some("All")) {
@@ -42,56 +84,81 @@ fn parents<'a>(
     parents
 }
 
-impl<'a> Planner<'a, '_, '_> {
+impl<'a> Planner<'a, '_> {
+    /// Attaches the queued routes, or all of them if the listeners have changed.
     pub(super) fn attach_routes(
         &mut self,
-        scope: &mut Scope<'a>,
-        sets: &[Candidate<'a>],
-        listeners: &mut [Listener<'a>],
-    ) -> Attachments {
-        let (gateway, surroundings) = (scope.gateway.object, self.surroundings(scope, sets));
-        let earlier = self.earlier_attachments(gateway, surroundings);
-        let mut routes = Vec::new();
-        for route in self.api.all_routes() {
-            let known = earlier.and_then(|it| it.all.get(&identity(route)));
-            if known.is_some() || !parents(route, gateway, sets).is_empty() {
-                routes.push((route.meta.created, route, known));
-            }
+        input: &GatewayInput<'a>,
+        identity: &Result<Option<KeyPair>, Fault>,
+        (sets, listeners): (&[Candidate<'a>], &[Listener<'a>]),
+        api: &GatewayObjects,
+        routes: &mut GatewayRoutes,
+    ) {
+        let (name, reads) = (&input.owner.object, &mut self.proxy.reads);
+        let parent = Parent {
+            gateway: input.object.clone(),
+            sets: sets
+                .iter()
+                .map(|(set, rejection)| ((*set).clone(), rejection.is_none()))
+                .collect(),
+            controller: input.controller.to_owned(),
+            identity: identity.clone(),
+        };
+        if !routes.parent.as_ref().is_some_and(|old| old.is_like(&parent)) {
+            routes.detach_all(name, reads.memo);
+            let index = RouteIndex::for_listeners(listeners.iter().map(|own| own.hostname.clone()));
+            let queued = api.all_routes().map(|route| RouteKey::of(&route.meta)).collect();
+            *routes = GatewayRoutes { index, queued, ..GatewayRoutes::default() };
         }
-        // Each kind's routes are in the order of their names, so only a tie between kinds needs those.
-        if self.api.routes.values().filter(|routes| !routes.is_empty()).count() > 1 {
-            routes.sort_by_key(|(_, route, _)| &route.meta.name);
-        }
-        routes.sort_by_key(|(created, ..)| *created);
+        routes.parent = Some(parent);
 
-        let mut attachments = Attachments { surroundings, ..Attachments::default() };
-        attachments.all.reserve(routes.len());
-        for (position, (_, route, known)) in routes.into_iter().enumerate() {
-            let has_room = position < limits::ROUTES_PER_GATEWAY;
-            let attachment = match known.filter(|it| has_room && self.is_current(scope, it)) {
-                Some(known) => {
-                    known.compiled.iter().for_each(|it| self.proxy.keep_patterns(&it.patterns));
-                    known.clone()
-                }
-                None => Arc::new(self.attach(scope, route, has_room, sets, listeners)),
-            };
-            for index in &attachment.listeners {
-                listeners[*index].routes.extend(attachment.compiled.clone());
-            }
-            attachments.all.insert(identity(route), attachment);
+        let mut queued = std::mem::take(&mut routes.queued);
+        for key in &queued {
+            let route = reads.route(key).filter(|route| routes.is_named_by(route));
+            routes.quota.set(key, route.map(|route| route.meta.created));
         }
-        attachments
+        queued.extend(routes.quota.settle(limits::ROUTES_PER_GATEWAY));
+        for key in queued {
+            let route = self.proxy.reads.route(&key).filter(|route| routes.is_named_by(route));
+            if route.is_none() && !routes.index.attachments.contains_key(&key) {
+                continue;
+            }
+            let job = Job::Route(Arc::new((name.clone(), key.clone())));
+            let outer = self.proxy.reads.suspend();
+            let scope = Scope {
+                gateway: input.object,
+                controller: input.controller,
+                identity: identity.clone(),
+                upstreams: Vec::new(),
+                policies: Vec::new(),
+            };
+            let has_room = routes.quota.admits(&key);
+            routes
+                .index
+                .set(&key, route.map(|route| self.attach(scope, route, has_room, sets, listeners)));
+            self.proxy.reads.resume(job.clone(), outer);
+            if route.is_none() {
+                self.proxy.reads.memo.forget(&job);
+            }
+            self.proxy.reads.memo.schedule(Job::RouteStatus(key));
+        }
+        for (listener, attached) in listeners.iter().zip(&mut routes.index.listeners) {
+            attached.rebuild(matches!(
+                listener.protocol,
+                Some(ListenerProtocol::Http | ListenerProtocol::Https)
+            ));
+        }
     }
 
     fn attach(
         &mut self,
-        scope: &mut Scope<'a>,
-        route: &Arc<Object<RouteSpec>>,
+        mut scope: Scope<'a>,
+        route: &Object<RouteSpec>,
         has_room: bool,
         sets: &[Candidate<'a>],
         listeners: &[Listener<'a>],
     ) -> Attachment {
-        let parents = parents(route, scope.gateway.object, sets);
+        let parents = parents(route, scope.gateway, sets.iter().map(|(set, _)| &set.meta));
         let places: Vec<Result<Vec<usize>, Fault>> = (parents.iter())
             .map(|(reference, parent)| {
                 if has_room {
@@ -109,7 +176,7 @@ impl<'a> Planner<'a, '_, '_> {
         chosen.dedup();
 
         // A route that is attached nowhere must not open a way to its pods.
-        let compiled = (!chosen.is_empty()).then(|| Arc::new(self.compile(scope, route)));
+        let compiled = (!chosen.is_empty()).then(|| Arc::new(self.compile(&mut scope, route)));
         let unresolved = match &compiled {
             Some(compiled) => compiled.unresolved.clone(),
             None => self.first_unresolved(route),
@@ -124,42 +191,48 @@ impl<'a> Planner<'a, '_, '_> {
             conditions.shrink_to_fit();
             entries.push(StatusEntry {
                 reference,
-                controller: scope.gateway.controller.to_owned(),
+                controller: scope.controller.to_owned(),
                 conditions,
             });
         }
-        Attachment { _object: route.clone(), listeners: chosen, compiled, entries }
+        let names = compiled.iter().flat_map(|_| names::of_route(route));
+        scope.upstreams.shrink_to_fit();
+        Attachment {
+            created: route.meta.created,
+            listeners: chosen,
+            names: self.proxy.context.settings.wanted(names),
+            compiled,
+            entries,
+            upstreams: scope.upstreams,
+            policies: scope.policies,
+            lacks_material: self.proxy.reads.lacks_material(),
+        }
     }
 
     /// Returns the positions of the listeners that take the route by this reference.
     fn listeners_for(
-        &self,
+        &mut self,
         route: &Object<RouteSpec>,
         reference: &Reference,
         parent: &Meta,
         listeners: &[Listener<'_>],
     ) -> Result<Vec<usize>, Fault> {
-        let is_named = |it: &Listener<'_>| {
-            std::ptr::eq(it.parent, parent)
-                && reference.section_name.as_ref().is_none_or(|name| *name == it.entry.name)
-                && reference.port.is_none_or(|port| port == it.entry.port)
+        let mut is_named = |listener: &Listener<'_>| {
+            std::ptr::eq(listener.parent, parent)
+                && reference.section_name.as_ref().is_none_or(|name| *name == listener.entry.name)
+                && reference.port.is_none_or(|port| port == listener.entry.port)
         };
-        let is_allowed = |it: &Listener<'_>| {
-            it.report.kinds.contains(&route.meta.kind)
-                && admits(
-                    self.api,
-                    &it.entry.allowed_routes.namespaces,
-                    "Same",
-                    parent,
-                    &route.meta,
-                )
+        let mut is_allowed = |listener: &Listener<'_>| {
+            let allowed = &listener.entry.allowed_routes.namespaces;
+            listener.report.kinds.contains(&route.meta.kind)
+                && admits(&mut self.proxy.reads, allowed, "Same", parent, &route.meta)
         };
-        let shares_a_host = |it: &Listener<'_>| {
-            hostnames(&route.spec).iter().any(|name| name.intersects(&it.hostname))
+        let mut shares_a_host = |listener: &Listener<'_>| {
+            hostnames(&route.spec).iter().any(|name| name.intersects(&listener.hostname))
         };
 
         let mut places: Vec<usize> = (0..listeners.len()).collect();
-        let mut narrow = |test: &dyn Fn(&Listener<'_>) -> bool, reason, lack: &str| {
+        let mut narrow = |test: &mut dyn FnMut(&Listener<'_>) -> bool, reason, lack: &str| {
             places.retain(|place| test(&listeners[*place]));
             if places.is_empty() {
                 Err(fault(reason, format!("no listener of the {parent} {lack}")))
@@ -167,55 +240,18 @@ impl<'a> Planner<'a, '_, '_> {
                 Ok(())
             }
         };
-        narrow(&is_named, "NoMatchingParent", "is served and has this sectionName and port")?;
+        narrow(&mut is_named, "NoMatchingParent", "is served and has this sectionName and port")?;
         let (kind, namespace) = (route.meta.kind, &route.meta.name.namespace);
         narrow(
-            &is_allowed,
+            &mut is_allowed,
             "NotAllowedByListeners",
             &format!("takes a {kind} from the namespace {namespace}; see its allowedRoutes"),
         )?;
         narrow(
-            &shares_a_host,
+            &mut shares_a_host,
             "NoMatchingListenerHostname",
             "has a hostname in common with this route",
         )?;
         Ok(places)
     }
-
-    /// This also takes back the entries for parents that have gone.
-    pub(super) fn route_updates(&mut self) -> Vec<GatewayUpdate> {
-        let (mut statuses, mut updates) = (foldhash::HashMap::default(), Vec::new());
-        let earlier = self.proxy.before.map(|before| &before.gateway.route_statuses);
-        statuses.reserve(earlier.map_or(0, |it| it.len()));
-        for route in self.api.all_routes() {
-            let key = identity(route);
-            let attachments = self.plan.gateways.values().filter_map(|it| it.routes.all.get(&key));
-            let is_same = |known: &&Arc<RouteStatus>| {
-                known.attachments.iter().map(Arc::as_ptr).eq(attachments.clone().map(Arc::as_ptr))
-            };
-            let status =
-                earlier.and_then(|it| it.get(&key)).filter(is_same).cloned().unwrap_or_else(|| {
-                    let wanted: Vec<&StatusEntry> =
-                        attachments.clone().flat_map(|it| &it.entries).collect();
-                    let update = entries_update(route, PARENTS, &wanted);
-                    Arc::new(RouteStatus {
-                        _object: route.clone(),
-                        attachments: attachments.cloned().collect(),
-                        update,
-                    })
-                });
-            updates.extend(status.update.clone());
-            statuses.insert(key, status);
-        }
-        self.plan.route_statuses = statuses;
-        updates
-    }
-}
-
-/// A route that names no host is for every host of its listeners.
-pub fn hostnames(route: &RouteSpec) -> Vec<Hostname> {
-    if route.hostnames.is_empty() {
-        return vec![Hostname::default()];
-    }
-    route.hostnames.iter().map(|name| Hostname::new(Some(name))).collect()
 }

@@ -4,29 +4,18 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
+use super::conditions::Findings;
 use super::conditions::{Fault, fault};
+use super::planner::{Planner, Scope};
 use super::references::check_grant;
-use super::rules::Findings;
-use super::{Planner, Scope};
 use crate::http::{ClientTls, Upstream};
 use crate::model::gateway::{ApiKind, Meta, Object, Reference, RouteRule, RouteSpec};
-use crate::model::{PortReference, Protocol, fingerprint};
+use crate::model::{PortReference, Protocol};
 use crate::plan::proxied::{BackendPort, unusable_upstream};
 
-/// Where a reference to a backend leads.
-#[derive(Debug)]
-pub struct Resolved {
-    pub key: u64,
-    pub reference: Reference,
-    upstream: Arc<Upstream>,
-    unresolved: Option<Fault>,
-    /// This changes with those two.
-    pub digest: u64,
-}
-
-impl<'a> Planner<'a, '_, '_> {
+impl<'a> Planner<'a, '_> {
     pub(super) fn service_port(
-        &self,
+        &mut self,
         route: &Meta,
         reference: &Reference,
     ) -> Result<BackendPort<'a>, Fault> {
@@ -38,7 +27,7 @@ impl<'a> Planner<'a, '_, '_> {
                 format!("the backend {service} is a {kind}, and must be a Service"),
             ));
         }
-        check_grant(self.api, route, "Service", &service)?;
+        check_grant(&mut self.proxy.reads, route, "Service", &service)?;
         let number =
             reference.port.ok_or_else(|| format!("the Service {service} is named without a port"));
         let protocol = if route.kind == ApiKind::UdpRoute { Protocol::Udp } else { Protocol::Tcp };
@@ -47,7 +36,7 @@ impl<'a> Planner<'a, '_, '_> {
         number.and_then(find).map_err(|cause| fault("BackendNotFound", cause))
     }
 
-    pub(super) fn first_unresolved(&self, route: &Object<RouteSpec>) -> Option<Fault> {
+    pub(super) fn first_unresolved(&mut self, route: &Object<RouteSpec>) -> Option<Fault> {
         let mut references = route.spec.rules.iter().flat_map(RouteRule::references);
         references.find_map(|reference| self.service_port(&route.meta, &reference).err())
     }
@@ -59,37 +48,9 @@ impl<'a> Planner<'a, '_, '_> {
         reference: &Reference,
         findings: &mut Findings,
     ) -> Arc<Upstream> {
-        let key = fingerprint((route.kind, &route.name.namespace, reference));
-        let resolved = self.resolve(scope, route, key, reference).clone();
-        findings.unresolved = findings.unresolved.take().or_else(|| resolved.unresolved.clone());
-        findings.backends.push(resolved.clone());
-        resolved.upstream.clone()
-    }
-
-    /// Follows a reference once in a pass, for all routes of one kind and namespace. `key` stands for those three.
-    pub(super) fn resolve<'s>(
-        &mut self,
-        scope: &'s mut Scope<'a>,
-        route: &Meta,
-        key: u64,
-        reference: &Reference,
-    ) -> &'s Arc<Resolved> {
-        if !scope.resolved.contains_key(&key) {
-            let (upstream, unresolved) = self.follow(scope, route, reference);
-            let tls = upstream.tls.as_ref().map(|tls| tls.id);
-            let digest = fingerprint((upstream.id, &upstream.endpoints, tls, &unresolved));
-            scope.resolved.insert(
-                key,
-                Arc::new(Resolved {
-                    key,
-                    reference: reference.clone(),
-                    upstream,
-                    unresolved,
-                    digest,
-                }),
-            );
-        }
-        &scope.resolved[&key]
+        let (upstream, unresolved) = self.follow(scope, route, reference);
+        findings.unresolved = findings.unresolved.take().or(unresolved);
+        upstream
     }
 
     /// A reference that cannot be followed gives an upstream that answers 500.
@@ -113,7 +74,9 @@ impl<'a> Planner<'a, '_, '_> {
             Ok((_, Err(fault), _)) => return (invalid(&fault.message), None),
             Err(fault) => return (invalid(&fault.message), Some(fault)),
         };
-        (self.proxy.upstream(&mut scope.upstreams, &backend, is_http2, tls), None)
+        let upstream = self.proxy.upstream(&backend, is_http2, tls);
+        scope.upstreams.push(upstream.clone());
+        (upstream, None)
     }
 }
 

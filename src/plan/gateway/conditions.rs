@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::model::gateway::{GatewayUpdate, Object, Reference, is_our_controller};
+use crate::model::gateway::{GROUP, GatewayUpdate, Meta, Object, Reference, is_our_controller};
 use crate::model::text::{printable, shorten};
 
 /// Why a condition is not as it should be.
@@ -126,4 +126,30 @@ pub fn entries_update<Spec>(
     }
     entries.extend(missing.into_iter().map(|entry| written(entry, &Value::Null)));
     update(object, json!({list: entries}))
+}
+
+/// Returns a reference to a Gateway, spelt out as the API server would store it.
+pub fn reference_to(gateway: &Meta) -> Reference {
+    Reference {
+        group: Some(GROUP.to_owned()),
+        kind: Some(gateway.kind.name().to_owned()),
+        namespace: Some(gateway.name.namespace.to_string()),
+        name: gateway.name.name.to_string(),
+        ..Reference::default()
+    }
+}
+
+/// What is wrong with a rule. Only the first fault of each kind is kept.
+#[derive(Default)]
+pub struct Findings {
+    /// Why the whole rule answers 500.
+    pub unsupported: Option<String>,
+    /// Why one of its backends does.
+    pub unresolved: Option<Fault>,
+}
+
+impl Findings {
+    pub fn check<T>(&mut self, outcome: Result<T, String>) -> Option<T> {
+        outcome.map_err(|cause| self.unsupported.get_or_insert(cause)).ok()
+    }
 }

@@ -10,8 +10,8 @@ use http::header::{
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::rules::Findings;
-use super::{Planner, Scope};
+use super::conditions::Findings;
+use super::planner::{Planner, Scope};
 use crate::http::policy::{
     Cors, HeaderEdits, Mirror, Origins, Preflights, Redirect, RequestHeaders, ResponseHeaders,
     Rewrite,
@@ -22,7 +22,7 @@ use crate::model::gateway::{
 };
 use crate::model::text::shorten;
 
-impl<'a> Planner<'a, '_, '_> {
+impl<'a> Planner<'a, '_> {
     pub(super) fn filters(
         &mut self,
         scope: &mut Scope<'a>,

@@ -3,39 +3,46 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Planner;
+use super::planner::Planner;
 
 use super::listeners::{Listener, ListenerProtocol};
+use super::routes::{ListenerRoutes, RouteIndex};
 use super::rules::CompiledRoute;
-use crate::http::{Handling, HostMap, HostRoutes, ListenerTable, PortTable, Routes, Rule, Syntax};
+use crate::http::{Handling, HostMap, ListenerTable, PortTable, Routes, Syntax};
 use crate::model::{
-    Backend, Balancer, Front, Frontend, ObjectName, Port, ProxiedPort, Routing, ServicePort,
-    Target, Weights,
+    Backend, Balancer, Front, Frontend, Port, ProxiedPort, Routing, ServicePort, Target, Weights,
 };
 use crate::plan::proxied::Proxied;
 
 /// Weights are scaled to about this sum, so that each pod of a large Service still has a whole one.
 const ALL_WEIGHTS: u64 = 1_000_000;
 
-impl<'a> Planner<'a, '_, '_> {
+/// One of the listeners that share a port.
+#[derive(Clone, Copy)]
+struct OnPort<'a> {
+    protocol: ListenerProtocol,
+    listener: &'a Listener<'a>,
+    routes: &'a ListenerRoutes,
+}
+
+impl<'a> Planner<'a, '_> {
     pub(super) fn add_frontends(
         &mut self,
         listeners: &[Listener<'a>],
+        routes: &RouteIndex,
         balancer: &mut Balancer,
         plan: &mut Proxied,
     ) {
-        let mut by_port: BTreeMap<Port, Vec<(ListenerProtocol, &Listener<'a>)>> = BTreeMap::new();
-        for listener in listeners {
+        let mut by_port: BTreeMap<Port, Vec<OnPort<'_>>> = BTreeMap::new();
+        for (listener, routes) in listeners.iter().zip(&routes.listeners) {
             if let Some(protocol) = listener.protocol {
-                by_port
-                    .entry(protocol.port(listener.entry.port))
-                    .or_default()
-                    .push((protocol, listener));
+                let sharing = by_port.entry(protocol.port(listener.entry.port)).or_default();
+                sharing.push(OnPort { protocol, listener, routes });
             }
         }
         for (port, sharing) in by_port {
-            let Some(&(protocol, first)) =
-                sharing.iter().find(|(_, it)| it.report.obstacle.is_none())
+            let Some(&OnPort { protocol, listener: first, routes: first_routes }) =
+                sharing.iter().find(|own| own.listener.report.obstacle.is_none())
             else {
                 continue;
             };
@@ -51,17 +58,20 @@ impl<'a> Planner<'a, '_, '_> {
                 for address in balancer.addresses.clone() {
                     let front = Front { address, port };
                     // Nothing in a connection could choose between routes, so the oldest gets them all.
-                    let frontend = self.straight_to_pods(
-                        front,
-                        first.routes.first().map(Arc::as_ref),
-                        balancer,
-                    );
+                    let frontend = self.straight_to_pods(front, first_routes.oldest(), balancer);
                     balancer.frontends.push((front, frontend));
                 }
                 continue;
             }
             let port = ProxiedPort { owner: balancer.owner.clone(), number: port.number };
-            let table = table(port, protocol, &sharing, self.proxy.lacks_material());
+            let table = PortTable {
+                listeners: listener_tables(&port, &sharing),
+                port,
+                is_tls: protocol.is_tls(),
+                route_names: routes.names.clone(),
+                shared_routes: None,
+                awaits_secrets: self.proxy.reads.lacks_material() || routes.lacks_material(),
+            };
             self.proxy.serve(table, balancer, plan);
         }
     }
@@ -75,7 +85,7 @@ impl<'a> Planner<'a, '_, '_> {
     ) -> Frontend {
         let route = route
             .filter(|route| route.rules.iter().all(|rule| rule.fault.is_none()))
-            .map(|it| &it.object);
+            .and_then(|route| self.proxy.reads.route(&route.key));
         let mut shares = Vec::new();
         for route in route.iter() {
             for backend in route.spec.rules.iter().flat_map(|rule| &rule.backend_refs) {
@@ -117,56 +127,30 @@ impl<'a> Planner<'a, '_, '_> {
     }
 }
 
-fn table(
-    port: ProxiedPort,
-    protocol: ListenerProtocol,
-    sharing: &[(ListenerProtocol, &Listener<'_>)],
-    awaits_secrets: bool,
-) -> PortTable {
-    let requests = |listener| requests(listener, &port.owner.object);
-    let mut listeners = HostMap::default();
-    for (protocol, listener) in sharing {
+fn listener_tables(port: &ProxiedPort, sharing: &[OnPort<'_>]) -> HostMap<ListenerTable> {
+    let mut tables = HostMap::default();
+    for OnPort { protocol, listener, routes } in sharing {
+        let (name, gateway) = (&listener.entry.name, &port.owner.object);
+        let requests = || {
+            let description = format!("a route on the listener {name} of the Gateway {gateway}");
+            Arc::new(Routes {
+                hosts: routes.requests.clone(),
+                ..Routes::new(description, Syntax::Rfc3986)
+            })
+        };
         let handling = match (&listener.report.obstacle, protocol, listener.tls.clone()) {
             (Some(obstacle), ..) => Handling::Broken(format!(
-                "the listener {} of the {}: {}",
-                listener.entry.name, listener.parent, obstacle.message
+                "the listener {name} of the {}: {}",
+                listener.parent, obstacle.message
             )),
-            (None, ListenerProtocol::Https, Some(tls)) => Handling::Https(tls, requests(listener)),
-            (None, _, Some(tls)) => Handling::Terminate(tls, streams(listener)),
-            (None, ListenerProtocol::Passthrough, None) => Handling::Passthrough(streams(listener)),
-            (None, _, None) => Handling::Http(requests(listener)),
+            (None, ListenerProtocol::Https, Some(tls)) => Handling::Https(tls, Some(requests())),
+            (None, _, Some(tls)) => Handling::Terminate(tls, routes.streams.clone()),
+            (None, ListenerProtocol::Passthrough, None) => {
+                Handling::Passthrough(routes.streams.clone())
+            }
+            (None, _, None) => Handling::Http(requests()),
         };
-        listeners.get_or_insert(&listener.hostname, || ListenerTable {
-            name: listener.entry.name.clone(),
-            handling,
-        });
+        tables.get_or_insert(&listener.hostname, || ListenerTable { name: name.clone(), handling });
     }
-    let routes = sharing.iter().flat_map(|(_, listener)| &listener.routes);
-    let routes = routes.map(|route| route.name.clone()).collect();
-    PortTable { port, is_tls: protocol.is_tls(), listeners, routes, awaits_secrets }
-}
-
-/// A route ranks by its own hostnames, however far the listener's narrows them.
-fn requests(listener: &Listener<'_>, gateway: &ObjectName) -> Arc<Routes> {
-    let description =
-        format!("a route on the listener {} of the Gateway {gateway}", listener.entry.name);
-    let mut routes = Routes::new(description, Syntax::Rfc3986);
-    for route in &listener.routes {
-        for hostname in route.hostnames.iter().filter(|it| it.intersects(&listener.hostname)) {
-            let host = routes.hosts.get_or_insert(hostname, HostRoutes::default);
-            route.entries.iter().for_each(|entry| host.paths.add(entry.clone()));
-        }
-    }
-    Arc::new(routes)
-}
-
-fn streams(listener: &Listener<'_>) -> HostMap<Arc<Rule>> {
-    let mut hosts = HostMap::default();
-    for route in &listener.routes {
-        let Some(rule) = route.rules.first() else { continue };
-        for hostname in &route.hostnames {
-            hosts.get_or_insert(hostname, || rule.clone());
-        }
-    }
-    hosts
+    tables
 }

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use super::class;
 use super::conditions::{Fault, fault};
 use super::listeners::Listener;
-use crate::model::gateway::{Channel, GatewaySpec, Object};
+use crate::model::gateway::{ClassSpec, GatewaySpec, Object};
 use crate::model::text::{join, shorten};
 use crate::model::{
-    ASSIGNED_IPS, Balancer, Family, Objects, Owner, OwnerKind, ProxyLegs, Reason, ServicePort,
-    is_user_annotation,
+    ASSIGNED_IPS, Balancer, Family, Owner, Reason, ServicePort, is_user_annotation,
 };
-use crate::plan::address::{AddressRequest, AddressSpace};
+use crate::plan::address::AddressRequest;
+use crate::plan::output::ClusterPlan;
+use crate::plan::proxied;
 use crate::plan::service::annotations::{HOST_PORTS, parse_addresses};
-use crate::plan::{ClusterPlan, Settings, proxied};
 
 /// One Gateway that is to be planned.
 pub struct GatewayInput<'a> {
@@ -27,50 +27,7 @@ pub struct GatewayInput<'a> {
     /// The addresses that it names, or why they cannot be had.
     named: Result<Vec<IpAddr>, String>,
     families: Vec<Family>,
-    previous: Option<&'a Balancer>,
-}
-
-/// Returns the Gateways to serve, or `None` while it is not known which there are.
-pub fn admit<'a>(
-    cluster: &str,
-    objects: &'a Objects,
-    legs: Option<&ProxyLegs>,
-    settings: &Settings,
-    before: Option<&'a ClusterPlan>,
-) -> Option<Vec<GatewayInput<'a>>> {
-    let api = &objects.gateway;
-    if settings.gateway.channel == Channel::Disabled {
-        return Some(Vec::new());
-    }
-    if !api.is_complete() {
-        return None;
-    }
-    let mut admitted = Vec::new();
-    for (name, object) in &api.gateways {
-        let Some(class) = api.class_of(object) else { continue };
-        let owner = Owner::new(OwnerKind::Gateway, cluster, name);
-        let class_fault = class::rejection(class).map(|it| Fault { reason: "Invalid", ..it });
-        let rejection = class_fault.or_else(|| rejection(object));
-        let values = object.spec.addresses.iter().map(|address| &address.value);
-        let named =
-            parse_addresses(&join(values, ",")).map_err(|fault| format!("spec.addresses: {fault}"));
-        let families = match rejection {
-            Some(_) => Vec::new(),
-            None => families(&object.spec, named.as_deref().unwrap_or_default(), objects, legs),
-        };
-        let previous = before.and_then(|it| it.balancers.get(&owner.as_stored())).map(Arc::as_ref);
-        let controller = &class.spec.controller_name;
-        admitted.push(GatewayInput {
-            owner,
-            object,
-            controller,
-            rejection,
-            named,
-            families,
-            previous,
-        });
-    }
-    Some(admitted)
+    previous: Option<Arc<Balancer>>,
 }
 
 fn rejection(gateway: &Object<GatewaySpec>) -> Option<Fault> {
@@ -91,14 +48,9 @@ fn rejection(gateway: &Object<GatewaySpec>) -> Option<Fault> {
 
 /// Without addresses in its spec a Gateway gets one of each family that could answer. An entry
 /// without a value stands for the next of those.
-fn families(
-    spec: &GatewaySpec,
-    named: &[IpAddr],
-    objects: &Objects,
-    legs: Option<&ProxyLegs>,
-) -> Vec<Family> {
+fn families(spec: &GatewaySpec, named: &[IpAddr], available: &[Family]) -> Vec<Family> {
     let mut families: Vec<Family> = named.iter().copied().map(Family::of).collect();
-    for family in proxied::families(objects, legs) {
+    for &family in available {
         if !families.contains(&family) {
             families.push(family);
         }
@@ -113,25 +65,45 @@ fn families(
 }
 
 impl<'a> GatewayInput<'a> {
-    pub fn address_request(&'a self, space: &'a AddressSpace<'a>) -> AddressRequest<'a> {
-        let recorded = self.object.meta.annotations.get(ASSIGNED_IPS).map(|it| parse_addresses(it));
+    /// `available` are the families that could answer in the cluster.
+    pub fn new(
+        owner: &Owner,
+        object: &'a Arc<Object<GatewaySpec>>,
+        class: &'a Object<ClassSpec>,
+        available: &[Family],
+        plan: &ClusterPlan,
+    ) -> Self {
+        let class_fault = class::rejection(class).map(|found| Fault { reason: "Invalid", ..found });
+        let rejection = class_fault.or_else(|| rejection(object));
+        let values = object.spec.addresses.iter().map(|address| &address.value);
+        let named =
+            parse_addresses(&join(values, ",")).map_err(|fault| format!("spec.addresses: {fault}"));
+        let families = match rejection {
+            Some(_) => Vec::new(),
+            None => families(&object.spec, named.as_deref().unwrap_or_default(), available),
+        };
+        let previous = plan.balancers.get(&owner.as_stored()).cloned();
+        let controller = &class.spec.controller_name;
+        Self { owner: owner.clone(), object, controller, rejection, named, families, previous }
+    }
+
+    pub fn address_request(&self, network: &Arc<str>) -> AddressRequest {
+        let recorded =
+            self.object.meta.annotations.get(ASSIGNED_IPS).map(|list| parse_addresses(list));
         let unreadable = self.named.as_ref().err().filter(|_| self.rejection.is_none());
-        AddressRequest {
-            owner: &self.owner,
-            space,
+        let request = AddressRequest {
+            network: network.clone(),
             created: self.object.meta.created,
-            families: &self.families,
+            families: self.families.clone(),
             named: self.named.clone().ok(),
             problems: Vec::from_iter(
                 unreadable.map(|fault| Reason::AllocationFailed.because(fault)),
             ),
-            serving: self.previous,
             published: self.object.published().addresses().collect(),
             recorded: recorded.and_then(Result::ok).unwrap_or_default(),
-            // These matter only where an address is shared.
-            ports: Vec::new(),
-            sharing: None,
-        }
+            ..AddressRequest::default()
+        };
+        request.after(self.previous.as_ref())
     }
 
     /// Says why the Gateway cannot answer as it asks to, whatever any probe would say.
@@ -176,7 +148,7 @@ impl<'a> GatewayInput<'a> {
                     balancer.add_problem(
                         Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {fault}")),
                     );
-                    self.previous.map(|it| it.host_ports.clone()).unwrap_or_default()
+                    self.previous.as_ref().map(|it| it.host_ports.clone()).unwrap_or_default()
                 });
             } else if is_user_annotation(&key) {
                 balancer.add_problem(Reason::UnsupportedAnnotation.because(format!(

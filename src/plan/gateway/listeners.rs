@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Planner;
 use super::conditions::{Fault, Verdict, fault};
 use super::input::GatewayInput;
+use super::planner::Planner;
 use super::references::admits;
-use super::rules::CompiledRoute;
 use crate::http::{Hostname, ServerTls};
 use crate::model::gateway::{
     ApiKind, GatewaySpec, ListenerEntry, ListenerSetSpec, Meta, Object, Reference,
@@ -70,8 +69,6 @@ pub struct Listener<'a> {
     /// This is `None` if it has no place on its port, because it is not understood or has lost a conflict.
     pub protocol: Option<ListenerProtocol>,
     pub tls: Option<ServerTls>,
-    /// They are in the order of their seniority.
-    pub routes: Vec<Arc<CompiledRoute>>,
     pub report: ListenerReport,
 }
 
@@ -103,33 +100,32 @@ impl ListenerReport {
 /// A ListenerSet that names a Gateway, and why it has no part in that if it has none.
 pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<Fault>);
 
-impl<'a> Planner<'a, '_, '_> {
+impl<'a> Planner<'a, '_> {
     /// Returns the listeners in the order of their precedence, and the ListenerSets that name the Gateway.
     pub(super) fn listeners_of(
         &mut self,
         input: &GatewayInput<'a>,
     ) -> (Vec<Listener<'a>>, Vec<Candidate<'a>>) {
         let gateway = input.object;
-        let mut listeners = self.read_listeners(
-            &gateway.spec,
-            &gateway.meta,
-            &gateway.spec.listeners,
-            &gateway.unknown,
-        );
+        let mut listeners =
+            self.read_listeners(gateway, &gateway.meta, &gateway.spec.listeners, &gateway.unknown);
         // No listener of the Gateway itself comes before another, so all that conflict lose.
         let conflicts: Vec<_> = listeners.iter().map(|it| conflict(it, &listeners)).collect();
         for (listener, conflict) in listeners.iter_mut().zip(conflicts) {
             listener.lose(conflict);
         }
 
-        let mut sets: Vec<Candidate<'a>> = (self.api.listener_sets.values())
-            .filter(|set| refers_to(&set.spec.parent_ref, &set.meta, &gateway.meta))
+        let mut sets: Vec<Candidate<'a>> = self
+            .proxy
+            .reads
+            .listener_sets(&gateway.meta)
+            .into_iter()
             .map(|set| (set, self.set_rejection(input, set)))
             .collect();
         sets.sort_by_key(|(set, _)| set.meta.seniority());
         for (set, _) in sets.iter().filter(|(_, rejection)| rejection.is_none()) {
             for mut listener in
-                self.read_listeners(&gateway.spec, &set.meta, &set.spec.listeners, &set.unknown)
+                self.read_listeners(gateway, &set.meta, &set.spec.listeners, &set.unknown)
             {
                 listener.lose(conflict(&listener, &listeners));
                 listeners.push(listener);
@@ -139,13 +135,13 @@ impl<'a> Planner<'a, '_, '_> {
     }
 
     fn set_rejection(
-        &self,
+        &mut self,
         input: &GatewayInput<'_>,
         set: &Object<ListenerSetSpec>,
     ) -> Option<Fault> {
         let gateway = input.object;
         if !admits(
-            self.api,
+            &mut self.proxy.reads,
             &gateway.spec.allowed_listeners.namespaces,
             "None",
             &gateway.meta,
@@ -166,7 +162,7 @@ impl<'a> Planner<'a, '_, '_> {
 
     fn read_listeners(
         &mut self,
-        gateway: &GatewaySpec,
+        gateway: &Object<GatewaySpec>,
         parent: &'a Meta,
         entries: &'a [ListenerEntry],
         unknown: &[String],
@@ -194,22 +190,14 @@ impl<'a> Planner<'a, '_, '_> {
                 choose_kinds(protocol, entry, &mut report);
             }
             let hostname = Hostname::new(entry.hostname.as_deref());
-            listeners.push(Listener {
-                parent,
-                entry,
-                hostname,
-                protocol,
-                tls,
-                routes: Vec::new(),
-                report,
-            });
+            listeners.push(Listener { parent, entry, hostname, protocol, tls, report });
         }
         listeners
     }
 
     fn server_tls(
         &mut self,
-        gateway: &GatewaySpec,
+        gateway: &Object<GatewaySpec>,
         parent: &Meta,
         entry: &ListenerEntry,
         report: &mut ListenerReport,
@@ -225,14 +213,14 @@ impl<'a> Planner<'a, '_, '_> {
             report.lacks(fault("InvalidCertificateRef", "it has no tls.certificateRefs"));
         }
 
-        let frontend = &gateway.tls.frontend;
+        let frontend = &gateway.spec.tls.frontend;
         let for_port = frontend.per_port.iter().find(|it| it.port == entry.port);
         let validation = for_port.map_or(&frontend.default, |it| &it.tls).validation.as_ref();
         let mut client_authorities = None;
         if let Some(validation) = validation {
-            let owner = self.gateway_of(parent);
+            // The authorities are the Gateway's references, even for a listener of a ListenerSet.
             let (valid, unresolved) = self.authorities(
-                owner,
+                &gateway.meta,
                 &validation.ca_certificate_refs,
                 "InvalidCACertificateKind",
             );
@@ -256,28 +244,6 @@ impl<'a> Planner<'a, '_, '_> {
             self_signed: None,
         }
     }
-
-    /// The authorities are the Gateway's references, even for a listener of a ListenerSet.
-    fn gateway_of<'m>(&self, parent: &'m Meta) -> &'m Meta
-    where
-        'a: 'm,
-    {
-        let set = self
-            .api
-            .listener_sets
-            .get(&parent.name)
-            .filter(|_| parent.kind == ApiKind::ListenerSet);
-        let gateway =
-            set.and_then(|set| self.api.gateways.get(&set.spec.parent_ref.target(&set.meta)));
-        gateway.map_or(parent, |gateway| &gateway.meta)
-    }
-}
-
-/// Tells whether a reference in `from` names this Gateway or ListenerSet.
-pub fn refers_to(reference: &Reference, from: &Meta, parent: &Meta) -> bool {
-    reference.gateway_kind() == Some(parent.kind.name())
-        && *reference.name == *parent.name.name
-        && reference.namespace_or(from) == &*parent.name.namespace
 }
 
 fn choose_kinds(protocol: ListenerProtocol, entry: &ListenerEntry, report: &mut ListenerReport) {
@@ -334,11 +300,7 @@ impl Listener<'_> {
 /// Returns the reports on the listeners of one Gateway or ListenerSet.
 pub fn reports(listeners: &[Listener<'_>], parent: &Meta) -> Vec<ListenerReport> {
     let own = listeners.iter().filter(|listener| std::ptr::eq(listener.parent, parent));
-    own.map(|it| ListenerReport {
-        attached_routes: it.routes.iter().filter(|route| route.is_accepted()).count(),
-        ..it.report.clone()
-    })
-    .collect()
+    own.map(|listener| listener.report.clone()).collect()
 }
 
 /// Names the listeners that serve nothing, if there are any.

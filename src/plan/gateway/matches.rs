@@ -1,17 +1,15 @@
 //! Reads a rule's matches. A part that cannot be read is left out, so its 500 covers more and not less.
 
-use regex::bytes::Regex;
-
-use super::Planner;
-use super::rules::Findings;
+use super::conditions::Findings;
+use super::planner::Planner;
 use crate::model::gateway::{
     self as spec, ApiKind, GrpcMethod, MethodMatch, RouteMatch, RouteRule,
 };
 
 use crate::http::path::normalise;
-use crate::http::{Match, PathMatch, TextMatch};
+use crate::http::{Match, PathMatch, Pattern, TextMatch};
 
-impl Planner<'_, '_, '_> {
+impl Planner<'_, '_> {
     pub(super) fn matches(
         &mut self,
         kind: ApiKind,
@@ -92,7 +90,7 @@ impl Planner<'_, '_, '_> {
     }
 
     /// A pattern must match the whole text, as in Envoy.
-    fn pattern(&mut self, text: &str) -> Result<Regex, String> {
-        self.proxy.pattern(("^", text, "$"))
+    fn pattern(&mut self, text: &str) -> Result<Pattern, String> {
+        self.proxy.resources.patterns.get("^", text, "$")
     }
 }

@@ -5,11 +5,9 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::Planner;
 use super::input::GatewayInput;
-use crate::model::gateway::{
-    Action, ApiKind, DIGEST, GROUP, GatewayUpdate, MADE_BY_KINDLB, SERVICE_SUFFIX,
-};
+use super::planner::Planner;
+use crate::model::gateway::{Action, DIGEST, GROUP, GatewayUpdate, MADE_BY_KINDLB, SERVICE_SUFFIX};
 use crate::model::{
     Balancer, Family, ObjectName, Reason, Service, ServicePort, is_user_annotation, stable_hash,
 };
@@ -28,67 +26,51 @@ fn service_name(gateway: &str) -> String {
     format!("gw-{start}-{:08x}{SERVICE_SUFFIX}", stable_hash(gateway) as u32)
 }
 
-impl Planner<'_, '_, '_> {
+pub fn service_of(gateway: &ObjectName) -> ObjectName {
+    ObjectName::new(&gateway.namespace, &service_name(&gateway.name))
+}
+
+pub fn is_ours(name: &ObjectName, service: &Service) -> bool {
+    service.annotations.contains_key(DIGEST) && name.name.ends_with(SERVICE_SUFFIX)
+}
+
+pub fn deletion(name: &ObjectName, service: &Service) -> GatewayUpdate {
+    let slices = Family::BOTH.map(|family| slice_name(name, family));
+    let action = Action::Delete { service: name.clone(), slices };
+    GatewayUpdate::new(format!("Service {name}"), &service.version, action)
+}
+
+impl Planner<'_, '_> {
+    /// Returns the write that has the Service `name` lead to the balancer, unless it does already.
     pub(super) fn give_name(
         &mut self,
         input: &GatewayInput<'_>,
+        name: &ObjectName,
         ports: &[ServicePort],
         balancer: &mut Balancer,
-    ) {
-        let gateway = &input.object.meta.name;
-        let name = ObjectName::new(&gateway.namespace, &service_name(&gateway.name));
-        self.names.insert(name.clone());
-        let found =
-            self.proxy.objects.services.get(&name).map(|service| service.annotations.get(DIGEST));
+    ) -> Option<GatewayUpdate> {
+        let found = self.proxy.reads.service(name).map(|service| service.annotations.get(DIGEST));
         if found == Some(None) {
-            return balancer.add_problem(Reason::ServiceNameTaken.because(format!(
+            balancer.add_problem(Reason::ServiceNameTaken.because(format!(
                 "the Service {name} is not kindlb's, so that name does not lead to the Gateway; rename one of them"
             )));
+            return None;
         }
 
-        let mut objects = manifests(input, &name, ports, &balancer.addresses);
+        let mut objects = manifests(input, name, ports, &balancer.addresses);
         let digest = format!("{:016x}", stable_hash(&json!(objects).to_string()));
-        let endpoints = self.proxy.objects.slices_of(&name).flat_map(|slice| &slice.endpoints);
+        let endpoints =
+            self.proxy.reads.slices(name).into_iter().flat_map(|slice| &slice.endpoints);
         let addresses: BTreeSet<IpAddr> =
-            endpoints.filter_map(|it| it.address.parse().ok()).collect();
+            endpoints.filter_map(|endpoint| endpoint.address.parse().ok()).collect();
         if found == Some(Some(&digest))
-            && balancer.addresses.iter().all(|it| addresses.contains(it))
+            && balancer.addresses.iter().all(|own| addresses.contains(own))
         {
-            return;
+            return None;
         }
         objects[0]["metadata"]["annotations"][DIGEST] = json!(digest);
         let version = format!("{:?}", self.proxy.context.now);
-        self.plan.updates.push(GatewayUpdate::new(
-            format!("Service {name}"),
-            &version,
-            Action::Apply(objects),
-        ));
-    }
-
-    /// A name that outlived its Gateway's address would lead to whatever gets that address next.
-    pub(super) fn stale_names(&self) -> Vec<GatewayUpdate> {
-        if self.api.installed(ApiKind::Gateway).is_none() {
-            return Vec::new();
-        }
-        let is_ours = |(name, service): &(&ObjectName, &Service)| {
-            service.annotations.contains_key(DIGEST) && name.name.ends_with(SERVICE_SUFFIX)
-        };
-        let stale = self
-            .proxy
-            .objects
-            .services
-            .iter()
-            .filter(is_ours)
-            .filter(|(name, _)| !self.names.contains(name));
-        let deletion = |(name, service): (&ObjectName, &Service)| {
-            let slices = Family::BOTH.map(|family| slice_name(name, family));
-            GatewayUpdate::new(
-                format!("Service {name}"),
-                &service.version,
-                Action::Delete { service: name.clone(), slices },
-            )
-        };
-        stale.map(deletion).collect()
+        Some(GatewayUpdate::new(format!("Service {name}"), &version, Action::Apply(objects)))
     }
 }
 

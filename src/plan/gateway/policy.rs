@@ -1,47 +1,35 @@
 //! BackendTLSPolicies: which one governs a port of a Service, and what their statuses say.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::attach::reference_to;
-
-use super::conditions::{ANCESTORS, Fault, StatusEntry, Verdict, entries_update, fault};
-use super::{Planner, Scope};
+use super::conditions::{Fault, StatusEntry, Verdict, fault, reference_to};
+use super::planner::{Planner, Scope};
 use crate::http::{BackendCheck, ClientTls};
-use crate::model::gateway::{BackendTlsPolicySpec, GatewayUpdate, Object, Reference};
-use crate::model::{Authorities, ObjectName, fingerprint};
+use crate::model::gateway::{BackendTlsPolicySpec, Object, Reference};
+use crate::model::{Authorities, fingerprint};
 use crate::plan::proxied::BackendPort;
 
-/// The keys are the policy's UID, and then the Gateway.
-pub type PolicyAncestors = HashMap<String, BTreeMap<ObjectName, StatusEntry>>;
 type Policy = Object<BackendTlsPolicySpec>;
-
-/// A status has room for no more entries than this.
-const MOST_ANCESTORS: usize = 16;
 
 /// Returns the policy's most specific reference to this port.
 fn target<'p>(policy: &'p Policy, backend: &BackendPort<'_>) -> Option<&'p Reference> {
     let targets = policy.spec.target_refs.iter().chain(&policy.spec.target_ref);
     let matching = targets.filter(|it| {
         it.core_kind("") == Some("Service")
-            && policy.meta.name.namespace == backend.service.namespace
             && *it.name == *backend.service.name
             && it.section_name.as_ref().is_none_or(|section| *section == backend.port.name)
     });
     matching.max_by_key(|it| it.section_name.is_some())
 }
 
-impl<'a> Planner<'a, '_, '_> {
+impl<'a> Planner<'a, '_> {
     /// Returns how to speak TLS to the backend, if a policy says so. An invalid one admits no plain text either.
     pub(super) fn client_tls(
         &mut self,
-        scope: &Scope<'a>,
+        scope: &mut Scope<'a>,
         backend: &BackendPort<'_>,
     ) -> Result<Option<Arc<ClientTls>>, Fault> {
-        let targeting = self
-            .api
-            .policies
-            .values()
+        let targeting = (self.proxy.reads.policies(&backend.service.namespace))
             .filter_map(|it| Some((it, target(it, backend)?.section_name.is_none())));
         let mut policies: Vec<(&Arc<Policy>, bool)> = targeting.collect();
         policies
@@ -60,17 +48,14 @@ impl<'a> Planner<'a, '_, '_> {
                 },
             );
             let entry = StatusEntry {
-                reference: reference_to(&scope.gateway.object.meta),
-                controller: scope.gateway.controller.to_owned(),
+                reference: reference_to(&scope.gateway.meta),
+                controller: scope.controller.to_owned(),
                 conditions: vec![
                     ("Accepted", Verdict::unless(conflict.as_ref().or(trusted.as_ref().err()))),
                     ("ResolvedRefs", Verdict::unless(unresolved.as_ref())),
                 ],
             };
-            let ancestors = self.ancestors.entry(policy.meta.uid.clone()).or_default();
-            if ancestors.len() < MOST_ANCESTORS {
-                ancestors.entry(scope.gateway.owner.object.clone()).or_insert(entry);
-            }
+            scope.policies.push((policy.meta.name.clone(), entry));
             governing.get_or_insert((policy, trusted));
         }
 
@@ -118,15 +103,5 @@ impl<'a> Planner<'a, '_, '_> {
             }
         };
         (trusted, unresolved)
-    }
-
-    pub(super) fn policy_updates(&self) -> Vec<GatewayUpdate> {
-        let update = |policy: &Arc<Policy>| {
-            let entries = Vec::from_iter(
-                self.ancestors.get(&policy.meta.uid).into_iter().flat_map(BTreeMap::values),
-            );
-            entries_update(policy, ANCESTORS, &entries)
-        };
-        self.api.policies.values().filter_map(update).collect()
     }
 }

@@ -1,15 +1,16 @@
 //! Whether one object may refer to another, and the certificates that references lead to.
 
-use super::Planner;
 use super::conditions::{Fault, fault};
+use super::planner::Planner;
 use crate::model::gateway::{
-    GROUP, GatewayObjects, GatewaySpec, Meta, Namespaces, Object, Reference, Requirement, Selector,
+    GROUP, GatewaySpec, Meta, Namespaces, Object, Reference, Requirement, Selector,
 };
 use crate::model::{Authorities, KeyPair, Material, MaterialKind, MaterialName, ObjectName};
+use crate::plan::reads::Reads;
 
 /// Fails unless `from` may refer to this object of Kubernetes' core group.
 pub fn check_grant(
-    api: &GatewayObjects,
+    reads: &mut Reads<'_>,
     from: &Meta,
     kind: &str,
     to: &ObjectName,
@@ -22,13 +23,13 @@ pub fn check_grant(
     let is_target = |it: &Reference| {
         it.core_kind("") == Some(kind) && ["", &*to.name].contains(&it.name.as_str())
     };
+    if from.name.namespace == to.namespace {
+        return Ok(());
+    }
     // A field that kindlb does not know may narrow a grant.
-    let mut grants = api
-        .grants
-        .values()
-        .filter(|it| it.meta.name.namespace == to.namespace && it.unknown.is_empty());
-    if from.name.namespace == to.namespace
-        || grants.any(|it| it.spec.from.iter().any(is_referrer) && it.spec.to.iter().any(is_target))
+    let mut grants = reads.grants(&to.namespace).filter(|grant| grant.unknown.is_empty());
+    if grants
+        .any(|grant| grant.spec.from.iter().any(is_referrer) && grant.spec.to.iter().any(is_target))
     {
         return Ok(());
     }
@@ -41,7 +42,7 @@ pub fn check_grant(
 
 /// Tells whether `owner` takes objects from the namespace of `candidate`. `default` stands in for a missing `from`.
 pub fn admits(
-    api: &GatewayObjects,
+    reads: &mut Reads<'_>,
     allowed: &Namespaces,
     default: &str,
     owner: &Meta,
@@ -52,8 +53,8 @@ pub fn admits(
         "All" => true,
         "Same" => owner.name.namespace == *namespace,
         "Selector" => (allowed.selector.as_ref())
-            .zip(api.namespaces.get(&ObjectName::new("", namespace)))
-            .is_some_and(|(selector, namespace)| selects(selector, &namespace.meta)),
+            .zip(reads.namespace(namespace))
+            .is_some_and(|(selector, namespace)| selects(selector, namespace)),
         _ => false,
     }
 }
@@ -73,7 +74,7 @@ fn selects(selector: &Selector, object: &Meta) -> bool {
         && selector.match_expressions.iter().all(is_met)
 }
 
-impl Planner<'_, '_, '_> {
+impl Planner<'_, '_> {
     /// Asks for the object to be read, and returns a part of it. `invalid` is the reason if that fails.
     fn material<T: Clone>(
         &mut self,
@@ -82,8 +83,8 @@ impl Planner<'_, '_, '_> {
         part: fn(&Material) -> &Result<T, String>,
         invalid: &'static str,
     ) -> Result<T, Fault> {
-        check_grant(self.api, from, &format!("{:?}", name.kind), &name.object)?;
-        self.proxy.material(name, part).map_err(|message| fault(invalid, message))
+        check_grant(&mut self.proxy.reads, from, &format!("{:?}", name.kind), &name.object)?;
+        self.proxy.reads.material(&name, part).map_err(|message| fault(invalid, message))
     }
 
     pub(super) fn key_pair(

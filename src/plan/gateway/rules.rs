@@ -6,15 +6,14 @@ use std::time::Duration;
 use k8s_openapi::jiff::SignedDuration;
 use smallvec::SmallVec;
 
-use super::attach::hostnames;
-use super::backends::Resolved;
-use super::conditions::{Fault, Verdict, fault};
-use super::{Planner, Scope};
+use super::conditions::{Fault, Findings, Verdict, fault};
+use super::planner::{Planner, Scope};
 use crate::http::policy::AppendForwarded;
 use crate::http::{Entry, Hostname, Policies, Retry, Rule, Timeouts, WeightedBackend};
 use crate::model::gateway::{ApiKind, Meta, Object, RetrySpec, RouteRule, RouteSpec};
 use crate::model::text::{join_first, shorten};
 use crate::plan::limits;
+use crate::plan::memo::RouteKey;
 
 /// Gateway API leaves both to the implementation.
 const DEFAULT_RETRIES: u32 = 2;
@@ -23,34 +22,13 @@ const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
 /// A route as one Gateway serves it.
 #[derive(Debug)]
 pub struct CompiledRoute {
-    pub object: Arc<Object<RouteSpec>>,
+    pub key: RouteKey,
     /// It is written `HTTPRoute NAMESPACE/NAME`.
     pub name: Arc<str>,
     pub hostnames: Vec<Hostname>,
     pub rules: Vec<Arc<Rule>>,
     pub entries: Vec<Arc<Entry>>,
     pub unresolved: Option<Fault>,
-    /// The keys of its regular expressions.
-    pub patterns: Vec<String>,
-    /// These are all that it depends on beside its own spec.
-    pub backends: Vec<Arc<Resolved>>,
-}
-
-/// What is wrong with a rule. Only the first fault of each kind is kept.
-#[derive(Default)]
-pub struct Findings {
-    /// Why the whole rule answers 500.
-    pub unsupported: Option<String>,
-    /// Why one of its backends does.
-    pub unresolved: Option<Fault>,
-    /// The references that were followed.
-    pub backends: Vec<Arc<Resolved>>,
-}
-
-impl Findings {
-    pub fn check<T>(&mut self, outcome: Result<T, String>) -> Option<T> {
-        outcome.map_err(|cause| self.unsupported.get_or_insert(cause)).ok()
-    }
 }
 
 impl CompiledRoute {
@@ -60,7 +38,7 @@ impl CompiledRoute {
 
     /// Returns the conditions for a parent that has taken it.
     pub fn acceptance(&self) -> Vec<(&'static str, Verdict)> {
-        let effect = match self.object.meta.kind {
+        let effect = match self.key.kind {
             ApiKind::HttpRoute | ApiKind::GrpcRoute => "answers 500",
             _ => "refuses connections",
         };
@@ -84,21 +62,19 @@ impl CompiledRoute {
     }
 }
 
-impl<'a> Planner<'a, '_, '_> {
+impl<'a> Planner<'a, '_> {
     pub(super) fn compile(
         &mut self,
         scope: &mut Scope<'a>,
-        object: &Arc<Object<RouteSpec>>,
+        object: &Object<RouteSpec>,
     ) -> CompiledRoute {
         let mut compiled = CompiledRoute {
-            object: object.clone(),
+            key: RouteKey::of(&object.meta),
             name: object.meta.to_string().into(),
             hostnames: hostnames(&object.spec),
             rules: Vec::new(),
             entries: Vec::new(),
             unresolved: None,
-            patterns: Vec::new(),
-            backends: Vec::new(),
         };
         // Where the rules cannot be read at all, one that matches everything answers for them.
         let stand_in =
@@ -128,10 +104,10 @@ impl<'a> Planner<'a, '_, '_> {
                     .map(|condition| Arc::new(Entry { condition, rule: rule.clone() })),
             );
             compiled.rules.push(rule);
-            compiled.backends.append(&mut findings.backends);
             compiled.unresolved = compiled.unresolved.or(findings.unresolved);
         }
-        compiled.patterns = self.proxy.take_recent_patterns();
+        compiled.rules.shrink_to_fit();
+        compiled.entries.shrink_to_fit();
         compiled
     }
 
@@ -188,4 +164,12 @@ fn retry(spec: &RetrySpec) -> Result<Retry, String> {
     }
     let backoff = spec.backoff.as_deref().map_or(Ok(DEFAULT_BACKOFF), duration)?;
     Ok(Retry { codes: spec.codes.clone(), attempts, backoff })
+}
+
+/// A route that names no host is for every host of its listeners.
+pub fn hostnames(route: &RouteSpec) -> Vec<Hostname> {
+    if route.hostnames.is_empty() {
+        return vec![Hostname::default()];
+    }
+    route.hostnames.iter().map(|name| Hostname::new(Some(name))).collect()
 }

@@ -1,24 +1,82 @@
 //! The statuses of Gateways and ListenerSets, which say how carrying out the plan has gone.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::conditions::{Fault, Verdict, conditions, differs, fault, items, update};
 use super::listeners::{self, ListenerReport};
-use super::{GatewayPlan, SetPlan};
-use crate::model::gateway::{GROUP, GatewayUpdate, Object};
+use super::routes::Attachment;
+use crate::http::Upstream;
+use crate::model::gateway::{GROUP, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object};
 use crate::model::text::{join, join_first};
-use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, ObjectName, PORTMAPS, Reason};
+use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, ObjectName, OrdMap, PORTMAPS, Reason, Update};
 use crate::plan::access::Provisioning;
+use crate::plan::memo::RouteKey;
+use crate::plan::proxied::Proxied;
+use crate::plan::served::StatusPlan;
+
+/// What is planned for a Gateway, beside its balancer.
+#[derive(Clone, Debug)]
+pub struct GatewayPlan {
+    pub object: Arc<Object<GatewaySpec>>,
+    pub proxied: Arc<Proxied>,
+    pub(in crate::plan) routes: OrdMap<RouteKey, Arc<Attachment>>,
+    /// The Service that gives it a name in its cluster, once it has an address.
+    pub(super) service: Option<ObjectName>,
+    pub(super) service_update: Option<GatewayUpdate>,
+    pub(super) accepted: Verdict,
+    /// Why it does not answer, as far as the plan can tell.
+    pub(super) obstacle: Option<Fault>,
+    pub(super) unresolved: Option<Fault>,
+    pub(super) listeners: Vec<ListenerReport>,
+    /// This is `None` in a cluster that has no such kind.
+    pub(super) listener_sets: Option<Vec<SetPlan>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SetPlan {
+    pub object: Arc<Object<ListenerSetSpec>>,
+    pub rejection: Option<Fault>,
+    pub listeners: Vec<ListenerReport>,
+}
 
 impl GatewayPlan {
-    /// Returns the writes for the Gateway and its ListenerSets. There are none while the outcome is open.
-    pub fn has_listener_set(&self, name: &ObjectName) -> bool {
-        let mut sets = self.listener_sets.iter().flatten();
-        sets.any(|set| set.object.meta.name == *name && set.rejection.is_none())
+    pub fn accepted_sets(&self) -> impl Iterator<Item = &Object<ListenerSetSpec>> {
+        let sets = self.listener_sets.iter().flatten();
+        sets.filter(|set| set.rejection.is_none()).map(|set| &*set.object)
     }
 
+    /// Returns the routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
+    pub fn route_names(&self) -> Vec<String> {
+        let compiled = self.routes.values().filter_map(|attached| attached.compiled.as_ref());
+        let mut names: Vec<String> = compiled.map(|route| route.name.to_string()).collect();
+        names.sort_unstable();
+        names
+    }
+
+    pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
+        let all = self.routes.values().flat_map(|attached| &attached.upstreams);
+        let by_id: BTreeMap<u64, &Arc<Upstream>> =
+            all.map(|upstream| (upstream.id, upstream)).collect();
+        by_id.into_values().cloned().collect()
+    }
+
+    pub fn status(&self, balancer: &Balancer, provisioning: &Provisioning) -> StatusPlan {
+        let written = self.object.published();
+        let is_confirmed = written.is_reachable()
+            && written.addresses().eq(balancer.addresses.iter().copied())
+            && provisioning.portmaps == written.portmaps;
+        let updates =
+            self.updates(balancer, provisioning).into_iter().chain(self.service_update.clone());
+        StatusPlan {
+            updates: updates.map(Update::Gateway).collect(),
+            confirmed: is_confirmed.then_some(written),
+        }
+    }
+
+    /// Returns the writes for the Gateway and its ListenerSets. There are none while the outcome is open.
     pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
         let failure = provisioning.failure.as_ref().map(|it| fault("NoResources", &it.message));
         let obstacle = self.obstacle.clone().or(failure);

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::conditions::{ANCESTORS, PARENTS, entries_update, foreign, update};
-use super::listeners::refers_to;
 use super::status::annotated;
 use crate::model::gateway::{
     GatewayObjects, GatewaySpec, GatewayUpdate, OWN_CLASS, Object, PREDECESSORS_CLASS,
@@ -40,10 +39,7 @@ fn release(
     let mut status = unserved(gateway);
     (status["addresses"], status["attachedListenerSets"]) = (Value::Null, Value::Null);
     let own = annotated(gateway, status, [(ASSIGNED_IPS, assigned), (PORTMAPS, None)]);
-    let sets = api
-        .listener_sets
-        .values()
-        .filter(|set| refers_to(&set.spec.parent_ref, &set.meta, &gateway.meta));
+    let sets = api.listener_sets_of(&gateway.meta);
     own.into_iter().chain(sets.filter_map(|set| update(set, unserved(set)))).collect()
 }
 

@@ -11,7 +11,7 @@ use crate::http::{ClientTls, Policies, Upstream, WeightedBackend};
 use crate::model::{IngressBackend, ObjectName, PortReference, Protocol, Reason};
 use crate::plan::proxied::{BackendPort, unusable_upstream};
 
-impl<'a> Compiler<'a, '_, '_> {
+impl<'a> Compiler<'a, '_> {
     /// `position` is the Ingress that names the backend, and `main` the one whose annotations apply.
     pub(super) fn backend(
         &mut self,
@@ -21,7 +21,7 @@ impl<'a> Compiler<'a, '_, '_> {
     ) -> WeightedBackend {
         let behaviour = &self.members[main].behaviour;
         let upstream = self.upstream(position, backend, behaviour.protocol);
-        let known = &mut self.plans[position].upstreams;
+        let known = &mut self.shares[position].upstreams;
         if known.iter().all(|other| other.name != upstream.name) {
             known.push(upstream.clone());
         }
@@ -53,7 +53,7 @@ impl<'a> Compiler<'a, '_, '_> {
             Ok(found) => found,
             Err(cause) => {
                 let warning = format!("{cause}, so its paths answer 503");
-                self.plans[position].warn(Reason::InvalidBackend.because(warning));
+                self.shares[position].warn(Reason::InvalidBackend.because(warning));
                 return unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause);
             }
         };
@@ -62,17 +62,17 @@ impl<'a> Compiler<'a, '_, '_> {
             has_tls: found.asks_for_tls(),
         });
         let tls = has_tls.then(|| Arc::new(ClientTls { id: 0, check: None, identity: None }));
-        self.proxy.upstream(&mut self.upstreams, &found, is_http2, tls)
+        self.proxy.upstream(&found, is_http2, tls)
     }
 
     /// ingress-nginx also takes a port's `targetPort` for that port.
     fn service_port(
-        &self,
+        &mut self,
         service: &ObjectName,
         wanted: &PortReference,
     ) -> Result<BackendPort<'a>, String> {
         self.proxy.backend_port(service, Protocol::Tcp, wanted).or_else(|cause| {
-            let targets = self.proxy.objects.services.get(service).map(|it| &it.target_ports);
+            let targets = self.proxy.reads.service(service).map(|it| &it.target_ports);
             let mut targets = targets.into_iter().flatten();
             let found =
                 targets.find(|(port, target)| port.protocol == Protocol::Tcp && target == wanted);

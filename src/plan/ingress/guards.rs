@@ -4,11 +4,11 @@
 //! those differ. So a host with a guard gets a second index, with ingress-nginx's own locations,
 //! and a request must also pass the guard of the location that nginx would choose.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::member::{Member, shown};
 use super::rules::{Compiler, label};
-use super::{Member, shown};
 use crate::http::{ACME_CHALLENGES, Entry, Match, PathIndex, PathMatch, Rule};
 use crate::model::{PathType, Reason};
 
@@ -28,49 +28,38 @@ enum Reading {
     Loose,
 }
 
-impl<'a> Compiler<'a, '_, '_> {
-    /// `by_host` has the Ingresses of each host, with the oldest first.
-    pub(super) fn add_guards(&mut self, by_host: &BTreeMap<&'a str, Vec<usize>>) {
+impl<'c> Compiler<'_, 'c> {
+    pub(super) fn add_guards(&mut self) {
         let members = self.members;
-        let catches_all = |member: &Member<'_>| {
-            let Member { object, behaviour, .. } = member;
+        let catches_all = |Member { object, behaviour, .. }: &&Member| {
             object.rules.is_empty()
                 && object.default_backend.is_some()
                 && behaviour.canary.is_none()
         };
-        let catch_all = members.iter().position(catches_all);
-        for (host, positions) in by_host {
-            let catch_all = catch_all.filter(|_| host.is_empty());
-            let mut all = positions.iter().chain(&catch_all);
-            if all.any(|position| members[*position].behaviour.is_guarded()) {
-                let locations = self.locations(host, positions, catch_all);
-                let mut readings =
-                    vec![self.index_of(host, locations.clone(), Reading::IngressNginx)];
-                if locations.iter().any(|location| self.may_be_read_loosely(location)) {
-                    readings.push(self.index_of(host, locations, Reading::Loose));
-                }
-                self.host(host).guards = readings;
-                self.close_host(host, positions);
-            }
+        let catch_all = members.iter().position(catches_all).filter(|_| self.host.is_empty());
+        let mut all = self.with_rules.iter().chain(&catch_all);
+        if self.with_rules.is_empty()
+            || !all.any(|position| members[*position].behaviour.is_guarded())
+        {
+            return;
         }
+        let locations = self.locations(catch_all);
+        let mut readings = vec![self.index_of(locations.clone(), Reading::IngressNginx)];
+        if locations.iter().any(|location| self.may_be_read_loosely(location)) {
+            readings.push(self.index_of(locations, Reading::Loose));
+        }
+        self.routes().guards = readings;
+        self.close_host();
     }
 
     /// `catch_all` is the Ingress without rules whose default backend is the `/` of any host.
-    fn locations(
-        &self,
-        host: &str,
-        positions: &[usize],
-        catch_all: Option<usize>,
-    ) -> Vec<Location<'a>> {
+    fn locations(&self, catch_all: Option<usize>) -> Vec<Location<'c>> {
+        let (host, positions) = (self.host, &self.with_rules);
         let root = |member| Location { text: "/", kind: PathType::Prefix, member };
         let mut all = Vec::from_iter(catch_all.map(root));
         for &member in positions {
-            let paths = self.members[member].paths().filter(|(own, _)| *own == host);
-            all.extend(paths.map(|(_, path)| Location {
-                text: &path.path,
-                kind: path.kind,
-                member,
-            }));
+            let paths = self.members[member].paths_on(host);
+            all.extend(paths.map(|path| Location { text: &path.path, kind: path.kind, member }));
         }
         let mut seen = HashSet::new();
         all.retain(|location| seen.insert((location.text, location.kind == PathType::Exact)));
@@ -86,12 +75,7 @@ impl<'a> Compiler<'a, '_, '_> {
             && self.members[location.member].behaviour.is_guarded()
     }
 
-    fn index_of(
-        &mut self,
-        host: &str,
-        mut locations: Vec<Location<'a>>,
-        reading: Reading,
-    ) -> PathIndex {
+    fn index_of(&mut self, mut locations: Vec<Location<'c>>, reading: Reading) -> PathIndex {
         let members = self.members;
         let wants_patterns = |location: &Location<'_>| {
             let member = &members[location.member];
@@ -105,7 +89,7 @@ impl<'a> Compiler<'a, '_, '_> {
 
         let mut index = PathIndex::default();
         for location @ Location { text, kind, member } in locations {
-            let rule = Arc::new(self.guarded(member, label(host, text)));
+            let rule = Arc::new(self.guarded(member, label(self.host, text)));
             let mut spellings = Vec::new();
             if kind == PathType::Exact || text == "/" || wants_patterns(&location) {
                 spellings.push((text.to_owned(), kind == PathType::Exact));
@@ -122,7 +106,7 @@ impl<'a> Compiler<'a, '_, '_> {
                     (false, false) => Some(entry(PathMatch::StartsWith(spelling), &rule)),
                     (true, _) => match self.pattern(&spelling, text) {
                         Ok(condition) => Some(Entry { condition, rule: rule.clone() }),
-                        Err(cause) => self.closing_start(member, host, text, &cause),
+                        Err(cause) => self.closing_start(member, text, &cause),
                     },
                 };
                 entry.into_iter().for_each(|entry| index.add(Arc::new(entry)));
@@ -136,7 +120,6 @@ impl<'a> Compiler<'a, '_, '_> {
     pub(super) fn closing_start(
         &mut self,
         position: usize,
-        host: &str,
         path: &str,
         cause: &str,
     ) -> Option<Entry> {
@@ -145,25 +128,25 @@ impl<'a> Compiler<'a, '_, '_> {
         }
         let is_special = |it: char| !it.is_ascii_alphanumeric() && !"/-_".contains(it);
         let condition = self.pattern(path.split(is_special).next()?, path).ok()?;
-        let rule = self.guarded(position, label(host, path));
+        let rule = self.guarded(position, label(self.host, path));
         Some(Entry { condition, rule: Arc::new(Rule { fault: Some(cause.to_owned()), ..rule }) })
     }
 
     /// Some guards belong to nginx's `server`, and so to every Ingress of the host.
-    fn close_host(&mut self, host: &str, positions: &[usize]) {
-        let members = self.members;
+    fn close_host(&mut self) {
+        let (members, host, positions) = (self.members, self.host, self.with_rules.clone());
         let closure = |position: &usize| {
             Some((*position, members[*position].behaviour.host_closure.as_ref()?))
         };
         let Some((closer, cause)) = positions.iter().find_map(closure) else { return };
         let fault = Some(format!("it closes its whole host: {cause}"));
         let rule = Rule { fault, ..self.guarded(closer, shown(host).to_owned()) };
-        self.host(host).host_guard = Some(Arc::new(rule));
+        self.routes().host_guard = Some(Arc::new(rule));
 
         for &position in positions.iter().filter(|position| **position != closer) {
-            let mut paths = members[position].paths().filter(|(own, _)| *own == host);
-            if paths.any(|(_, path)| !path.path.starts_with(ACME_CHALLENGES)) {
-                self.plans[position].warn(Reason::IngressClosed.because(format!(
+            let mut paths = members[position].paths_on(host);
+            if paths.any(|path| !path.path.starts_with(ACME_CHALLENGES)) {
+                self.shares[position].warn(Reason::IngressClosed.because(format!(
                     "the Ingress {} closes all of {}: {cause}",
                     members[closer].name,
                     shown(host)

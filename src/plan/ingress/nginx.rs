@@ -14,7 +14,7 @@ use crate::http::policy::{Cors, Origins, Preflights, Redirect};
 use crate::http::{Affinity, Canary, Stalls, Template, TextMatch};
 use crate::model::text::entries;
 use crate::model::{GuardScope, Ingress, NGINX_PREFIX, Problem, Reason, Sources, foreign_guard};
-use crate::plan::proxied::ProxyPlanner;
+use crate::plan::proxied::Patterns;
 
 const UNIMPLEMENTED_GUARD: &str = "kindlb does not implement it, and it may guard access";
 /// ingress-nginx applies these to a whole `server`.
@@ -87,7 +87,7 @@ pub struct CanaryShare {
 }
 
 impl Behaviour {
-    pub fn of(ingress: &Ingress, proxy: &mut ProxyPlanner<'_, '_>) -> (Self, Vec<Problem>) {
+    pub fn of(ingress: &Ingress, patterns: &mut Patterns) -> (Self, Vec<Problem>) {
         let reader = &mut Reader::new(ingress);
         let ssl_redirect = reader.read("ssl-redirect", values::switch);
         let mut limit = |name| reader.read(name, values::seconds).filter(|it| !it.is_zero());
@@ -124,7 +124,7 @@ impl Behaviour {
             allowed: reader.guard("allowlist-source-range", values::ranges).or(older_spelling),
             denied: reader.guard("denylist-source-range", values::ranges),
             cookie: cookie(reader),
-            canary: canary(reader, proxy),
+            canary: canary(reader, patterns),
             ..Self::default()
         };
         behaviour.host_closure = host_closure(reader);
@@ -305,9 +305,9 @@ impl Cookie {
     }
 }
 
-fn canary(reader: &mut Reader<'_>, proxy: &mut ProxyPlanner<'_, '_>) -> Option<CanaryShare> {
+fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShare> {
     let exact = reader.text("canary-by-header-value").map(|it| TextMatch::Exact(it.to_owned()));
-    let pattern = reader.read("canary-by-header-pattern", |it| proxy.pattern(("", it, "")));
+    let pattern = reader.read("canary-by-header-pattern", |text| patterns.get("", text, ""));
     let wanted = exact.or(pattern.map(TextMatch::Pattern));
     let rules = Canary {
         header: reader.read("canary-by-header", values::header_name).map(|name| (name, wanted)),

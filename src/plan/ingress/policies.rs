@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, StatusCode};
 
-use super::{HTTP, HTTPS, IngressPlan, Member};
+use super::member::{HTTP, HTTPS, HostShare, Member};
 use crate::http::policy::{
     Redirect, RedirectScope, ReplaceForwarded, Rewrite, RewriteWithQuery, SetFromTemplate,
     SourceRanges,
@@ -16,9 +16,9 @@ use crate::plan::proxied::ProxyPlanner;
 
 /// Returns those that keep clients out, which come before all others.
 pub(super) fn guards(
-    member: &Member<'_>,
-    plan: &mut IngressPlan,
-    proxy: &ProxyPlanner<'_, '_>,
+    member: &Member,
+    share: &mut HostShare,
+    proxy: &mut ProxyPlanner<'_>,
 ) -> Policies {
     let (allowed, denied) = (&member.behaviour.allowed, &member.behaviour.denied);
     if allowed.is_none() && denied.is_none() {
@@ -26,7 +26,7 @@ pub(super) fn guards(
     }
     let gateways: Vec<_> = proxy.context.subnets.iter().map(|subnet| subnet.gateway).collect();
     if !proxy.context.forwarding.masquerades_as.is_empty() {
-        plan.warn(Reason::SourceRangesIncomplete.because(format!(
+        share.warn(Reason::SourceRangesIncomplete.because(format!(
             "the forwarder container hides who on the kind network is asking, so for the source ranges \
              each pod and container counts as {}, as this machine does",
             join(&gateways, " and ")
@@ -42,7 +42,7 @@ pub(super) fn guards(
 
 /// Returns all the others. `path` is the rule's as it is written, if it has one.
 pub(super) fn after_guards(
-    member: &Member<'_>,
+    member: &Member,
     path: Option<&str>,
     has_tls: bool,
     host_ports: &[HostPort],

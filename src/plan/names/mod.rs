@@ -1,109 +1,12 @@
-//! Which names go into the hosts file, and who gets one that two objects claim.
+//! The names in the hosts file.
 
-mod claims;
 mod planned;
+mod published;
+mod resolve;
+mod wanted;
 
-use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
-
-use serde::{Deserialize, Serialize};
-
-pub use self::claims::{Lookup, automatic_name, claims_of, is_attached_by_status};
-use crate::model::text::shorten;
-use crate::model::{HostName, Hosts, Owner, Problem, Reason};
-
-/// RFC 6761 keeps this domain out of the real DNS.
-const TEST: &str = "test";
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct NameSettings {
-    /// Manifests may claim names in these, and in `.test`.
-    pub domains: Vec<String>,
-}
-
-/// One object's wish for one name.
-#[derive(Debug)]
-pub struct Claim {
-    pub owner: Owner,
-    /// The time at which the object that has the name in it was created.
-    pub created: i64,
-    /// It is as the manifest has it.
-    pub name: String,
-    pub addresses: Vec<IpAddr>,
-}
-
-/// What has become of one owner's claims.
-#[derive(Clone, Debug, Default)]
-pub struct Naming {
-    pub names: Vec<String>,
-    pub problems: Vec<Problem>,
-}
-
-impl NameSettings {
-    fn allows(&self, name: &str) -> bool {
-        let is_in =
-            |domain: &str| name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
-        is_in(TEST) || self.domains.iter().any(|domain| name == domain || is_in(domain))
-    }
-
-    /// Returns `None` for a name outside the domains. Charts are full of those, so it is no fault.
-    fn read(&self, given: &str) -> Result<Option<HostName>, String> {
-        let name = given.trim().trim_end_matches('.').to_ascii_lowercase();
-        if !self.allows(&name) {
-            return Ok(None);
-        }
-        let shown = shorten(given, 80);
-        if name.starts_with("*.") {
-            return Err(format!(
-                "{shown} gets no name, because a hosts file has no wildcards; list each host that you need"
-            ));
-        }
-        name.parse()
-            .map(Some)
-            .map_err(|fault| format!("{shown:?} gets no name, because it {fault}"))
-    }
-
-    /// `before` decides between two objects that were created in the same second.
-    pub fn resolve(
-        &self,
-        mut claims: Vec<Claim>,
-        before: &Hosts,
-    ) -> (Hosts, HashMap<Owner, Naming>) {
-        let has_it = |claim: &Claim| {
-            claim
-                .name
-                .parse()
-                .is_ok_and(|name: HostName| before.get(&name) == Some(&claim.addresses))
-        };
-        claims.sort_by_cached_key(|claim| (claim.created, !has_it(claim)));
-        let mut holders: BTreeMap<HostName, &Claim> = BTreeMap::new();
-        let mut namings: HashMap<Owner, Naming> = HashMap::new();
-        for claim in &claims {
-            let Some(read) = self.read(&claim.name).transpose() else { continue };
-            let granted =
-                read.map_err(|cause| Reason::NameNotWritten.because(cause)).and_then(|name| {
-                    let holder = *holders.entry(name.clone()).or_insert(claim);
-                    if holder.addresses == claim.addresses {
-                        return Ok(name.to_string());
-                    }
-                    let Claim { owner, .. } = holder;
-                    Err(Reason::NameConflict.because(format!(
-                        "the name {name} leads to the older {} {owner}; change one of them",
-                        owner.kind
-                    )))
-                });
-            let naming = namings.entry(claim.owner.clone()).or_default();
-            match granted {
-                Ok(name) if !naming.names.contains(&name) => naming.names.push(name),
-                Err(problem) if !naming.problems.contains(&problem) => {
-                    naming.problems.push(problem)
-                }
-                Ok(_) | Err(_) => {}
-            }
-        }
-        (
-            holders.into_iter().map(|(name, claim)| (name, claim.addresses.clone())).collect(),
-            namings,
-        )
-    }
-}
+pub(super) use self::planned::{claims_differ, resolve_plan};
+pub use self::published::published_claims;
+pub use self::resolve::{Claim, NameSettings, Naming};
+pub use self::wanted::{WantedName, automatic_name};
+pub(super) use self::wanted::{of_gateway, of_ingress, of_listener_set, of_route, of_service};

@@ -1,88 +1,74 @@
-//! The names for a daemon's plan.
+//! The names for a daemon's plan. They are resolved together, as the hosts file is written, but only
+//! after an edit that changes a claim.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use super::{Lookup, NameSettings, claims_of};
-use crate::model::gateway::{GatewaySpec, ListenerSetSpec, Object, RouteSpec};
-use crate::model::{Hosts, Owner, OwnerKind};
-use crate::plan::{ClusterPlan, Inputs, Plan};
+use super::resolve::{Claim, NameSettings, Naming};
+use crate::model::{Hosts, OrdMap, Owner, changes};
+use crate::plan::inputs::Inputs;
+use crate::plan::output::{ClusterPlan, Plan};
+use crate::plan::served::Served;
 
-struct InPlan<'a> {
-    plan: &'a ClusterPlan,
-    /// Only host ports and portmaps answer on this machine.
-    is_local_only: bool,
+pub fn claims_differ(old: &ClusterPlan, new: &ClusterPlan) -> bool {
+    changes(&old.served, &new.served).any(|(_, old, new)| match old.zip(new) {
+        Some((old, new)) => !has_same_claims(old, new),
+        None => true,
+    })
 }
 
-impl Lookup for InPlan<'_> {
-    fn addresses(&self, owner: &Owner) -> Vec<IpAddr> {
-        let is_served = owner.kind != OwnerKind::Ingress
-            || self
-                .plan
-                .ingress
-                .as_ref()
-                .is_some_and(|it| it.ingresses.contains_key(&owner.object));
-        let balancer = self.plan.balancers.get(&owner.of_balancer().as_stored());
-        match balancer.filter(|it| is_served && !it.addresses.is_empty()) {
-            Some(_) if self.is_local_only => vec![Ipv4Addr::LOCALHOST.into()],
-            Some(balancer) => balancer.addresses.clone(),
-            None => Vec::new(),
-        }
-    }
-
-    fn is_attached(&self, route: &Object<RouteSpec>, gateway: &Object<GatewaySpec>) -> bool {
-        let planned = self.plan.gateway.gateways.get(&gateway.meta.name);
-        planned.is_some_and(|it| it.routes.serves(route))
-    }
-
-    fn has_set(&self, set: &Object<ListenerSetSpec>, gateway: &Object<GatewaySpec>) -> bool {
-        let planned = self.plan.gateway.gateways.get(&gateway.meta.name);
-        planned.is_some_and(|it| it.has_listener_set(&set.meta.name))
-    }
+fn has_same_claims(old: &Served, new: &Served) -> bool {
+    let are_routes_alike = old.as_gateway().zip(new.as_gateway()).is_none_or(|(old, new)| {
+        changes(&old.routes, &new.routes).all(|(_, old, new)| {
+            old.iter().flat_map(|old| &old.names).eq(new.iter().flat_map(|new| &new.names))
+        })
+    });
+    old.balancer.addresses == new.balancer.addresses && old.names == new.names && are_routes_alike
 }
 
-impl Plan {
-    pub(in crate::plan) fn give_names(
-        &mut self,
-        settings: &NameSettings,
-        inputs: &Inputs<'_>,
-        before: &Hosts,
-    ) {
-        let mut claims = Vec::new();
-        for (name, plan) in &self.clusters {
-            let is_local_only = inputs.forwarding_of(&plan.network).is_local_only;
-            let objects = inputs.objects.get(name.as_str());
-            claims.extend(
-                objects
-                    .into_iter()
-                    .flat_map(|it| claims_of(name, it, &InPlan { plan, is_local_only })),
-            );
-        }
-        let claimed: HashSet<IpAddr> = claims.iter().flat_map(|it| it.addresses.clone()).collect();
-        let (mut hosts, namings) = settings.resolve(claims, before);
+/// `is_local_only` says that only host ports and portmaps answer on this machine.
+fn claims_of(served: &Arc<Served>, is_local_only: bool) -> Vec<Claim> {
+    let addresses = match &served.balancer.addresses[..] {
+        [_, ..] if is_local_only => &[Ipv4Addr::LOCALHOST.into()],
+        own => own,
+    };
+    let routes = served.as_gateway().into_iter().flat_map(|gateway| gateway.routes.values());
+    let names = served.names.iter().chain(routes.flat_map(|route| &route.names));
+    Claim::all(&served.owner, addresses, names.cloned())
+}
 
-        // A balancer that was adopted from a kernel keeps its names until its object has been read.
-        let unread = self.clusters.values().flat_map(|cluster| {
-            let is_unread = |owner: &Owner| match owner.kind {
-                OwnerKind::Service | OwnerKind::System => !cluster.current,
-                OwnerKind::Gateway => !cluster.gateway.is_current,
-                OwnerKind::Ingress => !cluster.are_ingresses_read,
-            };
-            cluster.balancers.values().filter(move |it| is_unread(&it.owner))
-        });
-        let unread: HashSet<&IpAddr> =
-            unread.flat_map(|it| &it.addresses).filter(|it| !claimed.contains(it)).collect();
-        for (name, addresses) in
-            before.iter().filter(|(_, it)| it.iter().all(|it| unread.contains(it)))
-        {
+/// Returns the hosts file's names, and for each cluster what has become of its claims.
+pub fn resolve_plan(
+    settings: &NameSettings,
+    plan: &Plan,
+    inputs: &Inputs<'_>,
+) -> (Hosts, BTreeMap<String, OrdMap<Owner, Naming>>) {
+    let mut claims = Vec::new();
+    for cluster in plan.clusters.values() {
+        let is_local_only = inputs.forwarding_of(&cluster.network).is_local_only;
+        claims.extend(cluster.served.values().flat_map(|served| claims_of(served, is_local_only)));
+    }
+    let claimed: HashSet<IpAddr> =
+        claims.iter().flat_map(|claim| claim.addresses.clone()).collect();
+    let (mut hosts, namings) = settings.resolve(claims, &plan.hosts);
+
+    // A balancer that was adopted from a kernel keeps its names until its object has been read.
+    let unread = plan.clusters.values().flat_map(|cluster| {
+        cluster.balancers.values().filter(|balancer| !cluster.listed.includes(balancer.owner.kind))
+    });
+    let unread: HashSet<&IpAddr> = unread
+        .flat_map(|balancer| &balancer.addresses)
+        .filter(|own| !claimed.contains(own))
+        .collect();
+    for (name, addresses) in plan.hosts.iter() {
+        if addresses.iter().all(|address| unread.contains(address)) {
             hosts.entry(name.clone()).or_insert_with(|| addresses.clone());
         }
-        self.hosts = Arc::new(hosts);
-        for (owner, naming) in namings {
-            if let Some(cluster) = self.clusters.get_mut(&*owner.cluster) {
-                cluster.namings.insert(owner, naming);
-            }
-        }
     }
+    let mut by_cluster: BTreeMap<String, OrdMap<Owner, Naming>> = BTreeMap::new();
+    for (owner, naming) in namings {
+        by_cluster.entry(owner.cluster.to_string()).or_default().insert(owner, naming);
+    }
+    (hosts, by_cluster)
 }

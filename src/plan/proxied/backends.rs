@@ -1,17 +1,14 @@
 //! From a route's or an Ingress's reference to a Service, to the upstream that the proxy sends to.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::ProxyPlanner;
+use super::planner::ProxyPlanner;
 use crate::http::{ClientTls, Refusal, Upstream};
 use crate::model::text::join_first;
 use crate::model::{ObjectName, PortReference, Protocol, ServicePort, fingerprint};
-
-/// The upstreams of one balancer, by their ID.
-pub type Upstreams = BTreeMap<u64, Arc<Upstream>>;
+use crate::plan::memo::{Job, Key, UpstreamKey};
 
 /// One port of a Service.
 pub struct BackendPort<'a> {
@@ -40,16 +37,16 @@ pub fn unusable_upstream(name: String, status: StatusCode, cause: &str) -> Arc<U
     Arc::new(Upstream { name, id: 0, endpoints, is_http2: false, tls: None })
 }
 
-impl<'a> ProxyPlanner<'a, '_> {
+impl<'a> ProxyPlanner<'a> {
     /// Finds a Service's port by its number or its name. The error is a whole sentence.
     pub fn backend_port(
-        &self,
+        &mut self,
         service: &ObjectName,
         protocol: Protocol,
         wanted: &PortReference,
     ) -> Result<BackendPort<'a>, String> {
         let lacks = |what: &str| format!("the Service {service} {what}");
-        let found = self.objects.services.get(service).ok_or_else(|| lacks("does not exist"))?;
+        let found = self.reads.service(service).ok_or_else(|| lacks("does not exist"))?;
         let ports = found.ports.iter().filter(|port| port.port.protocol == protocol);
         let is_it = |port: &&ServicePort| match wanted {
             PortReference::Number(number) => port.port.number == *number,
@@ -69,17 +66,40 @@ impl<'a> ProxyPlanner<'a, '_> {
         }
     }
 
-    /// Returns the balancer's one upstream for this port and protocol.
+    /// Returns the cluster's one upstream for this port and protocol, and plans it if it is new.
     pub fn upstream(
         &mut self,
-        known: &mut Upstreams,
         backend: &BackendPort<'_>,
         is_http2: bool,
         tls: Option<Arc<ClientTls>>,
     ) -> Arc<Upstream> {
-        let name = format!("{}:{}", backend.service, backend.port.port.number);
-        let id = fingerprint((self.cluster, &name, is_http2, tls.is_some()));
-        let new = || Upstream { name, id, endpoints: self.endpoints(backend), is_http2, tls };
-        known.entry(id).or_insert_with(|| Arc::new(new())).clone()
+        let (service, port) = (backend.service.clone(), backend.port.port);
+        let key = UpstreamKey { service, port, is_http2, tls: tls.as_ref().map(|tls| tls.id) };
+        if let Some((key, known)) = self.plan.upstreams.get_key_value(&key) {
+            self.reads.depend_on(Key::Upstream(key.clone()));
+            return known.clone();
+        }
+        let key = Arc::new(key);
+        self.reads.depend_on(Key::Upstream(key.clone()));
+        let outer = self.reads.suspend();
+        let name = format!("{}:{}", key.service, port.number);
+        let id = fingerprint((self.context.cluster, &name, is_http2, tls.is_some()));
+        let upstream =
+            Arc::new(Upstream { name, id, endpoints: self.endpoints(&key), is_http2, tls });
+        self.plan.upstreams.insert(key.clone(), upstream.clone());
+        self.reads.resume(Job::Upstream(key), outer);
+        upstream
+    }
+
+    /// Chooses an upstream's pods again. Its routes are compiled again only if those differ.
+    pub fn replan_upstream(&mut self, key: &Arc<UpstreamKey>) {
+        let Some(old) = self.plan.upstreams.get(key).cloned() else { return };
+        let endpoints = self.endpoints(key);
+        self.reads.finish(Job::Upstream(key.clone()));
+        if fingerprint(&endpoints) != fingerprint(&old.endpoints) {
+            let new = Upstream { name: old.name.clone(), endpoints, tls: old.tls.clone(), ..*old };
+            self.plan.upstreams.insert(key.clone(), Arc::new(new));
+            self.reads.memo.invalidate(&Key::Upstream(key.clone()));
+        }
     }
 }

@@ -4,43 +4,44 @@ use std::net::IpAddr;
 
 use http::StatusCode;
 
-use super::{BackendPort, ProxyPlanner};
+use super::backends::BackendPort;
+use super::planner::ProxyPlanner;
 use crate::http::{Refusal, UpstreamEndpoint};
-use crate::model::{Backend, Family};
+use crate::model::{Backend, Family, PortReference};
+use crate::plan::memo::UpstreamKey;
 use crate::plan::pods::{self, PodChoice};
 
-impl<'a> ProxyPlanner<'a, '_> {
+impl<'a> ProxyPlanner<'a> {
     /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
-    pub fn own_addresses(&self) -> Vec<IpAddr> {
+    pub fn own_addresses(&mut self) -> Vec<IpAddr> {
         let legs = self.context.forwarding.proxy.iter().flat_map(|legs| &legs.ways_back);
         let mut own: Vec<IpAddr> = legs.flat_map(|way| [way.target, way.listen]).collect();
         own.extend(self.context.subnets.iter().map(|subnet| subnet.gateway));
-        own.extend(self.context.forwarding.masquerades_as.iter().chain(self.queries.machine()));
+        own.extend(
+            self.context.forwarding.masquerades_as.iter().chain(self.reads.machine_addresses()),
+        );
         own
     }
 
     /// Chooses among the port's endpoints of one family. Beside what no balancer forwards to, a
     /// manifest must not lead the proxy to the machine that kindlb runs on, or into another cluster.
     pub fn pods(&mut self, backend: &BackendPort<'_>, family: Family) -> PodChoice<'a> {
-        let own = self.own_addresses();
+        let (own, nodes) = (self.own_addresses(), self.context.nodes);
         let objection = |address: IpAddr| {
-            let foreign = self
-                .context
-                .nodes
-                .is_of_another_cluster(address)
-                .then_some("another cluster's node");
+            let foreign = nodes.is_of_another_cluster(address).then_some("another cluster's node");
             own.contains(&address).then_some("one of kindlb's own addresses").or(foreign)
         };
 
         let (mut endpoints, mut refused) = (Vec::new(), Vec::new());
-        for (endpoint, port) in self.objects.endpoints_of(&backend.service, backend.port, family) {
+        let slices = self.reads.slices(&backend.service).into_iter();
+        for (endpoint, port) in slices.flat_map(|slice| slice.endpoints_for(backend.port, family)) {
             let address = endpoint.address.parse::<IpAddr>().ok().map(|it| it.to_canonical());
             match address.zip(address.and_then(objection)) {
                 Some((address, kind)) => refused.push(pods::refused(address, kind)),
                 None => endpoints.push((endpoint, port)),
             }
         }
-        let mut choice = pods::choose(&endpoints, self.context, self.queries);
+        let mut choice = pods::choose(&endpoints, self.context, &mut self.reads);
         choice.refused.extend(refused);
         choice
     }
@@ -48,8 +49,12 @@ impl<'a> ProxyPlanner<'a, '_> {
     /// A pod of a dual-stack Service has an endpoint in each family, and needs only one.
     pub(super) fn endpoints(
         &mut self,
-        backend: &BackendPort<'_>,
+        key: &UpstreamKey,
     ) -> Result<Vec<UpstreamEndpoint>, Refusal> {
+        let unavailable = |cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause);
+        let number = PortReference::Number(key.port.number);
+        let backend =
+            &self.backend_port(&key.service, key.port.protocol, &number).map_err(unavailable)?;
         let mut causes = Vec::new();
         for family in Family::BOTH {
             let choice = self.pods(backend, family);
@@ -70,13 +75,17 @@ impl<'a> ProxyPlanner<'a, '_> {
                 return Ok(endpoints);
             }
         }
-        let unready: Vec<&String> =
-            self.objects.slices_of(&backend.service).flat_map(|it| &it.unready).collect();
+        let unready: Vec<&String> = self
+            .reads
+            .slices(&backend.service)
+            .into_iter()
+            .flat_map(|slice| &slice.unready)
+            .collect();
         let cause = match (causes.first(), unready.first()) {
             (Some(cause), _) => cause.clone(),
             (None, Some(pod)) => format!("no endpoint is ready, and {pod} is one that is not"),
             (None, None) => "no EndpointSlice has a ready address for this port".to_owned(),
         };
-        Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause))
+        Err(unavailable(cause))
     }
 }

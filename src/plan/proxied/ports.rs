@@ -4,18 +4,32 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Proxied, ProxyPlanner};
+use super::planner::ProxyPlanner;
 use crate::http::PortTable;
 use crate::model::{
-    Balancer, Cadence, Family, Front, Frontend, HostPort, Objects, Port, Probe, ProbeResult,
-    ProxiedPort, ProxyLegs, ProxySocket, Reason, ServicePort,
+    Balancer, Cadence, Front, Frontend, HostPort, Port, Probe, ProbeResult, Problem, ProxiedPort,
+    ProxySocket, Reason, ServicePort,
 };
 use crate::plan::Phase;
 use crate::plan::service::annotations::parse_host_ports;
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
 
-impl ProxyPlanner<'_, '_> {
+/// What the proxy does for one balancer.
+#[derive(Debug, Default)]
+pub struct Proxied {
+    /// The ports that the proxy serves.
+    pub tables: Vec<Arc<PortTable>>,
+    pub sockets: Vec<ProxySocket>,
+    /// All of the balancer's ports, as a Service would have them.
+    pub ports: Vec<ServicePort>,
+    /// Whether it answers is not known yet, and will be in a moment.
+    pub is_pending: bool,
+    /// Why connections do not reach the proxy.
+    pub obstacle: Option<Problem>,
+}
+
+impl ProxyPlanner<'_> {
     /// Has the proxy serve the table's port on each of the balancer's addresses.
     pub fn serve(&mut self, table: PortTable, balancer: &mut Balancer, plan: &mut Proxied) {
         let port = Port::tcp(table.port.number);
@@ -33,7 +47,7 @@ impl ProxyPlanner<'_, '_> {
     /// Asks for a socket, and returns its port once it has one.
     fn socket(&mut self, port: &ProxiedPort, address: IpAddr, plan: &mut Proxied) -> Option<u16> {
         let socket = ProxySocket { port: port.clone(), address };
-        let bound = self.queries.proxy().sockets.get(&socket);
+        let bound = self.reads.proxy_port(&socket);
         if !plan.sockets.contains(&socket) {
             plan.sockets.push(socket);
         }
@@ -45,7 +59,7 @@ impl ProxyPlanner<'_, '_> {
                     Reason::SyncLoadBalancerFailed
                         .because(format!("the proxy cannot listen on {address}: {cause}")),
                 );
-                self.plan_again(self.context.now + BIND_RETRY);
+                self.reads.rerun_at(self.context.now + BIND_RETRY);
             }
         }
         None
@@ -76,10 +90,10 @@ impl ProxyPlanner<'_, '_> {
                     revision: target.port().into(),
                     shortest_pause: Duration::ZERO,
                 };
-                let outcome = self.queries.probe(Probe::Accepts(front.socket(), 1), cadence);
+                let outcome = self.reads.probe(Probe::Accepts(front.socket(), 1), cadence);
                 plan.is_pending |= outcome.is_none();
                 let failure = outcome.filter(|it| *it != ProbeResult::Up).map(|failure| {
-                    let (socket, bridge) = (front.socket(), &self.network.bridge);
+                    let (socket, bridge) = (front.socket(), &self.context.network.bridge);
                     let remedy = match way.listen.is_loopback() {
                         true => String::new(),
                         false => format!(", as `ufw allow in on {bridge}` does"),
@@ -108,20 +122,6 @@ impl ProxyPlanner<'_, '_> {
         }
         target
     }
-}
-
-/// Returns the families that the cluster has and that could answer, with its primary one first.
-pub fn families(objects: &Objects, legs: Option<&ProxyLegs>) -> Vec<Family> {
-    let mut families = Vec::new();
-    for family in objects.nodes.values().flat_map(|node| &node.addresses).copied().map(Family::of) {
-        if !families.contains(&family) {
-            families.push(family);
-        }
-    }
-    if families.len() > 1 {
-        families.retain(|family| legs.is_none_or(|legs| !legs.rules_out(*family)));
-    }
-    families
 }
 
 /// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.

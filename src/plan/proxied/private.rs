@@ -8,32 +8,32 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use super::ProxyPlanner;
+use super::planner::ProxyPlanner;
 use crate::model::{
     Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target,
 };
-use crate::plan::address::private_address;
-use crate::plan::{ClusterPlan, Plan};
+use crate::plan::inputs::Phase;
+use crate::plan::memo::{Job, Key};
 
 const PORTS: RangeInclusive<u16> = 10_000..=60_000;
 /// A frontend outlives its last use by this long, because requests may still go by an older table.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Hands out the ports of all clusters in turn, so that none is reused soon.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PrivatePorts {
-    pub last: u16,
+    last: u16,
     taken: HashSet<u16>,
 }
 
 impl PrivatePorts {
-    pub fn after(previous: &Plan) -> Self {
-        let leases = previous.clusters.values().flat_map(|cluster| cluster.proxy.leases.0.values());
-        Self { last: previous.last_private_port, taken: leases.map(|lease| lease.port).collect() }
+    /// Frees the ports of the clusters that have gone.
+    pub fn keep_only(&mut self, leased: impl Iterator<Item = u16>) {
+        self.taken = leased.collect();
     }
 
     fn take(&mut self) -> Option<u16> {
-        let later = PORTS.filter(|port| *port > self.last);
+        let later = (self.last + 1).max(*PORTS.start())..=*PORTS.end();
         self.last = later.chain(PORTS).find(|port| !self.taken.contains(port))?;
         self.taken.insert(self.last);
         Some(self.last)
@@ -46,70 +46,97 @@ pub struct Leases(BTreeMap<Backend, Lease>);
 #[derive(Clone, Copy, Debug)]
 struct Lease {
     port: u16,
-
-    unwanted_since: Option<Instant>,
+    /// When no upstream had the pod any more, or the proxy last had a connection to it after that.
+    unused_since: Option<Instant>,
 }
 
-impl ProxyPlanner<'_, '_> {
+impl Leases {
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        self.0.values().map(|lease| lease.port)
+    }
+}
+
+impl ProxyPlanner<'_> {
+    fn private_address(&mut self, family: Family) -> Option<IpAddr> {
+        self.context.ours.private_address(self.context.network, family, &mut self.reads)
+    }
+
     /// Returns the private frontend that leads to a pod, or why there can be none.
     pub(super) fn lease(&mut self, pod: Backend, family: Family) -> Result<Front, String> {
-        let address =
-            private_address(self.network, family, self.context.ours).ok_or_else(|| {
-                format!("the network {} has no free {family} address", self.network.name)
-            })?;
-        let port = match self.plan.leases.0.get(&pod) {
-            Some(lease) => lease.port,
-            None => (self.private.take()).ok_or_else(|| {
+        let network = &self.context.network.name;
+        let address = (self.private_address(family))
+            .ok_or_else(|| format!("the network {network} has no free {family} address"))?;
+        let leases = &mut self.resources.leases.0;
+        let known = leases.get(&pod).copied();
+        let port =
+            known.map(|lease| lease.port).or_else(|| self.ports.take()).ok_or_else(|| {
                 format!("the proxy has more than the limit of {} endpoints", PORTS.len())
-            })?,
-        };
-        self.plan.leases.0.insert(pod, Lease { port, unwanted_since: None });
+            })?;
+        if known.is_none_or(|lease| lease.unused_since.is_some()) {
+            leases.insert(pod, Lease { port, unused_since: None });
+            self.reads.memo.schedule(Job::PrivateFrontends);
+        }
+        self.reads.depend_on(Key::Lease(pod.into()));
         Ok(Front { address, port: Port::tcp(port) })
     }
 
     /// A frontend stays while the proxy has a connection through it, which its removal would cut.
-    pub(super) fn private_balancer(&mut self, planned: &ClusterPlan) -> Option<Balancer> {
-        let mut leases = std::mem::take(&mut self.plan.leases.0);
-        planned.proxied().next()?;
-        let upstreams = planned.proxied().flat_map(|proxied| &proxied.upstreams);
-        let endpoints = upstreams.flat_map(|upstream| upstream.endpoints.iter().flatten());
-        let wanted: HashSet<Front> = endpoints.map(|endpoint| endpoint.front).collect();
-        let (now, forwarding, network) = (self.context.now, self.context.forwarding, self.network);
+    pub fn plan_private_frontends(&mut self) {
+        let (now, forwarding) = (self.context.now, self.context.forwarding);
         let own = forwarding.proxy.iter().flat_map(|legs| &legs.ways_back).map(|way| way.listen);
         let admitted = own
-            .filter(|it| !it.is_loopback())
-            .chain(network.gateways())
+            .filter(|address| !address.is_loopback())
+            .chain(self.context.network.gateways())
             .chain(forwarding.masquerades_as.clone());
-        let mut balancer = Balancer {
-            sources: Sources::only(admitted.map(Into::into)),
-            ..Balancer::new(Owner::system(&format!("proxy/{}", self.cluster)))
-        };
+        let sources = Sources::only(admitted.map(Into::into));
+        let owner = Owner::system(&format!("proxy/{}", self.context.cluster));
+        let mut balancer = Balancer { sources, ..Balancer::new(owner) };
 
-        leases.retain(|pod, lease| {
-            let family = Family::of(pod.next_hop());
-            let Some(address) = private_address(network, family, self.context.ours) else {
-                return false;
-            };
-            let front = Front { address, port: Port::tcp(lease.port) };
-            if !wanted.contains(&front) {
-                if self.queries.proxy().connected.contains(&front) {
-                    lease.unwanted_since = None;
+        let mut leases = std::mem::take(&mut self.resources.leases.0);
+        for family in Family::BOTH {
+            let is_of_family = |pod: &Backend| family.holds(pod.next_hop());
+            let is_needed = !self.plan.proxied.is_empty() && leases.keys().any(is_of_family);
+            let address = if is_needed { self.private_address(family) } else { None };
+            let sources = balancer.sources.of_family(family);
+            leases.retain(|pod, lease| {
+                if !is_of_family(pod) {
+                    return true;
                 }
-                let end = *lease.unwanted_since.get_or_insert(now) + GRACE;
-                if end <= now {
+                let front = address.map(|address| Front { address, port: Port::tcp(lease.port) });
+                let Some(front) = front.filter(|front| self.is_in_use(*pod, front, lease, now))
+                else {
+                    self.ports.taken.remove(&lease.port);
                     return false;
-                }
-                self.plan_again(end);
-            }
-            add_frontend(&mut balancer, front, *pod);
-            true
-        });
-        self.plan.leases.0 = leases;
-        (!balancer.frontends.is_empty()).then_some(balancer)
+                };
+                add_frontend(&mut balancer, front, *pod, &sources);
+                true
+            });
+        }
+        self.resources.leases.0 = leases;
+        self.reads.finish(Job::PrivateFrontends);
+        if balancer.frontends.is_empty() || forwarding.phase == Phase::Observed {
+            self.plan.remove(&balancer.owner);
+        } else {
+            self.plan.set_balancer(balancer.into());
+        }
+    }
+
+    fn is_in_use(&mut self, pod: Backend, front: &Front, lease: &mut Lease, now: Instant) -> bool {
+        if self.reads.memo.is_read(&Key::Lease(pod.into())) {
+            return true;
+        }
+        if self.reads.proxy_connections().contains(front) {
+            lease.unused_since = None;
+        }
+        let end = *lease.unused_since.get_or_insert(now) + GRACE;
+        if now < end {
+            self.reads.rerun_at(end);
+        }
+        now < end
     }
 }
 
-fn add_frontend(balancer: &mut Balancer, front: Front, pod: Backend) {
+fn add_frontend(balancer: &mut Balancer, front: Front, pod: Backend, sources: &Sources) {
     let address: IpAddr = front.address;
     if !balancer.addresses.contains(&address) {
         balancer.addresses.push(address);
@@ -117,7 +144,7 @@ fn add_frontend(balancer: &mut Balancer, front: Front, pod: Backend) {
     let frontend = Frontend {
         target: Target::to([pod]),
         routing: Routing::TO_PODS,
-        sources: balancer.sources.of_family(front.family()),
+        sources: sources.clone(),
         ..Frontend::plain(&balancer.owner, [])
     };
     balancer.frontends.push((front, frontend));

@@ -1,38 +1,25 @@
-//! The Events and log lines about one balancer, each of which is said once.
+//! The Events and log lines about one object, each of which is said once.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{Notice, Publication};
+use super::publication::{Notice, Publication};
 use crate::model::text::{join, join_first};
-use crate::model::{
-    Balancer, Event, Owner, OwnerKind, Problem, Published, ServicePort, StatusAddress,
-};
+use crate::model::{Event, Owner, OwnerKind, Problem, Published, StatusAddress};
 use crate::plan::access::Provisioning;
-use crate::plan::url;
+use crate::plan::served::Served;
+use crate::plan::url::url;
 
-/// What was last said about a balancer.
+/// What was last said about an object.
+#[derive(Default)]
 pub struct Journal {
-    owner: Owner,
-    uid: String,
     addresses: Vec<StatusAddress>,
     portmaps: Option<String>,
     problems: Vec<Problem>,
-    next_hops: BTreeSet<IpAddr>,
+    next_hops: Vec<IpAddr>,
 }
 
 impl Journal {
-    pub fn new(owner: &Owner, uid: &str) -> Self {
-        Self {
-            owner: owner.clone(),
-            uid: uid.to_owned(),
-            addresses: Vec::new(),
-            portmaps: None,
-            problems: Vec::new(),
-            next_hops: BTreeSet::new(),
-        }
-    }
-
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
@@ -41,66 +28,58 @@ impl Journal {
         !self.addresses.is_empty()
     }
 
-    /// Reports each problem that is new, and any change of the backends.
+    /// Reports each problem that is new, and any change of a Service's backends.
     pub fn note_changes(
         &mut self,
-        balancer: &Balancer,
+        served: &Served,
         provisioning: &Provisioning,
         out: &mut Publication,
     ) {
+        let (owner, uid) = (&served.owner, served.uid().unwrap_or_default());
         let problems =
-            balancer.problems.iter().chain(&provisioning.warnings).chain(&provisioning.failure);
+            served.problems().iter().chain(&provisioning.warnings).chain(&provisioning.failure);
         for problem in problems.clone().filter(|problem| !self.problems.contains(problem)) {
-            out.warn(&self.owner, &self.uid, problem);
+            out.warn(owner, uid, problem);
         }
         self.problems = problems.cloned().collect();
-
-        let backends = balancer.frontends.iter().flat_map(|(_, frontend)| frontend.backends());
-        let next_hops: BTreeSet<IpAddr> = backends.map(|backend| backend.next_hop()).collect();
-        if next_hops != self.next_hops
-            && self.has_announced()
-            && self.owner.kind == OwnerKind::Service
-        {
-            let line = format!("{}: backends [{}]", self.owner, join(&next_hops, ", "));
-            out.notices.push(Notice::Debug(line));
-            let message = "Updated load balancer with new hosts";
-            out.events.push(Event::normal(&self.owner, &self.uid, "UpdatedLoadBalancer", message));
-        }
-        self.next_hops = next_hops;
-    }
-
-    /// Announces the addresses once the status has them, so that the log never runs ahead of it.
-    pub fn note_status(
-        &mut self,
-        written: &Published,
-        wanted: &Published,
-        ports: &[ServicePort],
-        out: &mut Publication,
-    ) {
-        let is_written = wanted.ingress == written.ingress && wanted.portmaps == written.portmaps;
-        let is_news = wanted.ingress != self.addresses || wanted.portmaps != self.portmaps;
-        if !is_written || !is_news {
+        if owner.kind != OwnerKind::Service {
             return;
         }
-        self.addresses.clone_from(&wanted.ingress);
-        self.portmaps.clone_from(&wanted.portmaps);
+
+        let backends =
+            served.balancer.frontends.iter().flat_map(|(_, frontend)| frontend.backends());
+        let next_hops: BTreeSet<IpAddr> = backends.map(|backend| backend.next_hop()).collect();
+        if !next_hops.iter().eq(&self.next_hops) && self.has_announced() {
+            out.notices
+                .push(Notice::Debug(format!("{owner}: backends [{}]", join(&next_hops, ", "))));
+            let message = "Updated load balancer with new hosts";
+            out.events.push(Event::normal(owner, uid, "UpdatedLoadBalancer", message));
+        }
+        self.next_hops = Vec::from_iter(next_hops);
+    }
+
+    /// Announces the addresses that the status has, if they are new.
+    pub fn note_addresses(&mut self, served: &Served, written: &Published, out: &mut Publication) {
+        if written.ingress == self.addresses && written.portmaps == self.portmaps {
+            return;
+        }
+        self.addresses.clone_from(&written.ingress);
+        self.portmaps.clone_from(&written.portmaps);
         if self.has_announced() {
+            let of_address = |address| served.ports().iter().map(move |port| url(address, port));
+            let urls = join_first(6, written.addresses().flat_map(of_address), " ");
             let portmaps = self.portmaps.as_ref().map(|portmaps| format!(" (portmaps {portmaps})"));
-            let line =
-                format!("{}: {}{}", self.owner, urls(wanted, ports), portmaps.unwrap_or_default());
-            out.notices.push(Notice::Info(line));
+            out.notices.push(Notice::Info(format!(
+                "{}: {urls}{}",
+                served.owner,
+                portmaps.unwrap_or_default()
+            )));
         }
     }
 
-    pub fn close(self, out: &mut Publication) {
+    pub fn close(self, owner: &Owner, out: &mut Publication) {
         if self.has_announced() {
-            out.notices.push(Notice::Info(format!("{}: removed", self.owner)));
+            out.notices.push(Notice::Info(format!("{owner}: removed")));
         }
     }
-}
-
-fn urls(published: &Published, ports: &[ServicePort]) -> String {
-    let all =
-        published.addresses().flat_map(|address| ports.iter().map(move |port| url(address, port)));
-    join_first(6, all, " ")
 }

@@ -1,34 +1,35 @@
 //! What a Service asks of the allocator.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use super::ServiceInput;
 use super::annotations::parse_addresses;
 use crate::model::{Family, Policy, Problem, Reason, Service};
-use crate::plan::address::{AddressRequest, AddressSpace, Sharing};
+use crate::plan::address::{AddressRequest, Sharing};
 
-impl<'a> ServiceInput<'a> {
-    pub fn address_request(&'a self, space: &'a AddressSpace<'a>) -> AddressRequest<'a> {
+impl ServiceInput<'_> {
+    pub fn address_request(&self, network: &Arc<str>) -> AddressRequest {
         let service = self.service;
         let (named, problem) = named_addresses(service);
         let recorded = service.published.assigned.as_deref().map(parse_addresses);
-        AddressRequest {
-            owner: &self.owner,
-            space,
+        let sharing = |key: &str| Sharing {
+            key: key.to_owned(),
+            local_selector: (service.policy != Policy::Cluster).then(|| service.selector.clone()),
+        };
+        let request = AddressRequest {
+            network: network.clone(),
             created: service.created,
-            families: &service.families,
+            families: service.families.clone(),
             named,
             problems: Vec::from_iter(problem),
-            serving: self.previous.map(|previous| previous.balancer.as_ref()),
             published: service.published.addresses().collect(),
             recorded: recorded.and_then(Result::ok).unwrap_or_default(),
             ports: service.ports.iter().map(|port| port.port).collect(),
-            sharing: service.sharing_key().map(|key| Sharing {
-                key,
-                cluster: &self.owner.cluster,
-                local_selector: (service.policy != Policy::Cluster).then_some(&service.selector),
-            }),
-        }
+            sharing: service.sharing_key().map(sharing).map(Box::new),
+            ..AddressRequest::default()
+        };
+        request.after(self.previous().map(|previous| previous.balancer))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Plans the frontends of a Service that has its addresses. Each mode adds its part in its own file.
 
-use std::collections::BTreeMap;
-
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -9,14 +8,16 @@ use super::names::Names;
 use super::nodes::Demand;
 use super::port_health::TcpEvidence;
 use super::readiness::{Findings, NoEndpoints, Readiness};
-use super::{ClusterContext, Mode, ServiceInput, ServicePlan};
+use super::stage::{Endpoints, Stage};
+use super::{Mode, ServiceInput, ServicePlan};
 use crate::model::{
     Backend, Balancer, Cadence, Endpoint, EndpointState, Family, Front, Frontend, IpMode, Policy,
     Port, Problem, Protocol, Reason, Routing, ServicePort, Sources, Target, Weights, fingerprint,
 };
 use crate::plan::Phase;
 use crate::plan::address::Assignment;
-use crate::plan::queries::Queries;
+use crate::plan::context::ClusterContext;
+use crate::plan::reads::Reads;
 
 /// To kube-proxy a probe is this machine's traffic, so frequent probes keep this machine's affinity
 /// from expiring. For timeouts up to this, probes are spaced out. Longer ones would make them too rare.
@@ -25,14 +26,18 @@ const LONGEST_AWAITED_AFFINITY: u32 = 300;
 pub(super) struct ServicePlanner<'a, 'b> {
     pub input: &'b ServiceInput<'a>,
     pub context: &'b ClusterContext<'b>,
-    pub queries: &'b mut Queries<'a>,
+    pub reads: &'b mut Reads<'a>,
     pub names: Names<'a>,
     /// The status has the addresses and the `ipMode` that are planned.
     pub is_published: bool,
     pub cadence: Cadence,
     /// The frontend of each port and family in the last plan, even if the address has changed since.
-    pub current: BTreeMap<(Port, Family), &'a Frontend>,
+    pub current: BTreeMap<(Port, Family), &'b Frontend>,
     pub tcp: TcpEvidence,
+    /// What each TCP port has for endpoints, with the NodePorts of their nodes.
+    pub endpoints: BTreeMap<Front, (Endpoints, Vec<Backend>)>,
+    /// The passthrough ports that have answered through every node.
+    pub proven: BTreeSet<Front>,
     pub findings: Findings,
     pub balancer: Balancer,
     pub plan: ServicePlan,
@@ -56,7 +61,7 @@ pub fn plan<'a>(
     input: &ServiceInput<'a>,
     assignment: Assignment,
     context: &ClusterContext<'_>,
-    queries: &mut Queries<'a>,
+    reads: &mut Reads<'a>,
 ) -> (Balancer, ServicePlan) {
     let Assignment { addresses, problems } = assignment;
     if addresses.is_empty() {
@@ -65,14 +70,12 @@ pub fn plan<'a>(
     let service = input.service;
     let mut balancer = Balancer { addresses, problems, ..Balancer::new(input.owner.clone()) };
     let chosen_mode = input.read_annotations(&mut balancer);
-    let names = Names::resolve(&input.slices, context.ours, queries, &mut balancer.problems);
+    let names = Names::resolve(&input.slices, context.ours, reads, &mut balancer.problems);
     let has_node_ports = service.ports.iter().all(|port| port.node_port.is_some());
-    let mode = chosen_mode.unwrap_or(context.default_mode).adapted(names.is_used(), has_node_ports);
+    let mode =
+        chosen_mode.unwrap_or(context.settings.mode).adapted(names.is_used(), has_node_ports);
 
     let has_addresses = service.published.addresses().eq(balancer.addresses.iter().copied());
-    if !has_addresses {
-        input.recall_move(&mut balancer);
-    }
     let is_published =
         has_addresses && service.published.ip_mode().is_none_or(|it| it == mode.ip_mode());
     let findings = Findings {
@@ -85,20 +88,22 @@ pub fn plan<'a>(
         no_endpoints: input.why_no_endpoints(),
         ..Findings::default()
     };
-    let plan = ServicePlan { mode, ..ServicePlan::new(&input.owner, Some(service)) };
-    let previous = input.previous.iter().flat_map(|previous| &previous.balancer.frontends);
+    let plan = ServicePlan { mode, object: Some(service.clone()), ..ServicePlan::default() };
+    let previous = input.previous().into_iter().flat_map(|previous| &previous.balancer.frontends);
     let current =
         previous.map(|(front, frontend)| ((front.port, front.family()), frontend)).collect();
     let (cadence, tcp) = (input.cadence(mode), TcpEvidence::default());
     ServicePlanner {
         input,
         context,
-        queries,
+        reads,
         names,
         is_published,
         cadence,
         current,
         tcp,
+        endpoints: BTreeMap::new(),
+        proven: BTreeSet::new(),
         findings,
         balancer,
         plan,
@@ -115,33 +120,20 @@ impl ServiceInput<'_> {
         balancer.problems.extend(service.unsupported_annotations());
         let mode = service.mode().unwrap_or_else(|problem| {
             balancer.problems.push(problem);
-            let serving = self.previous.filter(|previous| !previous.balancer.addresses.is_empty());
+            let serving =
+                self.previous().filter(|previous| !previous.balancer.addresses.is_empty());
             let published = service.published.ip_mode();
             serving.map(|previous| previous.plan.mode).or(published.map(Mode::of_status))
         });
         balancer.host_ports = service.host_ports().unwrap_or_else(|problem| {
             balancer.problems.push(problem);
-            self.previous.map(|previous| previous.balancer.host_ports.clone()).unwrap_or_default()
+            self.previous().map(|previous| previous.balancer.host_ports.clone()).unwrap_or_default()
         });
         balancer.sources = service.sources().unwrap_or_else(|problem| {
             balancer.problems.push(problem);
             Sources::nobody()
         });
         mode
-    }
-
-    /// The allocator notes a move in one plan only, and a plan can be overtaken before it is published.
-    fn recall_move(&self, balancer: &mut Balancer) {
-        let previous = self.previous.map(|previous| previous.balancer);
-        let Some(previous) = previous.filter(|previous| previous.addresses == balancer.addresses)
-        else {
-            return;
-        };
-        for problem in
-            previous.problems.iter().filter(|problem| problem.reason == Reason::AddressMoved)
-        {
-            balancer.add_problem(problem.clone());
-        }
     }
 
     fn cadence(&self, mode: Mode) -> Cadence {
@@ -179,7 +171,7 @@ impl ServiceInput<'_> {
     }
 }
 
-impl<'a> ServicePlanner<'a, '_> {
+impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
     fn finish(mut self) -> (Balancer, ServicePlan) {
         let service = self.input.service;
         for address in self.balancer.addresses.clone() {
@@ -198,8 +190,7 @@ impl<'a> ServicePlanner<'a, '_> {
         }
         self.check_endpoints();
         self.judge_readiness();
-        self.advance_holds();
-        self.hold_while_warming();
+        self.advance_stages();
         self.keep_earlier_routing();
         (self.balancer, ServicePlan { names: self.names.all, ..self.plan })
     }
@@ -219,7 +210,7 @@ impl<'a> ServicePlanner<'a, '_> {
             }
         };
         let frontend = Frontend {
-            owner: self.plan.owner.clone(),
+            owner: self.input.owner.as_stored(),
             keeps_clients: self.keeps_clients(front, &backends),
             target: Target::to(backends),
             routing,
@@ -268,8 +259,8 @@ impl<'a> ServicePlanner<'a, '_> {
         lacks_other_endpoints: bool,
     ) -> Vec<Backend> {
         let named = self.names.backends(port, front.family());
-        let has_same_names = self.input.previous.is_some_and(|previous| {
-            previous.plan.uid.is_none() || previous.plan.names == self.names.all
+        let has_same_names = self.input.previous().is_some_and(|previous| {
+            previous.plan.object.is_none() || previous.plan.names == self.names.all
         });
         if named.is_empty() && lacks_other_endpoints && self.names.incomplete && has_same_names {
             // The last good answer of an earlier process stands until DNS gives a new one.
@@ -279,12 +270,13 @@ impl<'a> ServicePlanner<'a, '_> {
         named
     }
 
-    fn candidates(&mut self, front: Front, port: &'a ServicePort) -> Candidates<'a> {
+    fn candidates(&mut self, front: Front, port: &'a ServicePort) -> Candidates<'b> {
         let (input, family) = (self.input, front.family());
         let endpoints: Vec<&Endpoint> =
             self.endpoints(port, family).into_iter().map(|(endpoint, _)| endpoint).collect();
         // The backends of a warm-up have served nothing yet, so each must prove itself.
-        let is_warming = self.previous_warmup(front).is_some();
+        let is_warming =
+            matches!(self.previous_stage(front).stage, Stage::NoEndpoint | Stage::Warming { .. });
         let current = if is_warming { &[] } else { self.current_backends(front) };
         let policy = input.service.policy;
         let demand = Demand { policy, family, current, cadence: self.cadence };
@@ -297,7 +289,7 @@ impl<'a> ServicePlanner<'a, '_> {
         let nodes = if is_beyond_kube_proxy {
             self.nodes_that_answer(&demand, port)
         } else {
-            self.context.nodes.choose(&demand, &endpoints, self.queries)
+            self.context.nodes.choose(&demand, &endpoints, self.reads)
         };
 
         let named = self.named_backends(front, port, endpoints.is_empty());
@@ -307,7 +299,7 @@ impl<'a> ServicePlanner<'a, '_> {
         self.findings.has_ready_endpoint |= has_ready_endpoint;
         let candidates =
             Candidates { front, port, endpoints, nodes, named, current, has_ready_endpoint };
-        self.note_warmup(&candidates);
+        self.note_endpoints(&candidates);
         candidates
     }
 
@@ -317,7 +309,7 @@ impl<'a> ServicePlanner<'a, '_> {
         if port.port.protocol != Protocol::Tcp {
             return self.tcp.without_endpoints.iter().copied().collect();
         }
-        let mut nodes = self.context.nodes.without_endpoints(demand, self.queries);
+        let mut nodes = self.context.nodes.without_endpoints(demand, self.reads);
         nodes.retain(|node| {
             let outcome = self.accepts(SocketAddr::new(*node, node_port), 1);
             self.findings.endpoints_pending |= outcome.is_none();
@@ -327,7 +319,7 @@ impl<'a> ServicePlanner<'a, '_> {
         nodes
     }
 
-    pub fn current_backends(&self, front: Front) -> &'a [Backend] {
+    pub fn current_backends(&self, front: Front) -> &'b [Backend] {
         self.current.get(&(front.port, front.family())).map_or(&[], |frontend| frontend.backends())
     }
 
@@ -389,8 +381,11 @@ impl<'a> ServicePlanner<'a, '_> {
 
         // The wait for an answer starts when there is a forwarder to give one.
         let is_starting = self.context.forwarding.phase == Phase::Starting;
-        let previous = self.input.previous.filter(|_| !is_starting);
+        let previous = self.input.previous().filter(|_| !is_starting);
         let previous = previous.map(|previous| &previous.plan.readiness);
         self.plan.readiness = Readiness::judge(findings, previous, self.context.now);
+        if is_starting {
+            self.plan.readiness.stop_timers();
+        }
     }
 }

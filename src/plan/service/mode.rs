@@ -1,14 +1,11 @@
 //! The user's choice of how packets reach the pods, and everything that follows from it directly.
-//!
-//! A mode cannot be compared, only matched. So a new one fails to compile wherever it needs a decision.
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Backend, Frontend, IpMode};
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ValueEnum)]
-#[cfg_attr(test, derive(PartialEq, Eq))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 pub enum Mode {
     /// Through a node's NodePort and kube-proxy, as most clouds do
     #[default]

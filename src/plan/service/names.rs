@@ -7,7 +7,7 @@ use crate::model::text::join;
 use crate::model::{Backend, EndpointState, Family, Problem, Reason, ServicePort, Slice};
 use crate::plan::address::OwnAddresses;
 use crate::plan::limits;
-use crate::plan::queries::Queries;
+use crate::plan::reads::Reads;
 
 /// The names in one Service's slices, with the addresses that may be forwarded to.
 #[derive(Default)]
@@ -24,8 +24,8 @@ pub struct Names<'a> {
 impl<'a> Names<'a> {
     pub fn resolve(
         slices: &[&'a Slice],
-        ours: &OwnAddresses,
-        queries: &mut Queries<'a>,
+        ours: OwnAddresses<'_>,
+        reads: &mut Reads<'a>,
         problems: &mut Vec<Problem>,
     ) -> Self {
         let mut names = Self {
@@ -43,7 +43,7 @@ impl<'a> Names<'a> {
             );
         }
         for name in all.into_iter().take(limits::NAMES_PER_SERVICE) {
-            let addresses = match queries.resolve(name) {
+            let addresses = match reads.resolve(name) {
                 Some(Ok(addresses)) => addresses,
                 unanswered => {
                     names.incomplete = true;
@@ -55,7 +55,8 @@ impl<'a> Names<'a> {
                     continue;
                 }
             };
-            let forbidden = |address: &IpAddr| Some((*address, ours.why_no_backend(*address)?));
+            let forbidden =
+                |address: &IpAddr| Some((*address, ours.why_no_backend(*address, reads)?));
             if let Some((address, kind)) = addresses.iter().find_map(forbidden) {
                 let message =
                     format!("{name} resolves to {address}, {kind}, so nothing is forwarded to it");

@@ -1,6 +1,6 @@
 //! Chooses the nodes that take a Service's new connections, and says why the others take none.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -10,14 +10,13 @@ use ipnet::IpNet;
 use crate::model::text::join;
 use crate::model::{
     Backend, Balancer, Cadence, Cluster, Container, ContainerState, EXCLUSION_LABEL, Endpoint,
-    EndpointState, Family, Inventory, Node, NodeRole, Objects, Owner, Policy, Probe, ProbeResult,
-    Problem, Reason,
+    EndpointState, Family, Inventory, Multiset, Node, NodeRole, Objects, OrdMap, Owner, Policy,
+    Probe, ProbeResult, Problem, Reason, changes,
 };
-use crate::plan::queries::Queries;
+use crate::plan::reads::Reads;
 
 const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
 
-#[derive(Hash)]
 struct Candidate<'a> {
     name: &'a str,
     addresses: Vec<IpAddr>,
@@ -25,7 +24,7 @@ struct Candidate<'a> {
 }
 
 /// Why a node cannot be a backend, whatever its probes would say.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Absence {
     Stopped,
     Paused,
@@ -49,7 +48,6 @@ impl fmt::Display for Absence {
 }
 
 /// The nodes of one cluster.
-#[derive(Hash)]
 pub struct Nodes<'a> {
     cluster: &'a str,
     candidates: Vec<Candidate<'a>>,
@@ -60,7 +58,6 @@ pub struct Nodes<'a> {
     foreign: BTreeMap<IpAddr, String>,
 }
 
-#[derive(Hash)]
 pub struct Host<'a> {
     name: &'a str,
     pub addresses: Vec<IpAddr>,
@@ -69,12 +66,45 @@ pub struct Host<'a> {
 
 impl Host<'_> {
     /// The health check also fails when only kube-proxy is unwell, so a bare connection must fail too.
-    pub fn is_silent(&self, queries: &mut Queries<'_>) -> bool {
+    pub fn is_silent(&self, reads: &mut Reads<'_>) -> bool {
         let target = SocketAddr::new(self.addresses[0], KUBE_PROXY_HEALTH_PORT);
         [Probe::Health(target), Probe::Accepts(target, 1)]
             .into_iter()
-            .all(|probe| queries.probe(probe, Cadence::EverySecond) == Some(ProbeResult::Down))
+            .all(|probe| reads.probe(probe, Cadence::EverySecond) == Some(ProbeResult::Down))
     }
+}
+
+/// Counts what all of a cluster's balancers do with each next hop.
+#[derive(Clone, Default)]
+pub struct NodeUsage(Multiset<(IpAddr, Use)>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    ThroughKubeProxy,
+    ToPod,
+    LeftOut,
+}
+
+impl NodeUsage {
+    pub fn follow(
+        &mut self,
+        old: &OrdMap<Owner, Arc<Balancer>>,
+        new: &OrdMap<Owner, Arc<Balancer>>,
+    ) {
+        for (_, old, new) in changes(old, new) {
+            old.into_iter().flat_map(|old| uses(old)).for_each(|used| self.0.remove(&used));
+            new.into_iter().flat_map(|new| uses(new)).for_each(|used| self.0.add(used));
+        }
+    }
+}
+
+fn uses(balancer: &Balancer) -> BTreeSet<(IpAddr, Use)> {
+    let backends = balancer.frontends.iter().flat_map(|(_, frontend)| frontend.backends());
+    let used = backends.map(|backend| match backend {
+        Backend::Pod { node, .. } => (*node, Use::ToPod),
+        Backend::Dnat(_) | Backend::Routed { .. } => (backend.next_hop(), Use::ThroughKubeProxy),
+    });
+    used.chain(balancer.left_out.keys().map(|node| (*node, Use::LeftOut))).collect()
 }
 
 /// What the choice of nodes for one port depends on.
@@ -97,9 +127,9 @@ impl Demand<'_> {
         }
     }
 
-    fn passes(&self, node: IpAddr, health_port: u16, queries: &mut Queries<'_>) -> bool {
+    fn passes(&self, node: IpAddr, health_port: u16, reads: &mut Reads<'_>) -> bool {
         let probe = Probe::Health(SocketAddr::new(node, health_port));
-        self.is_up(queries.probe(probe, self.cadence), node)
+        self.is_up(reads.probe(probe, self.cadence), node)
     }
 }
 
@@ -129,7 +159,7 @@ impl<'a> Nodes<'a> {
         cluster: &'a Cluster,
         inventory: &Inventory,
         objects: &'a Objects,
-        queries: &mut Queries<'_>,
+        reads: &mut Reads<'_>,
     ) -> Self {
         let mut foreign = inventory.node_addresses(&cluster.network);
         foreign.retain(|_, of| *of != cluster.name);
@@ -160,7 +190,7 @@ impl<'a> Nodes<'a> {
                 nodes.absent.push((name, Absence::Excluded));
             } else {
                 let probe = Probe::Health(SocketAddr::new(addresses[0], KUBE_PROXY_HEALTH_PORT));
-                let health = queries.probe(probe, Cadence::EverySecond);
+                let health = reads.probe(probe, Cadence::EverySecond);
                 nodes.candidates.push(Candidate { name, addresses, health });
             }
         }
@@ -240,16 +270,16 @@ impl<'a> Nodes<'a> {
         &self,
         demand: &Demand<'_>,
         endpoints: &[&Endpoint],
-        queries: &mut Queries<'_>,
+        reads: &mut Reads<'_>,
     ) -> Vec<IpAddr> {
         if endpoints.is_empty() {
             return Vec::new();
         }
-        let passing = self.passing(demand, endpoints, queries);
+        let passing = self.passing(demand, endpoints, reads);
         if !passing.is_empty() {
             return passing;
         }
-        self.last_resort(demand, |name| is_wanted(name, demand.policy, endpoints), queries)
+        self.last_resort(demand, |name| is_wanted(name, demand.policy, endpoints), reads)
     }
 
     /// Returns the nodes that serve now and are not silent, whatever their health checks say.
@@ -260,12 +290,12 @@ impl<'a> Nodes<'a> {
         &self,
         demand: &Demand<'_>,
         is_wanted: impl Fn(&str) -> bool,
-        queries: &mut Queries<'_>,
+        reads: &mut Reads<'_>,
     ) -> Vec<IpAddr> {
         self.those(demand.family, |node, address| {
             demand.current.iter().any(|backend| leads_to_kube_proxy(backend, node))
                 && is_wanted(node.name)
-                && self.with_address(address).is_some_and(|host| !host.is_silent(queries))
+                && self.with_address(address).is_some_and(|host| !host.is_silent(reads))
         })
     }
 
@@ -273,7 +303,7 @@ impl<'a> Nodes<'a> {
         &self,
         demand: &Demand<'_>,
         endpoints: &[&Endpoint],
-        queries: &mut Queries<'_>,
+        reads: &mut Reads<'_>,
     ) -> Vec<IpAddr> {
         match demand.policy {
             Policy::Cluster => self.healthy(demand),
@@ -288,7 +318,7 @@ impl<'a> Nodes<'a> {
                 let ready = self.those(demand.family, |node, address| {
                     hosts(node, EndpointState::Ready)
                         && is_there(node)
-                        && demand.passes(address, health_port, queries)
+                        && demand.passes(address, health_port, reads)
                 });
                 if !ready.is_empty() {
                     return ready;
@@ -302,14 +332,14 @@ impl<'a> Nodes<'a> {
 
     /// Returns the nodes on which something other than kube-proxy may serve a port that has no
     /// endpoints, as Cilium serves its Ingresses and Gateways.
-    pub fn without_endpoints(&self, demand: &Demand<'_>, queries: &mut Queries<'_>) -> Vec<IpAddr> {
+    pub fn without_endpoints(&self, demand: &Demand<'_>, reads: &mut Reads<'_>) -> Vec<IpAddr> {
         let healthy = self.healthy(demand);
         if healthy.is_empty() {
-            return self.last_resort(demand, |_| true, queries);
+            return self.last_resort(demand, |_| true, reads);
         }
         let Policy::Local { health_port } = demand.policy else { return healthy };
         let mut passing = healthy.clone();
-        passing.retain(|node| demand.passes(*node, health_port, queries));
+        passing.retain(|node| demand.passes(*node, health_port, reads));
         // The health port may be kube-proxy's, which knows nothing of the other program.
         if passing.is_empty() { healthy } else { passing }
     }
@@ -328,26 +358,16 @@ impl<'a> Nodes<'a> {
         absent.chain(failing).map(|(name, why)| (name.to_owned(), why)).collect()
     }
 
-    /// Returns each node that takes no traffic from any of `balancers` although it should, with the reason.
-    pub fn absent(&self, balancers: &BTreeMap<Owner, Arc<Balancer>>) -> BTreeMap<String, String> {
-        let backends = || {
-            let frontends = balancers.values().flat_map(|balancer| &balancer.frontends);
-            frontends.flat_map(|(_, frontend)| frontend.backends())
-        };
+    /// Returns each node that takes no traffic from any balancer although it should, with the reason.
+    pub fn absent(&self, usage: &NodeUsage) -> BTreeMap<String, String> {
         let mut absent = self.out();
-        for node in self.candidates.iter().filter(|node| self.fails(node)) {
-            if backends().any(|backend| leads_to_kube_proxy(backend, node)) {
+        for node in &self.candidates {
+            let has =
+                |role| node.addresses.iter().any(|address| usage.0.contains(&(*address, role)));
+            if self.fails(node) && has(Use::ThroughKubeProxy) {
                 absent.remove(node.name);
             }
-        }
-        let left_out: HashSet<&IpAddr> =
-            balancers.values().flat_map(|it| it.left_out.keys()).collect();
-        for node in self
-            .candidates
-            .iter()
-            .filter(|node| node.addresses.iter().any(|it| left_out.contains(it)))
-        {
-            if !backends().any(|backend| node.addresses.contains(&backend.next_hop())) {
+            if has(Use::LeftOut) && !has(Use::ThroughKubeProxy) && !has(Use::ToPod) {
                 let why = "accepts no connection on NodePorts that work on another node";
                 absent.entry(node.name.to_owned()).or_insert_with(|| why.to_owned());
             }

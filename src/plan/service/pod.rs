@@ -40,8 +40,7 @@ impl ServicePlanner<'_, '_> {
         let Some(port) = ports.iter().find(|port| port.port == front.port) else {
             return Vec::new();
         };
-        let choice =
-            pods::choose(&self.endpoints(port, front.family()), self.context, self.queries);
+        let choice = pods::choose(&self.endpoints(port, front.family()), self.context, self.reads);
         self.balancer.pod_names.extend(choice.names());
         choice.refused.into_iter().for_each(|problem| self.balancer.add_problem(problem));
         if let Some(shortage) = choice.shortage {

@@ -65,7 +65,7 @@ struct Probed {
 
 impl ServicePlanner<'_, '_> {
     pub(super) fn accepts(&mut self, target: SocketAddr, times: u8) -> Option<ProbeResult> {
-        self.queries.probe(Probe::Accepts(target, times), self.cadence)
+        self.reads.probe(Probe::Accepts(target, times), self.cadence)
     }
 
     /// Leaves out the backends that fail while another works.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::port_health::PortState;
 use crate::model::text::join_first;
 use crate::model::{ANSWERS, Front, Problem, Reason};
+use crate::plan::deadlines::bring_forward;
 
 /// Scripts wait for the address and then connect once, so the first status waits for an answer.
 const FIRST_STATUS_WAIT: Duration = Duration::from_secs(2);
@@ -111,7 +112,7 @@ pub struct Timers {
     synced_at: Instant,
     stragglers_due: Instant,
     /// An earlier process found it reachable, and nothing has changed since.
-    vouched_for: bool,
+    was_reachable_before: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -153,7 +154,11 @@ impl Readiness {
     }
 
     pub fn expire_by(&mut self, due: Instant) {
-        self.expires = Some(self.expires.map_or(due, |other| other.min(due)));
+        bring_forward(&mut self.expires, due);
+    }
+
+    pub fn stop_timers(&mut self) {
+        (self.timers, self.expires) = (None, None);
     }
 
     pub fn blocked(obstacle: Option<Problem>) -> Self {
@@ -167,13 +172,13 @@ impl Readiness {
             fingerprint,
             synced_at: now + KUBE_PROXY_SYNC,
             stragglers_due: now + STRAGGLER_WAIT,
-            vouched_for: false,
+            was_reachable_before: false,
         };
         let mut timers = match previous.and_then(|previous| previous.timers) {
             Some(timers) if timers.fingerprint == fingerprint => timers,
             Some(timers) => Timers { first_seen: timers.first_seen, ..fresh },
             None if findings.published_message.is_some() => {
-                Timers { synced_at: now, stragglers_due: now, vouched_for: true, ..fresh }
+                Timers { synced_at: now, stragglers_due: now, was_reachable_before: true, ..fresh }
             }
             None => fresh,
         };
@@ -204,7 +209,7 @@ impl Readiness {
                 || (findings.has_ready_endpoint && (waiting.is_some() || is_unsettled)));
         let obstacle = match findings.blocker {
             Some(blocker) => Some(blocker),
-            None if is_transient && timers.vouched_for => {
+            None if is_transient && timers.was_reachable_before => {
                 message = findings.published_message.unwrap_or(message);
                 None
             }

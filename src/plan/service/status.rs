@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::PlannedService;
+use super::ServicePlan;
 use crate::model::text::{join, join_first};
 use crate::model::{
-    Condition, Event, FIELD_MANAGER, Published, Service, StatusAddress, StatusUpdate,
+    Balancer, Condition, Event, FIELD_MANAGER, Published, Service, StatusAddress, StatusUpdate,
 };
 use crate::plan::access::Provisioning;
+use crate::plan::served::StatusPlan;
 
 impl Service {
     /// Tells whether kindlb has backed off and left this address to the provider that publishes it.
@@ -16,13 +17,23 @@ impl Service {
     }
 }
 
+impl ServicePlan {
+    pub fn status(&self, balancer: &Balancer, provisioning: &Provisioning) -> StatusPlan {
+        let Some(service) = &self.object else { return StatusPlan::default() };
+        let wanted = serving(service, balancer, self, provisioning);
+        let update = StatusUpdate::new(balancer.owner.clone(), service, wanted);
+        StatusPlan::of(update, provisioning.is_complete())
+    }
+}
+
 /// Returns our fields as they should be on a Service that is being served.
 pub fn serving(
     service: &Service,
-    planned: PlannedService<'_>,
+    balancer: &Balancer,
+    plan: &ServicePlan,
     provisioning: &Provisioning,
 ) -> Published {
-    let (now, addresses, plan) = (&service.published, &planned.balancer.addresses, planned.plan);
+    let (now, addresses) = (&service.published, &balancer.addresses);
     if let Some(failure) = &provisioning.failure {
         return Published { condition: Some(failure.into()), ..now.clone() };
     }

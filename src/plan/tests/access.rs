@@ -103,7 +103,12 @@ fn listeners_that_fail_are_warnings_until_no_tunnel_is_left() {
     problems.push(Reason::AccessFailed.because("no port 80"));
     provisioning.add_listener_problems(&problems);
     assert!(!provisioning.is_complete());
-    provisioning.add_forwarder_failure("no table");
+
+    let balancer = Balancer::new(Owner::service("a", &name("web")));
+    let provisioning = OrdMap::unit(balancer.owner.clone(), provisioning);
+    let outcome =
+        NetworkOutcome { provisioning, failure: Some("no table".into()), ..Default::default() };
+    let provisioning = outcome.of(&balancer);
     assert_eq!(provisioning.failure.unwrap().reason, Reason::SyncLoadBalancerFailed);
 }
 

@@ -59,7 +59,7 @@ fn a_request_beats_the_status_which_beats_the_record() {
     let mut world = World::new();
     world.add("web").published.assigned = Some("172.18.1.1".into());
     assert_eq!(world.publish("web").assigned.unwrap(), "172.18.1.1");
-    world.plan = Plan::default();
+    world.planner = Planner::default();
     world.edit("web").published.assigned = Some("172.18.2.2".into());
     assert_eq!(world.planned("web").addresses, [ip("172.18.1.1")]);
     world.edit("web").ask("172.18.3.3");
@@ -111,7 +111,7 @@ fn when_a_container_takes_an_address_the_service_moves_unless_it_asked_for_it() 
         let address = world.publish(service).addresses().next().unwrap();
         world.occupy(address, "intruder");
     }
-    world.plan = Plan::default();
+    world.planner = Planner::default();
     let moved = world.planned("web");
     assert!(moved.addresses.len() == 1 && moved.addresses != [ip("172.18.249.183")]);
     moved.assert_problem(Reason::AddressMoved, "container intruder");
@@ -279,8 +279,8 @@ fn a_balancer_of_any_kind_is_adopted_and_keeps_its_address_from_others() {
     let front = Front { address: ip("172.18.7.7"), port: Port::tcp(80) };
     let stored = Frontends::from([(front, Frontend::plain(&gateway("shop"), []))]);
     let probe = Front { address: ip("172.18.7.8"), ..front };
-    world.plan.adopt(stored.clone());
-    world.plan.adopt([(probe, Frontend::plain(&Owner::system("probe"), []))].into());
+    world.planner.adopt(stored.clone());
+    world.planner.adopt([(probe, Frontend::plain(&Owner::system("probe"), []))].into());
     world.objects.remove("b");
 
     world.add("web").ask("172.18.7.7");
@@ -296,10 +296,10 @@ fn no_address_is_given_out_on_a_network_whose_forwarder_has_not_been_read_back()
         .forwarding
         .insert("kind".into(), Forwarding { phase: Phase::Opening, ..Default::default() });
     world.replan();
-    assert!(!world.plan.clusters["a"].current && world.plan.frontends("kind").is_empty());
+    assert!(!world.plan.clusters["a"].listed.services && world.plan.frontends("kind").is_empty());
 
     let front = Front { address: ip("172.18.7.7"), port: Port::tcp(80) };
-    world.plan.adopt([(front, Frontend::plain(&Owner::service("a", &name("web")), []))].into());
+    world.planner.adopt([(front, Frontend::plain(&Owner::service("a", &name("web")), []))].into());
     world.forwarding.clear();
     assert_eq!(world.planned("web").addresses, [front.address]);
 }

@@ -48,7 +48,7 @@ fn the_older_keeps_a_name_across_kinds_and_ingresses_that_share_an_address_do_no
     world.ingress("two", &["shop.test/b web"]);
     world.ingress("foreign", &["foreign.test/ web"]).class = Some("traefik".into());
     world.add("lb").ask("172.18.7.7").annotate("external-dns.kubernetes.io/hostname", "shop.test");
-    let shared = world.settle().ingresses().unwrap().0.addresses[0];
+    let shared = world.settle().balancers[&Owner::of_all_ingresses("a")].addresses[0];
     assert_eq!(
         world.lines(),
         ["172.18.7.7 lb.default.a.test".to_owned(), format!("{shared} shop.test")]
@@ -66,8 +66,8 @@ fn a_name_that_was_left_stays_while_its_cluster_is_unread_and_goes_with_its_obje
     let mut world = named();
     world.add("lb").ask("172.18.7.7");
     let (lines, hosts) = (world.lines(), world.plan.hosts.clone());
-    world.restart();
-    world.plan.hosts = hosts;
+    world.planner = Planner::with_hosts(hosts);
+    world.planner.adopt(world.plan.frontends("kind"));
     let mut objects = world.objects.remove("a").unwrap();
     assert_eq!(world.lines(), lines);
 

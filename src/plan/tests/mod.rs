@@ -6,24 +6,26 @@ mod annotations;
 mod backends;
 mod gateways;
 mod hosts;
+mod incremental;
 mod ingresses;
 mod inventory;
 mod names;
+mod oracle;
 mod pods;
 mod properties;
 mod proxied;
 mod publishing;
 mod reachability;
 mod readiness;
-mod reuse;
 mod warmup;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::access::{AccessPath, Provisioning};
-use super::service::{Mode, status};
+use super::access::{AccessPath, NetworkOutcome, Provisioning};
+use super::service::{Mode, ServicePlan, status};
 use super::*;
 use crate::model::*;
 
@@ -63,6 +65,9 @@ struct World {
     objects: BTreeMap<String, Objects>,
     observations: Observations,
     now: Instant,
+    planner: Planner,
+    /// The settings of the last update, as text.
+    last_settings: String,
     plan: Plan,
     created: i64,
 }
@@ -96,6 +101,8 @@ impl World {
             objects,
             observations,
             now: Instant::now(),
+            planner: Planner::default(),
+            last_settings: String::new(),
             plan,
             created: 0,
         };
@@ -143,8 +150,8 @@ impl World {
             ..Default::default()
         };
         let services = &mut self.objects.get_mut(cluster).unwrap().services;
-        services.insert(name(service), new);
-        services.get_mut(&name(service)).unwrap()
+        services.insert(name(service), new.into());
+        Arc::make_mut(services.get_mut(&name(service)).unwrap())
     }
 
     /// Adds a Service that selects no pod.
@@ -156,14 +163,14 @@ impl World {
     }
 
     fn edit(&mut self, service: &str) -> &mut Service {
-        self.cluster().services.get_mut(&name(service)).unwrap()
+        Arc::make_mut(self.cluster().services.get_mut(&name(service)).unwrap())
     }
 
     fn slice(&mut self, service: &str, family: Option<Family>, endpoints: Vec<Endpoint>) {
         let ports = vec![(String::new(), Port::tcp(8080)), (String::new(), Port::udp(8080))];
         self.cluster().slices.insert(
             (name(service), "slice".into()),
-            Slice { family, ports, endpoints, unready: Vec::new() },
+            Slice { family, ports, endpoints, unready: Vec::new() }.into(),
         );
     }
 
@@ -196,7 +203,13 @@ impl World {
         self
     }
 
-    fn replan(&mut self) {
+    /// Updates the plan, has the oracle check it, and returns how many objects were planned anew.
+    fn replan(&mut self) -> usize {
+        // A test that changes the settings stands for a restart with other flags.
+        let settings = format!("{:?}", self.settings);
+        if std::mem::replace(&mut self.last_settings, settings) != self.last_settings {
+            self.planner.invalidate();
+        }
         let inputs = Inputs {
             settings: &self.settings,
             inventory: &self.inventory,
@@ -205,28 +218,35 @@ impl World {
             observations: &self.observations,
             now: self.now,
         };
-        let mut unsettled = self.plan.clone();
-        for cluster in unsettled.clusters.values_mut() {
-            cluster.services.values_mut().for_each(|service| Arc::make_mut(service).basis = None);
-        }
-        self.plan = plan(&inputs, &self.plan);
-        // Reusing a settled plan must give what planning anew would.
-        for (name, anew) in plan(&inputs, &unsettled).clusters {
-            let reused = &self.plan.clusters[&name];
-            assert_eq!((&reused.balancers, &reused.probes), (&anew.balancers, &anew.probes));
-            assert!(anew.services.iter().all(|(name, it)| it.says_same(&reused.services[name])));
-        }
+        let before = self.planner.with_history_only();
+        let work = self.planner.update(&inputs);
+        oracle::check(before, &self.planner, &inputs);
+        self.plan = self.planner.plan().clone();
+        work.objects
     }
 
     fn planned_in(&mut self, cluster: &str, service: &str) -> Planned {
         self.replan();
-        let PlannedService { balancer, plan } =
-            self.plan.clusters[cluster].service(&name(service)).unwrap();
-        Planned {
-            balancer: Balancer::clone(balancer),
-            plan: ServicePlan::clone(plan),
-            shared: (balancer.clone(), plan.clone()),
-        }
+        let planned =
+            self.plan.clusters[cluster].service(&Owner::service(cluster, &name(service))).unwrap();
+        Planned { balancer: Balancer::clone(planned.balancer), plan: planned.plan.clone() }
+    }
+
+    /// Publishes the last plan of the cluster `a`. It returns the writes that are due, as if all were accepted.
+    fn announce(&mut self, publisher: &mut Publisher) -> (Vec<Update>, Publication) {
+        let mut out = Publication::default();
+        publisher.publish(&self.plan.clusters["a"], &NetworkOutcome::default(), self.now, &mut out);
+        let is_stale = |update: &&Update| match update {
+            Update::Status(update) if update.owner.kind == OwnerKind::Service => {
+                update.version.as_ref()
+                    != Some(&self.objects["a"].services[&update.owner.object].version)
+            }
+            _ => false,
+        };
+        let accepted =
+            Vec::from_iter(publisher.updates().values().filter(|it| !is_stale(it)).cloned());
+        accepted.iter().for_each(|update| publisher.wrote("a", update, self.now, &mut out));
+        (accepted, out)
     }
 
     fn planned(&mut self, service: &str) -> Planned {
@@ -237,7 +257,8 @@ impl World {
     fn publish(&mut self, service: &str) -> Published {
         let planned = self.planned(service);
         let service = self.edit(service);
-        service.published = status::serving(service, planned.view(), &Provisioning::default());
+        service.published =
+            status::serving(service, &planned.balancer, &planned.plan, &Provisioning::default());
         service.published.clone()
     }
 
@@ -257,8 +278,8 @@ impl World {
     /// As a new process would find things: only what the kernel holds is left of the plan.
     fn restart(&mut self) {
         let frontends = self.plan.frontends("kind");
-        (self.plan, self.observations) = Default::default();
-        self.plan.adopt(frontends);
+        (self.planner, self.observations) = Default::default();
+        self.planner.adopt(frontends);
     }
 }
 
@@ -277,7 +298,6 @@ impl Service {
 struct Planned {
     balancer: Balancer,
     plan: ServicePlan,
-    shared: (Arc<Balancer>, Arc<ServicePlan>),
 }
 
 impl std::ops::Deref for Planned {
@@ -289,10 +309,6 @@ impl std::ops::Deref for Planned {
 }
 
 impl Planned {
-    fn view(&self) -> PlannedService<'_> {
-        PlannedService { balancer: &self.shared.0, plan: &self.shared.1 }
-    }
-
     #[track_caller]
     fn assert_problem(&self, reason: Reason, words: &str) {
         let found = self

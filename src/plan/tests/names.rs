@@ -18,7 +18,7 @@ fn answer(world: &mut World, addresses: &[&str]) {
 fn a_name_is_forwarded_to_on_the_slices_port_in_its_own_family() {
     let mut world = named();
     assert!(world.planned("db").plan.readiness.hold_status);
-    assert!(world.plan.clusters["a"].names.contains("db.test"));
+    assert!(world.plan.clusters["a"].subscriptions.dns_names.contains("db.test"));
     answer(&mut world, &["192.0.2.7", "2001:db8::7"]);
     assert_eq!(world.backends("db"), ["192.0.2.7:8080"]);
     assert_eq!(world.planned("db").plan.mode, Mode::NodePort);

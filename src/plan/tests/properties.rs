@@ -35,9 +35,9 @@ fn in_pool(host: u8) -> IpAddr {
 
 /// By UID.
 fn held(world: &World) -> BTreeMap<String, IpAddr> {
-    let services = world.plan.clusters.values().flat_map(ClusterPlan::planned_services);
+    let services = world.plan.clusters.values().flat_map(|cluster| cluster.served.values());
     services
-        .filter_map(|it| Some((it.plan.uid.clone()?, *it.balancer.addresses.first()?)))
+        .filter_map(|it| Some((it.uid()?.to_owned(), *it.balancer.addresses.first()?)))
         .collect()
 }
 

@@ -123,15 +123,21 @@ impl World {
         self.slice(service, Some(Family::V4), pods.iter().copied().map(pod).collect());
     }
 
-    /// Plans as the daemon would, with a proxy that opens each socket and probes that succeed.
+    /// The proxy opens each socket, and each new probe succeeds.
+    pub fn answer_questions(&mut self) {
+        let sockets = self.plan.proxy_sockets().into_iter();
+        self.observations.proxy.sockets =
+            sockets.map(|it| (it.clone(), Ok::<_, String>(40_000u16))).collect();
+        for probe in self.plan.clusters["a"].subscriptions.probes.keys() {
+            self.observations.probes.entry(*probe).or_insert(ProbeResult::Up);
+        }
+    }
+
+    /// Plans as the daemon would, until all questions have their answers.
     pub fn settle(&mut self) -> &ClusterPlan {
         for _ in 0..3 {
             self.replan();
-            let sockets = self.plan.proxy_sockets().into_iter();
-            self.observations.proxy.sockets = sockets.map(|it| (it.clone(), Ok(40_000))).collect();
-            for probe in self.plan.clusters["a"].probes.keys() {
-                self.observations.probes.entry(*probe).or_insert(ProbeResult::Up);
-            }
+            self.answer_questions();
         }
         &self.plan.clusters["a"]
     }

@@ -5,7 +5,6 @@ use crate::plan::service::status::{Withdrawal, withdrawn};
 struct Stage {
     world: World,
     publisher: Publisher,
-    provisioning: Provisioning,
     reasons: Vec<String>,
     notices: Vec<Notice>,
     due: Option<Instant>,
@@ -15,8 +14,8 @@ impl Stage {
     fn new() -> Self {
         let mut world = World::new();
         world.add("web").ask("172.18.7.7");
-        let (publisher, provisioning, reasons, notices, due) = Default::default();
-        Self { world, publisher, provisioning, reasons, notices, due }
+        let (publisher, reasons, notices, due) = Default::default();
+        Self { world, publisher, reasons, notices, due }
     }
 
     fn served() -> Self {
@@ -30,18 +29,9 @@ impl Stage {
 
     /// Publishes the last plan, and returns how many updates were written.
     fn publish(&mut self) -> usize {
-        let World { objects, plan, settings, now, .. } = &self.world;
-        let provisioning_of = |_: &Balancer| self.provisioning.clone();
-        let mut out = self.publisher.publish(
-            "a",
-            &objects["a"],
-            &plan.clusters["a"],
-            settings,
-            provisioning_of,
-            *now,
-        );
-        for update in &out.updates {
-            out.events.extend(self.publisher.wrote(update, self.world.now));
+        let (updates, out) = self.world.announce(&mut self.publisher);
+        for update in &updates {
+            let Update::Status(update) = update else { panic!("{update:?}") };
             let service = self.world.edit(&update.owner.object.name);
             if update.from.ingress != update.to.ingress {
                 service.status_writer = Some(FIELD_MANAGER.into());
@@ -51,8 +41,8 @@ impl Stage {
         }
         self.reasons.extend(out.events.into_iter().map(|event| event.reason));
         self.notices.extend(out.notices);
-        self.due = out.due;
-        out.updates.len()
+        self.due = self.publisher.next_deadline();
+        updates.len()
     }
 
     fn pass(&mut self) -> usize {
@@ -88,7 +78,7 @@ fn an_address_is_written_once_and_logged_only_when_the_status_has_it() {
 }
 
 #[test]
-fn nothing_is_written_on_a_service_that_has_changed_since_it_was_planned() {
+fn a_write_names_the_version_that_it_was_planned_for() {
     let mut stage = Stage::new();
     stage.world.replan();
     stage.world.edit("web").version = "newer".into();

@@ -25,7 +25,7 @@ impl World {
     }
 
     fn web_slice(&mut self) -> &mut Slice {
-        self.cluster().slices.get_mut(&(name("web"), "slice".into())).unwrap()
+        Arc::make_mut(self.cluster().slices.get_mut(&(name("web"), "slice".into())).unwrap())
     }
 }
 
@@ -51,7 +51,7 @@ fn a_node_whose_node_port_fails_leaves_for_udp_too_and_the_condition_stays_as_it
 #[test]
 fn a_node_that_never_accepts_gets_no_traffic_and_is_waited_for_five_seconds() {
     let mut world = working();
-    world.plan = Plan::default();
+    world.planner = Planner::default();
     world.edit("web").published = Published::default();
     world.node_port(NODES[1], 30_080, Refused);
     assert_eq!(world.backends("web"), BOTH[..1]);
@@ -59,7 +59,7 @@ fn a_node_that_never_accepts_gets_no_traffic_and_is_waited_for_five_seconds() {
         world.after(4999).condition(),
         (false, "172.18.0.3:30080 refuses connections".into())
     );
-    assert_eq!(world.plan.expires(), Some(world.now + Duration::from_millis(1)));
+    assert_eq!(world.plan.expires, Some(world.now + Duration::from_millis(1)));
     assert_eq!(world.after(1).condition(), (true, ANSWERS.into()));
 }
 
@@ -78,13 +78,13 @@ fn a_port_that_closes_everywhere_keeps_its_nodes_and_is_unreachable_until_it_ope
 fn an_edit_of_the_target_port_has_the_node_ports_checked_again() {
     let mut world = working();
     world.replan();
-    let before = world.plan.clusters["a"].probes.clone();
+    let before = world.plan.clusters["a"].subscriptions.probes.clone();
     world.replan();
-    assert_eq!(world.plan.clusters["a"].probes, before);
+    assert_eq!(world.plan.clusters["a"].subscriptions.probes, before);
     world.web_slice().ports[0].1 = Port::tcp(9);
     world.replan();
     let probe = Probe::Accepts(BOTH[0].parse().unwrap(), 1);
-    assert_ne!(world.plan.clusters["a"].probes[&probe], before[&probe]);
+    assert_ne!(world.plan.clusters["a"].subscriptions.probes[&probe], before[&probe]);
 }
 
 #[test]
@@ -113,15 +113,18 @@ fn a_dual_stack_service_is_not_called_reachable_between_its_two_slices() {
     for (container, last) in world.containers().iter_mut().zip(2..) {
         container.addresses.push(ip(&format!("fc00:f853:ccd:e793::{last}")));
     }
-    world.plan = Plan::default();
+    world.planner = Planner::default();
     let web = world.edit("web");
     (web.families, web.published) = (Family::BOTH.to_vec(), Published::default());
     let second = Slice { family: Some(Family::V6), ..world.web_slice().clone() };
     let key = (name("web"), "second".to_owned());
-    world.cluster().slices.insert(key.clone(), Slice { endpoints: Vec::new(), ..second.clone() });
+    world
+        .cluster()
+        .slices
+        .insert(key.clone(), Slice { endpoints: Vec::new(), ..second.clone() }.into());
     assert!(!world.publish("web").is_reachable());
 
-    world.after(100).cluster().slices.insert(key, second);
+    world.after(100).cluster().slices.insert(key, second.into());
     assert!(!world.publish("web").is_reachable());
     ["2", "3"].into_iter().for_each(|last| world.accept(&format!("fc00:f853:ccd:e793::{last}")));
     assert_eq!(world.condition(), (true, ANSWERS.into()));
@@ -205,7 +208,8 @@ fn probes_leave_room_for_a_short_affinity_to_expire() {
     let mut world = working();
     world.edit("web").affinity = Some(30);
     world.replan();
-    let cadence = world.plan.clusters["a"].probes[&Probe::Accepts(BOTH[0].parse().unwrap(), 1)];
+    let cadence =
+        world.plan.clusters["a"].subscriptions.probes[&Probe::Accepts(BOTH[0].parse().unwrap(), 1)];
     assert!(
         matches!(cadence, Cadence::Paced { shortest_pause, .. } if shortest_pause.as_secs() > 30)
     );

@@ -21,12 +21,12 @@ fn the_first_status_waits_until_every_node_port_accepts() {
 fn it_waits_two_seconds_at_most_and_then_says_what_is_silent() {
     let mut world = with_pods();
     world.replan();
-    assert_eq!(world.plan.expires(), Some(world.now + Duration::from_secs(2)));
+    assert_eq!(world.plan.expires, Some(world.now + Duration::from_secs(2)));
     assert_eq!(world.after(1999).publish("web").ingress, []);
     let published = world.after(1).publish("web");
     assert_eq!(published.ingress.len(), 1);
     assert!(published.condition.unwrap().message.contains("172.18.0.2:30080"));
-    assert_eq!(world.plan.expires(), None);
+    assert_eq!(world.plan.expires, None);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_forwarder_that_fails_leaves_the_status_as_it_was() {
         ..Default::default()
     };
     let planned = world.planned("web");
-    let after = status::serving(world.edit("web"), planned.view(), &failed);
+    let after = status::serving(world.edit("web"), &planned.balancer, &planned.plan, &failed);
     assert_eq!(
         (after.ingress, after.condition.unwrap().reason.as_str()),
         (before.ingress, "SyncLoadBalancerFailed")
@@ -165,11 +165,10 @@ fn node_ports_that_accept_stand_in_for_passthrough_and_do_not_make_it_reachable(
     world.replan();
 
     assert_eq!(world.after(1499).backends("web"), ["172.18.0.3:30080"]);
-    assert!(!world.plan.clusters["a"].probes.contains_key(&through_address));
+    assert!(!world.plan.clusters["a"].subscriptions.probes.contains_key(&through_address));
     assert_eq!(world.after(1).backends("web"), ["172.18.0.3:80"]);
-    assert_eq!(world.plan.expires(), Some(world.now));
+    assert!(world.plan.clusters["a"].subscriptions.probes.contains_key(&through_address));
     assert!(!world.publish("web").is_reachable());
-    assert!(world.plan.clusters["a"].probes.contains_key(&through_address));
 }
 
 #[test]
@@ -221,10 +220,10 @@ fn a_hold_is_taken_over_as_a_hold_in_both_stored_formats() {
         let mut world = with_pods();
         world.settings.mode = Mode::Passthrough;
         world.publish("web");
-        let mut stored = world.plan.frontends("kind");
-        stored.values_mut().for_each(rewrite);
-        world.plan = Plan::default();
-        world.plan.adopt(stored);
+        let mut stored = Vec::from_iter(world.plan.frontends("kind"));
+        stored.iter_mut().for_each(|(_, frontend)| rewrite(frontend));
+        world.planner = Planner::default();
+        world.planner.adopt(stored.into_iter().collect());
 
         assert!(world.is_held("web"));
         assert!(!world.after(1500).is_held("web"));

@@ -34,7 +34,7 @@ fn a_pod_that_does_not_listen_is_held_for_five_seconds_and_only_once() {
     let mut world = just_ready(|_| {});
     NODES.into_iter().for_each(|node| world.node_port(node, 30_080, ProbeResult::Refused));
     world.replan();
-    assert_eq!(world.plan.expires(), Some(world.now + Duration::from_secs(5)));
+    assert_eq!(world.plan.expires, Some(world.now + Duration::from_secs(5)));
     assert!(world.after(4999).is_held("web"));
     for _ in 0..3 {
         assert!(!world.after(1).is_held("web"));

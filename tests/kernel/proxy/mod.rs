@@ -156,11 +156,11 @@ impl Gateway {
         &self,
         routes: Routes,
         tls: Option<ServerTls>,
-        ways: foldhash::HashMap<Front, SocketAddr>,
+        ways: kindlb::model::OrdMap<Front, SocketAddr>,
     ) {
         let (is_tls, mut listeners) = (tls.is_some(), HostMap::default());
         let handling = match tls {
-            Some(tls) => Handling::Https(tls, routes.into()),
+            Some(tls) => Handling::Https(tls, Some(routes.into())),
             None => Handling::Http(routes.into()),
         };
         listeners.get_or_insert(&Hostname::default(), || ListenerTable {
@@ -171,7 +171,8 @@ impl Gateway {
             port: self.port.clone(),
             is_tls,
             listeners,
-            routes: Default::default(),
+            route_names: Default::default(),
+            shared_routes: None,
             awaits_secrets: false,
         };
         self.proxy.serve(Tables {

@@ -84,7 +84,7 @@ impl FakeKernel {
     /// Returns where new connections to a TCP port go.
     pub fn backends(&self, address: IpAddr, port: u16) -> Vec<SocketAddr> {
         let front = Front { address, port: Port::tcp(port) };
-        let Some(frontend) = self.frontends().remove(&front) else { return Vec::new() };
+        let Some(frontend) = self.frontends().get(&front).cloned() else { return Vec::new() };
         frontend.target.open_backends().iter().map(|backend| backend.shown_as(&front)).collect()
     }
 

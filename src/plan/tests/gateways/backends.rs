@@ -74,7 +74,7 @@ fn a_frontend_outlives_its_endpoint_for_as_long_as_a_stream_does_and_its_port_is
     assert_eq!(world.after(3_600_000).private().len(), 2);
 
     world.observations.proxy.connected.clear();
-    world.now = world.plan.expires().unwrap();
+    world.now = world.plan.expires.unwrap();
     assert_eq!(world.private().len(), 1);
     world.backend("web", &["10.244.0.5"]);
     assert!(world.endpoints_in_table().unwrap()[0].port > old.port);
@@ -139,8 +139,8 @@ fn only_a_secret_that_may_be_referred_to_is_asked_for_and_a_bad_one_fails_its_ow
     let https = |port: u16, namespace: &str| json!({"name": format!("p{port}"), "port": port, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "cert", "namespace": namespace}]}});
     world.listeners(json!([{"name": "http", "port": 80, "protocol": "HTTP"}, https(443, "default"), https(444, "other")]));
     let secret = MaterialName { kind: MaterialKind::Secret, object: name("cert") };
-    assert_eq!(world.settle().proxy.materials, [secret.clone()].into());
-    assert!(!world.settle().gateway.is_current);
+    assert_eq!(world.settle().subscriptions.materials, OrdSet::unit(secret.clone()));
+    assert!(!world.settle().is_gateway_api_complete());
 
     world.cluster().materials.insert(secret, Material::read(|_| Some(b"hunter2")));
     let status = world.status("Gateway default/gate");

@@ -14,7 +14,7 @@ use super::*;
 use crate::http::{PortTable, Refusal, Rule, Security};
 use crate::model::gateway::*;
 
-fn object<Spec: DeserializeOwned + Default>(
+pub fn object<Spec: DeserializeOwned + Default>(
     kind: ApiKind,
     name: ObjectName,
     created: i64,
@@ -34,12 +34,12 @@ fn object<Spec: DeserializeOwned + Default>(
     Arc::new(Object::read(meta, &spec, Value::Null))
 }
 
-fn to(service: &str) -> Value {
+pub fn to(service: &str) -> Value {
     json!([{"name": service, "port": 80}])
 }
 
 /// The Gateway `gate` has an HTTP listener on port 80, and the Service `web` has one pod.
-fn world() -> World {
+pub fn world() -> World {
     let mut world = World::with_proxy();
     let installed = Installed { release: Some((1, 6)), is_experimental: false, is_listed: true };
     world.api().installed = Some(ApiKind::CUSTOM.map(|kind| (kind, installed)).into());
@@ -52,7 +52,7 @@ fn world() -> World {
 }
 
 impl World {
-    fn api(&mut self) -> &mut GatewayObjects {
+    pub fn api(&mut self) -> &mut GatewayObjects {
         &mut self.cluster().gateway
     }
 
@@ -62,34 +62,42 @@ impl World {
     }
 
     /// Each route is younger than the last.
-    fn route(&mut self, kind: ApiKind, route: &str, mut spec: Value) {
+    pub fn route(&mut self, kind: ApiKind, route: &str, mut spec: Value) {
         self.created += 1;
         spec["parentRefs"] = json!([{"name": "gate"}]);
         let object = object(kind, name(route), self.created, spec);
         self.api().routes.entry(kind).or_default().insert(name(route), object);
     }
 
-    fn http(&mut self, route: &str, rules: Value) {
+    pub fn http(&mut self, route: &str, rules: Value) {
         self.route(ApiKind::HttpRoute, route, json!({"rules": rules}));
     }
 
+    fn planned_gate(&mut self) -> (Arc<Balancer>, super::super::gateway::GatewayPlan) {
+        self.replan();
+        let served =
+            &self.plan.clusters["a"].served[&Owner::new(OwnerKind::Gateway, "a", &name("gate"))];
+        (served.balancer.clone(), served.as_gateway().unwrap().clone())
+    }
+
     fn gate(&mut self) -> Arc<Balancer> {
-        self.settle().gateway(&name("gate")).unwrap().0.clone()
+        self.settle();
+        self.planned_gate().0
     }
 
     fn table(&mut self) -> Arc<PortTable> {
-        self.settle().gateway.gateways[&name("gate")].proxied.tables[0].clone()
+        self.settle();
+        self.planned_gate().1.proxied.tables[0].clone()
     }
 
     /// Returns the writes that are due, by their subject.
     fn writes(&mut self) -> BTreeMap<String, Action> {
-        let plan = self.settle();
-        let own = plan
-            .planned_gateways()
-            .flat_map(|(balancer, it)| it.updates(balancer, &Provisioning::default()));
-        own.chain(plan.gateway.updates.clone())
-            .map(|it| (it.subject.to_string(), Action::clone(&it.action)))
-            .collect()
+        self.settle();
+        let write = |update| match update {
+            Update::Gateway(it) => Some((it.subject.to_string(), Action::clone(&it.action))),
+            Update::Status(_) => None,
+        };
+        self.announce(&mut Publisher::default()).0.into_iter().filter_map(write).collect()
     }
 
     fn status(&mut self, subject: &str) -> Value {

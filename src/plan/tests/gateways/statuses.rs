@@ -41,8 +41,8 @@ fn programmed_waits_for_an_answer_and_says_what_was_observed_without_one() {
     let probe = Probe::Accepts(world.gate().frontends[0].0.socket(), 1);
     world.observations.probes.remove(&probe);
     world.replan();
-    let (balancer, gateway) = world.plan.clusters["a"].gateway(&name("gate")).unwrap();
-    assert_eq!(gateway.updates(balancer, &Provisioning::default()), []);
+    let (balancer, gateway) = world.planned_gate();
+    assert_eq!(gateway.updates(&balancer, &Provisioning::default()), []);
 
     world.observations.probes.insert(probe, ProbeResult::Down);
     let said = condition(&world.status("Gateway default/gate"), "Programmed");
@@ -62,11 +62,15 @@ fn programmed_waits_for_an_answer_and_says_what_was_observed_without_one() {
 #[test]
 fn the_gateways_of_other_controllers_and_all_under_disabled_are_left_alone() {
     let mut world = world();
+    world.settle();
+    world.restart();
     world.settings.gateway.channel = Channel::Disabled;
+    let unwatched = std::mem::take(world.api());
     assert!(world.settle().balancers.is_empty());
 
+    *world.api() = unwatched;
     world.settings.gateway.channel = Channel::Auto;
-    let class = world.api().classes.values_mut().next().unwrap();
+    let class = world.api().classes.get_mut(&ObjectName::new("", "kindlb")).unwrap();
     Arc::make_mut(class).spec.controller_name = "traefik.io/gateway-controller".into();
     assert!(world.settle().balancers.is_empty() && world.writes().is_empty());
     assert_eq!(withdrawn(world.api(), Withdrawal::Cleanup), []);
@@ -98,12 +102,11 @@ fn a_service_that_has_the_name_and_is_not_ours_is_left_alone() {
 /// Returns whether the Gateway is written, and whether another controller is blamed. No write lasts.
 fn round(world: &mut World, publisher: &mut Publisher) -> (bool, bool) {
     world.settle();
-    let (objects, plan) = (&world.objects["a"], &world.plan.clusters["a"]);
-    let provisioning = |_: &Balancer| Provisioning::default();
-    let out = publisher.publish("a", objects, plan, &world.settings, provisioning, world.now);
-    let update = out.gateway_updates.iter().find(|it| &*it.subject == "Gateway default/gate");
-    update.inspect(|update| publisher.wrote_for_gateways(update, world.now));
-    (update.is_some(), format!("{:?}", out.notices).contains("cloud-provider-kind"))
+    let (updates, out) = world.announce(publisher);
+    let is_written = updates.iter().any(|it| &*it.subject() == "Gateway default/gate");
+    let blames =
+        |notice: &Notice| format!("{notice:?}").contains("status of the Gateway default/gate");
+    (is_written, out.notices.iter().any(blames))
 }
 
 #[test]
@@ -122,7 +125,7 @@ fn kindlb_stands_back_from_a_status_that_keeps_being_undone() {
     let (mut world, mut publisher) = (world(), Publisher::default());
     let mut round = |world: &mut World| round(world, &mut publisher);
     let rounds: Vec<_> = (0..6).map(|_| round(world.after(1000))).collect();
-    assert_eq!(rounds[3..], [(true, false), (false, true), (false, false)]);
+    assert_eq!(rounds[3..], [(true, true), (false, false), (false, false)]);
     assert!(round(world.after(120_000)).0);
 }
 

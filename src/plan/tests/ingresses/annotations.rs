@@ -57,7 +57,7 @@ fn the_longest_path_of_a_host_with_patterns_is_tried_first() {
             ("http://else.test/v1", "404"),
         ],
     );
-    let table = world.settle().ingress.as_ref().unwrap().proxied.tables[0].clone();
+    let table = world.ingress_tables()[0].clone();
     let parts = parse_request("GET http://shop.test/v1");
     let (found, _) = table.route(Security::Plain, &parts).unwrap();
     assert_eq!(found.entry.rule.name, "shop.test/v[0-9]");
@@ -236,7 +236,7 @@ fn a_guard_that_is_not_implemented_or_cannot_be_read_closes_its_own_ingress_only
             world.warnings("closed").starts_with(&format!("IngressClosed: {NGINX_PREFIX}{key}: ")),
             "{key}"
         );
-        assert_eq!(world.settle().ingress.as_ref().unwrap().proxied.upstreams.len(), 1);
+        assert_eq!(world.settle().upstreams.len(), 1);
     }
 }
 
@@ -270,8 +270,7 @@ fn any_other_annotation_is_named_in_a_warning_unless_it_only_tunes_nginx() {
 #[test]
 fn sizes_times_and_protocols_are_read_as_people_type_them() {
     let rule = |key, value| {
-        let table =
-            annotated(&[(key, value)]).settle().ingress.as_ref().unwrap().proxied.tables[0].clone();
+        let table = annotated(&[(key, value)]).ingress_tables()[0].clone();
         let parts = parse_request("GET http://shop.test/");
         table.route(Security::Plain, &parts).unwrap().0.entry.rule.clone()
     };

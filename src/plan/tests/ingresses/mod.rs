@@ -9,7 +9,7 @@ use super::proxied::*;
 use super::*;
 use crate::http::Security;
 
-fn to(service: &str) -> IngressBackend {
+pub fn to(service: &str) -> IngressBackend {
     IngressBackend::Service { name: service.into(), port: PortReference::Number(80) }
 }
 
@@ -18,8 +18,8 @@ pub fn world() -> World {
     let mut world = World::with_proxy();
     world.backend("other", &["10.244.0.6"]);
     world.cluster().ingress = IngressObjects {
-        ingresses: Some(BTreeMap::new()),
-        classes: Some(BTreeMap::new()),
+        ingresses: Some(OrdMap::new()),
+        classes: Some(OrdMap::new()),
         ..Default::default()
     };
     world
@@ -53,7 +53,7 @@ impl World {
         self.edit_ingress(ingress)
     }
 
-    fn edit_ingress(&mut self, ingress: &str) -> &mut Ingress {
+    pub fn edit_ingress(&mut self, ingress: &str) -> &mut Ingress {
         Arc::make_mut(
             self.cluster().ingress.ingresses.as_mut().unwrap().get_mut(&name(ingress)).unwrap(),
         )
@@ -61,8 +61,13 @@ impl World {
 
     /// Returns the Ingress's Warnings, a line for each.
     fn warnings(&mut self, ingress: &str) -> String {
-        let problems = &self.settle().ingress.as_ref().unwrap().ingresses[&name(ingress)].problems;
+        let problems =
+            self.settle().served[&Owner::new(OwnerKind::Ingress, "a", &name(ingress))].problems();
         problems.iter().map(|it| format!("{}: {}\n", it.reason, it.message)).collect()
+    }
+
+    fn ingress_tables(&mut self) -> Vec<Arc<crate::http::PortTable>> {
+        self.settle().proxied[&Owner::of_all_ingresses("a")].tables.clone()
     }
 
     fn answer(&mut self, request: &str) -> String {
@@ -75,19 +80,19 @@ impl World {
             Some("https") => ("https", 443),
             _ => ("http", 80),
         };
-        let tables = &self.settle().ingress.as_ref().unwrap().proxied.tables;
+        let tables = &self.ingress_tables();
         let connection = crate::http::Connection::new(ip(client), scheme, port);
         handle(&tables[usize::from(port == 443)], &connection, parts, random)
     }
 }
 
 impl Ingress {
-    fn nginx(&mut self, key: &str, value: &str) -> &mut Self {
+    pub fn nginx(&mut self, key: &str, value: &str) -> &mut Self {
         self.annotations.insert(format!("{NGINX_PREFIX}{key}"), value.into());
         self
     }
 
-    fn with_tls(&mut self, host: &str, secret: Option<&str>) -> &mut Self {
+    pub fn with_tls(&mut self, host: &str, secret: Option<&str>) -> &mut Self {
         self.tls.push(IngressTls { hosts: vec![host.into()], secret: secret.map(Into::into) });
         self
     }

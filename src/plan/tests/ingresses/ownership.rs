@@ -46,7 +46,7 @@ fn an_ingress_is_ours_only_where_no_other_controller_may_want_it() {
         writer.into_iter().for_each(|manager| ingress.written_by(manager));
         let classes = found
             .into_iter()
-            .map(|(class, controller): (&str, &str)| (class.into(), controller.into()));
+            .map(|(class, controller): (&str, &str)| (class.to_owned(), controller.to_owned()));
         let settings = IngressSettings { classes: vec!["nginx".into()], without_class };
         let server: Server = settings.server_of(&ingress, &classes.collect());
         assert!(
@@ -56,20 +56,21 @@ fn an_ingress_is_ours_only_where_no_other_controller_may_want_it() {
     }
 }
 
+#[derive(Debug)]
+struct Pass {
+    updates: Vec<Update>,
+    events: Vec<Event>,
+    notices: Vec<Notice>,
+    due: Option<Instant>,
+}
+
 /// Plans and publishes, and writes the updates as an API server would.
-fn pass(world: &mut World, publisher: &mut Publisher) -> Publication {
+fn pass(world: &mut World, publisher: &mut Publisher) -> Pass {
     world.replan();
-    let (objects, plan) = (&world.objects["a"], &world.plan.clusters["a"]);
-    let out = publisher.publish(
-        "a",
-        objects,
-        plan,
-        &world.settings,
-        |_| Provisioning::default(),
-        world.now,
-    );
+    let (updates, Publication { events, notices }) = world.announce(publisher);
+    let out = Pass { updates, events, notices, due: publisher.next_deadline() };
     for update in &out.updates {
-        publisher.wrote(update, world.now);
+        let Update::Status(update) = update else { panic!("{update:?}") };
         let ingress = world.edit_ingress(&update.owner.object.name);
         if update.from.ingress != update.to.ingress {
             ingress.status_writer = (!update.to.ingress.is_empty()).then(|| FIELD_MANAGER.into());
@@ -93,7 +94,7 @@ fn served() -> (World, Publisher) {
 #[test]
 fn all_is_taken_back_when_another_controller_comes_and_its_status_is_left_alone() {
     let (mut world, mut publisher) = served();
-    world.cluster().ingress.classes = Some([(TRAEFIK.0.into(), TRAEFIK.1.into())].into());
+    world.cluster().ingress.classes = Some(OrdMap::unit(TRAEFIK.0.into(), TRAEFIK.1.into()));
     pass(&mut world, &mut publisher);
     assert_eq!(world.edit_ingress("shop").published, Published::default());
     assert!(world.plan.frontends("kind").is_empty());

@@ -83,7 +83,7 @@ impl World {
         self.secret_for(secret, &[])
     }
 
-    fn secret_for(&mut self, secret: &str, hosts: &[&str]) -> KeyPair {
+    pub fn secret_for(&mut self, secret: &str, hosts: &[&str]) -> KeyPair {
         let key = rcgen::KeyPair::generate().unwrap();
         let hosts = Vec::from_iter(hosts.iter().map(ToString::to_string));
         let chain =
@@ -106,7 +106,7 @@ impl World {
 
     /// Returns `None` if the connection is passed through.
     fn tls_for(&mut self, host: &str) -> Option<ServerTls> {
-        let table = &self.settle().ingress.as_ref().unwrap().proxied.tables[1];
+        let table = &self.ingress_tables()[1];
         if let Handling::Https(tls, _) = &table.listener(host).unwrap().handling {
             Some(tls.clone())
         } else {
@@ -143,7 +143,7 @@ fn a_handshake_waits_for_its_own_certificate_and_takes_no_wildcard_meanwhile() {
     world.ingress("wild", &[]).with_tls("*.test", Some("wild"));
     world.settle();
     world.ingress("shop", &["shop.test/ web"]).with_tls("shop.test", Some("new"));
-    let table = &world.settle().ingress.as_ref().unwrap().proxied.tables[1];
+    let table = &world.ingress_tables()[1];
     assert!(table.awaits_certificate("shop.test") && !table.awaits_certificate("else.test"));
     let new = world.secret("new");
     assert_eq!(world.tls_for("shop.test").unwrap().certificates, [new]);
@@ -237,7 +237,7 @@ fn after_a_start_only_the_handshakes_whose_secret_is_unread_wait() {
     }
     let mut waiting = |secret: Option<&str>| {
         secret.map(|secret| world.secret(secret));
-        let table = &world.settle().ingress.as_ref().unwrap().proxied.tables[1];
+        let table = &world.ingress_tables()[1];
         ["a.test", "b.test"].map(|host| table.awaits_certificate(host))
     };
     assert_eq!(waiting(None), [true, true]);

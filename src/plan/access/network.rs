@@ -1,0 +1,80 @@
+//! How this machine reaches each balancer of one network.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::path::AccessPath;
+use super::provisioning::{Provisioning, SlotStatus, provision};
+use crate::model::{Balancer, Front, ListenerSpec, OrdMap, Owner, OwnerKind, assign, changes};
+use crate::plan::output::Plan;
+
+#[derive(Clone, Default)]
+pub struct AccessPlan {
+    /// An owner that is missing has nothing to report.
+    pub provisioning: OrdMap<Owner, Provisioning>,
+    pub listeners: OrdMap<Owner, Vec<ListenerSpec>>,
+    /// Where the proxy reaches each private frontend that is ready for it.
+    pub private_ways: OrdMap<Front, SocketAddr>,
+    /// The balancers that all this is for, by their cluster.
+    balancers: BTreeMap<String, OrdMap<Owner, Arc<Balancer>>>,
+}
+
+/// What the access to a balancer depends on, beside the balancer.
+pub struct AccessFacts<'a> {
+    /// This is `None` until the access has been chosen.
+    pub path: Option<AccessPath<'a>>,
+    /// The network has both a forwarder and an access.
+    pub is_ready: bool,
+    pub slot_of: &'a dyn Fn(&Front) -> SlotStatus,
+    pub private_way_to: &'a dyn Fn(&Front) -> Option<SocketAddr>,
+}
+
+impl AccessPlan {
+    /// Follows the balancers that have changed. Start from an empty plan whenever `facts` differ.
+    pub fn follow(&mut self, plan: &Plan, network: &str, facts: &AccessFacts<'_>) {
+        let clusters = plan.clusters.iter().filter(|(_, cluster)| cluster.network == network);
+        let new: BTreeMap<_, _> =
+            clusters.map(|(name, cluster)| (name.clone(), cluster.balancers.clone())).collect();
+        let (old, none) = (std::mem::replace(&mut self.balancers, new.clone()), OrdMap::new());
+        for cluster in old.keys().filter(|name| !new.contains_key(*name)).chain(new.keys()) {
+            let [before, now] = [&old, &new].map(|all| all.get(cluster).unwrap_or(&none));
+            for (_, before, now) in changes(before, now) {
+                before.inspect(|balancer| self.remove(balancer));
+                now.filter(|balancer| !balancer.frontends.is_empty())
+                    .inspect(|balancer| self.add(balancer, facts));
+            }
+        }
+    }
+
+    fn remove(&mut self, balancer: &Balancer) {
+        assign(&mut self.provisioning, &balancer.owner, None);
+        assign(&mut self.listeners, &balancer.owner, None);
+        for (front, _) in
+            balancer.frontends.iter().filter(|_| balancer.owner.kind == OwnerKind::System)
+        {
+            self.private_ways.remove(front);
+        }
+    }
+
+    fn add(&mut self, balancer: &Balancer, facts: &AccessFacts<'_>) {
+        let owner = &balancer.owner;
+        if owner.kind == OwnerKind::System {
+            let fronts = balancer.frontends.iter().map(|(front, _)| front);
+            let ways = fronts.filter_map(|front| Some((*front, (facts.private_way_to)(front)?)));
+            return self.private_ways.extend(ways);
+        }
+        let (mut provisioning, listeners) = facts
+            .path
+            .as_ref()
+            .map(|path| provision(balancer, path, facts.slot_of))
+            .unwrap_or_default();
+        provisioning.pending |= !facts.is_ready;
+        assign(
+            &mut self.provisioning,
+            owner,
+            Some(provisioning).filter(|own| *own != Provisioning::default()),
+        );
+        assign(&mut self.listeners, owner, Some(listeners).filter(|own| !own.is_empty()));
+    }
+}

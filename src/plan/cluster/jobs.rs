@@ -1,0 +1,220 @@
+//! One round of a cluster's jobs: the requests for addresses, and after the allocator all the rest.
+
+use std::sync::Arc;
+
+use super::{ClusterInputs, ClusterPlanner};
+use crate::model::{ObjectName, Owner, OwnerKind, Published, StatusUpdate, assign};
+use crate::plan::address::{Allocator, OwnAddresses};
+use crate::plan::context::ClusterContext;
+use crate::plan::gateway::GatewayInput;
+use crate::plan::memo::{Job, Key};
+use crate::plan::output::{ClusterPlan, Unserved};
+use crate::plan::proxied::{PrivatePorts, ProxyPlanner};
+use crate::plan::reads::Reads;
+use crate::plan::service::{Nodes, ServiceInput};
+
+/// A kind that has not been listed is not planned. All its jobs are scheduled once it is.
+fn can_run(job: &Job, plan: &ClusterPlan) -> bool {
+    match job {
+        Job::Ingress(_) | Job::IngressHost(_) | Job::IngressBalancer | Job::IngressStatus(_) => {
+            plan.listed.ingresses
+        }
+        Job::Route(_) | Job::Gateway(_) | Job::RouteStatus(_) | Job::GatewayApi => {
+            plan.listed.gateways
+        }
+        Job::Nodes | Job::Service(_) | Job::Upstream(_) | Job::PrivateFrontends => true,
+    }
+}
+
+impl ClusterPlanner {
+    /// Tells the allocator what the scheduled owners ask for. Returns whether any job is scheduled.
+    pub fn request_addresses(
+        &mut self,
+        inputs: ClusterInputs<'_>,
+        allocator: &mut Allocator,
+    ) -> bool {
+        if !self.memo.begin_round() {
+            return false;
+        }
+        // The Ingresses' request depends on which of them are kindlb's.
+        while let Some(job) = self.memo.pop_if(|job| matches!(job, Job::Nodes | Job::Ingress(_))) {
+            if let (Job::Ingress(name), true) = (&job, can_run(&job, &self.plan)) {
+                let reads = Reads::new(inputs.objects, inputs.all.observations, &mut self.memo);
+                let (cluster, settings) = (&inputs.cluster.name, inputs.all.settings);
+                let owner = Owner::new(OwnerKind::Ingress, cluster, name);
+                let (objects, patterns) = (&inputs.objects.ingress, &mut self.proxy.patterns);
+                self.ingresses.read(&owner, objects, settings, reads, patterns, &mut self.plan);
+            }
+        }
+
+        let ClusterInputs { cluster, objects, .. } = inputs;
+        let families = inputs.families();
+        let network: Arc<str> = cluster.network.as_str().into();
+        for job in self.memo.scheduled().iter().filter(|job| can_run(job, &self.plan)) {
+            let (owner, request) = match job {
+                Job::Service(name) => {
+                    let input = self.service_input(inputs, name);
+                    let request = input.filter(|input| input.exceeded_limit().is_none());
+                    let request = request.map(|input| input.address_request(&network));
+                    (Owner::service(&cluster.name, name), request)
+                }
+                Job::Gateway(name) => {
+                    let owner = Owner::new(OwnerKind::Gateway, &cluster.name, name);
+                    let object = objects.gateway.gateways.get(name);
+                    let class = object.and_then(|object| objects.gateway.class_of(object));
+                    let input = object.zip(class).map(|(object, class)| {
+                        GatewayInput::new(&owner, object, class, &families, &self.plan)
+                    });
+                    (owner, input.map(|input| input.address_request(&network)))
+                }
+                Job::IngressBalancer => {
+                    let owner = Owner::of_all_ingresses(&cluster.name);
+                    let previous = self.plan.balancers.get(&owner.as_stored());
+                    let request = self.ingresses.address_request(&network, &families, previous);
+                    (owner, request)
+                }
+                _ => continue,
+            };
+            allocator.request(owner, request);
+        }
+        true
+    }
+
+    /// Returns `None` for a Service that is not kindlb's.
+    fn service_input<'a>(
+        &self,
+        inputs: ClusterInputs<'a>,
+        name: &ObjectName,
+    ) -> Option<ServiceInput<'a>> {
+        let service = inputs
+            .objects
+            .services
+            .get(name)
+            .filter(|service| inputs.all.settings.serves(service))?;
+        let owner = Owner::service(&inputs.cluster.name, name);
+        let previous = self.plan.served.get(&owner);
+        Some(ServiceInput::new(owner, service, previous, self.services.admits(name)))
+    }
+
+    pub fn run_jobs(
+        &mut self,
+        inputs: ClusterInputs<'_>,
+        ours: OwnAddresses<'_>,
+        ports: &mut PrivatePorts,
+    ) {
+        let ClusterInputs { all, cluster, objects } = inputs;
+        let mut reads = Reads::new(objects, all.observations, &mut self.memo);
+        let nodes = Nodes::new(cluster, all.inventory, objects, &mut reads);
+        let health_checks = reads.suspend();
+        let network = &all.inventory.networks[&cluster.network];
+        let context = ClusterContext {
+            cluster: &cluster.name,
+            nodes: &nodes,
+            families: inputs.families(),
+            network,
+            subnets: &network.subnets,
+            forwarding: &all.forwarding_of(&cluster.network),
+            settings: all.settings,
+            ours,
+            now: all.now,
+        };
+
+        let balancers_before = self.plan.balancers.clone();
+        while let Some(job) = self.next_job() {
+            if can_run(&job, &self.plan) {
+                self.run(job, inputs, &context, ports);
+            }
+        }
+        self.node_usage.follow(&balancers_before, &self.plan.balancers);
+        // Nodes are probed only while something depends on them.
+        if self.plan.balancers.is_empty() {
+            self.memo.forget(&Job::Nodes);
+            self.plan.absent_nodes.clear();
+        } else {
+            self.memo.record(Job::Nodes, health_checks);
+            self.plan.absent_nodes = nodes.absent(&self.node_usage);
+        }
+        self.drop_unread();
+        self.plan.has_gateway_secrets = self.gateways.have_their_secrets();
+        self.plan.subscriptions = self.memo.subscriptions.clone();
+    }
+
+    fn next_job(&mut self) -> Option<Job> {
+        // An upstream may pass from one route to another, so only now is it known which are unused.
+        if self.memo.scheduled().first().is_none_or(|job| *job == Job::PrivateFrontends) {
+            self.drop_unread();
+        }
+        self.memo.pop_if(|_| true)
+    }
+
+    /// Drops the results that no job reads any more.
+    fn drop_unread(&mut self) {
+        while let Some(key) = self.memo.pop_unread() {
+            match key {
+                Key::Upstream(key) => {
+                    self.plan.upstreams.remove(&key);
+                    self.memo.forget(&Job::Upstream(key));
+                }
+                Key::Lease(_) => self.memo.schedule(Job::PrivateFrontends),
+                _ => {}
+            }
+        }
+    }
+
+    fn run(
+        &mut self,
+        job: Job,
+        inputs: ClusterInputs<'_>,
+        context: &ClusterContext<'_>,
+        ports: &mut PrivatePorts,
+    ) {
+        if let Job::Service(name) = &job {
+            return self.plan_service(name, inputs, context);
+        }
+        let objects = inputs.objects;
+        let reads = Reads::new(objects, inputs.all.observations, &mut self.memo);
+        let proxy = &mut ProxyPlanner::new(context, reads, &mut self.proxy, ports, &mut self.plan);
+        match &job {
+            Job::Nodes | Job::Ingress(_) | Job::Service(_) => {}
+            Job::Upstream(key) => proxy.replan_upstream(key),
+            Job::IngressHost(host) => self.ingresses.plan_host(host, proxy),
+            Job::IngressBalancer => self.ingresses.plan_balancer(proxy),
+            Job::IngressStatus(name) => self.ingresses.plan_status(name, proxy),
+            Job::Route(route) => self.gateways.queue_route(route, proxy),
+            Job::Gateway(name) => self.gateways.plan_gateway(name, objects, proxy),
+            Job::RouteStatus(route) => self.gateways.plan_route_status(route, proxy),
+            Job::GatewayApi => self.gateways.plan_other_statuses(objects, proxy),
+            Job::PrivateFrontends => proxy.plan_private_frontends(),
+        }
+    }
+
+    fn plan_service(
+        &mut self,
+        name: &ObjectName,
+        inputs: ClusterInputs<'_>,
+        context: &ClusterContext<'_>,
+    ) {
+        let (job, owner) = (Job::Service(name.clone()), Owner::service(context.cluster, name));
+        let Some(mut input) = self.service_input(inputs, name) else {
+            let service = inputs.objects.services.get(name);
+            let unserved =
+                service.filter(|service| context.settings.answers_for(service)).map(|service| {
+                    let withdrawal =
+                        StatusUpdate::new(owner.clone(), service, Published::default());
+                    Arc::new(Unserved { withdrawal, orphaned: None })
+                });
+            assign(&mut self.plan.unserved, &owner, unserved);
+            self.plan.remove(&owner);
+            return self.memo.forget(&job);
+        };
+        let mut reads = Reads::new(inputs.objects, inputs.all.observations, &mut self.memo);
+        let (served, is_settled) = input.plan(context, &mut reads);
+        reads.finish(job.clone());
+        if !is_settled {
+            self.memo.schedule_next_round(job);
+        }
+        assign(&mut self.plan.unserved, &owner, None);
+        self.plan.set_balancer(served.balancer.clone());
+        assign(&mut self.plan.served, &owner, Some(served));
+    }
+}

@@ -1,0 +1,22 @@
+//! What all jobs of one cluster are planned against. A change to any of it reruns them all.
+
+use std::time::Instant;
+
+use super::address::OwnAddresses;
+use super::inputs::Forwarding;
+use super::options::Settings;
+use super::service::Nodes;
+use crate::model::{Family, Network, Subnet};
+
+pub struct ClusterContext<'a> {
+    pub cluster: &'a str,
+    pub nodes: &'a Nodes<'a>,
+    /// The families in which a Gateway or the Ingresses get an address, with the primary one first.
+    pub families: Vec<Family>,
+    pub network: &'a Network,
+    pub subnets: &'a [Subnet],
+    pub forwarding: &'a Forwarding,
+    pub settings: &'a Settings,
+    pub ours: OwnAddresses<'a>,
+    pub now: Instant,
+}

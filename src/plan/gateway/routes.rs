@@ -1,0 +1,149 @@
+//! One Gateway's routes, indexed by listener and host, so that an edit rebuilds only its own hosts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::conditions::StatusEntry;
+use super::rules::CompiledRoute;
+use crate::http::{HostMap, HostRoutes, Hostname, Rule, Upstream};
+use crate::model::{ObjectName, OrdMap, OrdSet};
+use crate::plan::memo::RouteKey;
+use crate::plan::names::WantedName;
+
+/// Where two routes conflict, the one for which this is less wins.
+type Seniority = (i64, RouteKey);
+
+/// What one Gateway has made of a route that names it.
+#[derive(Debug)]
+pub struct Attachment {
+    pub created: i64,
+    /// The positions of the listeners that take it.
+    pub listeners: Vec<usize>,
+    /// This is `None` if no listener does.
+    pub compiled: Option<Arc<CompiledRoute>>,
+    /// What its status is to say of the Gateway and of its ListenerSets.
+    pub entries: Vec<StatusEntry>,
+    pub upstreams: Vec<Arc<Upstream>>,
+    pub policies: Vec<(ObjectName, StatusEntry)>,
+    pub names: Vec<WantedName>,
+    pub lacks_material: bool,
+}
+
+/// An attachment is replaced whenever it is planned anew, so comparing addresses tells what has changed.
+impl PartialEq for Attachment {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct RouteIndex {
+    pub attachments: OrdMap<RouteKey, Arc<Attachment>>,
+    /// The routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
+    pub names: OrdSet<Arc<str>>,
+    /// They are in the order of the Gateway's listeners.
+    pub listeners: Vec<ListenerRoutes>,
+    /// The routes that use each BackendTLSPolicy.
+    policy_users: BTreeMap<ObjectName, BTreeSet<Seniority>>,
+    lacking_material: BTreeSet<RouteKey>,
+}
+
+#[derive(Clone, Default)]
+pub struct ListenerRoutes {
+    hostname: Hostname,
+    by_host: BTreeMap<Hostname, BTreeMap<Seniority, Arc<CompiledRoute>>>,
+    /// The hosts whose routes have changed since the tables were built.
+    stale: BTreeSet<Hostname>,
+    pub accepted: usize,
+    pub requests: HostMap<HostRoutes>,
+    pub streams: HostMap<Arc<Rule>>,
+}
+
+impl RouteIndex {
+    pub fn for_listeners(hostnames: impl Iterator<Item = Hostname>) -> Self {
+        let listeners = hostnames.map(|hostname| ListenerRoutes { hostname, ..Default::default() });
+        Self { listeners: listeners.collect(), ..Self::default() }
+    }
+
+    /// Replaces a route's attachment or, for `None`, removes it.
+    pub fn set(&mut self, key: &RouteKey, new: Option<Attachment>) {
+        if let Some(old) = self.attachments.remove(key) {
+            let seniority = (old.created, key.clone());
+            if let Some(route) = &old.compiled {
+                self.names.remove(&route.name);
+                old.listeners.iter().for_each(|at| self.listeners[*at].remove(&seniority, route));
+            }
+            for (policy, _) in &old.policies {
+                self.policy_users.get_mut(policy).map(|users| users.remove(&seniority));
+            }
+            self.policy_users.retain(|_, users| !users.is_empty());
+            self.lacking_material.remove(key);
+        }
+        let Some(new) = new else { return };
+        let seniority = (new.created, key.clone());
+        if let Some(route) = &new.compiled {
+            self.names.insert(route.name.clone());
+            new.listeners.iter().for_each(|at| self.listeners[*at].add(&seniority, route));
+        }
+        for (policy, _) in &new.policies {
+            self.policy_users.entry(policy.clone()).or_default().insert(seniority.clone());
+        }
+        self.lacking_material.extend(new.lacks_material.then(|| key.clone()));
+        self.attachments.insert(key.clone(), Arc::new(new));
+    }
+
+    pub fn lacks_material(&self) -> bool {
+        !self.lacking_material.is_empty()
+    }
+
+    /// Returns what a policy's status is to say of the Gateway, as its oldest route has found.
+    pub fn policy_entry(&self, policy: &ObjectName) -> Option<&StatusEntry> {
+        let (_, oldest) = self.policy_users.get(policy)?.first()?;
+        let mut entries = self.attachments[oldest].policies.iter();
+        entries.find(|(name, _)| name == policy).map(|(_, entry)| entry)
+    }
+}
+
+impl ListenerRoutes {
+    /// A route ranks by its own hostnames, however far the listener's narrows them.
+    fn add(&mut self, seniority: &Seniority, route: &Arc<CompiledRoute>) {
+        self.accepted += usize::from(route.is_accepted());
+        for host in route.hostnames.iter().filter(|host| host.intersects(&self.hostname)) {
+            self.by_host.entry(host.clone()).or_default().insert(seniority.clone(), route.clone());
+            self.stale.insert(host.clone());
+        }
+    }
+
+    fn remove(&mut self, seniority: &Seniority, route: &CompiledRoute) {
+        self.accepted -= usize::from(route.is_accepted());
+        for host in &route.hostnames {
+            if self.by_host.get_mut(host).and_then(|routes| routes.remove(seniority)).is_some() {
+                self.stale.insert(host.clone());
+            }
+        }
+    }
+
+    /// Brings the tables up to date. A listener either reads requests, or passes streams on.
+    pub fn rebuild(&mut self, reads_requests: bool) {
+        for host in std::mem::take(&mut self.stale) {
+            let routes = &self.by_host[&host];
+            if reads_requests {
+                let mut table = HostRoutes::default();
+                let entries = routes.values().flat_map(|route| &route.entries);
+                entries.for_each(|entry| table.paths.add(entry.clone()));
+                self.requests.set(&host, (!routes.is_empty()).then_some(table));
+            } else {
+                self.streams
+                    .set(&host, routes.values().find_map(|route| route.rules.first().cloned()));
+            }
+            if routes.is_empty() {
+                self.by_host.remove(&host);
+            }
+        }
+    }
+
+    pub fn oldest(&self) -> Option<&CompiledRoute> {
+        let firsts = self.by_host.values().filter_map(BTreeMap::first_key_value);
+        firsts.min_by_key(|(seniority, _)| *seniority).map(|(_, route)| &**route)
+    }
+}

@@ -1,0 +1,252 @@
+//! One Ingress that is kindlb's, with its annotations and certificates read.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+use super::nginx::Behaviour;
+use crate::http::Upstream;
+use crate::model::{
+    HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, MaterialKind,
+    MaterialName, ObjectName, Port, Problem, Reason, ServicePort, is_user_annotation,
+};
+use crate::plan::proxied::{self, Patterns};
+use crate::plan::reads::Reads;
+use crate::plan::service::annotations::HOST_PORTS;
+
+pub const HTTP: u16 = 80;
+pub const HTTPS: u16 = 443;
+
+pub fn ports() -> &'static [ServicePort] {
+    static PORTS: LazyLock<[ServicePort; 2]> = LazyLock::new(|| {
+        [("http", HTTP), ("https", HTTPS)].map(|(name, number)| ServicePort {
+            name: name.to_owned(),
+            port: Port::tcp(number),
+            node_port: None,
+            app_protocol: None,
+        })
+    });
+    &*PORTS
+}
+
+/// Of two Ingresses, the one with the lesser rank wins every conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// The pods of one that is being deleted go first, and its successor may be there already.
+    pub is_leaving: bool,
+    pub created: i64,
+    /// Times of creation are in whole seconds. Among equals, the one that was served first keeps what it has.
+    pub arrival: u64,
+}
+
+impl Rank {
+    pub const FIRST: Self = Self { is_leaving: false, created: i64::MIN, arrival: 0 };
+}
+
+pub struct Member {
+    pub name: ObjectName,
+    /// Its name as its rules and the metrics have it.
+    pub route: Arc<str>,
+    pub object: Arc<Ingress>,
+    pub rank: Rank,
+    pub behaviour: Behaviour,
+    pub certificates: Vec<HostCertificate>,
+    /// One of its Secrets has not been fetched yet.
+    pub awaits_secrets: bool,
+    pub host_ports: Vec<HostPort>,
+    /// What is wrong with it, whatever the other Ingresses say.
+    pub problems: Vec<Problem>,
+}
+
+/// A host for which an Ingress asks for TLS.
+#[derive(PartialEq)]
+pub struct HostCertificate {
+    pub host: String,
+    pub pair: Option<KeyPair>,
+    /// Its Secret has not been fetched yet.
+    pub is_pending: bool,
+}
+
+/// What one Ingress has got on one host.
+#[derive(Clone, Default)]
+pub struct HostShare {
+    pub problems: Vec<Problem>,
+    /// Each is written `HOST/PATH`.
+    pub routes: Vec<String>,
+    pub upstreams: Vec<Arc<Upstream>>,
+    /// Another Ingress has one of its paths, or its default backend.
+    pub has_lost_a_rule: bool,
+}
+
+impl HostShare {
+    pub fn is_empty(&self) -> bool {
+        self.problems.is_empty() && self.routes.is_empty() && self.upstreams.is_empty()
+    }
+
+    pub fn warn(&mut self, problem: Problem) {
+        self.problems.push(problem);
+    }
+}
+
+impl Member {
+    /// `earlier_host_ports` stay in force if the annotation for them has a typo.
+    pub fn read(
+        (name, object): (&ObjectName, &Arc<Ingress>),
+        rank: Rank,
+        earlier_host_ports: &[HostPort],
+        reads: &mut Reads<'_>,
+        patterns: &mut Patterns,
+    ) -> Self {
+        let (behaviour, problems) = Behaviour::of(object, patterns);
+        let mut member = Self {
+            name: name.clone(),
+            route: format!("Ingress {name}").into(),
+            object: object.clone(),
+            rank,
+            behaviour,
+            certificates: Vec::new(),
+            awaits_secrets: false,
+            host_ports: Vec::new(),
+            problems,
+        };
+        if let Some(cause) = &member.behaviour.closure {
+            let message =
+                format!("{cause}; the Ingress is closed until that is changed or removed");
+            member.problems.push(Reason::IngressClosed.because(message));
+        }
+        member.read_own_annotations(earlier_host_ports);
+        if member.behaviour.canary.is_none() {
+            object.tls.iter().for_each(|entry| member.read_certificate(entry, reads));
+        } else if object.default_backend.is_some() {
+            let message = "a canary's default backend is not served; give it a path";
+            member.problems.push(Reason::InvalidRule.because(message));
+        }
+        let has_empty_host = member.hosts().any(str::is_empty);
+        if member.passes_tls_through() && has_empty_host {
+            let message = "ssl-passthrough goes by the server name, so give each rule a host";
+            member.problems.push(Reason::InvalidRule.because(message));
+        }
+        member
+    }
+
+    fn read_own_annotations(&mut self, earlier_host_ports: &[HostPort]) {
+        for (key, value) in
+            self.object.annotations.iter().filter(|(key, _)| is_user_annotation(key))
+        {
+            if key != HOST_PORTS {
+                let message = format!("{key}: on an Ingress kindlb reads only {HOST_PORTS}");
+                self.problems.push(Reason::UnsupportedAnnotation.because(message));
+                continue;
+            }
+            self.host_ports = proxied::host_ports(value, ports()).unwrap_or_else(|fault| {
+                self.problems
+                    .push(Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {fault}")));
+                earlier_host_ports.to_vec()
+            });
+        }
+    }
+
+    fn read_certificate(&mut self, entry: &IngressTls, reads: &mut Reads<'_>) {
+        // The pods of such an Ingress have the certificate, and charts name a Secret all the same.
+        let has_no_use = self.behaviour.passes_tls_through
+            && self.hosts().all(|host| self.passthrough_backend(host).is_some());
+        let (mut pair, mut is_pending) = (None, false);
+        if let Some(secret) = entry.secret.as_ref().filter(|_| !has_no_use) {
+            let object = ObjectName::new(&self.name.namespace, secret);
+            let name = MaterialName { kind: MaterialKind::Secret, object };
+            is_pending = !reads.is_fetched(&name);
+            self.awaits_secrets |= is_pending;
+            match reads.material(&name, |material| &material.key_pair) {
+                Ok(found) => pair = Some(found),
+                Err(cause) => self.problems.push(Reason::InvalidCertificate.because(format!(
+                    "{cause}, so a host that has no other certificate gets a self-signed one meanwhile"
+                ))),
+            }
+        }
+        for host in self.hosts_of(entry, pair.as_ref()) {
+            self.certificates.push(HostCertificate { host, pair: pair.clone(), is_pending });
+        }
+    }
+
+    /// Beside those that it names, an entry is for the hosts of the rules that no entry names: for all
+    /// of them if it names none, and else for those that are in its certificate.
+    fn hosts_of(&self, entry: &IngressTls, pair: Option<&KeyPair>) -> Vec<String> {
+        let is_named = |host: &&str| {
+            self.object.tls.iter().flat_map(|any| &any.hosts).any(|named| named == host)
+        };
+        let is_covered =
+            |host: &&str| entry.hosts.is_empty() || pair.is_some_and(|pair| pair.is_for(host));
+        let any = self.object.rules.is_empty().then_some("");
+        let unnamed = self.hosts().filter(|host| !is_named(host)).chain(any).filter(is_covered);
+        entry.hosts.iter().cloned().chain(unnamed.map(str::to_owned)).collect()
+    }
+
+    /// Tells whether every host gets the same rules and certificate from the two.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.object.has_spec_of(&other.object)
+            && (self.rank, &self.certificates, self.awaits_secrets)
+                == (other.rank, &other.certificates, other.awaits_secrets)
+    }
+
+    /// Returns each host on whose rules or certificate it has a bearing.
+    pub fn affected_hosts(&self) -> BTreeSet<Arc<str>> {
+        let with_tls = self.certificates.iter().map(|certificate| certificate.host.as_str());
+        let named: Vec<&str> = self.hosts().chain(with_tls).collect();
+        let redirected = named
+            .iter()
+            .filter(|_| self.behaviour.redirects_www)
+            .filter_map(|host| other_spelling(host));
+        let any = self.object.rules.is_empty().then_some("");
+        named.iter().copied().chain(any).map(Into::into).chain(redirected.map(Into::into)).collect()
+    }
+
+    /// Yields the host of each rule, which is empty for any host.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.object.rules.iter().map(|rule| rule.host.as_str())
+    }
+
+    pub fn has_host(&self, host: &str) -> bool {
+        self.hosts().any(|own| own == host)
+    }
+
+    pub fn paths_on<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a IngressPath> {
+        self.object.rules.iter().filter(move |rule| rule.host == host).flat_map(|rule| &rule.paths)
+    }
+
+    /// A closed Ingress passes nothing through, so that its clients are told why.
+    pub fn passes_tls_through(&self) -> bool {
+        let Behaviour { passes_tls_through, closure, canary, .. } = &self.behaviour;
+        *passes_tls_through && closure.is_none() && canary.is_none()
+    }
+
+    /// Returns the backend that gets a host's TLS unread. As in ingress-nginx, only that of `/` can,
+    /// because the paths of its requests cannot be seen.
+    pub fn passthrough_backend<'a>(&'a self, host: &'a str) -> Option<&'a IngressBackend> {
+        if !self.behaviour.passes_tls_through || host.is_empty() {
+            return None;
+        }
+        let root = self.paths_on(host).find(|path| path.path == "/");
+        root.map(|path| &path.backend).or(self.object.default_backend.as_ref())
+    }
+
+    pub fn lost_to(&self, what: &str) -> Problem {
+        Reason::RuleConflict
+            .because(format!("{what} goes to the older Ingress {}; change one of them", self.name))
+    }
+}
+
+/// Returns the same host with or without `www.` in front.
+pub fn other_spelling(host: &str) -> Option<String> {
+    let other = host.strip_prefix("www.").map_or_else(|| format!("www.{host}"), str::to_owned);
+    (!host.is_empty() && !host.starts_with('*')).then_some(other)
+}
+
+/// Returns a host as people would write it, where it may be any.
+pub fn shown(host: &str) -> &str {
+    if host.is_empty() { "*" } else { host }
+}
+
+/// Returns the wildcard that would cover a host, unless the host is that wildcard.
+pub fn wildcard_over(host: &str) -> Option<Arc<str>> {
+    let (label, parent) = host.split_once('.')?;
+    (label != "*").then(|| format!("*.{parent}").into())
+}

@@ -1,0 +1,127 @@
+//! Which names go into the hosts file, and who gets one that two objects claim.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::wanted::{TEST, WantedName};
+use crate::model::text::shorten;
+use crate::model::{HostName, Hosts, Owner, Problem, Reason};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NameSettings {
+    /// Manifests may claim names in these, and in `.test`.
+    pub domains: Vec<String>,
+}
+
+/// One object's wish for one name.
+#[derive(Debug)]
+pub struct Claim {
+    pub owner: Owner,
+    /// The time at which the object that has the name in it was created.
+    pub created: i64,
+    /// It is as the manifest has it.
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+}
+
+/// What has become of one owner's claims.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Naming {
+    pub names: Vec<String>,
+    pub problems: Vec<Problem>,
+}
+
+impl Claim {
+    /// An owner that has no address claims nothing.
+    pub fn all(
+        owner: &Owner,
+        addresses: &[IpAddr],
+        names: impl Iterator<Item = WantedName>,
+    ) -> Vec<Self> {
+        let claim = |WantedName { created, name }| Self {
+            owner: owner.clone(),
+            created,
+            name,
+            addresses: addresses.to_vec(),
+        };
+        if addresses.is_empty() { Vec::new() } else { names.map(claim).collect() }
+    }
+}
+
+impl NameSettings {
+    fn allows(&self, name: &str) -> bool {
+        let is_in =
+            |domain: &str| name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
+        is_in(TEST) || self.domains.iter().any(|domain| name == domain || is_in(domain))
+    }
+
+    /// Returns `None` for a name outside the domains. Charts are full of those, so it is no fault.
+    fn read(&self, given: &str) -> Result<Option<HostName>, String> {
+        let name = given.trim().trim_end_matches('.').to_ascii_lowercase();
+        if !self.allows(&name) {
+            return Ok(None);
+        }
+        let shown = shorten(given, 80);
+        if name.starts_with("*.") {
+            return Err(format!(
+                "{shown} gets no name, because a hosts file has no wildcards; list each host that you need"
+            ));
+        }
+        name.parse()
+            .map(Some)
+            .map_err(|fault| format!("{shown:?} gets no name, because it {fault}"))
+    }
+
+    /// `before` decides between two objects that were created in the same second.
+    pub fn resolve(
+        &self,
+        mut claims: Vec<Claim>,
+        before: &Hosts,
+    ) -> (Hosts, HashMap<Owner, Naming>) {
+        let has_it = |claim: &Claim| {
+            claim
+                .name
+                .parse()
+                .is_ok_and(|name: HostName| before.get(&name) == Some(&claim.addresses))
+        };
+        claims.sort_by_key(|claim| claim.created);
+        let mut by_right = Vec::from_iter(&claims);
+        by_right.sort_by_cached_key(|claim| (claim.created, !has_it(claim)));
+        let mut holders: BTreeMap<HostName, &Claim> = BTreeMap::new();
+        for claim in by_right {
+            if let Ok(Some(name)) = self.read(&claim.name) {
+                holders.entry(name).or_insert(claim);
+            }
+        }
+        let mut namings: HashMap<Owner, Naming> = HashMap::new();
+        for claim in &claims {
+            let Some(read) = self.read(&claim.name).transpose() else { continue };
+            let granted =
+                read.map_err(|cause| Reason::NameNotWritten.because(cause)).and_then(|name| {
+                    let holder = holders[&name];
+                    if holder.addresses == claim.addresses {
+                        return Ok(name.to_string());
+                    }
+                    let Claim { owner, .. } = holder;
+                    Err(Reason::NameConflict.because(format!(
+                        "the name {name} leads to the older {} {owner}; change one of them",
+                        owner.kind
+                    )))
+                });
+            let naming = namings.entry(claim.owner.clone()).or_default();
+            match granted {
+                Ok(name) if !naming.names.contains(&name) => naming.names.push(name),
+                Err(problem) if !naming.problems.contains(&problem) => {
+                    naming.problems.push(problem)
+                }
+                Ok(_) | Err(_) => {}
+            }
+        }
+        (
+            holders.into_iter().map(|(name, claim)| (name, claim.addresses.clone())).collect(),
+            namings,
+        )
+    }
+}

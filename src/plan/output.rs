@@ -1,0 +1,161 @@
+//! The plan as its consumers see it. Its maps are persistent, so each consumer keeps the copy that it
+//! has carried out, and finds its work by comparing that with the latest.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::inputs::Inputs;
+use super::memo::{Subscriptions, UpstreamKey};
+use super::names::Naming;
+use super::proxied::Proxied;
+use super::served::Served;
+use super::service::PlannedService;
+use crate::http::Upstream;
+use crate::model::gateway::Channel;
+use crate::model::gateway::GatewayUpdate;
+use crate::model::{
+    Balancer, Cluster, Frontends, Hosts, OrdMap, Owner, OwnerKind, Problem, ProxySocket,
+    StatusUpdate, assign,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// It has taken in balancers of an earlier process.
+    pub has_adopted: bool,
+    pub clusters: BTreeMap<String, ClusterPlan>,
+    /// The frontends of all balancers, by their network.
+    pub(super) frontends: BTreeMap<String, Frontends>,
+    /// What the hosts file is to hold.
+    pub hosts: Arc<Hosts>,
+    /// When the plan must be updated even if nothing happens.
+    pub expires: Option<Instant>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClusterPlan {
+    /// This is `None` for what was read back from a kernel.
+    pub id: Option<String>,
+    pub network: String,
+    /// The names of its containers.
+    pub nodes: Vec<String>,
+    pub listed: Listed,
+    /// Each Secret and ConfigMap that a Gateway needs has been fetched.
+    pub has_gateway_secrets: bool,
+    /// All that has an address, by its owner [as it is stored](Owner::as_stored).
+    pub balancers: OrdMap<Owner, Arc<Balancer>>,
+    /// Each Service, Gateway and Ingress that is kindlb's.
+    pub served: OrdMap<Owner, Arc<Served>>,
+    /// The Services and Ingresses that are not kindlb's, and need a write or a line in the log all the same.
+    pub unserved: OrdMap<Owner, Arc<Unserved>>,
+    /// The writes for Gateway API that do not depend on how carrying out the plan goes, by their subject.
+    pub gateway_updates: OrdMap<Arc<str>, GatewayUpdate>,
+    /// The sockets and route tables of each balancer that uses the proxy.
+    pub proxied: OrdMap<Owner, Arc<Proxied>>,
+    pub upstreams: OrdMap<Arc<UpstreamKey>, Arc<Upstream>>,
+    /// What `--names` gives each object.
+    pub namings: OrdMap<Owner, Naming>,
+    /// The nodes that take no traffic at all, each with the reason as the end of a sentence about it.
+    pub absent_nodes: BTreeMap<String, String>,
+    pub subscriptions: Subscriptions,
+}
+
+/// Which kinds of a cluster are known. The owners of any other kind stay as they were planned last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Listed {
+    pub services: bool,
+    pub gateways: bool,
+    pub ingresses: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Unserved {
+    /// This takes kindlb's fields off the object.
+    pub withdrawal: StatusUpdate,
+    /// Why no controller at all serves it, if that is so.
+    pub orphaned: Option<String>,
+}
+
+impl Listed {
+    pub(super) fn of(inputs: &Inputs<'_>, cluster: &Cluster) -> Self {
+        let Some(objects) = inputs.objects_of(cluster) else { return Self::default() };
+        let is_disabled = inputs.settings.gateway.channel == Channel::Disabled;
+        Self {
+            services: true,
+            gateways: is_disabled || objects.gateway.is_complete(),
+            ingresses: objects.ingress.classes.is_some() && objects.ingress.ingresses.is_some(),
+        }
+    }
+
+    pub fn includes(self, kind: OwnerKind) -> bool {
+        match kind {
+            OwnerKind::Service | OwnerKind::System => self.services,
+            OwnerKind::Gateway => self.gateways,
+            OwnerKind::Ingress => self.ingresses,
+        }
+    }
+}
+
+impl ClusterPlan {
+    pub fn service(&self, owner: &Owner) -> Option<PlannedService<'_>> {
+        PlannedService::of(self.served.get(owner)?)
+    }
+
+    pub fn served_of(&self, kind: OwnerKind) -> impl Iterator<Item = &Arc<Served>> {
+        let from_first = self.served.range(Owner::first_of(kind)..).map(|(_, served)| served);
+        from_first.take_while(move |served| served.owner.kind == kind)
+    }
+
+    /// Tells whether the statuses of Gateway API may be written. While a certificate is being
+    /// fetched, they would report it as missing.
+    pub fn is_gateway_api_complete(&self) -> bool {
+        self.listed.gateways && self.has_gateway_secrets
+    }
+
+    /// Returns whether the balancer differs from the owner's last one.
+    pub(super) fn set_balancer(&mut self, balancer: Arc<Balancer>) -> bool {
+        assign(&mut self.balancers, &balancer.owner.as_stored(), Some(balancer))
+    }
+
+    /// Removes all that is planned under the owner's name.
+    pub(super) fn remove(&mut self, owner: &Owner) {
+        // An adopted balancer has a long name in its stored form, and must not take its successor along.
+        let key = owner.as_stored();
+        if self.balancers.get(&key).is_some_and(|balancer| balancer.owner == *owner) {
+            self.balancers.remove(&key);
+        }
+        assign(&mut self.served, owner, None);
+        self.proxied.remove(owner);
+    }
+
+    pub(super) fn naming_problems(&self, owner: &Owner) -> &[Problem] {
+        self.namings.get(owner).map_or(&[], |naming| &naming.problems)
+    }
+}
+
+impl Plan {
+    pub fn clusters_on<'a>(&'a self, network: &'a str) -> impl Iterator<Item = &'a ClusterPlan> {
+        self.clusters.values().filter(move |cluster| cluster.network == network)
+    }
+
+    pub fn balancers_on<'a>(&'a self, network: &'a str) -> impl Iterator<Item = &'a Balancer> {
+        self.clusters_on(network).flat_map(|cluster| cluster.balancers.values()).map(Arc::as_ref)
+    }
+
+    /// Tells whether the network has a Gateway or an Ingress.
+    pub fn uses_proxy_on(&self, network: &str) -> bool {
+        let first = Owner::first_of(OwnerKind::Gateway);
+        let mut owners =
+            self.clusters_on(network).flat_map(|cluster| cluster.balancers.range(first.clone()..));
+        owners.any(|(owner, _)| owner.kind.uses_proxy())
+    }
+
+    pub fn frontends(&self, network: &str) -> Frontends {
+        self.frontends.get(network).cloned().unwrap_or_default()
+    }
+
+    pub fn proxy_sockets(&self) -> BTreeSet<&ProxySocket> {
+        let proxied = self.clusters.values().flat_map(|cluster| cluster.proxied.values());
+        proxied.flat_map(|proxied| &proxied.sockets).collect()
+    }
+}

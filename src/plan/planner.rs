@@ -1,0 +1,235 @@
+//! Keeps the plan current for all clusters together, because they share networks, pools and names.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::address::{AddressSpace, Allocator, OwnAddresses, Spaces};
+use super::cluster::{ClusterInputs, ClusterPlanner};
+use super::inputs::{Forwarding, Inputs};
+use super::memo::Key;
+use super::names;
+use super::output::{ClusterPlan, Listed, Plan};
+use super::proxied::PrivatePorts;
+use crate::model::{
+    Frontends, Hosts, Inventory, Observations, OwnerKind, assign_all, changed_keys, changes,
+    fingerprint,
+};
+
+/// A Service settles in three rounds at most. A job that did not would go on in the next update.
+const MOST_ROUNDS: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Planner {
+    plan: Plan,
+    /// This is `None` when the next update must plan everything.
+    environment: Option<Environment>,
+    observations: Observations,
+    clusters: BTreeMap<String, ClusterPlanner>,
+    allocator: Allocator,
+    private_ports: PrivatePorts,
+}
+
+/// The inputs that change seldom, and that any job may depend on. They have no keys.
+#[derive(Clone)]
+struct Environment {
+    inventory: Inventory,
+    forwarding: BTreeMap<String, Forwarding>,
+    /// There is one for each cluster of the inventory, in its order.
+    listed: Vec<Listed>,
+}
+
+/// What an update has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// Unless this is set, the plan is as it was.
+    pub has_run: bool,
+    /// How many Services, Ingresses, Gateways and routes were planned anew.
+    pub objects: usize,
+}
+
+impl Planner {
+    /// `hosts` are the names that an earlier process has left.
+    pub fn with_hosts(hosts: Arc<Hosts>) -> Self {
+        Self { plan: Plan { hosts, ..Plan::default() }, ..Self::default() }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Takes in what a kernel serves, for owners that the plan does not know yet.
+    pub fn adopt(&mut self, frontends: Frontends) {
+        for balancer in super::cluster::balancers_in(frontends) {
+            self.clusters.entry(balancer.owner.cluster.to_string()).or_default().adopt(balancer);
+            (self.plan.has_adopted, self.environment) = (true, None);
+        }
+    }
+
+    /// Plans what the inputs have changed since the last update.
+    pub fn update(&mut self, inputs: &Inputs<'_>) -> Work {
+        let spaces = address_spaces(inputs);
+        let is_new_environment = self.follow_environment(inputs, &spaces);
+        let observed = self.follow_observations(inputs.observations);
+
+        let mut clusters = Vec::new();
+        for (planner, cluster) in self.clusters.values_mut().zip(inputs.inventory.clusters.values())
+        {
+            let Some(objects) = inputs.objects_of(cluster) else { continue };
+            let inputs = ClusterInputs { all: inputs, cluster, objects };
+            planner.schedule_changes(inputs, &observed, is_new_environment);
+            clusters.push((planner, inputs));
+        }
+
+        let mut has_run = is_new_environment;
+        for _ in 0..MOST_ROUNDS {
+            let mut is_due = false;
+            for (planner, inputs) in &mut clusters {
+                is_due |= planner.request_addresses(*inputs, &mut self.allocator);
+            }
+            if !is_due {
+                break;
+            }
+            has_run = true;
+            let reallocation = self.allocator.allocate(&spaces);
+            let ours = OwnAddresses { spaces: &spaces, allocator: &self.allocator };
+            for (planner, inputs) in &mut clusters {
+                planner.schedule_reallocation(*inputs, &reallocation);
+                planner.run_jobs(*inputs, ours, &mut self.private_ports);
+            }
+        }
+        let objects = clusters.iter_mut().map(|(planner, _)| planner.take_planned_count()).sum();
+        self.plan.expires =
+            clusters.iter().filter_map(|(planner, _)| planner.next_deadline()).min();
+        if has_run {
+            self.assemble(inputs, is_new_environment);
+        }
+        Work { has_run, objects }
+    }
+
+    /// Returns whether the environment has changed, in which case every job must run.
+    fn follow_environment(&mut self, inputs: &Inputs<'_>, spaces: &Spaces<'_>) -> bool {
+        let (inventory, forwarding) = (inputs.inventory, inputs.forwarding);
+        let listed: Vec<Listed> =
+            inventory.clusters.values().map(|cluster| Listed::of(inputs, cluster)).collect();
+        let is_same = |known: &Environment| {
+            (&known.inventory, &known.forwarding, &known.listed) == (inventory, forwarding, &listed)
+        };
+        if self.environment.as_ref().is_some_and(is_same) {
+            return false;
+        }
+
+        let mut earlier = std::mem::take(&mut self.clusters);
+        for (cluster, listed) in inventory.clusters.values().zip(&listed) {
+            let planner = earlier.remove(&cluster.name).filter(|planner| planner.is_for(cluster));
+            let mut planner = planner.unwrap_or_default();
+            planner.follow(cluster, *listed, inventory, spaces.get(cluster.network.as_str()));
+            self.clusters.insert(cluster.name.clone(), planner);
+        }
+        let plans = self.clusters.values().map(ClusterPlanner::plan);
+        let unlisted = plans.flat_map(|plan| {
+            let balancers =
+                plan.balancers.values().filter(|kept| kept.owner.kind != OwnerKind::System);
+            balancers.filter(|kept| !plan.listed.includes(kept.owner.kind))
+        });
+        self.allocator = Allocator::reserving(unlisted.map(Arc::as_ref));
+        self.private_ports.keep_only(self.clusters.values().flat_map(ClusterPlanner::leased_ports));
+        self.environment = Some(Environment {
+            inventory: inventory.clone(),
+            forwarding: forwarding.clone(),
+            listed,
+        });
+        true
+    }
+
+    /// Returns the keys of the observations that have changed.
+    fn follow_observations(&mut self, new: &Observations) -> Vec<Key> {
+        let old = std::mem::replace(&mut self.observations, new.clone());
+        let probes = changed_keys(&old.probes, &new.probes).map(|probe| Key::Probe(*probe));
+        let names =
+            changed_keys(&old.names, &new.names).map(|name| Key::DnsName(name.as_str().into()));
+        let sockets = changed_keys(&old.proxy.sockets, &new.proxy.sockets)
+            .map(|socket| Key::ProxySocket(fingerprint(socket)));
+        let machine = (old.machine != new.machine).then_some(Key::MachineAddresses);
+        probes.chain(names).chain(sockets).chain(machine).collect()
+    }
+
+    /// Gathers the clusters' plans, and what is derived from all of them together.
+    fn assemble(&mut self, inputs: &Inputs<'_>, is_new_environment: bool) {
+        let clusters =
+            self.clusters.iter().map(|(name, planner)| (name.clone(), planner.plan().clone()));
+        let before = std::mem::replace(&mut self.plan.clusters, clusters.collect());
+        self.follow_frontends(&before);
+
+        let Some(settings) = &inputs.settings.names else { return };
+        let is_stale = |(name, plan): (&String, &ClusterPlan)| {
+            before.get(name).is_none_or(|before| names::claims_differ(before, plan))
+        };
+        if is_new_environment || self.plan.clusters.iter().any(is_stale) {
+            let (hosts, mut namings) = names::resolve_plan(settings, &self.plan, inputs);
+            if *self.plan.hosts != hosts {
+                self.plan.hosts = Arc::new(hosts);
+            }
+            for (planner, (name, plan)) in self.clusters.values_mut().zip(&mut self.plan.clusters) {
+                assign_all(&mut plan.namings, &namings.remove(name).unwrap_or_default());
+                planner.set_namings(plan.namings.clone());
+            }
+        }
+    }
+
+    /// All removals come first, because a front may have passed from one balancer to another.
+    fn follow_frontends(&mut self, before: &BTreeMap<String, ClusterPlan>) {
+        let (Plan { clusters, frontends, .. }, nothing) = (&mut self.plan, ClusterPlan::default());
+        let on_same_network =
+            |plans: &'_ BTreeMap<String, ClusterPlan>, name: &str, own: &ClusterPlan| {
+                let other = plans.get(name).filter(|other| other.network == own.network);
+                other.unwrap_or(&nothing).balancers.clone()
+            };
+        for (name, old) in before {
+            let frontends = frontends.entry(old.network.clone()).or_default();
+            for (_, old, new) in changes(&old.balancers, &on_same_network(clusters, name, old)) {
+                let kept: std::collections::BTreeSet<_> =
+                    new.iter().flat_map(|new| &new.frontends).map(|(front, _)| front).collect();
+                let fronts = old.iter().flat_map(|old| &old.frontends).map(|(front, _)| front);
+                fronts
+                    .filter(|front| !kept.contains(front))
+                    .for_each(|front| frontends.remove(front));
+            }
+        }
+        for (name, new) in &*clusters {
+            let frontends = frontends.entry(new.network.clone()).or_default();
+            for (_, _, new) in changes(&on_same_network(before, name, new), &new.balancers) {
+                frontends.extend(new.iter().flat_map(|new| new.frontends.iter().cloned()));
+            }
+        }
+        frontends.retain(|_, frontends| !frontends.is_empty());
+    }
+
+    /// Has the next update run every job, as it must if the settings are to change.
+    #[cfg(test)]
+    pub(super) fn invalidate(&mut self) {
+        self.environment = None;
+    }
+
+    /// Returns a planner that has only this one's history, and none of its results or indexes.
+    #[cfg(test)]
+    pub(super) fn with_history_only(&self) -> Self {
+        let clusters =
+            self.clusters.iter().map(|(name, own)| (name.clone(), own.with_history_only()));
+        Self {
+            clusters: clusters.collect(),
+            private_ports: self.private_ports.clone(),
+            ..Self::with_hosts(self.plan.hosts.clone())
+        }
+    }
+}
+
+fn address_spaces<'a>(inputs: &Inputs<'a>) -> Spaces<'a> {
+    let (networks, pools) = (&inputs.inventory.networks, &inputs.settings.pools);
+    let space = |(name, network): (&'a String, _)| {
+        (
+            name.as_str(),
+            AddressSpace::new(network, networks, pools, inputs.forwarding_of(name).reach),
+        )
+    };
+    networks.iter().map(space).collect()
+}

@@ -1,0 +1,35 @@
+//! What one job for the proxy works with.
+
+use super::patterns::Patterns;
+use super::private::{Leases, PrivatePorts};
+use crate::plan::context::ClusterContext;
+use crate::plan::output::ClusterPlan;
+use crate::plan::reads::Reads;
+
+/// What all of one cluster's routes and Ingresses draw on.
+#[derive(Clone, Default)]
+pub struct ProxyResources {
+    pub leases: Leases,
+    pub patterns: Patterns,
+}
+
+pub struct ProxyPlanner<'a> {
+    pub context: &'a ClusterContext<'a>,
+    pub reads: Reads<'a>,
+    pub resources: &'a mut ProxyResources,
+    pub(super) ports: &'a mut PrivatePorts,
+    /// The job's result goes here.
+    pub plan: &'a mut ClusterPlan,
+}
+
+impl<'a> ProxyPlanner<'a> {
+    pub fn new(
+        context: &'a ClusterContext<'a>,
+        reads: Reads<'a>,
+        resources: &'a mut ProxyResources,
+        ports: &'a mut PrivatePorts,
+        plan: &'a mut ClusterPlan,
+    ) -> Self {
+        Self { context, reads, resources, ports, plan }
+    }
+}

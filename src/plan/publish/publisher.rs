@@ -1,0 +1,319 @@
+//! Follows one cluster's plan as the kernels hold it, and keeps the list of writes that are due.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::journal::Journal;
+use super::publication::{Notice, Publication};
+use super::rivals::{BackOff, GatewayContest, StatusContest};
+use crate::model::text::printable;
+use crate::model::{OrdMap, Owner, OwnerKind, Problem, Update, Updates, assign, changed_keys};
+use crate::plan::access::NetworkOutcome;
+use crate::plan::deadlines::{Deadlines, bring_forward};
+use crate::plan::output::ClusterPlan;
+use crate::plan::served::Served;
+use crate::plan::service::status::events_after;
+
+/// An Ingress is often applied together with its controller, so nobody's serving it is no news at first.
+const ORPHAN_GRACE: Duration = Duration::from_secs(10);
+
+/// All Warnings that stand.
+pub type Warnings = OrdMap<Owner, Vec<Problem>>;
+
+/// Remembers what has been said about one cluster, so that nothing is said twice.
+#[derive(Default)]
+pub struct Publisher {
+    /// The plan and the outcome that were last published.
+    plan: ClusterPlan,
+    outcome: NetworkOutcome,
+    records: BTreeMap<Owner, Record>,
+    /// The writes that each item wants, by their subject, and those of them that are not held back.
+    subjects: BTreeMap<Item, Vec<Arc<str>>>,
+    updates: Updates,
+    warnings: Warnings,
+    gateway_contests: BTreeMap<Arc<str>, GatewayContest>,
+    contest_expiries: Deadlines<Arc<str>>,
+    deadlines: Deadlines<Item>,
+    stale: BTreeSet<Item>,
+}
+
+/// What is published as a whole.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Item {
+    Owner(Owner),
+    /// One of the plan's writes for Gateway API, by its subject.
+    GatewayUpdate(Arc<str>),
+}
+
+/// What is remembered of one object.
+#[derive(Default)]
+struct Record {
+    uid: String,
+    journal: Journal,
+    contest: StatusContest,
+    orphan: Orphan,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Orphan {
+    #[default]
+    No,
+    ReportAt(Instant),
+    Reported,
+}
+
+/// What one item comes to.
+#[derive(Default)]
+struct Findings {
+    updates: Vec<Update>,
+    deadline: Option<Instant>,
+}
+
+impl Publisher {
+    /// Returns all writes that are still to be made.
+    pub fn updates(&self) -> &Updates {
+        &self.updates
+    }
+
+    pub fn warnings(&self) -> &Warnings {
+        &self.warnings
+    }
+
+    /// Returns when to publish again even if nothing happens.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.next()
+    }
+
+    /// Tells whether some status carries an address that this process has announced.
+    pub fn has_announced(&self) -> bool {
+        self.records.values().any(|record| record.journal.has_announced())
+    }
+
+    /// Takes note of an update that the API server has accepted.
+    pub fn wrote(&mut self, cluster: &str, update: &Update, now: Instant, out: &mut Publication) {
+        match update {
+            Update::Status(update) => {
+                let record =
+                    self.records.get_mut(&update.owner).filter(|record| record.uid == update.uid);
+                record.into_iter().for_each(|record| record.contest.wrote(update, now));
+                self.stale.insert(Item::Owner(update.owner.clone()));
+                if update.owner.kind == OwnerKind::Service {
+                    out.events.extend(events_after(update));
+                }
+            }
+            Update::Gateway(update) => {
+                let subject = &update.subject;
+                let contest = self.gateway_contests.entry(subject.clone()).or_default();
+                if contest.wrote(&update.action, now) {
+                    out.notices.push(Notice::Warning(format!(
+                        "cluster {cluster}: another controller keeps rewriting the status of the {subject}, so kindlb \
+                         stands back for two minutes; if cloud-provider-kind is still running, stop it"
+                    )));
+                }
+                let first = Item::Owner(Owner::first_of(OwnerKind::Gateway));
+                let after_last = Item::Owner(Owner::first_of(OwnerKind::Ingress));
+                self.stale
+                    .extend(self.subjects.range(first..after_last).map(|(item, _)| item.clone()));
+                self.stale.insert(Item::GatewayUpdate(subject.clone()));
+                self.contest_expiries.set(subject, contest.expiry().or(Some(now)));
+            }
+        }
+    }
+
+    /// `plan` is the one that the kernels hold, and `outcome` says how loading it has gone.
+    pub fn publish(
+        &mut self,
+        plan: &ClusterPlan,
+        outcome: &NetworkOutcome,
+        now: Instant,
+        out: &mut Publication,
+    ) {
+        while let Some(subject) = self.contest_expiries.pop_due(now) {
+            self.gateway_contests.remove(&subject);
+        }
+        self.stale.extend(std::iter::from_fn(|| self.deadlines.pop_due(now)));
+        self.find_stale(plan, outcome);
+        note_nodes(&self.plan, plan, out);
+        (self.plan, self.outcome) = (plan.clone(), outcome.clone());
+
+        // All old writes go first, because a subject may have passed from one item to another.
+        let stale = std::mem::take(&mut self.stale);
+        for subject in stale.iter().filter_map(|item| self.subjects.remove(item)).flatten() {
+            self.updates.remove(&subject);
+        }
+        for item in stale {
+            let mut findings = Findings::default();
+            match &item {
+                Item::Owner(owner) => self.publish_owner(owner, plan, now, &mut findings, out),
+                Item::GatewayUpdate(subject) => {
+                    let update = plan
+                        .gateway_updates
+                        .get(subject)
+                        .filter(|_| plan.is_gateway_api_complete());
+                    findings.updates.extend(update.cloned().map(Update::Gateway));
+                }
+            }
+            for update in findings.updates {
+                let subject = update.subject();
+                self.subjects.entry(item.clone()).or_default().push(subject.clone());
+                match self.pause_for(&update, now) {
+                    Some(until) => bring_forward(&mut findings.deadline, until),
+                    None => drop(self.updates.insert(subject, update)),
+                }
+            }
+            self.deadlines.set(&item, findings.deadline);
+        }
+    }
+
+    fn find_stale(&mut self, new: &ClusterPlan, outcome: &NetworkOutcome) {
+        let old = &self.plan;
+        let mut owners: BTreeSet<&Owner> = changed_keys(&old.served, &new.served)
+            .chain(changed_keys(&old.unserved, &new.unserved))
+            .chain(changed_keys(&old.namings, &new.namings))
+            .collect();
+        let mut subjects: Vec<&Arc<str>> =
+            changed_keys(&old.gateway_updates, &new.gateway_updates).collect();
+        let of_kind = |kind| new.served_of(kind).map(|served| &served.owner);
+
+        if old.is_gateway_api_complete() != new.is_gateway_api_complete() {
+            owners.extend(of_kind(OwnerKind::Gateway));
+            subjects.extend(new.gateway_updates.keys());
+        }
+        if old.listed != new.listed || !self.outcome.is_alike_for_all(outcome) {
+            owners.extend(new.served.keys());
+        }
+        for owner in changed_keys(&self.outcome.provisioning, &outcome.provisioning) {
+            match owner.kind {
+                OwnerKind::Ingress => owners.extend(of_kind(OwnerKind::Ingress)),
+                _ => drop(owners.insert(owner)),
+            }
+        }
+        self.stale.extend(owners.into_iter().cloned().map(Item::Owner));
+        self.stale.extend(subjects.into_iter().cloned().map(Item::GatewayUpdate));
+    }
+
+    fn pause_for(&self, update: &Update, now: Instant) -> Option<Instant> {
+        let Update::Gateway(update) = update else { return None };
+        self.gateway_contests.get(&update.subject)?.pause_for(&update.action, now)
+    }
+
+    fn publish_owner(
+        &mut self,
+        owner: &Owner,
+        plan: &ClusterPlan,
+        now: Instant,
+        findings: &mut Findings,
+        out: &mut Publication,
+    ) {
+        let (served, unserved) = (plan.served.get(owner), plan.unserved.get(owner));
+        let uid = served.and_then(|served| served.uid());
+        let mut record = self.records.remove(owner).unwrap_or_default();
+        if uid != Some(&record.uid) {
+            std::mem::take(&mut record.journal).close(owner, out);
+        }
+        let Some(uid) = uid.or(unserved.map(|unserved| unserved.withdrawal.uid.as_str())) else {
+            assign(&mut self.warnings, owner, None);
+            return;
+        };
+        if record.uid != uid {
+            record = Record { uid: uid.to_owned(), ..Record::default() };
+        }
+
+        let mut updates = Vec::new();
+        if let Some(served) = served {
+            updates = record.follow(served, plan, &self.outcome, out);
+        } else if let Some(withdrawal) = unserved.map(|unserved| &unserved.withdrawal) {
+            updates.extend(
+                (withdrawal.from != withdrawal.to)
+                    .then(|| Update::Status(withdrawal.clone().into())),
+            );
+        }
+        let orphaned = unserved.and_then(|unserved| unserved.orphaned.as_deref());
+        findings.deadline = record.note_orphan(owner, orphaned, now, out);
+
+        let mut warnings = record.journal.problems().to_vec();
+        for mut update in updates {
+            if let Update::Status(status) = &mut update
+                && let Some(BackOff { until, rival, is_new }) =
+                    record.contest.give_way(Arc::make_mut(status), now)
+            {
+                bring_forward(&mut findings.deadline, until);
+                rival.iter().filter(|_| is_new).for_each(|problem| out.warn(owner, uid, problem));
+                // A Service has this in its condition.
+                warnings.extend(rival.filter(|_| owner.kind != OwnerKind::Service));
+                if status.from == status.to {
+                    continue;
+                }
+            }
+            findings.updates.push(update);
+        }
+        assign(&mut self.warnings, owner, (!warnings.is_empty()).then_some(warnings));
+        self.records.insert(owner.clone(), record);
+    }
+}
+
+impl Record {
+    /// Says what is new about an object that is served, and returns the writes that it needs.
+    fn follow(
+        &mut self,
+        served: &Served,
+        plan: &ClusterPlan,
+        outcome: &NetworkOutcome,
+        out: &mut Publication,
+    ) -> Vec<Update> {
+        // What an object lacks while a certificate is being fetched is no news.
+        if !served.is_complete(plan) {
+            return Vec::new();
+        }
+        let mut provisioning = outcome.of(&served.balancer);
+        provisioning.warnings.retain(|problem| served.is_concerned_by(problem));
+        if served.owner.kind == OwnerKind::Service {
+            provisioning.warnings.extend(self.contest.removal_problem(|| served.published(&[])));
+        }
+        provisioning.warnings.extend_from_slice(plan.naming_problems(&served.owner));
+        let status = served.status(&provisioning);
+        self.journal.note_changes(served, &provisioning, out);
+        status.confirmed.inspect(|confirmed| self.journal.note_addresses(served, confirmed, out));
+        status.updates
+    }
+
+    /// Logs once that no controller serves the object, and returns when that is due.
+    fn note_orphan(
+        &mut self,
+        owner: &Owner,
+        why: Option<&str>,
+        now: Instant,
+        out: &mut Publication,
+    ) -> Option<Instant> {
+        self.orphan = match (why, self.orphan) {
+            (None, _) => Orphan::No,
+            (Some(_), Orphan::No) => Orphan::ReportAt(now + ORPHAN_GRACE),
+            (Some(why), Orphan::ReportAt(due)) if due <= now => {
+                let line = format!("{owner}: the {} is not served: {}", owner.kind, printable(why));
+                out.notices.push(Notice::Warning(line));
+                Orphan::Reported
+            }
+            (Some(_), unchanged) => unchanged,
+        };
+        if let Orphan::ReportAt(due) = self.orphan { Some(due) } else { None }
+    }
+}
+
+/// Logs each node that stops taking traffic, or takes it again.
+fn note_nodes(old: &ClusterPlan, new: &ClusterPlan, out: &mut Publication) {
+    // Nodes are looked at only while there is a balancer.
+    if old.balancers.is_empty() || new.balancers.is_empty() {
+        return;
+    }
+    for (node, why) in
+        new.absent_nodes.iter().filter(|(node, _)| !old.absent_nodes.contains_key(*node))
+    {
+        out.notices.push(Notice::Info(format!("node {node}: leaves, because it {why}")));
+    }
+    for node in old.absent_nodes.keys().filter(|node| !new.absent_nodes.contains_key(*node)) {
+        if new.nodes.contains(node) {
+            out.notices.push(Notice::Info(format!("node {node}: returns")));
+        }
+    }
+}

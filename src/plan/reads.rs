@@ -1,0 +1,174 @@
+//! The only way for a job to read objects and observations. Each read is recorded, also of what is absent.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::deadlines::bring_forward;
+use super::memo::{Dependencies, Job, Key, Memo, RouteKey};
+use crate::model::gateway::{
+    ApiKind, BackendTlsPolicySpec, ClassSpec, GatewaySpec, GrantSpec, ListenerSetSpec, Meta,
+    Object, RouteSpec, Table,
+};
+use crate::model::{
+    Cadence, DnsAnswer, Front, Material, MaterialName, ObjectName, Objects, Observations, Probe,
+    ProbeResult, ProxySocket, Service, Slice, fingerprint,
+};
+
+pub struct Reads<'a> {
+    objects: &'a Objects,
+    observations: &'a Observations,
+    pub memo: &'a mut Memo,
+    seen: Dependencies,
+}
+
+fn in_namespace<'a, Spec>(
+    table: &'a Table<Spec>,
+    namespace: &Arc<str>,
+) -> impl Iterator<Item = &'a Arc<Object<Spec>>> + use<'a, Spec> {
+    let first = ObjectName { namespace: namespace.clone(), name: Arc::default() };
+    let from_first = table.range(first.clone()..);
+    from_first
+        .take_while(move |(name, _)| name.namespace == first.namespace)
+        .map(|(_, found)| found)
+}
+
+impl<'a> Reads<'a> {
+    pub fn new(objects: &'a Objects, observations: &'a Observations, memo: &'a mut Memo) -> Self {
+        Self { objects, observations, memo, seen: Dependencies::default() }
+    }
+
+    /// Hands what has been read so far to the memo, as all that `job` depends on.
+    pub fn finish(&mut self, job: Job) {
+        self.memo.record(job, std::mem::take(&mut self.seen));
+    }
+
+    /// Sets aside what has been read so far, while a job runs inside another.
+    pub fn suspend(&mut self) -> Dependencies {
+        std::mem::take(&mut self.seen)
+    }
+
+    /// Finishes the inner job, and goes on with the outer one.
+    pub fn resume(&mut self, inner: Job, outer: Dependencies) {
+        self.finish(inner);
+        self.seen = outer;
+    }
+
+    /// Records that the job has read another job's result.
+    pub fn depend_on(&mut self, key: Key) {
+        self.seen.keys.push(key);
+    }
+
+    pub fn rerun_at(&mut self, deadline: Instant) {
+        bring_forward(&mut self.seen.deadline, deadline);
+    }
+
+    pub fn service(&mut self, name: &ObjectName) -> Option<&'a Service> {
+        self.depend_on(Key::Service(name.clone()));
+        self.objects.services.get(name).map(Arc::as_ref)
+    }
+
+    pub fn slices(&mut self, service: &ObjectName) -> Vec<&'a Slice> {
+        self.depend_on(Key::Slices(service.clone()));
+        self.objects.slices_of(service).collect()
+    }
+
+    /// Asks for the object to be fetched, and returns a part of it. The error is a whole sentence.
+    pub fn material<T: Clone>(
+        &mut self,
+        name: &MaterialName,
+        part: fn(&Material) -> &Result<T, String>,
+    ) -> Result<T, String> {
+        self.depend_on(Key::Material(Arc::new(name.clone())));
+        let Some(material) = self.objects.materials.get(name) else {
+            self.seen.lacks_material = true;
+            return Err(format!("{name} has not been read yet"));
+        };
+        part(material).clone().map_err(|cause| format!("{name} {cause}"))
+    }
+
+    pub fn is_fetched(&mut self, name: &MaterialName) -> bool {
+        self.depend_on(Key::Material(Arc::new(name.clone())));
+        self.objects.materials.contains_key(name)
+    }
+
+    /// Tells whether the job has asked for a Secret or a ConfigMap that has not been fetched yet.
+    pub fn lacks_material(&self) -> bool {
+        self.seen.lacks_material
+    }
+
+    pub fn namespace(&mut self, name: &Arc<str>) -> Option<&'a Meta> {
+        self.depend_on(Key::Namespace(name.clone()));
+        self.objects.gateway.namespaces.get(&ObjectName::new("", name)).map(|found| &found.meta)
+    }
+
+    pub fn is_being_deleted(&mut self, namespace: &Arc<str>) -> bool {
+        self.depend_on(Key::Namespace(namespace.clone()));
+        self.objects.ingress.deleting_namespaces.get(&**namespace) == Some(&true)
+    }
+
+    pub fn grants(
+        &mut self,
+        namespace: &Arc<str>,
+    ) -> impl Iterator<Item = &'a Arc<Object<GrantSpec>>> + use<'a> {
+        self.depend_on(Key::Grants(namespace.clone()));
+        in_namespace(&self.objects.gateway.grants, namespace)
+    }
+
+    pub fn policies(
+        &mut self,
+        namespace: &Arc<str>,
+    ) -> impl Iterator<Item = &'a Arc<Object<BackendTlsPolicySpec>>> + use<'a> {
+        self.depend_on(Key::Policies(namespace.clone()));
+        in_namespace(&self.objects.gateway.policies, namespace)
+    }
+
+    /// Returns the Gateway's class, if that is one of ours.
+    pub fn class_of(&mut self, gateway: &Object<GatewaySpec>) -> Option<&'a Object<ClassSpec>> {
+        self.depend_on(Key::GatewayClass(gateway.spec.gateway_class_name.as_str().into()));
+        self.objects.gateway.class_of(gateway)
+    }
+
+    pub fn listener_sets(&mut self, gateway: &Meta) -> Vec<&'a Arc<Object<ListenerSetSpec>>> {
+        self.depend_on(Key::ListenerSets(gateway.name.clone()));
+        self.objects.gateway.listener_sets_of(gateway).collect()
+    }
+
+    /// A change to the installed kinds reruns every job, so this records nothing.
+    pub fn is_installed(&self, kind: ApiKind) -> bool {
+        self.objects.gateway.installed(kind).is_some()
+    }
+
+    /// A change to a route schedules it on each Gateway that it concerns, so this records nothing.
+    pub fn route(&self, key: &RouteKey) -> Option<&'a Arc<Object<RouteSpec>>> {
+        self.objects.gateway.routes.get(&key.kind)?.get(&key.name)
+    }
+
+    pub fn probe(&mut self, probe: Probe, cadence: Cadence) -> Option<ProbeResult> {
+        self.depend_on(Key::Probe(probe));
+        self.seen.probes.push((probe, cadence));
+        self.observations.probes.get(&probe).copied()
+    }
+
+    pub fn resolve(&mut self, name: &str) -> Option<&'a DnsAnswer> {
+        self.depend_on(Key::DnsName(name.into()));
+        self.observations.names.get(name)
+    }
+
+    /// Returns the port that the proxy has opened for a socket, or why it could not.
+    pub fn proxy_port(&mut self, socket: &ProxySocket) -> Option<&'a Result<u16, String>> {
+        self.depend_on(Key::ProxySocket(fingerprint(socket)));
+        self.observations.proxy.sockets.get(socket)
+    }
+
+    /// Connections come and go too often to rerun a job, so its own deadline must do that.
+    pub fn proxy_connections(&self) -> &'a BTreeSet<Front> {
+        &self.observations.proxy.connected
+    }
+
+    pub fn machine_addresses(&mut self) -> &'a [IpAddr] {
+        self.depend_on(Key::MachineAddresses);
+        &self.observations.machine
+    }
+}

@@ -1,0 +1,160 @@
+//! What a Service, a Gateway or an Ingress comes to. Statuses, names and reports see only this.
+
+use std::sync::Arc;
+
+use super::access::Provisioning;
+use super::gateway::GatewayPlan;
+use super::ingress::IngressPlan;
+use super::names::WantedName;
+use super::output::ClusterPlan;
+use super::service::ServicePlan;
+use crate::http::Upstream;
+use crate::model::{
+    Balancer, Owner, Problem, Published, Reason, ServicePort, StatusUpdate, Update,
+};
+
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub owner: Owner,
+    /// A cluster's Ingresses all have the same one.
+    pub balancer: Arc<Balancer>,
+    /// The names that the object itself asks for. There are none without `--names`.
+    pub names: Vec<WantedName>,
+    pub source: Source,
+}
+
+/// The part that is particular to the kind of object.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Service(ServicePlan),
+    Gateway(Box<GatewayPlan>),
+    Ingress(IngressPlan),
+}
+
+/// What is due for one object, given how carrying out its plan has gone.
+#[derive(Default)]
+pub struct StatusPlan {
+    pub updates: Vec<Update>,
+    /// The addresses that the object has and keeps. The log announces only these, and so never runs ahead.
+    pub confirmed: Option<Published>,
+}
+
+impl StatusPlan {
+    /// `is_served` is false if the update does not stand for an address that answers.
+    pub(super) fn of(update: StatusUpdate, is_served: bool) -> Self {
+        let StatusUpdate { from, to, .. } = &update;
+        let is_written = from.ingress == to.ingress && from.portmaps == to.portmaps;
+        let confirmed = (is_served && is_written).then(|| to.clone());
+        Self {
+            updates: Vec::from_iter((from != to).then(|| Update::Status(update.into()))),
+            confirmed,
+        }
+    }
+}
+
+/// A result is replaced whenever it is planned anew, so comparing addresses tells what has changed.
+impl PartialEq for Served {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Served {
+    /// Returns `None` for a Service that was read back from a kernel.
+    pub fn uid(&self) -> Option<&str> {
+        match &self.source {
+            Source::Service(plan) => plan.object.as_ref().map(|service| service.uid.as_str()),
+            Source::Gateway(plan) => Some(&plan.object.meta.uid),
+            Source::Ingress(plan) => Some(&plan.object.uid),
+        }
+    }
+
+    /// Returns the word for how its packets travel.
+    pub fn mode(&self) -> &'static str {
+        match &self.source {
+            Source::Service(plan) => plan.mode.name(),
+            Source::Gateway(_) => "gateway",
+            Source::Ingress(_) => "ingress",
+        }
+    }
+
+    pub fn ports(&self) -> &[ServicePort] {
+        match &self.source {
+            Source::Service(plan) => plan.object.as_ref().map_or(&[], |service| &service.ports),
+            Source::Gateway(plan) => &plan.proxied.ports,
+            Source::Ingress(_) => super::ingress::ports(),
+        }
+    }
+
+    /// Each becomes a Warning Event when it first appears.
+    pub fn problems(&self) -> &[Problem] {
+        match &self.source {
+            Source::Service(_) | Source::Gateway(_) => &self.balancer.problems,
+            Source::Ingress(plan) => &plan.problems,
+        }
+    }
+
+    /// Tells whether all that it was planned from is known. Until then nothing is said of it.
+    pub fn is_complete(&self, plan: &ClusterPlan) -> bool {
+        match &self.source {
+            Source::Service(_) => true,
+            Source::Gateway(_) => plan.is_gateway_api_complete(),
+            Source::Ingress(own) => plan.listed.ingresses && !own.awaits_secrets,
+        }
+    }
+
+    /// Of the Ingresses that share a balancer, only one that asks for a host port hears that it is taken.
+    pub(super) fn is_concerned_by(&self, problem: &Problem) -> bool {
+        problem.reason != Reason::HostPortUnavailable
+            || self.as_ingress().is_none_or(|plan| !plan.host_ports.is_empty())
+    }
+
+    /// Returns kindlb's fields as the object has them. `warnings` are those that stand for it.
+    pub fn published(&self, warnings: &[Problem]) -> Published {
+        match &self.source {
+            Source::Service(plan) => {
+                plan.object.as_ref().map(|service| service.published.clone()).unwrap_or_default()
+            }
+            Source::Gateway(plan) => plan.object.published(),
+            Source::Ingress(plan) => plan.published_with_condition(warnings),
+        }
+    }
+
+    pub fn status(&self, provisioning: &Provisioning) -> StatusPlan {
+        match &self.source {
+            Source::Service(plan) => plan.status(&self.balancer, provisioning),
+            Source::Gateway(plan) => plan.status(&self.balancer, provisioning),
+            Source::Ingress(plan) => plan.status(&self.owner, &self.balancer, provisioning),
+        }
+    }
+
+    /// Returns what the proxy serves for it, each written `HTTPRoute NAMESPACE/NAME` or `HOST/PATH`.
+    pub fn routes(&self) -> Vec<String> {
+        match &self.source {
+            Source::Service(_) => Vec::new(),
+            Source::Gateway(plan) => plan.route_names(),
+            Source::Ingress(plan) => plan.routes.clone(),
+        }
+    }
+
+    /// Returns the backends of those routes.
+    pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
+        match &self.source {
+            Source::Service(_) => Vec::new(),
+            Source::Gateway(plan) => plan.upstreams(),
+            Source::Ingress(plan) => plan.upstreams.clone(),
+        }
+    }
+
+    pub fn as_service(&self) -> Option<&ServicePlan> {
+        if let Source::Service(plan) = &self.source { Some(plan) } else { None }
+    }
+
+    pub fn as_gateway(&self) -> Option<&GatewayPlan> {
+        if let Source::Gateway(plan) = &self.source { Some(plan) } else { None }
+    }
+
+    pub fn as_ingress(&self) -> Option<&IngressPlan> {
+        if let Source::Ingress(plan) = &self.source { Some(plan) } else { None }
+    }
+}
