@@ -12,8 +12,10 @@ from harness.commands import run
 from harness.daemon import exclusive_launcher
 
 from . import (
+    builds,
     changes,
     crowds,
+    edits,
     endpoints,
     growth,
     own_service,
@@ -61,10 +63,17 @@ PROXY_PARTS = {
     "route-burst": routes.burst,
     "routes": routes.everything,
 }
-PARTS = SERVICE_PARTS | PROXY_PARTS
-GROUPS = {"services": SERVICE_PARTS, "proxy": PROXY_PARTS}
+# In this order, no part has to delete thousands of Services for the next.
+EDIT_PARTS = {
+    "edit-ingresses": edits.ingresses,
+    "edit-routes": edits.routes,
+    "edit-services": edits.services,
+}
+PARTS = SERVICE_PARTS | PROXY_PARTS | EDIT_PARTS
+GROUPS = {"services": SERVICE_PARTS, "proxy": PROXY_PARTS, "edits": ["changes", *EDIT_PARTS]}
 # These repeat rows of "thousand" and "routes" at less cost, so they run only when they are named.
 SHORTCUTS = {
+    "changes": changes.side_by_side,
     "change": changes.host,
     "change-container": changes.container,
     "route-memory": routes.memory,
@@ -82,6 +91,13 @@ def output_file(text):
     return path
 
 
+def program(text):
+    path = Path(os.environ.get("CALLERS_FOLDER", "."), text)
+    if not path.is_file() or not os.access(path, os.X_OK):
+        raise argparse.ArgumentTypeError(f"{text} is no program")
+    return path
+
+
 def parse_arguments():
     parser = argparse.ArgumentParser(
         prog="scripts/bench", description="Measures kindlb. See docs/benchmarking.md."
@@ -94,6 +110,7 @@ def parse_arguments():
         help=f"default: all of {', '.join(PARTS)}; also {', '.join(GROUPS | SHORTCUTS)}",
     )
     add("--load", action="append", choices=LOADS, help="of the traffic, only this; may be repeated")
+    add("--beside", type=program, metavar="KINDLB", help="in `edits`, measure this build too")
     add("--json", type=output_file, metavar="FILE", help="write the figures here too")
     add("--merge", action="store_true", help="keep the other figures that the JSON file has")
     add("--show", action="store_true", help="measure nothing, and report on the JSON file")
@@ -119,7 +136,7 @@ def parse_arguments():
         type=int,
         metavar="N",
         default=routes.MANY,
-        help="scales every count of routes, for a rough look; default %(default)s",
+        help="scales the counts of routes and in `edits`, for a rough look; default %(default)s",
     )
     own = parser.add_argument_group("a Service of your own, in kubectl's context, with no lab")
     own.add_argument("--service", metavar="[NAMESPACE/]NAME")
@@ -137,6 +154,8 @@ def parse_arguments():
         parser.error(f"there is no {arguments.json} to show")
     if arguments.show and (arguments.parts or arguments.service):
         parser.error("--show measures nothing, so it takes no parts and no --service")
+    if arguments.beside and not set(arguments.parts or PARTS) & set(GROUPS["edits"]):
+        parser.error(f"--beside is only for the parts {', '.join(GROUPS['edits'])}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if not 1 <= arguments.cores <= os.cpu_count():
@@ -165,6 +184,7 @@ def in_lab(arguments, rounds):
             arguments.keep,
             arguments.cores,
             arguments.routes,
+            arguments.beside and builds.earlier(arguments.beside, launcher),
         )
         for part in arguments.parts or PARTS:
             print(f"part {part}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from itertools import product
 from statistics import median
 
 from harness import lab, manifests
@@ -10,6 +11,7 @@ from harness.cluster import TEST_LABEL
 from harness.service import REACHABLE
 from harness.wait import wait_for
 
+from . import routes
 from .creating import add
 from .figures import Figure, Target
 from .observe import PATIENCE, Addresses, first_byte, milliseconds_since, node_port
@@ -29,6 +31,27 @@ def container(stage):
     return _alone(stage, CONTAINER)
 
 
+def side_by_side(stage):
+    """Each build under each forwarder, on the same Services. --routes scales their count."""
+
+    def of_each():
+        found = {}
+        for forwarder, build in product((HOST, CONTAINER), stage.builds()):
+            # Or else each start would write every status anew.
+            build.launcher.serve(_flag(forwarder), "--keep-on-exit")
+            found[forwarder, build] = _moves(stage, changing)
+        return found
+
+    many = max(FEW, round(MANY * stage.routes / routes.MANY))
+    stage.serve(_flag(HOST), "--keep-on-exit")
+    changing = add(stage, FEW)[0]
+    among_ten = of_each()
+    stage.launcher.serve(_flag(HOST), "--keep-on-exit")
+    add(stage, many - FEW)
+    for (forwarder, build), values in of_each().items():
+        yield build.own(figure(forwarder, values, among_ten[forwarder, build], many))
+
+
 def _alone(stage, forwarder):
     """With --keep, a later run finds the Services, and the times among ten of the first run."""
     saved = lab.state_dir() / f"among ten, {forwarder}.json"
@@ -45,19 +68,24 @@ def _alone(stage, forwarder):
     return [figure(forwarder, timings(stage, forwarder, changing), json.loads(saved.read_text()))]
 
 
-def figure(forwarder, values, among_ten):
-    measure = f"one change among {MANY:,} Services, to its first byte"
+def figure(forwarder, values, among_ten, many=MANY):
+    measure = f"one change among {many:,} Services, to its first byte"
     reference = [median(among_ten)] * len(values)
     return Figure(measure, "ms", forwarder, values, f"among {FEW}", reference, Target(most=1.5))
 
 
 def timings(stage, forwarder, created):
-    """Moves a Service to other ports and back. Its NodePort stays, so kube-proxy plays no part."""
     stage.launcher.shared(_flag(forwarder))
+    return _moves(stage, created)
+
+
+def _moves(stage, created):
+    """Moves a Service to other ports and back. Its NodePort stays, so kube-proxy plays no part."""
     api, name = stage.cluster.api, created["metadata"]["name"]
     with Addresses(api) as addresses:
         address = addresses.of(created)
     _wait_until_all_are_reachable(api)
+    first_byte(address, 80)
 
     def move_to(port):
         stage.wait_until_quiet()

@@ -30,6 +30,8 @@ class Target:
         return self.least <= value <= self.most
 
     def __str__(self):
+        if self.least == self.most:
+            return f"= {self.most:g}"
         return f"≥ {self.least:g}" if self.least > -math.inf else f"≤ {self.most:g}"
 
 

@@ -12,6 +12,7 @@ from harness.daemon import Launcher
 from harness.wait import wait_for
 
 from . import servers
+from .builds import Build
 from .gateways import Gateways
 from .rounds import Rounds
 
@@ -31,6 +32,12 @@ class Stage:
     cores: int
     # How many routes stand for a large cluster.
     routes: int
+    # What --beside names.
+    earlier: Build | None
+
+    def builds(self):
+        """This one is the last."""
+        return [*filter(None, [self.earlier]), Build(self.launcher)]
 
     @cached_property
     def cluster(self):
