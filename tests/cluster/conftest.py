@@ -1,29 +1,49 @@
 """The fixtures of the cluster tier."""
 
+from pathlib import Path
+
 import pytest
 
 from cli.support.shell import Shell
-from harness import cluster, lab
+from harness import cluster, lab, steps
 from harness.daemon import exclusive_launcher
 from harness.forwarders import USERS
+from harness.stopwatch import Stopwatch
 
 LOG_LINES_SHOWN = 150
 HAS_FAILED = pytest.StashKey[bool]()
 
 
-def pytest_sessionstart():
-    if not lab.is_inside():
+def pytest_addoption(parser):
+    add = parser.getgroup("kindlb").addoption
+    add("--step", action="append", choices=steps.ALL, help="only its tests; may be repeated")
+    add("--seconds-file", type=Path, help="write the seconds of each test here")
+
+
+def pytest_configure(config):
+    if file := config.getoption("seconds_file"):
+        config.pluginmanager.register(Stopwatch(file))
+
+
+def pytest_sessionstart(session):
+    if not (lab.is_inside() or session.config.getoption("collectonly")):
         raise pytest.UsageError(
             "these tests change the firewall, so they run only in the lab\n"
             "help: netns/lab up && netns/lab run pytest tests/cluster"
         )
 
 
-def pytest_itemcollected(item):
-    """Extends the marked tests by the repeats under the second forwarder, and by the faults."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    if item.path.parent.name == "faults" or "container" in parameters.values():
-        item.add_marker("extended")
+def pytest_generate_tests(metafunc):
+    """Whom the proxy takes for this machine differs between the forwarders."""
+    is_about_sources = metafunc.definition.path.match("ingress/test_source_ranges.py")
+    if is_about_sources and "forwarder" in metafunc.fixturenames:
+        metafunc.parametrize("forwarder", USERS, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = config.getoption("step") or steps.ALL
+    config.hook.pytest_deselected(items=[it for it in items if steps.of(it) not in wanted])
+    items[:] = [item for item in items if steps.of(item) in wanted]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -103,10 +123,10 @@ def background(launcher):
     shell.end_background_daemons()
 
 
-# The wide scope makes pytest run all tests of one forwarder before it turns to the next.
-@pytest.fixture(scope="session", params=USERS)
+@pytest.fixture
 def forwarder(request):
-    return request.param
+    """The host forwarder, unless a mark of `harness.forwarders` asks for the other."""
+    return getattr(request, "param", "host")
 
 
 @pytest.fixture

@@ -63,6 +63,7 @@ def test_it_adds_one_table_and_a_local_route_on_the_bridge(main, launcher):
         assert run("ip", "address", "show", "to", address) == ""
 
 
+@pytest.mark.extended
 def test_more_services_add_no_rule_to_the_path_of_a_new_connection(kindlb, main):
     served_service(main)
     with_one = rules_of_base_chains()

@@ -8,7 +8,7 @@ import pytest
 
 from harness import engine, machine
 from harness.clients import assert_refused, host
-from harness.forwarders import once
+from harness.forwarders import each_forwarder
 from harness.manifests import (
     DUAL_STACK,
     ECHO,
@@ -45,6 +45,8 @@ def test_the_first_connection_after_the_address_appears_succeeds(main, second, f
         assert host.http(address).pod in pods_of(cluster)
 
 
+@each_forwarder
+@pytest.mark.essential
 def test_it_answers_the_host_nodes_pods_and_containers(main, second):
     services = {c: c.service(tcp(80), udp(53), **DUAL_STACK) for c in (main, second)}
     with engine.plain_container() as container:
@@ -64,6 +66,7 @@ def test_it_answers_the_host_nodes_pods_and_containers(main, second):
         assert not failures, "\n".join(failures)
 
 
+@each_forwarder
 def test_uploads_half_closes_large_datagrams_and_pings_get_through(main):
     service = main.service(tcp(80), tcp(7, ECHO), udp(53), **DUAL_STACK)
 
@@ -76,7 +79,6 @@ def test_uploads_half_closes_large_datagrams_and_pings_get_through(main):
             assert f"from {address}:" in client.ping(address)
 
 
-@once
 def test_many_services_share_port_80_and_each_reaches_its_own_target(main, second):
     # The same names in both clusters, whose Service and pod ranges are the same too.
     targets = {unique("web"): target for target in [HTTP, OTHER_HTTP] * 6}

@@ -7,7 +7,7 @@ import pytest
 
 from harness.clients import host
 from harness.cluster import EXCLUDED_LABEL
-from harness.forwarders import once
+from harness.forwarders import each_forwarder
 from harness.manifests import DUAL_STACK
 from harness.reports import reachable_addresses
 from harness.specs import AFFINITY, CLUSTER, LOCAL, PASSTHROUGH
@@ -59,7 +59,6 @@ def test_e4_e5_e6_e7_affinity_holds_and_can_be_switched_under_both_policies(main
         wait_for(lambda a=address: len(pods_reached(a)) == 1, f"one pod to answer at {address}")
 
 
-@once
 def test_a_client_is_forgotten_after_the_timeout_and_not_before(main, clients):
     one_second = {"sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 1}}}
     short = [main.service(**AFFINITY | policy | one_second) for policy in (CLUSTER, LOCAL)]
@@ -79,6 +78,8 @@ def test_a_client_is_forgotten_after_the_timeout_and_not_before(main, clients):
         assert after != before
 
 
+@each_forwarder
+@pytest.mark.essential
 def test_clients_stay_when_another_node_comes_or_goes(main, clients):
     (early, late), (first, second) = clients, main.workers
     with main.excluded_from_load_balancers(second):

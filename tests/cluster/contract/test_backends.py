@@ -8,7 +8,6 @@ import pytest
 from harness.clients import host
 from harness.cluster import EXCLUDED_LABEL
 from harness.commands import run
-from harness.forwarders import once
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.reports import wait_for_warning, wait_until_unreachable
 from harness.specs import CLUSTER, FAMILIES, LOCAL, PASSTHROUGH, free_address
@@ -36,7 +35,6 @@ def session_through(cluster, node, address, sessions):
     return eventually(connect)
 
 
-@once
 def test_a_node_leaves_by_label_or_taint_and_its_connections_live_on(main):
     staying, leaving = main.workers
     services = [main.service(**variant) for variant in VARIANTS]
@@ -56,7 +54,6 @@ def test_a_node_leaves_by_label_or_taint_and_its_connections_live_on(main):
     wait_for_all(main, addresses, main.workers)
 
 
-@once
 def test_a_node_leaves_while_its_address_is_in_doubt(main):
     staying, moved = main.workers
     address = main.service(**LOCAL).reachable()
@@ -70,7 +67,6 @@ def test_a_node_leaves_while_its_address_is_in_doubt(main):
     wait_for_all(main, [address, anywhere], main.workers)
 
 
-@once
 @pytest.mark.parametrize("verdict", ["reject with tcp reset", "drop"], ids=["refused", "silent"])
 def test_a_node_leaves_while_kube_proxy_is_not_healthy(main, verdict):
     healthy, sick = main.workers
@@ -89,7 +85,6 @@ def test_with_no_backend_a_connection_is_refused(main):
     wait_until_refused(*(service.address(family) for service in services for family in FAMILIES))
 
 
-@once
 def test_an_event_gives_the_command_that_lifts_an_exclusion(main, selection):
     node, pod = main.workers[0], main.backends[0]
     selection.choose(pod)

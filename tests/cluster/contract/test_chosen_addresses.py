@@ -3,7 +3,6 @@
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import DUAL_STACK, HTTP, OTHER_HTTP, UDP, tcp, udp
 from harness.reports import assert_pending, reachable_addresses, wait_for_warning
 from harness.specs import FAMILIES, IPS, LOCAL, MODE, free_address
@@ -21,7 +20,6 @@ def sharing(address, key="key", prefix=METALLB):
     return {"annotations": annotations}
 
 
-@once
 def test_every_way_to_ask_gives_that_address(main):
     wanted = {}
     for key in IPS, f"{METALLB}/loadBalancerIPs", f"{OLD_METALLB}/loadBalancerIPs":
@@ -38,7 +36,6 @@ def test_every_way_to_ask_gives_that_address(main):
             assert host.http(address).pod in names(main.backends)
 
 
-@once
 def test_metallbs_newer_prefix_wins(main):
     new, old = free_address(main.network), free_address(main.network)
     annotations = {f"{METALLB}/loadBalancerIPs": new, f"{OLD_METALLB}/loadBalancerIPs": old}
@@ -46,7 +43,6 @@ def test_metallbs_newer_prefix_wins(main):
     assert main.service(annotations=annotations).address() == new
 
 
-@once
 def test_a_request_that_cannot_be_met_leaves_the_service_pending(main, second):
     holder, node = second.service(), main.workers[0]
     free, other = free_address(main.network), free_address(main.network)
@@ -91,7 +87,6 @@ def test_a_live_service_moves_to_a_new_request_but_not_to_a_bad_one(main):
     assert host.http(new).port == HTTP
 
 
-@once
 def test_services_share_an_address_across_prefixes_and_modes(main):
     address = free_address(main.network)
     web = main.service(tcp(80), udp(53), **sharing(address))
@@ -109,7 +104,6 @@ def test_services_share_an_address_across_prefixes_and_modes(main):
     assert host.http(address, 81).port == OTHER_HTTP
 
 
-@once
 def test_sharing_is_refused_on_metallbs_terms(main, second):
     address = free_address(main.network)
     holder = main.service(tcp(80), **sharing(address))

@@ -8,7 +8,7 @@ import pytest
 
 from harness import engine, machine
 from harness.clients import host
-from harness.forwarders import host_forwarder_only, own_address
+from harness.forwarders import each_forwarder, own_address
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.specs import AFFINITY, FAMILIES, LOCAL, PASSTHROUGH, POD
 from harness.wait import eventually
@@ -29,6 +29,8 @@ def services_of(cluster, **options):
     }
 
 
+@each_forwarder
+@pytest.mark.essential
 def test_only_the_host_forwarder_keeps_it_and_only_for_clients_outside_the_cluster(
     main, second, forwarder
 ):
@@ -63,7 +65,6 @@ def test_only_the_host_forwarder_keeps_it_and_only_for_clients_outside_the_clust
                     assert answers[0].received == UPLOAD
 
 
-@host_forwarder_only
 def test_a_container_uses_the_address_and_the_node_ports_side_by_side(main):
     services = services_of(main).values()
     # Two flows from one port to one NodePort would be the same flow to the node.
@@ -89,7 +90,7 @@ def test_a_container_uses_the_address_and_the_node_ports_side_by_side(main):
                     assert {answer.pod for answer in answers} <= names(main.backends)
 
 
-@host_forwarder_only
+@pytest.mark.extended
 def test_affinity_tells_containers_apart(main):
     """Both pods are on one node, so in the modes that lead to a node kube-proxy must choose."""
     app, node = "sticky", main.workers[0]

@@ -3,7 +3,6 @@
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.reports import wait_until_unreachable
 from harness.service import REACHABLE
@@ -32,7 +31,6 @@ def test_after_kubectl_wait_no_connection_fails(main, second):
             assert pods_reached(address) <= names(cluster.backends)
 
 
-@once
 def test_the_first_datagram_after_it_is_answered(main):
     services = [main.service(udp(53), **variant) for variant in (CLUSTER, NO_NODE_PORTS)]
 
@@ -40,7 +38,6 @@ def test_the_first_datagram_after_it_is_answered(main):
         assert host.udp(service.reachable()).pod in names(main.backends)
 
 
-@once
 def test_it_is_false_with_the_cause_until_the_service_answers(main, selection):
     service = main.service(tcp(80, UNUSED_PORT), selector=selection.selector)
     wait_until_unreachable(service, "NoEndpoints")

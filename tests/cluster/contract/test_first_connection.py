@@ -6,7 +6,6 @@ from contextlib import ExitStack
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.specs import LOCAL, PASSTHROUGH
 from harness.wait import wait_for
 
@@ -47,7 +46,6 @@ def test_a_connection_waits_while_the_node_ports_refuse_it(main, selection):
         assert first.result().pod == pod.name
 
 
-@once
 @pytest.mark.parametrize(
     "options", [{}, LOCAL, LOCAL | PASSTHROUGH], ids=["cluster", "local", "passthrough"]
 )

@@ -1,7 +1,7 @@
 """Which Services are served, and the flags that change the defaults."""
 
 from harness.clients import host
-from harness.forwarders import USERS, once
+from harness.forwarders import USERS
 from harness.manifests import DUAL_STACK
 from harness.reports import assert_pending, ip_modes, reachable_addresses
 from harness.specs import IPS, MODE
@@ -17,7 +17,6 @@ def assert_untouched(service):
     assert (service.finalizers(), service.events()) == ([], [])
 
 
-@once
 def test_services_of_no_class_or_of_ours_are_served(kindlb, main):
     foreign = main.service(loadBalancerClass=OTHER_CLASS)
 
@@ -43,7 +42,6 @@ def test_class_serves_only_that_class_and_pool_adds_addresses(main, launcher):
         assert_untouched(service)
 
 
-@once
 def test_mode_sets_the_default_and_the_annotation_overrides_it(main, launcher, forwarder):
     launcher.serve("--forwarder", forwarder, "--mode=passthrough", user=USERS[forwarder])
     plain = main.service(**DUAL_STACK)

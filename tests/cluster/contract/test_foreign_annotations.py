@@ -1,7 +1,6 @@
 """Annotations that are meant for other load balancers, and that change what a client gets."""
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import HTTP
 from harness.reports import wait_for_warning
 
@@ -14,7 +13,6 @@ ANNOTATIONS = {
 }
 
 
-@once
 def test_each_gets_one_warning_and_the_service_is_served(kindlb, main):
     service = main.service(annotations=ANNOTATIONS)
 

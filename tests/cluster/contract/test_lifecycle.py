@@ -3,7 +3,6 @@
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import DUAL_STACK, HTTP, UDP, tcp, udp
 from harness.reports import reachable_addresses
 from harness.service import FINALIZER
@@ -70,7 +69,6 @@ def test_e1_e2_type_and_ports_of_a_tcp_and_udp_service_change(main, selection):
     wait_until_dead(addresses[0], 81)
 
 
-@once
 def test_e8_the_finalizer_comes_and_goes_with_the_type(main):
     service = main.service(app="nobody")
     service.address()

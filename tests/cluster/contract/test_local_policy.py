@@ -5,7 +5,7 @@ from ipaddress import ip_address
 import pytest
 
 from harness.clients import host
-from harness.forwarders import host_forwarder_only, once, own_address
+from harness.forwarders import each_forwarder, own_address
 from harness.manifests import DUAL_STACK, OTHER_HTTP, tcp, udp
 from harness.reports import reachable_addresses
 from harness.specs import FAMILIES, LOCAL, PASSTHROUGH
@@ -41,7 +41,6 @@ def test_the_pod_sees_the_host_or_else_the_forwarder_container(main, forwarder):
             assert host.udp(address).client == client
 
 
-@host_forwarder_only
 def test_e14_the_pod_sees_a_client_from_outside_the_node_subnet(main):
     services = [main.service(**LOCAL | DUAL_STACK | mode) for mode in ({}, PASSTHROUGH)]
 
@@ -57,7 +56,6 @@ def test_e14_the_pod_sees_a_client_from_outside_the_node_subnet(main):
     wait_for(lambda: outcome(host.connect, node.address(), port) == "refused", "it to close")
 
 
-@once
 def test_e15_only_nodes_with_endpoints_get_traffic(main, selection):
     service = main.service(tcp(8081, OTHER_HTTP), selector=selection.selector, **LOCAL | DUAL_STACK)
     port, prober = health_port(service), main.backends[0].client()
@@ -75,7 +73,6 @@ def test_e15_only_nodes_with_endpoints_get_traffic(main, selection):
         eventually(only_its_node_is_healthy)
 
 
-@once
 def test_e16_all_nodes_with_endpoints_get_traffic(main, selection):
     options = LOCAL | DUAL_STACK | {"selector": selection.selector}
     services = [main.service(**options | mode) for mode in ({}, PASSTHROUGH)]
@@ -87,7 +84,6 @@ def test_e16_all_nodes_with_endpoints_get_traffic(main, selection):
         wait_for_pods(address, main.backends)
 
 
-@once
 def test_e17_a_pod_that_calls_the_address_is_seen_as_itself(main, selection):
     caller, server = main.backends
     selection.choose(server)
@@ -102,7 +98,6 @@ def test_e17_a_pod_that_calls_the_address_is_seen_as_itself(main, selection):
         eventually(is_seen_as_itself)
 
 
-@once
 def test_terminating_endpoints_serve_only_when_none_is_ready(main):
     staying, leaving = main.backends
     service = main.service(tcp(80), udp(53), selector=None, **LOCAL)
@@ -120,6 +115,7 @@ def test_terminating_endpoints_serve_only_when_none_is_ready(main):
     wait_until_refused(address)
 
 
+@each_forwarder
 def test_a_node_gets_traffic_only_while_its_health_port_says_so(main, selection):
     (old, new), node = main.backends, main.workers[1]
     selection.choose(old)

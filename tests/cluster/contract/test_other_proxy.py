@@ -1,6 +1,5 @@
 """Services whose NodePorts are not kube-proxy's, as those of Cilium's Ingress and Gateway."""
 
-from harness.forwarders import once
 from harness.machine import nft_table
 from harness.manifests import HTTP, unique
 from harness.specs import CLUSTER, LOCAL
@@ -34,7 +33,6 @@ def answering(node, pod, ports):
     return nft_table(node, chain)
 
 
-@once
 def test_without_a_selector_the_node_port_and_the_health_port_decide(kindlb, main):
     anywhere = [main.service(selector=None, **CLUSTER) for _ in range(2)]
     local = [main.service(selector=None, **LOCAL) for _ in range(2)]

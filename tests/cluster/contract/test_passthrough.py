@@ -9,7 +9,6 @@ import pytest
 
 from harness import engine, machine, netns
 from harness.clients import host
-from harness.forwarders import host_forwarder_only, once
 from harness.machine import nft_table
 from harness.manifests import DUAL_STACK, HTTP, tcp, udp, unique
 from harness.reports import ip_modes, reachable_addresses
@@ -42,7 +41,6 @@ def test_e9_a_service_works_without_node_ports_and_then_with_them(main):
         wait_for_pods(address, main.backends)
 
 
-@once
 def test_a_port_without_a_node_port_decides_and_not_the_flag(main):
     explicit = main.service(tcp(80, nodePort=30081), **NO_NODE_PORTS)
     mixed = main.service(tcp(80, nodePort=30082), udp(53), **NO_NODE_PORTS)
@@ -53,7 +51,6 @@ def test_a_port_without_a_node_port_decides_and_not_the_flag(main):
     assert (ip_modes(explicit), ip_modes(mixed)) == ({"Proxy"}, {"VIP"})
 
 
-@once
 def test_the_annotation_bypasses_the_node_ports(main):
     service = main.service(**PASSTHROUGH | DUAL_STACK)
 
@@ -89,7 +86,6 @@ def assert_serves(cluster, addresses, client):
         assert client.http(address, body=bytes(200_000)).received == 200_000
 
 
-@host_forwarder_only
 def test_the_bits_that_others_use_in_a_mark_are_left_alone(main):
     address = main.service(**NO_NODE_PORTS).reachable()
 
@@ -108,7 +104,6 @@ def test_the_bits_that_others_use_in_a_mark_are_left_alone(main):
             assert eventually(lambda: host.http(address, timeout=BRIEFLY)).port == HTTP
 
 
-@once
 def test_a_connection_that_comes_before_kube_proxy_waits_for_it(main):
     services = [main.service(**NO_NODE_PORTS, ipFamilies=[family]) for family in FAMILIES]
 
@@ -155,7 +150,6 @@ def test_a_change_to_passthrough_drops_no_syn(main):
             assert session.request().port == HTTP
 
 
-@once
 def test_a_connection_outlives_a_spell_without_endpoints(main, selection):
     pod = main.backends[0]
     selection.choose(pod)
@@ -189,7 +183,6 @@ def test_probes_use_no_port_that_a_client_may_get(second):
     assert min(ports) > highest
 
 
-@host_forwarder_only
 def test_a_reply_that_outlives_its_conntrack_entry_does_not_end_the_flow(main):
     address = main.service(udp(53), **PASSTHROUGH).reachable()
 

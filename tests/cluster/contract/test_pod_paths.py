@@ -7,6 +7,7 @@ import pytest
 
 from harness import engine, machine
 from harness.clients import host
+from harness.forwarders import each_forwarder
 from harness.manifests import DUAL_STACK, HTTP, OTHER_HTTP, OTHER_UDP, UDP, tcp, udp, unique
 from harness.reports import ip_modes, reachable_addresses
 from harness.specs import FAMILIES, NO_NODE_PORTS, POD
@@ -41,6 +42,7 @@ def watching(node, pod):
         yield ports
 
 
+@each_forwarder
 def test_pods_of_one_address_in_two_clusters_each_get_only_their_own_packets(main, second):
     """The pod of `main` is on its control plane, whose label keeps the other modes away."""
     app, clusters = unique("twin"), (main, second)

@@ -1,6 +1,7 @@
 """SCTP is forwarded, and obeys source ranges."""
 
 from harness.clients import host
+from harness.forwarders import each_forwarder
 from harness.manifests import DUAL_STACK
 from harness.reports import reachable_addresses
 from harness.specs import FAMILIES, PASSTHROUGH, SOURCE_RANGES, only
@@ -12,6 +13,7 @@ PORT = {"name": "sctp", "protocol": "SCTP", "port": 3868, "targetPort": 13868}
 
 
 # On `second`, because kube-proxy's iptables mode needs a kernel module to match SCTP ports.
+@each_forwarder
 def test_sctp_is_forwarded_for_admitted_clients_only(kindlb, main, second):
     services = [second.service(PORT, **DUAL_STACK | mode) for mode in ({}, PASSTHROUGH)]
     addresses = [address for service in services for address in reachable_addresses(service)]

@@ -4,7 +4,7 @@ import pytest
 
 from harness import engine
 from harness.clients import host
-from harness.forwarders import once, own_address
+from harness.forwarders import each_forwarder, own_address
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.reports import reachable_addresses, wait_for_warning, wait_until_unreachable
 from harness.specs import FAMILIES, MODE, NO_NODE_PORTS, PASSTHROUGH, POD, SOURCE_RANGES, only
@@ -21,6 +21,8 @@ def both(address_of):
     return only(*(address_of(family) for family in FAMILIES))
 
 
+@each_forwarder
+@pytest.mark.essential
 def test_e3_ranges_follow_their_changes(main):
     services = [main.service(*PORTS, **DUAL_STACK | mode) for mode in ({}, PASSTHROUGH, POD)]
     addresses = [address for service in services for address in reachable_addresses(service)]
@@ -43,7 +45,6 @@ def test_e3_ranges_follow_their_changes(main):
         service.delete()
 
 
-@once
 def test_the_annotation_counts_unless_the_field_is_set(main):
     listed, other = main.workers
     annotations = {SOURCE_RANGES: " " + " , ".join(both(listed.address)).upper() + " "}
@@ -65,7 +66,6 @@ def test_a_client_is_checked_before_it_is_masqueraded(main, forwarder):
     wait_for_admission(addresses, [host], [main.workers[0].client(), main.backends[1].client()])
 
 
-@once
 def test_a_family_without_a_range_is_closed(main):
     ranges = only(main.network.gateway("IPv4"))
     service = main.service(*PORTS, loadBalancerSourceRanges=ranges, **DUAL_STACK)
@@ -75,7 +75,6 @@ def test_a_family_without_a_range_is_closed(main):
     wait_for_warning(service, "SourceRangesIncomplete", "IPv6", service.address("IPv6"))
 
 
-@once
 def test_a_range_that_cannot_be_parsed_closes_the_service(main):
     # The API server checks both the field and the annotation. These two get past it.
     faults = {
@@ -99,6 +98,7 @@ def test_a_range_that_cannot_be_parsed_closes_the_service(main):
     wait_for_admission(once_reachable(), admitted=[host])
 
 
+@each_forwarder
 def test_in_passthrough_kube_proxy_checks_the_field_again_on_the_node(main, forwarder):
     with engine.plain_container() as container:
         client, listed = container.client(), only(container.address())

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from harness.clients import assert_refused
-from harness.forwarders import once
+from harness.forwarders import each_forwarder
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.specs import FAMILIES, IPS, LOCAL, MODE, free_address
 from harness.wait import eventually, wait_for
@@ -16,7 +16,6 @@ from .support.flows import UdpFlow
 pytestmark = pytest.mark.usefixtures("kindlb")
 
 
-@once
 @pytest.mark.extended
 def test_e10_e11_a_flow_moves_to_a_pod_on_another_or_the_same_node(main, selection):
     first, (on_same_node, on_other_node) = main.pod("first", main.workers[0]), main.backends
@@ -39,6 +38,8 @@ def test_e10_e11_a_flow_moves_to_a_pod_on_another_or_the_same_node(main, selecti
             flow.wait_for_pod(moves[label])
 
 
+@each_forwarder
+@pytest.mark.essential
 def test_a_flow_follows_the_first_install_the_backends_and_the_removal(main, selection):
     """Under Local no node passes a datagram on, so only kindlb can move the flow."""
     first, second = main.backends

@@ -4,7 +4,7 @@ import pytest
 
 from harness import engine
 from harness.clients import host
-from harness.forwarders import USERS, once
+from harness.forwarders import USERS
 from harness.manifests import DUAL_STACK, HTTP, UDP, tcp, udp
 from harness.reports import reachable_addresses, wait_for_warning, wait_until_unreachable
 from harness.specs import FAMILIES
@@ -49,7 +49,6 @@ def wait_for_look_ups(dns, name):
     wait_for(lambda: dns.queries[name] >= enough, f"more queries for {name}")
 
 
-@once
 def test_slices_of_addresses_are_followed(kindlb, main):
     service = main.service(tcp(80), udp(53), selector=None, **DUAL_STACK)
     slices = {family: Slice(main, service, family) for family in FAMILIES}
@@ -83,7 +82,7 @@ def test_a_name_may_lead_off_the_kind_network(main, dns):
             assert client.http(address).pod == hostname(server)
 
 
-@once
+@pytest.mark.extended
 @pytest.mark.extended
 def test_a_name_is_followed_by_its_ttl_and_outlives_a_dns_failure(main, dns):
     short, long = "api.example.test", "stable.example.test"
@@ -110,7 +109,6 @@ def test_a_name_is_followed_by_its_ttl_and_outlives_a_dns_failure(main, dns):
         assert dns.queries[long] == queries_for_long
 
 
-@once
 def test_a_name_without_an_address_is_reported_until_it_has_one(main, dns):
     service = service_for(main, "late.example.test")
     wait_for_warning(service, "EndpointNotResolved", "late.example.test")

@@ -4,9 +4,11 @@ import os
 import signal
 import time
 
+import pytest
+
 from harness import snapshot
 from harness.daemon import MARKED_ROOT
-from harness.forwarders import once
+from harness.forwarders import container_forwarder
 from harness.manifests import tcp
 from harness.observe import helpers
 from harness.wait import wait_for
@@ -18,7 +20,6 @@ from .support.rig import NOTICED, addresses_of, newcomer, node_modes, web
 from .support.traffic import Traffic
 
 
-@once
 def test_a_restart_costs_no_traffic(rig, main, second):
     rig.serve()
 
@@ -33,7 +34,6 @@ def test_a_restart_costs_no_traffic(rig, main, second):
     second.wait_until_serving()
 
 
-@once
 def test_a_hang_is_noticed_and_costs_no_traffic(rig, main, second):
     kindlb = rig.serve()
     losses_before = kindlb.log().count("lost its API server")
@@ -49,7 +49,7 @@ def test_a_hang_is_noticed_and_costs_no_traffic(rig, main, second):
         rig.loses_nothing("API server hangs, then a new Service", traffic)
 
 
-@once
+@pytest.mark.essential
 def test_an_expired_watch_is_followed_by_a_new_listing(rig, second):
     with watch_proxy.intercepting(second) as proxy:
         rig.serve(user=MARKED_ROOT)
@@ -66,6 +66,7 @@ def test_an_expired_watch_is_followed_by_a_new_listing(rig, second):
         assert rig.kindlb.stop() == 0
 
 
+@container_forwarder
 def test_a_clean_stop_does_not_wait_for_a_server_that_hangs(rig, main, second, measured):
     kindlb = rig.serve()
     answering, unheard = web(main), web(second)

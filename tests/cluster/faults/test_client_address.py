@@ -2,7 +2,6 @@
 
 from harness import engine, snapshot
 from harness.clients import host
-from harness.forwarders import host_forwarder_only
 from harness.service import family_of
 from harness.specs import LOCAL
 from harness.wait import eventually
@@ -11,7 +10,6 @@ from .support.rig import addresses_of, every_mode
 from .support.traffic import IMPATIENT, Traffic
 
 
-@host_forwarder_only
 def test_the_bridge_table_is_adopted_repaired_and_removed(rig, main):
     with engine.plain_container() as container:
         rig.launcher.reset()

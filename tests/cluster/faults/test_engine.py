@@ -4,6 +4,7 @@ import signal
 
 from harness import engine
 from harness.commands import run
+from harness.forwarders import each_forwarder
 from harness.wait import eventually, wait_for
 
 from .support.engine_socket import EngineSocket
@@ -22,6 +23,7 @@ def assert_follows_the_engine(rig, cluster):
     eventually(rig.check, NOTICED)
 
 
+@each_forwarder
 def test_an_engine_that_hangs_vanishes_or_restarts_breaks_no_connection(rig, main, second):
     with EngineSocket() as socket:
         rig.serve(env=socket.environment)

@@ -3,7 +3,6 @@
 from contract.support.dns import with_own_resolver
 from contract.support.endpoints import READY, Slice
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import tcp
 from harness.reports import wait_for_warning
 from harness.wait import wait_for
@@ -41,7 +40,6 @@ def test_ports_source_ranges_and_annotations(rig, main, second):
         rig.loses_nothing("Services past their limits", traffic)
 
 
-@once
 def test_names_and_their_addresses(rig, second, tmp_path):
     unused = [str(second.network.subnet()[1000 + index]) for index in range(65)]
     names = [f"host-{index}.lab.test" for index in range(65)]

@@ -1,10 +1,9 @@
 """The container forwarder on the tools of Debian 12, which node images had until kind 0.32."""
 
-import pytest
-
 from contract.support.flows import UdpFlow
 from contract.support.traffic import pods_reached, wait_for_admission
 from harness.clients import assert_refused, host
+from harness.forwarders import container_forwarder
 from harness.lab import OLD_TOOLS_IMAGE
 from harness.manifests import tcp
 from harness.observe import helpers
@@ -18,7 +17,7 @@ from .support.rig import addresses_of, every_mode, web
 from .support.traffic import IMPATIENT, Traffic
 
 
-@pytest.mark.parametrize("forwarder", ["container"], indirect=True)
+@container_forwarder
 def test_rules_are_written_read_back_repaired_and_removed(rig, main, second):
     rig.serve("--forwarder-image", OLD_TOOLS_IMAGE)
     gateways = only(*map(main.network.gateway, FAMILIES))

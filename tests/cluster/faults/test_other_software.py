@@ -5,7 +5,6 @@ import re
 from harness import engine
 from harness.clients import host
 from harness.daemon import ENGINE_USER, ROOT
-from harness.forwarders import once
 from harness.reports import assert_pending, wait_for_warning
 from harness.service import FINALIZER
 from harness.specs import IPS
@@ -53,7 +52,6 @@ def assert_reaches(container):
     assert eventually(lambda: host.http(address, 8080, timeout=1), NOTICED).pod == hostname
 
 
-@once
 def test_a_second_kindlb_names_the_first_and_touches_nothing(rig, main):
     first = rig.serve()
     addresses = addresses_of(web(main))
@@ -89,7 +87,6 @@ def test_of_several_that_start_at_once_one_serves(_clusters, launcher):
         assert re.search(rf"another kindlb .*\b{winner.process.pid}\b", loser.log())
 
 
-@once
 def test_it_backs_off_from_other_providers(rig, main):
     kindlb = rig.serve()
     contested = {manager: web(main, **IPV4_ONLY) for manager in statuses.PROVIDERS}
@@ -121,7 +118,6 @@ def test_it_backs_off_from_other_providers(rig, main):
     assert {manager: service.address() for manager, service in contested.items()} == theirs
 
 
-@once
 def test_it_backs_off_from_an_unknown_writer_only_if_that_keeps_answering(rig, main):
     rig.serve()
     service = web(main, **IPV4_ONLY)
@@ -136,7 +132,6 @@ def test_it_backs_off_from_an_unknown_writer_only_if_that_keeps_answering(rig, m
     assert service.address() == theirs
 
 
-@once
 def test_what_cloud_provider_kind_left_behind_is_taken_over(rig, main):
     rig.launcher.stop_all()
     # Its proxies are containers, so it publishes low addresses, which Docker may give out again.

@@ -9,7 +9,7 @@ from harness import engine, snapshot
 from harness.clients import host
 from harness.commands import run
 from harness.daemon import ENGINE_USER, ROOT
-from harness.forwarders import once
+from harness.forwarders import each_forwarder
 from harness.lab import POD_IMAGE
 from harness.manifests import tcp, udp
 from harness.reports import assert_pending
@@ -24,6 +24,7 @@ from .support.traffic import IMPATIENT, Traffic
 LIFETIMES = [0.02, 0.1, 0.2, 0.3, 0.45, 0.6, 0.9]
 
 
+@each_forwarder
 def test_a_kill_at_any_moment_loses_nothing_and_is_caught_up_on(rig, main):
     rig.serve()
     services, changed, deleted = every_mode(main), web(main), web(main)
@@ -46,7 +47,6 @@ def test_a_kill_at_any_moment_loses_nothing_and_is_caught_up_on(rig, main):
     assert addresses_of(*services) == addresses
 
 
-@once
 def test_a_lock_that_was_never_started_blocks_no_start(rig, main):
     rig.serve()
     addresses, changed = addresses_of(web(main)), main.service()
@@ -61,6 +61,7 @@ def test_a_lock_that_was_never_started_blocks_no_start(rig, main):
         rig.loses_nothing("kindlb killed as it took the lock, and started", traffic)
 
 
+@pytest.mark.essential
 def test_an_upgrade_loses_nothing_even_while_an_api_server_hangs(rig, main, second):
     rig.serve("--keep-on-exit")
     services = [web(main), *every_mode(second)]
@@ -85,7 +86,6 @@ def test_an_upgrade_loses_nothing_even_while_an_api_server_hangs(rig, main, seco
     assert addresses_of(*services[:-1]) == addresses
 
 
-@once
 def test_another_forwarder_takes_over_and_announces_the_addresses(rig, main):
     rig.serve(user=ROOT)
     addresses = addresses_of(*every_mode(main))

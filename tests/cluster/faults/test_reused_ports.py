@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from harness.clients import TIMEOUT, HttpSession
+from harness.forwarders import container_forwarder
 
 from .support.rig import every_mode
 
@@ -27,7 +28,7 @@ def client(port, sequence_number):
     return stream
 
 
-@pytest.mark.parametrize("forwarder", ["container"], indirect=True)
+@container_forwarder
 def test_an_unanswered_syn_does_not_spoil_the_next_connection_from_its_port(rig, main):
     """Conntrack keeps the first SYN's window if the next one's sequence number is lower."""
     rig.serve()

@@ -6,6 +6,8 @@ import re
 import stat
 from pathlib import Path
 
+import pytest
+
 from harness import engine
 from harness.wait import wait_for
 
@@ -35,9 +37,11 @@ def pieces_of_the_key(cluster):
     return forms + [str(list(data))[1:-1] for data in raw] + [data.hex() for data in raw]
 
 
-def test_logs_hold_no_key_and_no_forgery(rig, main):
-    # The format has nothing to do with the forwarder, so two runs cover both of each.
-    log_format = {"host": "text", "container": "json"}[rig.forwarder]
+# The format has nothing to do with the forwarder, so two runs cover both of each.
+@pytest.mark.parametrize(
+    ("forwarder", "log_format"), [("host", "text"), ("container", "json")], indirect=["forwarder"]
+)
+def test_logs_hold_no_key_and_no_forgery(rig, main, log_format):
     kindlb = rig.serve(f"--log-format={log_format}", env={"KINDLB_VERBOSITY": "9"})
     hostile = [main.service(annotations={key: HOSTILE}) for key in ANNOTATIONS]
     for service in hostile:

@@ -2,6 +2,7 @@
 
 import math
 
+from harness.forwarders import each_forwarder
 from soak.run import Bounds, Soak
 
 from .support.rig import Rig
@@ -10,6 +11,7 @@ SEEDS = {"host": 1, "container": 2}
 STEPS = 6
 
 
+@each_forwarder
 def test_a_short_soak(main, second, launcher, forwarder):
     recoveries = []
 

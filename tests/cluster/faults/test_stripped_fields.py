@@ -2,7 +2,6 @@
 
 from contract.support.history import History
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import HTTP
 from harness.reports import warnings
 from harness.wait import wait_for
@@ -21,7 +20,6 @@ def strip(service):
     service.api.patch("services", f"{service.name}?fieldManager=strict-operator", changes)
 
 
-@once
 def test_it_stops_putting_them_back_and_goes_on_serving(rig, main):
     rig.serve()
     service = main.service()

@@ -9,7 +9,7 @@ import pytest
 from harness.clients import host
 from harness.commands import run
 from harness.daemon import ROOT
-from harness.forwarders import once
+from harness.forwarders import container_forwarder, each_forwarder
 from harness.imitation import imitated
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.observe import helpers
@@ -24,6 +24,8 @@ from .support.traffic import IMPATIENT, Traffic
 RESYNC = 30
 
 
+@each_forwarder
+@pytest.mark.essential
 def test_rules_and_routes_are_restored(rig, main):
     rig.serve()
     addresses = addresses_of(*every_mode(main))
@@ -65,7 +67,7 @@ def test_a_connection_tried_without_the_rules_does_not_spoil_its_source_port(rig
         eventually(connect, NOTICED).close()
 
 
-@pytest.mark.parametrize("forwarder", ["container"], indirect=True)
+@container_forwarder
 def test_the_forwarder_container_is_replaced_and_announced(rig, main):
     rig.serve()
     addresses = addresses_of(*every_mode(main))
@@ -77,7 +79,6 @@ def test_the_forwarder_container_is_replaced_and_announced(rig, main):
             rig.recovers(f"docker {command[0]} of the forwarder", traffic)
 
 
-@once
 def test_an_overwritten_status_is_written_again(rig, main):
     rig.serve()
     service = web(main)
@@ -94,7 +95,6 @@ def test_an_overwritten_status_is_written_again(rig, main):
         rig.loses_nothing("status given another address", traffic, check=is_restored)
 
 
-@once
 def test_passthrough_returns_with_its_overwritten_status(rig, main, second):
     rig.serve()
     services = [web(cluster, **PASSTHROUGH) for cluster in (main, second)]
@@ -107,7 +107,6 @@ def test_passthrough_returns_with_its_overwritten_status(rig, main, second):
     assert addresses_of(*services) == addresses
 
 
-@once
 def test_the_resync_repairs_what_raises_no_event(rig, main):
     rig.serve()
     address = web(main).reachable("IPv6")
@@ -120,7 +119,7 @@ def test_the_resync_repairs_what_raises_no_event(rig, main):
     assert main.workers[0].client().http(address).node.startswith("main-")
 
 
-@pytest.mark.parametrize("forwarder", ["container"], indirect=True)
+@container_forwarder
 def test_a_deleted_alias_is_added_again(rig, main):
     with imitated("desktop") as runtime:
         desktop = runtime.side()
@@ -137,6 +136,7 @@ def test_a_deleted_alias_is_added_again(rig, main):
         assert rig.kindlb.stop() == 0
 
 
+@each_forwarder
 def test_a_repair_ends_the_udp_flows_of_many_ports(rig, main):
     kindlb = rig.serve()
     ports, logged = range(1000, 1600), len(kindlb.log())
@@ -159,7 +159,7 @@ def test_a_repair_ends_the_udp_flows_of_many_ports(rig, main):
     assert "lost the container" not in kindlb.log()[logged:]
 
 
-@pytest.mark.parametrize("forwarder", ["container"], indirect=True)
+@container_forwarder
 def test_a_repair_runs_conntrack_only_for_ports_that_have_stale_flows(rig, main):
     """Each deletion walks the kernel's whole table, and the network's other changes wait for it."""
     rig.serve()

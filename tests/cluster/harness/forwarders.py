@@ -7,9 +7,11 @@ from .observe import helpers
 
 USERS = {"host": ROOT, "container": ENGINE_USER}
 
-host_forwarder_only = pytest.mark.parametrize("forwarder", ["host"], indirect=True)
-# For what is decided before any forwarder is involved.
-once = host_forwarder_only
+# Without one of these two marks, a test runs under the host forwarder.
+each_forwarder = pytest.mark.parametrize("forwarder", USERS, indirect=True)
+container_forwarder = pytest.mark.parametrize("forwarder", ["container"], indirect=True)
+# Changes nothing, since that is the default.
+once = pytest.mark.usefixtures("forwarder")
 
 
 def own_address(forwarder, network, family="IPv4"):

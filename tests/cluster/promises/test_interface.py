@@ -8,8 +8,9 @@ import json
 import pytest
 
 from cli.support.monitoring import METRICS, Monitor
-from cli.support.shell import NO_ENGINE, Shell
+from cli.support.shell import Shell
 from harness.clients import host
+from harness.forwarders import each_forwarder
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.observe import HOST_PORTS
 from harness.reports import wait_until_unreachable
@@ -17,11 +18,7 @@ from harness.specs import PASSTHROUGH
 from harness.wait import eventually
 
 from .support import interface
-
-pytestmark = pytest.mark.extended
-
-# With no engine and no kubeconfig, no command starts to serve.
-OFFLINE = {"env": NO_ENGINE | {"KUBECONFIG": "/nonexistent"}}
+from .support.interface import OFFLINE
 
 
 def test_every_command_flag_and_variable_still_exists(release, launcher):
@@ -48,6 +45,7 @@ def test_every_command_exits_as_it_did(release, launcher):
     assert exit_codes(new) == promised
 
 
+@each_forwarder
 def test_json_metrics_and_services_say_all_that_they_said(release, launcher, main, forwarder):
     # Between them, these give each field of `status` a value, and have doctor skip a hop.
     served = [

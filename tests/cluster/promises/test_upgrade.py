@@ -2,23 +2,20 @@
 
 from contextlib import contextmanager
 
-import pytest
-
 from cli.support.shell import Shell
 from contract.support.outside import host_addresses
 from contract.support.traffic import entry_node, names, wait_for_admission
 from faults.support import audit
 from faults.support.rig import addresses_of, newcomer, web
 from faults.support.traffic import NewConnections, Traffic
-from harness import engine, snapshot
 from harness.clients import host
+from harness.forwarders import each_forwarder
 from harness.manifests import DUAL_STACK
 from harness.observe import helpers
 from harness.reports import wait_until_unreachable
 from harness.specs import (
     AFFINITY,
     IPS,
-    MODE,
     NO_NODE_PORTS,
     PASSTHROUGH,
     free_address,
@@ -26,37 +23,8 @@ from harness.specs import (
 )
 from harness.wait import eventually, wait_for
 
-pytestmark = pytest.mark.extended
-
 # If they were placed anew on two nodes, all would stay where they were once in a million times.
 CLIENTS = [f"198.51.100.{number}" for number in range(1, 21)]
-
-
-@pytest.fixture
-def serve(forwarder):
-    """Starts a daemon of the given build. The container forwarder gets its portmaps too."""
-
-    def serve(build, *flags):
-        more = ["--enable-lb-port-mapping"] if forwarder == "container" else []
-        return build.serve(f"--forwarder={forwarder}", *more, *flags)
-
-    return serve
-
-
-@pytest.fixture
-def assert_nothing_left(launcher, main):
-    """Compares the machine with how it was before the test, and checks the given Services."""
-    launcher.reset()
-    machine, containers = snapshot.take(), engine.containers()
-
-    def check(services, but_for=()):
-        snapshot.wait_until_same(machine)
-        wait_for(lambda: engine.containers() == containers, "kindlb's containers to go")
-        for service in services:
-            assert (service.ingress(), service.finalizers(), service.condition()) == ([], [], {})
-            assert set(service.get()["metadata"].get("annotations", {})) - {MODE} == set(but_for)
-
-    return check
 
 
 @contextmanager
@@ -73,6 +41,7 @@ def kept_out(client, address):
     assert all(attempt.error for attempt in stream.attempts), "the source ranges were lifted"
 
 
+@each_forwarder
 def test_this_build_takes_over_and_loses_nothing(
     release, launcher, main, forwarder, selection, serve, assert_nothing_left
 ):
@@ -144,6 +113,7 @@ def test_this_build_takes_over_and_loses_nothing(
     assert_nothing_left([*services, late, added], but_for=["kindlb.dev/assigned-ips"])
 
 
+@each_forwarder
 def test_cleanup_removes_all_that_the_release_kept(
     release, launcher, main, serve, assert_nothing_left
 ):

@@ -49,7 +49,6 @@ def test_a_remote_engine_is_explained(main, launcher, imitate):
     assert side.aliases() == set()
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("bridge_nf", [0, 1], ids="bridge-nf={}".format)
 def test_a_tunnel_on_the_engines_own_machine_catches_no_container(main, launcher, bridge_nf):
     launcher.reset()

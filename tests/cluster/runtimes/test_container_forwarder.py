@@ -17,6 +17,7 @@ def unprivileged(_clusters, launcher):
     return launcher.shared(user=ENGINE_USER)
 
 
+@pytest.mark.essential
 def test_a_member_of_the_engines_group_gets_working_addresses(unprivileged, main):
     service = main.service(tcp(80), udp(53), **DUAL_STACK)
 
@@ -55,6 +56,7 @@ def test_it_does_not_inherit_the_machines_arp_settings(unprivileged, main):
         assert sysctls.get(f"net.ipv4.conf.all.{setting}") == "0", setting
 
 
+@pytest.mark.essential
 def test_text_from_a_cluster_reaches_neither_its_shell_nor_nft(unprivileged, main):
     text = '"; }\ntable inet stray {}\n#end 0\n$(touch /stray) `touch /stray`; touch /stray'
     keys = ["kindlb.dev/ips", "kindlb.dev/mode", "kindlb.dev/host-ports", "kindlb.dev/assigned-ips"]

@@ -165,7 +165,6 @@ def test_providers_without_an_api_are_refused_by_name(machine, provider):
     assert provider in error
 
 
-@pytest.mark.extended
 def test_docker_desktops_own_cluster_is_left_alone_unless_named(main, launcher, desktop, lasting):
     network = lasting(engine.network("built-in"))
     lasting(hollow_node("desktop", network.name))

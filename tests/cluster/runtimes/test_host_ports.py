@@ -67,6 +67,7 @@ def test_a_clash_of_two_services_leaves_the_port_to_the_first(tunnelling, main, 
     wait_for(lambda: desktop.http(LOCALHOST, 8082).node.startswith("main-"), "the port to pass on")
 
 
+@pytest.mark.essential
 def test_no_manifest_opens_a_port_to_the_lan(tunnelling, main, docker_desktop, desktop):
     lan = docker_desktop.side("lan")
     main.service(annotations={HOST_PORTS: "80:8083"}).reachable()

@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from cli.support.shell import Shell
 from harness import engine
 from harness.commands import run
@@ -12,8 +10,6 @@ from harness.observe import choice, helpers
 from harness.wait import wait_for
 
 from .containers import hollow_node
-
-pytestmark = pytest.mark.extended
 
 # This is longer than the period of kindlb's probes.
 PEACE = 6

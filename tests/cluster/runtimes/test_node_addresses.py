@@ -43,7 +43,6 @@ def wait_for_first_container():
     pytest.fail("kindlb made no container")
 
 
-@pytest.mark.extended
 def test_a_node_that_starts_late_gets_its_address(nodes):
     control_plane, worker = nodes
     addresses = [node.address() for node in nodes]

@@ -1,7 +1,5 @@
 """A runtime that routes the containers' addresses, where an alias would hide a working route."""
 
-import pytest
-
 from harness.daemon import ENGINE_USER
 from harness.manifests import DUAL_STACK
 from harness.observe import choice, choices
@@ -18,7 +16,6 @@ def test_the_route_is_used_and_needs_no_privilege(main, launcher, imitate):
     assert choices(kindlb) == [("container", "direct")]
 
 
-@pytest.mark.extended
 def test_access_follows_the_route_as_it_goes_and_returns(main, launcher, imitate):
     mac = imitate("orbstack").side()
     kindlb = launcher.serve(**mac.place)

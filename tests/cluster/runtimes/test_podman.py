@@ -14,8 +14,6 @@ from harness.wait import wait_for
 
 from .containers import NODE_IMAGE
 
-pytestmark = pytest.mark.extended
-
 SCRIPT = lab.CHECKOUT / "netns/podman"
 
 

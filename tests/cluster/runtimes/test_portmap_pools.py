@@ -4,8 +4,6 @@ from contextlib import suppress
 from ipaddress import ip_network
 from subprocess import TimeoutExpired
 
-import pytest
-
 from contract.support.endpoints import Slice, endpoint
 from gateway.support.traffic import answer
 from harness.imitation import TUNNEL
@@ -49,7 +47,6 @@ def test_a_pool_that_is_listed_late_and_in_part_is_used(main, launcher, docker_d
     assert len(helpers("portmap")) == 1
 
 
-@pytest.mark.extended
 def test_udp_has_pools_of_its_own_outside_the_ephemeral_range(main, launcher, imitate):
     wsl = imitate("wsl2-mirrored").side("wsl")
     # This covers half of the ports from which kindlb chooses.
@@ -68,7 +65,6 @@ def test_udp_has_pools_of_its_own_outside_the_ephemeral_range(main, launcher, im
         assert 25000 <= int(port) <= 29999
 
 
-@pytest.mark.extended
 def test_without_udp_a_services_tcp_ports_still_work(main, launcher, imitate):
     side = imitate("colima").side()
     mixed, only_udp = main.service(tcp(53), udp(53)), main.service(udp(53))
@@ -82,7 +78,6 @@ def test_without_udp_a_services_tcp_ports_still_work(main, launcher, imitate):
     mixed.reachable()
 
 
-@pytest.mark.extended
 def test_many_ports_hold_up_nobody_and_leave_no_spares(main, launcher, docker_desktop, desktop):
     launcher.shared(TUNNEL, **desktop.place)
     main.service().reachable()
@@ -104,7 +99,6 @@ def test_many_ports_hold_up_nobody_and_leave_no_spares(main, launcher, docker_de
     assert desktop.http(small).port == HTTP
 
 
-@pytest.mark.extended
 def test_a_replaced_pod_is_served_before_a_large_backend_has_all_its_slots(
     main, launcher, docker_desktop, desktop
 ):
@@ -132,7 +126,6 @@ def test_a_replaced_pod_is_served_before_a_large_backend_has_all_its_slots(
         wait_for(is_served_with_too_few_slots, "the new pod to answer")
 
 
-@pytest.mark.extended
 def test_a_stop_that_succeeds_leaves_no_container(main, launcher, docker_desktop, desktop):
     launcher.shared(TUNNEL, **desktop.place)
     main.service().reachable()

@@ -1,5 +1,7 @@
 """Access that needs root ends kindlb with both remedies, and leaves no Service pending."""
 
+import pytest
+
 from cli.support.shell import Shell
 from harness.daemon import ENGINE_USER
 from harness.manifests import UDP, tcp, udp
@@ -44,6 +46,7 @@ def test_connect_needs_root(main, launcher, desktop):
     assert "sudo" in failure(kindlb)[1]
 
 
+@pytest.mark.essential
 def test_portmaps_need_no_privilege(main, launcher, desktop):
     kindlb = launcher.serve("--access=portmap", user=ENGINE_USER, **desktop.place)
     service = main.service(tcp(80), udp(53))

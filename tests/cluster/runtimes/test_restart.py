@@ -13,6 +13,7 @@ from harness.wait import eventually, wait_for
 from .containers import hollow_node
 
 
+@pytest.mark.essential
 def test_leftovers_are_adopted_or_removed(main, launcher, desktop):
     own = "10.99.0.1"
     desktop.run("ip", "address", "add", f"{own}/32", "dev", "lo")
@@ -38,7 +39,6 @@ def test_leftovers_are_adopted_or_removed(main, launcher, desktop):
     desktop.run("ip", "address", "delete", f"{own}/32", "dev", "lo")
 
 
-@pytest.mark.extended
 def test_no_container_takes_a_stopped_nodes_address(launcher, desktop, lasting):
     network = lasting(engine.network("sleepy"))
     stopped = lasting(hollow_node("asleep", network.name))

@@ -22,6 +22,7 @@ FULL_SIZE = 65507
 TCP_SLOTS, UDP_SLOTS = 16, 8
 
 
+@pytest.mark.essential
 def test_the_first_address_answers_here_and_in_the_cluster(tunnelling, main, desktop):
     address = main.service().address()
 
@@ -30,6 +31,7 @@ def test_the_first_address_answers_here_and_in_the_cluster(tunnelling, main, des
     assert choice(tunnelling) == ("container", "tunnel")
 
 
+@pytest.mark.essential
 def test_tcp_and_udp_in_both_families(main, desktop):
     service = main.service(tcp(80), tcp(7, ECHO), udp(53), **DUAL_STACK)
 
@@ -69,6 +71,7 @@ def test_passthrough(main, desktop):
     assert desktop.udp(service.reachable()).port == UDP
 
 
+@pytest.mark.essential
 def test_pod_mode(main, desktop):
     service = main.service(tcp(80), udp(53), **POD | NO_NODE_PORTS | DUAL_STACK)
 
@@ -132,6 +135,7 @@ def test_source_ranges_hold_for_a_neighbour_that_routes_to_an_alias(main, docker
     assert desktop.http(address).port == HTTP
 
 
+@pytest.mark.essential
 def test_editing_one_port_does_not_disturb_a_stream_on_another(main, desktop):
     service = main.service(tcp(80), tcp(81))
     address = service.reachable()

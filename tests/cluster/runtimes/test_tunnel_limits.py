@@ -5,16 +5,12 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
-
 from harness.clients import Answer
 from harness.imitation import TUNNEL
 from harness.manifests import HTTP, UDP, tcp, udp
 from harness.observe import portmaps
 from harness.reports import wait_for_warning
 from harness.wait import eventually
-
-pytestmark = pytest.mark.extended
 
 DESCRIPTORS = 200
 

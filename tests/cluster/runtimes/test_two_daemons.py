@@ -35,7 +35,6 @@ def running_lock():
     return names and engine.Container(*names).inspect()["Id"]
 
 
-@pytest.mark.extended
 def test_a_suspended_kindlb_is_called_that_and_its_successor_serves(main, launcher, desktop):
     service = main.service()
     first = launcher.serve(TUNNEL, **desktop.place)

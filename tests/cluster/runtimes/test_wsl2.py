@@ -2,8 +2,6 @@
 
 from contextlib import ExitStack
 
-import pytest
-
 from harness.manifests import UDP, tcp, udp
 from harness.observe import HOST_PORTS, LOCALHOST, answers, choice, listening
 from harness.wait import eventually, wait_for
@@ -21,7 +19,6 @@ def is_free(side, port):
         return False
 
 
-@pytest.mark.extended
 def test_nat_mode(main, launcher, imitate):
     runtime = imitate("wsl2-nat")
     wsl, windows = runtime.side("wsl"), runtime.side("windows")
@@ -43,7 +40,6 @@ def test_nat_mode(main, launcher, imitate):
     assert second_side.stop() == 0
 
 
-@pytest.mark.extended
 def test_mirrored_mode_leaves_the_services_ports_to_windows(main, launcher, imitate):
     runtime = imitate("wsl2-mirrored")
     wsl, windows = runtime.side("wsl"), runtime.side("windows")

@@ -6,6 +6,11 @@ A later build keeps the promise if its facts include those of the release, so it
 import json
 import re
 
+from cli.support.shell import NO_ENGINE
+
+# With no engine and no kubeconfig, no command starts to serve.
+OFFLINE = {"env": NO_ENGINE | {"KUBECONFIG": "/nonexistent"}}
+
 # These differ between two runs, or are prose for a person, so only their type is promised.
 FREE_VALUES = {
     *("pid", "version", "connections", "entries", "portmap"),

@@ -1,0 +1,32 @@
+"""Which step of scripts/test runs a test. Each test is in exactly one."""
+
+from . import lab
+
+ALL = ["cluster", "extended", "runtimes", "faults", "promises", "soak", "gateway"]
+
+# A test is in the step of the first of these that its path starts with.
+BY_PATH = {
+    "faults/test_soak.py": "soak",
+    "faults/": "faults",
+    "gateway/test_conformance.py": "gateway",
+    "gateway/test_firewall.py": "extended",
+    # Also under the container forwarder, whose way back to the proxy is its own.
+    "gateway/test_lifecycle.py": "cluster",
+    "gateway/test_runtimes.py": "runtimes",
+    "ingress/test_cloud_provider_kind.py": "extended",
+    "ingress/test_traefik.py": "extended",
+    "promises/": "promises",
+    "runtimes/": "runtimes",
+}
+
+
+def of(item):
+    if item.get_closest_marker("essential"):
+        return "cluster"
+    path = item.path.relative_to(lab.CHECKOUT / "tests/cluster").as_posix()
+    for start, step in BY_PATH.items():
+        if path.startswith(start):
+            return step
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+    is_extended = item.get_closest_marker("extended") or "container" in parameters
+    return "extended" if is_extended else "cluster"
