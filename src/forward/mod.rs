@@ -98,7 +98,8 @@ pub struct Forwarder<K> {
     kernel: K,
     /// What the kernel holds, or `None` where that is not known.
     rules: Option<Vec<Segment>>,
-    /// The kernel is known to hold just the routes for those segments and for `pod_routes`.
+    /// The routes that were last written, and whether the kernel is known to hold just those.
+    routes: BTreeSet<Route>,
     knows_routes: bool,
     /// This is `None` until the first frontend needs them, and they are read back.
     pod_routes: Option<PodRoutes>,
@@ -118,6 +119,7 @@ impl<K: Kernel> Forwarder<K> {
         Self {
             kernel,
             rules: None,
+            routes: BTreeSet::new(),
             knows_routes: false,
             pod_routes: None,
             last_pods: LastPods::default(),
@@ -185,11 +187,12 @@ impl<K: Kernel> Forwarder<K> {
         };
         let mut routes = routing::routes(&delta.new);
         routes.extend(self.routes_to_pods());
-        let mut held = routing::routes(&delta.old);
-        held.extend(old_pod_routes);
         let is_known = is_known && self.rules.is_some();
-        let read =
-            if is_known { Ok(()) } else { self.kernel.routes().await.map(|found| held = found) };
+        let read = if is_known { Ok(()) } else { self.read_routes().await };
+        let held = match delta.fronts {
+            Some(_) => routing::routes(&delta.old).into_iter().chain(old_pod_routes).collect(),
+            None => self.routes.clone(),
+        };
         let is_wanted =
             |address| wanted.iter().any(|own| own.frontends.at(address).next().is_some());
         self.rejected_addresses.retain(|address, _| is_known && is_wanted(*address));
@@ -223,6 +226,10 @@ impl<K: Kernel> Forwarder<K> {
             };
             self.conntrack_fault.track(forgotten);
         }
+        for route in &held {
+            self.routes.remove(route);
+        }
+        self.routes.extend(routes);
         read.and(released).and(configured).and(prepared).and(superseded).and(added).and(removed)?;
         self.knows_routes = true;
         Ok(())
@@ -252,6 +259,11 @@ impl<K: Kernel> Forwarder<K> {
         for segment in wanted {
             segment.site.must_masquerade = self.can_divert == Some(false);
         }
+        Ok(())
+    }
+
+    async fn read_routes(&mut self) -> Result<()> {
+        self.routes = self.kernel.routes().await?;
         Ok(())
     }
 

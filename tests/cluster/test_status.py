@@ -3,12 +3,11 @@
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.service import FINALIZER
 from harness.wait import wait_for
 
-pytestmark = [pytest.mark.usefixtures("kindlb"), once]
+pytestmark = pytest.mark.usefixtures("kindlb")
 
 
 def test_the_status_has_each_family_with_its_mode_and_ports(main):

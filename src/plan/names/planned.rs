@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::resolve::{Claim, NameSettings, Naming};
 use crate::model::{Hosts, OrdMap, Owner, changes};
-use crate::plan::inputs::Inputs;
+use crate::plan::inputs::{Inputs, Phase};
 use crate::plan::output::{ClusterPlan, Plan};
 use crate::plan::served::Served;
 
@@ -61,8 +61,14 @@ pub fn resolve_plan(
         .flat_map(|balancer| &balancer.addresses)
         .filter(|own| !claimed.contains(own))
         .collect();
+    // What a forwarder container serves is not known before it has been opened.
+    let is_opening = inputs.forwarding.values().any(|network| network.phase == Phase::Opening);
+    let is_kept = |address: &IpAddr| match address.is_loopback() {
+        true => is_opening || !unread.is_empty(),
+        false => unread.contains(address) || (is_opening && !claimed.contains(address)),
+    };
     for (name, addresses) in plan.hosts.iter() {
-        if addresses.iter().all(|address| unread.contains(address)) {
+        if addresses.iter().all(is_kept) {
             hosts.entry(name.clone()).or_insert_with(|| addresses.clone());
         }
     }

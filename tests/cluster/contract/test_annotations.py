@@ -3,12 +3,11 @@
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import DUAL_STACK, HTTP
 from harness.reports import ip_modes, reachable_addresses, wait_for_warning, warnings
 from harness.specs import FAMILIES, IPS, MODE, PASSTHROUGH, SOURCE_RANGES, free_address
 
-pytestmark = [pytest.mark.usefixtures("kindlb"), once]
+pytestmark = pytest.mark.usefixtures("kindlb")
 
 
 def test_spaces_case_and_stray_commas_mean_the_same_as_the_clean_form(main):

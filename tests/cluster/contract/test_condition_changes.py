@@ -3,7 +3,6 @@
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import DUAL_STACK, HTTP, tcp
 from harness.reports import wait_until_unreachable
 
@@ -11,7 +10,7 @@ from .support.endpoints import Slice, endpoint
 from .support.history import History
 from .support.traffic import wait_for_pods
 
-pytestmark = [pytest.mark.usefixtures("kindlb"), once]
+pytestmark = pytest.mark.usefixtures("kindlb")
 
 CLOSED_PORT = 8099
 

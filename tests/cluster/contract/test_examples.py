@@ -3,14 +3,13 @@
 import pytest
 
 from harness.clients import host
-from harness.forwarders import once
 from harness.manifests import HTTP, OTHER_HTTP, UDP
 from harness.reports import ip_modes, reachable_addresses
 
 from .support.examples import apply_example
 from .support.traffic import names, pods_reached, wait_for_admission, wait_for_pods
 
-pytestmark = [pytest.mark.usefixtures("kindlb"), once]
+pytestmark = pytest.mark.usefixtures("kindlb")
 
 
 def test_dual_stack(main):

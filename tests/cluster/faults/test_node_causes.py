@@ -9,14 +9,11 @@ from cli.support.shell import Shell
 from contract.support.endpoints import Selection
 from contract.support.history import History
 from contract.support.traffic import pods_reached
-from harness.forwarders import once
 from harness.specs import PASSTHROUGH
 from harness.wait import eventually
 
 from .support.nodes import paused
 from .support.rig import NOTICED
-
-pytestmark = once
 
 
 @pytest.fixture

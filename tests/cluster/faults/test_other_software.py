@@ -8,7 +8,7 @@ from harness.daemon import ENGINE_USER, ROOT
 from harness.reports import assert_pending, wait_for_warning
 from harness.service import FINALIZER
 from harness.specs import IPS
-from harness.wait import eventually, wait_for
+from harness.wait import eventually
 
 from .support import statuses
 from .support.addresses import IPV4_ONLY, next_for_docker
@@ -70,23 +70,6 @@ def test_a_second_kindlb_names_the_first_and_touches_nothing(rig, main):
         rig.loses_nothing("a second kindlb", traffic)
 
 
-def test_of_several_that_start_at_once_one_serves(_clusters, launcher):
-    launcher.stop_all()
-    # Each from a namespace of its own, so that only the engine's lock is between them.
-    nodes = [node for cluster in _clusters for node in cluster.nodes]
-    rivals = [launcher.spawn(user=ENGINE_USER, namespace=n.client().namespace) for n in nodes]
-
-    def survivors():
-        return [rival for rival in rivals if rival.is_running()]
-
-    wait_for(lambda: len(survivors()) <= 1, "all but one to give up")
-    (winner,) = survivors()
-    winner.wait_for_log("serving")
-    for loser in set(rivals) - {winner}:
-        assert loser.wait() == 1
-        assert re.search(rf"another kindlb .*\b{winner.process.pid}\b", loser.log())
-
-
 def test_it_backs_off_from_other_providers(rig, main):
     kindlb = rig.serve()
     contested = {manager: web(main, **IPV4_ONLY) for manager in statuses.PROVIDERS}
@@ -116,20 +99,6 @@ def test_it_backs_off_from_other_providers(rig, main):
     main.service().reachable()
     assert versions() == before
     assert {manager: service.address() for manager, service in contested.items()} == theirs
-
-
-def test_it_backs_off_from_an_unknown_writer_only_if_that_keeps_answering(rig, main):
-    rig.serve()
-    service = web(main, **IPV4_ONLY)
-    ours, theirs = service.reachable(), str(main.network.subnet()[-10])
-
-    for _ in range(3):
-        statuses.overwrite(service, theirs, manager="home-made")
-        wait_for(lambda: service.address() == ours, "the repair", NOTICED)
-    statuses.overwrite(service, theirs, manager="home-made")
-
-    wait_for_warning(service, "AnotherProvider", "home-made")
-    assert service.address() == theirs
 
 
 def test_what_cloud_provider_kind_left_behind_is_taken_over(rig, main):

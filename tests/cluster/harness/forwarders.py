@@ -10,8 +10,6 @@ USERS = {"host": ROOT, "container": ENGINE_USER}
 # Without one of these two marks, a test runs under the host forwarder.
 each_forwarder = pytest.mark.parametrize("forwarder", USERS, indirect=True)
 container_forwarder = pytest.mark.parametrize("forwarder", ["container"], indirect=True)
-# Changes nothing, since that is the default.
-once = pytest.mark.usefixtures("forwarder")
 
 
 def own_address(forwarder, network, family="IPv4"):

@@ -7,7 +7,7 @@ import pytest
 from harness import engine, lab, snapshot
 from harness.clients import Answer, host
 from harness.cluster import TEST_LABEL
-from harness.forwarders import USERS, once
+from harness.forwarders import USERS
 from harness.ingress import ASSIGNED_IPS, Ingress
 from harness.observe import HOST_PORTS, LOCALHOST, answers, choice, helpers
 from harness.specs import FAMILIES
@@ -71,7 +71,6 @@ def test_the_guide_answers_at_once_and_keeps_its_address(main, launcher, forward
     assert written_by_kindlb(ingress) == set()
 
 
-@once
 def test_the_example_answers_as_shop_localhost_on_80_and_443(kindlb, second):
     second.kubectl("apply", "--filename", EXAMPLE)
     second.kubectl("label", "--filename", EXAMPLE, f"{TEST_LABEL}=test")

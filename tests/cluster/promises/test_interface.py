@@ -17,8 +17,9 @@ from harness.reports import wait_until_unreachable
 from harness.specs import PASSTHROUGH
 from harness.wait import eventually
 
-from .support import interface
+from .support import interface, releases
 from .support.interface import OFFLINE
+from .support.releases import NEWEST
 
 
 def test_every_command_flag_and_variable_still_exists(release, launcher):
@@ -85,7 +86,13 @@ def test_json_metrics_and_services_say_all_that_they_said(release, launcher, mai
     eventually(lambda: interface.assert_kept(promised, facts(launcher, daemon)), timeout=10)
 
 
-@pytest.mark.parametrize("serving", ["the release", "this build"])
+# This build's commands reach the last release's daemon, and no older one.
+@pytest.mark.parametrize(
+    ("serving", "release"),
+    [("the release", NEWEST), *(("this build", commit) for commit in releases.commits())],
+    indirect=["release"],
+    ids=lambda value: value[:11],
+)
 def test_status_and_stop_reach_a_daemon_of_the_other_version(release, launcher, main, serving):
     server, client = (release, launcher) if serving == "the release" else (launcher, release)
     service = main.service()
@@ -105,6 +112,7 @@ def test_status_and_stop_reach_a_daemon_of_the_other_version(release, launcher, 
     assert daemon.wait() == 0
 
 
+@pytest.mark.parametrize("release", [NEWEST], ids=[NEWEST[:7]], indirect=True)
 def test_restart_replaces_a_daemon_of_the_release_and_keeps_its_flags(release, launcher, main):
     service = main.service()
     daemon, shell = release.serve("--cluster=main", "--keep-on-exit"), Shell(launcher)

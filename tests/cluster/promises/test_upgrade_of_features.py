@@ -22,10 +22,10 @@ from names.support.hosts import BEGIN, PLAIN, private_hosts
 from names.support.objects import own_name
 
 from .support import features, releases
+from .support.releases import NEWEST
 from .support.shop import INGRESS_HOST, TCP_PORT, Shop
 
 EVERY_FEATURE = set(features.SIGNS)
-NEWEST = releases.commits()[-1]
 
 
 @pytest.fixture(scope="module")
@@ -149,10 +149,6 @@ def test_this_build_adopts_what_the_release_served_and_serves_the_rest(
     assert hosts.read() == PLAIN
 
 
-@pytest.mark.xfail(
-    raises=pytest.fail.Exception,
-    reason="a start drops names until it has opened the forwarder container and read the routes",
-)
 @each_forwarder
 @pytest.mark.parametrize("release", [NEWEST], ids=[NEWEST[:7]], indirect=True)
 def test_no_name_is_gone_for_a_moment(launcher, main, shop, hosts, old, serve):

@@ -18,6 +18,9 @@ def commits():
     return lines
 
 
+NEWEST = commits()[-1]
+
+
 @cache
 def launcher_of(commit, parent):
     """Its copy of the binary and its logs go in a new folder of `parent`."""
