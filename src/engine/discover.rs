@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::Result;
-use bollard::{API_DEFAULT_VERSION, Docker};
+use bollard::Docker;
 use tokio_util::task::TaskTracker;
 
 use super::candidates::candidates;
@@ -90,12 +90,12 @@ impl Engine {
 
 fn client(address: &str) -> Result<Docker> {
     // Every call has a deadline of its own, and streams must have none.
-    const NO_TIMEOUT: u64 = 86_400;
+    const NO_TIMEOUT: Duration = Duration::from_secs(86_400);
     Ok(match address.split_once("://") {
-        Some(("unix" | "npipe", _)) => {
-            Docker::connect_with_local(address, NO_TIMEOUT, API_DEFAULT_VERSION)?
+        // This constructor names no version of the API, which an older engine would refuse.
+        Some(("unix" | "npipe" | "tcp" | "http" | "https", _)) => {
+            Docker::connect_with_host(address)?.with_timeout(NO_TIMEOUT)
         }
-        Some(("tcp" | "http" | "https", _)) => Docker::connect_with_host(address)?,
         _ => anyhow::bail!(
             "only unix://, npipe:// and tcp:// are supported; `ssh -L` can forward a remote socket"
         ),
