@@ -16,7 +16,9 @@ impl FromStr for HostName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if !text.chars().all(|it| it.is_ascii_alphanumeric() || it == '-' || it == '.') {
+        if !text.chars().all(|character| {
+            character.is_ascii_alphanumeric() || character == '-' || character == '.'
+        }) {
             return Err("has something other than letters, digits, hyphens and dots");
         }
         if text.len() > 253 || !text.split('.').all(|label| (1..=63).contains(&label.len())) {

@@ -137,7 +137,9 @@ impl Slice {
     ) -> impl Iterator<Item = (&Endpoint, u16)> + use<'_> {
         let number =
             self.port(&port.name, port.port.protocol).filter(|_| self.family == Some(family));
-        number.into_iter().flat_map(|number| self.endpoints.iter().map(move |it| (it, number)))
+        number
+            .into_iter()
+            .flat_map(|number| self.endpoints.iter().map(move |endpoint| (endpoint, number)))
     }
 
     pub fn port(&self, name: &str, protocol: Protocol) -> Option<u16> {

@@ -24,7 +24,8 @@ struct Reading {
 
 impl Reading {
     fn fits(&self, owner: &Owner) -> bool {
-        let is = |part: &Option<String>, found: &str| part.as_ref().is_none_or(|it| it == found);
+        let is =
+            |part: &Option<String>, found: &str| part.as_ref().is_none_or(|part| part == found);
         self.kind.is_none_or(|kind| kind == owner.kind)
             && is(&self.cluster, &owner.cluster)
             && is(&self.namespace, &owner.object.namespace)
@@ -92,8 +93,9 @@ impl fmt::Display for NamePattern {
 impl NamePattern {
     /// Returns those of `owners` that it means, which are several if it is ambiguous.
     pub fn select(&self, mut owners: Vec<Owner>) -> Vec<Owner> {
-        let reading = self.readings.iter().find(|it| owners.iter().any(|owner| it.fits(owner)));
-        owners.retain(|owner| reading.is_some_and(|it| it.fits(owner)));
+        let reading =
+            self.readings.iter().find(|reading| owners.iter().any(|owner| reading.fits(owner)));
+        owners.retain(|owner| reading.is_some_and(|reading| reading.fits(owner)));
         owners
     }
 }

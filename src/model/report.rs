@@ -33,15 +33,16 @@ pub struct Report {
 impl Report {
     /// Yields every Service, Gateway and Ingress that is served.
     pub fn balancers(&self) -> impl Iterator<Item = (Owner, &BalancerReport)> {
-        let services = self.services.iter().map(|it| (OwnerKind::Service, it));
-        let gateways = self.gateways.iter().map(|it| (OwnerKind::Gateway, &it.balancer));
-        let ingresses = self.ingresses.iter().map(|it| (OwnerKind::Ingress, &it.balancer));
-        services.chain(gateways).chain(ingresses).map(|(kind, it)| (it.owner(kind), it))
+        let services = self.services.iter().map(|service| (OwnerKind::Service, service));
+        let gateways = self.gateways.iter().map(|gateway| (OwnerKind::Gateway, &gateway.balancer));
+        let ingresses =
+            self.ingresses.iter().map(|ingress| (OwnerKind::Ingress, &ingress.balancer));
+        services.chain(gateways).chain(ingresses).map(|(kind, report)| (report.owner(kind), report))
     }
 
     pub fn balancer(&self, owner: &Owner) -> Option<&BalancerReport> {
         match owner.kind {
-            OwnerKind::Service => self.services.iter().find(|it| it.has_name_of(owner)),
+            OwnerKind::Service => self.services.iter().find(|service| service.has_name_of(owner)),
             OwnerKind::Gateway | OwnerKind::Ingress => Some(&self.proxied(owner)?.balancer),
             OwnerKind::System => None,
         }
@@ -53,13 +54,16 @@ impl Report {
             OwnerKind::Ingress => &self.ingresses,
             OwnerKind::Service | OwnerKind::System => return None,
         };
-        reports.iter().find(|it| it.balancer.has_name_of(owner))
+        reports.iter().find(|report| report.balancer.has_name_of(owner))
     }
 
     /// Says why a whole cluster is left alone, if it is.
     pub fn why_unserved(&self, cluster: &str) -> Option<&str> {
-        let whole = self.unserved.iter().find(|it| it.cluster == cluster && it.name.is_none());
-        whole.map(|it| it.reason.as_str())
+        let whole = self
+            .unserved
+            .iter()
+            .find(|unserved| unserved.cluster == cluster && unserved.name.is_none());
+        whole.map(|unserved| unserved.reason.as_str())
     }
 }
 

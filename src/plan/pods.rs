@@ -57,8 +57,9 @@ pub fn choose<'a>(
         choice.shortage = Some(Reason::UnAvailableLoadBalancer.because(message));
     }
     let best = reachable.iter().map(Reachable::rank).min();
-    reachable.retain(|it| Some(it.rank()) == best);
-    choice.chosen = reachable.iter().map(|it| (it.backend, it.endpoint)).collect();
+    reachable.retain(|candidate| Some(candidate.rank()) == best);
+    choice.chosen =
+        reachable.iter().map(|candidate| (candidate.backend, candidate.endpoint)).collect();
     choice
 }
 

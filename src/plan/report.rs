@@ -67,8 +67,12 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
 pub fn describe_pods<'a>(slices: impl Iterator<Item = &'a Slice>) -> PodsReport {
     let (mut ready, mut unready) = (BTreeSet::new(), BTreeSet::new());
     for slice in slices {
-        let endpoints = slice.endpoints.iter().filter(|it| it.state == EndpointState::Ready);
-        ready.extend(endpoints.map(|it| it.pod.as_ref().map_or(&it.address, |pod| &pod.name)));
+        let endpoints =
+            slice.endpoints.iter().filter(|endpoint| endpoint.state == EndpointState::Ready);
+        ready.extend(
+            endpoints
+                .map(|endpoint| endpoint.pod.as_ref().map_or(&endpoint.address, |pod| &pod.name)),
+        );
         unready.extend(&slice.unready);
     }
     PodsReport {
@@ -92,8 +96,8 @@ pub fn describe_proxied(
                 backend: upstream.name.clone(),
                 endpoint: endpoint.label.clone(),
                 frontend: endpoint.front.socket(),
-                connections: traffic.map_or(0, |it| it.served),
-                open: traffic.map_or(0, |it| it.open),
+                connections: traffic.map_or(0, |traffic| traffic.served),
+                open: traffic.map_or(0, |traffic| traffic.open),
             });
         }
         if let Err(refusal) = &upstream.endpoints {
@@ -124,7 +128,7 @@ fn ports(served: &Served, portmaps: Option<&str>, facts: &Facts<'_>) -> Vec<Port
     let portmaps = parse_portmaps(portmaps.unwrap_or_default()).unwrap_or_default();
     let mut ports: BTreeMap<Port, PortReport> = BTreeMap::new();
     for (front, frontend) in &balancer.frontends {
-        let declared = served.ports().iter().find(|it| it.port == front.port);
+        let declared = served.ports().iter().find(|port| port.port == front.port);
         let port = ports.entry(front.port).or_insert_with(|| PortReport {
             port: front.port.number,
             protocol: front.port.protocol,

@@ -170,10 +170,10 @@ impl Object<GatewaySpec> {
             finalizer: false,
             assigned: self.meta.annotations.get(ASSIGNED_IPS).cloned(),
             portmaps: self.meta.annotations.get(PORTMAPS).cloned(),
-            condition: programmed.map(|it| Condition {
-                reachable: it["status"] == "True",
-                reason: text(&it["reason"]),
-                message: text(&it["message"]),
+            condition: programmed.map(|condition| Condition {
+                reachable: condition["status"] == "True",
+                reason: text(&condition["reason"]),
+                message: text(&condition["message"]),
             }),
         }
     }
@@ -263,7 +263,7 @@ impl GatewayObjects {
     /// Returns whether that is news.
     pub fn note_listed(&mut self, kind: ApiKind) -> bool {
         let installed = self.installed.as_mut().and_then(|kinds| kinds.get_mut(&kind));
-        installed.is_some_and(|it| !std::mem::replace(&mut it.is_listed, true))
+        installed.is_some_and(|installed| !std::mem::replace(&mut installed.is_listed, true))
     }
 
     /// Yields the ListenerSets that name the Gateway, whether or not it takes them.

@@ -30,9 +30,10 @@ pub struct RouteRule {
 impl RouteRule {
     /// Yields its backends and its mirrors.
     pub fn references(&self) -> impl Iterator<Item = Reference> {
-        let filters = self.backend_refs.iter().flat_map(|it| &it.filters).chain(&self.filters);
+        let filters =
+            self.backend_refs.iter().flat_map(|backend| &backend.filters).chain(&self.filters);
         let mirrors =
-            filters.filter_map(|it| Some(it.request_mirror.as_ref()?.backend_ref.clone()));
+            filters.filter_map(|filter| Some(filter.request_mirror.as_ref()?.backend_ref.clone()));
         self.backend_refs.iter().map(BackendRef::reference).chain(mirrors)
     }
 }

@@ -17,12 +17,15 @@ pub fn candidates<'a>(
 ) -> impl Iterator<Item = (Owner, Published, Vec<ServicePort>)> + 'a {
     let owner = move |kind, name: &ObjectName| Owner::new(kind, cluster, name);
     let services = (objects.services.iter().filter(|(_, service)| service.is_load_balancer)).map(
-        move |(name, it)| (owner(OwnerKind::Service, name), it.published.clone(), it.ports.clone()),
+        move |(name, service)| {
+            (owner(OwnerKind::Service, name), service.published.clone(), service.ports.clone())
+        },
     );
     let gateways = objects.gateway.gateways.iter().map(move |(name, gateway)| {
         let published = gateway.published();
         // A ListenerSet can add ports, so only the annotation has them all.
-        let portmaps = published.portmaps.as_deref().and_then(|it| parse_portmaps(it).ok());
+        let portmaps =
+            published.portmaps.as_deref().and_then(|annotation| parse_portmaps(annotation).ok());
         let port = |port: Port| ServicePort {
             name: String::new(),
             port,
@@ -33,8 +36,8 @@ pub fn candidates<'a>(
         (owner(OwnerKind::Gateway, name), published, ports)
     });
     let served = objects.ingress.all().find(|(_, ingress)| ingress.has_our_status());
-    let ingresses = served.map(|(_, it)| {
-        (Owner::of_all_ingresses(cluster), it.published.clone(), ingress::ports().to_vec())
+    let ingresses = served.map(|(_, ingress)| {
+        (Owner::of_all_ingresses(cluster), ingress.published.clone(), ingress::ports().to_vec())
     });
     services
         .chain(gateways.filter(|(_, published, _)| published.assigned.is_some()))

@@ -82,7 +82,8 @@ impl Provisioning {
     /// Takes in what the listeners report. A host port is an extra, a relay at its limit still serves,
     /// and one port that cannot be tunnelled takes no other with it.
     pub fn add_listener_problems(&mut self, problems: &[Problem]) {
-        let mut failed_tunnels = problems.iter().filter(|it| it.reason == Reason::AccessFailed);
+        let mut failed_tunnels =
+            problems.iter().filter(|problem| problem.reason == Reason::AccessFailed);
         let are_all_down = failed_tunnels.clone().count() >= self.tunnels;
         if are_all_down && self.failure.is_none() {
             self.failure = failed_tunnels.next().cloned();
@@ -96,8 +97,8 @@ impl Provisioning {
 
     /// Returns what keeps this machine from some of the balancer's ports.
     pub fn gaps(&self) -> impl Iterator<Item = &String> {
-        let is_gap = |it: &&Problem| {
-            matches!(it.reason, Reason::AccessFailed | Reason::ProtocolNotTunnelled)
+        let is_gap = |problem: &&Problem| {
+            matches!(problem.reason, Reason::AccessFailed | Reason::ProtocolNotTunnelled)
         };
         self.warnings.iter().filter(is_gap).map(|problem| &problem.message)
     }

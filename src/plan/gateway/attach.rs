@@ -74,8 +74,9 @@ fn parents<'a>(
     sets: impl Iterator<Item = &'a Meta> + Clone,
 ) -> Vec<(Reference, &'a Meta)> {
     let all = || [&gateway.meta].into_iter().chain(sets.clone());
-    let named =
-        |it: &Reference| Some((it.clone(), all().find(|parent| route.meta.refers_to(it, parent))?));
+    let named = |reference: &Reference| {
+        Some((reference.clone(), all().find(|parent| route.meta.refers_to(reference, parent))?))
+    };
     let mut parents: Vec<_> = route.spec.parent_refs.iter().filter_map(named).collect();
     let scopes = [&route.spec.use_default_gateways, &gateway.spec.default_scope];
     if parents.is_empty() && scopes.iter().all(|scope| scope.as_deref() == Some("All")) {

@@ -88,8 +88,10 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
     if api.installed(ApiKind::GatewayClass).is_none() {
         return Vec::new();
     }
-    let is_named =
-        api.gateways.values().any(|it| it.spec.gateway_class_name == PREDECESSORS_CLASS.0);
+    let is_named = api
+        .gateways
+        .values()
+        .any(|gateway| gateway.spec.gateway_class_name == PREDECESSORS_CLASS.0);
     let wanted =
         [Some(OWN_CLASS), (is_named || channel != Channel::Auto).then_some(PREDECESSORS_CLASS)];
     let missing = (wanted.into_iter().flatten())
@@ -108,7 +110,7 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
         let mut status =
             json!({"conditions": conditions(&accepted, &class.status.read()["conditions"], class.meta.generation)});
         // Before that release the field is missing from the standard channel, and has had another shape.
-        if api.installed(ApiKind::GatewayClass).is_some_and(|it| it.release >= Some((1, 4))) {
+        if api.installed(ApiKind::GatewayClass).is_some_and(|crd| crd.release >= Some((1, 4))) {
             status["supportedFeatures"] = features(api);
         }
         update(class, status)
@@ -120,7 +122,7 @@ fn features(api: &GatewayObjects) -> Value {
     let served = FEATURES.iter().filter(|(kind, _)| api.installed(*kind).is_some());
     let mut names: Vec<&str> = served.flat_map(|(_, names)| names.iter().copied()).collect();
     // The standard channel's HTTPRoute has no field for it.
-    if api.installed(ApiKind::HttpRoute).is_some_and(|it| it.is_experimental) {
+    if api.installed(ApiKind::HttpRoute).is_some_and(|crd| crd.is_experimental) {
         names.push("HTTPRouteRetry");
     }
     names.sort_unstable();

@@ -46,14 +46,14 @@ pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) ->
             Verdict::Noted(note) => ("True", note.reason, note.message.as_str()),
             Verdict::No(fault) => ("False", fault.reason, fault.message.as_str()),
         };
-        let same = items(found).iter().find(|it| it["type"] == *kind && it["status"] == status);
+        let same = items(found).iter().find(|old| old["type"] == *kind && old["status"] == status);
         json!({
             "type": kind,
             "status": status,
             "reason": reason,
             "message": message,
             "observedGeneration": generation,
-            "lastTransitionTime": same.map(|it| &it["lastTransitionTime"]),
+            "lastTransitionTime": same.map(|old| &old["lastTransitionTime"]),
         })
     });
     ours.chain(foreign(found)).collect()
@@ -63,7 +63,7 @@ pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) ->
 pub fn foreign(found: &Value) -> impl Iterator<Item = Value> {
     items(found)
         .iter()
-        .filter(|it| it["type"].as_str().is_some_and(|kind| kind.contains('/')))
+        .filter(|condition| condition["type"].as_str().is_some_and(|kind| kind.contains('/')))
         .cloned()
 }
 
@@ -119,7 +119,8 @@ pub fn entries_update<Spec>(
     for found in items(&status[list]) {
         if !is_ours(found) {
             entries.push(found.clone());
-        } else if let Some(place) = missing.iter().position(|it| json!(it.reference) == found[key])
+        } else if let Some(place) =
+            missing.iter().position(|entry| json!(entry.reference) == found[key])
         {
             entries.push(written(missing.remove(place), found));
         }

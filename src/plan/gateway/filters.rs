@@ -138,7 +138,9 @@ fn new_path(given: &Option<PathModifier>) -> Result<Option<Part>, String> {
 fn redirect(given: &RedirectSpec) -> Result<Redirect, String> {
     let code = given.status_code.unwrap_or(302);
     let status = StatusCode::from_u16(code).ok().filter(StatusCode::is_redirection);
-    if let Some(scheme) = given.scheme.as_deref().filter(|it| !["http", "https"].contains(it)) {
+    if let Some(scheme) =
+        given.scheme.as_deref().filter(|scheme| !["http", "https"].contains(scheme))
+    {
         return Err(format!("kindlb does not redirect to the scheme {scheme}"));
     }
     let status = status.ok_or_else(|| format!("{code} is not the status of a redirect"))?;
@@ -165,8 +167,11 @@ fn redirect(given: &RedirectSpec) -> Result<Redirect, String> {
 
 fn cors(given: &CorsSpec) -> Result<Cors, String> {
     let list = |name: HeaderName, entries: &[String]| {
-        let joined =
-            if entries.iter().any(|it| it == "*") { "*".to_owned() } else { entries.join(", ") };
+        let joined = if entries.iter().any(|entry| entry == "*") {
+            "*".to_owned()
+        } else {
+            entries.join(", ")
+        };
         let value =
             joined.parse().map_err(|_| "a list of the CORS filter has a control character")?;
         Ok::<_, String>((!entries.is_empty()).then_some((name, value)))

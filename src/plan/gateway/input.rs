@@ -116,7 +116,7 @@ impl<'a> GatewayInput<'a> {
             return Some(fault("Invalid", &rejection.message));
         }
         if let Some(problem) =
-            balancer.problems.iter().find(|it| it.reason == Reason::AllocationFailed)
+            balancer.problems.iter().find(|problem| problem.reason == Reason::AllocationFailed)
         {
             let names_any = self.named.as_ref().map_or(true, |named| !named.is_empty());
             return Some(fault(
@@ -148,7 +148,10 @@ impl<'a> GatewayInput<'a> {
                     balancer.add_problem(
                         Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {fault}")),
                     );
-                    self.previous.as_ref().map(|it| it.host_ports.clone()).unwrap_or_default()
+                    self.previous
+                        .as_ref()
+                        .map(|previous| previous.host_ports.clone())
+                        .unwrap_or_default()
                 });
             } else if is_user_annotation(&key) {
                 balancer.add_problem(Reason::UnsupportedAnnotation.because(format!(

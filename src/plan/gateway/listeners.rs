@@ -110,7 +110,8 @@ impl<'a> Planner<'a, '_> {
         let mut listeners =
             self.read_listeners(gateway, &gateway.meta, &gateway.spec.listeners, &gateway.unknown);
         // No listener of the Gateway itself comes before another, so all that conflict lose.
-        let conflicts: Vec<_> = listeners.iter().map(|it| conflict(it, &listeners)).collect();
+        let conflicts: Vec<_> =
+            listeners.iter().map(|listener| conflict(listener, &listeners)).collect();
         for (listener, conflict) in listeners.iter_mut().zip(conflicts) {
             listener.lose(conflict);
         }
@@ -214,8 +215,8 @@ impl<'a> Planner<'a, '_> {
         }
 
         let frontend = &gateway.spec.tls.frontend;
-        let for_port = frontend.per_port.iter().find(|it| it.port == entry.port);
-        let validation = for_port.map_or(&frontend.default, |it| &it.tls).validation.as_ref();
+        let for_port = frontend.per_port.iter().find(|check| check.port == entry.port);
+        let validation = for_port.map_or(&frontend.default, |check| &check.tls).validation.as_ref();
         let mut client_authorities = None;
         if let Some(validation) = validation {
             // The authorities are the Gateway's references, even for a listener of a ListenerSet.
@@ -225,7 +226,7 @@ impl<'a> Planner<'a, '_> {
                 "InvalidCACertificateKind",
             );
             if valid.is_none() {
-                let cause = unresolved.as_ref().map_or("it names none", |it| &it.message);
+                let cause = unresolved.as_ref().map_or("it names none", |detail| &detail.message);
                 report.reject(fault(
                     "NoValidCACertificate",
                     format!("no authority can check clients: {cause}"),
@@ -234,7 +235,7 @@ impl<'a> Planner<'a, '_> {
             report.unresolved = report.unresolved.take().or(unresolved);
             client_authorities = valid;
         }
-        let admits_anyone = validation.is_some_and(|it| it.admits_anyone());
+        let admits_anyone = validation.is_some_and(|validation| validation.admits_anyone());
         let client_check = fingerprint((&client_authorities, admits_anyone));
         ServerTls {
             certificates,
@@ -249,9 +250,12 @@ impl<'a> Planner<'a, '_> {
 fn choose_kinds(protocol: ListenerProtocol, entry: &ListenerEntry, report: &mut ListenerReport) {
     let (possible, listed) = (protocol.route_kinds(), &entry.allowed_routes.kinds);
     let is = |listed: &Reference, kind: &ApiKind| listed.gateway_kind() == Some(kind.name());
-    let is_wanted = |kind: &&ApiKind| listed.is_empty() || listed.iter().any(|it| is(it, kind));
+    let is_wanted =
+        |kind: &&ApiKind| listed.is_empty() || listed.iter().any(|reference| is(reference, kind));
     report.kinds = possible.iter().filter(is_wanted).copied().collect();
-    if let Some(stray) = listed.iter().find(|it| !possible.iter().any(|kind| is(it, kind))) {
+    if let Some(stray) =
+        listed.iter().find(|reference| !possible.iter().any(|kind| is(reference, kind)))
+    {
         let message = format!(
             "a listener for {} takes {}, and not {}",
             entry.protocol,
@@ -272,7 +276,7 @@ fn conflict(listener: &Listener<'_>, others: &[Listener<'_>]) -> Option<Fault> {
     let ours = listener.protocol?;
     let port = ours.port(listener.entry.port);
     others.iter().filter(|other| !std::ptr::eq(other.entry, listener.entry)).find_map(|other| {
-        let theirs = other.protocol.filter(|it| it.port(other.entry.port) == port)?;
+        let theirs = other.protocol.filter(|protocol| protocol.port(other.entry.port) == port)?;
         let holder = format!("the listener {} of the {}", other.entry.name, other.parent);
         if ours != theirs && !(ours.is_tls() && theirs.is_tls()) {
             return Some(fault(
@@ -305,26 +309,30 @@ pub fn reports(listeners: &[Listener<'_>], parent: &Meta) -> Vec<ListenerReport>
 
 /// Names the listeners that serve nothing, if there are any.
 pub fn invalid(reports: &[ListenerReport]) -> Option<Fault> {
-    let faults = reports
-        .iter()
-        .filter_map(|it| Some(format!("{}: {}", it.name, it.obstacle.as_ref()?.message)));
-    Some(join(faults, "; ")).filter(|it| !it.is_empty()).map(|it| fault("ListenersNotValid", it))
+    let faults = reports.iter().filter_map(|report| {
+        Some(format!("{}: {}", report.name, report.obstacle.as_ref()?.message))
+    });
+    Some(join(faults, "; "))
+        .filter(|message| !message.is_empty())
+        .map(|message| fault("ListenersNotValid", message))
 }
 
 /// A Gateway is accepted as long as one of its listeners is.
 pub fn acceptance(reports: &[ListenerReport]) -> Verdict {
     match invalid(reports) {
         None => Verdict::Yes,
-        Some(fault) if reports.iter().any(|it| it.rejection.is_none()) => Verdict::Noted(fault),
+        Some(fault) if reports.iter().any(|report| report.rejection.is_none()) => {
+            Verdict::Noted(fault)
+        }
         Some(fault) => Verdict::No(fault),
     }
 }
 
 pub fn unresolved(reports: &[ListenerReport]) -> Option<Fault> {
-    reports.iter().find_map(|it| {
+    reports.iter().find_map(|report| {
         Some(fault(
             "ListenersNotResolved",
-            format!("{}: {}", it.name, it.unresolved.as_ref()?.message),
+            format!("{}: {}", report.name, report.unresolved.as_ref()?.message),
         ))
     })
 }

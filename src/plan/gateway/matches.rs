@@ -18,7 +18,7 @@ impl Planner<'_, '_> {
     ) -> Vec<Match> {
         let everything = [RouteMatch::default()];
         let given = if rule.matches.is_empty() { &everything[..] } else { &rule.matches };
-        given.iter().map(|it| self.one_match(kind, it, findings)).collect()
+        given.iter().map(|route_match| self.one_match(kind, route_match, findings)).collect()
     }
 
     fn one_match(&mut self, kind: ApiKind, given: &RouteMatch, findings: &mut Findings) -> Match {
@@ -43,7 +43,7 @@ impl Planner<'_, '_> {
         }
         for query in &given.query_params {
             read.queries
-                .extend(findings.check(self.text(query)).map(|it| (query.name.clone(), it)));
+                .extend(findings.check(self.text(query)).map(|value| (query.name.clone(), value)));
         }
         read
     }
@@ -72,8 +72,10 @@ impl Planner<'_, '_> {
             ("Exact", None, None) => Ok(PathMatch::Prefix(String::new())),
             ("Exact", None, Some(method)) => Ok(PathMatch::Method(method.to_owned())),
             ("RegularExpression", ..) => {
-                let [service, method] = [service, method].map(|it| {
-                    it.map_or("[^/]+", |it| it.trim_start_matches('^').trim_end_matches('$'))
+                let [service, method] = [service, method].map(|pattern| {
+                    pattern.map_or("[^/]+", |pattern| {
+                        pattern.trim_start_matches('^').trim_end_matches('$')
+                    })
                 });
                 self.pattern(&format!("/(?:{service})/(?:{method})")).map(PathMatch::Pattern)
             }

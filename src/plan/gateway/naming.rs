@@ -107,7 +107,7 @@ fn manifests(
     let metadata = |own_name: &str| json!({"name": own_name, "namespace": name.namespace, "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
     let ports: Value = ports
         .iter()
-        .map(|it| json!({"name": it.name, "port": it.port.number, "protocol": it.port.protocol}))
+        .map(|port| json!({"name": port.name, "port": port.port.number, "protocol": port.port.protocol}))
         .collect();
 
     let spec = json!({"clusterIP": "None", "ports": ports});
@@ -118,7 +118,7 @@ fn manifests(
         metadata["labels"]["endpointslice.kubernetes.io/managed-by"] = json!("kindlb.dev");
         let endpoint = family
             .pick(addresses)
-            .map(|it| json!({"addresses": [it], "conditions": {"ready": true}}));
+            .map(|address| json!({"addresses": [address], "conditions": {"ready": true}}));
         json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",

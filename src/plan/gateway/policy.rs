@@ -14,12 +14,12 @@ type Policy = Object<BackendTlsPolicySpec>;
 /// Returns the policy's most specific reference to this port.
 fn target<'p>(policy: &'p Policy, backend: &BackendPort<'_>) -> Option<&'p Reference> {
     let targets = policy.spec.target_refs.iter().chain(&policy.spec.target_ref);
-    let matching = targets.filter(|it| {
-        it.core_kind("") == Some("Service")
-            && *it.name == *backend.service.name
-            && it.section_name.as_ref().is_none_or(|section| *section == backend.port.name)
+    let matching = targets.filter(|reference| {
+        reference.core_kind("") == Some("Service")
+            && *reference.name == *backend.service.name
+            && reference.section_name.as_ref().is_none_or(|section| *section == backend.port.name)
     });
-    matching.max_by_key(|it| it.section_name.is_some())
+    matching.max_by_key(|reference| reference.section_name.is_some())
 }
 
 impl<'a> Planner<'a, '_> {
@@ -30,7 +30,7 @@ impl<'a> Planner<'a, '_> {
         backend: &BackendPort<'_>,
     ) -> Result<Option<Arc<ClientTls>>, Fault> {
         let targeting = (self.proxy.reads.policies(&backend.service.namespace))
-            .filter_map(|it| Some((it, target(it, backend)?.section_name.is_none())));
+            .filter_map(|policy| Some((policy, target(policy, backend)?.section_name.is_none())));
         let mut policies: Vec<(&Arc<Policy>, bool)> = targeting.collect();
         policies
             .sort_by_key(|(policy, is_for_all_ports)| (*is_for_all_ports, policy.meta.seniority()));
@@ -60,8 +60,9 @@ impl<'a> Planner<'a, '_> {
         }
 
         let Some((policy, trusted)) = governing else { return Ok(None) };
-        let authorities =
-            trusted.map_err(|it| fault(it.reason, format!("{}: {}", policy.meta, it.message)))?;
+        let authorities = trusted.map_err(|invalid| {
+            fault(invalid.reason, format!("{}: {}", policy.meta, invalid.message))
+        })?;
         let identity = scope.identity.clone()?;
         let validation = &policy.spec.validation;
         let (server_name, alt_names) =
@@ -95,7 +96,7 @@ impl<'a> Planner<'a, '_> {
                 format!("wellKnownCACertificates is {other}, and only System is known"),
             )),
             (None, None, None) => {
-                let cause = unresolved.as_ref().map_or("it names none", |it| &it.message);
+                let cause = unresolved.as_ref().map_or("it names none", |detail| &detail.message);
                 Err(fault(
                     "NoValidCACertificate",
                     format!("no authority can check the backend: {cause}"),

@@ -15,13 +15,13 @@ pub fn check_grant(
     kind: &str,
     to: &ObjectName,
 ) -> Result<(), Fault> {
-    let is_referrer = |it: &Reference| {
-        it.group.as_deref() == Some(GROUP)
-            && it.kind.as_deref() == Some(from.kind.name())
-            && it.namespace.as_deref() == Some(&from.name.namespace)
+    let is_referrer = |reference: &Reference| {
+        reference.group.as_deref() == Some(GROUP)
+            && reference.kind.as_deref() == Some(from.kind.name())
+            && reference.namespace.as_deref() == Some(&from.name.namespace)
     };
-    let is_target = |it: &Reference| {
-        it.core_kind("") == Some(kind) && ["", &*to.name].contains(&it.name.as_str())
+    let is_target = |reference: &Reference| {
+        reference.core_kind("") == Some(kind) && ["", &*to.name].contains(&reference.name.as_str())
     };
     if from.name.namespace == to.namespace {
         return Ok(());
@@ -149,7 +149,7 @@ impl Planner<'_, '_> {
     ) -> Result<Option<KeyPair>, Fault> {
         let reference = gateway.spec.tls.backend.client_certificate_ref.as_ref();
         reference
-            .map(|it| self.key_pair(&gateway.meta, it, "InvalidClientCertificateRef"))
+            .map(|reference| self.key_pair(&gateway.meta, reference, "InvalidClientCertificateRef"))
             .transpose()
     }
 }

@@ -134,11 +134,11 @@ impl<'a> Planner<'a, '_> {
         }
         // A timeout of zero is none.
         let mut timeout = |text: &Option<String>| {
-            findings.check(duration(text.as_ref()?)).filter(|it| !it.is_zero())
+            findings.check(duration(text.as_ref()?)).filter(|timeout| !timeout.is_zero())
         };
         let (request, backend) =
             (timeout(&spec.timeouts.request), timeout(&spec.timeouts.backend_request));
-        let retry = spec.retry.as_ref().and_then(|it| findings.check(retry(it)));
+        let retry = spec.retry.as_ref().and_then(|spec| findings.check(retry(spec)));
         let mut policies: Policies = vec![Arc::new(AppendForwarded)];
         policies.extend(self.filters(scope, route, &spec.filters, findings));
         Rule {
@@ -152,7 +152,7 @@ impl<'a> Planner<'a, '_> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|it| it.try_into().ok());
+    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
     parsed
         .ok_or_else(|| format!("{:?} is not a duration such as 500ms or 1m30s", shorten(text, 40)))
 }

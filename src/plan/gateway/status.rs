@@ -78,7 +78,8 @@ impl GatewayPlan {
 
     /// Returns the writes for the Gateway and its ListenerSets. There are none while the outcome is open.
     pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
-        let failure = provisioning.failure.as_ref().map(|it| fault("NoResources", &it.message));
+        let failure =
+            provisioning.failure.as_ref().map(|failure| fault("NoResources", &failure.message));
         let obstacle = self.obstacle.clone().or(failure);
         if obstacle.is_none() && (self.proxied.is_pending || provisioning.pending) {
             return Vec::new();
@@ -104,8 +105,12 @@ impl GatewayPlan {
         obstacle: Option<&Fault>,
     ) -> Option<GatewayUpdate> {
         let object = &self.object;
-        let no_way_back = balancer.problems.iter().filter(|it| it.reason == Reason::NoWayBack);
-        let gaps = provisioning.gaps().chain(no_way_back.map(|it| &it.message)).map(String::as_str);
+        let no_way_back =
+            balancer.problems.iter().filter(|problem| problem.reason == Reason::NoWayBack);
+        let gaps = provisioning
+            .gaps()
+            .chain(no_way_back.map(|problem| &problem.message))
+            .map(String::as_str);
         let answers = fault("Programmed", join_first(3, [ANSWERS].into_iter().chain(gaps), "; "));
         let mut wanted = vec![
             ("Accepted", self.accepted.clone()),
@@ -113,8 +118,11 @@ impl GatewayPlan {
             ("ResolvedRefs", Verdict::unless(self.unresolved.as_ref())),
         ];
         let frontend = &object.spec.tls.frontend;
-        let checks = frontend.per_port.iter().map(|it| &it.tls).chain([&frontend.default]);
-        if checks.filter_map(|it| it.validation.as_ref()).any(|it| it.admits_anyone()) {
+        let checks = frontend.per_port.iter().map(|port| &port.tls).chain([&frontend.default]);
+        if checks
+            .filter_map(|check| check.validation.as_ref())
+            .any(|validation| validation.admits_anyone())
+        {
             let note = fault("ConfigurationChanged", "clients get in without a valid certificate");
             wanted.push(("InsecureFrontendValidationMode", Verdict::Noted(note)));
         }
@@ -124,7 +132,7 @@ impl GatewayPlan {
         }
 
         let addresses =
-            balancer.addresses.iter().map(|it| json!({"type": "IPAddress", "value": it}));
+            balancer.addresses.iter().map(|address| json!({"type": "IPAddress", "value": address}));
         let mut status = json!({
             "addresses": Value::from_iter(addresses),
             "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
@@ -170,7 +178,7 @@ impl SetPlan {
             (None, Some(some)) => Verdict::Noted(some),
             (rejection, _) => Verdict::unless(rejection.as_ref()),
         };
-        let of_parent = obstacle.map(|it| fault("ParentNotProgrammed", &it.message));
+        let of_parent = obstacle.map(|parent| fault("ParentNotProgrammed", &parent.message));
         let wanted = [
             ("Accepted", accepted),
             ("Programmed", Verdict::unless(rejection.or(of_parent).as_ref())),
@@ -188,7 +196,7 @@ fn listener_statuses<Spec>(
     reports: &[ListenerReport],
     obstacle: Option<&Fault>,
 ) -> Value {
-    let pending = obstacle.map(|it| fault("Pending", &it.message));
+    let pending = obstacle.map(|parent| fault("Pending", &parent.message));
     let written = object.status.read();
     let status = |report: &ListenerReport| {
         let conflict = report.rejection.clone().filter(|_| report.is_conflicted);
@@ -198,12 +206,13 @@ fn listener_statuses<Spec>(
             ("Programmed", Verdict::unless(report.obstacle.as_ref().or(pending.as_ref()))),
             ("ResolvedRefs", Verdict::unless(report.unresolved.as_ref())),
         ];
-        let found = items(&written["listeners"]).iter().find(|it| it["name"] == report.name);
+        let found =
+            items(&written["listeners"]).iter().find(|listener| listener["name"] == report.name);
         json!({
             "name": report.name,
             "supportedKinds": Value::from_iter(report.kinds.iter().map(|kind| json!({"group": GROUP, "kind": kind.name()}))),
             "attachedRoutes": report.attached_routes,
-            "conditions": conditions(&wanted, found.map_or(&Value::Null, |it| &it["conditions"]), object.meta.generation),
+            "conditions": conditions(&wanted, found.map_or(&Value::Null, |listener| &listener["conditions"]), object.meta.generation),
         })
     };
     reports.iter().map(status).collect()

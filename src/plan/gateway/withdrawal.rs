@@ -81,7 +81,8 @@ pub fn withdrawn(api: &GatewayObjects, withdrawal: Withdrawal) -> Vec<GatewayUpd
             ));
         }
     }
-    for class in api.classes.values().filter(|it| is_our_controller(&it.spec.controller_name)) {
+    for class in api.classes.values().filter(|class| is_our_controller(&class.spec.controller_name))
+    {
         updates.extend(update(
             class,
             json!({"conditions": waiting(class, &["Accepted"]), "supportedFeatures": null}),

@@ -72,7 +72,7 @@ impl<'a> Compiler<'a, '_> {
         wanted: &PortReference,
     ) -> Result<BackendPort<'a>, String> {
         self.proxy.backend_port(service, Protocol::Tcp, wanted).or_else(|cause| {
-            let targets = self.proxy.reads.service(service).map(|it| &it.target_ports);
+            let targets = self.proxy.reads.service(service).map(|service| &service.target_ports);
             let mut targets = targets.into_iter().flatten();
             let found =
                 targets.find(|(port, target)| port.protocol == Protocol::Tcp && target == wanted);

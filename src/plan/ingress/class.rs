@@ -54,9 +54,9 @@ impl IngressSettings {
         &self,
         objects: &'a IngressObjects,
     ) -> impl Iterator<Item = (&'a ObjectName, Server)> {
-        objects
-            .all()
-            .filter_map(|(name, it)| Some((name, self.server_of(it, objects.classes.as_ref()?))))
+        objects.all().filter_map(|(name, ingress)| {
+            Some((name, self.server_of(ingress, objects.classes.as_ref()?)))
+        })
     }
 
     pub fn server_of(&self, ingress: &Ingress, classes: &IngressClasses) -> Server {
@@ -67,7 +67,8 @@ impl IngressSettings {
     }
 
     fn server_of_class(&self, class: &str, ingress: &Ingress, classes: &IngressClasses) -> Server {
-        let is_wanted = OWN_CLASSES.contains(&class) || self.classes.iter().any(|it| it == class);
+        let is_wanted =
+            OWN_CLASSES.contains(&class) || self.classes.iter().any(|wanted| wanted == class);
         match classes.get(class) {
             Some(controller) if is_ours(controller) => Server::Kindlb,
             Some(controller) if is_wanted => Server::Unknown(format!(

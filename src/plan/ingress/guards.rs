@@ -126,7 +126,8 @@ impl<'c> Compiler<'_, 'c> {
         if !self.members[position].behaviour.is_guarded() {
             return None;
         }
-        let is_special = |it: char| !it.is_ascii_alphanumeric() && !"/-_".contains(it);
+        let is_special =
+            |character: char| !character.is_ascii_alphanumeric() && !"/-_".contains(character);
         let condition = self.pattern(path.split(is_special).next()?, path).ok()?;
         let rule = self.guarded(position, label(self.host, path));
         Some(Entry { condition, rule: Arc::new(Rule { fault: Some(cause.to_owned()), ..rule }) })

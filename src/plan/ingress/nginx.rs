@@ -90,7 +90,8 @@ impl Behaviour {
     pub fn of(ingress: &Ingress, patterns: &mut Patterns) -> (Self, Vec<Problem>) {
         let reader = &mut Reader::new(ingress);
         let ssl_redirect = reader.read("ssl-redirect", values::switch);
-        let mut limit = |name| reader.read(name, values::seconds).filter(|it| !it.is_zero());
+        let mut limit =
+            |name| reader.read(name, values::seconds).filter(|timeout| !timeout.is_zero());
         let stalls = Stalls {
             connect: limit("proxy-connect-timeout"),
             send: limit("proxy-send-timeout"),
@@ -99,8 +100,8 @@ impl Behaviour {
         let older_spelling = reader.guard("whitelist-source-range", values::ranges);
         // A path that was meant as a pattern must still match, to be closed.
         let has_rewrite = reader.unread().contains_key("rewrite-target");
-        let rewrite =
-            reader.guard("rewrite-target", |it| Ok((it.to_owned(), Template::parse(it)?)));
+        let rewrite = reader
+            .guard("rewrite-target", |target| Ok((target.to_owned(), Template::parse(target)?)));
         let passes_tls_through = reader.is_on("ssl-passthrough");
         let of_passthrough =
             passes_tls_through.then_some(BackendProtocol { is_http2: false, has_tls: true });
@@ -247,8 +248,9 @@ fn cors(reader: &mut Reader<'_>) -> Option<Arc<Cors>> {
         ),
     ]);
     let exposed = reader.read("cors-expose-headers", values::header_list);
-    headers.extend(exposed.map(|it| (ACCESS_CONTROL_EXPOSE_HEADERS, it)));
-    let max_age = reader.read("cors-max-age", values::seconds).map_or(1_728_000, |it| it.as_secs());
+    headers.extend(exposed.map(|names| (ACCESS_CONTROL_EXPOSE_HEADERS, names)));
+    let max_age =
+        reader.read("cors-max-age", values::seconds).map_or(1_728_000, |age| age.as_secs());
     headers.insert(ACCESS_CONTROL_MAX_AGE, max_age.into());
     if reader.read("cors-allow-credentials", values::switch).unwrap_or(true) {
         headers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
@@ -278,10 +280,11 @@ fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {
         attributes += &format!("; Max-Age={}", age.as_secs());
     }
     let same_site = reader.read("session-cookie-samesite", |value| {
-        let known = ["None", "Lax", "Strict"].into_iter().find(|it| it.eq_ignore_ascii_case(value));
+        let known =
+            ["None", "Lax", "Strict"].into_iter().find(|name| name.eq_ignore_ascii_case(value));
         known.ok_or_else(|| is_not(value, "None, Lax or Strict"))
     });
-    attributes.extend(same_site.map(|it| format!("; SameSite={it}")));
+    attributes.extend(same_site.map(|name| format!("; SameSite={name}")));
     let cookie = Cookie {
         name: reader
             .read("session-cookie-name", values::cookie_name)
@@ -306,7 +309,8 @@ impl Cookie {
 }
 
 fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShare> {
-    let exact = reader.text("canary-by-header-value").map(|it| TextMatch::Exact(it.to_owned()));
+    let exact =
+        reader.text("canary-by-header-value").map(|value| TextMatch::Exact(value.to_owned()));
     let pattern = reader.read("canary-by-header-pattern", |text| patterns.get("", text, ""));
     let wanted = exact.or(pattern.map(TextMatch::Pattern));
     let rules = Canary {
@@ -314,12 +318,12 @@ fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShar
         cookie: reader.read("canary-by-cookie", values::cookie_name),
         ignores_affinity: reader
             .text("affinity-canary-behavior")
-            .is_some_and(|it| it.eq_ignore_ascii_case("legacy")),
+            .is_some_and(|value| value.eq_ignore_ascii_case("legacy")),
     };
     // ingress-nginx lets the total be raised only.
     let total = reader.read("canary-weight-total", values::number).unwrap_or(0).max(100);
-    let weight =
-        reader.read("canary-weight", |it| values::number(it.trim_end_matches('%').trim_end()));
+    let weight = reader
+        .read("canary-weight", |weight| values::number(weight.trim_end_matches('%').trim_end()));
     let share = CanaryShare { rules, weight: weight.unwrap_or(0).min(total), total };
     // One whose switch cannot be read must not take the place of the Ingress that it was meant to join.
     let is_given = reader.unread().contains_key("canary");

@@ -42,7 +42,10 @@ fn place(path: &IngressPath) -> Place<'_> {
 /// The controllers of the clouds want a star at the end of a prefix, so charts have one.
 fn without_star(path: &IngressPath) -> &str {
     let is_open = path.kind == PathType::ImplementationSpecific;
-    path.path.strip_suffix('*').filter(|it| is_open && it.ends_with('/')).unwrap_or(&path.path)
+    path.path
+        .strip_suffix('*')
+        .filter(|prefix| is_open && prefix.ends_with('/'))
+        .unwrap_or(&path.path)
 }
 
 pub(super) fn label(host: &str, path: &str) -> String {

@@ -98,7 +98,7 @@ impl IngressPlan {
     pub fn published_with_condition(&self, warnings: &[Problem]) -> Published {
         let published = &self.object.published;
         let has_address = published.assigned.as_ref() == Some(&join(published.addresses(), ","));
-        let is_obstacle = |it: &&Problem| match it.reason {
+        let is_obstacle = |problem: &&Problem| match problem.reason {
             Reason::IngressClosed | Reason::SyncLoadBalancerFailed => true,
             Reason::RuleConflict => self.is_displaced,
             Reason::AnotherProvider

@@ -95,8 +95,8 @@ pub fn number(value: &str) -> Result<u32, String> {
 
 /// Reads a number and its unit. Each unit comes with its size.
 fn quantity(value: &str, units: &[(&[&str], u64)]) -> Option<u64> {
-    let (digits, unit) =
-        value.split_at(value.find(|it: char| !it.is_ascii_digit()).unwrap_or(value.len()));
+    let (digits, unit) = value
+        .split_at(value.find(|character: char| !character.is_ascii_digit()).unwrap_or(value.len()));
     let unit = unit.trim().to_ascii_lowercase();
     let (_, size) = units.iter().find(|(spellings, _)| spellings.contains(&unit.as_str()))?;
     digits.parse::<u64>().ok()?.checked_mul(*size)
@@ -122,19 +122,20 @@ pub fn seconds(value: &str) -> Result<Duration, String> {
         (&["h"], 3_600_000),
         (&["d"], 86_400_000),
     ];
-    let read = quantity(value, &units).map(|it| Duration::from_millis(it).min(LONGEST));
+    let read = quantity(value, &units).map(|millis| Duration::from_millis(millis).min(LONGEST));
     read.ok_or_else(|| is_not(value, "a number of seconds"))
 }
 
 pub fn redirect_code(value: &str) -> Result<StatusCode, String> {
-    let status = value.parse().ok().filter(|it: &StatusCode| (300..=308).contains(&it.as_u16()));
+    let status =
+        value.parse().ok().filter(|status: &StatusCode| (300..=308).contains(&status.as_u16()));
     status.ok_or_else(|| is_not(value, "a status from 300 to 308"))
 }
 
 /// ingress-nginx takes a bare address for a range too.
 pub fn ranges(value: &str) -> Result<Sources, String> {
     let as_range = |entry: &str| {
-        entry.parse::<IpAddr>().map_or(entry.to_owned(), |it| IpNet::from(it).to_string())
+        entry.parse::<IpAddr>().map_or(entry.to_owned(), |address| IpNet::from(address).to_string())
     };
     let listed: Vec<String> =
         entries(value).flat_map(str::split_whitespace).map(as_range).collect();
@@ -162,6 +163,6 @@ pub fn header_list(value: &str) -> Result<HeaderValue, String> {
 }
 
 pub fn cookie_attribute(value: &str) -> Result<&str, String> {
-    let is_valid = value.chars().all(|it| it.is_ascii_graphic() && it != ';');
+    let is_valid = value.chars().all(|character| character.is_ascii_graphic() && character != ';');
     if is_valid { Ok(value) } else { Err(is_not(value, "a path or a domain")) }
 }

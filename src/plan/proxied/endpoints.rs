@@ -35,7 +35,8 @@ impl<'a> ProxyPlanner<'a> {
         let (mut endpoints, mut refused) = (Vec::new(), Vec::new());
         let slices = self.reads.slices(&backend.service).into_iter();
         for (endpoint, port) in slices.flat_map(|slice| slice.endpoints_for(backend.port, family)) {
-            let address = endpoint.address.parse::<IpAddr>().ok().map(|it| it.to_canonical());
+            let address =
+                endpoint.address.parse::<IpAddr>().ok().map(|address| address.to_canonical());
             match address.zip(address.and_then(objection)) {
                 Some((address, kind)) => refused.push(pods::refused(address, kind)),
                 None => endpoints.push((endpoint, port)),
@@ -58,7 +59,9 @@ impl<'a> ProxyPlanner<'a> {
         let mut causes = Vec::new();
         for family in Family::BOTH {
             let choice = self.pods(backend, family);
-            causes.extend(choice.shortage.into_iter().chain(choice.refused).map(|it| it.message));
+            causes.extend(
+                choice.shortage.into_iter().chain(choice.refused).map(|problem| problem.message),
+            );
             let mut endpoints = Vec::new();
             for (pod, endpoint) in choice.chosen {
                 let Backend::Pod { address, id, .. } = pod else { continue };

@@ -92,7 +92,7 @@ impl ProxyPlanner<'_> {
                 };
                 let outcome = self.reads.probe(Probe::Accepts(front.socket(), 1), cadence);
                 plan.is_pending |= outcome.is_none();
-                let failure = outcome.filter(|it| *it != ProbeResult::Up).map(|failure| {
+                let failure = outcome.filter(|outcome| *outcome != ProbeResult::Up).map(|failure| {
                     let (socket, bridge) = (front.socket(), &self.context.network.bridge);
                     let remedy = match way.listen.is_loopback() {
                         true => String::new(),
@@ -127,7 +127,7 @@ impl ProxyPlanner<'_> {
 /// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.
 pub fn host_ports(value: &str, ports: &[ServicePort]) -> Result<Vec<HostPort>, String> {
     let wanted = parse_host_ports(value)?;
-    match wanted.iter().find(|it| ports.iter().all(|port| port.port != it.port)) {
+    match wanted.iter().find(|host_port| ports.iter().all(|port| port.port != host_port.port)) {
         Some(stray) => Err(format!("it serves no port {}", stray.port)),
         None => Ok(wanted),
     }

@@ -76,8 +76,8 @@ pub fn plan<'a>(
         chosen_mode.unwrap_or(context.settings.mode).adapted(names.is_used(), has_node_ports);
 
     let has_addresses = service.published.addresses().eq(balancer.addresses.iter().copied());
-    let is_published =
-        has_addresses && service.published.ip_mode().is_none_or(|it| it == mode.ip_mode());
+    let is_published = has_addresses
+        && service.published.ip_mode().is_none_or(|ip_mode| ip_mode == mode.ip_mode());
     let findings = Findings {
         blocker: service.sources().err(),
         endpoints_pending: names.pending || input.awaits_slices(),
@@ -350,7 +350,8 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         for problem in self.names.lacking(&service.families) {
             self.balancer.add_problem(problem);
         }
-        let lacks_backends = self.balancer.frontends.iter().all(|(_, it)| it.backends().is_empty());
+        let lacks_backends =
+            self.balancer.frontends.iter().all(|(_, frontend)| frontend.backends().is_empty());
         if !self.names.is_used() && self.plan.mode.uses_kube_proxy() {
             let endpoints: Vec<&Endpoint> =
                 self.input.slices.iter().flat_map(|slice| &slice.endpoints).collect();

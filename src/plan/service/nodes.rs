@@ -237,15 +237,16 @@ impl<'a> Nodes<'a> {
         family: Family,
         mut test: impl FnMut(&Candidate<'_>, IpAddr) -> bool,
     ) -> Vec<IpAddr> {
-        let address =
-            |node: &Candidate<'_>| family.pick(&node.addresses).filter(|it| test(node, *it));
+        let address = |node: &Candidate<'_>| {
+            family.pick(&node.addresses).filter(|address| test(node, *address))
+        };
         self.candidates.iter().filter_map(address).collect()
     }
 
     /// Returns the nodes that one of `endpoints` is on, whatever their health checks say.
     pub fn hosting(&self, endpoints: &[&Endpoint], family: Family) -> Vec<IpAddr> {
         self.those(family, |node, _| {
-            endpoints.iter().any(|it| it.node.as_deref() == Some(node.name))
+            endpoints.iter().any(|endpoint| endpoint.node.as_deref() == Some(node.name))
         })
     }
 
@@ -382,7 +383,9 @@ impl<'a> Nodes<'a> {
         match (policy, out.is_empty()) {
             (_, false) => format!("no node is healthy: {}", sentences(out)),
             (Policy::Cluster, true) => "no node has passed its health check yet".to_owned(),
-            (Policy::Local { .. }, true) if endpoints.iter().all(|it| it.node.is_none()) => {
+            (Policy::Local { .. }, true)
+                if endpoints.iter().all(|endpoint| endpoint.node.is_none()) =>
+            {
                 "no endpoint has a nodeName, which the policy Local needs".to_owned()
             }
             (Policy::Local { health_port }, true) => {
@@ -421,7 +424,8 @@ fn leads_to_kube_proxy(backend: &Backend, node: &Candidate<'_>) -> bool {
 }
 
 fn is_wanted(node: &str, policy: Policy, endpoints: &[&Endpoint]) -> bool {
-    policy == Policy::Cluster || endpoints.iter().any(|it| it.node.as_deref() == Some(node))
+    policy == Policy::Cluster
+        || endpoints.iter().any(|endpoint| endpoint.node.as_deref() == Some(node))
 }
 
 fn sentences(nodes: impl IntoIterator<Item = (impl fmt::Display, impl fmt::Display)>) -> String {

@@ -94,12 +94,12 @@ impl ServicePlanner<'_, '_> {
             probed.push(Probed { backend, target, outcome: self.accepts(target, 1) });
         }
 
-        if probed.iter().any(|it| it.outcome == Some(ProbeResult::Up)) {
+        if probed.iter().any(|probe| probe.outcome == Some(ProbeResult::Up)) {
             *backends = self.sort_out(&probed, candidates.current);
             return PortState::Open;
         }
         // Where all have failed, the cause is the pods, and no node is better than another.
-        let unanswered = probed.iter().find(|it| it.outcome.is_none());
+        let unanswered = probed.iter().find(|probe| probe.outcome.is_none());
         if trust == Trust::OnlyProven || (unanswered.is_some() && candidates.keeps_any_of(backends))
         {
             backends.retain(|backend| candidates.current.contains(backend));
