@@ -4,9 +4,6 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::join;
-use super::{Failure, Inventory};
-
 /// Other releases read this as the list of names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -53,11 +50,11 @@ impl ClusterFilter {
         (!rest.named.is_empty()).then_some(rest)
     }
 
-    fn flag(&self) -> String {
+    pub(super) fn flag(&self) -> String {
         format!("`--cluster {}`", self.named.join(","))
     }
 
-    /// Says why one of the [ignored](Inventory::ignored) clusters is not served.
+    /// Says why one of the [ignored](super::Inventory::ignored) clusters is not served.
     pub fn why_not(&self, cluster: &str) -> String {
         if self.released.contains(cluster) {
             format!("`kindlb stop --cluster {cluster}` has released it")
@@ -70,21 +67,6 @@ impl ClusterFilter {
         } else {
             format!("kindlb runs with {}", self.flag())
         }
-    }
-
-    /// Says why no cluster is served, if there are clusters and the filter leaves them all out.
-    pub fn mismatch(&self, inventory: &Inventory) -> Option<Failure> {
-        let ignored = &inventory.ignored;
-        if self.named.is_empty() || ignored.is_empty() || !inventory.clusters.is_empty() {
-            return None;
-        }
-        let meant = ignored.iter().find(|name| self.names(&format!("kind-{name}")));
-        Some(Failure::new(
-            format!("no cluster matches {}: this engine has {}", self.flag(), join(ignored, ", ")),
-            meant.map_or("name one of them, or create that cluster".to_owned(), |name| {
-                self.why_not(name)
-            }),
-        ))
     }
 }
 

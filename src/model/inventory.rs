@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::{ClusterFilter, Subnet};
+use super::text::join;
+use super::{ClusterFilter, Failure, Subnet};
 
 /// The port on which a control plane node runs the API server.
 pub const API_PORT: u16 = 6443;
@@ -124,6 +125,23 @@ impl Network {
 impl Cluster {
     pub fn has_running_node(&self) -> bool {
         self.nodes.iter().any(Container::is_running)
+    }
+}
+
+impl ClusterFilter {
+    /// Says why no cluster is served, if there are clusters and the filter leaves them all out.
+    pub fn mismatch(&self, inventory: &Inventory) -> Option<Failure> {
+        let ignored = &inventory.ignored;
+        if self.named.is_empty() || ignored.is_empty() || !inventory.clusters.is_empty() {
+            return None;
+        }
+        let meant = ignored.iter().find(|name| self.names(&format!("kind-{name}")));
+        Some(Failure::new(
+            format!("no cluster matches {}: this engine has {}", self.flag(), join(ignored, ", ")),
+            meant.map_or("name one of them, or create that cluster".to_owned(), |name| {
+                self.why_not(name)
+            }),
+        ))
     }
 }
 

@@ -26,6 +26,7 @@ mod sources;
 mod status;
 mod system;
 pub mod text;
+mod update;
 
 pub use self::access::*;
 pub use self::balancer::*;
@@ -51,3 +52,4 @@ pub use self::report::*;
 pub use self::sources::*;
 pub use self::status::*;
 pub use self::system::*;
+pub use self::update::*;

@@ -24,6 +24,7 @@ mod reads;
 pub mod report;
 mod served;
 pub mod service;
+mod status;
 #[cfg(test)]
 mod tests;
 mod url;

@@ -9,11 +9,9 @@ use super::inputs::Inputs;
 use super::memo::{Subscriptions, UpstreamKey};
 use super::names::Naming;
 use super::proxied::Proxied;
-use super::served::Served;
-use super::service::PlannedService;
+use super::served::{PlannedService, Served, Source};
 use crate::http::Upstream;
-use crate::model::gateway::Channel;
-use crate::model::gateway::GatewayUpdate;
+use crate::model::gateway::{Channel, GatewayUpdate};
 use crate::model::{
     Balancer, Cluster, Frontends, Hosts, OrdMap, Owner, OwnerKind, Problem, ProxySocket,
     StatusUpdate, assign,
@@ -110,6 +108,15 @@ impl ClusterPlan {
     /// fetched, they would report it as missing.
     pub fn is_gateway_api_complete(&self) -> bool {
         self.listed.gateways && self.has_gateway_secrets
+    }
+
+    /// Tells whether all inputs of the object are known. Until then nothing is published for it.
+    pub fn is_complete(&self, served: &Served) -> bool {
+        match &served.source {
+            Source::Service(_) => true,
+            Source::Gateway(_) => self.is_gateway_api_complete(),
+            Source::Ingress(ingress) => self.listed.ingresses && !ingress.awaits_secrets,
+        }
     }
 
     /// Returns whether the balancer differs from the owner's last one.

@@ -6,12 +6,10 @@ use super::access::Provisioning;
 use super::gateway::GatewayPlan;
 use super::ingress::IngressPlan;
 use super::names::WantedName;
-use super::output::ClusterPlan;
 use super::service::ServicePlan;
+use super::status::StatusPlan;
 use crate::http::Upstream;
-use crate::model::{
-    Balancer, Owner, Problem, Published, Reason, ServicePort, StatusUpdate, Update,
-};
+use crate::model::{Balancer, Owner, Problem, Published, Reason, ServicePort};
 
 #[derive(Clone, Debug)]
 pub struct Served {
@@ -31,24 +29,15 @@ pub enum Source {
     Ingress(IngressPlan),
 }
 
-/// What is due for one object, given how carrying out its plan has gone.
-#[derive(Default)]
-pub struct StatusPlan {
-    pub updates: Vec<Update>,
-    /// The addresses that the object has and keeps. The log announces only these, and so never runs ahead.
-    pub confirmed: Option<Published>,
+#[derive(Clone, Copy, Debug)]
+pub struct PlannedService<'a> {
+    pub balancer: &'a Arc<Balancer>,
+    pub plan: &'a ServicePlan,
 }
 
-impl StatusPlan {
-    /// `is_served` is false if the update does not stand for an address that answers.
-    pub(super) fn of(update: StatusUpdate, is_served: bool) -> Self {
-        let StatusUpdate { from, to, .. } = &update;
-        let is_written = from.ingress == to.ingress && from.portmaps == to.portmaps;
-        let confirmed = (is_served && is_written).then(|| to.clone());
-        Self {
-            updates: Vec::from_iter((from != to).then(|| Update::Status(update.into()))),
-            confirmed,
-        }
+impl<'a> PlannedService<'a> {
+    pub fn of(served: &'a Served) -> Option<Self> {
+        Some(Self { balancer: &served.balancer, plan: served.as_service()? })
     }
 }
 
@@ -91,15 +80,6 @@ impl Served {
         match &self.source {
             Source::Service(_) | Source::Gateway(_) => &self.balancer.problems,
             Source::Ingress(plan) => &plan.problems,
-        }
-    }
-
-    /// Tells whether all that it was planned from is known. Until then nothing is said of it.
-    pub fn is_complete(&self, plan: &ClusterPlan) -> bool {
-        match &self.source {
-            Source::Service(_) => true,
-            Source::Gateway(_) => plan.is_gateway_api_complete(),
-            Source::Ingress(own) => plan.listed.ingresses && !own.awaits_secrets,
         }
     }
 

@@ -2,58 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{GROUP, Meta};
-use crate::model::ObjectName;
-
-/// Names another object. Each use has its own defaults for the group and the kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, Hash)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Reference {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub group: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kind: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    pub name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub section_name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub port: Option<u16>,
-}
-
-impl Reference {
-    pub fn namespace_or<'a>(&'a self, referrer: &'a Meta) -> &'a str {
-        self.namespace.as_deref().unwrap_or(&referrer.name.namespace)
-    }
-
-    pub fn target(&self, referrer: &Meta) -> ObjectName {
-        ObjectName::new(self.namespace_or(referrer), &self.name)
-    }
-
-    /// Returns the kind, if it is one of Kubernetes' core group.
-    pub fn core_kind<'a>(&'a self, default: &'a str) -> Option<&'a str> {
-        let is_core = self.group.as_deref().is_none_or(|group| ["", "core"].contains(&group));
-        is_core.then(|| self.kind.as_deref().unwrap_or(default))
-    }
-
-    /// Returns the kind, if it is one of Gateway API.
-    pub fn gateway_kind(&self) -> Option<&str> {
-        let is_ours = self.group.as_deref().is_none_or(|group| group == GROUP);
-        is_ours.then(|| self.kind.as_deref().unwrap_or("Gateway"))
-    }
-
-    /// Returns the kind as `kubectl` would take it.
-    pub fn full_kind(&self) -> String {
-        let kind = self.kind.as_deref().unwrap_or_default();
-        match self.group.as_deref() {
-            None | Some("") => kind.to_owned(),
-            Some(group) => format!("{kind}.{group}"),
-        }
-    }
-}
+use super::meta::Reference;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct NoSpec {}

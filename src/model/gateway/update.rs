@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Meta;
+use super::meta::Meta;
 use crate::model::ObjectName;
 
 #[derive(Clone, Debug, PartialEq)]

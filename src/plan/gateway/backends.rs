@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::conditions::Findings;
-use super::conditions::{Fault, fault};
+use super::conditions::{Fault, Findings, fault};
 use super::planner::{Planner, Scope};
 use super::references::check_grant;
 use crate::http::{ClientTls, Upstream};

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::planner::Planner;
 
+use super::compiled::CompiledRoute;
 use super::listeners::{Listener, ListenerProtocol};
 use super::routes::{ListenerRoutes, RouteIndex};
-use super::rules::CompiledRoute;
 use crate::http::{Handling, HostMap, ListenerTable, PortTable, Routes, Syntax};
 use crate::model::{
     Backend, Balancer, Front, Frontend, Port, ProxiedPort, Routing, ServicePort, Target, Weights,

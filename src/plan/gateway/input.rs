@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::class;
 use super::conditions::{Fault, fault};
-use super::listeners::Listener;
+use super::listener_status::ListenerReport;
 use crate::model::gateway::{ClassSpec, GatewaySpec, Object};
 use crate::model::text::{join, shorten};
 use crate::model::{
@@ -107,10 +107,10 @@ impl<'a> GatewayInput<'a> {
     }
 
     /// Says why the Gateway cannot answer as it asks to, whatever any probe would say.
-    pub(super) fn obstacle(
+    pub(super) fn obstacle<'r>(
         &self,
         balancer: &Balancer,
-        listeners: &[Listener<'_>],
+        mut listeners: impl Iterator<Item = &'r ListenerReport>,
     ) -> Option<Fault> {
         if let Some(rejection) = &self.rejection {
             return Some(fault("Invalid", &rejection.message));
@@ -130,7 +130,7 @@ impl<'a> GatewayInput<'a> {
                 "no node has an address yet, so the cluster's families are not known",
             ));
         }
-        let none_serves = listeners.iter().all(|listener| listener.report.obstacle.is_some());
+        let none_serves = listeners.all(|listener| listener.obstacle.is_some());
         none_serves
             .then(|| fault("Invalid", "none of its listeners is valid; see their conditions"))
     }

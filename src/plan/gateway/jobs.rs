@@ -9,7 +9,7 @@ use super::input::GatewayInput;
 use super::listeners::{self, Candidate};
 use super::planner::Planner;
 use super::status::{GatewayPlan, SetPlan};
-use super::{class, naming, withdrawal};
+use super::{class, listener_status, naming, withdrawal};
 use crate::model::gateway::{ApiKind, GatewayObjects, GatewayUpdate, RouteSpec, Table};
 use crate::model::{
     Balancer, ObjectName, Objects, OrdMap, Owner, OwnerKind, Reason, Service, assign, changed_keys,
@@ -241,7 +241,8 @@ impl<'a> Planner<'a, '_> {
         }
 
         let own = listeners::reports(&listeners, &input.object.meta);
-        let mut obstacle = input.obstacle(&balancer, &listeners);
+        let mut obstacle =
+            input.obstacle(&balancer, listeners.iter().map(|listener| &listener.report));
         let (mut proxied, mut service, mut service_update) = (Proxied::default(), None, None);
         if !balancer.addresses.is_empty() {
             self.add_frontends(&listeners, &routes.index, &mut balancer, &mut proxied);
@@ -271,9 +272,9 @@ impl<'a> Planner<'a, '_> {
             accepted: input
                 .rejection
                 .clone()
-                .map_or_else(|| listeners::acceptance(&own), Verdict::No),
+                .map_or_else(|| listener_status::acceptance(&own), Verdict::No),
             obstacle,
-            unresolved: identity.err().or_else(|| listeners::unresolved(&own)),
+            unresolved: identity.err().or_else(|| listener_status::unresolved(&own)),
             listeners: own,
             listener_sets: has_sets.then(|| sets.iter().map(set_plan).collect()),
         };

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, Verdict, fault};
+use super::conditions::{Fault, fault};
 use super::input::GatewayInput;
+use super::listener_status::ListenerReport;
 use super::planner::Planner;
 use super::references::admits;
 use crate::http::{Hostname, ServerTls};
@@ -70,31 +71,6 @@ pub struct Listener<'a> {
     pub protocol: Option<ListenerProtocol>,
     pub tls: Option<ServerTls>,
     pub report: ListenerReport,
-}
-
-/// What a status says of a listener.
-#[derive(Clone, Debug, Default)]
-pub struct ListenerReport {
-    pub name: String,
-    pub kinds: Vec<ApiKind>,
-    pub attached_routes: usize,
-    pub rejection: Option<Fault>,
-    pub is_conflicted: bool,
-    pub unresolved: Option<Fault>,
-    /// Why it serves nothing.
-    pub obstacle: Option<Fault>,
-}
-
-impl ListenerReport {
-    fn reject(&mut self, rejection: Fault) {
-        self.obstacle.get_or_insert_with(|| fault("Invalid", &rejection.message));
-        self.rejection.get_or_insert(rejection);
-    }
-
-    fn lacks(&mut self, unresolved: Fault) {
-        self.obstacle.get_or_insert_with(|| fault("Invalid", &unresolved.message));
-        self.unresolved.get_or_insert(unresolved);
-    }
 }
 
 /// A ListenerSet that names a Gateway, and why it has no part in that if it has none.
@@ -305,34 +281,4 @@ impl Listener<'_> {
 pub fn reports(listeners: &[Listener<'_>], parent: &Meta) -> Vec<ListenerReport> {
     let own = listeners.iter().filter(|listener| std::ptr::eq(listener.parent, parent));
     own.map(|listener| listener.report.clone()).collect()
-}
-
-/// Names the listeners that serve nothing, if there are any.
-pub fn invalid(reports: &[ListenerReport]) -> Option<Fault> {
-    let faults = reports.iter().filter_map(|report| {
-        Some(format!("{}: {}", report.name, report.obstacle.as_ref()?.message))
-    });
-    Some(join(faults, "; "))
-        .filter(|message| !message.is_empty())
-        .map(|message| fault("ListenersNotValid", message))
-}
-
-/// A Gateway is accepted as long as one of its listeners is.
-pub fn acceptance(reports: &[ListenerReport]) -> Verdict {
-    match invalid(reports) {
-        None => Verdict::Yes,
-        Some(fault) if reports.iter().any(|report| report.rejection.is_none()) => {
-            Verdict::Noted(fault)
-        }
-        Some(fault) => Verdict::No(fault),
-    }
-}
-
-pub fn unresolved(reports: &[ListenerReport]) -> Option<Fault> {
-    reports.iter().find_map(|report| {
-        Some(fault(
-            "ListenersNotResolved",
-            format!("{}: {}", report.name, report.unresolved.as_ref()?.message),
-        ))
-    })
 }

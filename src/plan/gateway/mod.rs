@@ -3,11 +3,13 @@
 mod attach;
 mod backends;
 mod class;
+mod compiled;
 mod conditions;
 mod filters;
 mod frontends;
 mod input;
 mod jobs;
+mod listener_status;
 mod listeners;
 mod matches;
 mod naming;

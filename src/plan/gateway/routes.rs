@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::compiled::CompiledRoute;
 use super::conditions::StatusEntry;
-use super::rules::CompiledRoute;
 use crate::http::{HostMap, HostRoutes, Hostname, Rule, Upstream};
 use crate::model::{ObjectName, OrdMap, OrdSet};
 use crate::plan::memo::RouteKey;

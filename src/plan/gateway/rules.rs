@@ -6,61 +6,19 @@ use std::time::Duration;
 use k8s_openapi::jiff::SignedDuration;
 use smallvec::SmallVec;
 
-use super::conditions::{Fault, Findings, Verdict, fault};
+use super::compiled::CompiledRoute;
+use super::conditions::Findings;
 use super::planner::{Planner, Scope};
 use crate::http::policy::AppendForwarded;
 use crate::http::{Entry, Hostname, Policies, Retry, Rule, Timeouts, WeightedBackend};
 use crate::model::gateway::{ApiKind, Meta, Object, RetrySpec, RouteRule, RouteSpec};
-use crate::model::text::{join_first, shorten};
+use crate::model::text::shorten;
 use crate::plan::limits;
 use crate::plan::memo::RouteKey;
 
 /// Gateway API leaves both to the implementation.
 const DEFAULT_RETRIES: u32 = 2;
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
-
-/// A route as one Gateway serves it.
-#[derive(Debug)]
-pub struct CompiledRoute {
-    pub key: RouteKey,
-    /// It is written `HTTPRoute NAMESPACE/NAME`.
-    pub name: Arc<str>,
-    pub hostnames: Vec<Hostname>,
-    pub rules: Vec<Arc<Rule>>,
-    pub entries: Vec<Arc<Entry>>,
-    pub unresolved: Option<Fault>,
-}
-
-impl CompiledRoute {
-    pub fn is_accepted(&self) -> bool {
-        self.rules.is_empty() || self.rules.iter().any(|rule| rule.fault.is_none())
-    }
-
-    /// Returns the conditions for a parent that has taken it.
-    pub fn acceptance(&self) -> Vec<(&'static str, Verdict)> {
-        let effect = match self.key.kind {
-            ApiKind::HttpRoute | ApiKind::GrpcRoute => "answers 500",
-            _ => "refuses connections",
-        };
-        let faults: Vec<String> = (self.rules.iter())
-            .filter_map(|rule| {
-                Some(format!("rule {} {effect}, because {}", rule.name, rule.fault.as_ref()?))
-            })
-            .collect();
-        let unsupported = |start: &str| {
-            fault("UnsupportedValue", format!("{start}{}", join_first(3, &faults, "; ")))
-        };
-        match faults.len() {
-            0 => vec![("Accepted", Verdict::Yes)],
-            _ if !self.is_accepted() => vec![("Accepted", Verdict::No(unsupported("")))],
-            // Gateway API prescribes how this message begins.
-            _ => vec![
-                ("Accepted", Verdict::Yes),
-                ("PartiallyInvalid", Verdict::Noted(unsupported("Dropped Rule(s): "))),
-            ],
-        }
-    }
-}
 
 impl<'a> Planner<'a, '_> {
     pub(super) fn compile(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::conditions::{Fault, Verdict, conditions, differs, fault, items, update};
-use super::listeners::{self, ListenerReport};
+use super::listener_status::{self, ListenerReport};
 use super::routes::Attachment;
 use crate::http::Upstream;
 use crate::model::gateway::{GROUP, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object};
@@ -15,7 +15,7 @@ use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, ObjectName, OrdMap, PORTMAPS
 use crate::plan::access::Provisioning;
 use crate::plan::memo::RouteKey;
 use crate::plan::proxied::Proxied;
-use crate::plan::served::StatusPlan;
+use crate::plan::status::StatusPlan;
 
 /// What is planned for a Gateway, beside its balancer.
 #[derive(Clone, Debug)]
@@ -95,7 +95,7 @@ impl GatewayPlan {
     }
 
     pub fn invalid_listeners(&self) -> Option<String> {
-        listeners::invalid(&self.listeners).map(|fault| fault.message)
+        listener_status::invalid(&self.listeners).map(|fault| fault.message)
     }
 
     fn update(
@@ -168,13 +168,13 @@ impl SetPlan {
         let none_serves = self.listeners.iter().all(|listener| listener.obstacle.is_some());
         self.rejection
             .clone()
-            .or_else(|| listeners::invalid(&self.listeners).filter(|_| none_serves))
+            .or_else(|| listener_status::invalid(&self.listeners).filter(|_| none_serves))
     }
 
     /// `obstacle` is the Gateway's.
     fn update(&self, obstacle: Option<&Fault>) -> Option<GatewayUpdate> {
         let (object, rejection) = (&self.object, self.fault());
-        let accepted = match (&rejection, listeners::invalid(&self.listeners)) {
+        let accepted = match (&rejection, listener_status::invalid(&self.listeners)) {
             (None, Some(some)) => Verdict::Noted(some),
             (rejection, _) => Verdict::unless(rejection.as_ref()),
         };

@@ -10,8 +10,8 @@ use crate::model::{
     StatusAddress, StatusUpdate,
 };
 use crate::plan::access::Provisioning;
-use crate::plan::served::StatusPlan;
 use crate::plan::service::status::Withdrawal;
+use crate::plan::status::StatusPlan;
 
 /// What is planned for one Ingress, beside the balancer that it shares.
 #[derive(Clone, Debug)]

@@ -2,13 +2,15 @@
 
 mod backends;
 mod endpoints;
+mod leases;
 mod patterns;
+mod plan;
 mod planner;
 mod ports;
 mod private;
 
 pub use self::backends::{BackendPort, unusable_upstream};
+pub use self::leases::PrivatePorts;
 pub use self::patterns::Patterns;
+pub use self::plan::{Proxied, host_ports};
 pub use self::planner::{ProxyPlanner, ProxyResources};
-pub use self::ports::{Proxied, host_ports};
-pub use self::private::PrivatePorts;

@@ -1,7 +1,7 @@
 //! What one job for the proxy works with.
 
+use super::leases::{Leases, PrivatePorts};
 use super::patterns::Patterns;
-use super::private::{Leases, PrivatePorts};
 use crate::plan::context::ClusterContext;
 use crate::plan::output::ClusterPlan;
 use crate::plan::reads::Reads;

@@ -4,30 +4,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::plan::Proxied;
 use super::planner::ProxyPlanner;
 use crate::http::PortTable;
 use crate::model::{
-    Balancer, Cadence, Front, Frontend, HostPort, Port, Probe, ProbeResult, Problem, ProxiedPort,
-    ProxySocket, Reason, ServicePort,
+    Balancer, Cadence, Front, Frontend, Port, Probe, ProbeResult, ProxiedPort, ProxySocket, Reason,
 };
 use crate::plan::Phase;
-use crate::plan::service::annotations::parse_host_ports;
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
-
-/// What the proxy does for one balancer.
-#[derive(Debug, Default)]
-pub struct Proxied {
-    /// The ports that the proxy serves.
-    pub tables: Vec<Arc<PortTable>>,
-    pub sockets: Vec<ProxySocket>,
-    /// All of the balancer's ports, as a Service would have them.
-    pub ports: Vec<ServicePort>,
-    /// Whether it answers is not known yet, and will be in a moment.
-    pub is_pending: bool,
-    /// Why connections do not reach the proxy.
-    pub obstacle: Option<Problem>,
-}
 
 impl ProxyPlanner<'_> {
     /// Has the proxy serve the table's port on each of the balancer's addresses.
@@ -121,14 +106,5 @@ impl ProxyPlanner<'_> {
             None => {}
         }
         target
-    }
-}
-
-/// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.
-pub fn host_ports(value: &str, ports: &[ServicePort]) -> Result<Vec<HostPort>, String> {
-    let wanted = parse_host_ports(value)?;
-    match wanted.iter().find(|host_port| ports.iter().all(|port| port.port != host_port.port)) {
-        Some(stray) => Err(format!("it serves no port {}", stray.port)),
-        None => Ok(wanted),
     }
 }

@@ -3,11 +3,10 @@
 //! Only a forwarder's rules know the way to a pod. So each endpoint gets a port of a reserved
 //! address, which admits only kindlb and leads to that endpoint alone.
 
-use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use super::leases::{Lease, PORTS};
 use super::planner::ProxyPlanner;
 use crate::model::{
     Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target,
@@ -15,46 +14,8 @@ use crate::model::{
 use crate::plan::inputs::Phase;
 use crate::plan::memo::{Job, Key};
 
-const PORTS: RangeInclusive<u16> = 10_000..=60_000;
 /// A frontend outlives its last use by this long, because requests may still go by an older table.
 const GRACE: Duration = Duration::from_secs(10);
-
-/// Hands out the ports of all clusters in turn, so that none is reused soon.
-#[derive(Clone, Default)]
-pub struct PrivatePorts {
-    last: u16,
-    taken: HashSet<u16>,
-}
-
-impl PrivatePorts {
-    /// Frees the ports of the clusters that have gone.
-    pub fn keep_only(&mut self, leased: impl Iterator<Item = u16>) {
-        self.taken = leased.collect();
-    }
-
-    fn take(&mut self) -> Option<u16> {
-        let later = (self.last + 1).max(*PORTS.start())..=*PORTS.end();
-        self.last = later.chain(PORTS).find(|port| !self.taken.contains(port))?;
-        self.taken.insert(self.last);
-        Some(self.last)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Leases(BTreeMap<Backend, Lease>);
-
-#[derive(Clone, Copy, Debug)]
-struct Lease {
-    port: u16,
-    /// When no upstream had the pod any more, or the proxy last had a connection to it after that.
-    unused_since: Option<Instant>,
-}
-
-impl Leases {
-    pub fn ports(&self) -> impl Iterator<Item = u16> {
-        self.0.values().map(|lease| lease.port)
-    }
-}
 
 impl ProxyPlanner<'_> {
     fn private_address(&mut self, family: Family) -> Option<IpAddr> {
@@ -105,7 +66,7 @@ impl ProxyPlanner<'_> {
                 let front = address.map(|address| Front { address, port: Port::tcp(lease.port) });
                 let Some(front) = front.filter(|front| self.is_in_use(*pod, front, lease, now))
                 else {
-                    self.ports.taken.remove(&lease.port);
+                    self.ports.release(lease.port);
                     return false;
                 };
                 add_frontend(&mut balancer, front, *pod, &sources);

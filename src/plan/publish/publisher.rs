@@ -263,7 +263,7 @@ impl Record {
         out: &mut Publication,
     ) -> Vec<Update> {
         // What an object lacks while a certificate is being fetched is no news.
-        if !served.is_complete(plan) {
+        if !plan.is_complete(served) {
             return Vec::new();
         }
         let mut provisioning = outcome.of(&served.balancer);

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::ServiceInput;
 use super::annotations::parse_addresses;
+use super::input::ServiceInput;
 use crate::model::{Family, Policy, Problem, Reason, Service};
 use crate::plan::address::{AddressRequest, Sharing};
 

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use super::input::ServiceInput;
+use super::mode::Mode;
 use super::names::Names;
 use super::nodes::Demand;
-use super::port_health::TcpEvidence;
+use super::plan::ServicePlan;
+use super::port_state::TcpEvidence;
 use super::readiness::{Findings, NoEndpoints, Readiness};
 use super::stage::{Endpoints, Stage};
-use super::{Mode, ServiceInput, ServicePlan};
 use crate::model::{
     Backend, Balancer, Cadence, Endpoint, EndpointState, Family, Front, Frontend, IpMode, Policy,
     Port, Problem, Protocol, Reason, Routing, ServicePort, Sources, Target, Weights, fingerprint,

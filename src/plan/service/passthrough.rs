@@ -3,7 +3,8 @@
 use ipnet::IpNet;
 
 use super::frontends::{Candidates, ServicePlanner};
-use super::port_health::{PortState, Trust};
+use super::port_health::Trust;
+use super::port_state::PortState;
 use super::readiness::SYNC_PENDING;
 use super::stage::Stage;
 use crate::model::{Backend, Front, Policy, ProbeResult, Protocol, Reason, Routing, Sources};

@@ -2,7 +2,7 @@
 
 use super::annotations::MODE;
 use super::frontends::ServicePlanner;
-use super::port_health::PortState;
+use super::port_state::PortState;
 use crate::model::{Backend, EndpointState, Front, ProbeResult, Protocol, ServicePort};
 use crate::plan::pods;
 

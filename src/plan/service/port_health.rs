@@ -1,43 +1,11 @@
 //! What the probes say of one port on each of its backends. The choice of backends, the condition,
 //! `status` and `doctor` all follow from that.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use super::frontends::{Candidates, ServicePlanner};
+use super::port_state::{PortState, TcpEvidence};
 use crate::model::{Backend, Probe, ProbeResult, Protocol};
-
-/// How one front stands. Each text says what was observed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum PortState {
-    /// A backend accepts connections.
-    Open,
-    /// It has backends, and no probe can tell more, as for UDP.
-    Unchecked,
-    /// No backend has accepted a connection, and not all have failed yet.
-    Pending(String),
-    Failing(String),
-    NoEndpoint,
-}
-
-impl PortState {
-    /// `target` stands for all of the port's backends.
-    pub fn of_probe(target: SocketAddr, outcome: Option<ProbeResult>) -> Self {
-        match outcome {
-            Some(ProbeResult::Up) => Self::Open,
-            Some(failure) => Self::Failing(format!("{target} {}", failure.words())),
-            None => Self::Pending(format!("{target} has not accepted a connection yet")),
-        }
-    }
-
-    pub fn fault(&self) -> Option<&str> {
-        match self {
-            Self::Open | Self::Unchecked => None,
-            Self::Pending(observed) | Self::Failing(observed) => Some(observed),
-            Self::NoEndpoint => Some("no ready endpoint has this port"),
-        }
-    }
-}
 
 /// Whether a new backend may get traffic while none is known to work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,15 +13,6 @@ pub enum Trust {
     UntilProbed,
     /// A packet that comes too early would do harm.
     OnlyProven,
-}
-
-/// What the TCP ports of one address have shown of each node. The other ports go by it.
-#[derive(Default)]
-pub struct TcpEvidence {
-    /// These answer on a port that has no endpoints.
-    pub without_endpoints: BTreeSet<IpAddr>,
-    answering: BTreeSet<IpAddr>,
-    silent: BTreeSet<IpAddr>,
 }
 
 /// One backend, and what its probe says.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::port_health::PortState;
+use super::port_state::PortState;
 use crate::model::text::join_first;
 use crate::model::{ANSWERS, Front, Problem, Reason};
 use crate::plan::deadlines::bring_forward;

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::ServicePlan;
+use super::plan::ServicePlan;
 use crate::model::text::{join, join_first};
 use crate::model::{
     Balancer, Condition, Event, FIELD_MANAGER, Published, Service, StatusAddress, StatusUpdate,
 };
 use crate::plan::access::Provisioning;
-use crate::plan::served::StatusPlan;
+use crate::plan::status::StatusPlan;
 
 impl Service {
     /// Tells whether kindlb has backed off and left this address to the provider that publishes it.

@@ -1,0 +1,50 @@
+//! Which port of the private address leads to which pod.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::RangeInclusive;
+use std::time::Instant;
+
+use crate::model::Backend;
+
+pub(super) const PORTS: RangeInclusive<u16> = 10_000..=60_000;
+
+/// Hands out the ports of all clusters in turn, so that none is reused soon.
+#[derive(Clone, Default)]
+pub struct PrivatePorts {
+    last: u16,
+    taken: HashSet<u16>,
+}
+
+impl PrivatePorts {
+    /// Frees the ports of the clusters that have gone.
+    pub fn keep_only(&mut self, leased: impl Iterator<Item = u16>) {
+        self.taken = leased.collect();
+    }
+
+    pub(super) fn release(&mut self, port: u16) {
+        self.taken.remove(&port);
+    }
+
+    pub(super) fn take(&mut self) -> Option<u16> {
+        let later = (self.last + 1).max(*PORTS.start())..=*PORTS.end();
+        self.last = later.chain(PORTS).find(|port| !self.taken.contains(port))?;
+        self.taken.insert(self.last);
+        Some(self.last)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Leases(pub(super) BTreeMap<Backend, Lease>);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lease {
+    pub port: u16,
+    /// When no upstream had the pod any more, or the proxy last had a connection to it after that.
+    pub unused_since: Option<Instant>,
+}
+
+impl Leases {
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        self.0.values().map(|lease| lease.port)
+    }
+}

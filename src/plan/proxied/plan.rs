@@ -1,0 +1,30 @@
+//! What is planned for a balancer that uses the proxy.
+
+use std::sync::Arc;
+
+use crate::http::PortTable;
+use crate::model::{HostPort, Problem, ProxySocket, ServicePort};
+use crate::plan::service::annotations::parse_host_ports;
+
+/// What the proxy does for one balancer.
+#[derive(Debug, Default)]
+pub struct Proxied {
+    /// The ports that the proxy serves.
+    pub tables: Vec<Arc<PortTable>>,
+    pub sockets: Vec<ProxySocket>,
+    /// All of the balancer's ports, as a Service would have them.
+    pub ports: Vec<ServicePort>,
+    /// Whether it answers is not known yet, and will be in a moment.
+    pub is_pending: bool,
+    /// Why connections do not reach the proxy.
+    pub obstacle: Option<Problem>,
+}
+
+/// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.
+pub fn host_ports(value: &str, ports: &[ServicePort]) -> Result<Vec<HostPort>, String> {
+    let wanted = parse_host_ports(value)?;
+    match wanted.iter().find(|host_port| ports.iter().all(|port| port.port != host_port.port)) {
+        Some(stray) => Err(format!("it serves no port {}", stray.port)),
+        None => Ok(wanted),
+    }
+}

@@ -1,0 +1,45 @@
+//! What is planned for one Service.
+
+use std::sync::Arc;
+
+use super::mode::Mode;
+use super::readiness::Readiness;
+use super::stage::{PortStage, PortStages};
+use crate::model::{Balancer, Service};
+
+/// What is planned for a Service, beside its balancer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServicePlan {
+    /// This is `None` for what was read back from a kernel.
+    pub object: Option<Arc<Service>>,
+    pub mode: Mode,
+    pub readiness: Readiness,
+    pub(super) stages: PortStages,
+    /// The DNS names among its endpoints.
+    pub(super) names: Vec<String>,
+}
+
+impl ServicePlan {
+    /// Infers what it can from a balancer that was read back from a kernel.
+    pub(in crate::plan) fn adopted(balancer: &Balancer) -> Self {
+        let mode = balancer.frontends.last().map(|(_, frontend)| Mode::of_frontend(frontend));
+        Self {
+            mode: mode.unwrap_or_default(),
+            stages: (balancer.frontends.iter())
+                .map(|(front, frontend)| (*front, PortStage::of_kept(frontend)))
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Follows a balancer that has been kept without reading its Service.
+    pub(in crate::plan) fn carry_over(&mut self, balancer: &Balancer) {
+        for (front, frontend) in
+            balancer.frontends.iter().filter(|(_, own)| own.backends().is_empty())
+        {
+            if let Some(stage) = self.stages.get_mut(front).filter(|stage| stage.is_routed()) {
+                *stage = PortStage::of_kept(frontend);
+            }
+        }
+    }
+}
