@@ -1,6 +1,6 @@
 //! Keeps the plan current for all clusters together, because they share networks, pools and names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::address::{AddressSpace, Allocator, OwnAddresses, Spaces};
@@ -11,8 +11,8 @@ use super::names;
 use super::output::{ClusterPlan, Listed, Plan};
 use super::proxied::PrivatePorts;
 use crate::model::{
-    Frontends, Hosts, Inventory, Observations, OwnerKind, assign_all, changed_keys, changes,
-    fingerprint,
+    Balancer, Front, Frontends, Hosts, Inventory, Observations, OrdMap, Owner, OwnerKind,
+    assign_all, changed_keys, changes, fingerprint,
 };
 
 /// A Service settles in three rounds at most. A job that did not would go on in the next update.
@@ -176,30 +176,27 @@ impl Planner {
         }
     }
 
-    /// All removals come first, because a front may have passed from one balancer to another.
+    /// Updates each network's frontends from the balancers that have changed.
     fn follow_frontends(&mut self, before: &BTreeMap<String, ClusterPlan>) {
-        let (Plan { clusters, frontends, .. }, nothing) = (&mut self.plan, ClusterPlan::default());
-        let on_same_network =
-            |plans: &'_ BTreeMap<String, ClusterPlan>, name: &str, own: &ClusterPlan| {
-                let other = plans.get(name).filter(|other| other.network == own.network);
-                other.unwrap_or(&nothing).balancers.clone()
-            };
-        for (name, old) in before {
-            let frontends = frontends.entry(old.network.clone()).or_default();
-            for (_, old, new) in changes(&old.balancers, &on_same_network(clusters, name, old)) {
-                let kept: std::collections::BTreeSet<_> =
-                    new.iter().flat_map(|new| &new.frontends).map(|(front, _)| front).collect();
-                let fronts = old.iter().flat_map(|old| &old.frontends).map(|(front, _)| front);
-                fronts
-                    .filter(|front| !kept.contains(front))
+        let Plan { clusters, frontends, .. } = &mut self.plan;
+        let (old, new, none) = (balancer_tables(before), balancer_tables(clusters), OrdMap::new());
+        let mut updated = Vec::new();
+        for key @ (_, network) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+            let frontends = frontends.entry((*network).to_owned()).or_default();
+            let [old, new] = [&old, &new].map(|tables| tables.get(key).copied().unwrap_or(&none));
+            for (_, old, new) in changes(old, new) {
+                fronts_of(old)
+                    .difference(&fronts_of(new))
                     .for_each(|front| frontends.remove(front));
+                updated.extend(new.map(|balancer| (*network, balancer)));
             }
         }
-        for (name, new) in &*clusters {
-            let frontends = frontends.entry(new.network.clone()).or_default();
-            for (_, _, new) in changes(&on_same_network(before, name, new), &new.balancers) {
-                frontends.extend(new.iter().flat_map(|new| new.frontends.iter().cloned()));
-            }
+        // Additions come last, because a front may have passed from one balancer to another.
+        for (network, balancer) in updated {
+            frontends
+                .entry(network.to_owned())
+                .or_default()
+                .extend(balancer.frontends.iter().cloned());
         }
         frontends.retain(|_, frontends| !frontends.is_empty());
     }
@@ -221,6 +218,20 @@ impl Planner {
             ..Self::with_hosts(self.plan.hosts.clone())
         }
     }
+}
+
+/// Returns the balancers by cluster and network, so a cluster that changes networks counts as a new one.
+fn balancer_tables(
+    clusters: &BTreeMap<String, ClusterPlan>,
+) -> BTreeMap<(&str, &str), &OrdMap<Owner, Arc<Balancer>>> {
+    clusters
+        .iter()
+        .map(|(name, plan)| ((name.as_str(), plan.network.as_str()), &plan.balancers))
+        .collect()
+}
+
+fn fronts_of(balancer: Option<&Arc<Balancer>>) -> BTreeSet<Front> {
+    balancer.iter().flat_map(|balancer| &balancer.frontends).map(|(front, _)| *front).collect()
 }
 
 fn address_spaces<'a>(inputs: &Inputs<'a>) -> Spaces<'a> {

@@ -1,5 +1,7 @@
-//! What the probes say of one port on each of its backends. The choice of backends, the condition,
-//! `status` and `doctor` all follow from that.
+//! Probes each backend of one port, drops the backends that fail, and gives the port a [`PortState`].
+//!
+//! This is the first of three steps. [`readiness`](super::readiness) sums up the ports' states for the
+//! Service's status, and [`stage`](super::stage) decides which ports take new connections.
 
 use std::net::SocketAddr;
 

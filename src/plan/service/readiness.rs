@@ -1,4 +1,8 @@
-//! When a Service's address may be published, and when it counts as reachable.
+//! Decides when a Service's address may be published, and when the Service counts as reachable.
+//!
+//! This is the second of three steps. [`port_health`](super::port_health) gives each port a
+//! [`PortState`] from its probes. This file sums those up into one [`Readiness`], for the status.
+//! [`stage`](super::stage) then uses both to decide which ports take new connections.
 
 use std::time::{Duration, Instant};
 
@@ -93,14 +97,50 @@ impl Findings {
             .filter(|text| !text.is_empty())
     }
 
+    /// Names the ports that do not answer, or else one backend that does not.
+    fn unanswered(&self) -> Option<String> {
+        let ports = self.closed_ports().map(|ports| format!("no answer on {ports}"));
+        ports.or_else(|| self.straggler.clone())
+    }
+
+    /// Tells whether the verdict is likely to change in a moment, without anyone's help.
+    fn is_settling(&self, awaits_sync: bool) -> bool {
+        let awaits_nodes = awaits_sync || self.is_unannounced || self.unanswered().is_some();
+        self.blocker.is_none()
+            && (self.endpoints_pending || (self.has_ready_endpoint && awaits_nodes))
+    }
+
+    /// kube-proxy learns a VIP from the status, so that status cannot wait for the probes.
+    fn must_announce(&self) -> bool {
+        let is_failing = self.ports.iter().any(|(_, state)| matches!(state, PortState::Failing(_)));
+        self.is_unannounced && !self.endpoints_pending && !is_failing
+    }
+
+    /// Returns why the Service is not reachable, trying the most basic cause first.
+    fn problem(&self, awaits_sync: bool, awaits_stragglers: bool) -> Option<Problem> {
+        if let Some(problem) = &self.blocker {
+            return Some(problem.clone());
+        }
+        if !self.has_ready_endpoint {
+            return Some(self.no_endpoints.problem());
+        }
+        if let Some(unanswered) = self.unanswered()
+            && (awaits_stragglers || !self.has_working_port())
+        {
+            return Some(Reason::WaitingForNodes.because(unanswered));
+        }
+        (awaits_sync || self.is_unannounced).then(|| Reason::WaitingForNodes.because(SYNC_PENDING))
+    }
+
     /// Returns the message for a Service that is reachable.
-    fn message(&self, closed: Option<&str>) -> String {
+    fn message(&self) -> String {
         let whom = if self.admits_this_machine {
             ""
         } else {
             " only its source ranges, which leave this machine out"
         };
-        let exception = closed.map(|ports| format!(", except on {ports}")).unwrap_or_default();
+        let exception =
+            self.closed_ports().map(|ports| format!(", except on {ports}")).unwrap_or_default();
         format!("{ANSWERS}{whom}{exception}")
     }
 }
@@ -113,6 +153,32 @@ pub struct Timers {
     stragglers_due: Instant,
     /// An earlier process found it reachable, and nothing has changed since.
     was_reachable_before: bool,
+}
+
+impl Timers {
+    /// The waits for kube-proxy and for stragglers start again whenever the fingerprint changes.
+    fn next(previous: Option<Self>, findings: &Findings, now: Instant) -> Self {
+        let fresh = Self {
+            first_seen: now,
+            fingerprint: findings.fingerprint,
+            synced_at: now + KUBE_PROXY_SYNC,
+            stragglers_due: now + STRAGGLER_WAIT,
+            was_reachable_before: false,
+        };
+        let mut timers = match previous {
+            Some(timers) if timers.fingerprint == findings.fingerprint => timers,
+            Some(timers) => Self { first_seen: timers.first_seen, ..fresh },
+            None if findings.published_message.is_some() => {
+                Self { synced_at: now, stragglers_due: now, was_reachable_before: true, ..fresh }
+            }
+            None => fresh,
+        };
+        // Once every backend has answered, one that fails later is no straggler.
+        if findings.unanswered().is_none() {
+            timers.stragglers_due = timers.stragglers_due.min(now);
+        }
+        timers
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -166,66 +232,25 @@ impl Readiness {
     }
 
     pub fn judge(findings: Findings, previous: Option<&Self>, now: Instant) -> Self {
-        let fingerprint = findings.fingerprint;
-        let fresh = Timers {
-            first_seen: now,
-            fingerprint,
-            synced_at: now + KUBE_PROXY_SYNC,
-            stragglers_due: now + STRAGGLER_WAIT,
-            was_reachable_before: false,
-        };
-        let mut timers = match previous.and_then(|previous| previous.timers) {
-            Some(timers) if timers.fingerprint == fingerprint => timers,
-            Some(timers) => Timers { first_seen: timers.first_seen, ..fresh },
-            None if findings.published_message.is_some() => {
-                Timers { synced_at: now, stragglers_due: now, was_reachable_before: true, ..fresh }
-            }
-            None => fresh,
-        };
-        let first_status_due = timers.first_seen + FIRST_STATUS_WAIT;
-        let syncing = findings.needs_sync_period && now < timers.synced_at;
-        let closed = findings.closed_ports();
-        let mut message = findings.message(closed.as_deref());
-        let is_working = findings.has_working_port();
-        let shortfall = closed.map(|ports| format!("no answer on {ports}")).or(findings.straggler);
-        if shortfall.is_none() {
-            // Whatever fails after all has answered is not late.
-            timers.stragglers_due = timers.stragglers_due.min(now);
-        }
-        let awaits_stragglers = is_working && shortfall.is_some() && now < timers.stragglers_due;
-        let is_unsettled = shortfall.is_some();
-        let silent =
-            shortfall.filter(|_| findings.has_ready_endpoint && (awaits_stragglers || !is_working));
+        let timers = Timers::next(previous.and_then(|previous| previous.timers), &findings, now);
 
-        // kube-proxy learns a VIP from the status, so that does not wait for the probes.
-        let is_failing =
-            findings.ports.iter().any(|(_, state)| matches!(state, PortState::Failing(_)));
-        let awaits_status = findings.is_unannounced && !findings.endpoints_pending && !is_failing;
-        let is_early = syncing || findings.is_unannounced;
-        let waiting = silent.or_else(|| is_early.then(|| SYNC_PENDING.to_owned()));
-        let is_transient = findings.blocker.is_none()
-            && now < first_status_due
-            && (findings.endpoints_pending
-                || (findings.has_ready_endpoint && (waiting.is_some() || is_unsettled)));
-        let obstacle = match findings.blocker {
-            Some(blocker) => Some(blocker),
-            None if is_transient && timers.was_reachable_before => {
-                message = findings.published_message.unwrap_or(message);
-                None
-            }
-            None if !findings.has_ready_endpoint => Some(findings.no_endpoints.problem()),
-            None => waiting.map(|what| Reason::WaitingForNodes.because(what)),
-        };
-        let deadlines = [
-            is_transient.then_some(first_status_due),
-            syncing.then_some(timers.synced_at),
-            awaits_stragglers.then_some(timers.stragglers_due),
-        ];
+        // Each wait is its deadline for as long as it applies.
+        let wait =
+            |applies: bool, deadline: Instant| (applies && now < deadline).then_some(deadline);
+        let sync_wait = wait(findings.needs_sync_period, timers.synced_at);
+        let straggler_wait = wait(findings.has_working_port(), timers.stragglers_due);
+        let first_status_wait =
+            wait(findings.is_settling(sync_wait.is_some()), timers.first_seen + FIRST_STATUS_WAIT);
+
+        // A restart leaves a reachable Service's condition alone until the first probes are in.
+        let keeps_condition = first_status_wait.is_some() && timers.was_reachable_before;
+        let kept_message = findings.published_message.clone().filter(|_| keeps_condition);
+        let problem = findings.problem(sync_wait.is_some(), straggler_wait.is_some());
         Self {
-            obstacle,
-            message,
-            hold_status: is_transient && !awaits_status,
-            expires: deadlines.into_iter().flatten().min(),
+            obstacle: problem.filter(|_| !keeps_condition),
+            message: kept_message.unwrap_or_else(|| findings.message()),
+            hold_status: first_status_wait.is_some() && !findings.must_announce(),
+            expires: [sync_wait, straggler_wait, first_status_wait].into_iter().flatten().min(),
             timers: Some(timers),
         }
     }

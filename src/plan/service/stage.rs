@@ -1,5 +1,8 @@
 //! The state machine that decides whether a port takes new connections.
 //!
+//! This is the last of three steps: [`port_health`](super::port_health) has judged each port, and
+//! [`readiness`](super::readiness) the Service. [`hold`](super::hold) applies the stage to the frontend.
+//!
 //! A port that looks ready may not be, for two reasons, and its SYNs are held back meanwhile:
 //!
 //! - kube-proxy has not learnt of its first endpoint. A script that has waited for its pods connects
