@@ -6,7 +6,7 @@ use super::address::OwnAddresses;
 use super::inputs::Forwarding;
 use super::options::Settings;
 use super::service::Nodes;
-use crate::model::{Family, Network, Subnet};
+use crate::model::{Family, Network};
 
 pub struct ClusterContext<'a> {
     pub cluster: &'a str,
@@ -14,7 +14,7 @@ pub struct ClusterContext<'a> {
     /// The families in which a Gateway or the Ingresses get an address, with the primary one first.
     pub families: Vec<Family>,
     pub network: &'a Network,
-    pub subnets: &'a [Subnet],
+
     pub forwarding: &'a Forwarding,
     pub settings: &'a Settings,
     pub ours: OwnAddresses<'a>,

@@ -39,16 +39,13 @@ pub struct Settings {
     pub mode: Mode,
     #[serde(rename = "class")]
     pub classes: Classes,
-    #[serde(default)]
     pub gateway: GatewaySettings,
-    #[serde(default)]
     pub ingress: IngressSettings,
     /// This is `None` without `--names`.
-    #[serde(default)]
     pub names: Option<NameSettings>,
 }
 
-/// The values of `--class`. They are sent as one text, because the first release knows only one.
+/// The values of `--class`. In JSON they are one comma-separated string, as every release reads them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Option<String>", into = "Option<String>")]
 pub struct Classes(pub Vec<String>);

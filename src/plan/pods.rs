@@ -86,7 +86,7 @@ fn reach<'a>(
     reads: &mut Reads<'_>,
 ) -> Result<Reachable<'a>, String> {
     let (nodes, ip) = (context.nodes, address.ip());
-    let is_on_network = context.subnets.iter().any(|subnet| subnet.contains(ip));
+    let is_on_network = context.network.subnets.iter().any(|subnet| subnet.contains(ip));
     let host = match nodes.with_address(ip) {
         Some(host) => Some(host),
         // A slice that is written by hand can name any other container, which has no node.

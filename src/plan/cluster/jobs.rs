@@ -112,7 +112,7 @@ impl ClusterPlanner {
             nodes: &nodes,
             families: inputs.families(),
             network,
-            subnets: &network.subnets,
+
             forwarding: &all.forwarding_of(&cluster.network),
             settings: all.settings,
             ours,
@@ -173,7 +173,8 @@ impl ClusterPlanner {
         }
         let objects = inputs.objects;
         let reads = Reads::new(objects, inputs.all.observations, &mut self.memo);
-        let proxy = &mut ProxyPlanner::new(context, reads, &mut self.proxy, ports, &mut self.plan);
+        let (resources, plan) = (&mut self.proxy, &mut self.plan);
+        let proxy = &mut ProxyPlanner { context, reads, resources, ports, plan };
         match &job {
             Job::Nodes | Job::Ingress(_) | Job::Service(_) => {}
             Job::Upstream(key) => proxy.replan_upstream(key),

@@ -40,6 +40,7 @@ impl<'a> Planner<'a, '_> {
         references.find_map(|reference| self.service_port(&route.meta, &reference).err())
     }
 
+    /// A reference that cannot be resolved gives an upstream that answers 500.
     pub(super) fn upstream(
         &mut self,
         scope: &mut Scope<'a>,
@@ -47,18 +48,6 @@ impl<'a> Planner<'a, '_> {
         reference: &Reference,
         findings: &mut Findings,
     ) -> Arc<Upstream> {
-        let (upstream, unresolved) = self.follow(scope, route, reference);
-        findings.unresolved = findings.unresolved.take().or(unresolved);
-        upstream
-    }
-
-    /// A reference that cannot be followed gives an upstream that answers 500.
-    fn follow(
-        &mut self,
-        scope: &mut Scope<'a>,
-        route: &Meta,
-        reference: &Reference,
-    ) -> (Arc<Upstream>, Option<Fault>) {
         let name = format!("{}:{}", reference.target(route), reference.port.unwrap_or(0));
         let invalid =
             |cause: &str| unusable_upstream(name, StatusCode::INTERNAL_SERVER_ERROR, cause);
@@ -70,12 +59,15 @@ impl<'a> Planner<'a, '_> {
         let (backend, tls, is_http2): (_, Option<Arc<ClientTls>>, _) = match found {
             Ok((backend, Ok(tls), is_http2)) => (backend, tls, is_http2),
             // The policy or the Gateway has this in its status, and the route is not at fault.
-            Ok((_, Err(fault), _)) => return (invalid(&fault.message), None),
-            Err(fault) => return (invalid(&fault.message), Some(fault)),
+            Ok((_, Err(fault), _)) => return invalid(&fault.message),
+            Err(fault) => {
+                findings.unresolved.get_or_insert_with(|| fault.clone());
+                return invalid(&fault.message);
+            }
         };
         let upstream = self.proxy.upstream(&backend, is_http2, tls);
         scope.upstreams.push(upstream.clone());
-        (upstream, None)
+        upstream
     }
 }
 

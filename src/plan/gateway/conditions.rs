@@ -19,6 +19,11 @@ pub fn fault(reason: &'static str, message: impl AsRef<str>) -> Fault {
     Fault { reason, message: shorten(&printable(message.as_ref()), 900) }
 }
 
+/// Returns the detail for a field of a spec that kindlb does not know.
+pub fn unknown_field(field: &str) -> Fault {
+    fault("Invalid", format!("kindlb does not implement spec.{field}; remove it"))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The condition is true, and its reason is its own name.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::class;
-use super::conditions::{Fault, fault};
+use super::conditions::{Fault, fault, unknown_field};
 use super::listener_status::ListenerReport;
 use crate::model::gateway::{ClassSpec, GatewaySpec, Object};
 use crate::model::text::{join, shorten};
@@ -42,8 +42,7 @@ fn rejection(gateway: &Object<GatewaySpec>) -> Option<Fault> {
         return Some(fault("InvalidParameters", message));
     }
     let unknown = gateway.unknown.iter().find(|field| !field.starts_with("listeners."));
-    unknown
-        .map(|field| fault("Invalid", format!("kindlb does not implement spec.{field}; remove it")))
+    unknown.map(|field| unknown_field(field))
 }
 
 /// Without addresses in its spec a Gateway gets one of each family that could answer. An entry

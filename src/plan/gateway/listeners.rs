@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, fault};
+use super::conditions::{Fault, fault, unknown_field};
 use super::input::GatewayInput;
 use super::listener_status::ListenerReport;
 use super::planner::Planner;
@@ -132,9 +132,7 @@ impl<'a> Planner<'a, '_> {
             return Some(fault("ParentNotAccepted", &rejection.message));
         }
         let unknown = set.unknown.iter().find(|field| !field.starts_with("listeners."));
-        unknown.map(|field| {
-            fault("Invalid", format!("kindlb does not implement spec.{field}; remove it"))
-        })
+        unknown.map(|field| unknown_field(field))
     }
 
     fn read_listeners(

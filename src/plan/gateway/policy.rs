@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, StatusEntry, Verdict, fault, reference_to};
+use super::conditions::{Fault, StatusEntry, Verdict, fault, reference_to, unknown_field};
 use super::planner::{Planner, Scope};
 use crate::http::{BackendCheck, ClientTls};
 use crate::model::gateway::{BackendTlsPolicySpec, Object, Reference};
@@ -86,9 +86,7 @@ impl<'a> Planner<'a, '_> {
         let options = (!policy.spec.options.is_empty()).then_some("options");
         let unknown = policy.unknown.first().map(String::as_str).or(options);
         let trusted = match (unknown, valid, validation.well_known.as_deref()) {
-            (Some(field), ..) => {
-                Err(fault("Invalid", format!("kindlb does not implement spec.{field}; remove it")))
-            }
+            (Some(field), ..) => Err(unknown_field(field)),
             (None, Some(valid), _) => Ok(Some(valid)),
             (None, None, Some("System")) => Ok(None),
             (None, None, Some(other)) => Err(fault(

@@ -24,7 +24,7 @@ pub(super) fn guards(
     if allowed.is_none() && denied.is_none() {
         return Policies::new();
     }
-    let gateways: Vec<_> = proxy.context.subnets.iter().map(|subnet| subnet.gateway).collect();
+    let gateways: Vec<_> = proxy.context.network.gateways().collect();
     if !proxy.context.forwarding.masquerades_as.is_empty() {
         share.warn(Reason::SourceRangesIncomplete.because(format!(
             "the forwarder container hides who on the kind network is asking, so for the source ranges \

@@ -16,7 +16,7 @@ impl<'a> ProxyPlanner<'a> {
     pub fn own_addresses(&mut self) -> Vec<IpAddr> {
         let legs = self.context.forwarding.proxy.iter().flat_map(|legs| &legs.ways_back);
         let mut own: Vec<IpAddr> = legs.flat_map(|way| [way.target, way.listen]).collect();
-        own.extend(self.context.subnets.iter().map(|subnet| subnet.gateway));
+        own.extend(self.context.network.gateways());
         own.extend(
             self.context.forwarding.masquerades_as.iter().chain(self.reads.machine_addresses()),
         );

@@ -17,19 +17,7 @@ pub struct ProxyPlanner<'a> {
     pub context: &'a ClusterContext<'a>,
     pub reads: Reads<'a>,
     pub resources: &'a mut ProxyResources,
-    pub(super) ports: &'a mut PrivatePorts,
+    pub ports: &'a mut PrivatePorts,
     /// The job's result goes here.
     pub plan: &'a mut ClusterPlan,
-}
-
-impl<'a> ProxyPlanner<'a> {
-    pub fn new(
-        context: &'a ClusterContext<'a>,
-        reads: Reads<'a>,
-        resources: &'a mut ProxyResources,
-        ports: &'a mut PrivatePorts,
-        plan: &'a mut ClusterPlan,
-    ) -> Self {
-        Self { context, reads, resources, ports, plan }
-    }
 }

@@ -98,9 +98,8 @@ impl ProxyPlanner<'_> {
 }
 
 fn add_frontend(balancer: &mut Balancer, front: Front, pod: Backend, sources: &Sources) {
-    let address: IpAddr = front.address;
-    if !balancer.addresses.contains(&address) {
-        balancer.addresses.push(address);
+    if !balancer.addresses.contains(&front.address) {
+        balancer.addresses.push(front.address);
     }
     let frontend = Frontend {
         target: Target::to([pod]),

@@ -99,10 +99,8 @@ impl Service {
     fn metallb(&self, name: &str) -> Option<(String, &str)> {
         let value =
             |prefix| self.annotations.get(&format!("{prefix}{}", name.to_ascii_lowercase()));
-        let present = METALLB_PREFIXES.iter().filter(|_| !self.annotations.is_empty());
-        present
-            .into_iter()
-            .find_map(|prefix| Some((format!("{prefix}{name}"), value(prefix)?.as_str())))
+        let mut present = METALLB_PREFIXES.iter().filter(|_| !self.annotations.is_empty());
+        present.find_map(|prefix| Some((format!("{prefix}{name}"), value(prefix)?.as_str())))
     }
 
     /// Returns the addresses that it asks for, in any of the three ways.

@@ -229,7 +229,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
             Mode::NodePort => self.input.service.policy != Policy::Cluster,
             // Beyond the subnets, a client would obey the ICMP redirect to its node, and bypass the rules.
             Mode::Passthrough => {
-                self.context.subnets.iter().any(|subnet| subnet.contains(front.address))
+                self.context.network.subnets.iter().any(|subnet| subnet.contains(front.address))
             }
             Mode::Pod => true,
         };
@@ -338,7 +338,8 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
     /// `sources` are those of the address's family.
     fn check_sources(&mut self, address: IpAddr, sources: &Sources) {
         let family = Family::of(address);
-        let mut subnets = self.context.subnets.iter().filter(|subnet| subnet.family() == family);
+        let mut subnets =
+            self.context.network.subnets.iter().filter(|subnet| subnet.family() == family);
         self.findings.admits_this_machine |= subnets.any(|subnet| sources.admit(subnet.gateway));
         if self.findings.blocker.is_none() && sources.is_nobody() {
             self.balancer.add_problem(Reason::SourceRangesIncomplete.because(format!(

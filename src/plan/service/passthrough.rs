@@ -86,7 +86,7 @@ impl ServicePlanner<'_, '_> {
     pub(super) fn admits_probes(&self, front: Front) -> bool {
         let Sources::Only(ranges) = &self.balancer.sources else { return true };
         let mut subnets =
-            self.context.subnets.iter().filter(|subnet| subnet.family() == front.family());
+            self.context.network.subnets.iter().filter(|subnet| subnet.family() == front.family());
         subnets.any(|subnet| ranges.list().iter().any(|range| range.contains(&subnet.prefix)))
     }
 }
