@@ -98,7 +98,7 @@ pub struct Dependencies {
     /// When the passing of time alone changes the job's result.
     pub deadline: Option<Instant>,
     /// A Secret or a ConfigMap that it needs has not been fetched yet.
-    pub lacks_material: bool,
+    pub awaits_secrets: bool,
 }
 
 /// The inputs that exist only while some job reads them. The daemon starts and stops their tasks.

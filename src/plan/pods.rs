@@ -15,7 +15,7 @@ pub struct PodChoice<'a> {
     /// There is one for each endpoint that must not be forwarded to.
     pub refused: Vec<Problem>,
     /// Why none of the endpoints' nodes is of use, if that is so.
-    pub shortage: Option<Problem>,
+    pub node_problem: Option<Problem>,
 }
 
 /// An endpoint that can be sent to.
@@ -54,7 +54,7 @@ pub fn choose<'a>(
     }
     if reachable.is_empty() && !absences.is_empty() {
         let message = format!("no node can take traffic: {}", join(absences, ", "));
-        choice.shortage = Some(Reason::UnAvailableLoadBalancer.because(message));
+        choice.node_problem = Some(Reason::UnAvailableLoadBalancer.because(message));
     }
     let best = reachable.iter().map(Reachable::rank).min();
     reachable.retain(|candidate| Some(candidate.rank()) == best);

@@ -82,7 +82,7 @@ impl<'a> Reads<'a> {
     ) -> Result<T, String> {
         self.depend_on(Key::Material(Arc::new(name.clone())));
         let Some(material) = self.objects.materials.get(name) else {
-            self.seen.lacks_material = true;
+            self.seen.awaits_secrets = true;
             return Err(format!("{name} has not been read yet"));
         };
         part(material).clone().map_err(|cause| format!("{name} {cause}"))
@@ -94,8 +94,8 @@ impl<'a> Reads<'a> {
     }
 
     /// Tells whether the job has asked for a Secret or a ConfigMap that has not been fetched yet.
-    pub fn lacks_material(&self) -> bool {
-        self.seen.lacks_material
+    pub fn awaits_secrets(&self) -> bool {
+        self.seen.awaits_secrets
     }
 
     pub fn namespace(&mut self, name: &Arc<str>) -> Option<&'a Meta> {

@@ -36,8 +36,8 @@ pub fn candidates<'a>(
         (owner(OwnerKind::Gateway, name), published, ports)
     });
     let served = objects.ingress.all().find(|(_, ingress)| ingress.has_our_status());
-    let ingresses = served.map(|(_, ingress)| {
-        (Owner::of_all_ingresses(cluster), ingress.published.clone(), ingress::ports().to_vec())
+    let ingresses = served.map(|(_, first)| {
+        (Owner::of_all_ingresses(cluster), first.published.clone(), ingress::ports().to_vec())
     });
     services
         .chain(gateways.filter(|(_, published, _)| published.assigned.is_some()))
@@ -59,7 +59,7 @@ pub fn tunnels(
              or run kindlb with --enable-lb-port-mapping"
         )
     })?;
-    let portmaps = parse_portmaps(portmaps).map_err(|fault| format!("{PORTMAPS}: {fault}"))?;
+    let portmaps = parse_portmaps(portmaps).map_err(|cause| format!("{PORTMAPS}: {cause}"))?;
     let mut tunnels = Vec::new();
     for address in published.addresses() {
         if !is_private(address) {

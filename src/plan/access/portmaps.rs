@@ -19,7 +19,7 @@ pub fn parse_portmaps(annotation: &str) -> Result<BTreeMap<Port, SocketAddr>, St
         (portmap.ip() == Family::of(portmap.ip()).loopback())
             .then_some((port.parse().ok()?, portmap))
     };
-    let fault =
+    let cause =
         |entry: &str| format!("{:?} is not PORT/PROTOCOL=LOOPBACK:PORT", shorten(entry, 80));
-    entries(annotation).map(|entry| parse(entry).ok_or_else(|| fault(entry))).collect()
+    entries(annotation).map(|entry| parse(entry).ok_or_else(|| cause(entry))).collect()
 }

@@ -46,8 +46,9 @@ impl NetworkOutcome {
             provisioning.add_listener_problems(problems);
         }
         // A forwarder's failure takes the place of any other, because the others follow from it.
-        let rejection = balancer.addresses.iter().find_map(|own| self.rejected_addresses.get(own));
-        if let Some(cause) = self.failure.as_ref().or(rejection) {
+        let address_error =
+            balancer.addresses.iter().find_map(|own| self.rejected_addresses.get(own));
+        if let Some(cause) = self.failure.as_ref().or(address_error) {
             provisioning.failure = Some(Reason::SyncLoadBalancerFailed.because(cause));
         }
         provisioning
@@ -112,8 +113,8 @@ pub fn provision(
 ) -> (Provisioning, Vec<ListenerSpec>) {
     let mut provisioning = Provisioning::default();
     let mut portmaps = BTreeMap::new();
-    // The key is the cause.
-    let mut failed: BTreeMap<String, Vec<Port>> = BTreeMap::new();
+
+    let mut ports_by_cause: BTreeMap<String, Vec<Port>> = BTreeMap::new();
     for (front, _) in path.carried(balancer) {
         let slot = slot_of(&front);
         let is_of_no_use =
@@ -125,11 +126,11 @@ pub fn provision(
             SlotStatus::Pending => provisioning.pending = true,
             SlotStatus::Published(portmap) => drop(portmaps.insert(front.port, portmap)),
             SlotStatus::Failed(failure) => {
-                failed.entry(failure.explain()).or_default().push(front.port)
+                ports_by_cause.entry(failure.explain()).or_default().push(front.port)
             }
         }
     }
-    for (cause, ports) in failed {
+    for (cause, ports) in ports_by_cause {
         if portmaps.is_empty() && !provisioning.pending {
             provisioning.failure = Some(Reason::AccessFailed.because(cause));
         } else {

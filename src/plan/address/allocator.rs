@@ -140,7 +140,7 @@ fn assignment(request: &AddressRequest, grants: &[(&Claim<'_>, Grant)]) -> Assig
     let was_in_use = grants.iter().any(|(claim, _)| claim.is_in_use());
     let has_lost_named = grants
         .iter()
-        .any(|(claim, grant)| claim.request != Request::Any && grant.eviction.is_some());
+        .any(|(claim, grant)| claim.request != Request::Any && grant.why_evicted.is_some());
     let mut addresses = Vec::new();
     if !is_unmet || (was_in_use && !has_lost_named) {
         addresses.extend(grants.iter().filter_map(|(_, grant)| grant.address));
@@ -150,11 +150,11 @@ fn assignment(request: &AddressRequest, grants: &[(&Claim<'_>, Grant)]) -> Assig
     problems
         .retain(|problem| problem.reason != Reason::AddressMoved || addresses == request.serving);
     for (claim, grant) in grants {
-        if let Some(refusal) = &grant.refusal {
+        if let Some(why_unmet) = &grant.why_unmet {
             let kept =
                 grant.address.map_or(String::new(), |kept| format!("; it keeps {kept} meanwhile"));
-            problems.push(Reason::AllocationFailed.because(format!("{refusal}{kept}")));
-        } else if let (Some(cause), Request::Any) = (&grant.eviction, claim.request) {
+            problems.push(Reason::AllocationFailed.because(format!("{why_unmet}{kept}")));
+        } else if let (Some(cause), Request::Any) = (&grant.why_evicted, claim.request) {
             let moved = format!("moved to {}, because {cause}", join(grant.address, ""));
             problems.push(Reason::AddressMoved.because(moved));
         }

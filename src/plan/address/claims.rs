@@ -66,9 +66,9 @@ pub enum Request {
 pub struct Grant {
     pub address: Option<IpAddr>,
     /// Why it did not get what it asked for, or any address.
-    pub refusal: Option<String>,
+    pub why_unmet: Option<String>,
     /// Why it lost the address that it was serving on.
-    pub eviction: Option<String>,
+    pub why_evicted: Option<String>,
 }
 
 /// Of two `claims` the earlier wins. `is_taken` tells which addresses other owners hold, and no claim
@@ -93,10 +93,10 @@ pub fn settle(
             let stays = evidence == Evidence::Kernel
                 && sharers.clone().next().is_some()
                 && sharers.into_iter().all(|other| common_port(claim, &claims[*other]).is_none());
-            match contest.obstacle(index, address).filter(|_| !stays) {
+            match contest.why_unavailable(index, address).filter(|_| !stays) {
                 None => contest.grant(index, address),
                 Some(why) if evidence != Evidence::Annotation => {
-                    contest.grants[index].eviction = Some(format!("{address} {why}"))
+                    contest.grants[index].why_evicted = Some(format!("{address} {why}"))
                 }
                 Some(_) => {}
             }
@@ -104,10 +104,10 @@ pub fn settle(
     }
     for (index, claim) in claims.iter().enumerate() {
         let Request::Exactly(address) = claim.request else { continue };
-        match contest.obstacle(index, address) {
+        match contest.why_unavailable(index, address) {
             None => contest.grant(index, address),
             Some(why) => {
-                contest.grants[index].refusal =
+                contest.grants[index].why_unmet =
                     Some(format!("the requested address {address} {why}"))
             }
         }
@@ -144,11 +144,11 @@ impl Contest<'_> {
         if let Some(old) = self.grants[index].address.replace(address) {
             self.holders.entry(old).or_default().retain(|holder| *holder != index);
         }
-        self.grants[index].refusal = None;
+        self.grants[index].why_unmet = None;
         self.holders.entry(address).or_default().push(index);
     }
 
-    fn obstacle(&self, index: usize, address: IpAddr) -> Option<String> {
+    fn why_unavailable(&self, index: usize, address: IpAddr) -> Option<String> {
         let claim = &self.claims[index];
         let reserved = || self.reserved.get(&address).map(held_by);
         let mut others =
@@ -156,10 +156,10 @@ impl Contest<'_> {
         let held = || {
             others.find_map(|other| {
                 let other = &self.claims[*other];
-                sharing_obstacle(claim, other).map(|why| held_by(other.owner) + &why)
+                why_not_shared(claim, other).map(|why| held_by(other.owner) + &why)
             })
         };
-        claim.space.objection(address).or_else(reserved).or_else(held)
+        claim.space.why_unusable(address).or_else(reserved).or_else(held)
     }
 
     fn fill(&mut self, attempts: usize) {
@@ -172,7 +172,7 @@ impl Contest<'_> {
             let free = |address: &IpAddr| {
                 !(self.is_taken)(*address)
                     && self.holders.get(address).is_none_or(Vec::is_empty)
-                    && self.obstacle(index, *address).is_none()
+                    && self.why_unavailable(index, *address).is_none()
             };
             let attempts = if exhausted.contains(&pool) { 0 } else { attempts };
             match claim
@@ -185,14 +185,14 @@ impl Contest<'_> {
                 None if attempts == 1 => {}
                 None => {
                     exhausted.insert(pool);
-                    self.grants[index].refusal = Some(shortage(claim));
+                    self.grants[index].why_unmet = Some(why_no_address(claim));
                 }
             }
         }
     }
 }
 
-fn shortage(claim: &Claim<'_>) -> String {
+fn why_no_address(claim: &Claim<'_>) -> String {
     let (family, network) = (claim.family, &claim.space.network.name);
     match join(claim.space.pools(family), ", ").as_str() {
         "" => format!(
@@ -205,7 +205,7 @@ fn shortage(claim: &Claim<'_>) -> String {
 }
 
 /// Says why the two cannot share an address, as the end of a sentence about `holder`.
-fn sharing_obstacle(claim: &Claim<'_>, holder: &Claim<'_>) -> Option<String> {
+fn why_not_shared(claim: &Claim<'_>, holder: &Claim<'_>) -> Option<String> {
     let (Some(ours), Some(theirs)) = (&claim.terms.sharing, &holder.terms.sharing) else {
         return Some(
             "; ask for another, or give both the same metallb.io/allow-shared-ip".to_owned(),

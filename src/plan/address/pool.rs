@@ -172,7 +172,7 @@ impl<'a> AddressSpace<'a> {
     }
 
     /// Says why no balancer may have this address, as the end of a sentence about it.
-    pub fn objection(&self, address: IpAddr) -> Option<String> {
+    pub fn why_unusable(&self, address: IpAddr) -> Option<String> {
         let network = self.network;
         let subnet = network.subnets.iter().find(|subnet| subnet.contains(address));
         let edge = |subnet: &Subnet| {

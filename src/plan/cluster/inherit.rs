@@ -86,8 +86,9 @@ impl ClusterPlanner {
             let mut kept = Balancer::clone(balancer);
             let Balancer { owner, addresses, frontends, .. } = &mut kept;
             // kindlb's own address is one that no other owner may have.
-            addresses
-                .retain(|held| owner.kind == OwnerKind::System || space.objection(*held).is_none());
+            addresses.retain(|held| {
+                owner.kind == OwnerKind::System || space.why_unusable(*held).is_none()
+            });
             frontends.retain(|(front, _)| addresses.contains(&front.address));
             for (_, frontend) in frontends {
                 frontend.target.retain(|backend| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::conditions::{Fault, StatusEntry, Verdict, fault, reference_to};
+use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail, reference_to};
 use super::input::GatewayInput;
 use super::listeners::{Candidate, Listener, ListenerProtocol};
 use super::planner::{Planner, Scope};
@@ -38,7 +38,7 @@ struct Parent {
     /// Each ListenerSet that names the Gateway, and whether it has a part in it.
     sets: Vec<(Arc<Object<ListenerSetSpec>>, bool)>,
     controller: String,
-    identity: Result<Option<KeyPair>, Fault>,
+    identity: Result<Option<KeyPair>, ConditionDetail>,
 }
 
 impl Parent {
@@ -90,7 +90,7 @@ impl<'a> Planner<'a, '_> {
     pub(super) fn attach_routes(
         &mut self,
         input: &GatewayInput<'a>,
-        identity: &Result<Option<KeyPair>, Fault>,
+        identity: &Result<Option<KeyPair>, ConditionDetail>,
         (sets, listeners): (&[Candidate<'a>], &[Listener<'a>]),
         api: &GatewayObjects,
         routes: &mut GatewayRoutes,
@@ -100,7 +100,7 @@ impl<'a> Planner<'a, '_> {
             gateway: input.object.clone(),
             sets: sets
                 .iter()
-                .map(|(set, rejection)| ((*set).clone(), rejection.is_none()))
+                .map(|(set, not_accepted)| ((*set).clone(), not_accepted.is_none()))
                 .collect(),
             controller: input.controller.to_owned(),
             identity: identity.clone(),
@@ -160,13 +160,13 @@ impl<'a> Planner<'a, '_> {
         listeners: &[Listener<'a>],
     ) -> Attachment {
         let parents = parents(route, scope.gateway, sets.iter().map(|(set, _)| &set.meta));
-        let places: Vec<Result<Vec<usize>, Fault>> = (parents.iter())
+        let places: Vec<Result<Vec<usize>, ConditionDetail>> = (parents.iter())
             .map(|(reference, parent)| {
                 if has_room {
                     return self.listeners_for(route, reference, parent, listeners);
                 }
                 let limit = limits::ROUTES_PER_GATEWAY;
-                Err(fault(
+                Err(detail(
                     "LimitExceeded",
                     format!("the Gateway has more than the limit of {limit} routes"),
                 ))
@@ -206,7 +206,7 @@ impl<'a> Planner<'a, '_> {
             entries,
             upstreams: scope.upstreams,
             policies: scope.policies,
-            lacks_material: self.proxy.reads.lacks_material(),
+            awaits_secrets: self.proxy.reads.awaits_secrets(),
         }
     }
 
@@ -217,7 +217,7 @@ impl<'a> Planner<'a, '_> {
         reference: &Reference,
         parent: &Meta,
         listeners: &[Listener<'_>],
-    ) -> Result<Vec<usize>, Fault> {
+    ) -> Result<Vec<usize>, ConditionDetail> {
         let mut is_named = |listener: &Listener<'_>| {
             std::ptr::eq(listener.parent, parent)
                 && reference.section_name.as_ref().is_none_or(|name| *name == listener.entry.name)
@@ -236,7 +236,7 @@ impl<'a> Planner<'a, '_> {
         let mut narrow = |test: &mut dyn FnMut(&Listener<'_>) -> bool, reason, lack: &str| {
             places.retain(|place| test(&listeners[*place]));
             if places.is_empty() {
-                Err(fault(reason, format!("no listener of the {parent} {lack}")))
+                Err(detail(reason, format!("no listener of the {parent} {lack}")))
             } else {
                 Ok(())
             }

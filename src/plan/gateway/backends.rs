@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::conditions::{Fault, Findings, fault};
+use super::conditions::{ConditionDetail, Findings, detail};
 use super::planner::{Planner, Scope};
 use super::references::check_grant;
 use crate::http::{ClientTls, Upstream};
@@ -17,11 +17,11 @@ impl<'a> Planner<'a, '_> {
         &mut self,
         route: &Meta,
         reference: &Reference,
-    ) -> Result<BackendPort<'a>, Fault> {
+    ) -> Result<BackendPort<'a>, ConditionDetail> {
         let service = reference.target(route);
         if reference.core_kind("Service") != Some("Service") {
             let kind = reference.full_kind();
-            return Err(fault(
+            return Err(detail(
                 "InvalidKind",
                 format!("the backend {service} is a {kind}, and must be a Service"),
             ));
@@ -32,10 +32,13 @@ impl<'a> Planner<'a, '_> {
         let protocol = if route.kind == ApiKind::UdpRoute { Protocol::Udp } else { Protocol::Tcp };
         let find =
             |number| self.proxy.backend_port(&service, protocol, &PortReference::Number(number));
-        number.and_then(find).map_err(|cause| fault("BackendNotFound", cause))
+        number.and_then(find).map_err(|cause| detail("BackendNotFound", cause))
     }
 
-    pub(super) fn first_unresolved(&mut self, route: &Object<RouteSpec>) -> Option<Fault> {
+    pub(super) fn first_unresolved(
+        &mut self,
+        route: &Object<RouteSpec>,
+    ) -> Option<ConditionDetail> {
         let mut references = route.spec.rules.iter().flat_map(RouteRule::references);
         references.find_map(|reference| self.service_port(&route.meta, &reference).err())
     }
@@ -59,10 +62,10 @@ impl<'a> Planner<'a, '_> {
         let (backend, tls, is_http2): (_, Option<Arc<ClientTls>>, _) = match found {
             Ok((backend, Ok(tls), is_http2)) => (backend, tls, is_http2),
             // The policy or the Gateway has this in its status, and the route is not at fault.
-            Ok((_, Err(fault), _)) => return invalid(&fault.message),
-            Err(fault) => {
-                findings.unresolved.get_or_insert_with(|| fault.clone());
-                return invalid(&fault.message);
+            Ok((_, Err(detail), _)) => return invalid(&detail.message),
+            Err(detail) => {
+                findings.unresolved.get_or_insert_with(|| detail.clone());
+                return invalid(&detail.message);
             }
         };
         let upstream = self.proxy.upstream(&backend, is_http2, tls);
@@ -71,13 +74,17 @@ impl<'a> Planner<'a, '_> {
     }
 }
 
-fn speaks_http2(kind: ApiKind, backend: &BackendPort<'_>, has_tls: bool) -> Result<bool, Fault> {
+fn speaks_http2(
+    kind: ApiKind,
+    backend: &BackendPort<'_>,
+    has_tls: bool,
+) -> Result<bool, ConditionDetail> {
     if kind == ApiKind::TlsRoute {
         return Ok(false);
     }
     if backend.asks_for_tls() && !has_tls {
         let (service, protocol) = (&backend.service, backend.app_protocol());
-        return Err(fault(
+        return Err(detail(
             "UnsupportedProtocol",
             format!(
                 "the Service {service} has the appProtocol {protocol}, which needs a BackendTLSPolicy"

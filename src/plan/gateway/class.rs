@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::conditions::{Fault, Verdict, conditions, fault, update};
+use super::conditions::{ConditionDetail, Verdict, conditions, detail, update};
 use crate::model::ObjectName;
 use crate::model::gateway::{
     Action, ApiKind, Channel, ClassSpec, GatewayObjects, GatewayUpdate, OWN_CLASS, Object,
@@ -68,15 +68,15 @@ const FEATURES: [(ApiKind, &[&str]); 9] = [
 ];
 
 /// Says why a class of ours cannot be served.
-pub fn rejection(class: &Object<ClassSpec>) -> Option<Fault> {
+pub fn why_not_accepted(class: &Object<ClassSpec>) -> Option<ConditionDetail> {
     let has_parameters = class.spec.parameters_ref.as_ref().map(|_| {
-        fault(
+        detail(
             "InvalidParameters",
             format!("kindlb takes no parameters; remove parametersRef from the {}", class.meta),
         )
     });
     let unknown = class.unknown.first().map(|field| {
-        fault(
+        detail(
             "Unsupported",
             format!("kindlb does not implement spec.{field} of the {}", class.meta),
         )
@@ -106,7 +106,7 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
 
     let ours = api.classes.values().filter(|class| is_our_controller(&class.spec.controller_name));
     let statuses = ours.filter_map(|class| {
-        let accepted = [("Accepted", Verdict::unless(rejection(class).as_ref()))];
+        let accepted = [("Accepted", Verdict::unless(why_not_accepted(class).as_ref()))];
         let mut status =
             json!({"conditions": conditions(&accepted, &class.status.read()["conditions"], class.meta.generation)});
         // Before that release the field is missing from the standard channel, and has had another shape.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, Verdict, fault};
+use super::conditions::{ConditionDetail, Verdict, detail};
 use crate::http::{Entry, Hostname, Rule};
 use crate::model::gateway::ApiKind;
 use crate::model::text::join_first;
@@ -17,7 +17,7 @@ pub struct CompiledRoute {
     pub hostnames: Vec<Hostname>,
     pub rules: Vec<Arc<Rule>>,
     pub entries: Vec<Arc<Entry>>,
-    pub unresolved: Option<Fault>,
+    pub unresolved: Option<ConditionDetail>,
 }
 
 impl CompiledRoute {
@@ -31,15 +31,15 @@ impl CompiledRoute {
             ApiKind::HttpRoute | ApiKind::GrpcRoute => "answers 500",
             _ => "refuses connections",
         };
-        let faults: Vec<String> = (self.rules.iter())
+        let messages: Vec<String> = (self.rules.iter())
             .filter_map(|rule| {
                 Some(format!("rule {} {effect}, because {}", rule.name, rule.fault.as_ref()?))
             })
             .collect();
         let unsupported = |start: &str| {
-            fault("UnsupportedValue", format!("{start}{}", join_first(3, &faults, "; ")))
+            detail("UnsupportedValue", format!("{start}{}", join_first(3, &messages, "; ")))
         };
-        match faults.len() {
+        match messages.len() {
             0 => vec![("Accepted", Verdict::Yes)],
             _ if !self.is_accepted() => vec![("Accepted", Verdict::No(unsupported("")))],
             // Gateway API prescribes how this message begins.

@@ -9,19 +9,19 @@ use crate::model::text::{printable, shorten};
 
 /// Why a condition is not as it should be.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Fault {
+pub struct ConditionDetail {
     pub reason: &'static str,
     pub message: String,
 }
 
 /// The message may quote anything.
-pub fn fault(reason: &'static str, message: impl AsRef<str>) -> Fault {
-    Fault { reason, message: shorten(&printable(message.as_ref()), 900) }
+pub fn detail(reason: &'static str, message: impl AsRef<str>) -> ConditionDetail {
+    ConditionDetail { reason, message: shorten(&printable(message.as_ref()), 900) }
 }
 
 /// Returns the detail for a field of a spec that kindlb does not know.
-pub fn unknown_field(field: &str) -> Fault {
-    fault("Invalid", format!("kindlb does not implement spec.{field}; remove it"))
+pub fn unknown_field(field: &str) -> ConditionDetail {
+    detail("Invalid", format!("kindlb does not implement spec.{field}; remove it"))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,13 +29,13 @@ pub enum Verdict {
     /// The condition is true, and its reason is its own name.
     Yes,
     /// The condition is true, and there is something to say.
-    Noted(Fault),
-    No(Fault),
+    Noted(ConditionDetail),
+    No(ConditionDetail),
 }
 
 impl Verdict {
-    pub fn unless(fault: Option<&Fault>) -> Self {
-        fault.cloned().map_or(Self::Yes, Self::No)
+    pub fn unless(detail: Option<&ConditionDetail>) -> Self {
+        detail.cloned().map_or(Self::Yes, Self::No)
     }
 }
 
@@ -49,7 +49,7 @@ pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) ->
         let (status, reason, message) = match verdict {
             Verdict::Yes => ("True", *kind, ""),
             Verdict::Noted(note) => ("True", note.reason, note.message.as_str()),
-            Verdict::No(fault) => ("False", fault.reason, fault.message.as_str()),
+            Verdict::No(detail) => ("False", detail.reason, detail.message.as_str()),
         };
         let same = items(found).iter().find(|old| old["type"] == *kind && old["status"] == status);
         json!({
@@ -151,7 +151,7 @@ pub struct Findings {
     /// Why the whole rule answers 500.
     pub unsupported: Option<String>,
     /// Why one of its backends does.
-    pub unresolved: Option<Fault>,
+    pub unresolved: Option<ConditionDetail>,
 }
 
 impl Findings {

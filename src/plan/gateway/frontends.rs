@@ -42,7 +42,7 @@ impl<'a> Planner<'a, '_> {
         }
         for (port, sharing) in by_port {
             let Some(&OnPort { protocol, listener: first, routes: first_routes }) =
-                sharing.iter().find(|own| own.listener.report.obstacle.is_none())
+                sharing.iter().find(|own| own.listener.report.not_programmed.is_none())
             else {
                 continue;
             };
@@ -70,7 +70,7 @@ impl<'a> Planner<'a, '_> {
                 is_tls: protocol.is_tls(),
                 route_names: routes.names.clone(),
                 shared_routes: None,
-                awaits_secrets: self.proxy.reads.lacks_material() || routes.lacks_material(),
+                awaits_secrets: self.proxy.reads.awaits_secrets() || routes.awaits_secrets(),
             };
             self.proxy.serve(table, balancer, plan);
         }
@@ -138,10 +138,10 @@ fn listener_tables(port: &ProxiedPort, sharing: &[OnPort<'_>]) -> HostMap<Listen
                 ..Routes::new(description, Syntax::Rfc3986)
             })
         };
-        let handling = match (&listener.report.obstacle, protocol, listener.tls.clone()) {
-            (Some(obstacle), ..) => Handling::Broken(format!(
+        let handling = match (&listener.report.not_programmed, protocol, listener.tls.clone()) {
+            (Some(not_programmed), ..) => Handling::Broken(format!(
                 "the listener {name} of the {}: {}",
-                listener.parent, obstacle.message
+                listener.parent, not_programmed.message
             )),
             (None, ListenerProtocol::Https, Some(tls)) => Handling::Https(tls, Some(requests())),
             (None, _, Some(tls)) => Handling::Terminate(tls, routes.streams.clone()),

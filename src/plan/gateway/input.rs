@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::class;
-use super::conditions::{Fault, fault, unknown_field};
+use super::conditions::{ConditionDetail, detail, unknown_field};
 use super::listener_status::ListenerReport;
 use crate::model::gateway::{ClassSpec, GatewaySpec, Object};
 use crate::model::text::{join, shorten};
@@ -23,23 +23,23 @@ pub struct GatewayInput<'a> {
     /// The name by which its class knows kindlb.
     pub controller: &'a str,
     /// Why nothing of it is served.
-    pub(super) rejection: Option<Fault>,
+    pub(super) not_accepted: Option<ConditionDetail>,
     /// The addresses that it names, or why they cannot be had.
     named: Result<Vec<IpAddr>, String>,
     families: Vec<Family>,
     previous: Option<Arc<Balancer>>,
 }
 
-fn rejection(gateway: &Object<GatewaySpec>) -> Option<Fault> {
+fn why_not_accepted(gateway: &Object<GatewaySpec>) -> Option<ConditionDetail> {
     let mut kinds = gateway.spec.addresses.iter().filter_map(|address| address.r#type.as_deref());
     if let Some(kind) = kinds.find(|kind| *kind != "IPAddress") {
         let message =
             format!("an address has the type {}, and only IPAddress is served", shorten(kind, 80));
-        return Some(fault("UnsupportedAddress", message));
+        return Some(detail("UnsupportedAddress", message));
     }
     if gateway.spec.infrastructure.parameters_ref.is_some() {
         let message = "kindlb takes no parameters; remove spec.infrastructure.parametersRef";
-        return Some(fault("InvalidParameters", message));
+        return Some(detail("InvalidParameters", message));
     }
     let unknown = gateway.unknown.iter().find(|field| !field.starts_with("listeners."));
     unknown.map(|field| unknown_field(field))
@@ -72,31 +72,32 @@ impl<'a> GatewayInput<'a> {
         available: &[Family],
         plan: &ClusterPlan,
     ) -> Self {
-        let class_fault = class::rejection(class).map(|found| Fault { reason: "Invalid", ..found });
-        let rejection = class_fault.or_else(|| rejection(object));
+        let of_class = class::why_not_accepted(class)
+            .map(|found| ConditionDetail { reason: "Invalid", ..found });
+        let not_accepted = of_class.or_else(|| why_not_accepted(object));
         let values = object.spec.addresses.iter().map(|address| &address.value);
         let named =
-            parse_addresses(&join(values, ",")).map_err(|fault| format!("spec.addresses: {fault}"));
-        let families = match rejection {
+            parse_addresses(&join(values, ",")).map_err(|cause| format!("spec.addresses: {cause}"));
+        let families = match not_accepted {
             Some(_) => Vec::new(),
             None => families(&object.spec, named.as_deref().unwrap_or_default(), available),
         };
         let previous = plan.balancers.get(&owner.as_stored()).cloned();
         let controller = &class.spec.controller_name;
-        Self { owner: owner.clone(), object, controller, rejection, named, families, previous }
+        Self { owner: owner.clone(), object, controller, not_accepted, named, families, previous }
     }
 
     pub fn address_request(&self, network: &Arc<str>) -> AddressRequest {
         let recorded =
             self.object.meta.annotations.get(ASSIGNED_IPS).map(|list| parse_addresses(list));
-        let unreadable = self.named.as_ref().err().filter(|_| self.rejection.is_none());
+        let unreadable = self.named.as_ref().err().filter(|_| self.not_accepted.is_none());
         let request = AddressRequest {
             network: network.clone(),
             created: self.object.meta.created,
             families: self.families.clone(),
             named: self.named.clone().ok(),
             problems: Vec::from_iter(
-                unreadable.map(|fault| Reason::AllocationFailed.because(fault)),
+                unreadable.map(|cause| Reason::AllocationFailed.because(cause)),
             ),
             published: self.object.published().addresses().collect(),
             recorded: recorded.and_then(Result::ok).unwrap_or_default(),
@@ -106,32 +107,32 @@ impl<'a> GatewayInput<'a> {
     }
 
     /// Says why the Gateway cannot answer as it asks to, whatever any probe would say.
-    pub(super) fn obstacle<'r>(
+    pub(super) fn why_not_programmed<'r>(
         &self,
         balancer: &Balancer,
         mut listeners: impl Iterator<Item = &'r ListenerReport>,
-    ) -> Option<Fault> {
-        if let Some(rejection) = &self.rejection {
-            return Some(fault("Invalid", &rejection.message));
+    ) -> Option<ConditionDetail> {
+        if let Some(not_accepted) = &self.not_accepted {
+            return Some(detail("Invalid", &not_accepted.message));
         }
         if let Some(problem) =
             balancer.problems.iter().find(|problem| problem.reason == Reason::AllocationFailed)
         {
             let names_any = self.named.as_ref().map_or(true, |named| !named.is_empty());
-            return Some(fault(
+            return Some(detail(
                 if names_any { "AddressNotUsable" } else { "AddressNotAssigned" },
                 &problem.message,
             ));
         }
         if balancer.addresses.is_empty() {
-            return Some(fault(
+            return Some(detail(
                 "AddressNotAssigned",
                 "no node has an address yet, so the cluster's families are not known",
             ));
         }
-        let none_serves = listeners.all(|listener| listener.obstacle.is_some());
+        let none_serves = listeners.all(|listener| listener.not_programmed.is_some());
         none_serves
-            .then(|| fault("Invalid", "none of its listeners is valid; see their conditions"))
+            .then(|| detail("Invalid", "none of its listeners is valid; see their conditions"))
     }
 
     /// Annotations count on the Gateway itself and in `spec.infrastructure`, where other
@@ -143,9 +144,9 @@ impl<'a> GatewayInput<'a> {
             if key == HOST_PORTS {
                 let checked = proxied::host_ports(value, ports);
                 // A typo leaves in force what was working.
-                balancer.host_ports = checked.unwrap_or_else(|fault| {
+                balancer.host_ports = checked.unwrap_or_else(|cause| {
                     balancer.add_problem(
-                        Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {fault}")),
+                        Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {cause}")),
                     );
                     self.previous
                         .as_ref()

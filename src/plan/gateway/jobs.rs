@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::attach::{GatewayRoutes, MOST_ANCESTORS};
-use super::conditions::{ANCESTORS, PARENTS, StatusEntry, Verdict, entries_update, fault};
+use super::conditions::{ANCESTORS, PARENTS, StatusEntry, Verdict, detail, entries_update};
 use super::input::GatewayInput;
 use super::listeners::{self, Candidate};
 use super::planner::Planner;
@@ -26,7 +26,7 @@ pub struct Gateways {
     /// The routes of each Gateway that is kindlb's.
     routes: BTreeMap<ObjectName, GatewayRoutes>,
     /// The Gateways that wait for a Secret or a ConfigMap to be fetched.
-    lacking_material: BTreeSet<ObjectName>,
+    awaiting_secrets: BTreeSet<ObjectName>,
     /// The Services that kindlb has created to give Gateways their names.
     own_services: BTreeMap<ObjectName, Arc<Service>>,
     /// The subjects of the writes that [`Job::GatewayApi`] has planned last.
@@ -35,7 +35,7 @@ pub struct Gateways {
 
 impl Gateways {
     pub fn have_their_secrets(&self) -> bool {
-        self.lacking_material.is_empty()
+        self.awaiting_secrets.is_empty()
     }
 
     pub fn follow_service(
@@ -131,7 +131,7 @@ impl Gateways {
         let (job, context) = (Job::Gateway(name.clone()), proxy.context);
         let owner = Owner::new(OwnerKind::Gateway, context.cluster, name);
         proxy.reads.memo.schedule(Job::GatewayApi);
-        self.lacking_material.remove(name);
+        self.awaiting_secrets.remove(name);
         let object = objects.gateway.gateways.get(name);
         let Some((object, class)) =
             object.and_then(|object| Some((object, proxy.reads.class_of(object)?)))
@@ -149,10 +149,10 @@ impl Gateways {
         let input = GatewayInput::new(&owner, object, class, &context.families, proxy.plan);
         let routes = self.routes.entry(name.clone()).or_default();
         let (balancer, plan) = Planner { proxy }.plan(&input, &objects.gateway, routes);
-        let lacks_material = proxy.reads.lacks_material() || routes.index.lacks_material();
+        let awaits_secrets = proxy.reads.awaits_secrets() || routes.index.awaits_secrets();
         proxy.reads.finish(job.clone());
-        if lacks_material {
-            self.lacking_material.insert(name.clone());
+        if awaits_secrets {
+            self.awaiting_secrets.insert(name.clone());
             // While a new certificate is being fetched, the Gateway goes on as it was.
             let earlier =
                 proxy.plan.served.get(&owner).filter(|_| proxy.plan.proxied.contains_key(&owner));
@@ -241,8 +241,8 @@ impl<'a> Planner<'a, '_> {
         }
 
         let own = listeners::reports(&listeners, &input.object.meta);
-        let mut obstacle =
-            input.obstacle(&balancer, listeners.iter().map(|listener| &listener.report));
+        let mut not_programmed =
+            input.why_not_programmed(&balancer, listeners.iter().map(|listener| &listener.report));
         let (mut proxied, mut service, mut service_update) = (Proxied::default(), None, None);
         if !balancer.addresses.is_empty() {
             self.add_frontends(&listeners, &routes.index, &mut balancer, &mut proxied);
@@ -251,15 +251,15 @@ impl<'a> Planner<'a, '_> {
             service = Some(name);
         }
         input.read_annotations(&proxied.ports, &mut balancer);
-        if let Some(problem) = &proxied.obstacle {
+        if let Some(problem) = &proxied.problem {
             let reason =
                 if problem.reason == Reason::NoWayBack { "Pending" } else { "NoResources" };
-            obstacle.get_or_insert(fault(reason, &problem.message));
+            not_programmed.get_or_insert(detail(reason, &problem.message));
         }
 
-        let set_plan = |(object, rejection): &Candidate<'_>| SetPlan {
+        let set_plan = |(object, not_accepted): &Candidate<'_>| SetPlan {
             object: (*object).clone(),
-            rejection: rejection.clone(),
+            not_accepted: not_accepted.clone(),
             listeners: listeners::reports(&listeners, &object.meta),
         };
         let has_sets = self.proxy.reads.is_installed(ApiKind::ListenerSet);
@@ -270,10 +270,10 @@ impl<'a> Planner<'a, '_> {
             service,
             service_update,
             accepted: input
-                .rejection
+                .not_accepted
                 .clone()
                 .map_or_else(|| listener_status::acceptance(&own), Verdict::No),
-            obstacle,
+            not_programmed,
             unresolved: identity.err().or_else(|| listener_status::unresolved(&own)),
             listeners: own,
             listener_sets: has_sets.then(|| sets.iter().map(set_plan).collect()),

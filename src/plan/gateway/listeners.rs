@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, fault, unknown_field};
+use super::conditions::{ConditionDetail, detail, unknown_field};
 use super::input::GatewayInput;
 use super::listener_status::ListenerReport;
 use super::planner::Planner;
@@ -25,7 +25,7 @@ pub enum ListenerProtocol {
 }
 
 impl ListenerProtocol {
-    fn of(entry: &ListenerEntry) -> Result<Self, Fault> {
+    fn of(entry: &ListenerEntry) -> Result<Self, ConditionDetail> {
         match (entry.protocol.as_str(), entry.tls.mode.as_deref().unwrap_or("Terminate")) {
             ("HTTP", _) => Ok(Self::Http),
             ("HTTPS", "Terminate") => Ok(Self::Https),
@@ -33,11 +33,11 @@ impl ListenerProtocol {
             ("TLS", "Passthrough") => Ok(Self::Passthrough),
             ("TCP", _) => Ok(Self::Tcp),
             ("UDP", _) => Ok(Self::Udp),
-            (protocol @ ("HTTPS" | "TLS"), mode) => Err(fault(
+            (protocol @ ("HTTPS" | "TLS"), mode) => Err(detail(
                 "UnsupportedValue",
                 format!("{protocol} is not served in the mode {mode}"),
             )),
-            (other, _) => Err(fault(
+            (other, _) => Err(detail(
                 "UnsupportedProtocol",
                 format!("{other} is not HTTP, HTTPS, TLS, TCP or UDP"),
             )),
@@ -74,7 +74,7 @@ pub struct Listener<'a> {
 }
 
 /// A ListenerSet that names a Gateway, and why it has no part in that if it has none.
-pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<Fault>);
+pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<ConditionDetail>);
 
 impl<'a> Planner<'a, '_> {
     /// Returns the listeners in the order of their precedence, and the ListenerSets that name the Gateway.
@@ -97,10 +97,10 @@ impl<'a> Planner<'a, '_> {
             .reads
             .listener_sets(&gateway.meta)
             .into_iter()
-            .map(|set| (set, self.set_rejection(input, set)))
+            .map(|set| (set, self.why_set_not_accepted(input, set)))
             .collect();
         sets.sort_by_key(|(set, _)| set.meta.seniority());
-        for (set, _) in sets.iter().filter(|(_, rejection)| rejection.is_none()) {
+        for (set, _) in sets.iter().filter(|(_, not_accepted)| not_accepted.is_none()) {
             for mut listener in
                 self.read_listeners(gateway, &set.meta, &set.spec.listeners, &set.unknown)
             {
@@ -111,11 +111,11 @@ impl<'a> Planner<'a, '_> {
         (listeners, sets)
     }
 
-    fn set_rejection(
+    fn why_set_not_accepted(
         &mut self,
         input: &GatewayInput<'_>,
         set: &Object<ListenerSetSpec>,
-    ) -> Option<Fault> {
+    ) -> Option<ConditionDetail> {
         let gateway = input.object;
         if !admits(
             &mut self.proxy.reads,
@@ -126,10 +126,10 @@ impl<'a> Planner<'a, '_> {
         ) {
             let message =
                 format!("spec.allowedListeners of the {} leaves this namespace out", gateway.meta);
-            return Some(fault("NotAllowed", message));
+            return Some(detail("NotAllowed", message));
         }
-        if let Some(rejection) = &input.rejection {
-            return Some(fault("ParentNotAccepted", &rejection.message));
+        if let Some(not_accepted) = &input.not_accepted {
+            return Some(detail("ParentNotAccepted", &not_accepted.message));
         }
         let unknown = set.unknown.iter().find(|field| !field.starts_with("listeners."));
         unknown.map(|field| unknown_field(field))
@@ -146,13 +146,13 @@ impl<'a> Planner<'a, '_> {
         for (index, entry) in entries.iter().enumerate() {
             let mut report =
                 ListenerReport { name: entry.name.clone(), ..ListenerReport::default() };
-            let protocol = ListenerProtocol::of(entry).map_err(|fault| report.reject(fault)).ok();
+            let protocol = ListenerProtocol::of(entry).map_err(|detail| report.reject(detail)).ok();
             let own = format!("listeners.{index}.");
             let unknown = unknown.iter().find_map(|field| field.strip_prefix(&own));
             if let Some(field) =
                 unknown.or((!entry.tls.options.is_empty()).then_some("tls.options"))
             {
-                report.reject(fault(
+                report.reject(detail(
                     "UnsupportedValue",
                     format!("kindlb does not implement {field}; remove it"),
                 ));
@@ -181,11 +181,11 @@ impl<'a> Planner<'a, '_> {
         for reference in &entry.tls.certificate_refs {
             match self.key_pair(parent, reference, "InvalidCertificateRef") {
                 Ok(pair) => certificates.push(pair),
-                Err(fault) => report.lacks(fault),
+                Err(detail) => report.lacks(detail),
             }
         }
         if entry.tls.certificate_refs.is_empty() {
-            report.lacks(fault("InvalidCertificateRef", "it has no tls.certificateRefs"));
+            report.lacks(detail("InvalidCertificateRef", "it has no tls.certificateRefs"));
         }
 
         let frontend = &gateway.spec.tls.frontend;
@@ -201,7 +201,7 @@ impl<'a> Planner<'a, '_> {
             );
             if valid.is_none() {
                 let cause = unresolved.as_ref().map_or("it names none", |detail| &detail.message);
-                report.reject(fault(
+                report.reject(detail(
                     "NoValidCACertificate",
                     format!("no authority can check clients: {cause}"),
                 ));
@@ -236,7 +236,7 @@ fn choose_kinds(protocol: ListenerProtocol, entry: &ListenerEntry, report: &mut 
             join(possible, " and "),
             stray.full_kind()
         );
-        let invalid = fault("InvalidRouteKinds", message);
+        let invalid = detail("InvalidRouteKinds", message);
         if report.kinds.is_empty() {
             report.lacks(invalid);
         } else {
@@ -246,31 +246,31 @@ fn choose_kinds(protocol: ListenerProtocol, entry: &ListenerEntry, report: &mut 
 }
 
 /// Says why a connection could not tell `listener` from one of `others`.
-fn conflict(listener: &Listener<'_>, others: &[Listener<'_>]) -> Option<Fault> {
+fn conflict(listener: &Listener<'_>, others: &[Listener<'_>]) -> Option<ConditionDetail> {
     let ours = listener.protocol?;
     let port = ours.port(listener.entry.port);
     others.iter().filter(|other| !std::ptr::eq(other.entry, listener.entry)).find_map(|other| {
         let theirs = other.protocol.filter(|protocol| protocol.port(other.entry.port) == port)?;
         let holder = format!("the listener {} of the {}", other.entry.name, other.parent);
         if ours != theirs && !(ours.is_tls() && theirs.is_tls()) {
-            return Some(fault(
+            return Some(detail(
                 "ProtocolConflict",
                 format!("{holder} has port {port} for {}", other.entry.protocol),
             ));
         }
         (listener.hostname == other.hostname).then(|| {
-            fault("HostnameConflict", format!("{holder} has port {port} with the same hostname"))
+            detail("HostnameConflict", format!("{holder} has port {port} with the same hostname"))
         })
     })
 }
 
 impl Listener<'_> {
-    fn lose(&mut self, conflict: Option<Fault>) {
+    fn lose(&mut self, conflict: Option<ConditionDetail>) {
         if conflict.is_some() {
             self.protocol = None;
             self.report.is_conflicted = true;
-            self.report.obstacle.clone_from(&conflict);
-            self.report.rejection = conflict;
+            self.report.not_programmed.clone_from(&conflict);
+            self.report.not_accepted = conflict;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, StatusEntry};
+use super::conditions::{ConditionDetail, StatusEntry};
 use crate::http::Upstream;
 use crate::model::gateway::{GatewaySpec, Object};
 use crate::model::{KeyPair, ObjectName};
@@ -18,7 +18,7 @@ pub struct Scope<'a> {
     /// The name by which the Gateway's class knows kindlb.
     pub controller: &'a str,
     /// The certificate that the Gateway shows to backends.
-    pub identity: Result<Option<KeyPair>, Fault>,
+    pub identity: Result<Option<KeyPair>, ConditionDetail>,
     pub upstreams: Vec<Arc<Upstream>>,
     /// What each BackendTLSPolicy's status is to say of the Gateway.
     pub policies: Vec<(ObjectName, StatusEntry)>,

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, StatusEntry, Verdict, fault, reference_to, unknown_field};
+use super::conditions::{
+    ConditionDetail, StatusEntry, Verdict, detail, reference_to, unknown_field,
+};
 use super::planner::{Planner, Scope};
 use crate::http::{BackendCheck, ClientTls};
 use crate::model::gateway::{BackendTlsPolicySpec, Object, Reference};
@@ -28,7 +30,7 @@ impl<'a> Planner<'a, '_> {
         &mut self,
         scope: &mut Scope<'a>,
         backend: &BackendPort<'_>,
-    ) -> Result<Option<Arc<ClientTls>>, Fault> {
+    ) -> Result<Option<Arc<ClientTls>>, ConditionDetail> {
         let targeting = (self.proxy.reads.policies(&backend.service.namespace))
             .filter_map(|policy| Some((policy, target(policy, backend)?.section_name.is_none())));
         let mut policies: Vec<(&Arc<Policy>, bool)> = targeting.collect();
@@ -41,7 +43,7 @@ impl<'a> Planner<'a, '_> {
             let senior = policies.iter().find(|(_, other)| other == is_for_all_ports);
             let conflict = senior.filter(|(senior, _)| senior.meta.uid != policy.meta.uid).map(
                 |(senior, _)| {
-                    fault(
+                    detail(
                         "Conflicted",
                         format!("the {} has the same target, and comes first", senior.meta),
                     )
@@ -61,7 +63,7 @@ impl<'a> Planner<'a, '_> {
 
         let Some((policy, trusted)) = governing else { return Ok(None) };
         let authorities = trusted.map_err(|invalid| {
-            fault(invalid.reason, format!("{}: {}", policy.meta, invalid.message))
+            detail(invalid.reason, format!("{}: {}", policy.meta, invalid.message))
         })?;
         let identity = scope.identity.clone()?;
         let validation = &policy.spec.validation;
@@ -79,7 +81,7 @@ impl<'a> Planner<'a, '_> {
     fn trusted_by(
         &mut self,
         policy: &Policy,
-    ) -> (Result<Option<Authorities>, Fault>, Option<Fault>) {
+    ) -> (Result<Option<Authorities>, ConditionDetail>, Option<ConditionDetail>) {
         let validation = &policy.spec.validation;
         let (valid, unresolved) =
             self.authorities(&policy.meta, &validation.ca_certificate_refs, "InvalidKind");
@@ -89,13 +91,13 @@ impl<'a> Planner<'a, '_> {
             (Some(field), ..) => Err(unknown_field(field)),
             (None, Some(valid), _) => Ok(Some(valid)),
             (None, None, Some("System")) => Ok(None),
-            (None, None, Some(other)) => Err(fault(
+            (None, None, Some(other)) => Err(detail(
                 "Invalid",
                 format!("wellKnownCACertificates is {other}, and only System is known"),
             )),
             (None, None, None) => {
                 let cause = unresolved.as_ref().map_or("it names none", |detail| &detail.message);
-                Err(fault(
+                Err(detail(
                     "NoValidCACertificate",
                     format!("no authority can check the backend: {cause}"),
                 ))

@@ -1,6 +1,6 @@
 //! Whether one object may refer to another, and the certificates that references lead to.
 
-use super::conditions::{Fault, fault};
+use super::conditions::{ConditionDetail, detail};
 use super::planner::Planner;
 use crate::model::gateway::{
     GROUP, GatewaySpec, Meta, Namespaces, Object, Reference, Requirement, Selector,
@@ -14,7 +14,7 @@ pub fn check_grant(
     from: &Meta,
     kind: &str,
     to: &ObjectName,
-) -> Result<(), Fault> {
+) -> Result<(), ConditionDetail> {
     let is_referrer = |reference: &Reference| {
         reference.group.as_deref() == Some(GROUP)
             && reference.kind.as_deref() == Some(from.kind.name())
@@ -37,7 +37,7 @@ pub fn check_grant(
         "no ReferenceGrant in the namespace {} lets a {} of {} refer to the {kind} {}",
         to.namespace, from.kind, from.name.namespace, to.name
     );
-    Err(fault("RefNotPermitted", message))
+    Err(detail("RefNotPermitted", message))
 }
 
 /// Tells whether `owner` takes objects from the namespace of `candidate`. `default` stands in for a missing `from`.
@@ -82,9 +82,9 @@ impl Planner<'_, '_> {
         name: MaterialName,
         part: fn(&Material) -> &Result<T, String>,
         invalid: &'static str,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, ConditionDetail> {
         check_grant(&mut self.proxy.reads, from, &format!("{:?}", name.kind), &name.object)?;
-        self.proxy.reads.material(&name, part).map_err(|message| fault(invalid, message))
+        self.proxy.reads.material(&name, part).map_err(|message| detail(invalid, message))
     }
 
     pub(super) fn key_pair(
@@ -92,10 +92,10 @@ impl Planner<'_, '_> {
         from: &Meta,
         reference: &Reference,
         invalid: &'static str,
-    ) -> Result<KeyPair, Fault> {
+    ) -> Result<KeyPair, ConditionDetail> {
         if reference.core_kind("Secret") != Some("Secret") {
             let kind = reference.full_kind();
-            return Err(fault(
+            return Err(detail(
                 invalid,
                 format!("the certificate {} is a {kind}, and must be a Secret", reference.name),
             ));
@@ -110,13 +110,13 @@ impl Planner<'_, '_> {
         from: &Meta,
         references: &[Reference],
         wrong_kind: &'static str,
-    ) -> (Option<Authorities>, Option<Fault>) {
-        let (mut valid, mut first_fault) = (Vec::new(), None);
+    ) -> (Option<Authorities>, Option<ConditionDetail>) {
+        let (mut valid, mut first_unresolved) = (Vec::new(), None);
         for reference in references {
             let kind = match reference.core_kind("ConfigMap") {
                 Some("ConfigMap") => Ok(MaterialKind::ConfigMap),
                 Some("Secret") => Ok(MaterialKind::Secret),
-                _ => Err(fault(
+                _ => Err(detail(
                     wrong_kind,
                     format!(
                         "the authority {} is a {}, and must be a ConfigMap or a Secret",
@@ -136,17 +136,17 @@ impl Planner<'_, '_> {
             });
             match read {
                 Ok(authorities) => valid.push(authorities),
-                Err(fault) => first_fault = first_fault.or(Some(fault)),
+                Err(detail) => first_unresolved = first_unresolved.or(Some(detail)),
             }
         }
-        ((!valid.is_empty()).then(|| Authorities::together(&valid)), first_fault)
+        ((!valid.is_empty()).then(|| Authorities::together(&valid)), first_unresolved)
     }
 
     /// Returns the certificate that a Gateway shows to its backends.
     pub(super) fn client_identity(
         &mut self,
         gateway: &Object<GatewaySpec>,
-    ) -> Result<Option<KeyPair>, Fault> {
+    ) -> Result<Option<KeyPair>, ConditionDetail> {
         let reference = gateway.spec.tls.backend.client_certificate_ref.as_ref();
         reference
             .map(|reference| self.key_pair(&gateway.meta, reference, "InvalidClientCertificateRef"))

@@ -26,7 +26,7 @@ pub struct Attachment {
     pub upstreams: Vec<Arc<Upstream>>,
     pub policies: Vec<(ObjectName, StatusEntry)>,
     pub names: Vec<WantedName>,
-    pub lacks_material: bool,
+    pub awaits_secrets: bool,
 }
 
 /// An attachment is replaced whenever it is planned anew, so comparing addresses tells what has changed.
@@ -45,7 +45,7 @@ pub struct RouteIndex {
     pub listeners: Vec<ListenerRoutes>,
     /// The routes that use each BackendTLSPolicy.
     policy_users: BTreeMap<ObjectName, BTreeSet<Seniority>>,
-    lacking_material: BTreeSet<RouteKey>,
+    awaiting_secrets: BTreeSet<RouteKey>,
 }
 
 #[derive(Clone, Default)]
@@ -77,7 +77,7 @@ impl RouteIndex {
                 self.policy_users.get_mut(policy).map(|users| users.remove(&seniority));
             }
             self.policy_users.retain(|_, users| !users.is_empty());
-            self.lacking_material.remove(key);
+            self.awaiting_secrets.remove(key);
         }
         let Some(new) = new else { return };
         let seniority = (new.created, key.clone());
@@ -88,12 +88,12 @@ impl RouteIndex {
         for (policy, _) in &new.policies {
             self.policy_users.entry(policy.clone()).or_default().insert(seniority.clone());
         }
-        self.lacking_material.extend(new.lacks_material.then(|| key.clone()));
+        self.awaiting_secrets.extend(new.awaits_secrets.then(|| key.clone()));
         self.attachments.insert(key.clone(), Arc::new(new));
     }
 
-    pub fn lacks_material(&self) -> bool {
-        !self.lacking_material.is_empty()
+    pub fn awaits_secrets(&self) -> bool {
+        !self.awaiting_secrets.is_empty()
     }
 
     /// Returns what a policy's status is to say of the Gateway, as its oldest route has found.

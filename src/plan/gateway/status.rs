@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::conditions::{Fault, Verdict, conditions, differs, fault, items, update};
+use super::conditions::{ConditionDetail, Verdict, conditions, detail, differs, items, update};
 use super::listener_status::{self, ListenerReport};
 use super::routes::Attachment;
 use crate::http::Upstream;
@@ -28,8 +28,8 @@ pub struct GatewayPlan {
     pub(super) service_update: Option<GatewayUpdate>,
     pub(super) accepted: Verdict,
     /// Why it does not answer, as far as the plan can tell.
-    pub(super) obstacle: Option<Fault>,
-    pub(super) unresolved: Option<Fault>,
+    pub(super) not_programmed: Option<ConditionDetail>,
+    pub(super) unresolved: Option<ConditionDetail>,
     pub(super) listeners: Vec<ListenerReport>,
     /// This is `None` in a cluster that has no such kind.
     pub(super) listener_sets: Option<Vec<SetPlan>>,
@@ -38,14 +38,14 @@ pub struct GatewayPlan {
 #[derive(Clone, Debug)]
 pub struct SetPlan {
     pub object: Arc<Object<ListenerSetSpec>>,
-    pub rejection: Option<Fault>,
+    pub not_accepted: Option<ConditionDetail>,
     pub listeners: Vec<ListenerReport>,
 }
 
 impl GatewayPlan {
     pub fn accepted_sets(&self) -> impl Iterator<Item = &Object<ListenerSetSpec>> {
         let sets = self.listener_sets.iter().flatten();
-        sets.filter(|set| set.rejection.is_none()).map(|set| &*set.object)
+        sets.filter(|set| set.not_accepted.is_none()).map(|set| &*set.object)
     }
 
     /// Returns the routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
@@ -79,30 +79,36 @@ impl GatewayPlan {
     /// Returns the writes for the Gateway and its ListenerSets. There are none while the outcome is open.
     pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
         let failure =
-            provisioning.failure.as_ref().map(|failure| fault("NoResources", &failure.message));
-        let obstacle = self.obstacle.clone().or(failure);
-        if obstacle.is_none() && (self.proxied.is_pending || provisioning.pending) {
+            provisioning.failure.as_ref().map(|failure| detail("NoResources", &failure.message));
+        let not_programmed = self.not_programmed.clone().or(failure);
+        if not_programmed.is_none() && (self.proxied.is_pending || provisioning.pending) {
             return Vec::new();
         }
-        let sets =
-            self.listener_sets.iter().flatten().filter_map(|set| set.update(obstacle.as_ref()));
-        self.update(balancer, provisioning, obstacle.as_ref()).into_iter().chain(sets).collect()
+        let sets = self
+            .listener_sets
+            .iter()
+            .flatten()
+            .filter_map(|set| set.update(not_programmed.as_ref()));
+        self.update(balancer, provisioning, not_programmed.as_ref())
+            .into_iter()
+            .chain(sets)
+            .collect()
     }
 
     /// Says why it does not answer, where that is known without trying.
     pub fn obstacle(&self) -> Option<&str> {
-        self.obstacle.as_ref().map(|fault| fault.message.as_str())
+        self.not_programmed.as_ref().map(|detail| detail.message.as_str())
     }
 
     pub fn invalid_listeners(&self) -> Option<String> {
-        listener_status::invalid(&self.listeners).map(|fault| fault.message)
+        listener_status::invalid(&self.listeners).map(|detail| detail.message)
     }
 
     fn update(
         &self,
         balancer: &Balancer,
         provisioning: &Provisioning,
-        obstacle: Option<&Fault>,
+        not_programmed: Option<&ConditionDetail>,
     ) -> Option<GatewayUpdate> {
         let object = &self.object;
         let no_way_back =
@@ -111,10 +117,10 @@ impl GatewayPlan {
             .gaps()
             .chain(no_way_back.map(|problem| &problem.message))
             .map(String::as_str);
-        let answers = fault("Programmed", join_first(3, [ANSWERS].into_iter().chain(gaps), "; "));
+        let answers = detail("Programmed", join_first(3, [ANSWERS].into_iter().chain(gaps), "; "));
         let mut wanted = vec![
             ("Accepted", self.accepted.clone()),
-            ("Programmed", obstacle.cloned().map_or(Verdict::Noted(answers), Verdict::No)),
+            ("Programmed", not_programmed.cloned().map_or(Verdict::Noted(answers), Verdict::No)),
             ("ResolvedRefs", Verdict::unless(self.unresolved.as_ref())),
         ];
         let frontend = &object.spec.tls.frontend;
@@ -123,11 +129,11 @@ impl GatewayPlan {
             .filter_map(|check| check.validation.as_ref())
             .any(|validation| validation.admits_anyone())
         {
-            let note = fault("ConfigurationChanged", "clients get in without a valid certificate");
+            let note = detail("ConfigurationChanged", "clients get in without a valid certificate");
             wanted.push(("InsecureFrontendValidationMode", Verdict::Noted(note)));
         }
         if object.spec.default_scope.as_deref() == Some("All") {
-            let note = fault("Accepted", "it takes the routes that ask for a default Gateway");
+            let note = detail("Accepted", "it takes the routes that ask for a default Gateway");
             wanted.push(("DefaultGateway", Verdict::Noted(note)));
         }
 
@@ -136,11 +142,11 @@ impl GatewayPlan {
         let mut status = json!({
             "addresses": Value::from_iter(addresses),
             "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
-            "listeners": listener_statuses(object, &self.listeners, obstacle),
+            "listeners": listener_statuses(object, &self.listeners, not_programmed),
         });
         if let Some(sets) = &self.listener_sets {
             status["attachedListenerSets"] =
-                json!(sets.iter().filter(|set| set.fault().is_none()).count());
+                json!(sets.iter().filter(|set| set.why_not_accepted().is_none()).count());
         }
         let assigned = (!balancer.addresses.is_empty()).then(|| join(&balancer.addresses, ","));
         annotated(
@@ -164,28 +170,28 @@ pub(super) fn annotated<Spec>(
 }
 
 impl SetPlan {
-    fn fault(&self) -> Option<Fault> {
-        let none_serves = self.listeners.iter().all(|listener| listener.obstacle.is_some());
-        self.rejection
+    fn why_not_accepted(&self) -> Option<ConditionDetail> {
+        let none_serves = self.listeners.iter().all(|listener| listener.not_programmed.is_some());
+        self.not_accepted
             .clone()
             .or_else(|| listener_status::invalid(&self.listeners).filter(|_| none_serves))
     }
 
-    /// `obstacle` is the Gateway's.
-    fn update(&self, obstacle: Option<&Fault>) -> Option<GatewayUpdate> {
-        let (object, rejection) = (&self.object, self.fault());
-        let accepted = match (&rejection, listener_status::invalid(&self.listeners)) {
+    /// `not_programmed` is the Gateway's.
+    fn update(&self, not_programmed: Option<&ConditionDetail>) -> Option<GatewayUpdate> {
+        let (object, not_accepted) = (&self.object, self.why_not_accepted());
+        let accepted = match (&not_accepted, listener_status::invalid(&self.listeners)) {
             (None, Some(some)) => Verdict::Noted(some),
-            (rejection, _) => Verdict::unless(rejection.as_ref()),
+            (not_accepted, _) => Verdict::unless(not_accepted.as_ref()),
         };
-        let of_parent = obstacle.map(|parent| fault("ParentNotProgrammed", &parent.message));
+        let of_parent = not_programmed.map(|parent| detail("ParentNotProgrammed", &parent.message));
         let wanted = [
             ("Accepted", accepted),
-            ("Programmed", Verdict::unless(rejection.or(of_parent).as_ref())),
+            ("Programmed", Verdict::unless(not_accepted.or(of_parent).as_ref())),
         ];
         let status = json!({
             "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
-            "listeners": listener_statuses(object, &self.listeners, obstacle),
+            "listeners": listener_statuses(object, &self.listeners, not_programmed),
         });
         update(object, status)
     }
@@ -194,16 +200,16 @@ impl SetPlan {
 fn listener_statuses<Spec>(
     object: &Object<Spec>,
     reports: &[ListenerReport],
-    obstacle: Option<&Fault>,
+    not_programmed: Option<&ConditionDetail>,
 ) -> Value {
-    let pending = obstacle.map(|parent| fault("Pending", &parent.message));
+    let pending = not_programmed.map(|parent| detail("Pending", &parent.message));
     let written = object.status.read();
     let status = |report: &ListenerReport| {
-        let conflict = report.rejection.clone().filter(|_| report.is_conflicted);
+        let conflict = report.not_accepted.clone().filter(|_| report.is_conflicted);
         let wanted = [
-            ("Accepted", Verdict::unless(report.rejection.as_ref())),
-            ("Conflicted", conflict.map_or(Verdict::No(fault("NoConflicts", "")), Verdict::Noted)),
-            ("Programmed", Verdict::unless(report.obstacle.as_ref().or(pending.as_ref()))),
+            ("Accepted", Verdict::unless(report.not_accepted.as_ref())),
+            ("Conflicted", conflict.map_or(Verdict::No(detail("NoConflicts", "")), Verdict::Noted)),
+            ("Programmed", Verdict::unless(report.not_programmed.as_ref().or(pending.as_ref()))),
             ("ResolvedRefs", Verdict::unless(report.unresolved.as_ref())),
         ];
         let found =

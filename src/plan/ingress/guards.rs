@@ -106,7 +106,7 @@ impl<'c> Compiler<'_, 'c> {
                     (false, false) => Some(entry(PathMatch::StartsWith(spelling), &rule)),
                     (true, _) => match self.pattern(&spelling, text) {
                         Ok(condition) => Some(Entry { condition, rule: rule.clone() }),
-                        Err(cause) => self.closing_start(member, text, &cause),
+                        Err(cause) => self.closed_prefix(member, text, &cause),
                     },
                 };
                 entry.into_iter().for_each(|entry| index.add(Arc::new(entry)));
@@ -117,7 +117,7 @@ impl<'c> Compiler<'_, 'c> {
 
     /// What a guarded path was meant to match must not fall to an open rule. So if it cannot be
     /// read, this returns a rule that closes all that begins like it.
-    pub(super) fn closing_start(
+    pub(super) fn closed_prefix(
         &mut self,
         position: usize,
         path: &str,
@@ -136,10 +136,10 @@ impl<'c> Compiler<'_, 'c> {
     /// Some guards belong to nginx's `server`, and so to every Ingress of the host.
     fn close_host(&mut self) {
         let (members, host, positions) = (self.members, self.host, self.with_rules.clone());
-        let closure = |position: &usize| {
-            Some((*position, members[*position].behaviour.host_closure.as_ref()?))
+        let closing_member = |position: &usize| {
+            Some((*position, members[*position].behaviour.why_host_closed.as_ref()?))
         };
-        let Some((closer, cause)) = positions.iter().find_map(closure) else { return };
+        let Some((closer, cause)) = positions.iter().find_map(closing_member) else { return };
         let fault = Some(format!("it closes its whole host: {cause}"));
         let rule = Rule { fault, ..self.guarded(closer, shown(host).to_owned()) };
         self.routes().host_guard = Some(Arc::new(rule));

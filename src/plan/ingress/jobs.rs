@@ -56,7 +56,7 @@ pub struct Ingresses {
 struct SharedBalancer {
     balancer: Arc<Balancer>,
     is_pending: bool,
-    obstacle: Option<Problem>,
+    problem: Option<Problem>,
 }
 
 pub fn schedule_changes(old: &IngressObjects, new: &IngressObjects, memo: &mut Memo) {
@@ -304,8 +304,8 @@ impl Ingresses {
         if proxy.plan.set_balancer(balancer.clone()) {
             proxy.reads.memo.schedule_next_round(job);
         }
-        let (is_pending, obstacle) = (proxied.is_pending, proxied.obstacle.clone());
-        let shared = Some(SharedBalancer { balancer, is_pending, obstacle });
+        let (is_pending, problem) = (proxied.is_pending, proxied.problem.clone());
+        let shared = Some(SharedBalancer { balancer, is_pending, problem });
         if self.shared != shared {
             self.shared = shared;
             proxy.reads.memo.invalidate(&Key::IngressBalancer);
@@ -346,8 +346,8 @@ impl Ingresses {
 
         let from_first = self.shares.range((name.clone(), Arc::default())..);
         let shares = from_first.take_while(|((own, _), _)| own == name).map(|(_, share)| share);
-        let common = shared.balancer.problems.iter().chain(&shared.obstacle);
-        let answers = !shared.is_pending && shared.obstacle.is_none();
+        let common = shared.balancer.problems.iter().chain(&shared.problem);
+        let answers = !shared.is_pending && shared.problem.is_none();
         let served = Served {
             owner: owner.clone(),
             balancer: shared.balancer.clone(),

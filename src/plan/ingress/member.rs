@@ -108,7 +108,7 @@ impl Member {
             host_ports: Vec::new(),
             problems,
         };
-        if let Some(cause) = &member.behaviour.closure {
+        if let Some(cause) = &member.behaviour.why_closed {
             let message =
                 format!("{cause}; the Ingress is closed until that is changed or removed");
             member.problems.push(Reason::IngressClosed.because(message));
@@ -137,9 +137,9 @@ impl Member {
                 self.problems.push(Reason::UnsupportedAnnotation.because(message));
                 continue;
             }
-            self.host_ports = proxied::host_ports(value, ports()).unwrap_or_else(|fault| {
+            self.host_ports = proxied::host_ports(value, ports()).unwrap_or_else(|cause| {
                 self.problems
-                    .push(Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {fault}")));
+                    .push(Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {cause}")));
                 earlier_host_ports.to_vec()
             });
         }
@@ -214,8 +214,8 @@ impl Member {
 
     /// A closed Ingress passes nothing through, so that its clients are told why.
     pub fn passes_tls_through(&self) -> bool {
-        let Behaviour { passes_tls_through, closure, canary, .. } = &self.behaviour;
-        *passes_tls_through && closure.is_none() && canary.is_none()
+        let Behaviour { passes_tls_through, why_closed, canary, .. } = &self.behaviour;
+        *passes_tls_through && why_closed.is_none() && canary.is_none()
     }
 
     /// Returns the backend that gets a host's TLS unread. As in ingress-nginx, only that of `/` can,

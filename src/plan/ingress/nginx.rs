@@ -38,9 +38,9 @@ const ACCEPTED: [&str; 11] = [
 #[derive(Default)]
 pub struct Behaviour {
     /// Why all its rules answer 500.
-    pub closure: Option<String>,
+    pub why_closed: Option<String>,
     /// Why the other Ingresses of its hosts do too.
-    pub host_closure: Option<String>,
+    pub why_host_closed: Option<String>,
     /// It gets ingress-nginx's defaults, because it names that in its class or has an annotation of
     /// it that is not ignored. cloud-provider-kind and Traefik have none of those defaults.
     pub is_for_nginx: bool,
@@ -128,9 +128,9 @@ impl Behaviour {
             canary: canary(reader, patterns),
             ..Self::default()
         };
-        behaviour.host_closure = host_closure(reader);
-        note_the_rest(reader);
-        behaviour.closure = reader.closure.take();
+        behaviour.why_host_closed = why_host_closed(reader);
+        check_unread(reader);
+        behaviour.why_closed = reader.why_closed.take();
         behaviour.close_for_foreign_guards(ingress);
         behaviour.is_for_nginx = reader.has_heeded
             || ingress.class.as_ref().is_some_and(|class| class.contains("nginx"));
@@ -143,9 +143,9 @@ impl Behaviour {
             let Some(scope) = foreign_guard(key, value) else { continue };
             let cause = format!("{key}: it is another controller's, and may guard access");
             if scope == GuardScope::Hosts {
-                self.host_closure.get_or_insert(cause.clone());
+                self.why_host_closed.get_or_insert(cause.clone());
             }
-            self.closure.get_or_insert(cause);
+            self.why_closed.get_or_insert(cause);
         }
     }
 
@@ -155,7 +155,7 @@ impl Behaviour {
     }
 
     pub fn is_guarded(&self) -> bool {
-        self.closure.is_some() || self.allowed.is_some() || self.denied.is_some()
+        self.why_closed.is_some() || self.allowed.is_some() || self.denied.is_some()
     }
 
     pub fn reads_as_pattern(&self, path: &str) -> bool {
@@ -163,12 +163,12 @@ impl Behaviour {
     }
 }
 
-fn host_closure(reader: &Reader<'_>) -> Option<String> {
+fn why_host_closed(reader: &Reader<'_>) -> Option<String> {
     let name = HOST_GUARDS.iter().find(|name| reader.unread().contains_key(*name))?;
     Some(format!("{NGINX_PREFIX}{name}: {UNIMPLEMENTED_GUARD}"))
 }
 
-fn note_the_rest(reader: &mut Reader<'_>) {
+fn check_unread(reader: &mut Reader<'_>) {
     for (name, value) in reader.unread().clone() {
         let is_guard = name.starts_with("auth-")
             || name.ends_with("-snippet")

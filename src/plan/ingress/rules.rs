@@ -122,7 +122,7 @@ pub fn compile(
 impl<'c> Compiler<'_, 'c> {
     fn note_canary(&mut self, position: usize) {
         let member = self.members[position];
-        for path in member.paths_on(self.host).filter(|_| member.behaviour.closure.is_none()) {
+        for path in member.paths_on(self.host).filter(|_| member.behaviour.why_closed.is_none()) {
             let (older, _) = *self.canaries.entry(place(path)).or_insert((position, path));
             if older != position {
                 let what = format!("the canary's share of {}", label(self.host, &path.path));
@@ -176,7 +176,11 @@ impl<'c> Compiler<'_, 'c> {
         Rule {
             route: member.route.clone(),
             name,
-            fault: member.behaviour.closure.as_ref().map(|cause| format!("it is closed: {cause}")),
+            fault: member
+                .behaviour
+                .why_closed
+                .as_ref()
+                .map(|cause| format!("it is closed: {cause}")),
             policies: policies::guards(member, &mut self.shares[position], self.proxy),
             ..Rule::default()
         }
@@ -253,7 +257,7 @@ impl<'c> Compiler<'_, 'c> {
             Err(cause) => {
                 let warning = format!("{name} is not served: {cause}");
                 self.shares[position].warn(Reason::InvalidRule.because(warning));
-                let closing = self.closing_start(position, &given.path, &cause);
+                let closing = self.closed_prefix(position, &given.path, &cause);
                 return closing
                     .into_iter()
                     .for_each(|entry| self.routes().paths.add(Arc::new(entry)));

@@ -98,7 +98,7 @@ impl IngressPlan {
     pub fn published_with_condition(&self, warnings: &[Problem]) -> Published {
         let published = &self.object.published;
         let has_address = published.assigned.as_ref() == Some(&join(published.addresses(), ","));
-        let is_obstacle = |problem: &&Problem| match problem.reason {
+        let is_fatal = |problem: &&Problem| match problem.reason {
             Reason::IngressClosed | Reason::SyncLoadBalancerFailed => true,
             Reason::RuleConflict => self.is_displaced,
             Reason::AnotherProvider
@@ -112,7 +112,7 @@ impl IngressPlan {
             reason: "Reachable".to_owned(),
             message: ANSWERS.to_owned(),
         };
-        let condition = warnings.iter().find(is_obstacle).map(Condition::from);
+        let condition = warnings.iter().find(is_fatal).map(Condition::from);
         Published {
             condition: condition.or_else(|| has_address.then(answers)),
             ..self.object.published.clone()

@@ -13,11 +13,11 @@ use crate::plan::service::annotations::parse_ranges;
 
 /// Hands out one Ingress's annotations, and notes what is wrong with them.
 pub struct Reader<'a> {
-    /// The key has no prefix.
+    /// The annotations that have not been read yet, by their name without [`NGINX_PREFIX`].
     unread: BTreeMap<&'a str, &'a str>,
     pub problems: Vec<Problem>,
     /// Why the Ingress must not be served.
-    pub closure: Option<String>,
+    pub why_closed: Option<String>,
     /// Some annotation has had an effect, or is one that only tunes nginx.
     pub has_heeded: bool,
 }
@@ -30,7 +30,7 @@ impl<'a> Reader<'a> {
         Self {
             unread: given.filter(|(_, value)| !value.is_empty()).collect(),
             problems: Vec::new(),
-            closure: None,
+            why_closed: None,
             has_heeded: false,
         }
     }
@@ -49,13 +49,13 @@ impl<'a> Reader<'a> {
         name: &str,
         parse: impl FnOnce(&'a str) -> Result<T, String>,
     ) -> Option<T> {
-        let warn = |fault| {
+        let warn = |cause| {
             Reason::InvalidAnnotation
-                .because(format!("{NGINX_PREFIX}{name}: {fault}; it is ignored"))
+                .because(format!("{NGINX_PREFIX}{name}: {cause}; it is ignored"))
         };
         let read = parse(self.unread.remove(name)?);
         self.has_heeded |= read.is_ok();
-        read.map_err(|fault| self.problems.push(warn(fault))).ok()
+        read.map_err(|cause| self.problems.push(warn(cause))).ok()
     }
 
     /// A value that cannot be read closes the Ingress, because to ignore it could open what it guards.
@@ -64,12 +64,12 @@ impl<'a> Reader<'a> {
         name: &str,
         parse: impl FnOnce(&'a str) -> Result<T, String>,
     ) -> Option<T> {
-        parse(self.text(name)?).map_err(|fault| self.close(name, &fault)).ok()
+        parse(self.text(name)?).map_err(|cause| self.close(name, &cause)).ok()
     }
 
-    pub fn close(&mut self, name: &str, fault: &str) {
+    pub fn close(&mut self, name: &str, cause: &str) {
         self.has_heeded = true;
-        self.closure.get_or_insert_with(|| format!("{NGINX_PREFIX}{name}: {fault}"));
+        self.why_closed.get_or_insert_with(|| format!("{NGINX_PREFIX}{name}: {cause}"));
     }
 
     pub fn is_on(&mut self, name: &str) -> bool {

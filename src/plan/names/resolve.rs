@@ -71,7 +71,7 @@ impl NameSettings {
         }
         name.parse()
             .map(Some)
-            .map_err(|fault| format!("{shown:?} gets no name, because it {fault}"))
+            .map_err(|cause| format!("{shown:?} gets no name, because it {cause}"))
     }
 
     /// `before` decides between two objects that were created in the same second.

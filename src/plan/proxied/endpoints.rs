@@ -27,7 +27,7 @@ impl<'a> ProxyPlanner<'a> {
     /// manifest must not lead the proxy to the machine that kindlb runs on, or into another cluster.
     pub fn pods(&mut self, backend: &BackendPort<'_>, family: Family) -> PodChoice<'a> {
         let (own, nodes) = (self.own_addresses(), self.context.nodes);
-        let objection = |address: IpAddr| {
+        let why_refused = |address: IpAddr| {
             let foreign = nodes.is_of_another_cluster(address).then_some("another cluster's node");
             own.contains(&address).then_some("one of kindlb's own addresses").or(foreign)
         };
@@ -37,7 +37,7 @@ impl<'a> ProxyPlanner<'a> {
         for (endpoint, port) in slices.flat_map(|slice| slice.endpoints_for(backend.port, family)) {
             let address =
                 endpoint.address.parse::<IpAddr>().ok().map(|address| address.to_canonical());
-            match address.zip(address.and_then(objection)) {
+            match address.zip(address.and_then(why_refused)) {
                 Some((address, kind)) => refused.push(pods::refused(address, kind)),
                 None => endpoints.push((endpoint, port)),
             }
@@ -60,7 +60,11 @@ impl<'a> ProxyPlanner<'a> {
         for family in Family::BOTH {
             let choice = self.pods(backend, family);
             causes.extend(
-                choice.shortage.into_iter().chain(choice.refused).map(|problem| problem.message),
+                choice
+                    .node_problem
+                    .into_iter()
+                    .chain(choice.refused)
+                    .map(|problem| problem.message),
             );
             let mut endpoints = Vec::new();
             for (pod, endpoint) in choice.chosen {

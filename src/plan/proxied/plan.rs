@@ -17,7 +17,7 @@ pub struct Proxied {
     /// Whether it answers is not known yet, and will be in a moment.
     pub is_pending: bool,
     /// Why connections do not reach the proxy.
-    pub obstacle: Option<Problem>,
+    pub problem: Option<Problem>,
 }
 
 /// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.

@@ -40,7 +40,7 @@ impl ProxyPlanner<'_> {
             None => plan.is_pending = true,
             Some(Ok(number)) => return Some(*number),
             Some(Err(cause)) => {
-                plan.obstacle.get_or_insert(
+                plan.problem.get_or_insert(
                     Reason::SyncLoadBalancerFailed
                         .because(format!("the proxy cannot listen on {address}: {cause}")),
                 );
@@ -94,7 +94,7 @@ impl ProxyPlanner<'_> {
         match silence {
             Some(cause) if legs.is_direct => {
                 balancer.closed.insert(front, cause.clone());
-                plan.obstacle.get_or_insert(Reason::NoWayBack.because(cause));
+                plan.problem.get_or_insert(Reason::NoWayBack.because(cause));
             }
             Some(cause) => {
                 balancer.without_way_back.insert(front);

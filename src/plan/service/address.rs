@@ -37,15 +37,15 @@ impl ServiceInput<'_> {
 fn named_addresses(service: &Service) -> (Option<Vec<IpAddr>>, Option<Problem>) {
     let named = match service.requested_addresses() {
         Ok(named) => named,
-        Err(fault) => return (None, Some(Reason::AllocationFailed.because(fault))),
+        Err(cause) => return (None, Some(Reason::AllocationFailed.because(cause))),
     };
     let (usable, stray): (Vec<_>, Vec<_>) =
         named.into_iter().partition(|address| service.families.contains(&Family::of(*address)));
     let Some(stray) = stray.first() else { return (Some(usable), None) };
-    let fault = format!("it asks for {stray}, but its ipFamilies has no {}", Family::of(*stray));
+    let cause = format!("it asks for {stray}, but its ipFamilies has no {}", Family::of(*stray));
     if usable.is_empty() {
-        (None, Some(Reason::AllocationFailed.because(fault)))
+        (None, Some(Reason::AllocationFailed.because(cause)))
     } else {
-        (Some(usable), Some(Reason::InvalidAnnotation.because(fault)))
+        (Some(usable), Some(Reason::InvalidAnnotation.because(cause)))
     }
 }

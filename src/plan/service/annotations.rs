@@ -79,9 +79,9 @@ pub fn parse_host_ports(list: &str) -> Result<Vec<HostPort>, String> {
 
 pub fn parse_ranges<'a>(ranges: impl Iterator<Item = &'a str>) -> Result<Sources, String> {
     let parse = |range: &str| {
-        let fault =
+        let cause =
             |_| format!("{} is not a range such as 10.0.0.0/8 or 10.1.2.3/32", quoted(range));
-        range.trim().parse::<IpNet>().map(|range| range.trunc()).map_err(fault)
+        range.trim().parse::<IpNet>().map(|range| range.trunc()).map_err(cause)
     };
     let ranges = ranges.map(parse).collect::<Result<BTreeSet<_>, _>>()?;
     match ranges.len() {
@@ -113,7 +113,7 @@ impl Service {
         ];
         let mut requested: Vec<(&str, IpAddr)> = Vec::new();
         for (way, value) in ways.into_iter().flatten() {
-            for address in parse_addresses(value).map_err(|fault| format!("{way}: {fault}"))? {
+            for address in parse_addresses(value).map_err(|cause| format!("{way}: {cause}"))? {
                 match requested.iter().find(|(_, other)| Family::of(address).holds(*other)) {
                     Some((first, other)) if *other != address => {
                         return Err(format!(
@@ -133,12 +133,12 @@ impl Service {
     }
 
     pub fn mode(&self) -> Result<Option<Mode>, Problem> {
-        parse_mode(self.annotation(MODE)).map_err(|fault| invalid(MODE, &fault))
+        parse_mode(self.annotation(MODE)).map_err(|cause| invalid(MODE, &cause))
     }
 
     pub fn host_ports(&self) -> Result<Vec<HostPort>, Problem> {
         let ports = parse_host_ports(self.annotation(HOST_PORTS))
-            .map_err(|fault| invalid(HOST_PORTS, &fault))?;
+            .map_err(|cause| invalid(HOST_PORTS, &cause))?;
         match ports.iter().find(|wanted| !self.ports.iter().any(|port| port.port == wanted.port)) {
             Some(stray) => {
                 Err(invalid(HOST_PORTS, &format!("the Service has no port {}", stray.port)))
@@ -159,9 +159,9 @@ impl Service {
                 parse_ranges(self.source_ranges.iter().map(String::as_str)),
             )
         };
-        parsed.map_err(|fault| {
+        parsed.map_err(|cause| {
             Reason::InvalidSourceRanges
-                .because(format!("{place}: {fault}; the Service is closed until that is fixed"))
+                .because(format!("{place}: {cause}; the Service is closed until that is fixed"))
         })
     }
 
@@ -192,12 +192,12 @@ impl Service {
         let unknown = |key: &&String| {
             key.starts_with("kindlb.dev/") && ![IPS, MODE, HOST_PORTS].contains(&key.as_str())
         };
-        let fault =
+        let cause =
             || format!("kindlb has no such annotation; it reads {IPS}, {MODE} and {HOST_PORTS}");
-        self.annotations.keys().filter(unknown).map(move |key| invalid(key, &fault()))
+        self.annotations.keys().filter(unknown).map(move |key| invalid(key, &cause()))
     }
 }
 
-fn invalid(key: &str, fault: &str) -> Problem {
-    Reason::InvalidAnnotation.because(format!("{key}: {fault}"))
+fn invalid(key: &str, cause: &str) -> Problem {
+    Reason::InvalidAnnotation.because(format!("{key}: {cause}"))
 }

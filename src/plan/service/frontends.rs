@@ -81,7 +81,7 @@ pub fn plan<'a>(
     let is_published = has_addresses
         && service.published.ip_mode().is_none_or(|ip_mode| ip_mode == mode.ip_mode());
     let findings = Findings {
-        blocker: service.sources().err(),
+        config_problem: service.sources().err(),
         endpoints_pending: names.pending || input.awaits_slices(),
         is_unannounced: mode.ip_mode() == IpMode::Vip && !is_published,
         published_message: (service.published.condition.as_ref())
@@ -330,8 +330,8 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
     }
 
     /// Notes something that only a person can fix, and that keeps the Service from being reachable.
-    pub fn block(&mut self, problem: Problem) {
-        self.findings.blocker.get_or_insert_with(|| problem.clone());
+    pub fn add_config_problem(&mut self, problem: Problem) {
+        self.findings.config_problem.get_or_insert_with(|| problem.clone());
         self.balancer.add_problem(problem);
     }
 
@@ -341,7 +341,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         let mut subnets =
             self.context.network.subnets.iter().filter(|subnet| subnet.family() == family);
         self.findings.admits_this_machine |= subnets.any(|subnet| sources.admit(subnet.gateway));
-        if self.findings.blocker.is_none() && sources.is_nobody() {
+        if self.findings.config_problem.is_none() && sources.is_nobody() {
             self.balancer.add_problem(Reason::SourceRangesIncomplete.because(format!(
                 "no source range is {family}, so {address} admits nobody; add one to open it"
             )));
@@ -358,16 +358,17 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         if !self.names.is_used() && self.plan.mode.uses_kube_proxy() {
             let endpoints: Vec<&Endpoint> =
                 self.input.slices.iter().flat_map(|slice| &slice.endpoints).collect();
-            if let Some(shortage) = self.context.nodes.shortage(service.policy, &endpoints) {
-                self.block(shortage);
+            if let Some(problem) = self.context.nodes.problem(service.policy, &endpoints) {
+                self.add_config_problem(problem);
             }
         } else if (lacks_backends || !self.findings.has_ready_endpoint)
-            && self.findings.blocker.is_none()
+            && self.findings.config_problem.is_none()
         {
             let is_about_endpoints = |problem: &&Problem| {
                 matches!(problem.reason, Reason::EndpointRefused | Reason::EndpointNotResolved)
             };
-            self.findings.blocker = self.balancer.problems.iter().find(is_about_endpoints).cloned();
+            self.findings.config_problem =
+                self.balancer.problems.iter().find(is_about_endpoints).cloned();
         }
     }
 
@@ -380,7 +381,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         let programmed = (&service.ports, &service.families, findings.has_ready_endpoint, as_vip);
         findings.fingerprint = fingerprint(programmed);
         for (front, state) in &findings.ports {
-            self.balancer.closed.extend(state.fault().map(|fault| (*front, fault.to_owned())));
+            self.balancer.closed.extend(state.why_closed().map(|cause| (*front, cause.to_owned())));
         }
 
         // The wait for an answer starts when there is a forwarder to give one.

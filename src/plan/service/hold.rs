@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::frontends::{Candidates, ServicePlanner};
-use super::stage::{Endpoints, Loss, Observed, PortStage, Stage, Way};
+use super::stage::{Endpoints, Loss, NodePath, Observed, PortStage, Stage};
 use crate::model::{Backend, Front, Frontend, ProbeResult, Protocol, Reason, Routing, Target};
 
 impl ServicePlanner<'_, '_> {
@@ -47,9 +47,9 @@ impl ServicePlanner<'_, '_> {
         for (front, frontend) in &mut frontends {
             let before = self.previous_stage(*front);
             let (endpoints, node_ports) = self.endpoints.remove(front).unzip();
-            let way = self.find_way(*front, frontend, before);
+            let node_path = self.choose_node_path(*front, frontend, before);
             let answers = !self.balancer.closed.contains_key(front);
-            let next = before.next(&Observed { endpoints, way, answers }, self.context.now);
+            let next = before.next(&Observed { endpoints, node_path, answers }, self.context.now);
             if let Stage::Warming { until } = next.stage {
                 // Under the policy Local no node is chosen before kube-proxy's health check passes.
                 if frontend.backends().is_empty() {
@@ -66,18 +66,23 @@ impl ServicePlanner<'_, '_> {
     }
 
     /// A passthrough frontend that kube-proxy may not know is held back, or gets stand-ins.
-    fn find_way(&mut self, front: Front, frontend: &mut Frontend, before: PortStage) -> Way {
+    fn choose_node_path(
+        &mut self,
+        front: Front,
+        frontend: &mut Frontend,
+        before: PortStage,
+    ) -> NodePath {
         if !frontend.routing.to_nodes {
-            return Way::Dnat;
+            return NodePath::Dnat;
         }
         if frontend.backends().is_empty() {
             let problem = self.plan.readiness.obstacle.as_ref();
             let lacks_endpoints =
                 problem.is_some_and(|problem| problem.reason == Reason::NoEndpoints);
-            return Way::NoNode(if lacks_endpoints { Loss::Endpoints } else { Loss::Nodes });
+            return NodePath::NoNode(if lacks_endpoints { Loss::Endpoints } else { Loss::Nodes });
         }
         if before.is_routed() || self.kube_proxy_knows(front) {
-            return Way::Synced { is_proven: self.proven.contains(&front) };
+            return NodePath::Synced { is_proven: self.proven.contains(&front) };
         }
         let stand_ins = if before.has_been_routed() {
             // kube-proxy gets a NodePort back no sooner than the address.
@@ -96,7 +101,7 @@ impl ServicePlanner<'_, '_> {
         } else {
             frontend.target.hold();
         }
-        Way::Unsynced { has_stand_ins }
+        NodePath::Unsynced { has_stand_ins }
     }
 
     fn kube_proxy_knows(&mut self, front: Front) -> bool {

@@ -53,7 +53,7 @@ impl<'a> ServiceInput<'a> {
         });
         let plan = ServicePlan {
             object: Some(self.service.clone()),
-            readiness: Readiness::blocked(cause.cloned()),
+            readiness: Readiness::with_problem(cause.cloned()),
             ..ServicePlan::default()
         };
         (Balancer { problems, ..Balancer::new(self.owner.clone()) }, plan)

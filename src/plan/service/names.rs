@@ -81,13 +81,13 @@ impl<'a> Names<'a> {
             .resolved
             .iter()
             .filter(|(_, found)| families.iter().all(|family| family.pick(found).is_none()));
-        let fault = |name| {
+        let cause = |name| {
             format!(
                 "{name} has no {} address, and kindlb cannot forward between families",
                 join(families, " or ")
             )
         };
-        useless.map(|(name, _)| Reason::EndpointNotResolved.because(fault(name))).collect()
+        useless.map(|(name, _)| Reason::EndpointNotResolved.because(cause(name))).collect()
     }
 
     pub fn is_used(&self) -> bool {

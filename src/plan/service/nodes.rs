@@ -232,7 +232,7 @@ impl<'a> Nodes<'a> {
         host.ok_or_else(|| sentences(self.absent.iter().copied()))
     }
 
-    fn those(
+    fn addresses_where(
         &self,
         family: Family,
         mut test: impl FnMut(&Candidate<'_>, IpAddr) -> bool,
@@ -245,13 +245,13 @@ impl<'a> Nodes<'a> {
 
     /// Returns the nodes that one of `endpoints` is on, whatever their health checks say.
     pub fn hosting(&self, endpoints: &[&Endpoint], family: Family) -> Vec<IpAddr> {
-        self.those(family, |node, _| {
+        self.addresses_where(family, |node, _| {
             endpoints.iter().any(|endpoint| endpoint.node.as_deref() == Some(node.name))
         })
     }
 
     fn healthy(&self, demand: &Demand<'_>) -> Vec<IpAddr> {
-        self.those(demand.family, |node, address| match node.health {
+        self.addresses_where(demand.family, |node, address| match node.health {
             None => demand.is_up(None, address),
             Some(_) => !self.fails(node),
         })
@@ -293,7 +293,7 @@ impl<'a> Nodes<'a> {
         is_wanted: impl Fn(&str) -> bool,
         reads: &mut Reads<'_>,
     ) -> Vec<IpAddr> {
-        self.those(demand.family, |node, address| {
+        self.addresses_where(demand.family, |node, address| {
             demand.current.iter().any(|backend| leads_to_kube_proxy(backend, node))
                 && is_wanted(node.name)
                 && self.with_address(address).is_some_and(|host| !host.is_silent(reads))
@@ -316,7 +316,7 @@ impl<'a> Nodes<'a> {
                 };
                 // The node's own check runs every second, so it is the first to notice a silent node.
                 let is_there = |node: &Candidate<'_>| node.health != Some(ProbeResult::Down);
-                let ready = self.those(demand.family, |node, address| {
+                let ready = self.addresses_where(demand.family, |node, address| {
                     hosts(node, EndpointState::Ready)
                         && is_there(node)
                         && demand.passes(address, health_port, reads)
@@ -324,7 +324,7 @@ impl<'a> Nodes<'a> {
                 if !ready.is_empty() {
                     return ready;
                 }
-                self.those(demand.family, |node, _| {
+                self.addresses_where(demand.family, |node, _| {
                     hosts(node, EndpointState::Draining) && is_there(node)
                 })
             }
@@ -395,7 +395,7 @@ impl<'a> Nodes<'a> {
     }
 
     /// Says why no node can ever be chosen as things stand, if that is so.
-    pub fn shortage(&self, policy: Policy, endpoints: &[&Endpoint]) -> Option<Problem> {
+    pub fn problem(&self, policy: Policy, endpoints: &[&Endpoint]) -> Option<Problem> {
         if self.candidates.iter().any(|node| is_wanted(node.name, policy, endpoints)) {
             return None;
         }

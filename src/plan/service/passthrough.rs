@@ -17,7 +17,7 @@ impl ServicePlanner<'_, '_> {
             if candidates.port.node_port.is_some() {
                 return self.through_node_ports(candidates);
             }
-            self.block(Reason::SourceRangesIncomplete.because(format!(
+            self.add_config_problem(Reason::SourceRangesIncomplete.because(format!(
                 "kube-proxy sees every outside client as the forwarder container, {}, and drops it; \
                  allow NodePorts, add {forwarder} to the source ranges, or use the host forwarder",
                 forwarder.addr()

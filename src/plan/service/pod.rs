@@ -43,8 +43,8 @@ impl ServicePlanner<'_, '_> {
         let choice = pods::choose(&self.endpoints(port, front.family()), self.context, self.reads);
         self.balancer.pod_names.extend(choice.names());
         choice.refused.into_iter().for_each(|problem| self.balancer.add_problem(problem));
-        if let Some(shortage) = choice.shortage {
-            self.block(shortage);
+        if let Some(node_problem) = choice.node_problem {
+            self.add_config_problem(node_problem);
         }
         choice.chosen.into_iter().map(|(backend, _)| backend).collect()
     }

@@ -56,7 +56,7 @@ impl ServicePlanner<'_, '_> {
         }
 
         if probed.iter().any(|probe| probe.outcome == Some(ProbeResult::Up)) {
-            *backends = self.sort_out(&probed, candidates.current);
+            *backends = self.healthy_backends(&probed, candidates.current);
             return PortState::Open;
         }
         // Where all have failed, the cause is the pods, and no node is better than another.
@@ -65,12 +65,12 @@ impl ServicePlanner<'_, '_> {
         {
             backends.retain(|backend| candidates.current.contains(backend));
         }
-        let telling = unanswered.unwrap_or(&probed[0]);
-        PortState::of_probe(telling.target, telling.outcome)
+        let reported = unanswered.unwrap_or(&probed[0]);
+        PortState::of_probe(reported.target, reported.outcome)
     }
 
     /// Returns the backends that accept connections, or that serve already and have not failed.
-    fn sort_out(&mut self, probed: &[Probed], current: &[Backend]) -> Vec<Backend> {
+    fn healthy_backends(&mut self, probed: &[Probed], current: &[Backend]) -> Vec<Backend> {
         let mut kept = Vec::new();
         for &Probed { backend, target, outcome } in probed {
             let node = backend.next_hop();
@@ -83,7 +83,7 @@ impl ServicePlanner<'_, '_> {
                 Some(ProbeResult::Down) => drop(self.tcp.silent.insert(node)),
                 Some(ProbeResult::Refused) => {}
             }
-            if let Some(observed) = PortState::of_probe(target, outcome).fault() {
+            if let Some(observed) = PortState::of_probe(target, outcome).why_closed() {
                 self.findings.straggler.get_or_insert_with(|| observed.to_owned());
                 if outcome.is_some() {
                     self.balancer.left_out.entry(node).or_insert_with(|| observed.to_owned());

@@ -28,7 +28,7 @@ impl PortState {
         }
     }
 
-    pub fn fault(&self) -> Option<&str> {
+    pub fn why_closed(&self) -> Option<&str> {
         match self {
             Self::Open | Self::Unchecked => None,
             Self::Pending(observed) | Self::Failing(observed) => Some(observed),

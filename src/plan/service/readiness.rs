@@ -27,7 +27,7 @@ pub const SYNC_PENDING: &str = "kube-proxy has not had its sync period";
 #[derive(Default)]
 pub struct Findings {
     /// Something only a person can fix.
-    pub blocker: Option<Problem>,
+    pub config_problem: Option<Problem>,
     pub has_ready_endpoint: bool,
     /// Its slices or its DNS answers are on their way.
     pub endpoints_pending: bool,
@@ -89,9 +89,9 @@ impl Findings {
         let is_dual_stack =
             self.ports.windows(2).any(|pair| pair[0].0.family() != pair[1].0.family());
         let describe = |(front, state): &(Front, PortState)| {
-            let fault = state.fault()?;
+            let cause = state.why_closed()?;
             let family = if is_dual_stack { format!("{} ", front.family()) } else { String::new() };
-            Some(format!("{family}port {} ({fault})", front.port))
+            Some(format!("{family}port {} ({cause})", front.port))
         };
         Some(join_first(4, self.ports.iter().filter_map(describe), ", "))
             .filter(|text| !text.is_empty())
@@ -106,7 +106,7 @@ impl Findings {
     /// Tells whether the verdict is likely to change in a moment, without anyone's help.
     fn is_settling(&self, awaits_sync: bool) -> bool {
         let awaits_nodes = awaits_sync || self.is_unannounced || self.unanswered().is_some();
-        self.blocker.is_none()
+        self.config_problem.is_none()
             && (self.endpoints_pending || (self.has_ready_endpoint && awaits_nodes))
     }
 
@@ -118,7 +118,7 @@ impl Findings {
 
     /// Returns why the Service is not reachable, trying the most basic cause first.
     fn problem(&self, awaits_sync: bool, awaits_stragglers: bool) -> Option<Problem> {
-        if let Some(problem) = &self.blocker {
+        if let Some(problem) = &self.config_problem {
             return Some(problem.clone());
         }
         if !self.has_ready_endpoint {
@@ -227,7 +227,7 @@ impl Readiness {
         (self.timers, self.expires) = (None, None);
     }
 
-    pub fn blocked(obstacle: Option<Problem>) -> Self {
+    pub fn with_problem(obstacle: Option<Problem>) -> Self {
         Self { obstacle, ..Self::default() }
     }
 

@@ -65,7 +65,7 @@ pub struct Observed {
     /// This is `None` where a first endpoint is not waited for: for datagrams, which cannot wait, in
     /// pod mode, and while the Service's slices are on their way.
     pub endpoints: Option<Endpoints>,
-    pub way: Way,
+    pub node_path: NodePath,
     /// Some backend accepts connections.
     pub answers: bool,
 }
@@ -80,7 +80,7 @@ pub enum Endpoints {
 
 /// How the port's packets can reach a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum NodePath {
     Dnat,
     /// Passthrough has no node, for this reason.
     NoNode(Loss),
@@ -97,13 +97,15 @@ impl PortStage {
     pub const ROUTED: Self = Self { stage: Stage::Routed { is_proven: true }, loss: None };
 
     pub fn next(self, observed: &Observed, now: Instant) -> Self {
-        let (stage, loss, is_served) = match observed.way {
-            Way::Synced { is_proven } => {
+        let (stage, loss, is_served) = match observed.node_path {
+            NodePath::Synced { is_proven } => {
                 return Self { stage: Stage::Routed { is_proven }, loss: None };
             }
-            Way::Dnat => (Stage::Open, None, observed.answers),
-            Way::NoNode(loss) => (Stage::Syncing, self.has_been_routed().then_some(loss), false),
-            Way::Unsynced { has_stand_ins } => {
+            NodePath::Dnat => (Stage::Open, None, observed.answers),
+            NodePath::NoNode(loss) => {
+                (Stage::Syncing, self.has_been_routed().then_some(loss), false)
+            }
+            NodePath::Unsynced { has_stand_ins } => {
                 (Stage::Syncing, self.loss, !has_stand_ins || observed.answers)
             }
         };

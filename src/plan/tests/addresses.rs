@@ -121,7 +121,7 @@ fn when_a_container_takes_an_address_the_service_moves_unless_it_asked_for_it() 
 #[test]
 fn sharing_needs_one_key_disjoint_ports_and_one_policy() {
     let local = Policy::Local { health_port: 1 };
-    for (key, port, policy, obstacle) in [
+    for (key, port, policy, cause) in [
         (" dns ", 81, Policy::Cluster, None),
         ("", 81, Policy::Cluster, Some("allow-shared-ip")),
         ("other", 81, Policy::Cluster, Some("another allow-shared-ip key")),
@@ -133,10 +133,8 @@ fn sharing_needs_one_key_disjoint_ports_and_one_policy() {
         let second = world.add("second").ask("172.18.7.7").annotate(SHARE, key);
         (second.ports, second.policy) = (vec![tcp(port)], policy);
         let second = world.planned("second");
-        assert_eq!(second.addresses.is_empty(), obstacle.is_some());
-        obstacle
-            .into_iter()
-            .for_each(|words| second.assert_problem(Reason::AllocationFailed, words));
+        assert_eq!(second.addresses.is_empty(), cause.is_some());
+        cause.into_iter().for_each(|words| second.assert_problem(Reason::AllocationFailed, words));
     }
 }
 

@@ -13,8 +13,8 @@ fn the_newer_metallb_prefix_wins_even_when_it_is_empty() {
 #[test]
 fn requests_that_disagree_name_both_places() {
     let mut service = Service { load_balancer_ip: Some("172.18.7.8".into()), ..Default::default() };
-    let fault = service.ask("172.18.7.7").requested_addresses().unwrap_err();
-    assert!(fault.contains("kindlb.dev/ips") && fault.contains("spec.loadBalancerIP"), "{fault}");
+    let cause = service.ask("172.18.7.7").requested_addresses().unwrap_err();
+    assert!(cause.contains("kindlb.dev/ips") && cause.contains("spec.loadBalancerIP"), "{cause}");
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn describe(plan: &Plan) -> Vec<String> {
         for proxied in cluster.proxied.values() {
             lines.push(format!(
                 "{:?} {} {:?}",
-                proxied.sockets, proxied.is_pending, proxied.obstacle
+                proxied.sockets, proxied.is_pending, proxied.problem
             ));
             lines.extend(proxied.tables.iter().flat_map(|table| describe_table(table)));
         }
