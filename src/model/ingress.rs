@@ -18,7 +18,7 @@ pub struct IngressObjects {
     pub deleting_namespaces: OrdMap<String, bool>,
 }
 
-/// The key is the class, and the value is its controller.
+/// Maps the name of each IngressClass to its `spec.controller`.
 pub type IngressClasses = OrdMap<String, String>;
 
 impl IngressObjects {

@@ -38,7 +38,7 @@ pub struct Container {
     pub image: String,
     pub role: NodeRole,
     pub state: ContainerState,
-    /// These are its addresses on the cluster's network.
+    /// The container's addresses on the cluster's network.
     pub addresses: Vec<IpAddr>,
     /// The addresses that it had when it was last seen running, if it is stopped now.
     pub former_addresses: Vec<IpAddr>,

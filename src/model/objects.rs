@@ -33,13 +33,14 @@ pub fn is_read_annotation(key: &str) -> bool {
     is_user_annotation(key) || HOSTNAMES.contains(&key)
 }
 
+pub type ServiceAndSliceName = (ObjectName, String);
+
 /// A snapshot of one cluster. Its tables are persistent, so it is cheap to copy and to compare.
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     pub services: OrdMap<ObjectName, Arc<Service>>,
     pub nodes: OrdMap<String, Node>,
-    /// The key is the slice's Service, then its own name.
-    pub slices: OrdMap<(ObjectName, String), Arc<Slice>>,
+    pub slices: OrdMap<ServiceAndSliceName, Arc<Slice>>,
     pub ingress: IngressObjects,
     pub gateway: GatewayObjects,
     /// The Secrets and ConfigMaps that a plan has asked for. One that is missing has not been read yet.
@@ -105,7 +106,7 @@ pub enum Policy {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
-    /// These are its InternalIPs, with the primary one first.
+    /// The node's InternalIPs, with the primary one first.
     pub addresses: Vec<IpAddr>,
     /// The ranges that Kubernetes has given it for its pods. Not every CNI uses them.
     pub pod_ranges: Vec<IpNet>,

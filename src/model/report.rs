@@ -13,7 +13,7 @@ pub struct Report {
     pub version: String,
     pub pid: u32,
     pub engine: String,
-    /// Where `start` sent its log. The client fills in this and `flags`, so any release has them.
+    /// Where `start` sent its log. The client fills in this and `flags`.
     #[serde(default)]
     pub log: Option<PathBuf>,
     /// The flags in force, but for those that have their default.
@@ -150,7 +150,7 @@ pub struct BalancerReport {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PodsReport {
     pub ready: usize,
-    /// The names of those that are not ready and not terminating.
+    /// The names of the pods that are not ready and not terminating.
     pub unready: Vec<String>,
 }
 
@@ -175,7 +175,7 @@ pub struct EndpointReport {
     pub endpoint: String,
     /// The private frontend that leads to it.
     pub frontend: SocketAddr,
-    /// These are the proxy's connections to it, each of which may carry many requests.
+    /// The proxy's connections to the endpoint, each of which may carry many requests.
     #[serde(default)]
     pub connections: u64,
     #[serde(default)]
@@ -202,16 +202,16 @@ pub struct PortReport {
     /// It is `http` or `https`, where the port is known to speak that.
     #[serde(default)]
     pub scheme: Option<String>,
-    /// These new connections have passed the source ranges, and were then served or refused.
+    /// New connections that passed the source ranges, whether they were then served or refused.
     pub connections: u64,
     #[serde(default)]
     pub served: u64,
     #[serde(default)]
     pub refused: u64,
-    /// These attempts have failed the source ranges.
+    /// Attempts that the source ranges denied.
     #[serde(default)]
     pub denied: u64,
-    /// These are the established TCP connections, or the other flows that the kernel tracks.
+    /// Established TCP connections, or the other flows that the kernel tracks.
     #[serde(default)]
     pub open: u64,
     #[serde(default)]
@@ -229,7 +229,7 @@ pub struct BackendReport {
     pub address: SocketAddr,
     pub node: Option<String>,
     pub pod: Option<String>,
-    /// These are the new connections since it became a backend.
+    /// New connections since this became a backend.
     pub connections: u64,
     pub open: u64,
 }

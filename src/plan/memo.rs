@@ -11,7 +11,7 @@ use crate::model::{
     Backend, Cadence, MaterialName, ObjectName, OrdMap, OrdSet, Port, Probe, assign,
 };
 
-/// One unit of planning in a cluster. Jobs run in this order, so each follows those whose results it reads.
+/// One unit of planning in a cluster. Jobs run in this order, so a job runs after the jobs whose results it reads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
     /// The nodes' health checks, which all other jobs depend on.
@@ -116,7 +116,7 @@ pub struct Memo {
     readers: BTreeSet<(Key, Job)>,
     deadlines: Deadlines<Job>,
     scheduled: BTreeSet<Job>,
-    /// These run again in the next round, because they read their own last result and it has changed.
+    /// The jobs that read their own last result and changed it. They run again in the next round.
     unsettled: BTreeSet<Job>,
     /// Keys that have lost a reader, and may have none left.
     dropped: Vec<Key>,

@@ -10,9 +10,9 @@ use crate::model::{Backend, Endpoint, EndpointState, Family, Problem, Reason, st
 
 #[derive(Default)]
 pub struct PodChoice<'a> {
-    /// These are the ready endpoints, or else those that are terminating and still serve.
+    /// The ready endpoints or, without any, the terminating endpoints that still serve.
     pub chosen: Vec<(Backend, &'a Endpoint)>,
-    /// There is one for each endpoint that must not be forwarded to.
+    /// One problem for each endpoint that must not be forwarded to.
     pub refused: Vec<Problem>,
     /// Why none of the endpoints' nodes is of use, if that is so.
     pub node_problem: Option<Problem>,

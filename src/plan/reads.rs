@@ -74,7 +74,7 @@ impl<'a> Reads<'a> {
         self.objects.slices_of(service).collect()
     }
 
-    /// Asks for the object to be fetched, and returns a part of it. The error is a whole sentence.
+    /// Subscribes to a Secret or a ConfigMap, and returns one part. The error is a whole sentence.
     pub fn material<T: Clone>(
         &mut self,
         name: &MaterialName,

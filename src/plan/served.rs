@@ -1,4 +1,4 @@
-//! What a Service, a Gateway or an Ingress comes to. Statuses, names and reports see only this.
+//! The result of planning a Service, a Gateway or an Ingress. Statuses, names and reports see only this.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::model::{Balancer, Owner, Problem, Published, Reason, ServicePort};
 #[derive(Clone, Debug)]
 pub struct Served {
     pub owner: Owner,
-    /// A cluster's Ingresses all have the same one.
+    /// All Ingresses of a cluster share one balancer.
     pub balancer: Arc<Balancer>,
     /// The names that the object itself asks for. There are none without `--names`.
     pub names: Vec<WantedName>,
@@ -41,7 +41,7 @@ impl<'a> PlannedService<'a> {
     }
 }
 
-/// A result is replaced whenever it is planned anew, so comparing addresses tells what has changed.
+/// A result is replaced whenever it is planned anew, so pointer equality tells what has changed.
 impl PartialEq for Served {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -58,7 +58,7 @@ impl Served {
         }
     }
 
-    /// Returns the word for how its packets travel.
+    /// Returns the mode as `kindlb status` shows it.
     pub fn mode(&self) -> &'static str {
         match &self.source {
             Source::Service(plan) => plan.mode.name(),
@@ -89,7 +89,7 @@ impl Served {
             || self.as_ingress().is_none_or(|plan| !plan.host_ports.is_empty())
     }
 
-    /// Returns kindlb's fields as the object has them. `warnings` are those that stand for it.
+    /// Returns kindlb's fields as the object has them. `warnings` are the object's current Warnings.
     pub fn published(&self, warnings: &[Problem]) -> Published {
         match &self.source {
             Source::Service(plan) => {
@@ -117,7 +117,7 @@ impl Served {
         }
     }
 
-    /// Returns the backends of those routes.
+    /// Returns the backends of the object's routes.
     pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
         match &self.source {
             Source::Service(_) => Vec::new(),

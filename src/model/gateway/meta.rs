@@ -26,7 +26,7 @@ pub enum ApiKind {
 }
 
 impl ApiKind {
-    /// These have a CustomResourceDefinition.
+    /// The kinds that have a CustomResourceDefinition.
     pub const CUSTOM: [Self; 10] = [
         Self::GatewayClass,
         Self::Gateway,
@@ -100,7 +100,7 @@ impl Meta {
             && reference.namespace_or(self) == &*parent.name.namespace
     }
 
-    /// Where two objects conflict, the one for which this is less wins.
+    /// Creation time, then name. Of two conflicting objects, the lesser wins.
     pub fn seniority(&self) -> (i64, &ObjectName) {
         (self.created, &self.name)
     }

@@ -68,9 +68,9 @@ impl<Spec: DeserializeOwned + Default> Object<Spec> {
         }
         let mut readable = spec.as_object().cloned().unwrap_or_default();
         readable.retain(|field, value| {
-            let fault = Spec::deserialize(&json!({field: value})).err();
-            unknown.extend(fault.iter().map(|error| format!("{field} ({error})")));
-            fault.is_none()
+            let error = Spec::deserialize(&json!({field: value})).err();
+            unknown.extend(error.iter().map(|error| format!("{field} ({error})")));
+            error.is_none()
         });
         Self { meta, spec: Spec::deserialize(&readable).unwrap_or_default(), unknown, status }
     }
@@ -152,7 +152,7 @@ impl GatewayObjects {
         is_our_controller(&class.spec.controller_name).then_some(class)
     }
 
-    /// Returns whether that is news.
+    /// Returns whether the kind was not listed before.
     pub fn note_listed(&mut self, kind: ApiKind) -> bool {
         let installed = self.installed.as_mut().and_then(|kinds| kinds.get_mut(&kind));
         installed.is_some_and(|installed| !std::mem::replace(&mut installed.is_listed, true))

@@ -1,4 +1,4 @@
-//! How carrying out a balancer's plan went, and which of its faults are failures.
+//! The outcome of applying a balancer's plan, and which of its problems make it unreachable.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -16,7 +16,7 @@ pub struct Provisioning {
     pub failure: Option<Problem>,
     /// The rules or the access are about to be in place.
     pub pending: bool,
-    /// These faults leave the address answering.
+    /// The problems that leave the address answering.
     pub warnings: Vec<Problem>,
     /// How many tunnels it needs.
     pub tunnels: usize,
@@ -34,7 +34,7 @@ pub struct NetworkOutcome {
     pub rejected_addresses: BTreeMap<IpAddr, String>,
     /// Why none of its addresses answers.
     pub failure: Option<String>,
-    /// Its last attempt has failed, and it waits for the next.
+    /// The last attempt to apply the plan has failed, and a retry is pending.
     pub is_retrying: bool,
 }
 

@@ -18,7 +18,7 @@ const LARGEST_POOL: usize = 64;
 /// This many slots are kept from addresses with more ports than that. A small Service then need not
 /// wait while the pools for a large one start.
 const RESERVE: usize = 4;
-/// Docker Desktop publishes no UDP port unless its number is given. These lie below the NodePorts,
+/// Docker Desktop publishes no UDP port unless its number is given. This range lies below the NodePorts,
 /// and below the ranges from which Linux, macOS and Windows pick ports by default.
 const UDP_PORTS: RangeInclusive<u16> = 20_000..=29_999;
 /// One pool of this kind is always there.

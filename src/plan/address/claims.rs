@@ -72,7 +72,7 @@ pub struct Grant {
 }
 
 /// Of two `claims` the earlier wins. `is_taken` tells which addresses other owners hold, and no claim
-/// mentions one of those.
+/// mentions a taken address.
 pub fn settle(
     claims: &[Claim<'_>],
     reserved: &BTreeMap<IpAddr, Owner>,

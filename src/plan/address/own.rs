@@ -27,7 +27,7 @@ impl OwnAddresses<'_> {
         if self.spaces.values().any(|space| space.in_pool(address)) {
             return true;
         }
-        // Outside the pools a balancer can only have an address of a subnet, so pods' need no key.
+        // Outside the pools a balancer can only have an address of a subnet, so a pod's address needs no key.
         let mut subnets = self.spaces.values().flat_map(|space| &space.network.subnets);
         if subnets.any(|subnet| subnet.contains(address)) {
             reads.depend_on(Key::Allocated(address));

@@ -20,7 +20,7 @@ pub struct AddressRequest {
     pub published: Vec<IpAddr>,
     /// The addresses that an earlier process recorded on the object.
     pub recorded: Vec<IpAddr>,
-    /// These matter only where an address is shared.
+    /// The ports matter only where an address is shared.
     pub ports: Vec<Port>,
     pub sharing: Option<Box<Sharing>>,
     /// The addresses of its balancer in the last plan.
@@ -39,7 +39,7 @@ pub struct Sharing {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Assignment {
-    /// They are in the order of the request's families. With none, the owner stays pending.
+    /// The addresses, in the order of the request's families. With none, the owner stays pending.
     pub addresses: Vec<IpAddr>,
     pub problems: Vec<Problem>,
 }

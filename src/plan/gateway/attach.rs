@@ -25,7 +25,7 @@ pub const MOST_ANCESTORS: usize = 16;
 #[derive(Clone, Default)]
 pub struct GatewayRoutes {
     pub index: RouteIndex,
-    /// These are to be attached again in the Gateway's next run.
+    /// The routes to attach again in the Gateway's next run.
     pub queued: BTreeSet<RouteKey>,
     quota: Quota<RouteKey>,
     parent: Option<Parent>,
@@ -35,7 +35,7 @@ pub struct GatewayRoutes {
 #[derive(Clone)]
 struct Parent {
     gateway: Arc<Object<GatewaySpec>>,
-    /// Each ListenerSet that names the Gateway, and whether it has a part in it.
+    /// Each ListenerSet that names the Gateway, and whether the Gateway accepts it.
     sets: Vec<(Arc<Object<ListenerSetSpec>>, bool)>,
     controller: String,
     identity: Result<Option<KeyPair>, ConditionDetail>,
@@ -176,7 +176,7 @@ impl<'a> Planner<'a, '_> {
         chosen.sort_unstable();
         chosen.dedup();
 
-        // A route that is attached nowhere must not open a way to its pods.
+        // A route that is attached nowhere must not get private frontends for its pods.
         let compiled = (!chosen.is_empty()).then(|| Arc::new(self.compile(&mut scope, route)));
         let unresolved = match &compiled {
             Some(compiled) => compiled.unresolved.clone(),

@@ -61,7 +61,7 @@ impl<'a> Planner<'a, '_> {
         });
         let (backend, tls, is_http2): (_, Option<Arc<ClientTls>>, _) = match found {
             Ok((backend, Ok(tls), is_http2)) => (backend, tls, is_http2),
-            // The policy or the Gateway has this in its status, and the route is not at fault.
+            // The policy or the Gateway reports this in its own status, so the route's stays clean.
             Ok((_, Err(detail), _)) => return invalid(&detail.message),
             Err(detail) => {
                 findings.unresolved.get_or_insert_with(|| detail.clone());

@@ -11,8 +11,7 @@ use crate::model::gateway::{
     PREDECESSORS_CLASS, is_our_controller,
 };
 
-/// Each of these has tests in the conformance suite, and passes them. A cluster is told of those
-/// whose kind it has.
+/// The features that pass the conformance suite. A class lists a feature only if its kind is installed.
 const FEATURES: [(ApiKind, &[&str]); 9] = [
     (ApiKind::BackendTlsPolicy, &["BackendTLSPolicy", "BackendTLSPolicySANValidation"]),
     (ApiKind::GrpcRoute, &["GRPCRoute", "GRPCRouteNamedRouteRule"]),
@@ -109,7 +108,7 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
         let accepted = [("Accepted", Verdict::unless(why_not_accepted(class).as_ref()))];
         let mut status =
             json!({"conditions": conditions(&accepted, &class.status.read()["conditions"], class.meta.generation)});
-        // Before that release the field is missing from the standard channel, and has had another shape.
+        // Before 1.4 `supportedFeatures` is missing from the standard channel, and has had another shape.
         if api.installed(ApiKind::GatewayClass).is_some_and(|crd| crd.release >= Some((1, 4))) {
             status["supportedFeatures"] = features(api);
         }
@@ -121,7 +120,7 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
 fn features(api: &GatewayObjects) -> Value {
     let served = FEATURES.iter().filter(|(kind, _)| api.installed(*kind).is_some());
     let mut names: Vec<&str> = served.flat_map(|(_, names)| names.iter().copied()).collect();
-    // The standard channel's HTTPRoute has no field for it.
+    // The standard channel's HTTPRoute has no `retry`.
     if api.installed(ApiKind::HttpRoute).is_some_and(|crd| crd.is_experimental) {
         names.push("HTTPRouteRetry");
     }

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use crate::model::gateway::{GROUP, GatewayUpdate, Meta, Object, Reference, is_our_controller};
 use crate::model::text::{printable, shorten};
 
-/// Why a condition is not as it should be.
+/// The `reason` and `message` of a Gateway API condition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConditionDetail {
     pub reason: &'static str,
     pub message: String,
 }
 
-/// The message may quote anything.
+/// The message may quote user input, so it is escaped and shortened.
 pub fn detail(reason: &'static str, message: impl AsRef<str>) -> ConditionDetail {
     ConditionDetail { reason, message: shorten(&printable(message.as_ref()), 900) }
 }
@@ -28,7 +28,7 @@ pub fn unknown_field(field: &str) -> ConditionDetail {
 pub enum Verdict {
     /// The condition is true, and its reason is its own name.
     Yes,
-    /// The condition is true, and there is something to say.
+    /// The condition is true, with a reason and a message of its own.
     Noted(ConditionDetail),
     No(ConditionDetail),
 }
@@ -43,7 +43,7 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Returns the list of conditions that takes the place of `found`. Other controllers' stay.
+/// Returns the list of conditions that takes the place of `found`. Other controllers' conditions stay.
 pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) -> Value {
     let ours = wanted.iter().map(|(kind, verdict)| {
         let (status, reason, message) = match verdict {
@@ -100,7 +100,7 @@ pub type EntryList = (&'static str, &'static str);
 pub const PARENTS: EntryList = ("parents", "parentRef");
 pub const ANCESTORS: EntryList = ("ancestors", "ancestorRef");
 
-/// Returns the update that leaves `wanted` as kindlb's entries. All that stay keep their place, so
+/// Returns the update that leaves `wanted` as kindlb's entries. Entries keep their order, so
 /// that two controllers do not take turns at sorting the list.
 pub fn entries_update<Spec>(
     object: &Object<Spec>,
@@ -145,12 +145,12 @@ pub fn reference_to(gateway: &Meta) -> Reference {
     }
 }
 
-/// What is wrong with a rule. Only the first fault of each kind is kept.
+/// What is wrong with a rule. Only the first problem of each kind is kept.
 #[derive(Default)]
 pub struct Findings {
     /// Why the whole rule answers 500.
     pub unsupported: Option<String>,
-    /// Why one of its backends does.
+    /// Why one of the rule's backends answers 500.
     pub unresolved: Option<ConditionDetail>,
 }
 

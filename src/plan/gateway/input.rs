@@ -46,7 +46,7 @@ fn why_not_accepted(gateway: &Object<GatewaySpec>) -> Option<ConditionDetail> {
 }
 
 /// Without addresses in its spec a Gateway gets one of each family that could answer. An entry
-/// without a value stands for the next of those.
+/// without a value stands for the next available family.
 fn families(spec: &GatewaySpec, named: &[IpAddr], available: &[Family]) -> Vec<Family> {
     let mut families: Vec<Family> = named.iter().copied().map(Family::of).collect();
     for &family in available {
@@ -136,7 +136,7 @@ impl<'a> GatewayInput<'a> {
     }
 
     /// Annotations count on the Gateway itself and in `spec.infrastructure`, where other
-    /// implementations take those for their load balancer.
+    /// implementations read their load balancer's annotations.
     pub(super) fn read_annotations(&self, ports: &[ServicePort], balancer: &mut Balancer) {
         let infrastructure = &self.object.spec.infrastructure.annotations;
         for (key, value) in infrastructure.iter().chain(&self.object.meta.annotations) {

@@ -191,7 +191,7 @@ impl Gateways {
         );
     }
 
-    /// These are few, so they are all planned whenever any Gateway is.
+    /// Classes, policies and leftovers are few, so all are planned whenever any Gateway is.
     pub fn plan_other_statuses(&mut self, objects: &Objects, proxy: &mut ProxyPlanner<'_>) {
         let (api, context) = (&objects.gateway, proxy.context);
         let mut updates = class::updates(api, context.settings.gateway.channel, context.now);

@@ -13,7 +13,7 @@ pub struct ListenerReport {
     pub not_accepted: Option<ConditionDetail>,
     pub is_conflicted: bool,
     pub unresolved: Option<ConditionDetail>,
-    /// Why it serves nothing.
+    /// Why the listener serves nothing.
     pub not_programmed: Option<ConditionDetail>,
 }
 

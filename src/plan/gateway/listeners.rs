@@ -63,17 +63,17 @@ impl ListenerProtocol {
 }
 
 pub struct Listener<'a> {
-    /// This is the Gateway or the ListenerSet that has it.
+    /// The Gateway or the ListenerSet that declares the listener.
     pub parent: &'a Meta,
     pub entry: &'a ListenerEntry,
     pub hostname: Hostname,
-    /// This is `None` if it has no place on its port, because it is not understood or has lost a conflict.
+    /// This is `None` if the protocol is unsupported, or the listener has lost a conflict.
     pub protocol: Option<ListenerProtocol>,
     pub tls: Option<ServerTls>,
     pub report: ListenerReport,
 }
 
-/// A ListenerSet that names a Gateway, and why it has no part in that if it has none.
+/// A ListenerSet that names a Gateway, and why the Gateway does not accept it.
 pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<ConditionDetail>);
 
 impl<'a> Planner<'a, '_> {
@@ -85,7 +85,7 @@ impl<'a> Planner<'a, '_> {
         let gateway = input.object;
         let mut listeners =
             self.read_listeners(gateway, &gateway.meta, &gateway.spec.listeners, &gateway.unknown);
-        // No listener of the Gateway itself comes before another, so all that conflict lose.
+        // The Gateway's own listeners have equal precedence, so both sides of a conflict lose.
         let conflicts: Vec<_> =
             listeners.iter().map(|listener| conflict(listener, &listeners)).collect();
         for (listener, conflict) in listeners.iter_mut().zip(conflicts) {

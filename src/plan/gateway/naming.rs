@@ -91,7 +91,7 @@ fn manifests(
     if meta.name.name.len() <= LONGEST_LABEL {
         labels.insert(format!("{GROUP}/gateway-name"), meta.name.name.to_string());
     }
-    // The API server refuses some of these on a Service that is no load balancer.
+    // The API server refuses some load balancer annotations on a Service of another type.
     let annotations: BTreeMap<&String, &String> = infrastructure
         .annotations
         .iter()

@@ -25,7 +25,7 @@ fn target<'p>(policy: &'p Policy, backend: &BackendPort<'_>) -> Option<&'p Refer
 }
 
 impl<'a> Planner<'a, '_> {
-    /// Returns how to speak TLS to the backend, if a policy says so. An invalid one admits no plain text either.
+    /// Returns how to speak TLS to the backend, if a policy says so. An invalid policy fails closed.
     pub(super) fn client_tls(
         &mut self,
         scope: &mut Scope<'a>,

@@ -75,7 +75,7 @@ fn selects(selector: &Selector, object: &Meta) -> bool {
 }
 
 impl Planner<'_, '_> {
-    /// Asks for the object to be read, and returns a part of it. `invalid` is the reason if that fails.
+    /// Subscribes to a Secret or a ConfigMap, and returns one part. `invalid` is the reason on failure.
     fn material<T: Clone>(
         &mut self,
         from: &Meta,
@@ -104,7 +104,7 @@ impl Planner<'_, '_> {
         self.material(from, name, |material| &material.key_pair, invalid)
     }
 
-    /// Returns the authorities of those references that are valid, and the first fault of the others.
+    /// Returns the authorities of the valid references, and why the first invalid one failed.
     pub(super) fn authorities(
         &mut self,
         from: &Meta,

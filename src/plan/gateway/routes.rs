@@ -10,7 +10,7 @@ use crate::model::{ObjectName, OrdMap, OrdSet};
 use crate::plan::memo::RouteKey;
 use crate::plan::names::WantedName;
 
-/// Where two routes conflict, the one for which this is less wins.
+/// Creation time, then name. Of two conflicting routes, the lesser wins.
 type Seniority = (i64, RouteKey);
 
 /// What one Gateway has made of a route that names it.
@@ -29,7 +29,7 @@ pub struct Attachment {
     pub awaits_secrets: bool,
 }
 
-/// An attachment is replaced whenever it is planned anew, so comparing addresses tells what has changed.
+/// An attachment is replaced whenever it is planned anew, so pointer equality tells what has changed.
 impl PartialEq for Attachment {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -41,7 +41,7 @@ pub struct RouteIndex {
     pub attachments: OrdMap<RouteKey, Arc<Attachment>>,
     /// The routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
     pub names: OrdSet<Arc<str>>,
-    /// They are in the order of the Gateway's listeners.
+    /// There is one for each of the Gateway's listeners, in their order.
     pub listeners: Vec<ListenerRoutes>,
     /// The routes that use each BackendTLSPolicy.
     policy_users: BTreeMap<ObjectName, BTreeSet<Seniority>>,

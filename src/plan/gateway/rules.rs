@@ -1,4 +1,4 @@
-//! Turns a route's rules into those of the route tables. What kindlb cannot do makes a rule answer 500.
+//! Compiles a route's rules for the route tables. A rule with an unsupported feature answers 500.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::model::text::shorten;
 use crate::plan::limits;
 use crate::plan::memo::RouteKey;
 
-/// Gateway API leaves both to the implementation.
+/// Gateway API leaves the retries and the backoff to the implementation.
 const DEFAULT_RETRIES: u32 = 2;
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
 
@@ -34,7 +34,7 @@ impl<'a> Planner<'a, '_> {
             entries: Vec::new(),
             unresolved: None,
         };
-        // Where the rules cannot be read at all, one that matches everything answers for them.
+        // If no rule can be parsed, a catch-all rule answers 500 in their place.
         let stand_in =
             (object.spec.rules.is_empty() && !object.unknown.is_empty()).then(RouteRule::default);
         for (index, spec) in object.spec.rules.iter().chain(&stand_in).enumerate() {
@@ -79,7 +79,7 @@ impl<'a> Planner<'a, '_> {
         let mut backends = SmallVec::with_capacity(spec.backend_refs.len());
         for backend in &spec.backend_refs {
             if !route.kind.uses_proxy() {
-                // The kernel serves these, and has no use for an upstream.
+                // The kernel serves TCP and UDP routes, which need no upstream.
                 let unresolved = self.service_port(route, &backend.reference()).err();
                 findings.unresolved = findings.unresolved.take().or(unresolved);
                 continue;

@@ -27,11 +27,11 @@ pub struct GatewayPlan {
     pub(super) service: Option<ObjectName>,
     pub(super) service_update: Option<GatewayUpdate>,
     pub(super) accepted: Verdict,
-    /// Why it does not answer, as far as the plan can tell.
+    /// Why `Programmed` is false, as far as the plan can tell.
     pub(super) not_programmed: Option<ConditionDetail>,
     pub(super) unresolved: Option<ConditionDetail>,
     pub(super) listeners: Vec<ListenerReport>,
-    /// This is `None` in a cluster that has no such kind.
+    /// This is `None` if the ListenerSet CRD is not installed.
     pub(super) listener_sets: Option<Vec<SetPlan>>,
 }
 
@@ -76,7 +76,7 @@ impl GatewayPlan {
         }
     }
 
-    /// Returns the writes for the Gateway and its ListenerSets. There are none while the outcome is open.
+    /// Returns the writes for the Gateway and its ListenerSets. There are none while provisioning is pending.
     pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
         let failure =
             provisioning.failure.as_ref().map(|failure| detail("NoResources", &failure.message));
@@ -95,7 +95,7 @@ impl GatewayPlan {
             .collect()
     }
 
-    /// Says why it does not answer, where that is known without trying.
+    /// Says why the Gateway does not answer, if that is known without a probe.
     pub fn obstacle(&self) -> Option<&str> {
         self.not_programmed.as_ref().map(|detail| detail.message.as_str())
     }

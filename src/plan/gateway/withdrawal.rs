@@ -12,7 +12,7 @@ use crate::model::text::join;
 use crate::model::{ASSIGNED_IPS, PORTMAPS};
 use crate::plan::service::status::Withdrawal;
 
-/// The API server gives a new object these, and puts nothing in place of a list that is removed.
+/// Returns a new object's default conditions, which the API server does not restore by itself.
 fn waiting<Spec>(object: &Object<Spec>, kinds: &[&str]) -> Value {
     let condition = |kind| {
         json!({

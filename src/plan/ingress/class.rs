@@ -12,7 +12,7 @@ const PREDECESSOR: &str = "cloud-provider-kind";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct IngressSettings {
-    /// These are served beside kindlb's own.
+    /// The classes that are served beside kindlb's own.
     pub classes: Vec<String>,
     /// Whether Ingresses without a class are served. `None` is unless another controller may want them.
     pub without_class: Option<bool>,

@@ -84,7 +84,7 @@ impl<'c> Compiler<'_, 'c> {
         let has_patterns = locations.iter().any(wants_patterns);
         let exact = locations.iter().filter(|location| location.kind == PathType::Exact);
         let exact: HashSet<&str> = exact.map(|location| location.text).collect();
-        // Of two that nginx could not tell apart, the guarded one wins.
+        // Of two locations that nginx could not tell apart, the guarded one wins.
         locations.sort_by_key(|location| !members[location.member].behaviour.is_guarded());
 
         let mut index = PathIndex::default();
@@ -115,8 +115,8 @@ impl<'c> Compiler<'_, 'c> {
         index
     }
 
-    /// What a guarded path was meant to match must not fall to an open rule. So if it cannot be
-    /// read, this returns a rule that closes all that begins like it.
+    /// A guarded path that cannot be parsed fails closed: this returns a rule that answers 500 for
+    /// the path's literal prefix, so that its requests cannot fall to an unguarded rule.
     pub(super) fn closed_prefix(
         &mut self,
         position: usize,

@@ -34,7 +34,7 @@ pub struct Ingresses {
     ranks: BTreeMap<ObjectName, (String, Rank)>,
     arrivals: u64,
     members: BTreeMap<Rank, Arc<Member>>,
-    /// Each host, with each member that has a bearing on it.
+    /// Each host, with each member that affects it.
     by_host: BTreeSet<(Arc<str>, Rank)>,
     with_host_ports: BTreeSet<Rank>,
     awaiting_secrets: BTreeSet<Rank>,
@@ -203,7 +203,7 @@ impl Ingresses {
         Some(request.after(previous))
     }
 
-    /// Returns the members that have a bearing on the host, with the oldest first.
+    /// Returns the members that affect the host, with the oldest first.
     fn members_on(&self, host: &Arc<str>, reads: &mut Reads<'_>) -> Vec<Arc<Member>> {
         let from_first = self.by_host.range((host.clone(), Rank::FIRST)..);
         let mut ranks: BTreeSet<Rank> =

@@ -31,7 +31,7 @@ pub fn ports() -> &'static [ServicePort] {
 /// Of two Ingresses, the one with the lesser rank wins every conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    /// The pods of one that is being deleted go first, and its successor may be there already.
+    /// An Ingress that is being deleted loses its pods first, and its successor may exist already.
     pub is_leaving: bool,
     pub created: i64,
     /// Times of creation are in whole seconds. Among equals, the one that was served first keeps what it has.
@@ -167,8 +167,8 @@ impl Member {
         }
     }
 
-    /// Beside those that it names, an entry is for the hosts of the rules that no entry names: for all
-    /// of them if it names none, and else for those that are in its certificate.
+    /// A TLS entry covers the hosts that it lists. It also covers rule hosts that no entry lists, if
+    /// its certificate names them or its own list is empty.
     fn hosts_of(&self, entry: &IngressTls, pair: Option<&KeyPair>) -> Vec<String> {
         let is_named = |host: &&str| {
             self.object.tls.iter().flat_map(|any| &any.hosts).any(|named| named == host)
@@ -187,7 +187,7 @@ impl Member {
                 == (other.rank, &other.certificates, other.awaits_secrets)
     }
 
-    /// Returns each host on whose rules or certificate it has a bearing.
+    /// Returns each host whose rules or certificate the Ingress affects.
     pub fn affected_hosts(&self) -> BTreeSet<Arc<str>> {
         let with_tls = self.certificates.iter().map(|certificate| certificate.host.as_str());
         let named: Vec<&str> = self.hosts().chain(with_tls).collect();

@@ -37,12 +37,12 @@ const ACCEPTED: [&str; 11] = [
 
 #[derive(Default)]
 pub struct Behaviour {
-    /// Why all its rules answer 500.
+    /// Why all rules of the Ingress answer 500.
     pub why_closed: Option<String>,
-    /// Why the other Ingresses of its hosts do too.
+    /// Why the other Ingresses on the same hosts answer 500 too.
     pub why_host_closed: Option<String>,
-    /// It gets ingress-nginx's defaults, because it names that in its class or has an annotation of
-    /// it that is not ignored. cloud-provider-kind and Traefik have none of those defaults.
+    /// The Ingress gets ingress-nginx's defaults, because its class contains `nginx` or one of its nginx
+    /// annotations has an effect. cloud-provider-kind and Traefik have no such defaults.
     pub is_for_nginx: bool,
     pub buffers_requests: bool,
     pub uses_regex: bool,
@@ -325,7 +325,7 @@ fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShar
     let weight = reader
         .read("canary-weight", |weight| values::number(weight.trim_end_matches('%').trim_end()));
     let share = CanaryShare { rules, weight: weight.unwrap_or(0).min(total), total };
-    // One whose switch cannot be read must not take the place of the Ingress that it was meant to join.
+    // An invalid `canary` value still makes a canary, which cannot displace the main Ingress.
     let is_given = reader.unread().contains_key("canary");
     reader.guard("canary", values::switch).unwrap_or(is_given).then_some(share)
 }

@@ -14,7 +14,7 @@ use crate::model::text::join;
 use crate::model::{HostPort, Port, Reason, Sources};
 use crate::plan::proxied::ProxyPlanner;
 
-/// Returns those that keep clients out, which come before all others.
+/// Returns the access policies, which run before all others.
 pub(super) fn guards(
     member: &Member,
     share: &mut HostShare,
@@ -40,7 +40,7 @@ pub(super) fn guards(
     })]
 }
 
-/// Returns all the others. `path` is the rule's as it is written, if it has one.
+/// Returns the remaining policies. `path` is the rule's as it is written, if it has one.
 pub(super) fn after_guards(
     member: &Member,
     path: Option<&str>,
@@ -59,7 +59,7 @@ pub(super) fn after_guards(
     if let Some(redirect) = &behaviour.redirect {
         policies.push(redirect.clone());
     }
-    // These come last, because the others need the request as the client has sent it.
+    // Rewrites come last, because the other policies need the request as the client sent it.
     if let Some(prefix) = behaviour.forwarded_prefix.clone() {
         let name = HeaderName::from_static("x-forwarded-prefix");
         policies.push(Arc::new(SetFromTemplate(name, prefix)));

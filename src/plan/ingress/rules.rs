@@ -39,7 +39,7 @@ fn place(path: &IngressPath) -> Place<'_> {
     (path.path.trim_end_matches('/'), path.kind == PathType::Exact)
 }
 
-/// The controllers of the clouds want a star at the end of a prefix, so charts have one.
+/// Cloud controllers want a `*` at the end of a prefix, so charts often have one.
 fn without_star(path: &IngressPath) -> &str {
     let is_open = path.kind == PathType::ImplementationSpecific;
     path.path
@@ -72,7 +72,7 @@ pub(super) struct Compiler<'a, 'c> {
     has_patterns: bool,
     /// Each path that has no rule yet, as it is written, and whether it is exact.
     paths: HashSet<(&'c str, bool)>,
-    /// These have not joined a rule yet.
+    /// The canaries that have not joined a rule yet.
     canaries: BTreeMap<Place<'c>, (usize, &'c IngressPath)>,
     claims: HashMap<Claim<'c>, usize>,
 }
@@ -248,7 +248,7 @@ impl<'c> Compiler<'_, 'c> {
             }
         };
         let written = (given.path.as_str(), given.kind == PathType::Exact);
-        // Of two that one Ingress has itself, the first wins too.
+        // If one Ingress lists a path twice, the first entry wins.
         if !self.claim(position, claim, &name) || !self.paths.remove(&written) {
             return;
         }
@@ -317,7 +317,7 @@ impl<'c> Compiler<'_, 'c> {
         }
     }
 
-    /// Each is for the hosts of its own Ingress. Only that of an Ingress without rules is for all hosts.
+    /// A default backend serves its Ingress's hosts, or every host if the Ingress has no rules.
     fn add_default_backends(&mut self, mains: &[usize]) {
         let mut positions = mains.to_vec();
         positions.sort_by_key(|position| {

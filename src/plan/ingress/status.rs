@@ -17,7 +17,7 @@ use crate::plan::status::StatusPlan;
 #[derive(Clone, Debug)]
 pub struct IngressPlan {
     pub object: Arc<Ingress>,
-    /// These are its own, and then the shared balancer's.
+    /// The Ingress's own problems, and then the shared balancer's.
     pub problems: Vec<Problem>,
     /// Each is written `HOST/PATH`.
     pub routes: Vec<String>,

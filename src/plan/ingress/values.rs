@@ -16,7 +16,7 @@ pub struct Reader<'a> {
     /// The annotations that have not been read yet, by their name without [`NGINX_PREFIX`].
     unread: BTreeMap<&'a str, &'a str>,
     pub problems: Vec<Problem>,
-    /// Why the Ingress must not be served.
+    /// Why the Ingress fails closed.
     pub why_closed: Option<String>,
     /// Some annotation has had an effect, or is one that only tunes nginx.
     pub has_heeded: bool,

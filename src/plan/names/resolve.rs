@@ -11,7 +11,7 @@ use crate::model::{HostName, Hosts, Owner, Problem, Reason};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NameSettings {
-    /// Manifests may claim names in these, and in `.test`.
+    /// The domains in which manifests may claim names, beside `.test`.
     pub domains: Vec<String>,
 }
 
@@ -19,9 +19,9 @@ pub struct NameSettings {
 #[derive(Debug)]
 pub struct Claim {
     pub owner: Owner,
-    /// The time at which the object that has the name in it was created.
+    /// The creation time of the object that contains the name.
     pub created: i64,
-    /// It is as the manifest has it.
+    /// The name as the manifest spells it.
     pub name: String,
     pub addresses: Vec<IpAddr>,
 }
@@ -57,7 +57,7 @@ impl NameSettings {
         is_in(TEST) || self.domains.iter().any(|domain| name == domain || is_in(domain))
     }
 
-    /// Returns `None` for a name outside the domains. Charts are full of those, so it is no fault.
+    /// Returns `None` for a name outside the domains. Charts are full of such names, so that is no problem.
     fn read(&self, given: &str) -> Result<Option<HostName>, String> {
         let name = given.trim().trim_end_matches('.').to_ascii_lowercase();
         if !self.allows(&name) {

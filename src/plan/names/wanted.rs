@@ -11,9 +11,9 @@ pub const TEST: &str = "test";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WantedName {
-    /// The time at which the object that has the name in it was created.
+    /// The creation time of the object that contains the name.
     pub created: i64,
-    /// It is as the manifest has it.
+    /// The name as the manifest spells it.
     pub name: String,
 }
 

@@ -17,7 +17,7 @@ pub struct BackendPort<'a> {
 }
 
 impl BackendPort<'_> {
-    /// It is in lower case, and empty if the port has none.
+    /// Returns the `appProtocol` in lower case, or an empty string.
     pub fn app_protocol(&self) -> String {
         self.port.app_protocol.as_deref().unwrap_or_default().to_ascii_lowercase()
     }
@@ -91,7 +91,7 @@ impl<'a> ProxyPlanner<'a> {
         upstream
     }
 
-    /// Chooses an upstream's pods again. Its routes are compiled again only if those differ.
+    /// Chooses an upstream's pods again. Its routes are compiled again only if the pods differ.
     pub fn replan_upstream(&mut self, key: &Arc<UpstreamKey>) {
         let Some(old) = self.plan.upstreams.get(key).cloned() else { return };
         let endpoints = self.endpoints(key);

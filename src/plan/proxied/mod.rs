@@ -1,4 +1,4 @@
-//! What Gateways and Ingresses have in common: the ways to the proxy, and from it to pods.
+//! What Gateways and Ingresses have in common: frontends that lead to the proxy, and from there to pods.
 
 mod backends;
 mod endpoints;

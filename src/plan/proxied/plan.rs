@@ -14,7 +14,7 @@ pub struct Proxied {
     pub sockets: Vec<ProxySocket>,
     /// All of the balancer's ports, as a Service would have them.
     pub ports: Vec<ServicePort>,
-    /// Whether it answers is not known yet, and will be in a moment.
+    /// A socket or a first probe result is still missing.
     pub is_pending: bool,
     /// Why connections do not reach the proxy.
     pub problem: Option<Problem>,

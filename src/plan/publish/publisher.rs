@@ -15,7 +15,7 @@ use crate::plan::output::ClusterPlan;
 use crate::plan::served::Served;
 use crate::plan::service::status::events_after;
 
-/// An Ingress is often applied together with its controller, so nobody's serving it is no news at first.
+/// An Ingress is often applied together with its controller, so an unserved one is not reported at once.
 const ORPHAN_GRACE: Duration = Duration::from_secs(10);
 
 /// All Warnings that stand.
@@ -28,7 +28,7 @@ pub struct Publisher {
     plan: ClusterPlan,
     outcome: NetworkOutcome,
     records: BTreeMap<Owner, Record>,
-    /// The writes that each item wants, by their subject, and those of them that are not held back.
+    /// The writes that each item wants, by their subject, and the writes that are not held back.
     subjects: BTreeMap<Item, Vec<Arc<str>>>,
     updates: Updates,
     warnings: Warnings,
@@ -63,7 +63,7 @@ enum Orphan {
     Reported,
 }
 
-/// What one item comes to.
+/// The writes and the deadline of one item.
 #[derive(Default)]
 struct Findings {
     updates: Vec<Update>,
@@ -262,7 +262,7 @@ impl Record {
         outcome: &NetworkOutcome,
         out: &mut Publication,
     ) -> Vec<Update> {
-        // What an object lacks while a certificate is being fetched is no news.
+        // Problems are not reported while a certificate is still being fetched.
         if !plan.is_complete(served) {
             return Vec::new();
         }

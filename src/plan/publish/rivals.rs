@@ -23,7 +23,7 @@ const BACK_OFF: Duration = Duration::from_secs(120);
 /// Annotations of a Gateway that something keeps removing are put back only this often.
 const ANNOTATION_PAUSE: Duration = Duration::from_secs(1);
 
-/// Writes of one thing in quick succession, which only its being undone can cause.
+/// Repeated writes of one field in quick succession, which mean that another writer undoes them.
 #[derive(Clone, Copy, Default)]
 struct Streak {
     writes: u32,

@@ -103,7 +103,7 @@ impl Service {
         present.find_map(|prefix| Some((format!("{prefix}{name}"), value(prefix)?.as_str())))
     }
 
-    /// Returns the addresses that it asks for, in any of the three ways.
+    /// Returns the addresses from kindlb's annotation, MetalLB's, and `spec.loadBalancerIP`.
     pub fn requested_addresses(&self) -> Result<Vec<IpAddr>, String> {
         let metallb = self.metallb("loadBalancerIPs");
         let ways = [

@@ -51,7 +51,7 @@ pub(super) struct Candidates<'a> {
     pub port: &'a ServicePort,
     pub endpoints: Vec<&'a Endpoint>,
     pub nodes: Vec<IpAddr>,
-    /// These come from endpoints that are DNS names.
+    /// The backends from endpoints that are DNS names.
     pub named: Vec<Backend>,
     /// The backends that the port has in the last plan.
     pub current: &'a [Backend],
@@ -182,7 +182,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
             }
             let sources = self.balancer.sources.of_family(Family::of(address));
             self.check_sources(address, &sources);
-            // The TCP ports come first, because the others go by what their probes say.
+            // TCP ports come first, because UDP and SCTP ports follow the TCP probes.
             let mut ports: Vec<&ServicePort> = service.ports.iter().collect();
             ports.sort_by_key(|port| port.port.protocol != Protocol::Tcp);
             self.tcp = TcpEvidence::default();
@@ -329,7 +329,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         self.context.forwarding.phase == Phase::Observed
     }
 
-    /// Notes something that only a person can fix, and that keeps the Service from being reachable.
+    /// Records a configuration problem that keeps the Service from being reachable.
     pub fn add_config_problem(&mut self, problem: Problem) {
         self.findings.config_problem.get_or_insert_with(|| problem.clone());
         self.balancer.add_problem(problem);

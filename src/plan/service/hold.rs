@@ -41,7 +41,7 @@ impl ServicePlanner<'_, '_> {
             && previous.balancer.frontends.iter().any(|(own, _)| own.address == front.address)
     }
 
-    /// This needs the Service's readiness.
+    /// Call this after the Service's readiness has been judged.
     pub(super) fn advance_stages(&mut self) {
         let mut frontends = std::mem::take(&mut self.balancer.frontends);
         for (front, frontend) in &mut frontends {

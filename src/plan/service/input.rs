@@ -14,7 +14,7 @@ pub struct ServiceInput<'a> {
     pub(super) service: &'a Arc<Service>,
     pub(super) slices: Vec<&'a Slice>,
     pub(super) previous: Option<Arc<Served>>,
-    /// It is within the limit of Services in a cluster.
+    /// The Service is within the limit of Services in a cluster.
     is_admitted: bool,
 }
 

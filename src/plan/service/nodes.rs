@@ -52,7 +52,7 @@ pub struct Nodes<'a> {
     cluster: &'a str,
     candidates: Vec<Candidate<'a>>,
     absent: Vec<(&'a str, Absence)>,
-    /// These are all nodes whose pods can be reached, even those that take no other traffic.
+    /// Every node whose pods can be reached, including nodes that take no other traffic.
     hosts: Vec<Host<'a>>,
     /// The addresses of the other clusters' nodes, each with its cluster.
     foreign: BTreeMap<IpAddr, String>,

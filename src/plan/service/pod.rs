@@ -1,4 +1,4 @@
-//! The mode `pod`: each connection is translated to an endpoint, and routed through that one's node.
+//! The mode `pod`: each connection is translated to an endpoint, and routed through the endpoint's node.
 
 use super::annotations::MODE;
 use super::frontends::ServicePlanner;

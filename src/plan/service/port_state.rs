@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::model::ProbeResult;
 
-/// How one front stands. Each text says what was observed.
+/// The health of one front. Each string says what was observed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PortState {
     /// A backend accepts connections.
@@ -37,10 +37,10 @@ impl PortState {
     }
 }
 
-/// What the TCP ports of one address have shown of each node. The other ports go by it.
+/// What the TCP ports of one address have shown of each node. UDP and SCTP ports follow this.
 #[derive(Default)]
 pub struct TcpEvidence {
-    /// These answer on a port that has no endpoints.
+    /// The nodes that answer on a port that has no endpoints.
     pub without_endpoints: BTreeSet<IpAddr>,
     pub answering: BTreeSet<IpAddr>,
     pub silent: BTreeSet<IpAddr>,

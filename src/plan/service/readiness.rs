@@ -26,10 +26,10 @@ pub const SYNC_PENDING: &str = "kube-proxy has not had its sync period";
 /// What planning a Service's frontends found out about them.
 #[derive(Default)]
 pub struct Findings {
-    /// Something only a person can fix.
+    /// A problem that waiting will not fix.
     pub config_problem: Option<Problem>,
     pub has_ready_endpoint: bool,
-    /// Its slices or its DNS answers are on their way.
+    /// The Service's EndpointSlices or DNS answers have not arrived yet.
     pub endpoints_pending: bool,
     pub no_endpoints: NoEndpoints,
     pub ports: Vec<(Front, PortState)>,
@@ -42,7 +42,7 @@ pub struct Findings {
     pub fingerprint: u64,
     /// The condition's message, if the status already says that it is reachable as it is now.
     pub published_message: Option<String>,
-    /// It is a VIP, which kube-proxy learns from the status, and that is not written yet.
+    /// The address is a VIP, and the status from which kube-proxy learns it is not written yet.
     pub is_unannounced: bool,
 }
 
@@ -151,7 +151,7 @@ pub struct Timers {
     fingerprint: u64,
     synced_at: Instant,
     stragglers_due: Instant,
-    /// An earlier process found it reachable, and nothing has changed since.
+    /// An earlier process found the Service reachable, and nothing has changed since.
     was_reachable_before: bool,
 }
 
@@ -183,13 +183,13 @@ impl Timers {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readiness {
-    /// Why it is not reachable.
+    /// Why the Service is not reachable.
     pub obstacle: Option<Problem>,
-    /// The condition's message if there is no obstacle.
+    /// The condition's message if the Service is reachable.
     pub message: String,
     /// An address that is not yet in the status must stay out of it for now.
     pub hold_status: bool,
-    /// When the passing of time alone changes the above.
+    /// When to judge again even if no input changes.
     pub expires: Option<Instant>,
     timers: Option<Timers>,
 }
@@ -200,7 +200,7 @@ impl Readiness {
         self.is_past_sync(Duration::ZERO, now)
     }
 
-    /// Tells whether kube-proxy has had that time, and the Service's TCP ports bear it out.
+    /// Tells whether kube-proxy has had its sync period, and the Service's TCP ports answer.
     pub fn kube_proxy_has_caught_up(&mut self, now: Instant) -> bool {
         let is_silent = self
             .obstacle

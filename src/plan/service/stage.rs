@@ -47,7 +47,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     Endpoints,
-    /// They may be booting when they come back.
+    /// The nodes may be booting when they come back.
     Nodes,
 }
 
@@ -74,7 +74,7 @@ pub struct Observed {
 pub enum Endpoints {
     None,
     Ready,
-    /// They are ready, and the port is new on an address that is in use. No status could wait for it.
+    /// The port was added to an address that is already published, so no status could wait for it.
     ReadyForAddedPort,
 }
 
@@ -138,7 +138,7 @@ impl PortStage {
     /// its cluster could not be read. A kernel does not say whether a closed port was ever routed,
     /// so that is assumed.
     pub fn of_kept(frontend: &Frontend) -> Self {
-        // The routing stays when a Service leaves passthrough, so the backends must bear it out.
+        // The routing stays when a Service leaves passthrough, so the backends are checked too.
         let is_routed = |backend: &Backend| matches!(backend, Backend::Routed { .. });
         if !frontend.routing.to_nodes || !frontend.backends().iter().all(is_routed) {
             return Self::default();
