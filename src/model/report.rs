@@ -14,19 +14,14 @@ pub struct Report {
     pub pid: u32,
     pub engine: String,
     /// Where `start` sent its log. The client fills in this and `flags`.
-    #[serde(default)]
     pub log: Option<PathBuf>,
     /// The flags in force, but for those that have their default.
-    #[serde(default)]
     pub flags: Vec<String>,
     pub networks: Vec<NetworkReport>,
     pub clusters: Vec<ClusterReport>,
     pub services: Vec<BalancerReport>,
-    #[serde(default)]
     pub gateways: Vec<ProxiedReport>,
-    #[serde(default)]
     pub ingresses: Vec<ProxiedReport>,
-    #[serde(default)]
     pub unserved: Vec<UnservedReport>,
 }
 
@@ -94,7 +89,6 @@ impl UnservedReport {
 pub struct UnservedReport {
     pub cluster: String,
     /// This, `namespace` and `name` are `None` for a whole cluster.
-    #[serde(default)]
     pub kind: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
@@ -117,7 +111,7 @@ pub struct ClusterReport {
     pub network: String,
     pub connected: bool,
     pub error: Option<String>,
-    /// What has gone wrong there, beside its objects and the connection.
+    /// Errors that concern neither one object nor the connection. The last release lacks the field.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -135,15 +129,11 @@ pub struct BalancerReport {
     pub ports: Vec<PortReport>,
     pub nodes: Vec<NodeReport>,
     /// The condition's message, if it is reachable with a reservation.
-    #[serde(default)]
     pub note: Option<String>,
-    #[serde(default)]
     pub warnings: Vec<WarningReport>,
     /// Its names in the hosts file.
-    #[serde(default)]
     pub names: Vec<String>,
     /// This is `None` unless it is a Service with a selector.
-    #[serde(default)]
     pub pods: Option<PodsReport>,
 }
 
@@ -163,7 +153,6 @@ pub struct ProxiedReport {
     pub routes: Vec<String>,
     pub endpoints: Vec<EndpointReport>,
     /// The backends that have no endpoint to send to.
-    #[serde(default)]
     pub unavailable: Vec<UnavailableReport>,
 }
 
@@ -176,9 +165,7 @@ pub struct EndpointReport {
     /// The private frontend that leads to it.
     pub frontend: SocketAddr,
     /// The proxy's connections to the endpoint, each of which may carry many requests.
-    #[serde(default)]
     pub connections: u64,
-    #[serde(default)]
     pub open: u64,
 }
 
@@ -200,27 +187,20 @@ pub struct PortReport {
     pub port: u16,
     pub protocol: Protocol,
     /// It is `http` or `https`, where the port is known to speak that.
-    #[serde(default)]
     pub scheme: Option<String>,
     /// New connections that passed the source ranges, whether they were then served or refused.
     pub connections: u64,
-    #[serde(default)]
     pub served: u64,
-    #[serde(default)]
     pub refused: u64,
     /// Attempts that the source ranges denied.
-    #[serde(default)]
     pub denied: u64,
     /// Established TCP connections, or the other flows that the kernel tracks.
-    #[serde(default)]
     pub open: u64,
-    #[serde(default)]
     pub per_backend: Vec<BackendReport>,
     pub backends: Vec<SocketAddr>,
     pub portmap: Option<SocketAddr>,
     pub host_ports: Vec<SocketAddr>,
     /// What was observed, if the port does not answer.
-    #[serde(default)]
     pub problem: Option<String>,
 }
 
@@ -240,7 +220,6 @@ pub struct NodeReport {
     /// It takes new connections for this balancer.
     pub healthy: bool,
     /// Why it takes none.
-    #[serde(default)]
     pub reason: Option<String>,
 }
 

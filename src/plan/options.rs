@@ -39,7 +39,9 @@ pub struct Settings {
     pub mode: Mode,
     #[serde(rename = "class")]
     pub classes: Classes,
+    #[serde(default)]
     pub gateway: GatewaySettings,
+    #[serde(default)]
     pub ingress: IngressSettings,
     /// This is `None` without `--names`.
     pub names: Option<NameSettings>,
