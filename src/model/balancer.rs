@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Front, Frontend, Owner, Port, Problem, Sources};
+use super::{Front, Frontend, Owner, Port, Problem, Sources, push_unique};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Balancer {
@@ -47,9 +47,7 @@ impl Balancer {
     }
 
     pub fn add_problem(&mut self, problem: Problem) {
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
+        push_unique(&mut self.problems, problem);
     }
 }
 

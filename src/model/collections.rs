@@ -78,3 +78,10 @@ impl<K: Ord + Clone> Multiset<K> {
         self.0.range(first..).map(|(key, _)| key)
     }
 }
+
+/// Appends `item` unless the list has it. This is for short lists whose order matters.
+pub fn push_unique<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}

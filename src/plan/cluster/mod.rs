@@ -16,7 +16,7 @@ use super::names::Naming;
 use super::output::ClusterPlan;
 use super::proxied::ProxyResources;
 use super::service::NodeUsage;
-use crate::model::{Cluster, Family, ObjectName, Objects, OrdMap, Owner};
+use crate::model::{Cluster, Family, ObjectName, Objects, OrdMap, Owner, push_unique};
 
 #[derive(Clone, Default)]
 pub struct ClusterPlanner {
@@ -44,9 +44,7 @@ impl ClusterInputs<'_> {
     fn families(&self) -> Vec<Family> {
         let mut families = Vec::new();
         for address in self.objects.nodes.values().flat_map(|node| &node.addresses) {
-            if !families.contains(&Family::of(*address)) {
-                families.push(Family::of(*address));
-            }
+            push_unique(&mut families, Family::of(*address));
         }
         if let (Some(legs), 2) =
             (self.all.forwarding_of(&self.cluster.network).proxy, families.len())

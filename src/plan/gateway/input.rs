@@ -9,7 +9,7 @@ use super::listener_status::ListenerReport;
 use crate::model::gateway::{ClassSpec, GatewaySpec, Object};
 use crate::model::text::{join, shorten};
 use crate::model::{
-    ASSIGNED_IPS, Balancer, Family, Owner, Reason, ServicePort, is_user_annotation,
+    ASSIGNED_IPS, Balancer, Family, Owner, Reason, ServicePort, is_user_annotation, push_unique,
 };
 use crate::plan::address::AddressRequest;
 use crate::plan::output::ClusterPlan;
@@ -50,9 +50,7 @@ fn why_not_accepted(gateway: &Object<GatewaySpec>) -> Option<ConditionDetail> {
 fn families(spec: &GatewaySpec, named: &[IpAddr], available: &[Family]) -> Vec<Family> {
     let mut families: Vec<Family> = named.iter().copied().map(Family::of).collect();
     for &family in available {
-        if !families.contains(&family) {
-            families.push(family);
-        }
+        push_unique(&mut families, family);
     }
     if !named.is_empty() || spec.addresses.iter().all(|address| address.value.is_empty()) {
         let without_value =

@@ -15,7 +15,7 @@ use crate::http::{
 };
 use crate::model::{
     Balancer, Family, HostPort, IngressObjects, ObjectName, OrdSet, Owner, OwnerKind, Problem,
-    ProxiedPort, StatusUpdate, assign, changed_keys,
+    ProxiedPort, StatusUpdate, assign, changed_keys, push_unique,
 };
 use crate::plan::address::{AddressRequest, Assignment};
 use crate::plan::memo::{Job, Key, Memo};
@@ -171,9 +171,7 @@ impl Ingresses {
     fn host_ports(&self) -> Vec<HostPort> {
         let mut all = Vec::new();
         for wanted in self.with_host_ports.iter().flat_map(|rank| &self.members[rank].host_ports) {
-            if !all.contains(wanted) {
-                all.push(*wanted);
-            }
+            push_unique(&mut all, *wanted);
         }
         all
     }

@@ -9,6 +9,7 @@ use super::planner::ProxyPlanner;
 use crate::http::PortTable;
 use crate::model::{
     Balancer, Cadence, Front, Frontend, Port, Probe, ProbeResult, ProxiedPort, ProxySocket, Reason,
+    push_unique,
 };
 use crate::plan::Phase;
 
@@ -33,9 +34,7 @@ impl ProxyPlanner<'_> {
     fn socket(&mut self, port: &ProxiedPort, address: IpAddr, plan: &mut Proxied) -> Option<u16> {
         let socket = ProxySocket { port: port.clone(), address };
         let bound = self.reads.proxy_port(&socket);
-        if !plan.sockets.contains(&socket) {
-            plan.sockets.push(socket);
-        }
+        push_unique(&mut plan.sockets, socket);
         match bound {
             None => plan.is_pending = true,
             Some(Ok(number)) => return Some(*number),

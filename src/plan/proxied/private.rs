@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::leases::{Lease, PORTS};
 use super::planner::ProxyPlanner;
 use crate::model::{
-    Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target,
+    Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target, push_unique,
 };
 use crate::plan::inputs::Phase;
 use crate::plan::memo::{Job, Key};
@@ -98,9 +98,7 @@ impl ProxyPlanner<'_> {
 }
 
 fn add_frontend(balancer: &mut Balancer, front: Front, pod: Backend, sources: &Sources) {
-    if !balancer.addresses.contains(&front.address) {
-        balancer.addresses.push(front.address);
-    }
+    push_unique(&mut balancer.addresses, front.address);
     let frontend = Frontend {
         target: Target::to([pod]),
         routing: Routing::TO_PODS,

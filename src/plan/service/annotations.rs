@@ -9,7 +9,7 @@ use super::Mode;
 use crate::model::text::{entries, shorten};
 use crate::model::{
     Family, ForeignRequest, HostPort, METALLB_PREFIXES, Problem, Protocol, Reason, SOURCE_RANGES,
-    Service, Sources, parse_port_number,
+    Service, Sources, parse_port_number, push_unique,
 };
 use crate::plan::limits;
 
@@ -70,9 +70,7 @@ pub fn parse_host_ports(list: &str) -> Result<Vec<HostPort>, String> {
         if port.port.protocol == Protocol::Sctp {
             return Err("SCTP cannot have a host port".to_owned());
         }
-        if !ports.contains(&port) {
-            ports.push(port);
-        }
+        push_unique(&mut ports, port);
     }
     Ok(ports)
 }
