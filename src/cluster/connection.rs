@@ -20,7 +20,7 @@ use super::{Store, connect, gateway, kube_proxy, nodes};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, explain};
 use crate::model::gateway::{ApiKind, Channel, GatewaySettings};
-use crate::model::{Cluster, Event, MaterialName, OrdSet};
+use crate::model::{Cluster, Event, OrdSet, TlsSource};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// A cluster that is being created or started is silent for about this long.
@@ -33,7 +33,7 @@ pub struct Connection {
     pub reader: Reader,
     containers: watch::Sender<Cluster>,
     pub writer: Writer,
-    materials: watch::Sender<OrdSet<MaterialName>>,
+    materials: watch::Sender<OrdSet<TlsSource>>,
     events: EventQueue,
     _task: Task,
 }
@@ -136,7 +136,7 @@ impl Connection {
     }
 
     /// Has these Secrets and ConfigMaps watched, and no others.
-    pub fn ask_for(&self, materials: &OrdSet<MaterialName>) {
+    pub fn ask_for(&self, materials: &OrdSet<TlsSource>) {
         if *self.materials.borrow() != *materials {
             self.materials.send_replace(materials.clone());
         }
@@ -157,7 +157,7 @@ struct Session {
     reader: Reader,
     writer: Writer,
     gateway: GatewaySettings,
-    materials: watch::Receiver<OrdSet<MaterialName>>,
+    materials: watch::Receiver<OrdSet<TlsSource>>,
     events: EventQueue,
     /// They are kept from the last attempt, so that the next one does not need the engine.
     credentials: Option<Config>,

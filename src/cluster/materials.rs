@@ -25,7 +25,7 @@ use tokio::sync::watch;
 use super::convert::object_name;
 use super::{DEADLINE, Store};
 use crate::error::describe;
-use crate::model::{Material, MaterialKind, MaterialName, ObjectName, OrdSet};
+use crate::model::{ObjectName, OrdSet, TlsData, TlsSource, TlsSourceKind};
 use crate::task::within;
 
 const FETCHES_AT_ONCE: usize = 8;
@@ -33,7 +33,7 @@ const FETCHES_AT_ONCE: usize = 8;
 const RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(2);
 
-type Wanted = watch::Receiver<OrdSet<MaterialName>>;
+type Wanted = watch::Receiver<OrdSet<TlsSource>>;
 
 pub async fn follow_materials(client: &Client, store: &Store, wanted: Wanted) -> Infallible {
     tokio::select! {
@@ -50,13 +50,13 @@ trait Source:
     + Send
     + 'static
 {
-    const KIND: MaterialKind;
+    const KIND: TlsSourceKind;
 
     fn entry(&self, key: &str) -> Option<&[u8]>;
 }
 
 impl Source for Secret {
-    const KIND: MaterialKind = MaterialKind::Secret;
+    const KIND: TlsSourceKind = TlsSourceKind::Secret;
 
     fn entry(&self, key: &str) -> Option<&[u8]> {
         Some(&self.data.as_ref()?.get(key)?.0)
@@ -64,7 +64,7 @@ impl Source for Secret {
 }
 
 impl Source for ConfigMap {
-    const KIND: MaterialKind = MaterialKind::ConfigMap;
+    const KIND: TlsSourceKind = TlsSourceKind::ConfigMap;
 
     fn entry(&self, key: &str) -> Option<&[u8]> {
         let text = self.data.as_ref().and_then(|data| data.get(key));
@@ -97,7 +97,7 @@ async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -
                 Some((name, outcome)) = under_way.next() => {
                     let version = outcome.as_ref().map(|(version, _)| version.clone());
                     if fetches.finish(&name, version.ok()) {
-                        keep(store, MaterialName { kind: K::KIND, object: name }, outcome.map(|it| it.1));
+                        keep(store, TlsSource { kind: K::KIND, object: name }, outcome.map(|it| it.1));
                     }
                 }
             }
@@ -112,12 +112,12 @@ async fn changed(wanted: &mut Wanted) {
 }
 
 /// Returns the wanted objects of a kind, and has the store forget the others.
-fn take_wanted(kind: MaterialKind, wanted: &mut Wanted, store: &Store) -> BTreeSet<ObjectName> {
+fn take_wanted(kind: TlsSourceKind, wanted: &mut Wanted, store: &Store) -> BTreeSet<ObjectName> {
     let names = wanted.borrow_and_update().clone();
     store.edit(|objects| {
-        let before = objects.materials.clone();
+        let before = objects.tls_sources.clone();
         let unwanted = before.keys().filter(|name| name.kind == kind && !names.contains(*name));
-        unwanted.filter_map(|name| objects.materials.remove(name)).count() > 0
+        unwanted.filter_map(|name| objects.tls_sources.remove(name)).count() > 0
     });
     names.into_iter().filter(|name| name.kind == kind).map(|name| name.object).collect()
 }
@@ -128,7 +128,7 @@ type Version = Option<String>;
 async fn fetch<K: Source>(
     client: &Client,
     name: ObjectName,
-) -> (ObjectName, Result<(Version, Material)>) {
+) -> (ObjectName, Result<(Version, TlsData)>) {
     // The name comes from a manifest, and must not lead to another path of the API.
     let is_name = |text: &str| {
         text.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -142,22 +142,22 @@ async fn fetch<K: Source>(
     };
     let outcome = found.map(|found| match found {
         Some(object) => {
-            (object.meta().resource_version.clone(), Material::read(|key| object.entry(key)))
+            (object.meta().resource_version.clone(), TlsData::read(|key| object.entry(key)))
         }
-        None => (None, Material::unusable("does not exist")),
+        None => (None, TlsData::unusable("does not exist")),
     });
     (name, outcome)
 }
 
-fn keep(store: &Store, name: MaterialName, outcome: Result<Material>) {
+fn keep(store: &Store, name: TlsSource, outcome: Result<TlsData>) {
     store.edit(|objects| {
         let material = match outcome {
             Ok(material) => material,
             // What was read before stays in force.
-            Err(_) if objects.materials.contains_key(&name) => return false,
-            Err(error) => Material::unusable(&format!("cannot be read: {}", describe(&error))),
+            Err(_) if objects.tls_sources.contains_key(&name) => return false,
+            Err(error) => TlsData::unusable(&format!("cannot be read: {}", describe(&error))),
         };
-        objects.materials.insert(name, material.clone()) != Some(material)
+        objects.tls_sources.insert(name, material.clone()) != Some(material)
     });
 }
 

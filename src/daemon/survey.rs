@@ -128,7 +128,7 @@ impl Survey {
                 awaited.iter().all(|probe| known.probes.contains_key(*probe))
                     && plan.is_gateway_api_complete()
                     && plan.listed.ingresses
-                    && plan.served.values().all(|served| served.is_complete(plan))
+                    && plan.served.values().all(|served| plan.is_complete(served))
                     && plan
                         .subscriptions
                         .dns_names

@@ -105,7 +105,7 @@ impl Watches {
         });
         for (name, cluster) in &planner.plan().clusters {
             if let Some(connection) = self.connections.get(name) {
-                connection.ask_for(&cluster.subscriptions.materials);
+                connection.ask_for(&cluster.subscriptions.tls_sources);
             }
         }
         work

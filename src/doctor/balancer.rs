@@ -205,7 +205,7 @@ impl<'a> BalancerWalk<'a> {
 
     /// Takes the remedy from the condition, where the daemon has recorded the cause.
     fn lacks(&self, what: &str) -> Finding {
-        let condition = self.published.obstacle();
+        let condition = self.published.false_condition();
         let otherwise = format!(
             "start kindlb as {}, or `kindlb connect` where it runs on the other side of WSL2",
             os::PRIVILEGE

@@ -41,7 +41,7 @@ pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
                 tables: &proxied.tables,
                 upstreams: served.upstreams(),
                 published: served.published(&[]),
-                obstacle: gateway.and_then(|plan| plan.obstacle()).map(str::to_owned),
+                obstacle: gateway.and_then(|plan| plan.why_not_programmed()).map(str::to_owned),
                 faults: gateway.and_then(|plan| plan.invalid_listeners()),
             });
         }

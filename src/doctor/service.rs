@@ -133,7 +133,7 @@ impl ServiceWalk<'_> {
     fn endpoints(&self, PlannedService { balancer, plan }: PlannedService<'_>) -> Finding {
         let about_endpoints =
             [Reason::NoEndpoints, Reason::EndpointRefused, Reason::EndpointNotResolved];
-        let problems = balancer.problems.iter().chain(&plan.readiness.obstacle);
+        let problems = balancer.problems.iter().chain(&plan.readiness.problem);
         match problems.into_iter().find(|problem| about_endpoints.contains(&problem.reason)) {
             Some(problem) => Finding::failed(&problem.message, self.endpoints_help()),
             None => Finding::ok("at least one is ready"),

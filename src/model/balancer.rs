@@ -17,7 +17,7 @@ pub struct Balancer {
     /// The ports that the proxy serves, each with its socket on loopback.
     pub local: BTreeMap<Port, SocketAddr>,
     /// The fronts of those ports from which the forwarder cannot reach the proxy. No slot would help them.
-    pub without_way_back: BTreeSet<Front>,
+    pub cannot_reach_proxy: BTreeSet<Front>,
     /// Each becomes a Warning Event when it first appears.
     pub problems: Vec<Problem>,
     /// The fronts that do not answer, each with what was observed.
@@ -38,7 +38,7 @@ impl Balancer {
             sources: Sources::Anyone,
             host_ports: Vec::new(),
             local: BTreeMap::new(),
-            without_way_back: BTreeSet::new(),
+            cannot_reach_proxy: BTreeSet::new(),
             problems: Vec::new(),
             closed: BTreeMap::new(),
             left_out: BTreeMap::new(),

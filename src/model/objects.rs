@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use super::gateway::GatewayObjects;
 use super::{
-    ASSIGNED_IPS, Family, ForeignRequest, IngressObjects, Material, MaterialName, ObjectName,
-    OrdMap, PORTMAPS, Port, PortReference, Protocol, Published,
+    ASSIGNED_IPS, Family, ForeignRequest, IngressObjects, ObjectName, OrdMap, PORTMAPS, Port,
+    PortReference, Protocol, Published, TlsData, TlsSource,
 };
 
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -44,7 +44,7 @@ pub struct Objects {
     pub ingress: IngressObjects,
     pub gateway: GatewayObjects,
     /// The Secrets and ConfigMaps that a plan has asked for. One that is missing has not been read yet.
-    pub materials: OrdMap<MaterialName, Material>,
+    pub tls_sources: OrdMap<TlsSource, TlsData>,
 }
 
 impl Objects {

@@ -7,38 +7,39 @@ use super::{Family, Front, OrdMap, Owner};
 
 /// How packets get from a network to the proxy, and from the proxy to the network.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct ProxyLegs {
+pub struct ProxyConnectivity {
     /// There is at most one for each family.
-    pub ways_back: Vec<WayBack>,
+    pub listen_addresses: Vec<ListenAddress>,
     /// This machine's own connections to an address go through the forwarder.
     pub is_direct: bool,
     /// The proxy has no route to the network, so it reaches each pod through a slot.
     pub uses_slots: bool,
 }
 
-/// The way from a forwarder to a socket of the proxy.
+/// An address on which the proxy listens for a forwarder's connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct WayBack {
+pub struct ListenAddress {
     /// The forwarder sends to this address.
     pub target: IpAddr,
     /// The connection arrives at this address of ours.
     pub listen: IpAddr,
 }
 
-impl ProxyLegs {
-    /// Makes the legs of a process that has these addresses on the network itself.
+impl ProxyConnectivity {
+    /// Describes a process that has these addresses on the network itself.
     pub fn on_link(own: impl IntoIterator<Item = IpAddr>) -> Self {
-        let ways_back = own.into_iter().map(|own| WayBack { target: own, listen: own }).collect();
-        Self { ways_back, is_direct: true, uses_slots: false }
+        let listen_addresses =
+            own.into_iter().map(|own| ListenAddress { target: own, listen: own }).collect();
+        Self { listen_addresses, is_direct: true, uses_slots: false }
     }
 
-    pub fn way_back(&self, family: Family) -> Option<&WayBack> {
-        self.ways_back.iter().find(|way| family.holds(way.target))
+    pub fn listen_address(&self, family: Family) -> Option<&ListenAddress> {
+        self.listen_addresses.iter().find(|listen_address| family.holds(listen_address.target))
     }
 
     /// Tells whether nobody at all could reach the proxy in this family, though they can in the other.
     pub fn rules_out(&self, family: Family) -> bool {
-        self.is_direct && !self.ways_back.is_empty() && self.way_back(family).is_none()
+        self.is_direct && !self.listen_addresses.is_empty() && self.listen_address(family).is_none()
     }
 }
 

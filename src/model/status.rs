@@ -37,13 +37,14 @@ impl Published {
     }
 
     /// Returns the condition if it is false.
-    pub fn obstacle(&self) -> Option<&Condition> {
+    pub fn false_condition(&self) -> Option<&Condition> {
         self.condition.as_ref().filter(|condition| !condition.reachable)
     }
 
     /// Tells whether kindlb has backed off because another provider writes the status too.
     pub fn is_contested(&self) -> bool {
-        self.obstacle().is_some_and(|found| found.reason == Reason::AnotherProvider.to_string())
+        self.false_condition()
+            .is_some_and(|found| found.reason == Reason::AnotherProvider.to_string())
     }
 }
 

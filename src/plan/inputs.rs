@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::address::Reach;
 use super::options::Settings;
-use crate::model::{Cluster, Inventory, Objects, Observations, ProxyLegs};
+use crate::model::{Cluster, Inventory, Objects, Observations, ProxyConnectivity};
 
 pub struct Inputs<'a> {
     /// A planner must be given the same settings in every update.
@@ -29,7 +29,7 @@ pub struct Forwarding {
     /// Only portmaps and host ports answer on this machine.
     pub is_local_only: bool,
     /// This is `None` until it is known.
-    pub proxy: Option<ProxyLegs>,
+    pub proxy: Option<ProxyConnectivity>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

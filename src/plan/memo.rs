@@ -7,9 +7,7 @@ use std::time::Instant;
 
 use super::deadlines::Deadlines;
 use crate::model::gateway::{ApiKind, Meta};
-use crate::model::{
-    Backend, Cadence, MaterialName, ObjectName, OrdMap, OrdSet, Port, Probe, assign,
-};
+use crate::model::{Backend, Cadence, ObjectName, OrdMap, OrdSet, Port, Probe, TlsSource, assign};
 
 /// One unit of planning in a cluster. Jobs run in this order, so a job runs after the jobs whose results it reads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +38,7 @@ pub enum Key {
     Service(ObjectName),
     /// All slices of this Service.
     Slices(ObjectName),
-    Material(Arc<MaterialName>),
+    TlsSource(Arc<TlsSource>),
     /// A namespace's labels, and whether it is being deleted.
     Namespace(Arc<str>),
     /// All ReferenceGrants of a namespace.
@@ -106,7 +104,7 @@ pub struct Dependencies {
 pub struct Subscriptions {
     pub probes: OrdMap<Probe, Cadence>,
     pub dns_names: OrdSet<Arc<str>>,
-    pub materials: OrdSet<MaterialName>,
+    pub tls_sources: OrdSet<TlsSource>,
 }
 
 #[derive(Clone, Default)]
@@ -152,7 +150,9 @@ impl Memo {
             self.readers.insert((key.clone(), job.clone()));
             match key {
                 Key::DnsName(name) => drop(self.subscriptions.dns_names.insert(name.clone())),
-                Key::Material(name) => drop(self.subscriptions.materials.insert((**name).clone())),
+                Key::TlsSource(name) => {
+                    drop(self.subscriptions.tls_sources.insert((**name).clone()))
+                }
                 _ => {}
             }
         }
@@ -233,7 +233,7 @@ impl Memo {
             match &key {
                 Key::Probe(probe) => drop(self.subscriptions.probes.remove(probe)),
                 Key::DnsName(name) => drop(self.subscriptions.dns_names.remove(name)),
-                Key::Material(name) => drop(self.subscriptions.materials.remove(&**name)),
+                Key::TlsSource(name) => drop(self.subscriptions.tls_sources.remove(&**name)),
                 _ => {}
             }
             return Some(key);

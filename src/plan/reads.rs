@@ -12,8 +12,8 @@ use crate::model::gateway::{
     Object, RouteSpec, Table,
 };
 use crate::model::{
-    Cadence, DnsAnswer, Front, Material, MaterialName, ObjectName, Objects, Observations, Probe,
-    ProbeResult, ProxySocket, Service, Slice, fingerprint,
+    Cadence, DnsAnswer, Front, ObjectName, Objects, Observations, Probe, ProbeResult, ProxySocket,
+    Service, Slice, TlsData, TlsSource, fingerprint,
 };
 
 pub struct Reads<'a> {
@@ -75,22 +75,22 @@ impl<'a> Reads<'a> {
     }
 
     /// Subscribes to a Secret or a ConfigMap, and returns one part. The error is a whole sentence.
-    pub fn material<T: Clone>(
+    pub fn tls_data<T: Clone>(
         &mut self,
-        name: &MaterialName,
-        part: fn(&Material) -> &Result<T, String>,
+        name: &TlsSource,
+        part: fn(&TlsData) -> &Result<T, String>,
     ) -> Result<T, String> {
-        self.depend_on(Key::Material(Arc::new(name.clone())));
-        let Some(material) = self.objects.materials.get(name) else {
+        self.depend_on(Key::TlsSource(Arc::new(name.clone())));
+        let Some(tls_data) = self.objects.tls_sources.get(name) else {
             self.seen.awaits_secrets = true;
             return Err(format!("{name} has not been read yet"));
         };
-        part(material).clone().map_err(|cause| format!("{name} {cause}"))
+        part(tls_data).clone().map_err(|cause| format!("{name} {cause}"))
     }
 
-    pub fn is_fetched(&mut self, name: &MaterialName) -> bool {
-        self.depend_on(Key::Material(Arc::new(name.clone())));
-        self.objects.materials.contains_key(name)
+    pub fn is_fetched(&mut self, name: &TlsSource) -> bool {
+        self.depend_on(Key::TlsSource(Arc::new(name.clone())));
+        self.objects.tls_sources.contains_key(name)
     }
 
     /// Tells whether the job has asked for a Secret or a ConfigMap that has not been fetched yet.

@@ -42,7 +42,7 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         reason: problem.reason.to_string(),
         message: problem.message.clone(),
     };
-    let obstacle = published.obstacle();
+    let false_condition = published.false_condition();
     BalancerReport {
         cluster: owner.cluster.to_string(),
         namespace: owner.object.namespace.to_string(),
@@ -50,8 +50,8 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         addresses: balancer.addresses.clone(),
         mode: served.mode().to_owned(),
         reachable: published.is_reachable() && backends().next().is_some(),
-        reason: obstacle.map(|condition| condition.reason.clone()),
-        message: obstacle.map(|condition| condition.message.clone()),
+        reason: false_condition.map(|condition| condition.reason.clone()),
+        message: false_condition.map(|condition| condition.message.clone()),
         nodes: nodes.collect(),
         note: reachable
             .map(|condition| condition.message.clone())

@@ -115,7 +115,7 @@ impl TestCluster {
     fn plan(&self) -> Plan {
         let mut settings = Settings::default();
         settings.ingress.classes.push("nginx".into());
-        let legs = ProxyLegs::on_link([address("172.18.0.1")]);
+        let legs = ProxyConnectivity::on_link([address("172.18.0.1")]);
         let forwarding = Forwarding { proxy: Some(legs), ..Forwarding::default() };
         let mut observations = Observations::default();
         let health = Probe::Health((address(NODE), 10256).into());

@@ -1,26 +1,27 @@
 //! Finds how a forwarder container and the proxy reach each other.
 
 use crate::forward::container::Shell;
-use crate::model::{Access, Family, Network, ProxyLegs, WayBack};
+use crate::model::{Access, Family, ListenAddress, Network, ProxyConnectivity};
 use crate::os;
 use crate::task::{Job, Wake};
 
 /// A name can take seconds to fail, so the search runs in the background and holds up no Service.
 #[derive(Default)]
 pub struct LegSearch {
-    found: Option<ProxyLegs>,
-    search: Option<Job<ProxyLegs>>,
+    found: Option<ProxyConnectivity>,
+    search: Option<Job<ProxyConnectivity>>,
     is_due_again: bool,
 }
 
 impl LegSearch {
-    pub fn found(&self) -> Option<&ProxyLegs> {
+    pub fn found(&self) -> Option<&ProxyConnectivity> {
         self.found.as_ref()
     }
 
     /// A name that did not resolve may do so by now.
     pub fn retry(&mut self) {
-        self.is_due_again = self.found.as_ref().is_some_and(|legs| legs.ways_back.is_empty());
+        self.is_due_again =
+            self.found.as_ref().is_some_and(|legs| legs.listen_addresses.is_empty());
     }
 
     /// `wake` is told whenever there is something new.
@@ -36,17 +37,17 @@ impl LegSearch {
 }
 
 /// The proxy listens only on the network itself, or on loopback for the runtime to relay to, and so never on the LAN.
-async fn find(shell: Shell, network: Network, access: Access) -> ProxyLegs {
+async fn find(shell: Shell, network: Network, access: Access) -> ProxyConnectivity {
     let subnets = network.subnets.iter();
-    let mut legs = ProxyLegs::on_link(subnets.filter_map(|subnet| {
+    let mut legs = ProxyConnectivity::on_link(subnets.filter_map(|subnet| {
         os::source_towards(subnet.gateway).filter(|own| subnet.contains(*own))
     }));
     legs.is_direct = access == Access::Direct;
-    if legs.ways_back.is_empty() {
+    if legs.listen_addresses.is_empty() {
         legs.uses_slots = !legs.is_direct;
         let targets = shell.host_addresses().await.unwrap_or_default().into_iter();
-        legs.ways_back = targets
-            .map(|target| WayBack { target, listen: Family::of(target).loopback() })
+        legs.listen_addresses = targets
+            .map(|target| ListenAddress { target, listen: Family::of(target).loopback() })
             .collect();
     }
     legs

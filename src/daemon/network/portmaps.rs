@@ -84,7 +84,7 @@ impl Portmaps {
                 format!("cannot publish {family} {protocol} ports: {cause}"),
                 "kindlb keeps trying",
             )),
-            None => self.slots.obstacle(kind, engine, network),
+            None => self.slots.failure(kind, engine, network),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::engine::HelperRole;
 use crate::error::{failure, to_failure};
 use crate::forward::routing::Route;
 use crate::forward::{Segment, host};
-use crate::model::{Access, Failure, ForwarderKind, Front, Frontends, Network, ProxyLegs};
+use crate::model::{Access, Failure, ForwarderKind, Front, Frontends, Network, ProxyConnectivity};
 use crate::plan::access::choice::{ForwarderChoice, choose_forwarder};
 use crate::plan::access::{AccessFacts, AccessPlan, SlotStatus};
 use crate::plan::address::namespace_address;
@@ -27,7 +27,7 @@ pub enum Serving {
     /// The machine task programs the bridge, and the access is always direct.
     Host {
         bridge: String,
-        legs: ProxyLegs,
+        legs: ProxyConnectivity,
     },
     Container(Box<ContainerServing>),
 }
@@ -118,7 +118,7 @@ impl Serving {
                         adopted.extend(forwarder.read_back().await.unwrap_or_default());
                     }
                 }
-                Ok(Self::Host { bridge, legs: ProxyLegs::on_link(network.gateways()) })
+                Ok(Self::Host { bridge, legs: ProxyConnectivity::on_link(network.gateways()) })
             }
             ForwarderChoice::Container { reason } => {
                 if context.environment.host_obstacle.is_some() {

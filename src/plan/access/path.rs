@@ -48,7 +48,7 @@ impl AccessPath<'_> {
             return balancer.frontends.iter().map(|(front, _)| (*front, Gate::Open)).collect();
         }
         let mut slots = self.carried(balancer);
-        slots.retain(|(front, _)| !balancer.without_way_back.contains(front));
+        slots.retain(|(front, _)| !balancer.cannot_reach_proxy.contains(front));
         slots
     }
 

@@ -118,7 +118,7 @@ pub fn provision(
     for (front, _) in path.carried(balancer) {
         let slot = slot_of(&front);
         let is_of_no_use =
-            matches!(slot, SlotStatus::Failed(_)) || balancer.without_way_back.contains(&front);
+            matches!(slot, SlotStatus::Failed(_)) || balancer.cannot_reach_proxy.contains(&front);
         // The proxy's own socket does what a slot would, but for one side of a machine with two, as under WSL2.
         let stand_in = balancer.local.get(&front.port).filter(|_| is_of_no_use);
         match stand_in.map_or(slot, |local| SlotStatus::Published(*local)) {

@@ -208,7 +208,7 @@ impl Slots {
     }
 
     /// Says why there is no slot of this kind, if the ones that were published do not answer.
-    pub fn obstacle(&self, kind: SlotKind, engine: &EngineInfo, network: &str) -> Option<Failure> {
+    pub fn failure(&self, kind: SlotKind, engine: &EngineInfo, network: &str) -> Option<Failure> {
         let are_all_dead =
             self.count(kind, SlotState::Dead) > 0 && self.count(kind, SlotState::Live) == 0;
         if !are_all_dead && !self.is_hopeless(kind) {

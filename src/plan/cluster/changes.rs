@@ -56,8 +56,8 @@ impl ClusterPlanner {
         for (service, _) in changed_keys(&old.slices, &new.slices) {
             memo.invalidate(&Key::Slices(service.clone()));
         }
-        for name in changed_keys(&old.materials, &new.materials) {
-            memo.invalidate(&Key::Material(name.clone().into()));
+        for name in changed_keys(&old.tls_sources, &new.tls_sources) {
+            memo.invalidate(&Key::TlsSource(name.clone().into()));
         }
         crate::plan::ingress::schedule_changes(&old.ingress, &new.ingress, memo);
         self.gateways.schedule_changes(&old.gateway, &new.gateway, memo);

@@ -46,10 +46,10 @@ impl ClusterInputs<'_> {
         for address in self.objects.nodes.values().flat_map(|node| &node.addresses) {
             push_unique(&mut families, Family::of(*address));
         }
-        if let (Some(legs), 2) =
+        if let (Some(connectivity), 2) =
             (self.all.forwarding_of(&self.cluster.network).proxy, families.len())
         {
-            families.retain(|family| !legs.rules_out(*family));
+            families.retain(|family| !connectivity.rules_out(*family));
         }
         families
     }

@@ -5,7 +5,7 @@ use super::planner::Planner;
 use crate::model::gateway::{
     GROUP, GatewaySpec, Meta, Namespaces, Object, Reference, Requirement, Selector,
 };
-use crate::model::{Authorities, KeyPair, Material, MaterialKind, MaterialName, ObjectName};
+use crate::model::{Authorities, KeyPair, ObjectName, TlsData, TlsSource, TlsSourceKind};
 use crate::plan::reads::Reads;
 
 /// Fails unless `from` may refer to this object of Kubernetes' core group.
@@ -76,15 +76,15 @@ fn selects(selector: &Selector, object: &Meta) -> bool {
 
 impl Planner<'_, '_> {
     /// Subscribes to a Secret or a ConfigMap, and returns one part. `invalid` is the reason on failure.
-    fn material<T: Clone>(
+    fn tls_data<T: Clone>(
         &mut self,
         from: &Meta,
-        name: MaterialName,
-        part: fn(&Material) -> &Result<T, String>,
+        name: TlsSource,
+        part: fn(&TlsData) -> &Result<T, String>,
         invalid: &'static str,
     ) -> Result<T, ConditionDetail> {
         check_grant(&mut self.proxy.reads, from, &format!("{:?}", name.kind), &name.object)?;
-        self.proxy.reads.material(&name, part).map_err(|message| detail(invalid, message))
+        self.proxy.reads.tls_data(&name, part).map_err(|message| detail(invalid, message))
     }
 
     pub(super) fn key_pair(
@@ -100,8 +100,8 @@ impl Planner<'_, '_> {
                 format!("the certificate {} is a {kind}, and must be a Secret", reference.name),
             ));
         }
-        let name = MaterialName { kind: MaterialKind::Secret, object: reference.target(from) };
-        self.material(from, name, |material| &material.key_pair, invalid)
+        let name = TlsSource { kind: TlsSourceKind::Secret, object: reference.target(from) };
+        self.tls_data(from, name, |tls_data| &tls_data.key_pair, invalid)
     }
 
     /// Returns the authorities of the valid references, and why the first invalid one failed.
@@ -114,8 +114,8 @@ impl Planner<'_, '_> {
         let (mut valid, mut first_unresolved) = (Vec::new(), None);
         for reference in references {
             let kind = match reference.core_kind("ConfigMap") {
-                Some("ConfigMap") => Ok(MaterialKind::ConfigMap),
-                Some("Secret") => Ok(MaterialKind::Secret),
+                Some("ConfigMap") => Ok(TlsSourceKind::ConfigMap),
+                Some("Secret") => Ok(TlsSourceKind::Secret),
                 _ => Err(detail(
                     wrong_kind,
                     format!(
@@ -126,11 +126,11 @@ impl Planner<'_, '_> {
                 )),
             };
             let read = kind.and_then(|kind| {
-                let name = MaterialName { kind, object: reference.target(from) };
-                self.material(
+                let name = TlsSource { kind, object: reference.target(from) };
+                self.tls_data(
                     from,
                     name,
-                    |material| &material.authorities,
+                    |tls_data| &tls_data.authorities,
                     "InvalidCACertificateRef",
                 )
             });

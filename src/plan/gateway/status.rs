@@ -96,7 +96,7 @@ impl GatewayPlan {
     }
 
     /// Says why the Gateway does not answer, if that is known without a probe.
-    pub fn obstacle(&self) -> Option<&str> {
+    pub fn why_not_programmed(&self) -> Option<&str> {
         self.not_programmed.as_ref().map(|detail| detail.message.as_str())
     }
 
@@ -111,11 +111,11 @@ impl GatewayPlan {
         not_programmed: Option<&ConditionDetail>,
     ) -> Option<GatewayUpdate> {
         let object = &self.object;
-        let no_way_back =
+        let unreachable_proxy =
             balancer.problems.iter().filter(|problem| problem.reason == Reason::NoWayBack);
         let gaps = provisioning
             .gaps()
-            .chain(no_way_back.map(|problem| &problem.message))
+            .chain(unreachable_proxy.map(|problem| &problem.message))
             .map(String::as_str);
         let answers = detail("Programmed", join_first(3, [ANSWERS].into_iter().chain(gaps), "; "));
         let mut wanted = vec![

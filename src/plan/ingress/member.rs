@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use super::nginx::Behaviour;
 use crate::http::Upstream;
 use crate::model::{
-    HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, MaterialKind,
-    MaterialName, ObjectName, Port, Problem, Reason, ServicePort, is_user_annotation,
+    HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, ObjectName, Port, Problem,
+    Reason, ServicePort, TlsSource, TlsSourceKind, is_user_annotation,
 };
 use crate::plan::proxied::{self, Patterns};
 use crate::plan::reads::Reads;
@@ -152,10 +152,10 @@ impl Member {
         let (mut pair, mut is_pending) = (None, false);
         if let Some(secret) = entry.secret.as_ref().filter(|_| !has_no_use) {
             let object = ObjectName::new(&self.name.namespace, secret);
-            let name = MaterialName { kind: MaterialKind::Secret, object };
+            let name = TlsSource { kind: TlsSourceKind::Secret, object };
             is_pending = !reads.is_fetched(&name);
             self.awaits_secrets |= is_pending;
-            match reads.material(&name, |material| &material.key_pair) {
+            match reads.tls_data(&name, |tls_data| &tls_data.key_pair) {
                 Ok(found) => pair = Some(found),
                 Err(cause) => self.problems.push(Reason::InvalidCertificate.because(format!(
                     "{cause}, so a host that has no other certificate gets a self-signed one meanwhile"

@@ -14,8 +14,15 @@ use crate::plan::pods::{self, PodChoice};
 impl<'a> ProxyPlanner<'a> {
     /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
     pub fn own_addresses(&mut self) -> Vec<IpAddr> {
-        let legs = self.context.forwarding.proxy.iter().flat_map(|legs| &legs.ways_back);
-        let mut own: Vec<IpAddr> = legs.flat_map(|way| [way.target, way.listen]).collect();
+        let connectivity = self
+            .context
+            .forwarding
+            .proxy
+            .iter()
+            .flat_map(|connectivity| &connectivity.listen_addresses);
+        let mut own: Vec<IpAddr> = connectivity
+            .flat_map(|listen_address| [listen_address.target, listen_address.listen])
+            .collect();
         own.extend(self.context.network.gateways());
         own.extend(
             self.context.forwarding.masquerades_as.iter().chain(self.reads.machine_addresses()),

@@ -24,8 +24,8 @@ impl ProxyPlanner<'_> {
         }
         for address in balancer.addresses.clone() {
             let front = Front { address, port };
-            let way = self.way_to_proxy(front, &table.port, balancer, plan);
-            balancer.frontends.push((front, Frontend::plain(&balancer.owner, way)));
+            let listen_address = self.proxy_target(front, &table.port, balancer, plan);
+            balancer.frontends.push((front, Frontend::plain(&balancer.owner, listen_address)));
         }
         plan.tables.push(Arc::new(table));
     }
@@ -50,7 +50,7 @@ impl ProxyPlanner<'_> {
     }
 
     /// Returns where the forwarder sends a front's connections, and notes whether they arrive.
-    fn way_to_proxy(
+    fn proxy_target(
         &mut self,
         front: Front,
         port: &ProxiedPort,
@@ -58,18 +58,22 @@ impl ProxyPlanner<'_> {
         plan: &mut Proxied,
     ) -> Option<SocketAddr> {
         let forwarding = self.context.forwarding;
-        let Some(legs) = forwarding.proxy.as_ref().filter(|_| forwarding.phase == Phase::Serving)
+        let Some(connectivity) =
+            forwarding.proxy.as_ref().filter(|_| forwarding.phase == Phase::Serving)
         else {
             plan.is_pending = true;
             return None;
         };
-        let (target, silence) = match legs.way_back(front.family()) {
+        let (target, silence) = match connectivity.listen_address(front.family()) {
             None => (
                 None,
                 Some(format!("the forwarder has no {} address for this machine", front.family())),
             ),
-            Some(way) => {
-                let target = SocketAddr::new(way.target, self.socket(port, way.listen, plan)?);
+            Some(listen_address) => {
+                let target = SocketAddr::new(
+                    listen_address.target,
+                    self.socket(port, listen_address.listen, plan)?,
+                );
                 let cadence = Cadence::Paced {
                     revision: target.port().into(),
                     shortest_pause: Duration::ZERO,
@@ -78,25 +82,25 @@ impl ProxyPlanner<'_> {
                 plan.is_pending |= outcome.is_none();
                 let failure = outcome.filter(|outcome| *outcome != ProbeResult::Up).map(|failure| {
                     let (socket, bridge) = (front.socket(), &self.context.network.bridge);
-                    let remedy = match way.listen.is_loopback() {
+                    let remedy = match listen_address.listen.is_loopback() {
                         true => String::new(),
                         false => format!(", as `ufw allow in on {bridge}` does"),
                     };
                     format!(
                         "{socket} {}, on its way to the proxy at {}; let this machine's firewall admit the kind network{remedy}",
-                        failure.words(), way.target
+                        failure.words(), listen_address.target
                     )
                 });
                 (Some(target), failure)
             }
         };
         match silence {
-            Some(cause) if legs.is_direct => {
+            Some(cause) if connectivity.is_direct => {
                 balancer.closed.insert(front, cause.clone());
                 plan.problem.get_or_insert(Reason::NoWayBack.because(cause));
             }
             Some(cause) => {
-                balancer.without_way_back.insert(front);
+                balancer.cannot_reach_proxy.insert(front);
                 balancer.add_problem(Reason::NoWayBack.because(format!(
                     "{} answers on this machine, and not for pods and containers, because {cause}",
                     front.address

@@ -76,7 +76,7 @@ impl ServicePlanner<'_, '_> {
             return NodePath::Dnat;
         }
         if frontend.backends().is_empty() {
-            let problem = self.plan.readiness.obstacle.as_ref();
+            let problem = self.plan.readiness.problem.as_ref();
             let lacks_endpoints =
                 problem.is_some_and(|problem| problem.reason == Reason::NoEndpoints);
             return NodePath::NoNode(if lacks_endpoints { Loss::Endpoints } else { Loss::Nodes });

@@ -184,7 +184,7 @@ impl Timers {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readiness {
     /// Why the Service is not reachable.
-    pub obstacle: Option<Problem>,
+    pub problem: Option<Problem>,
     /// The condition's message if the Service is reachable.
     pub message: String,
     /// An address that is not yet in the status must stay out of it for now.
@@ -202,10 +202,8 @@ impl Readiness {
 
     /// Tells whether kube-proxy has had its sync period, and the Service's TCP ports answer.
     pub fn kube_proxy_has_caught_up(&mut self, now: Instant) -> bool {
-        let is_silent = self
-            .obstacle
-            .as_ref()
-            .is_some_and(|obstacle| obstacle.reason == Reason::WaitingForNodes);
+        let is_silent =
+            self.problem.as_ref().is_some_and(|problem| problem.reason == Reason::WaitingForNodes);
         self.is_past_sync(if is_silent { SILENCE_WAIT } else { Duration::ZERO }, now)
     }
 
@@ -227,8 +225,8 @@ impl Readiness {
         (self.timers, self.expires) = (None, None);
     }
 
-    pub fn with_problem(obstacle: Option<Problem>) -> Self {
-        Self { obstacle, ..Self::default() }
+    pub fn with_problem(problem: Option<Problem>) -> Self {
+        Self { problem, ..Self::default() }
     }
 
     pub fn judge(findings: Findings, previous: Option<&Self>, now: Instant) -> Self {
@@ -247,7 +245,7 @@ impl Readiness {
         let kept_message = findings.published_message.clone().filter(|_| keeps_condition);
         let problem = findings.problem(sync_wait.is_some(), straggler_wait.is_some());
         Self {
-            obstacle: problem.filter(|_| !keeps_condition),
+            problem: problem.filter(|_| !keeps_condition),
             message: kept_message.unwrap_or_else(|| findings.message()),
             hold_status: first_status_wait.is_some() && !findings.must_announce(),
             expires: [sync_wait, straggler_wait, first_status_wait].into_iter().flatten().min(),

@@ -60,7 +60,7 @@ pub fn serving(
         finalizer: !addresses.is_empty(),
         assigned: (!addresses.is_empty()).then(|| join(addresses, ",")),
         portmaps: provisioning.portmaps.clone(),
-        condition: Some(plan.readiness.obstacle.as_ref().map_or_else(reachable, Condition::from)),
+        condition: Some(plan.readiness.problem.as_ref().map_or_else(reachable, Condition::from)),
     }
 }
 

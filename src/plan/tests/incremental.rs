@@ -241,12 +241,12 @@ fn change_gateway_api(world: &mut World, [which, what, value]: [usize; 3]) {
 fn change_backend_or_secret(world: &mut World, [which, what, value]: [usize; 3]) {
     let service = pick(&["web", "other", "gone"], which);
     let secret =
-        MaterialName { kind: MaterialKind::Secret, object: name(pick(&["one", "two"], which)) };
+        TlsSource { kind: TlsSourceKind::Secret, object: name(pick(&["one", "two"], which)) };
     match what % 6 {
         0 => drop(world.cluster().services.remove(&name(service))),
         1 | 2 => world.backend(service, &["10.244.0.5", "10.244.0.8", "172.18.9.9"][value % 4..]),
         3 => drop(world.secret_for(&secret.object.name, &[pick(&HOSTS, value)])),
-        4 => drop(world.cluster().materials.insert(secret, Material::unusable("does not exist"))),
+        4 => drop(world.cluster().tls_sources.insert(secret, TlsData::unusable("does not exist"))),
         _ => world.now += Duration::from_secs(value as u64 % 12),
     }
 }
@@ -312,12 +312,12 @@ fn tell_stories(kinds: &[fn(&mut World, [usize; 3])], stories: u64) {
             world.replan();
             world.answer_questions();
             // The Secrets that it has asked for are fetched, and do not exist.
-            for secret in world.plan.clusters["a"].subscriptions.materials.clone() {
+            for secret in world.plan.clusters["a"].subscriptions.tls_sources.clone() {
                 world
                     .cluster()
-                    .materials
+                    .tls_sources
                     .entry(secret)
-                    .or_insert(Material::unusable("does not exist"));
+                    .or_insert(TlsData::unusable("does not exist"));
             }
         }
     }

@@ -59,7 +59,7 @@ fn describe(plan: &Plan) -> Vec<String> {
         let probes = Vec::from_iter(subscriptions.probes.keys());
         lines.push(format!(
             "{probes:?} {:?} {:?}",
-            subscriptions.dns_names, subscriptions.materials
+            subscriptions.dns_names, subscriptions.tls_sources
         ));
         lines.push(format!("{upstreams:?}"));
         lines.push(format!("{unserved:?} {namings:?} {absent_nodes:?}"));

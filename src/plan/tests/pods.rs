@@ -103,8 +103,8 @@ fn no_endpoint_leads_to_loopback_a_link_local_address_or_a_balancer() {
     for address in ["127.0.0.1", "169.254.1.1", &own] {
         world.pods(&[(address, Some("n0"), Ready)]);
         assert_eq!(world.ways(), [""; 0]);
-        let obstacle = world.planned("web").plan.readiness.obstacle.unwrap();
-        assert_eq!(obstacle.reason, Reason::EndpointRefused);
+        let problem = world.planned("web").plan.readiness.problem.unwrap();
+        assert_eq!(problem.reason, Reason::EndpointRefused);
     }
 }
 

@@ -110,10 +110,10 @@ impl World {
     /// The Service `web` has one pod.
     pub fn with_proxy() -> Self {
         let mut world = Self::new();
-        let legs = ProxyLegs::on_link([ip("172.18.0.1")]);
+        let connectivity = ProxyConnectivity::on_link([ip("172.18.0.1")]);
         world
             .forwarding
-            .insert("kind".into(), Forwarding { proxy: Some(legs), ..Default::default() });
+            .insert("kind".into(), Forwarding { proxy: Some(connectivity), ..Default::default() });
         world.backend("web", &["10.244.0.5"]);
         world
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kindlb::model::Material;
+use kindlb::model::TlsData;
 
 use super::*;
 use crate::sandbox::sh;
@@ -38,14 +38,14 @@ impl Recipes {
         ));
     }
 
-    fn secret(&self, certificate: &str, key: &str) -> Material {
+    fn secret(&self, certificate: &str, key: &str) -> TlsData {
         let files = [
             ("tls.crt", format!("{certificate}.crt")),
             ("tls.key", format!("{key}.key")),
             ("ca.crt", "ca.crt".into()),
         ];
         let files = files.map(|(entry, file)| (entry, std::fs::read(self.0.join(file)).unwrap()));
-        Material::read(|wanted| {
+        TlsData::read(|wanted| {
             files.iter().find(|(entry, _)| *entry == wanted).map(|(_, text)| &text[..])
         })
     }

@@ -138,11 +138,11 @@ fn only_a_secret_that_may_be_referred_to_is_asked_for_and_a_bad_one_fails_its_ow
     let mut world = world();
     let https = |port: u16, namespace: &str| json!({"name": format!("p{port}"), "port": port, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "cert", "namespace": namespace}]}});
     world.listeners(json!([{"name": "http", "port": 80, "protocol": "HTTP"}, https(443, "default"), https(444, "other")]));
-    let secret = MaterialName { kind: MaterialKind::Secret, object: name("cert") };
-    assert_eq!(world.settle().subscriptions.materials, OrdSet::unit(secret.clone()));
+    let secret = TlsSource { kind: TlsSourceKind::Secret, object: name("cert") };
+    assert_eq!(world.settle().subscriptions.tls_sources, OrdSet::unit(secret.clone()));
     assert!(!world.settle().is_gateway_api_complete());
 
-    world.cluster().materials.insert(secret, Material::read(|_| Some(b"hunter2")));
+    world.cluster().tls_sources.insert(secret, TlsData::read(|_| Some(b"hunter2")));
     let status = world.status("Gateway default/gate");
     assert!(condition(&status, "Programmed").starts_with("True"));
     let said = condition(&status["listeners"][1], "ResolvedRefs");

@@ -93,15 +93,15 @@ impl World {
         );
         self.material(
             secret,
-            Material { key_pair: Ok(pair.clone()), authorities: Err(String::new()) },
+            TlsData { key_pair: Ok(pair.clone()), authorities: Err(String::new()) },
         );
         pair
     }
 
-    fn material(&mut self, secret: &str, material: Material) {
+    fn material(&mut self, secret: &str, material: TlsData) {
         self.cluster()
-            .materials
-            .insert(MaterialName { kind: MaterialKind::Secret, object: name(secret) }, material);
+            .tls_sources
+            .insert(TlsSource { kind: TlsSourceKind::Secret, object: name(secret) }, material);
     }
 
     /// Returns `None` if the connection is passed through.
@@ -118,7 +118,7 @@ impl World {
 #[test]
 fn a_host_has_the_oldest_usable_certificate_or_else_a_self_signed_one() {
     let mut world = world();
-    world.material("missing", Material::unusable("does not exist"));
+    world.material("missing", TlsData::unusable("does not exist"));
     world.ingress("first", &["shop.test/a web"]).with_tls("shop.test", Some("missing"));
     assert_eq!(world.tls_for("shop.test").unwrap().self_signed.unwrap(), "shop.test");
     assert!(

@@ -13,18 +13,18 @@ use rustls::sign::CertifiedKey;
 use crate::model::ObjectName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum MaterialKind {
+pub enum TlsSourceKind {
     Secret,
     ConfigMap,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct MaterialName {
-    pub kind: MaterialKind,
+pub struct TlsSource {
+    pub kind: TlsSourceKind,
     pub object: ObjectName,
 }
 
-impl fmt::Display for MaterialName {
+impl fmt::Display for TlsSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the {:?} {}", self.kind, self.object)
     }
@@ -32,12 +32,12 @@ impl fmt::Display for MaterialName {
 
 /// Each error is the end of a sentence about the object, and quotes nothing of its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Material {
+pub struct TlsData {
     pub key_pair: Result<KeyPair, String>,
     pub authorities: Result<Authorities, String>,
 }
 
-impl Material {
+impl TlsData {
     pub fn unusable(why: &str) -> Self {
         Self { key_pair: Err(why.to_owned()), authorities: Err(why.to_owned()) }
     }
