@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Front, Frontend, Owner, Port, Problem, Sources};
+use super::{Front, Frontend, Owner, Port, Problem, Sources, push_unique};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Balancer {
@@ -17,7 +17,7 @@ pub struct Balancer {
     /// The ports that the proxy serves, each with its socket on loopback.
     pub local: BTreeMap<Port, SocketAddr>,
     /// The fronts of those ports from which the forwarder cannot reach the proxy. No slot would help them.
-    pub without_way_back: BTreeSet<Front>,
+    pub cannot_reach_proxy: BTreeSet<Front>,
     /// Each becomes a Warning Event when it first appears.
     pub problems: Vec<Problem>,
     /// The fronts that do not answer, each with what was observed.
@@ -38,7 +38,7 @@ impl Balancer {
             sources: Sources::Anyone,
             host_ports: Vec::new(),
             local: BTreeMap::new(),
-            without_way_back: BTreeSet::new(),
+            cannot_reach_proxy: BTreeSet::new(),
             problems: Vec::new(),
             closed: BTreeMap::new(),
             left_out: BTreeMap::new(),
@@ -47,9 +47,7 @@ impl Balancer {
     }
 
     pub fn add_problem(&mut self, problem: Problem) {
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
+        push_unique(&mut self.problems, problem);
     }
 }
 

@@ -13,35 +13,31 @@ pub struct Report {
     pub version: String,
     pub pid: u32,
     pub engine: String,
-    /// Where `start` sent its log. The client fills in this and `flags`, so any release has them.
-    #[serde(default)]
+    /// Where `start` sent its log. The client fills in this and `flags`.
     pub log: Option<PathBuf>,
     /// The flags in force, but for those that have their default.
-    #[serde(default)]
     pub flags: Vec<String>,
     pub networks: Vec<NetworkReport>,
     pub clusters: Vec<ClusterReport>,
     pub services: Vec<BalancerReport>,
-    #[serde(default)]
     pub gateways: Vec<ProxiedReport>,
-    #[serde(default)]
     pub ingresses: Vec<ProxiedReport>,
-    #[serde(default)]
     pub unserved: Vec<UnservedReport>,
 }
 
 impl Report {
     /// Yields every Service, Gateway and Ingress that is served.
     pub fn balancers(&self) -> impl Iterator<Item = (Owner, &BalancerReport)> {
-        let services = self.services.iter().map(|it| (OwnerKind::Service, it));
-        let gateways = self.gateways.iter().map(|it| (OwnerKind::Gateway, &it.balancer));
-        let ingresses = self.ingresses.iter().map(|it| (OwnerKind::Ingress, &it.balancer));
-        services.chain(gateways).chain(ingresses).map(|(kind, it)| (it.owner(kind), it))
+        let services = self.services.iter().map(|service| (OwnerKind::Service, service));
+        let gateways = self.gateways.iter().map(|gateway| (OwnerKind::Gateway, &gateway.balancer));
+        let ingresses =
+            self.ingresses.iter().map(|ingress| (OwnerKind::Ingress, &ingress.balancer));
+        services.chain(gateways).chain(ingresses).map(|(kind, report)| (report.owner(kind), report))
     }
 
     pub fn balancer(&self, owner: &Owner) -> Option<&BalancerReport> {
         match owner.kind {
-            OwnerKind::Service => self.services.iter().find(|it| it.has_name_of(owner)),
+            OwnerKind::Service => self.services.iter().find(|service| service.has_name_of(owner)),
             OwnerKind::Gateway | OwnerKind::Ingress => Some(&self.proxied(owner)?.balancer),
             OwnerKind::System => None,
         }
@@ -53,13 +49,16 @@ impl Report {
             OwnerKind::Ingress => &self.ingresses,
             OwnerKind::Service | OwnerKind::System => return None,
         };
-        reports.iter().find(|it| it.balancer.has_name_of(owner))
+        reports.iter().find(|report| report.balancer.has_name_of(owner))
     }
 
     /// Says why a whole cluster is left alone, if it is.
     pub fn why_unserved(&self, cluster: &str) -> Option<&str> {
-        let whole = self.unserved.iter().find(|it| it.cluster == cluster && it.name.is_none());
-        whole.map(|it| it.reason.as_str())
+        let whole = self
+            .unserved
+            .iter()
+            .find(|unserved| unserved.cluster == cluster && unserved.name.is_none());
+        whole.map(|unserved| unserved.reason.as_str())
     }
 }
 
@@ -90,7 +89,6 @@ impl UnservedReport {
 pub struct UnservedReport {
     pub cluster: String,
     /// This, `namespace` and `name` are `None` for a whole cluster.
-    #[serde(default)]
     pub kind: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
@@ -113,7 +111,7 @@ pub struct ClusterReport {
     pub network: String,
     pub connected: bool,
     pub error: Option<String>,
-    /// What has gone wrong there, beside its objects and the connection.
+    /// Errors that concern neither one object nor the connection. The last release lacks the field.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -131,22 +129,18 @@ pub struct BalancerReport {
     pub ports: Vec<PortReport>,
     pub nodes: Vec<NodeReport>,
     /// The condition's message, if it is reachable with a reservation.
-    #[serde(default)]
     pub note: Option<String>,
-    #[serde(default)]
     pub warnings: Vec<WarningReport>,
     /// Its names in the hosts file.
-    #[serde(default)]
     pub names: Vec<String>,
     /// This is `None` unless it is a Service with a selector.
-    #[serde(default)]
     pub pods: Option<PodsReport>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PodsReport {
     pub ready: usize,
-    /// The names of those that are not ready and not terminating.
+    /// The names of the pods that are not ready and not terminating.
     pub unready: Vec<String>,
 }
 
@@ -159,7 +153,6 @@ pub struct ProxiedReport {
     pub routes: Vec<String>,
     pub endpoints: Vec<EndpointReport>,
     /// The backends that have no endpoint to send to.
-    #[serde(default)]
     pub unavailable: Vec<UnavailableReport>,
 }
 
@@ -171,10 +164,8 @@ pub struct EndpointReport {
     pub endpoint: String,
     /// The private frontend that leads to it.
     pub frontend: SocketAddr,
-    /// These are the proxy's connections to it, each of which may carry many requests.
-    #[serde(default)]
+    /// The proxy's connections to the endpoint, each of which may carry many requests.
     pub connections: u64,
-    #[serde(default)]
     pub open: u64,
 }
 
@@ -196,27 +187,20 @@ pub struct PortReport {
     pub port: u16,
     pub protocol: Protocol,
     /// It is `http` or `https`, where the port is known to speak that.
-    #[serde(default)]
     pub scheme: Option<String>,
-    /// These new connections have passed the source ranges, and were then served or refused.
+    /// New connections that passed the source ranges, whether they were then served or refused.
     pub connections: u64,
-    #[serde(default)]
     pub served: u64,
-    #[serde(default)]
     pub refused: u64,
-    /// These attempts have failed the source ranges.
-    #[serde(default)]
+    /// Attempts that the source ranges denied.
     pub denied: u64,
-    /// These are the established TCP connections, or the other flows that the kernel tracks.
-    #[serde(default)]
+    /// Established TCP connections, or the other flows that the kernel tracks.
     pub open: u64,
-    #[serde(default)]
     pub per_backend: Vec<BackendReport>,
     pub backends: Vec<SocketAddr>,
     pub portmap: Option<SocketAddr>,
     pub host_ports: Vec<SocketAddr>,
     /// What was observed, if the port does not answer.
-    #[serde(default)]
     pub problem: Option<String>,
 }
 
@@ -225,7 +209,7 @@ pub struct BackendReport {
     pub address: SocketAddr,
     pub node: Option<String>,
     pub pod: Option<String>,
-    /// These are the new connections since it became a backend.
+    /// New connections since this became a backend.
     pub connections: u64,
     pub open: u64,
 }
@@ -236,7 +220,6 @@ pub struct NodeReport {
     /// It takes new connections for this balancer.
     pub healthy: bool,
     /// Why it takes none.
-    #[serde(default)]
     pub reason: Option<String>,
 }
 

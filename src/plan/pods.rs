@@ -10,12 +10,12 @@ use crate::model::{Backend, Endpoint, EndpointState, Family, Problem, Reason, st
 
 #[derive(Default)]
 pub struct PodChoice<'a> {
-    /// These are the ready endpoints, or else those that are terminating and still serve.
+    /// The ready endpoints or, without any, the terminating endpoints that still serve.
     pub chosen: Vec<(Backend, &'a Endpoint)>,
-    /// There is one for each endpoint that must not be forwarded to.
+    /// One problem for each endpoint that must not be forwarded to.
     pub refused: Vec<Problem>,
     /// Why none of the endpoints' nodes is of use, if that is so.
-    pub shortage: Option<Problem>,
+    pub node_problem: Option<Problem>,
 }
 
 /// An endpoint that can be sent to.
@@ -54,11 +54,12 @@ pub fn choose<'a>(
     }
     if reachable.is_empty() && !absences.is_empty() {
         let message = format!("no node can take traffic: {}", join(absences, ", "));
-        choice.shortage = Some(Reason::UnAvailableLoadBalancer.because(message));
+        choice.node_problem = Some(Reason::UnAvailableLoadBalancer.because(message));
     }
     let best = reachable.iter().map(Reachable::rank).min();
-    reachable.retain(|it| Some(it.rank()) == best);
-    choice.chosen = reachable.iter().map(|it| (it.backend, it.endpoint)).collect();
+    reachable.retain(|candidate| Some(candidate.rank()) == best);
+    choice.chosen =
+        reachable.iter().map(|candidate| (candidate.backend, candidate.endpoint)).collect();
     choice
 }
 
@@ -85,7 +86,7 @@ fn reach<'a>(
     reads: &mut Reads<'_>,
 ) -> Result<Reachable<'a>, String> {
     let (nodes, ip) = (context.nodes, address.ip());
-    let is_on_network = context.subnets.iter().any(|subnet| subnet.contains(ip));
+    let is_on_network = context.network.subnets.iter().any(|subnet| subnet.contains(ip));
     let host = match nodes.with_address(ip) {
         Some(host) => Some(host),
         // A slice that is written by hand can name any other container, which has no node.

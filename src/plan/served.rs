@@ -1,4 +1,4 @@
-//! What a Service, a Gateway or an Ingress comes to. Statuses, names and reports see only this.
+//! The result of planning a Service, a Gateway or an Ingress. Statuses, names and reports see only this.
 
 use std::sync::Arc;
 
@@ -6,17 +6,15 @@ use super::access::Provisioning;
 use super::gateway::GatewayPlan;
 use super::ingress::IngressPlan;
 use super::names::WantedName;
-use super::output::ClusterPlan;
 use super::service::ServicePlan;
+use super::status::StatusPlan;
 use crate::http::Upstream;
-use crate::model::{
-    Balancer, Owner, Problem, Published, Reason, ServicePort, StatusUpdate, Update,
-};
+use crate::model::{Balancer, Owner, Problem, Published, Reason, ServicePort};
 
 #[derive(Clone, Debug)]
 pub struct Served {
     pub owner: Owner,
-    /// A cluster's Ingresses all have the same one.
+    /// All Ingresses of a cluster share one balancer.
     pub balancer: Arc<Balancer>,
     /// The names that the object itself asks for. There are none without `--names`.
     pub names: Vec<WantedName>,
@@ -31,28 +29,19 @@ pub enum Source {
     Ingress(IngressPlan),
 }
 
-/// What is due for one object, given how carrying out its plan has gone.
-#[derive(Default)]
-pub struct StatusPlan {
-    pub updates: Vec<Update>,
-    /// The addresses that the object has and keeps. The log announces only these, and so never runs ahead.
-    pub confirmed: Option<Published>,
+#[derive(Clone, Copy, Debug)]
+pub struct PlannedService<'a> {
+    pub balancer: &'a Arc<Balancer>,
+    pub plan: &'a ServicePlan,
 }
 
-impl StatusPlan {
-    /// `is_served` is false if the update does not stand for an address that answers.
-    pub(super) fn of(update: StatusUpdate, is_served: bool) -> Self {
-        let StatusUpdate { from, to, .. } = &update;
-        let is_written = from.ingress == to.ingress && from.portmaps == to.portmaps;
-        let confirmed = (is_served && is_written).then(|| to.clone());
-        Self {
-            updates: Vec::from_iter((from != to).then(|| Update::Status(update.into()))),
-            confirmed,
-        }
+impl<'a> PlannedService<'a> {
+    pub fn of(served: &'a Served) -> Option<Self> {
+        Some(Self { balancer: &served.balancer, plan: served.as_service()? })
     }
 }
 
-/// A result is replaced whenever it is planned anew, so comparing addresses tells what has changed.
+/// A result is replaced whenever it is planned anew, so pointer equality tells what has changed.
 impl PartialEq for Served {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -69,7 +58,7 @@ impl Served {
         }
     }
 
-    /// Returns the word for how its packets travel.
+    /// Returns the mode as `kindlb status` shows it.
     pub fn mode(&self) -> &'static str {
         match &self.source {
             Source::Service(plan) => plan.mode.name(),
@@ -94,22 +83,13 @@ impl Served {
         }
     }
 
-    /// Tells whether all that it was planned from is known. Until then nothing is said of it.
-    pub fn is_complete(&self, plan: &ClusterPlan) -> bool {
-        match &self.source {
-            Source::Service(_) => true,
-            Source::Gateway(_) => plan.is_gateway_api_complete(),
-            Source::Ingress(own) => plan.listed.ingresses && !own.awaits_secrets,
-        }
-    }
-
     /// Of the Ingresses that share a balancer, only one that asks for a host port hears that it is taken.
     pub(super) fn is_concerned_by(&self, problem: &Problem) -> bool {
         problem.reason != Reason::HostPortUnavailable
             || self.as_ingress().is_none_or(|plan| !plan.host_ports.is_empty())
     }
 
-    /// Returns kindlb's fields as the object has them. `warnings` are those that stand for it.
+    /// Returns kindlb's fields as the object has them. `warnings` are the object's current Warnings.
     pub fn published(&self, warnings: &[Problem]) -> Published {
         match &self.source {
             Source::Service(plan) => {
@@ -137,7 +117,7 @@ impl Served {
         }
     }
 
-    /// Returns the backends of those routes.
+    /// Returns the backends of the object's routes.
     pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
         match &self.source {
             Source::Service(_) => Vec::new(),

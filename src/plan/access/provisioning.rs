@@ -1,4 +1,4 @@
-//! How carrying out a balancer's plan went, and which of its faults are failures.
+//! The outcome of applying a balancer's plan, and which of its problems make it unreachable.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
@@ -16,7 +16,7 @@ pub struct Provisioning {
     pub failure: Option<Problem>,
     /// The rules or the access are about to be in place.
     pub pending: bool,
-    /// These faults leave the address answering.
+    /// The problems that leave the address answering.
     pub warnings: Vec<Problem>,
     /// How many tunnels it needs.
     pub tunnels: usize,
@@ -34,7 +34,7 @@ pub struct NetworkOutcome {
     pub rejected_addresses: BTreeMap<IpAddr, String>,
     /// Why none of its addresses answers.
     pub failure: Option<String>,
-    /// Its last attempt has failed, and it waits for the next.
+    /// The last attempt to apply the plan has failed, and a retry is pending.
     pub is_retrying: bool,
 }
 
@@ -46,8 +46,9 @@ impl NetworkOutcome {
             provisioning.add_listener_problems(problems);
         }
         // A forwarder's failure takes the place of any other, because the others follow from it.
-        let rejection = balancer.addresses.iter().find_map(|own| self.rejected_addresses.get(own));
-        if let Some(cause) = self.failure.as_ref().or(rejection) {
+        let address_error =
+            balancer.addresses.iter().find_map(|own| self.rejected_addresses.get(own));
+        if let Some(cause) = self.failure.as_ref().or(address_error) {
             provisioning.failure = Some(Reason::SyncLoadBalancerFailed.because(cause));
         }
         provisioning
@@ -82,7 +83,8 @@ impl Provisioning {
     /// Takes in what the listeners report. A host port is an extra, a relay at its limit still serves,
     /// and one port that cannot be tunnelled takes no other with it.
     pub fn add_listener_problems(&mut self, problems: &[Problem]) {
-        let mut failed_tunnels = problems.iter().filter(|it| it.reason == Reason::AccessFailed);
+        let mut failed_tunnels =
+            problems.iter().filter(|problem| problem.reason == Reason::AccessFailed);
         let are_all_down = failed_tunnels.clone().count() >= self.tunnels;
         if are_all_down && self.failure.is_none() {
             self.failure = failed_tunnels.next().cloned();
@@ -96,8 +98,8 @@ impl Provisioning {
 
     /// Returns what keeps this machine from some of the balancer's ports.
     pub fn gaps(&self) -> impl Iterator<Item = &String> {
-        let is_gap = |it: &&Problem| {
-            matches!(it.reason, Reason::AccessFailed | Reason::ProtocolNotTunnelled)
+        let is_gap = |problem: &&Problem| {
+            matches!(problem.reason, Reason::AccessFailed | Reason::ProtocolNotTunnelled)
         };
         self.warnings.iter().filter(is_gap).map(|problem| &problem.message)
     }
@@ -111,12 +113,12 @@ pub fn provision(
 ) -> (Provisioning, Vec<ListenerSpec>) {
     let mut provisioning = Provisioning::default();
     let mut portmaps = BTreeMap::new();
-    // The key is the cause.
-    let mut failed: BTreeMap<String, Vec<Port>> = BTreeMap::new();
+
+    let mut ports_by_cause: BTreeMap<String, Vec<Port>> = BTreeMap::new();
     for (front, _) in path.carried(balancer) {
         let slot = slot_of(&front);
         let is_of_no_use =
-            matches!(slot, SlotStatus::Failed(_)) || balancer.without_way_back.contains(&front);
+            matches!(slot, SlotStatus::Failed(_)) || balancer.cannot_reach_proxy.contains(&front);
         // The proxy's own socket does what a slot would, but for one side of a machine with two, as under WSL2.
         let stand_in = balancer.local.get(&front.port).filter(|_| is_of_no_use);
         match stand_in.map_or(slot, |local| SlotStatus::Published(*local)) {
@@ -124,11 +126,11 @@ pub fn provision(
             SlotStatus::Pending => provisioning.pending = true,
             SlotStatus::Published(portmap) => drop(portmaps.insert(front.port, portmap)),
             SlotStatus::Failed(failure) => {
-                failed.entry(failure.explain()).or_default().push(front.port)
+                ports_by_cause.entry(failure.explain()).or_default().push(front.port)
             }
         }
     }
-    for (cause, ports) in failed {
+    for (cause, ports) in ports_by_cause {
         if portmaps.is_empty() && !provisioning.pending {
             provisioning.failure = Some(Reason::AccessFailed.because(cause));
         } else {

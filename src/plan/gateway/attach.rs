@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::conditions::{Fault, StatusEntry, Verdict, fault, reference_to};
+use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail, reference_to};
 use super::input::GatewayInput;
 use super::listeners::{Candidate, Listener, ListenerProtocol};
 use super::planner::{Planner, Scope};
@@ -25,7 +25,7 @@ pub const MOST_ANCESTORS: usize = 16;
 #[derive(Clone, Default)]
 pub struct GatewayRoutes {
     pub index: RouteIndex,
-    /// These are to be attached again in the Gateway's next run.
+    /// The routes to attach again in the Gateway's next run.
     pub queued: BTreeSet<RouteKey>,
     quota: Quota<RouteKey>,
     parent: Option<Parent>,
@@ -35,10 +35,10 @@ pub struct GatewayRoutes {
 #[derive(Clone)]
 struct Parent {
     gateway: Arc<Object<GatewaySpec>>,
-    /// Each ListenerSet that names the Gateway, and whether it has a part in it.
+    /// Each ListenerSet that names the Gateway, and whether the Gateway accepts it.
     sets: Vec<(Arc<Object<ListenerSetSpec>>, bool)>,
     controller: String,
-    identity: Result<Option<KeyPair>, Fault>,
+    identity: Result<Option<KeyPair>, ConditionDetail>,
 }
 
 impl Parent {
@@ -74,8 +74,9 @@ fn parents<'a>(
     sets: impl Iterator<Item = &'a Meta> + Clone,
 ) -> Vec<(Reference, &'a Meta)> {
     let all = || [&gateway.meta].into_iter().chain(sets.clone());
-    let named =
-        |it: &Reference| Some((it.clone(), all().find(|parent| route.meta.refers_to(it, parent))?));
+    let named = |reference: &Reference| {
+        Some((reference.clone(), all().find(|parent| route.meta.refers_to(reference, parent))?))
+    };
     let mut parents: Vec<_> = route.spec.parent_refs.iter().filter_map(named).collect();
     let scopes = [&route.spec.use_default_gateways, &gateway.spec.default_scope];
     if parents.is_empty() && scopes.iter().all(|scope| scope.as_deref() == Some("All")) {
@@ -89,7 +90,7 @@ impl<'a> Planner<'a, '_> {
     pub(super) fn attach_routes(
         &mut self,
         input: &GatewayInput<'a>,
-        identity: &Result<Option<KeyPair>, Fault>,
+        identity: &Result<Option<KeyPair>, ConditionDetail>,
         (sets, listeners): (&[Candidate<'a>], &[Listener<'a>]),
         api: &GatewayObjects,
         routes: &mut GatewayRoutes,
@@ -99,7 +100,7 @@ impl<'a> Planner<'a, '_> {
             gateway: input.object.clone(),
             sets: sets
                 .iter()
-                .map(|(set, rejection)| ((*set).clone(), rejection.is_none()))
+                .map(|(set, not_accepted)| ((*set).clone(), not_accepted.is_none()))
                 .collect(),
             controller: input.controller.to_owned(),
             identity: identity.clone(),
@@ -159,13 +160,13 @@ impl<'a> Planner<'a, '_> {
         listeners: &[Listener<'a>],
     ) -> Attachment {
         let parents = parents(route, scope.gateway, sets.iter().map(|(set, _)| &set.meta));
-        let places: Vec<Result<Vec<usize>, Fault>> = (parents.iter())
+        let places: Vec<Result<Vec<usize>, ConditionDetail>> = (parents.iter())
             .map(|(reference, parent)| {
                 if has_room {
                     return self.listeners_for(route, reference, parent, listeners);
                 }
                 let limit = limits::ROUTES_PER_GATEWAY;
-                Err(fault(
+                Err(detail(
                     "LimitExceeded",
                     format!("the Gateway has more than the limit of {limit} routes"),
                 ))
@@ -175,7 +176,7 @@ impl<'a> Planner<'a, '_> {
         chosen.sort_unstable();
         chosen.dedup();
 
-        // A route that is attached nowhere must not open a way to its pods.
+        // A route that is attached nowhere must not get private frontends for its pods.
         let compiled = (!chosen.is_empty()).then(|| Arc::new(self.compile(&mut scope, route)));
         let unresolved = match &compiled {
             Some(compiled) => compiled.unresolved.clone(),
@@ -205,7 +206,7 @@ impl<'a> Planner<'a, '_> {
             entries,
             upstreams: scope.upstreams,
             policies: scope.policies,
-            lacks_material: self.proxy.reads.lacks_material(),
+            awaits_secrets: self.proxy.reads.awaits_secrets(),
         }
     }
 
@@ -216,7 +217,7 @@ impl<'a> Planner<'a, '_> {
         reference: &Reference,
         parent: &Meta,
         listeners: &[Listener<'_>],
-    ) -> Result<Vec<usize>, Fault> {
+    ) -> Result<Vec<usize>, ConditionDetail> {
         let mut is_named = |listener: &Listener<'_>| {
             std::ptr::eq(listener.parent, parent)
                 && reference.section_name.as_ref().is_none_or(|name| *name == listener.entry.name)
@@ -235,7 +236,7 @@ impl<'a> Planner<'a, '_> {
         let mut narrow = |test: &mut dyn FnMut(&Listener<'_>) -> bool, reason, lack: &str| {
             places.retain(|place| test(&listeners[*place]));
             if places.is_empty() {
-                Err(fault(reason, format!("no listener of the {parent} {lack}")))
+                Err(detail(reason, format!("no listener of the {parent} {lack}")))
             } else {
                 Ok(())
             }

@@ -4,15 +4,14 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::conditions::{Fault, Verdict, conditions, fault, update};
+use super::conditions::{ConditionDetail, Verdict, conditions, detail, update};
 use crate::model::ObjectName;
 use crate::model::gateway::{
     Action, ApiKind, Channel, ClassSpec, GatewayObjects, GatewayUpdate, OWN_CLASS, Object,
     PREDECESSORS_CLASS, is_our_controller,
 };
 
-/// Each of these has tests in the conformance suite, and passes them. A cluster is told of those
-/// whose kind it has.
+/// The features that pass the conformance suite. A class lists a feature only if its kind is installed.
 const FEATURES: [(ApiKind, &[&str]); 9] = [
     (ApiKind::BackendTlsPolicy, &["BackendTLSPolicy", "BackendTLSPolicySANValidation"]),
     (ApiKind::GrpcRoute, &["GRPCRoute", "GRPCRouteNamedRouteRule"]),
@@ -68,15 +67,15 @@ const FEATURES: [(ApiKind, &[&str]); 9] = [
 ];
 
 /// Says why a class of ours cannot be served.
-pub fn rejection(class: &Object<ClassSpec>) -> Option<Fault> {
+pub fn why_not_accepted(class: &Object<ClassSpec>) -> Option<ConditionDetail> {
     let has_parameters = class.spec.parameters_ref.as_ref().map(|_| {
-        fault(
+        detail(
             "InvalidParameters",
             format!("kindlb takes no parameters; remove parametersRef from the {}", class.meta),
         )
     });
     let unknown = class.unknown.first().map(|field| {
-        fault(
+        detail(
             "Unsupported",
             format!("kindlb does not implement spec.{field} of the {}", class.meta),
         )
@@ -88,8 +87,10 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
     if api.installed(ApiKind::GatewayClass).is_none() {
         return Vec::new();
     }
-    let is_named =
-        api.gateways.values().any(|it| it.spec.gateway_class_name == PREDECESSORS_CLASS.0);
+    let is_named = api
+        .gateways
+        .values()
+        .any(|gateway| gateway.spec.gateway_class_name == PREDECESSORS_CLASS.0);
     let wanted =
         [Some(OWN_CLASS), (is_named || channel != Channel::Auto).then_some(PREDECESSORS_CLASS)];
     let missing = (wanted.into_iter().flatten())
@@ -104,11 +105,11 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
 
     let ours = api.classes.values().filter(|class| is_our_controller(&class.spec.controller_name));
     let statuses = ours.filter_map(|class| {
-        let accepted = [("Accepted", Verdict::unless(rejection(class).as_ref()))];
+        let accepted = [("Accepted", Verdict::unless(why_not_accepted(class).as_ref()))];
         let mut status =
             json!({"conditions": conditions(&accepted, &class.status.read()["conditions"], class.meta.generation)});
-        // Before that release the field is missing from the standard channel, and has had another shape.
-        if api.installed(ApiKind::GatewayClass).is_some_and(|it| it.release >= Some((1, 4))) {
+        // Before 1.4 `supportedFeatures` is missing from the standard channel, and has had another shape.
+        if api.installed(ApiKind::GatewayClass).is_some_and(|crd| crd.release >= Some((1, 4))) {
             status["supportedFeatures"] = features(api);
         }
         update(class, status)
@@ -119,8 +120,8 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
 fn features(api: &GatewayObjects) -> Value {
     let served = FEATURES.iter().filter(|(kind, _)| api.installed(*kind).is_some());
     let mut names: Vec<&str> = served.flat_map(|(_, names)| names.iter().copied()).collect();
-    // The standard channel's HTTPRoute has no field for it.
-    if api.installed(ApiKind::HttpRoute).is_some_and(|it| it.is_experimental) {
+    // The standard channel's HTTPRoute has no `retry`.
+    if api.installed(ApiKind::HttpRoute).is_some_and(|crd| crd.is_experimental) {
         names.push("HTTPRouteRetry");
     }
     names.sort_unstable();

@@ -7,30 +7,35 @@ use serde_json::{Value, json};
 use crate::model::gateway::{GROUP, GatewayUpdate, Meta, Object, Reference, is_our_controller};
 use crate::model::text::{printable, shorten};
 
-/// Why a condition is not as it should be.
+/// The `reason` and `message` of a Gateway API condition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Fault {
+pub struct ConditionDetail {
     pub reason: &'static str,
     pub message: String,
 }
 
-/// The message may quote anything.
-pub fn fault(reason: &'static str, message: impl AsRef<str>) -> Fault {
-    Fault { reason, message: shorten(&printable(message.as_ref()), 900) }
+/// The message may quote user input, so it is escaped and shortened.
+pub fn detail(reason: &'static str, message: impl AsRef<str>) -> ConditionDetail {
+    ConditionDetail { reason, message: shorten(&printable(message.as_ref()), 900) }
+}
+
+/// Returns the detail for a field of a spec that kindlb does not know.
+pub fn unknown_field(field: &str) -> ConditionDetail {
+    detail("Invalid", format!("kindlb does not implement spec.{field}; remove it"))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The condition is true, and its reason is its own name.
     Yes,
-    /// The condition is true, and there is something to say.
-    Noted(Fault),
-    No(Fault),
+    /// The condition is true, with a reason and a message of its own.
+    Noted(ConditionDetail),
+    No(ConditionDetail),
 }
 
 impl Verdict {
-    pub fn unless(fault: Option<&Fault>) -> Self {
-        fault.cloned().map_or(Self::Yes, Self::No)
+    pub fn unless(detail: Option<&ConditionDetail>) -> Self {
+        detail.cloned().map_or(Self::Yes, Self::No)
     }
 }
 
@@ -38,22 +43,22 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Returns the list of conditions that takes the place of `found`. Other controllers' stay.
+/// Returns the list of conditions that takes the place of `found`. Other controllers' conditions stay.
 pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) -> Value {
     let ours = wanted.iter().map(|(kind, verdict)| {
         let (status, reason, message) = match verdict {
             Verdict::Yes => ("True", *kind, ""),
             Verdict::Noted(note) => ("True", note.reason, note.message.as_str()),
-            Verdict::No(fault) => ("False", fault.reason, fault.message.as_str()),
+            Verdict::No(detail) => ("False", detail.reason, detail.message.as_str()),
         };
-        let same = items(found).iter().find(|it| it["type"] == *kind && it["status"] == status);
+        let same = items(found).iter().find(|old| old["type"] == *kind && old["status"] == status);
         json!({
             "type": kind,
             "status": status,
             "reason": reason,
             "message": message,
             "observedGeneration": generation,
-            "lastTransitionTime": same.map(|it| &it["lastTransitionTime"]),
+            "lastTransitionTime": same.map(|old| &old["lastTransitionTime"]),
         })
     });
     ours.chain(foreign(found)).collect()
@@ -63,7 +68,7 @@ pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) ->
 pub fn foreign(found: &Value) -> impl Iterator<Item = Value> {
     items(found)
         .iter()
-        .filter(|it| it["type"].as_str().is_some_and(|kind| kind.contains('/')))
+        .filter(|condition| condition["type"].as_str().is_some_and(|kind| kind.contains('/')))
         .cloned()
 }
 
@@ -95,7 +100,7 @@ pub type EntryList = (&'static str, &'static str);
 pub const PARENTS: EntryList = ("parents", "parentRef");
 pub const ANCESTORS: EntryList = ("ancestors", "ancestorRef");
 
-/// Returns the update that leaves `wanted` as kindlb's entries. All that stay keep their place, so
+/// Returns the update that leaves `wanted` as kindlb's entries. Entries keep their order, so
 /// that two controllers do not take turns at sorting the list.
 pub fn entries_update<Spec>(
     object: &Object<Spec>,
@@ -119,7 +124,8 @@ pub fn entries_update<Spec>(
     for found in items(&status[list]) {
         if !is_ours(found) {
             entries.push(found.clone());
-        } else if let Some(place) = missing.iter().position(|it| json!(it.reference) == found[key])
+        } else if let Some(place) =
+            missing.iter().position(|entry| json!(entry.reference) == found[key])
         {
             entries.push(written(missing.remove(place), found));
         }
@@ -139,13 +145,13 @@ pub fn reference_to(gateway: &Meta) -> Reference {
     }
 }
 
-/// What is wrong with a rule. Only the first fault of each kind is kept.
+/// What is wrong with a rule. Only the first problem of each kind is kept.
 #[derive(Default)]
 pub struct Findings {
     /// Why the whole rule answers 500.
     pub unsupported: Option<String>,
-    /// Why one of its backends does.
-    pub unresolved: Option<Fault>,
+    /// Why one of the rule's backends answers 500.
+    pub unresolved: Option<ConditionDetail>,
 }
 
 impl Findings {

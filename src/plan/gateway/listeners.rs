@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::conditions::{Fault, Verdict, fault};
+use super::conditions::{ConditionDetail, detail, unknown_field};
 use super::input::GatewayInput;
+use super::listener_status::ListenerReport;
 use super::planner::Planner;
 use super::references::admits;
 use crate::http::{Hostname, ServerTls};
@@ -24,7 +25,7 @@ pub enum ListenerProtocol {
 }
 
 impl ListenerProtocol {
-    fn of(entry: &ListenerEntry) -> Result<Self, Fault> {
+    fn of(entry: &ListenerEntry) -> Result<Self, ConditionDetail> {
         match (entry.protocol.as_str(), entry.tls.mode.as_deref().unwrap_or("Terminate")) {
             ("HTTP", _) => Ok(Self::Http),
             ("HTTPS", "Terminate") => Ok(Self::Https),
@@ -32,11 +33,11 @@ impl ListenerProtocol {
             ("TLS", "Passthrough") => Ok(Self::Passthrough),
             ("TCP", _) => Ok(Self::Tcp),
             ("UDP", _) => Ok(Self::Udp),
-            (protocol @ ("HTTPS" | "TLS"), mode) => Err(fault(
+            (protocol @ ("HTTPS" | "TLS"), mode) => Err(detail(
                 "UnsupportedValue",
                 format!("{protocol} is not served in the mode {mode}"),
             )),
-            (other, _) => Err(fault(
+            (other, _) => Err(detail(
                 "UnsupportedProtocol",
                 format!("{other} is not HTTP, HTTPS, TLS, TCP or UDP"),
             )),
@@ -62,43 +63,18 @@ impl ListenerProtocol {
 }
 
 pub struct Listener<'a> {
-    /// This is the Gateway or the ListenerSet that has it.
+    /// The Gateway or the ListenerSet that declares the listener.
     pub parent: &'a Meta,
     pub entry: &'a ListenerEntry,
     pub hostname: Hostname,
-    /// This is `None` if it has no place on its port, because it is not understood or has lost a conflict.
+    /// This is `None` if the protocol is unsupported, or the listener has lost a conflict.
     pub protocol: Option<ListenerProtocol>,
     pub tls: Option<ServerTls>,
     pub report: ListenerReport,
 }
 
-/// What a status says of a listener.
-#[derive(Clone, Debug, Default)]
-pub struct ListenerReport {
-    pub name: String,
-    pub kinds: Vec<ApiKind>,
-    pub attached_routes: usize,
-    pub rejection: Option<Fault>,
-    pub is_conflicted: bool,
-    pub unresolved: Option<Fault>,
-    /// Why it serves nothing.
-    pub obstacle: Option<Fault>,
-}
-
-impl ListenerReport {
-    fn reject(&mut self, rejection: Fault) {
-        self.obstacle.get_or_insert_with(|| fault("Invalid", &rejection.message));
-        self.rejection.get_or_insert(rejection);
-    }
-
-    fn lacks(&mut self, unresolved: Fault) {
-        self.obstacle.get_or_insert_with(|| fault("Invalid", &unresolved.message));
-        self.unresolved.get_or_insert(unresolved);
-    }
-}
-
-/// A ListenerSet that names a Gateway, and why it has no part in that if it has none.
-pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<Fault>);
+/// A ListenerSet that names a Gateway, and why the Gateway does not accept it.
+pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<ConditionDetail>);
 
 impl<'a> Planner<'a, '_> {
     /// Returns the listeners in the order of their precedence, and the ListenerSets that name the Gateway.
@@ -109,8 +85,9 @@ impl<'a> Planner<'a, '_> {
         let gateway = input.object;
         let mut listeners =
             self.read_listeners(gateway, &gateway.meta, &gateway.spec.listeners, &gateway.unknown);
-        // No listener of the Gateway itself comes before another, so all that conflict lose.
-        let conflicts: Vec<_> = listeners.iter().map(|it| conflict(it, &listeners)).collect();
+        // The Gateway's own listeners have equal precedence, so both sides of a conflict lose.
+        let conflicts: Vec<_> =
+            listeners.iter().map(|listener| conflict(listener, &listeners)).collect();
         for (listener, conflict) in listeners.iter_mut().zip(conflicts) {
             listener.lose(conflict);
         }
@@ -120,10 +97,10 @@ impl<'a> Planner<'a, '_> {
             .reads
             .listener_sets(&gateway.meta)
             .into_iter()
-            .map(|set| (set, self.set_rejection(input, set)))
+            .map(|set| (set, self.why_set_not_accepted(input, set)))
             .collect();
         sets.sort_by_key(|(set, _)| set.meta.seniority());
-        for (set, _) in sets.iter().filter(|(_, rejection)| rejection.is_none()) {
+        for (set, _) in sets.iter().filter(|(_, not_accepted)| not_accepted.is_none()) {
             for mut listener in
                 self.read_listeners(gateway, &set.meta, &set.spec.listeners, &set.unknown)
             {
@@ -134,11 +111,11 @@ impl<'a> Planner<'a, '_> {
         (listeners, sets)
     }
 
-    fn set_rejection(
+    fn why_set_not_accepted(
         &mut self,
         input: &GatewayInput<'_>,
         set: &Object<ListenerSetSpec>,
-    ) -> Option<Fault> {
+    ) -> Option<ConditionDetail> {
         let gateway = input.object;
         if !admits(
             &mut self.proxy.reads,
@@ -149,15 +126,13 @@ impl<'a> Planner<'a, '_> {
         ) {
             let message =
                 format!("spec.allowedListeners of the {} leaves this namespace out", gateway.meta);
-            return Some(fault("NotAllowed", message));
+            return Some(detail("NotAllowed", message));
         }
-        if let Some(rejection) = &input.rejection {
-            return Some(fault("ParentNotAccepted", &rejection.message));
+        if let Some(not_accepted) = &input.not_accepted {
+            return Some(detail("ParentNotAccepted", &not_accepted.message));
         }
         let unknown = set.unknown.iter().find(|field| !field.starts_with("listeners."));
-        unknown.map(|field| {
-            fault("Invalid", format!("kindlb does not implement spec.{field}; remove it"))
-        })
+        unknown.map(|field| unknown_field(field))
     }
 
     fn read_listeners(
@@ -171,13 +146,13 @@ impl<'a> Planner<'a, '_> {
         for (index, entry) in entries.iter().enumerate() {
             let mut report =
                 ListenerReport { name: entry.name.clone(), ..ListenerReport::default() };
-            let protocol = ListenerProtocol::of(entry).map_err(|fault| report.reject(fault)).ok();
+            let protocol = ListenerProtocol::of(entry).map_err(|detail| report.reject(detail)).ok();
             let own = format!("listeners.{index}.");
             let unknown = unknown.iter().find_map(|field| field.strip_prefix(&own));
             if let Some(field) =
                 unknown.or((!entry.tls.options.is_empty()).then_some("tls.options"))
             {
-                report.reject(fault(
+                report.reject(detail(
                     "UnsupportedValue",
                     format!("kindlb does not implement {field}; remove it"),
                 ));
@@ -206,16 +181,16 @@ impl<'a> Planner<'a, '_> {
         for reference in &entry.tls.certificate_refs {
             match self.key_pair(parent, reference, "InvalidCertificateRef") {
                 Ok(pair) => certificates.push(pair),
-                Err(fault) => report.lacks(fault),
+                Err(detail) => report.lacks(detail),
             }
         }
         if entry.tls.certificate_refs.is_empty() {
-            report.lacks(fault("InvalidCertificateRef", "it has no tls.certificateRefs"));
+            report.lacks(detail("InvalidCertificateRef", "it has no tls.certificateRefs"));
         }
 
         let frontend = &gateway.spec.tls.frontend;
-        let for_port = frontend.per_port.iter().find(|it| it.port == entry.port);
-        let validation = for_port.map_or(&frontend.default, |it| &it.tls).validation.as_ref();
+        let for_port = frontend.per_port.iter().find(|check| check.port == entry.port);
+        let validation = for_port.map_or(&frontend.default, |check| &check.tls).validation.as_ref();
         let mut client_authorities = None;
         if let Some(validation) = validation {
             // The authorities are the Gateway's references, even for a listener of a ListenerSet.
@@ -225,8 +200,8 @@ impl<'a> Planner<'a, '_> {
                 "InvalidCACertificateKind",
             );
             if valid.is_none() {
-                let cause = unresolved.as_ref().map_or("it names none", |it| &it.message);
-                report.reject(fault(
+                let cause = unresolved.as_ref().map_or("it names none", |detail| &detail.message);
+                report.reject(detail(
                     "NoValidCACertificate",
                     format!("no authority can check clients: {cause}"),
                 ));
@@ -234,7 +209,7 @@ impl<'a> Planner<'a, '_> {
             report.unresolved = report.unresolved.take().or(unresolved);
             client_authorities = valid;
         }
-        let admits_anyone = validation.is_some_and(|it| it.admits_anyone());
+        let admits_anyone = validation.is_some_and(|validation| validation.admits_anyone());
         let client_check = fingerprint((&client_authorities, admits_anyone));
         ServerTls {
             certificates,
@@ -249,16 +224,19 @@ impl<'a> Planner<'a, '_> {
 fn choose_kinds(protocol: ListenerProtocol, entry: &ListenerEntry, report: &mut ListenerReport) {
     let (possible, listed) = (protocol.route_kinds(), &entry.allowed_routes.kinds);
     let is = |listed: &Reference, kind: &ApiKind| listed.gateway_kind() == Some(kind.name());
-    let is_wanted = |kind: &&ApiKind| listed.is_empty() || listed.iter().any(|it| is(it, kind));
+    let is_wanted =
+        |kind: &&ApiKind| listed.is_empty() || listed.iter().any(|reference| is(reference, kind));
     report.kinds = possible.iter().filter(is_wanted).copied().collect();
-    if let Some(stray) = listed.iter().find(|it| !possible.iter().any(|kind| is(it, kind))) {
+    if let Some(stray) =
+        listed.iter().find(|reference| !possible.iter().any(|kind| is(reference, kind)))
+    {
         let message = format!(
             "a listener for {} takes {}, and not {}",
             entry.protocol,
             join(possible, " and "),
             stray.full_kind()
         );
-        let invalid = fault("InvalidRouteKinds", message);
+        let invalid = detail("InvalidRouteKinds", message);
         if report.kinds.is_empty() {
             report.lacks(invalid);
         } else {
@@ -268,31 +246,31 @@ fn choose_kinds(protocol: ListenerProtocol, entry: &ListenerEntry, report: &mut 
 }
 
 /// Says why a connection could not tell `listener` from one of `others`.
-fn conflict(listener: &Listener<'_>, others: &[Listener<'_>]) -> Option<Fault> {
+fn conflict(listener: &Listener<'_>, others: &[Listener<'_>]) -> Option<ConditionDetail> {
     let ours = listener.protocol?;
     let port = ours.port(listener.entry.port);
     others.iter().filter(|other| !std::ptr::eq(other.entry, listener.entry)).find_map(|other| {
-        let theirs = other.protocol.filter(|it| it.port(other.entry.port) == port)?;
+        let theirs = other.protocol.filter(|protocol| protocol.port(other.entry.port) == port)?;
         let holder = format!("the listener {} of the {}", other.entry.name, other.parent);
         if ours != theirs && !(ours.is_tls() && theirs.is_tls()) {
-            return Some(fault(
+            return Some(detail(
                 "ProtocolConflict",
                 format!("{holder} has port {port} for {}", other.entry.protocol),
             ));
         }
         (listener.hostname == other.hostname).then(|| {
-            fault("HostnameConflict", format!("{holder} has port {port} with the same hostname"))
+            detail("HostnameConflict", format!("{holder} has port {port} with the same hostname"))
         })
     })
 }
 
 impl Listener<'_> {
-    fn lose(&mut self, conflict: Option<Fault>) {
+    fn lose(&mut self, conflict: Option<ConditionDetail>) {
         if conflict.is_some() {
             self.protocol = None;
             self.report.is_conflicted = true;
-            self.report.obstacle.clone_from(&conflict);
-            self.report.rejection = conflict;
+            self.report.not_programmed.clone_from(&conflict);
+            self.report.not_accepted = conflict;
         }
     }
 }
@@ -301,30 +279,4 @@ impl Listener<'_> {
 pub fn reports(listeners: &[Listener<'_>], parent: &Meta) -> Vec<ListenerReport> {
     let own = listeners.iter().filter(|listener| std::ptr::eq(listener.parent, parent));
     own.map(|listener| listener.report.clone()).collect()
-}
-
-/// Names the listeners that serve nothing, if there are any.
-pub fn invalid(reports: &[ListenerReport]) -> Option<Fault> {
-    let faults = reports
-        .iter()
-        .filter_map(|it| Some(format!("{}: {}", it.name, it.obstacle.as_ref()?.message)));
-    Some(join(faults, "; ")).filter(|it| !it.is_empty()).map(|it| fault("ListenersNotValid", it))
-}
-
-/// A Gateway is accepted as long as one of its listeners is.
-pub fn acceptance(reports: &[ListenerReport]) -> Verdict {
-    match invalid(reports) {
-        None => Verdict::Yes,
-        Some(fault) if reports.iter().any(|it| it.rejection.is_none()) => Verdict::Noted(fault),
-        Some(fault) => Verdict::No(fault),
-    }
-}
-
-pub fn unresolved(reports: &[ListenerReport]) -> Option<Fault> {
-    reports.iter().find_map(|it| {
-        Some(fault(
-            "ListenersNotResolved",
-            format!("{}: {}", it.name, it.unresolved.as_ref()?.message),
-        ))
-    })
 }

@@ -91,7 +91,7 @@ fn manifests(
     if meta.name.name.len() <= LONGEST_LABEL {
         labels.insert(format!("{GROUP}/gateway-name"), meta.name.name.to_string());
     }
-    // The API server refuses some of these on a Service that is no load balancer.
+    // The API server refuses some load balancer annotations on a Service of another type.
     let annotations: BTreeMap<&String, &String> = infrastructure
         .annotations
         .iter()
@@ -107,7 +107,7 @@ fn manifests(
     let metadata = |own_name: &str| json!({"name": own_name, "namespace": name.namespace, "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
     let ports: Value = ports
         .iter()
-        .map(|it| json!({"name": it.name, "port": it.port.number, "protocol": it.port.protocol}))
+        .map(|port| json!({"name": port.name, "port": port.port.number, "protocol": port.port.protocol}))
         .collect();
 
     let spec = json!({"clusterIP": "None", "ports": ports});
@@ -118,7 +118,7 @@ fn manifests(
         metadata["labels"]["endpointslice.kubernetes.io/managed-by"] = json!("kindlb.dev");
         let endpoint = family
             .pick(addresses)
-            .map(|it| json!({"addresses": [it], "conditions": {"ready": true}}));
+            .map(|address| json!({"addresses": [address], "conditions": {"ready": true}}));
         json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",

@@ -1,11 +1,11 @@
 //! Whether one object may refer to another, and the certificates that references lead to.
 
-use super::conditions::{Fault, fault};
+use super::conditions::{ConditionDetail, detail};
 use super::planner::Planner;
 use crate::model::gateway::{
     GROUP, GatewaySpec, Meta, Namespaces, Object, Reference, Requirement, Selector,
 };
-use crate::model::{Authorities, KeyPair, Material, MaterialKind, MaterialName, ObjectName};
+use crate::model::{Authorities, KeyPair, ObjectName, TlsData, TlsSource, TlsSourceKind};
 use crate::plan::reads::Reads;
 
 /// Fails unless `from` may refer to this object of Kubernetes' core group.
@@ -14,14 +14,14 @@ pub fn check_grant(
     from: &Meta,
     kind: &str,
     to: &ObjectName,
-) -> Result<(), Fault> {
-    let is_referrer = |it: &Reference| {
-        it.group.as_deref() == Some(GROUP)
-            && it.kind.as_deref() == Some(from.kind.name())
-            && it.namespace.as_deref() == Some(&from.name.namespace)
+) -> Result<(), ConditionDetail> {
+    let is_referrer = |reference: &Reference| {
+        reference.group.as_deref() == Some(GROUP)
+            && reference.kind.as_deref() == Some(from.kind.name())
+            && reference.namespace.as_deref() == Some(&from.name.namespace)
     };
-    let is_target = |it: &Reference| {
-        it.core_kind("") == Some(kind) && ["", &*to.name].contains(&it.name.as_str())
+    let is_target = |reference: &Reference| {
+        reference.core_kind("") == Some(kind) && ["", &*to.name].contains(&reference.name.as_str())
     };
     if from.name.namespace == to.namespace {
         return Ok(());
@@ -37,7 +37,7 @@ pub fn check_grant(
         "no ReferenceGrant in the namespace {} lets a {} of {} refer to the {kind} {}",
         to.namespace, from.kind, from.name.namespace, to.name
     );
-    Err(fault("RefNotPermitted", message))
+    Err(detail("RefNotPermitted", message))
 }
 
 /// Tells whether `owner` takes objects from the namespace of `candidate`. `default` stands in for a missing `from`.
@@ -75,16 +75,16 @@ fn selects(selector: &Selector, object: &Meta) -> bool {
 }
 
 impl Planner<'_, '_> {
-    /// Asks for the object to be read, and returns a part of it. `invalid` is the reason if that fails.
-    fn material<T: Clone>(
+    /// Subscribes to a Secret or a ConfigMap, and returns one part. `invalid` is the reason on failure.
+    fn tls_data<T: Clone>(
         &mut self,
         from: &Meta,
-        name: MaterialName,
-        part: fn(&Material) -> &Result<T, String>,
+        name: TlsSource,
+        part: fn(&TlsData) -> &Result<T, String>,
         invalid: &'static str,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, ConditionDetail> {
         check_grant(&mut self.proxy.reads, from, &format!("{:?}", name.kind), &name.object)?;
-        self.proxy.reads.material(&name, part).map_err(|message| fault(invalid, message))
+        self.proxy.reads.tls_data(&name, part).map_err(|message| detail(invalid, message))
     }
 
     pub(super) fn key_pair(
@@ -92,31 +92,31 @@ impl Planner<'_, '_> {
         from: &Meta,
         reference: &Reference,
         invalid: &'static str,
-    ) -> Result<KeyPair, Fault> {
+    ) -> Result<KeyPair, ConditionDetail> {
         if reference.core_kind("Secret") != Some("Secret") {
             let kind = reference.full_kind();
-            return Err(fault(
+            return Err(detail(
                 invalid,
                 format!("the certificate {} is a {kind}, and must be a Secret", reference.name),
             ));
         }
-        let name = MaterialName { kind: MaterialKind::Secret, object: reference.target(from) };
-        self.material(from, name, |material| &material.key_pair, invalid)
+        let name = TlsSource { kind: TlsSourceKind::Secret, object: reference.target(from) };
+        self.tls_data(from, name, |tls_data| &tls_data.key_pair, invalid)
     }
 
-    /// Returns the authorities of those references that are valid, and the first fault of the others.
+    /// Returns the authorities of the valid references, and why the first invalid one failed.
     pub(super) fn authorities(
         &mut self,
         from: &Meta,
         references: &[Reference],
         wrong_kind: &'static str,
-    ) -> (Option<Authorities>, Option<Fault>) {
-        let (mut valid, mut first_fault) = (Vec::new(), None);
+    ) -> (Option<Authorities>, Option<ConditionDetail>) {
+        let (mut valid, mut first_unresolved) = (Vec::new(), None);
         for reference in references {
             let kind = match reference.core_kind("ConfigMap") {
-                Some("ConfigMap") => Ok(MaterialKind::ConfigMap),
-                Some("Secret") => Ok(MaterialKind::Secret),
-                _ => Err(fault(
+                Some("ConfigMap") => Ok(TlsSourceKind::ConfigMap),
+                Some("Secret") => Ok(TlsSourceKind::Secret),
+                _ => Err(detail(
                     wrong_kind,
                     format!(
                         "the authority {} is a {}, and must be a ConfigMap or a Secret",
@@ -126,30 +126,30 @@ impl Planner<'_, '_> {
                 )),
             };
             let read = kind.and_then(|kind| {
-                let name = MaterialName { kind, object: reference.target(from) };
-                self.material(
+                let name = TlsSource { kind, object: reference.target(from) };
+                self.tls_data(
                     from,
                     name,
-                    |material| &material.authorities,
+                    |tls_data| &tls_data.authorities,
                     "InvalidCACertificateRef",
                 )
             });
             match read {
                 Ok(authorities) => valid.push(authorities),
-                Err(fault) => first_fault = first_fault.or(Some(fault)),
+                Err(detail) => first_unresolved = first_unresolved.or(Some(detail)),
             }
         }
-        ((!valid.is_empty()).then(|| Authorities::together(&valid)), first_fault)
+        ((!valid.is_empty()).then(|| Authorities::together(&valid)), first_unresolved)
     }
 
     /// Returns the certificate that a Gateway shows to its backends.
     pub(super) fn client_identity(
         &mut self,
         gateway: &Object<GatewaySpec>,
-    ) -> Result<Option<KeyPair>, Fault> {
+    ) -> Result<Option<KeyPair>, ConditionDetail> {
         let reference = gateway.spec.tls.backend.client_certificate_ref.as_ref();
         reference
-            .map(|it| self.key_pair(&gateway.meta, it, "InvalidClientCertificateRef"))
+            .map(|reference| self.key_pair(&gateway.meta, reference, "InvalidClientCertificateRef"))
             .transpose()
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::compiled::CompiledRoute;
 use super::conditions::StatusEntry;
-use super::rules::CompiledRoute;
 use crate::http::{HostMap, HostRoutes, Hostname, Rule, Upstream};
 use crate::model::{ObjectName, OrdMap, OrdSet};
 use crate::plan::memo::RouteKey;
 use crate::plan::names::WantedName;
 
-/// Where two routes conflict, the one for which this is less wins.
+/// Creation time, then name. Of two conflicting routes, the lesser wins.
 type Seniority = (i64, RouteKey);
 
 /// What one Gateway has made of a route that names it.
@@ -26,10 +26,10 @@ pub struct Attachment {
     pub upstreams: Vec<Arc<Upstream>>,
     pub policies: Vec<(ObjectName, StatusEntry)>,
     pub names: Vec<WantedName>,
-    pub lacks_material: bool,
+    pub awaits_secrets: bool,
 }
 
-/// An attachment is replaced whenever it is planned anew, so comparing addresses tells what has changed.
+/// An attachment is replaced whenever it is planned anew, so pointer equality tells what has changed.
 impl PartialEq for Attachment {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -41,11 +41,11 @@ pub struct RouteIndex {
     pub attachments: OrdMap<RouteKey, Arc<Attachment>>,
     /// The routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
     pub names: OrdSet<Arc<str>>,
-    /// They are in the order of the Gateway's listeners.
+    /// There is one for each of the Gateway's listeners, in their order.
     pub listeners: Vec<ListenerRoutes>,
     /// The routes that use each BackendTLSPolicy.
     policy_users: BTreeMap<ObjectName, BTreeSet<Seniority>>,
-    lacking_material: BTreeSet<RouteKey>,
+    awaiting_secrets: BTreeSet<RouteKey>,
 }
 
 #[derive(Clone, Default)]
@@ -77,7 +77,7 @@ impl RouteIndex {
                 self.policy_users.get_mut(policy).map(|users| users.remove(&seniority));
             }
             self.policy_users.retain(|_, users| !users.is_empty());
-            self.lacking_material.remove(key);
+            self.awaiting_secrets.remove(key);
         }
         let Some(new) = new else { return };
         let seniority = (new.created, key.clone());
@@ -88,12 +88,12 @@ impl RouteIndex {
         for (policy, _) in &new.policies {
             self.policy_users.entry(policy.clone()).or_default().insert(seniority.clone());
         }
-        self.lacking_material.extend(new.lacks_material.then(|| key.clone()));
+        self.awaiting_secrets.extend(new.awaits_secrets.then(|| key.clone()));
         self.attachments.insert(key.clone(), Arc::new(new));
     }
 
-    pub fn lacks_material(&self) -> bool {
-        !self.lacking_material.is_empty()
+    pub fn awaits_secrets(&self) -> bool {
+        !self.awaiting_secrets.is_empty()
     }
 
     /// Returns what a policy's status is to say of the Gateway, as its oldest route has found.

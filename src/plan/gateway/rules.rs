@@ -1,4 +1,4 @@
-//! Turns a route's rules into those of the route tables. What kindlb cannot do makes a rule answer 500.
+//! Compiles a route's rules for the route tables. A rule with an unsupported feature answers 500.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,61 +6,19 @@ use std::time::Duration;
 use k8s_openapi::jiff::SignedDuration;
 use smallvec::SmallVec;
 
-use super::conditions::{Fault, Findings, Verdict, fault};
+use super::compiled::CompiledRoute;
+use super::conditions::Findings;
 use super::planner::{Planner, Scope};
 use crate::http::policy::AppendForwarded;
 use crate::http::{Entry, Hostname, Policies, Retry, Rule, Timeouts, WeightedBackend};
 use crate::model::gateway::{ApiKind, Meta, Object, RetrySpec, RouteRule, RouteSpec};
-use crate::model::text::{join_first, shorten};
+use crate::model::text::shorten;
 use crate::plan::limits;
 use crate::plan::memo::RouteKey;
 
-/// Gateway API leaves both to the implementation.
+/// Gateway API leaves the retries and the backoff to the implementation.
 const DEFAULT_RETRIES: u32 = 2;
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
-
-/// A route as one Gateway serves it.
-#[derive(Debug)]
-pub struct CompiledRoute {
-    pub key: RouteKey,
-    /// It is written `HTTPRoute NAMESPACE/NAME`.
-    pub name: Arc<str>,
-    pub hostnames: Vec<Hostname>,
-    pub rules: Vec<Arc<Rule>>,
-    pub entries: Vec<Arc<Entry>>,
-    pub unresolved: Option<Fault>,
-}
-
-impl CompiledRoute {
-    pub fn is_accepted(&self) -> bool {
-        self.rules.is_empty() || self.rules.iter().any(|rule| rule.fault.is_none())
-    }
-
-    /// Returns the conditions for a parent that has taken it.
-    pub fn acceptance(&self) -> Vec<(&'static str, Verdict)> {
-        let effect = match self.key.kind {
-            ApiKind::HttpRoute | ApiKind::GrpcRoute => "answers 500",
-            _ => "refuses connections",
-        };
-        let faults: Vec<String> = (self.rules.iter())
-            .filter_map(|rule| {
-                Some(format!("rule {} {effect}, because {}", rule.name, rule.fault.as_ref()?))
-            })
-            .collect();
-        let unsupported = |start: &str| {
-            fault("UnsupportedValue", format!("{start}{}", join_first(3, &faults, "; ")))
-        };
-        match faults.len() {
-            0 => vec![("Accepted", Verdict::Yes)],
-            _ if !self.is_accepted() => vec![("Accepted", Verdict::No(unsupported("")))],
-            // Gateway API prescribes how this message begins.
-            _ => vec![
-                ("Accepted", Verdict::Yes),
-                ("PartiallyInvalid", Verdict::Noted(unsupported("Dropped Rule(s): "))),
-            ],
-        }
-    }
-}
 
 impl<'a> Planner<'a, '_> {
     pub(super) fn compile(
@@ -76,7 +34,7 @@ impl<'a> Planner<'a, '_> {
             entries: Vec::new(),
             unresolved: None,
         };
-        // Where the rules cannot be read at all, one that matches everything answers for them.
+        // If no rule can be parsed, a catch-all rule answers 500 in their place.
         let stand_in =
             (object.spec.rules.is_empty() && !object.unknown.is_empty()).then(RouteRule::default);
         for (index, spec) in object.spec.rules.iter().chain(&stand_in).enumerate() {
@@ -121,7 +79,7 @@ impl<'a> Planner<'a, '_> {
         let mut backends = SmallVec::with_capacity(spec.backend_refs.len());
         for backend in &spec.backend_refs {
             if !route.kind.uses_proxy() {
-                // The kernel serves these, and has no use for an upstream.
+                // The kernel serves TCP and UDP routes, which need no upstream.
                 let unresolved = self.service_port(route, &backend.reference()).err();
                 findings.unresolved = findings.unresolved.take().or(unresolved);
                 continue;
@@ -134,11 +92,11 @@ impl<'a> Planner<'a, '_> {
         }
         // A timeout of zero is none.
         let mut timeout = |text: &Option<String>| {
-            findings.check(duration(text.as_ref()?)).filter(|it| !it.is_zero())
+            findings.check(duration(text.as_ref()?)).filter(|timeout| !timeout.is_zero())
         };
         let (request, backend) =
             (timeout(&spec.timeouts.request), timeout(&spec.timeouts.backend_request));
-        let retry = spec.retry.as_ref().and_then(|it| findings.check(retry(it)));
+        let retry = spec.retry.as_ref().and_then(|spec| findings.check(retry(spec)));
         let mut policies: Policies = vec![Arc::new(AppendForwarded)];
         policies.extend(self.filters(scope, route, &spec.filters, findings));
         Rule {
@@ -152,7 +110,7 @@ impl<'a> Planner<'a, '_> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|it| it.try_into().ok());
+    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
     parsed
         .ok_or_else(|| format!("{:?} is not a duration such as 500ms or 1m30s", shorten(text, 40)))
 }

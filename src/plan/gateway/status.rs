@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::conditions::{Fault, Verdict, conditions, differs, fault, items, update};
-use super::listeners::{self, ListenerReport};
+use super::conditions::{ConditionDetail, Verdict, conditions, detail, differs, items, update};
+use super::listener_status::{self, ListenerReport};
 use super::routes::Attachment;
 use crate::http::Upstream;
 use crate::model::gateway::{GROUP, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object};
@@ -15,7 +15,7 @@ use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, ObjectName, OrdMap, PORTMAPS
 use crate::plan::access::Provisioning;
 use crate::plan::memo::RouteKey;
 use crate::plan::proxied::Proxied;
-use crate::plan::served::StatusPlan;
+use crate::plan::status::StatusPlan;
 
 /// What is planned for a Gateway, beside its balancer.
 #[derive(Clone, Debug)]
@@ -27,25 +27,25 @@ pub struct GatewayPlan {
     pub(super) service: Option<ObjectName>,
     pub(super) service_update: Option<GatewayUpdate>,
     pub(super) accepted: Verdict,
-    /// Why it does not answer, as far as the plan can tell.
-    pub(super) obstacle: Option<Fault>,
-    pub(super) unresolved: Option<Fault>,
+    /// Why `Programmed` is false, as far as the plan can tell.
+    pub(super) not_programmed: Option<ConditionDetail>,
+    pub(super) unresolved: Option<ConditionDetail>,
     pub(super) listeners: Vec<ListenerReport>,
-    /// This is `None` in a cluster that has no such kind.
+    /// This is `None` if the ListenerSet CRD is not installed.
     pub(super) listener_sets: Option<Vec<SetPlan>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct SetPlan {
     pub object: Arc<Object<ListenerSetSpec>>,
-    pub rejection: Option<Fault>,
+    pub not_accepted: Option<ConditionDetail>,
     pub listeners: Vec<ListenerReport>,
 }
 
 impl GatewayPlan {
     pub fn accepted_sets(&self) -> impl Iterator<Item = &Object<ListenerSetSpec>> {
         let sets = self.listener_sets.iter().flatten();
-        sets.filter(|set| set.rejection.is_none()).map(|set| &*set.object)
+        sets.filter(|set| set.not_accepted.is_none()).map(|set| &*set.object)
     }
 
     /// Returns the routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
@@ -76,63 +76,77 @@ impl GatewayPlan {
         }
     }
 
-    /// Returns the writes for the Gateway and its ListenerSets. There are none while the outcome is open.
+    /// Returns the writes for the Gateway and its ListenerSets. There are none while provisioning is pending.
     pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
-        let failure = provisioning.failure.as_ref().map(|it| fault("NoResources", &it.message));
-        let obstacle = self.obstacle.clone().or(failure);
-        if obstacle.is_none() && (self.proxied.is_pending || provisioning.pending) {
+        let failure =
+            provisioning.failure.as_ref().map(|failure| detail("NoResources", &failure.message));
+        let not_programmed = self.not_programmed.clone().or(failure);
+        if not_programmed.is_none() && (self.proxied.is_pending || provisioning.pending) {
             return Vec::new();
         }
-        let sets =
-            self.listener_sets.iter().flatten().filter_map(|set| set.update(obstacle.as_ref()));
-        self.update(balancer, provisioning, obstacle.as_ref()).into_iter().chain(sets).collect()
+        let sets = self
+            .listener_sets
+            .iter()
+            .flatten()
+            .filter_map(|set| set.update(not_programmed.as_ref()));
+        self.update(balancer, provisioning, not_programmed.as_ref())
+            .into_iter()
+            .chain(sets)
+            .collect()
     }
 
-    /// Says why it does not answer, where that is known without trying.
-    pub fn obstacle(&self) -> Option<&str> {
-        self.obstacle.as_ref().map(|fault| fault.message.as_str())
+    /// Says why the Gateway does not answer, if that is known without a probe.
+    pub fn why_not_programmed(&self) -> Option<&str> {
+        self.not_programmed.as_ref().map(|detail| detail.message.as_str())
     }
 
     pub fn invalid_listeners(&self) -> Option<String> {
-        listeners::invalid(&self.listeners).map(|fault| fault.message)
+        listener_status::invalid(&self.listeners).map(|detail| detail.message)
     }
 
     fn update(
         &self,
         balancer: &Balancer,
         provisioning: &Provisioning,
-        obstacle: Option<&Fault>,
+        not_programmed: Option<&ConditionDetail>,
     ) -> Option<GatewayUpdate> {
         let object = &self.object;
-        let no_way_back = balancer.problems.iter().filter(|it| it.reason == Reason::NoWayBack);
-        let gaps = provisioning.gaps().chain(no_way_back.map(|it| &it.message)).map(String::as_str);
-        let answers = fault("Programmed", join_first(3, [ANSWERS].into_iter().chain(gaps), "; "));
+        let unreachable_proxy =
+            balancer.problems.iter().filter(|problem| problem.reason == Reason::NoWayBack);
+        let gaps = provisioning
+            .gaps()
+            .chain(unreachable_proxy.map(|problem| &problem.message))
+            .map(String::as_str);
+        let answers = detail("Programmed", join_first(3, [ANSWERS].into_iter().chain(gaps), "; "));
         let mut wanted = vec![
             ("Accepted", self.accepted.clone()),
-            ("Programmed", obstacle.cloned().map_or(Verdict::Noted(answers), Verdict::No)),
+            ("Programmed", not_programmed.cloned().map_or(Verdict::Noted(answers), Verdict::No)),
             ("ResolvedRefs", Verdict::unless(self.unresolved.as_ref())),
         ];
         let frontend = &object.spec.tls.frontend;
-        let checks = frontend.per_port.iter().map(|it| &it.tls).chain([&frontend.default]);
-        if checks.filter_map(|it| it.validation.as_ref()).any(|it| it.admits_anyone()) {
-            let note = fault("ConfigurationChanged", "clients get in without a valid certificate");
+        let checks = frontend.per_port.iter().map(|port| &port.tls).chain([&frontend.default]);
+        if checks
+            .filter_map(|check| check.validation.as_ref())
+            .any(|validation| validation.admits_anyone())
+        {
+            let note = detail("ConfigurationChanged", "clients get in without a valid certificate");
             wanted.push(("InsecureFrontendValidationMode", Verdict::Noted(note)));
         }
         if object.spec.default_scope.as_deref() == Some("All") {
-            let note = fault("Accepted", "it takes the routes that ask for a default Gateway");
+            let note = detail("Accepted", "it takes the routes that ask for a default Gateway");
             wanted.push(("DefaultGateway", Verdict::Noted(note)));
         }
 
         let addresses =
-            balancer.addresses.iter().map(|it| json!({"type": "IPAddress", "value": it}));
+            balancer.addresses.iter().map(|address| json!({"type": "IPAddress", "value": address}));
         let mut status = json!({
             "addresses": Value::from_iter(addresses),
             "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
-            "listeners": listener_statuses(object, &self.listeners, obstacle),
+            "listeners": listener_statuses(object, &self.listeners, not_programmed),
         });
         if let Some(sets) = &self.listener_sets {
             status["attachedListenerSets"] =
-                json!(sets.iter().filter(|set| set.fault().is_none()).count());
+                json!(sets.iter().filter(|set| set.why_not_accepted().is_none()).count());
         }
         let assigned = (!balancer.addresses.is_empty()).then(|| join(&balancer.addresses, ","));
         annotated(
@@ -156,28 +170,28 @@ pub(super) fn annotated<Spec>(
 }
 
 impl SetPlan {
-    fn fault(&self) -> Option<Fault> {
-        let none_serves = self.listeners.iter().all(|listener| listener.obstacle.is_some());
-        self.rejection
+    fn why_not_accepted(&self) -> Option<ConditionDetail> {
+        let none_serves = self.listeners.iter().all(|listener| listener.not_programmed.is_some());
+        self.not_accepted
             .clone()
-            .or_else(|| listeners::invalid(&self.listeners).filter(|_| none_serves))
+            .or_else(|| listener_status::invalid(&self.listeners).filter(|_| none_serves))
     }
 
-    /// `obstacle` is the Gateway's.
-    fn update(&self, obstacle: Option<&Fault>) -> Option<GatewayUpdate> {
-        let (object, rejection) = (&self.object, self.fault());
-        let accepted = match (&rejection, listeners::invalid(&self.listeners)) {
+    /// `not_programmed` is the Gateway's.
+    fn update(&self, not_programmed: Option<&ConditionDetail>) -> Option<GatewayUpdate> {
+        let (object, not_accepted) = (&self.object, self.why_not_accepted());
+        let accepted = match (&not_accepted, listener_status::invalid(&self.listeners)) {
             (None, Some(some)) => Verdict::Noted(some),
-            (rejection, _) => Verdict::unless(rejection.as_ref()),
+            (not_accepted, _) => Verdict::unless(not_accepted.as_ref()),
         };
-        let of_parent = obstacle.map(|it| fault("ParentNotProgrammed", &it.message));
+        let of_parent = not_programmed.map(|parent| detail("ParentNotProgrammed", &parent.message));
         let wanted = [
             ("Accepted", accepted),
-            ("Programmed", Verdict::unless(rejection.or(of_parent).as_ref())),
+            ("Programmed", Verdict::unless(not_accepted.or(of_parent).as_ref())),
         ];
         let status = json!({
             "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
-            "listeners": listener_statuses(object, &self.listeners, obstacle),
+            "listeners": listener_statuses(object, &self.listeners, not_programmed),
         });
         update(object, status)
     }
@@ -186,24 +200,25 @@ impl SetPlan {
 fn listener_statuses<Spec>(
     object: &Object<Spec>,
     reports: &[ListenerReport],
-    obstacle: Option<&Fault>,
+    not_programmed: Option<&ConditionDetail>,
 ) -> Value {
-    let pending = obstacle.map(|it| fault("Pending", &it.message));
+    let pending = not_programmed.map(|parent| detail("Pending", &parent.message));
     let written = object.status.read();
     let status = |report: &ListenerReport| {
-        let conflict = report.rejection.clone().filter(|_| report.is_conflicted);
+        let conflict = report.not_accepted.clone().filter(|_| report.is_conflicted);
         let wanted = [
-            ("Accepted", Verdict::unless(report.rejection.as_ref())),
-            ("Conflicted", conflict.map_or(Verdict::No(fault("NoConflicts", "")), Verdict::Noted)),
-            ("Programmed", Verdict::unless(report.obstacle.as_ref().or(pending.as_ref()))),
+            ("Accepted", Verdict::unless(report.not_accepted.as_ref())),
+            ("Conflicted", conflict.map_or(Verdict::No(detail("NoConflicts", "")), Verdict::Noted)),
+            ("Programmed", Verdict::unless(report.not_programmed.as_ref().or(pending.as_ref()))),
             ("ResolvedRefs", Verdict::unless(report.unresolved.as_ref())),
         ];
-        let found = items(&written["listeners"]).iter().find(|it| it["name"] == report.name);
+        let found =
+            items(&written["listeners"]).iter().find(|listener| listener["name"] == report.name);
         json!({
             "name": report.name,
             "supportedKinds": Value::from_iter(report.kinds.iter().map(|kind| json!({"group": GROUP, "kind": kind.name()}))),
             "attachedRoutes": report.attached_routes,
-            "conditions": conditions(&wanted, found.map_or(&Value::Null, |it| &it["conditions"]), object.meta.generation),
+            "conditions": conditions(&wanted, found.map_or(&Value::Null, |listener| &listener["conditions"]), object.meta.generation),
         })
     };
     reports.iter().map(status).collect()

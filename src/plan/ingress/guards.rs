@@ -84,7 +84,7 @@ impl<'c> Compiler<'_, 'c> {
         let has_patterns = locations.iter().any(wants_patterns);
         let exact = locations.iter().filter(|location| location.kind == PathType::Exact);
         let exact: HashSet<&str> = exact.map(|location| location.text).collect();
-        // Of two that nginx could not tell apart, the guarded one wins.
+        // Of two locations that nginx could not tell apart, the guarded one wins.
         locations.sort_by_key(|location| !members[location.member].behaviour.is_guarded());
 
         let mut index = PathIndex::default();
@@ -106,7 +106,7 @@ impl<'c> Compiler<'_, 'c> {
                     (false, false) => Some(entry(PathMatch::StartsWith(spelling), &rule)),
                     (true, _) => match self.pattern(&spelling, text) {
                         Ok(condition) => Some(Entry { condition, rule: rule.clone() }),
-                        Err(cause) => self.closing_start(member, text, &cause),
+                        Err(cause) => self.closed_prefix(member, text, &cause),
                     },
                 };
                 entry.into_iter().for_each(|entry| index.add(Arc::new(entry)));
@@ -115,9 +115,9 @@ impl<'c> Compiler<'_, 'c> {
         index
     }
 
-    /// What a guarded path was meant to match must not fall to an open rule. So if it cannot be
-    /// read, this returns a rule that closes all that begins like it.
-    pub(super) fn closing_start(
+    /// A guarded path that cannot be parsed fails closed: this returns a rule that answers 500 for
+    /// the path's literal prefix, so that its requests cannot fall to an unguarded rule.
+    pub(super) fn closed_prefix(
         &mut self,
         position: usize,
         path: &str,
@@ -126,7 +126,8 @@ impl<'c> Compiler<'_, 'c> {
         if !self.members[position].behaviour.is_guarded() {
             return None;
         }
-        let is_special = |it: char| !it.is_ascii_alphanumeric() && !"/-_".contains(it);
+        let is_special =
+            |character: char| !character.is_ascii_alphanumeric() && !"/-_".contains(character);
         let condition = self.pattern(path.split(is_special).next()?, path).ok()?;
         let rule = self.guarded(position, label(self.host, path));
         Some(Entry { condition, rule: Arc::new(Rule { fault: Some(cause.to_owned()), ..rule }) })
@@ -135,10 +136,10 @@ impl<'c> Compiler<'_, 'c> {
     /// Some guards belong to nginx's `server`, and so to every Ingress of the host.
     fn close_host(&mut self) {
         let (members, host, positions) = (self.members, self.host, self.with_rules.clone());
-        let closure = |position: &usize| {
-            Some((*position, members[*position].behaviour.host_closure.as_ref()?))
+        let closing_member = |position: &usize| {
+            Some((*position, members[*position].behaviour.why_host_closed.as_ref()?))
         };
-        let Some((closer, cause)) = positions.iter().find_map(closure) else { return };
+        let Some((closer, cause)) = positions.iter().find_map(closing_member) else { return };
         let fault = Some(format!("it closes its whole host: {cause}"));
         let rule = Rule { fault, ..self.guarded(closer, shown(host).to_owned()) };
         self.routes().host_guard = Some(Arc::new(rule));

@@ -15,7 +15,7 @@ use crate::http::{
 };
 use crate::model::{
     Balancer, Family, HostPort, IngressObjects, ObjectName, OrdSet, Owner, OwnerKind, Problem,
-    ProxiedPort, StatusUpdate, assign, changed_keys,
+    ProxiedPort, StatusUpdate, assign, changed_keys, push_unique,
 };
 use crate::plan::address::{AddressRequest, Assignment};
 use crate::plan::memo::{Job, Key, Memo};
@@ -34,7 +34,7 @@ pub struct Ingresses {
     ranks: BTreeMap<ObjectName, (String, Rank)>,
     arrivals: u64,
     members: BTreeMap<Rank, Arc<Member>>,
-    /// Each host, with each member that has a bearing on it.
+    /// Each host, with each member that affects it.
     by_host: BTreeSet<(Arc<str>, Rank)>,
     with_host_ports: BTreeSet<Rank>,
     awaiting_secrets: BTreeSet<Rank>,
@@ -56,7 +56,7 @@ pub struct Ingresses {
 struct SharedBalancer {
     balancer: Arc<Balancer>,
     is_pending: bool,
-    obstacle: Option<Problem>,
+    problem: Option<Problem>,
 }
 
 pub fn schedule_changes(old: &IngressObjects, new: &IngressObjects, memo: &mut Memo) {
@@ -171,9 +171,7 @@ impl Ingresses {
     fn host_ports(&self) -> Vec<HostPort> {
         let mut all = Vec::new();
         for wanted in self.with_host_ports.iter().flat_map(|rank| &self.members[rank].host_ports) {
-            if !all.contains(wanted) {
-                all.push(*wanted);
-            }
+            push_unique(&mut all, *wanted);
         }
         all
     }
@@ -203,7 +201,7 @@ impl Ingresses {
         Some(request.after(previous))
     }
 
-    /// Returns the members that have a bearing on the host, with the oldest first.
+    /// Returns the members that affect the host, with the oldest first.
     fn members_on(&self, host: &Arc<str>, reads: &mut Reads<'_>) -> Vec<Arc<Member>> {
         let from_first = self.by_host.range((host.clone(), Rank::FIRST)..);
         let mut ranks: BTreeSet<Rank> =
@@ -304,8 +302,8 @@ impl Ingresses {
         if proxy.plan.set_balancer(balancer.clone()) {
             proxy.reads.memo.schedule_next_round(job);
         }
-        let (is_pending, obstacle) = (proxied.is_pending, proxied.obstacle.clone());
-        let shared = Some(SharedBalancer { balancer, is_pending, obstacle });
+        let (is_pending, problem) = (proxied.is_pending, proxied.problem.clone());
+        let shared = Some(SharedBalancer { balancer, is_pending, problem });
         if self.shared != shared {
             self.shared = shared;
             proxy.reads.memo.invalidate(&Key::IngressBalancer);
@@ -346,8 +344,8 @@ impl Ingresses {
 
         let from_first = self.shares.range((name.clone(), Arc::default())..);
         let shares = from_first.take_while(|((own, _), _)| own == name).map(|(_, share)| share);
-        let common = shared.balancer.problems.iter().chain(&shared.obstacle);
-        let answers = !shared.is_pending && shared.obstacle.is_none();
+        let common = shared.balancer.problems.iter().chain(&shared.problem);
+        let answers = !shared.is_pending && shared.problem.is_none();
         let served = Served {
             owner: owner.clone(),
             balancer: shared.balancer.clone(),

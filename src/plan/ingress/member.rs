@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use super::nginx::Behaviour;
 use crate::http::Upstream;
 use crate::model::{
-    HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, MaterialKind,
-    MaterialName, ObjectName, Port, Problem, Reason, ServicePort, is_user_annotation,
+    HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, ObjectName, Port, Problem,
+    Reason, ServicePort, TlsSource, TlsSourceKind, is_user_annotation,
 };
 use crate::plan::proxied::{self, Patterns};
 use crate::plan::reads::Reads;
@@ -31,7 +31,7 @@ pub fn ports() -> &'static [ServicePort] {
 /// Of two Ingresses, the one with the lesser rank wins every conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    /// The pods of one that is being deleted go first, and its successor may be there already.
+    /// An Ingress that is being deleted loses its pods first, and its successor may exist already.
     pub is_leaving: bool,
     pub created: i64,
     /// Times of creation are in whole seconds. Among equals, the one that was served first keeps what it has.
@@ -108,7 +108,7 @@ impl Member {
             host_ports: Vec::new(),
             problems,
         };
-        if let Some(cause) = &member.behaviour.closure {
+        if let Some(cause) = &member.behaviour.why_closed {
             let message =
                 format!("{cause}; the Ingress is closed until that is changed or removed");
             member.problems.push(Reason::IngressClosed.because(message));
@@ -137,9 +137,9 @@ impl Member {
                 self.problems.push(Reason::UnsupportedAnnotation.because(message));
                 continue;
             }
-            self.host_ports = proxied::host_ports(value, ports()).unwrap_or_else(|fault| {
+            self.host_ports = proxied::host_ports(value, ports()).unwrap_or_else(|cause| {
                 self.problems
-                    .push(Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {fault}")));
+                    .push(Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {cause}")));
                 earlier_host_ports.to_vec()
             });
         }
@@ -152,10 +152,10 @@ impl Member {
         let (mut pair, mut is_pending) = (None, false);
         if let Some(secret) = entry.secret.as_ref().filter(|_| !has_no_use) {
             let object = ObjectName::new(&self.name.namespace, secret);
-            let name = MaterialName { kind: MaterialKind::Secret, object };
+            let name = TlsSource { kind: TlsSourceKind::Secret, object };
             is_pending = !reads.is_fetched(&name);
             self.awaits_secrets |= is_pending;
-            match reads.material(&name, |material| &material.key_pair) {
+            match reads.tls_data(&name, |tls_data| &tls_data.key_pair) {
                 Ok(found) => pair = Some(found),
                 Err(cause) => self.problems.push(Reason::InvalidCertificate.because(format!(
                     "{cause}, so a host that has no other certificate gets a self-signed one meanwhile"
@@ -167,8 +167,8 @@ impl Member {
         }
     }
 
-    /// Beside those that it names, an entry is for the hosts of the rules that no entry names: for all
-    /// of them if it names none, and else for those that are in its certificate.
+    /// A TLS entry covers the hosts that it lists. It also covers rule hosts that no entry lists, if
+    /// its certificate names them or its own list is empty.
     fn hosts_of(&self, entry: &IngressTls, pair: Option<&KeyPair>) -> Vec<String> {
         let is_named = |host: &&str| {
             self.object.tls.iter().flat_map(|any| &any.hosts).any(|named| named == host)
@@ -187,7 +187,7 @@ impl Member {
                 == (other.rank, &other.certificates, other.awaits_secrets)
     }
 
-    /// Returns each host on whose rules or certificate it has a bearing.
+    /// Returns each host whose rules or certificate the Ingress affects.
     pub fn affected_hosts(&self) -> BTreeSet<Arc<str>> {
         let with_tls = self.certificates.iter().map(|certificate| certificate.host.as_str());
         let named: Vec<&str> = self.hosts().chain(with_tls).collect();
@@ -214,8 +214,8 @@ impl Member {
 
     /// A closed Ingress passes nothing through, so that its clients are told why.
     pub fn passes_tls_through(&self) -> bool {
-        let Behaviour { passes_tls_through, closure, canary, .. } = &self.behaviour;
-        *passes_tls_through && closure.is_none() && canary.is_none()
+        let Behaviour { passes_tls_through, why_closed, canary, .. } = &self.behaviour;
+        *passes_tls_through && why_closed.is_none() && canary.is_none()
     }
 
     /// Returns the backend that gets a host's TLS unread. As in ingress-nginx, only that of `/` can,

@@ -39,10 +39,13 @@ fn place(path: &IngressPath) -> Place<'_> {
     (path.path.trim_end_matches('/'), path.kind == PathType::Exact)
 }
 
-/// The controllers of the clouds want a star at the end of a prefix, so charts have one.
+/// Cloud controllers want a `*` at the end of a prefix, so charts often have one.
 fn without_star(path: &IngressPath) -> &str {
     let is_open = path.kind == PathType::ImplementationSpecific;
-    path.path.strip_suffix('*').filter(|it| is_open && it.ends_with('/')).unwrap_or(&path.path)
+    path.path
+        .strip_suffix('*')
+        .filter(|prefix| is_open && prefix.ends_with('/'))
+        .unwrap_or(&path.path)
 }
 
 pub(super) fn label(host: &str, path: &str) -> String {
@@ -69,7 +72,7 @@ pub(super) struct Compiler<'a, 'c> {
     has_patterns: bool,
     /// Each path that has no rule yet, as it is written, and whether it is exact.
     paths: HashSet<(&'c str, bool)>,
-    /// These have not joined a rule yet.
+    /// The canaries that have not joined a rule yet.
     canaries: BTreeMap<Place<'c>, (usize, &'c IngressPath)>,
     claims: HashMap<Claim<'c>, usize>,
 }
@@ -119,7 +122,7 @@ pub fn compile(
 impl<'c> Compiler<'_, 'c> {
     fn note_canary(&mut self, position: usize) {
         let member = self.members[position];
-        for path in member.paths_on(self.host).filter(|_| member.behaviour.closure.is_none()) {
+        for path in member.paths_on(self.host).filter(|_| member.behaviour.why_closed.is_none()) {
             let (older, _) = *self.canaries.entry(place(path)).or_insert((position, path));
             if older != position {
                 let what = format!("the canary's share of {}", label(self.host, &path.path));
@@ -173,7 +176,11 @@ impl<'c> Compiler<'_, 'c> {
         Rule {
             route: member.route.clone(),
             name,
-            fault: member.behaviour.closure.as_ref().map(|cause| format!("it is closed: {cause}")),
+            fault: member
+                .behaviour
+                .why_closed
+                .as_ref()
+                .map(|cause| format!("it is closed: {cause}")),
             policies: policies::guards(member, &mut self.shares[position], self.proxy),
             ..Rule::default()
         }
@@ -241,7 +248,7 @@ impl<'c> Compiler<'_, 'c> {
             }
         };
         let written = (given.path.as_str(), given.kind == PathType::Exact);
-        // Of two that one Ingress has itself, the first wins too.
+        // If one Ingress lists a path twice, the first entry wins.
         if !self.claim(position, claim, &name) || !self.paths.remove(&written) {
             return;
         }
@@ -250,7 +257,7 @@ impl<'c> Compiler<'_, 'c> {
             Err(cause) => {
                 let warning = format!("{name} is not served: {cause}");
                 self.shares[position].warn(Reason::InvalidRule.because(warning));
-                let closing = self.closing_start(position, &given.path, &cause);
+                let closing = self.closed_prefix(position, &given.path, &cause);
                 return closing
                     .into_iter()
                     .for_each(|entry| self.routes().paths.add(Arc::new(entry)));
@@ -310,7 +317,7 @@ impl<'c> Compiler<'_, 'c> {
         }
     }
 
-    /// Each is for the hosts of its own Ingress. Only that of an Ingress without rules is for all hosts.
+    /// A default backend serves its Ingress's hosts, or every host if the Ingress has no rules.
     fn add_default_backends(&mut self, mains: &[usize]) {
         let mut positions = mains.to_vec();
         positions.sort_by_key(|position| {

@@ -13,11 +13,11 @@ use crate::plan::service::annotations::parse_ranges;
 
 /// Hands out one Ingress's annotations, and notes what is wrong with them.
 pub struct Reader<'a> {
-    /// The key has no prefix.
+    /// The annotations that have not been read yet, by their name without [`NGINX_PREFIX`].
     unread: BTreeMap<&'a str, &'a str>,
     pub problems: Vec<Problem>,
-    /// Why the Ingress must not be served.
-    pub closure: Option<String>,
+    /// Why the Ingress fails closed.
+    pub why_closed: Option<String>,
     /// Some annotation has had an effect, or is one that only tunes nginx.
     pub has_heeded: bool,
 }
@@ -30,7 +30,7 @@ impl<'a> Reader<'a> {
         Self {
             unread: given.filter(|(_, value)| !value.is_empty()).collect(),
             problems: Vec::new(),
-            closure: None,
+            why_closed: None,
             has_heeded: false,
         }
     }
@@ -49,13 +49,13 @@ impl<'a> Reader<'a> {
         name: &str,
         parse: impl FnOnce(&'a str) -> Result<T, String>,
     ) -> Option<T> {
-        let warn = |fault| {
+        let warn = |cause| {
             Reason::InvalidAnnotation
-                .because(format!("{NGINX_PREFIX}{name}: {fault}; it is ignored"))
+                .because(format!("{NGINX_PREFIX}{name}: {cause}; it is ignored"))
         };
         let read = parse(self.unread.remove(name)?);
         self.has_heeded |= read.is_ok();
-        read.map_err(|fault| self.problems.push(warn(fault))).ok()
+        read.map_err(|cause| self.problems.push(warn(cause))).ok()
     }
 
     /// A value that cannot be read closes the Ingress, because to ignore it could open what it guards.
@@ -64,12 +64,12 @@ impl<'a> Reader<'a> {
         name: &str,
         parse: impl FnOnce(&'a str) -> Result<T, String>,
     ) -> Option<T> {
-        parse(self.text(name)?).map_err(|fault| self.close(name, &fault)).ok()
+        parse(self.text(name)?).map_err(|cause| self.close(name, &cause)).ok()
     }
 
-    pub fn close(&mut self, name: &str, fault: &str) {
+    pub fn close(&mut self, name: &str, cause: &str) {
         self.has_heeded = true;
-        self.closure.get_or_insert_with(|| format!("{NGINX_PREFIX}{name}: {fault}"));
+        self.why_closed.get_or_insert_with(|| format!("{NGINX_PREFIX}{name}: {cause}"));
     }
 
     pub fn is_on(&mut self, name: &str) -> bool {
@@ -95,8 +95,8 @@ pub fn number(value: &str) -> Result<u32, String> {
 
 /// Reads a number and its unit. Each unit comes with its size.
 fn quantity(value: &str, units: &[(&[&str], u64)]) -> Option<u64> {
-    let (digits, unit) =
-        value.split_at(value.find(|it: char| !it.is_ascii_digit()).unwrap_or(value.len()));
+    let (digits, unit) = value
+        .split_at(value.find(|character: char| !character.is_ascii_digit()).unwrap_or(value.len()));
     let unit = unit.trim().to_ascii_lowercase();
     let (_, size) = units.iter().find(|(spellings, _)| spellings.contains(&unit.as_str()))?;
     digits.parse::<u64>().ok()?.checked_mul(*size)
@@ -122,19 +122,20 @@ pub fn seconds(value: &str) -> Result<Duration, String> {
         (&["h"], 3_600_000),
         (&["d"], 86_400_000),
     ];
-    let read = quantity(value, &units).map(|it| Duration::from_millis(it).min(LONGEST));
+    let read = quantity(value, &units).map(|millis| Duration::from_millis(millis).min(LONGEST));
     read.ok_or_else(|| is_not(value, "a number of seconds"))
 }
 
 pub fn redirect_code(value: &str) -> Result<StatusCode, String> {
-    let status = value.parse().ok().filter(|it: &StatusCode| (300..=308).contains(&it.as_u16()));
+    let status =
+        value.parse().ok().filter(|status: &StatusCode| (300..=308).contains(&status.as_u16()));
     status.ok_or_else(|| is_not(value, "a status from 300 to 308"))
 }
 
 /// ingress-nginx takes a bare address for a range too.
 pub fn ranges(value: &str) -> Result<Sources, String> {
     let as_range = |entry: &str| {
-        entry.parse::<IpAddr>().map_or(entry.to_owned(), |it| IpNet::from(it).to_string())
+        entry.parse::<IpAddr>().map_or(entry.to_owned(), |address| IpNet::from(address).to_string())
     };
     let listed: Vec<String> =
         entries(value).flat_map(str::split_whitespace).map(as_range).collect();
@@ -162,6 +163,6 @@ pub fn header_list(value: &str) -> Result<HeaderValue, String> {
 }
 
 pub fn cookie_attribute(value: &str) -> Result<&str, String> {
-    let is_valid = value.chars().all(|it| it.is_ascii_graphic() && it != ';');
+    let is_valid = value.chars().all(|character| character.is_ascii_graphic() && character != ';');
     if is_valid { Ok(value) } else { Err(is_not(value, "a path or a domain")) }
 }

@@ -14,9 +14,16 @@ use crate::plan::pods::{self, PodChoice};
 impl<'a> ProxyPlanner<'a> {
     /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
     pub fn own_addresses(&mut self) -> Vec<IpAddr> {
-        let legs = self.context.forwarding.proxy.iter().flat_map(|legs| &legs.ways_back);
-        let mut own: Vec<IpAddr> = legs.flat_map(|way| [way.target, way.listen]).collect();
-        own.extend(self.context.subnets.iter().map(|subnet| subnet.gateway));
+        let connectivity = self
+            .context
+            .forwarding
+            .proxy
+            .iter()
+            .flat_map(|connectivity| &connectivity.listen_addresses);
+        let mut own: Vec<IpAddr> = connectivity
+            .flat_map(|listen_address| [listen_address.target, listen_address.listen])
+            .collect();
+        own.extend(self.context.network.gateways());
         own.extend(
             self.context.forwarding.masquerades_as.iter().chain(self.reads.machine_addresses()),
         );
@@ -27,7 +34,7 @@ impl<'a> ProxyPlanner<'a> {
     /// manifest must not lead the proxy to the machine that kindlb runs on, or into another cluster.
     pub fn pods(&mut self, backend: &BackendPort<'_>, family: Family) -> PodChoice<'a> {
         let (own, nodes) = (self.own_addresses(), self.context.nodes);
-        let objection = |address: IpAddr| {
+        let why_refused = |address: IpAddr| {
             let foreign = nodes.is_of_another_cluster(address).then_some("another cluster's node");
             own.contains(&address).then_some("one of kindlb's own addresses").or(foreign)
         };
@@ -35,8 +42,9 @@ impl<'a> ProxyPlanner<'a> {
         let (mut endpoints, mut refused) = (Vec::new(), Vec::new());
         let slices = self.reads.slices(&backend.service).into_iter();
         for (endpoint, port) in slices.flat_map(|slice| slice.endpoints_for(backend.port, family)) {
-            let address = endpoint.address.parse::<IpAddr>().ok().map(|it| it.to_canonical());
-            match address.zip(address.and_then(objection)) {
+            let address =
+                endpoint.address.parse::<IpAddr>().ok().map(|address| address.to_canonical());
+            match address.zip(address.and_then(why_refused)) {
                 Some((address, kind)) => refused.push(pods::refused(address, kind)),
                 None => endpoints.push((endpoint, port)),
             }
@@ -58,7 +66,13 @@ impl<'a> ProxyPlanner<'a> {
         let mut causes = Vec::new();
         for family in Family::BOTH {
             let choice = self.pods(backend, family);
-            causes.extend(choice.shortage.into_iter().chain(choice.refused).map(|it| it.message));
+            causes.extend(
+                choice
+                    .node_problem
+                    .into_iter()
+                    .chain(choice.refused)
+                    .map(|problem| problem.message),
+            );
             let mut endpoints = Vec::new();
             for (pod, endpoint) in choice.chosen {
                 let Backend::Pod { address, id, .. } = pod else { continue };

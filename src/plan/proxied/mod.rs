@@ -1,14 +1,16 @@
-//! What Gateways and Ingresses have in common: the ways to the proxy, and from it to pods.
+//! What Gateways and Ingresses have in common: frontends that lead to the proxy, and from there to pods.
 
 mod backends;
 mod endpoints;
+mod leases;
 mod patterns;
+mod plan;
 mod planner;
 mod ports;
 mod private;
 
 pub use self::backends::{BackendPort, unusable_upstream};
+pub use self::leases::PrivatePorts;
 pub use self::patterns::Patterns;
+pub use self::plan::{Proxied, host_ports};
 pub use self::planner::{ProxyPlanner, ProxyResources};
-pub use self::ports::{Proxied, host_ports};
-pub use self::private::PrivatePorts;

@@ -4,30 +4,16 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::plan::Proxied;
 use super::planner::ProxyPlanner;
 use crate::http::PortTable;
 use crate::model::{
-    Balancer, Cadence, Front, Frontend, HostPort, Port, Probe, ProbeResult, Problem, ProxiedPort,
-    ProxySocket, Reason, ServicePort,
+    Balancer, Cadence, Front, Frontend, Port, Probe, ProbeResult, ProxiedPort, ProxySocket, Reason,
+    push_unique,
 };
 use crate::plan::Phase;
-use crate::plan::service::annotations::parse_host_ports;
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
-
-/// What the proxy does for one balancer.
-#[derive(Debug, Default)]
-pub struct Proxied {
-    /// The ports that the proxy serves.
-    pub tables: Vec<Arc<PortTable>>,
-    pub sockets: Vec<ProxySocket>,
-    /// All of the balancer's ports, as a Service would have them.
-    pub ports: Vec<ServicePort>,
-    /// Whether it answers is not known yet, and will be in a moment.
-    pub is_pending: bool,
-    /// Why connections do not reach the proxy.
-    pub obstacle: Option<Problem>,
-}
 
 impl ProxyPlanner<'_> {
     /// Has the proxy serve the table's port on each of the balancer's addresses.
@@ -38,8 +24,8 @@ impl ProxyPlanner<'_> {
         }
         for address in balancer.addresses.clone() {
             let front = Front { address, port };
-            let way = self.way_to_proxy(front, &table.port, balancer, plan);
-            balancer.frontends.push((front, Frontend::plain(&balancer.owner, way)));
+            let listen_address = self.proxy_target(front, &table.port, balancer, plan);
+            balancer.frontends.push((front, Frontend::plain(&balancer.owner, listen_address)));
         }
         plan.tables.push(Arc::new(table));
     }
@@ -48,14 +34,12 @@ impl ProxyPlanner<'_> {
     fn socket(&mut self, port: &ProxiedPort, address: IpAddr, plan: &mut Proxied) -> Option<u16> {
         let socket = ProxySocket { port: port.clone(), address };
         let bound = self.reads.proxy_port(&socket);
-        if !plan.sockets.contains(&socket) {
-            plan.sockets.push(socket);
-        }
+        push_unique(&mut plan.sockets, socket);
         match bound {
             None => plan.is_pending = true,
             Some(Ok(number)) => return Some(*number),
             Some(Err(cause)) => {
-                plan.obstacle.get_or_insert(
+                plan.problem.get_or_insert(
                     Reason::SyncLoadBalancerFailed
                         .because(format!("the proxy cannot listen on {address}: {cause}")),
                 );
@@ -66,7 +50,7 @@ impl ProxyPlanner<'_> {
     }
 
     /// Returns where the forwarder sends a front's connections, and notes whether they arrive.
-    fn way_to_proxy(
+    fn proxy_target(
         &mut self,
         front: Front,
         port: &ProxiedPort,
@@ -74,45 +58,49 @@ impl ProxyPlanner<'_> {
         plan: &mut Proxied,
     ) -> Option<SocketAddr> {
         let forwarding = self.context.forwarding;
-        let Some(legs) = forwarding.proxy.as_ref().filter(|_| forwarding.phase == Phase::Serving)
+        let Some(connectivity) =
+            forwarding.proxy.as_ref().filter(|_| forwarding.phase == Phase::Serving)
         else {
             plan.is_pending = true;
             return None;
         };
-        let (target, silence) = match legs.way_back(front.family()) {
+        let (target, silence) = match connectivity.listen_address(front.family()) {
             None => (
                 None,
                 Some(format!("the forwarder has no {} address for this machine", front.family())),
             ),
-            Some(way) => {
-                let target = SocketAddr::new(way.target, self.socket(port, way.listen, plan)?);
+            Some(listen_address) => {
+                let target = SocketAddr::new(
+                    listen_address.target,
+                    self.socket(port, listen_address.listen, plan)?,
+                );
                 let cadence = Cadence::Paced {
                     revision: target.port().into(),
                     shortest_pause: Duration::ZERO,
                 };
                 let outcome = self.reads.probe(Probe::Accepts(front.socket(), 1), cadence);
                 plan.is_pending |= outcome.is_none();
-                let failure = outcome.filter(|it| *it != ProbeResult::Up).map(|failure| {
+                let failure = outcome.filter(|outcome| *outcome != ProbeResult::Up).map(|failure| {
                     let (socket, bridge) = (front.socket(), &self.context.network.bridge);
-                    let remedy = match way.listen.is_loopback() {
+                    let remedy = match listen_address.listen.is_loopback() {
                         true => String::new(),
                         false => format!(", as `ufw allow in on {bridge}` does"),
                     };
                     format!(
                         "{socket} {}, on its way to the proxy at {}; let this machine's firewall admit the kind network{remedy}",
-                        failure.words(), way.target
+                        failure.words(), listen_address.target
                     )
                 });
                 (Some(target), failure)
             }
         };
         match silence {
-            Some(cause) if legs.is_direct => {
+            Some(cause) if connectivity.is_direct => {
                 balancer.closed.insert(front, cause.clone());
-                plan.obstacle.get_or_insert(Reason::NoWayBack.because(cause));
+                plan.problem.get_or_insert(Reason::NoWayBack.because(cause));
             }
             Some(cause) => {
-                balancer.without_way_back.insert(front);
+                balancer.cannot_reach_proxy.insert(front);
                 balancer.add_problem(Reason::NoWayBack.because(format!(
                     "{} answers on this machine, and not for pods and containers, because {cause}",
                     front.address
@@ -121,14 +109,5 @@ impl ProxyPlanner<'_> {
             None => {}
         }
         target
-    }
-}
-
-/// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.
-pub fn host_ports(value: &str, ports: &[ServicePort]) -> Result<Vec<HostPort>, String> {
-    let wanted = parse_host_ports(value)?;
-    match wanted.iter().find(|it| ports.iter().all(|port| port.port != it.port)) {
-        Some(stray) => Err(format!("it serves no port {}", stray.port)),
-        None => Ok(wanted),
     }
 }

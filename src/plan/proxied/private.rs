@@ -3,58 +3,19 @@
 //! Only a forwarder's rules know the way to a pod. So each endpoint gets a port of a reserved
 //! address, which admits only kindlb and leads to that endpoint alone.
 
-use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use super::leases::{Lease, PORTS};
 use super::planner::ProxyPlanner;
 use crate::model::{
-    Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target,
+    Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target, push_unique,
 };
 use crate::plan::inputs::Phase;
 use crate::plan::memo::{Job, Key};
 
-const PORTS: RangeInclusive<u16> = 10_000..=60_000;
 /// A frontend outlives its last use by this long, because requests may still go by an older table.
 const GRACE: Duration = Duration::from_secs(10);
-
-/// Hands out the ports of all clusters in turn, so that none is reused soon.
-#[derive(Clone, Default)]
-pub struct PrivatePorts {
-    last: u16,
-    taken: HashSet<u16>,
-}
-
-impl PrivatePorts {
-    /// Frees the ports of the clusters that have gone.
-    pub fn keep_only(&mut self, leased: impl Iterator<Item = u16>) {
-        self.taken = leased.collect();
-    }
-
-    fn take(&mut self) -> Option<u16> {
-        let later = (self.last + 1).max(*PORTS.start())..=*PORTS.end();
-        self.last = later.chain(PORTS).find(|port| !self.taken.contains(port))?;
-        self.taken.insert(self.last);
-        Some(self.last)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Leases(BTreeMap<Backend, Lease>);
-
-#[derive(Clone, Copy, Debug)]
-struct Lease {
-    port: u16,
-    /// When no upstream had the pod any more, or the proxy last had a connection to it after that.
-    unused_since: Option<Instant>,
-}
-
-impl Leases {
-    pub fn ports(&self) -> impl Iterator<Item = u16> {
-        self.0.values().map(|lease| lease.port)
-    }
-}
 
 impl ProxyPlanner<'_> {
     fn private_address(&mut self, family: Family) -> Option<IpAddr> {
@@ -83,7 +44,11 @@ impl ProxyPlanner<'_> {
     /// A frontend stays while the proxy has a connection through it, which its removal would cut.
     pub fn plan_private_frontends(&mut self) {
         let (now, forwarding) = (self.context.now, self.context.forwarding);
-        let own = forwarding.proxy.iter().flat_map(|legs| &legs.ways_back).map(|way| way.listen);
+        let own = forwarding
+            .proxy
+            .iter()
+            .flat_map(|connectivity| &connectivity.listen_addresses)
+            .map(|listen_address| listen_address.listen);
         let admitted = own
             .filter(|address| !address.is_loopback())
             .chain(self.context.network.gateways())
@@ -105,7 +70,7 @@ impl ProxyPlanner<'_> {
                 let front = address.map(|address| Front { address, port: Port::tcp(lease.port) });
                 let Some(front) = front.filter(|front| self.is_in_use(*pod, front, lease, now))
                 else {
-                    self.ports.taken.remove(&lease.port);
+                    self.ports.release(lease.port);
                     return false;
                 };
                 add_frontend(&mut balancer, front, *pod, &sources);
@@ -137,10 +102,7 @@ impl ProxyPlanner<'_> {
 }
 
 fn add_frontend(balancer: &mut Balancer, front: Front, pod: Backend, sources: &Sources) {
-    let address: IpAddr = front.address;
-    if !balancer.addresses.contains(&address) {
-        balancer.addresses.push(address);
-    }
+    push_unique(&mut balancer.addresses, front.address);
     let frontend = Frontend {
         target: Target::to([pod]),
         routing: Routing::TO_PODS,

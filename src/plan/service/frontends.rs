@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use super::input::ServiceInput;
+use super::mode::Mode;
 use super::names::Names;
 use super::nodes::Demand;
-use super::port_health::TcpEvidence;
+use super::plan::ServicePlan;
+use super::port_state::TcpEvidence;
 use super::readiness::{Findings, NoEndpoints, Readiness};
 use super::stage::{Endpoints, Stage};
-use super::{Mode, ServiceInput, ServicePlan};
 use crate::model::{
     Backend, Balancer, Cadence, Endpoint, EndpointState, Family, Front, Frontend, IpMode, Policy,
     Port, Problem, Protocol, Reason, Routing, ServicePort, Sources, Target, Weights, fingerprint,
@@ -49,7 +51,7 @@ pub(super) struct Candidates<'a> {
     pub port: &'a ServicePort,
     pub endpoints: Vec<&'a Endpoint>,
     pub nodes: Vec<IpAddr>,
-    /// These come from endpoints that are DNS names.
+    /// The backends from endpoints that are DNS names.
     pub named: Vec<Backend>,
     /// The backends that the port has in the last plan.
     pub current: &'a [Backend],
@@ -76,10 +78,10 @@ pub fn plan<'a>(
         chosen_mode.unwrap_or(context.settings.mode).adapted(names.is_used(), has_node_ports);
 
     let has_addresses = service.published.addresses().eq(balancer.addresses.iter().copied());
-    let is_published =
-        has_addresses && service.published.ip_mode().is_none_or(|it| it == mode.ip_mode());
+    let is_published = has_addresses
+        && service.published.ip_mode().is_none_or(|ip_mode| ip_mode == mode.ip_mode());
     let findings = Findings {
-        blocker: service.sources().err(),
+        config_problem: service.sources().err(),
         endpoints_pending: names.pending || input.awaits_slices(),
         is_unannounced: mode.ip_mode() == IpMode::Vip && !is_published,
         published_message: (service.published.condition.as_ref())
@@ -180,7 +182,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
             }
             let sources = self.balancer.sources.of_family(Family::of(address));
             self.check_sources(address, &sources);
-            // The TCP ports come first, because the others go by what their probes say.
+            // TCP ports come first, because UDP and SCTP ports follow the TCP probes.
             let mut ports: Vec<&ServicePort> = service.ports.iter().collect();
             ports.sort_by_key(|port| port.port.protocol != Protocol::Tcp);
             self.tcp = TcpEvidence::default();
@@ -227,7 +229,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
             Mode::NodePort => self.input.service.policy != Policy::Cluster,
             // Beyond the subnets, a client would obey the ICMP redirect to its node, and bypass the rules.
             Mode::Passthrough => {
-                self.context.subnets.iter().any(|subnet| subnet.contains(front.address))
+                self.context.network.subnets.iter().any(|subnet| subnet.contains(front.address))
             }
             Mode::Pod => true,
         };
@@ -327,18 +329,19 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         self.context.forwarding.phase == Phase::Observed
     }
 
-    /// Notes something that only a person can fix, and that keeps the Service from being reachable.
-    pub fn block(&mut self, problem: Problem) {
-        self.findings.blocker.get_or_insert_with(|| problem.clone());
+    /// Records a configuration problem that keeps the Service from being reachable.
+    pub fn add_config_problem(&mut self, problem: Problem) {
+        self.findings.config_problem.get_or_insert_with(|| problem.clone());
         self.balancer.add_problem(problem);
     }
 
     /// `sources` are those of the address's family.
     fn check_sources(&mut self, address: IpAddr, sources: &Sources) {
         let family = Family::of(address);
-        let mut subnets = self.context.subnets.iter().filter(|subnet| subnet.family() == family);
+        let mut subnets =
+            self.context.network.subnets.iter().filter(|subnet| subnet.family() == family);
         self.findings.admits_this_machine |= subnets.any(|subnet| sources.admit(subnet.gateway));
-        if self.findings.blocker.is_none() && sources.is_nobody() {
+        if self.findings.config_problem.is_none() && sources.is_nobody() {
             self.balancer.add_problem(Reason::SourceRangesIncomplete.because(format!(
                 "no source range is {family}, so {address} admits nobody; add one to open it"
             )));
@@ -350,20 +353,22 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         for problem in self.names.lacking(&service.families) {
             self.balancer.add_problem(problem);
         }
-        let lacks_backends = self.balancer.frontends.iter().all(|(_, it)| it.backends().is_empty());
+        let lacks_backends =
+            self.balancer.frontends.iter().all(|(_, frontend)| frontend.backends().is_empty());
         if !self.names.is_used() && self.plan.mode.uses_kube_proxy() {
             let endpoints: Vec<&Endpoint> =
                 self.input.slices.iter().flat_map(|slice| &slice.endpoints).collect();
-            if let Some(shortage) = self.context.nodes.shortage(service.policy, &endpoints) {
-                self.block(shortage);
+            if let Some(problem) = self.context.nodes.problem(service.policy, &endpoints) {
+                self.add_config_problem(problem);
             }
         } else if (lacks_backends || !self.findings.has_ready_endpoint)
-            && self.findings.blocker.is_none()
+            && self.findings.config_problem.is_none()
         {
             let is_about_endpoints = |problem: &&Problem| {
                 matches!(problem.reason, Reason::EndpointRefused | Reason::EndpointNotResolved)
             };
-            self.findings.blocker = self.balancer.problems.iter().find(is_about_endpoints).cloned();
+            self.findings.config_problem =
+                self.balancer.problems.iter().find(is_about_endpoints).cloned();
         }
     }
 
@@ -376,7 +381,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         let programmed = (&service.ports, &service.families, findings.has_ready_endpoint, as_vip);
         findings.fingerprint = fingerprint(programmed);
         for (front, state) in &findings.ports {
-            self.balancer.closed.extend(state.fault().map(|fault| (*front, fault.to_owned())));
+            self.balancer.closed.extend(state.why_closed().map(|cause| (*front, cause.to_owned())));
         }
 
         // The wait for an answer starts when there is a forwarder to give one.

@@ -52,7 +52,7 @@ pub struct Nodes<'a> {
     cluster: &'a str,
     candidates: Vec<Candidate<'a>>,
     absent: Vec<(&'a str, Absence)>,
-    /// These are all nodes whose pods can be reached, even those that take no other traffic.
+    /// Every node whose pods can be reached, including nodes that take no other traffic.
     hosts: Vec<Host<'a>>,
     /// The addresses of the other clusters' nodes, each with its cluster.
     foreign: BTreeMap<IpAddr, String>,
@@ -232,25 +232,26 @@ impl<'a> Nodes<'a> {
         host.ok_or_else(|| sentences(self.absent.iter().copied()))
     }
 
-    fn those(
+    fn addresses_where(
         &self,
         family: Family,
         mut test: impl FnMut(&Candidate<'_>, IpAddr) -> bool,
     ) -> Vec<IpAddr> {
-        let address =
-            |node: &Candidate<'_>| family.pick(&node.addresses).filter(|it| test(node, *it));
+        let address = |node: &Candidate<'_>| {
+            family.pick(&node.addresses).filter(|address| test(node, *address))
+        };
         self.candidates.iter().filter_map(address).collect()
     }
 
     /// Returns the nodes that one of `endpoints` is on, whatever their health checks say.
     pub fn hosting(&self, endpoints: &[&Endpoint], family: Family) -> Vec<IpAddr> {
-        self.those(family, |node, _| {
-            endpoints.iter().any(|it| it.node.as_deref() == Some(node.name))
+        self.addresses_where(family, |node, _| {
+            endpoints.iter().any(|endpoint| endpoint.node.as_deref() == Some(node.name))
         })
     }
 
     fn healthy(&self, demand: &Demand<'_>) -> Vec<IpAddr> {
-        self.those(demand.family, |node, address| match node.health {
+        self.addresses_where(demand.family, |node, address| match node.health {
             None => demand.is_up(None, address),
             Some(_) => !self.fails(node),
         })
@@ -292,7 +293,7 @@ impl<'a> Nodes<'a> {
         is_wanted: impl Fn(&str) -> bool,
         reads: &mut Reads<'_>,
     ) -> Vec<IpAddr> {
-        self.those(demand.family, |node, address| {
+        self.addresses_where(demand.family, |node, address| {
             demand.current.iter().any(|backend| leads_to_kube_proxy(backend, node))
                 && is_wanted(node.name)
                 && self.with_address(address).is_some_and(|host| !host.is_silent(reads))
@@ -315,7 +316,7 @@ impl<'a> Nodes<'a> {
                 };
                 // The node's own check runs every second, so it is the first to notice a silent node.
                 let is_there = |node: &Candidate<'_>| node.health != Some(ProbeResult::Down);
-                let ready = self.those(demand.family, |node, address| {
+                let ready = self.addresses_where(demand.family, |node, address| {
                     hosts(node, EndpointState::Ready)
                         && is_there(node)
                         && demand.passes(address, health_port, reads)
@@ -323,7 +324,7 @@ impl<'a> Nodes<'a> {
                 if !ready.is_empty() {
                     return ready;
                 }
-                self.those(demand.family, |node, _| {
+                self.addresses_where(demand.family, |node, _| {
                     hosts(node, EndpointState::Draining) && is_there(node)
                 })
             }
@@ -382,7 +383,9 @@ impl<'a> Nodes<'a> {
         match (policy, out.is_empty()) {
             (_, false) => format!("no node is healthy: {}", sentences(out)),
             (Policy::Cluster, true) => "no node has passed its health check yet".to_owned(),
-            (Policy::Local { .. }, true) if endpoints.iter().all(|it| it.node.is_none()) => {
+            (Policy::Local { .. }, true)
+                if endpoints.iter().all(|endpoint| endpoint.node.is_none()) =>
+            {
                 "no endpoint has a nodeName, which the policy Local needs".to_owned()
             }
             (Policy::Local { health_port }, true) => {
@@ -392,7 +395,7 @@ impl<'a> Nodes<'a> {
     }
 
     /// Says why no node can ever be chosen as things stand, if that is so.
-    pub fn shortage(&self, policy: Policy, endpoints: &[&Endpoint]) -> Option<Problem> {
+    pub fn problem(&self, policy: Policy, endpoints: &[&Endpoint]) -> Option<Problem> {
         if self.candidates.iter().any(|node| is_wanted(node.name, policy, endpoints)) {
             return None;
         }
@@ -421,7 +424,8 @@ fn leads_to_kube_proxy(backend: &Backend, node: &Candidate<'_>) -> bool {
 }
 
 fn is_wanted(node: &str, policy: Policy, endpoints: &[&Endpoint]) -> bool {
-    policy == Policy::Cluster || endpoints.iter().any(|it| it.node.as_deref() == Some(node))
+    policy == Policy::Cluster
+        || endpoints.iter().any(|endpoint| endpoint.node.as_deref() == Some(node))
 }
 
 fn sentences(nodes: impl IntoIterator<Item = (impl fmt::Display, impl fmt::Display)>) -> String {

@@ -3,7 +3,8 @@
 use ipnet::IpNet;
 
 use super::frontends::{Candidates, ServicePlanner};
-use super::port_health::{PortState, Trust};
+use super::port_health::Trust;
+use super::port_state::PortState;
 use super::readiness::SYNC_PENDING;
 use super::stage::Stage;
 use crate::model::{Backend, Front, Policy, ProbeResult, Protocol, Reason, Routing, Sources};
@@ -16,7 +17,7 @@ impl ServicePlanner<'_, '_> {
             if candidates.port.node_port.is_some() {
                 return self.through_node_ports(candidates);
             }
-            self.block(Reason::SourceRangesIncomplete.because(format!(
+            self.add_config_problem(Reason::SourceRangesIncomplete.because(format!(
                 "kube-proxy sees every outside client as the forwarder container, {}, and drops it; \
                  allow NodePorts, add {forwarder} to the source ranges, or use the host forwarder",
                 forwarder.addr()
@@ -85,7 +86,7 @@ impl ServicePlanner<'_, '_> {
     pub(super) fn admits_probes(&self, front: Front) -> bool {
         let Sources::Only(ranges) = &self.balancer.sources else { return true };
         let mut subnets =
-            self.context.subnets.iter().filter(|subnet| subnet.family() == front.family());
+            self.context.network.subnets.iter().filter(|subnet| subnet.family() == front.family());
         subnets.any(|subnet| ranges.list().iter().any(|range| range.contains(&subnet.prefix)))
     }
 }

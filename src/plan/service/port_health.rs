@@ -1,43 +1,13 @@
-//! What the probes say of one port on each of its backends. The choice of backends, the condition,
-//! `status` and `doctor` all follow from that.
+//! Probes each backend of one port, drops the backends that fail, and gives the port a [`PortState`].
+//!
+//! This is the first of three steps. [`readiness`](super::readiness) sums up the ports' states for the
+//! Service's status, and [`stage`](super::stage) decides which ports take new connections.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use super::frontends::{Candidates, ServicePlanner};
+use super::port_state::{PortState, TcpEvidence};
 use crate::model::{Backend, Probe, ProbeResult, Protocol};
-
-/// How one front stands. Each text says what was observed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum PortState {
-    /// A backend accepts connections.
-    Open,
-    /// It has backends, and no probe can tell more, as for UDP.
-    Unchecked,
-    /// No backend has accepted a connection, and not all have failed yet.
-    Pending(String),
-    Failing(String),
-    NoEndpoint,
-}
-
-impl PortState {
-    /// `target` stands for all of the port's backends.
-    pub fn of_probe(target: SocketAddr, outcome: Option<ProbeResult>) -> Self {
-        match outcome {
-            Some(ProbeResult::Up) => Self::Open,
-            Some(failure) => Self::Failing(format!("{target} {}", failure.words())),
-            None => Self::Pending(format!("{target} has not accepted a connection yet")),
-        }
-    }
-
-    pub fn fault(&self) -> Option<&str> {
-        match self {
-            Self::Open | Self::Unchecked => None,
-            Self::Pending(observed) | Self::Failing(observed) => Some(observed),
-            Self::NoEndpoint => Some("no ready endpoint has this port"),
-        }
-    }
-}
 
 /// Whether a new backend may get traffic while none is known to work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,15 +15,6 @@ pub enum Trust {
     UntilProbed,
     /// A packet that comes too early would do harm.
     OnlyProven,
-}
-
-/// What the TCP ports of one address have shown of each node. The other ports go by it.
-#[derive(Default)]
-pub struct TcpEvidence {
-    /// These answer on a port that has no endpoints.
-    pub without_endpoints: BTreeSet<IpAddr>,
-    answering: BTreeSet<IpAddr>,
-    silent: BTreeSet<IpAddr>,
 }
 
 /// One backend, and what its probe says.
@@ -94,22 +55,22 @@ impl ServicePlanner<'_, '_> {
             probed.push(Probed { backend, target, outcome: self.accepts(target, 1) });
         }
 
-        if probed.iter().any(|it| it.outcome == Some(ProbeResult::Up)) {
-            *backends = self.sort_out(&probed, candidates.current);
+        if probed.iter().any(|probe| probe.outcome == Some(ProbeResult::Up)) {
+            *backends = self.healthy_backends(&probed, candidates.current);
             return PortState::Open;
         }
         // Where all have failed, the cause is the pods, and no node is better than another.
-        let unanswered = probed.iter().find(|it| it.outcome.is_none());
+        let unanswered = probed.iter().find(|probe| probe.outcome.is_none());
         if trust == Trust::OnlyProven || (unanswered.is_some() && candidates.keeps_any_of(backends))
         {
             backends.retain(|backend| candidates.current.contains(backend));
         }
-        let telling = unanswered.unwrap_or(&probed[0]);
-        PortState::of_probe(telling.target, telling.outcome)
+        let reported = unanswered.unwrap_or(&probed[0]);
+        PortState::of_probe(reported.target, reported.outcome)
     }
 
     /// Returns the backends that accept connections, or that serve already and have not failed.
-    fn sort_out(&mut self, probed: &[Probed], current: &[Backend]) -> Vec<Backend> {
+    fn healthy_backends(&mut self, probed: &[Probed], current: &[Backend]) -> Vec<Backend> {
         let mut kept = Vec::new();
         for &Probed { backend, target, outcome } in probed {
             let node = backend.next_hop();
@@ -122,7 +83,7 @@ impl ServicePlanner<'_, '_> {
                 Some(ProbeResult::Down) => drop(self.tcp.silent.insert(node)),
                 Some(ProbeResult::Refused) => {}
             }
-            if let Some(observed) = PortState::of_probe(target, outcome).fault() {
+            if let Some(observed) = PortState::of_probe(target, outcome).why_closed() {
                 self.findings.straggler.get_or_insert_with(|| observed.to_owned());
                 if outcome.is_some() {
                     self.balancer.left_out.entry(node).or_insert_with(|| observed.to_owned());

@@ -1,5 +1,8 @@
 //! The state machine that decides whether a port takes new connections.
 //!
+//! This is the last of three steps: [`port_health`](super::port_health) has judged each port, and
+//! [`readiness`](super::readiness) the Service. [`hold`](super::hold) applies the stage to the frontend.
+//!
 //! A port that looks ready may not be, for two reasons, and its SYNs are held back meanwhile:
 //!
 //! - kube-proxy has not learnt of its first endpoint. A script that has waited for its pods connects
@@ -44,7 +47,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     Endpoints,
-    /// They may be booting when they come back.
+    /// The nodes may be booting when they come back.
     Nodes,
 }
 
@@ -62,7 +65,7 @@ pub struct Observed {
     /// This is `None` where a first endpoint is not waited for: for datagrams, which cannot wait, in
     /// pod mode, and while the Service's slices are on their way.
     pub endpoints: Option<Endpoints>,
-    pub way: Way,
+    pub node_path: NodePath,
     /// Some backend accepts connections.
     pub answers: bool,
 }
@@ -71,13 +74,13 @@ pub struct Observed {
 pub enum Endpoints {
     None,
     Ready,
-    /// They are ready, and the port is new on an address that is in use. No status could wait for it.
+    /// The port was added to an address that is already published, so no status could wait for it.
     ReadyForAddedPort,
 }
 
 /// How the port's packets can reach a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum NodePath {
     Dnat,
     /// Passthrough has no node, for this reason.
     NoNode(Loss),
@@ -94,13 +97,15 @@ impl PortStage {
     pub const ROUTED: Self = Self { stage: Stage::Routed { is_proven: true }, loss: None };
 
     pub fn next(self, observed: &Observed, now: Instant) -> Self {
-        let (stage, loss, is_served) = match observed.way {
-            Way::Synced { is_proven } => {
+        let (stage, loss, is_served) = match observed.node_path {
+            NodePath::Synced { is_proven } => {
                 return Self { stage: Stage::Routed { is_proven }, loss: None };
             }
-            Way::Dnat => (Stage::Open, None, observed.answers),
-            Way::NoNode(loss) => (Stage::Syncing, self.has_been_routed().then_some(loss), false),
-            Way::Unsynced { has_stand_ins } => {
+            NodePath::Dnat => (Stage::Open, None, observed.answers),
+            NodePath::NoNode(loss) => {
+                (Stage::Syncing, self.has_been_routed().then_some(loss), false)
+            }
+            NodePath::Unsynced { has_stand_ins } => {
                 (Stage::Syncing, self.loss, !has_stand_ins || observed.answers)
             }
         };
@@ -133,7 +138,7 @@ impl PortStage {
     /// its cluster could not be read. A kernel does not say whether a closed port was ever routed,
     /// so that is assumed.
     pub fn of_kept(frontend: &Frontend) -> Self {
-        // The routing stays when a Service leaves passthrough, so the backends must bear it out.
+        // The routing stays when a Service leaves passthrough, so the backends are checked too.
         let is_routed = |backend: &Backend| matches!(backend, Backend::Routed { .. });
         if !frontend.routing.to_nodes || !frontend.backends().iter().all(is_routed) {
             return Self::default();

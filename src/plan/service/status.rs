@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::ServicePlan;
+use super::plan::ServicePlan;
 use crate::model::text::{join, join_first};
 use crate::model::{
     Balancer, Condition, Event, FIELD_MANAGER, Published, Service, StatusAddress, StatusUpdate,
 };
 use crate::plan::access::Provisioning;
-use crate::plan::served::StatusPlan;
+use crate::plan::status::StatusPlan;
 
 impl Service {
     /// Tells whether kindlb has backed off and left this address to the provider that publishes it.
@@ -60,7 +60,7 @@ pub fn serving(
         finalizer: !addresses.is_empty(),
         assigned: (!addresses.is_empty()).then(|| join(addresses, ",")),
         portmaps: provisioning.portmaps.clone(),
-        condition: Some(plan.readiness.obstacle.as_ref().map_or_else(reachable, Condition::from)),
+        condition: Some(plan.readiness.problem.as_ref().map_or_else(reachable, Condition::from)),
     }
 }
 
