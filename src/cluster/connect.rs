@@ -1,7 +1,6 @@
 //! Finds a way to a cluster's API server.
 
 use std::convert::Infallible;
-
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,13 +8,12 @@ use backon::{ConstantBuilder, Retryable};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::Namespace;
-
 use kube::{Api, Client, Config};
 
-use super::DEADLINE;
 use super::credentials::read_credentials;
 #[cfg(test)]
 use super::fake::client_for;
+use super::{CONNECT_TIMEOUT, DEADLINE};
 use crate::engine::Engine;
 use crate::error::{describe, failure};
 use crate::model::text::join;
@@ -23,8 +21,7 @@ use crate::model::{Cluster, Family, NodeRole};
 use crate::os;
 use crate::task::within;
 
-pub(super) const ATTEMPT: Duration = Duration::from_secs(3);
-const ASKING_INTERVAL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Returns every `host:port` at which the API server may answer.
@@ -67,7 +64,7 @@ pub async fn connect_with(
     let addresses = without_unrouted(engine, cluster, addresses).await;
     let mut attempts = FuturesUnordered::new();
     for address in &addresses {
-        attempts.push(within(ATTEMPT, attempt(config.clone(), address)));
+        attempts.push(within(CONNECT_TIMEOUT, attempt(config.clone(), address)));
     }
     let mut last = None;
     while let Some(outcome) = attempts.next().await {
@@ -79,7 +76,7 @@ pub async fn connect_with(
     drop(attempts);
     // kubeadm may have renewed the certificate. If the engine is away too, the old one must do.
     if let Ok(Ok(fresh)) =
-        tokio::time::timeout(ATTEMPT / 3, read_credentials(engine, cluster)).await
+        tokio::time::timeout(CONNECT_TIMEOUT / 3, read_credentials(engine, cluster)).await
     {
         *config = fresh;
     }
@@ -120,14 +117,17 @@ async fn without_unrouted(
     addresses
 }
 
-/// Keeps asking, so that a server is found the moment that it is up.
+/// Polls, so that a server is found as soon as it is up.
 async fn attempt(mut config: Config, address: &str) -> Result<Client> {
     config.cluster_url = format!("https://{address}").parse()?;
     let client = client_for(config)?;
-    // The asking ends before the caller's deadline, so that the error names the real cause.
+    // Polling ends before the caller's deadline, so that the error names the real cause.
     let started = tokio::time::Instant::now();
-    let often = ConstantBuilder::new().with_delay(ASKING_INTERVAL).without_max_times();
-    (|| check_access(&client)).retry(often).when(|_| started.elapsed() <= ATTEMPT / 2).await?;
+    let often = ConstantBuilder::new().with_delay(POLL_INTERVAL).without_max_times();
+    (|| check_access(&client))
+        .retry(often)
+        .when(|_| started.elapsed() <= CONNECT_TIMEOUT / 2)
+        .await?;
     Ok(client)
 }
 

@@ -5,14 +5,14 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::nodes::UNINITIALIZED_TAINT;
-use super::patch::FINALIZER;
 use crate::model::{
     ASSIGNED_IPS, CONDITION, Condition, EXCLUSION_LABEL, Endpoint, EndpointState, Family, IpMode,
     Node, ObjectName, PORTMAPS, PodName, Policy, Port, PortReference, Published, Service,
     ServicePort, Slice, StatusAddress, is_read_annotation,
 };
 
+pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
 
 pub fn object_name(meta: &ObjectMeta) -> ObjectName {

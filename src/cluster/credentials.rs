@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use super::connect::ATTEMPT;
+use super::CONNECT_TIMEOUT;
 use crate::engine::{Engine, is_not_found};
 use crate::error::{describe, failure};
 use crate::model::{Cluster, NodeRole};
@@ -56,7 +56,7 @@ pub(super) async fn read_credentials(engine: &Engine, cluster: &Cluster) -> Resu
     }
     let mut config = without_proxy(kubeconfig, None).await?;
     config.tls_server_name = Some(SERVER_NAME.to_owned());
-    (config.connect_timeout, config.default_retry) = (Some(ATTEMPT), false);
+    (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
     Ok(config)
 }
 

@@ -32,3 +32,4 @@ pub use self::withdraw::{withdraw_ingresses, withdraw_services};
 
 /// The deadline of every request that is not a watch.
 const DEADLINE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

@@ -11,13 +11,13 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::convert::UNINITIALIZED_TAINT;
 use super::{DEADLINE, Store};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, describe};
 use crate::model::{Cluster, Container, FIELD_MANAGER, Family};
 use crate::task::within;
 
-pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// Such a kubelet leaves its addresses to the provider, and says here which ones it was given.
 const PROVIDED_ADDRESSES: &str = "alpha.kubernetes.io/provided-node-ip";
 /// cloud-provider-kind reports this type, so selectors that were written for it keep working.

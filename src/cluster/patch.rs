@@ -7,14 +7,13 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::DEADLINE;
+use super::convert::FINALIZER;
 use super::kinds::resource_of;
 use super::requests::{Sent, patch_params, sent};
 use crate::model::{
     ASSIGNED_IPS, CONDITION, IpMode, ObjectName, PORTMAPS, StatusAddress, StatusUpdate,
 };
 use crate::task::within;
-
-pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 pub async fn send(update: &StatusUpdate, client: &Client) -> Result<Sent> {
     let ObjectName { namespace, name } = &update.owner.object;

@@ -9,8 +9,8 @@ use futures::future::{BoxFuture, join_all};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
-use super::Environment;
 use super::cleanup::withdraw_from;
+use super::environment::Environment;
 use super::state::{MachineState, Pass, Snapshots};
 use crate::control::{Change, ClusterControl};
 use crate::error::{describe, failure};

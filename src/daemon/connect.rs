@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use kube::Client;
 use tokio::time::sleep;
 
-use super::AUDIT_INTERVAL;
+use super::environment::AUDIT_INTERVAL;
 use super::machine::Machine;
 use super::names::Names;
 use crate::access::alias;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::time::Interval;
 
-use super::{local, options_of};
+use super::local;
+use super::options::options_of;
 use crate::control::Peer;
 use crate::error::describe;
 use crate::model::{Hosts, System};

@@ -11,7 +11,7 @@ use futures::future::{BoxFuture, join_all};
 
 use tokio_util::sync::CancellationToken;
 
-use super::Environment;
+use super::environment::Environment;
 use super::readings::Readings;
 use super::state::{MachineState, NetworkState, Pass, Snapshots};
 use crate::control::{Health, Reporter};

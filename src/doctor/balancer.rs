@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 
 use futures::future::join_all;
 
-use super::{Context, Diagnosis, Finding, Status};
+use super::context::Context;
+use super::{Diagnosis, Finding, Status};
 use crate::daemon::is_routed;
 use crate::forward::Kernel;
 use crate::forward::container::ContainerKernel;

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use super::{Context, Finding};
+use super::Finding;
+use super::context::Context;
 use crate::access::alias;
 use crate::daemon::{NetworkView, check_early};
 use crate::engine::{Lock, LockHeld};

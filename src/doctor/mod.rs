@@ -1,74 +1,23 @@
 //! `kindlb doctor`: walks a packet's path, and stops at the first hop that fails.
 
 mod balancer;
+mod context;
 mod diagnosis;
 mod machine;
 mod proxied;
 mod service;
-
-pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
 
 use std::collections::HashSet;
 
 use hyper::Uri;
 
 use self::balancer::Installed;
+use self::context::Context;
+pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
 use self::service::ServiceWalk;
-use crate::control::Peer;
-use crate::daemon::{Survey, options_in_force};
-use crate::engine::Engine;
-
 use crate::model::text::join;
-use crate::model::{
-    Access, BalancerReport, NamePattern, NetworkReport, Owner, OwnerKind, ProxiedReport, Report,
-    Service,
-};
+use crate::model::{NamePattern, Owner, OwnerKind, Service};
 use crate::plan::Options;
-use crate::plan::access::choice::given_access;
-
-/// All that the hops look at.
-struct Context {
-    survey: Survey,
-    options: Options,
-    /// The daemon's report, if one runs.
-    report: Option<Report>,
-    /// Why the daemon cannot be asked, if one seems to be there.
-    silence: Option<anyhow::Error>,
-}
-
-impl Context {
-    async fn gather(given: Options) -> anyhow::Result<Self> {
-        let engine = Engine::discover().await?;
-        let (daemon, mut silence) = match Peer::find(Some(&engine.info.address)).await {
-            Ok(daemon) => (daemon, None),
-            Err(error) => (None, Some(error)),
-        };
-        let options = options_in_force(given, daemon.as_ref());
-        let report = match daemon {
-            Some(daemon) => daemon.report().await.map_err(|error| silence = Some(error)).ok(),
-            None => None,
-        };
-        Ok(Self { survey: Survey::take(engine, &options).await?, options, report, silence })
-    }
-
-    fn reported(&self, network: &str) -> Option<&NetworkReport> {
-        self.report.as_ref()?.networks.iter().find(|known| known.name == network)
-    }
-
-    fn report_on(&self, owner: &Owner) -> Option<&BalancerReport> {
-        self.report.as_ref()?.balancer(owner)
-    }
-
-    fn proxied_report(&self, owner: &Owner) -> Option<&ProxiedReport> {
-        self.report.as_ref()?.proxied(owner)
-    }
-
-    /// Returns the access that the daemon has, or that one would have without a probe.
-    fn access(&self, network: &str) -> Option<Access> {
-        let given = || Some(given_access(&self.options, &self.survey.engine.info)?.0);
-        self.reported(network).and_then(|network| network.access).or_else(given)
-    }
-}
 
 /// What `doctor` is asked about.
 #[derive(Clone, Debug)]

@@ -7,7 +7,8 @@ use futures::future::join_all;
 use hyper::{Request, Uri};
 
 use super::balancer::{BalancerWalk, Installed};
-use super::{Context, Diagnosis, Finding};
+use super::context::Context;
+use super::{Diagnosis, Finding};
 use crate::http::{Handling, PortTable, Refusal, Rule, Security, Target, Upstream};
 use crate::model::text::{join, join_first};
 use crate::model::{Balancer, Owner, OwnerKind, ProbeResult, Published};

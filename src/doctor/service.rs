@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::balancer::{BalancerWalk, Installed};
-use super::{Check, Context, Diagnosis, Finding};
+use super::context::Context;
+use super::{Check, Diagnosis, Finding};
 use crate::daemon::NetworkView;
 use crate::model::text::{join, join_first};
 use crate::model::{Balancer, Owner, ProbeResult, Protocol, Reason, Service, System};

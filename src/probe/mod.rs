@@ -1,5 +1,6 @@
 //! Answers the plan's questions about the world: probes of nodes, and DNS.
 
+mod check;
 mod dns;
 #[cfg(test)]
 pub mod fake;
@@ -17,9 +18,10 @@ use std::sync::{Arc, MutexGuard};
 use imbl::ordset::DiffItem;
 use tokio::sync::watch;
 
+pub use self::check::Check;
 use self::pacer::Pacer;
 use self::prober::Checker;
-pub use self::prober::{Check, Prober};
+pub use self::prober::Prober;
 use crate::model::{
     Cadence, DnsAnswer, Observations, OrdMap, OrdSet, Probe, ProbeResult, assign, changes,
 };

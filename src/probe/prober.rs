@@ -4,7 +4,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use http_body_util::Empty;
@@ -16,19 +15,11 @@ use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 
+use super::check::{Check, TIMEOUT};
 use super::remote::Remote;
 use crate::engine::Engine;
 use crate::model::{Family, PROBE_PORTS, PROBE_TTL, ProbeResult};
 use crate::task::spawn;
-
-/// Two of these and one interval make the 5 s in which a silent node must be left.
-pub(super) const TIMEOUT: Duration = Duration::from_millis(1500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Check {
-    Connect,
-    Healthz,
-}
 
 #[derive(Clone)]
 pub enum Prober {
@@ -91,7 +82,7 @@ impl Prober {
 #[cfg_attr(test, expect(dead_code, reason = "tests have a fake in its place"))]
 async fn check_locally(check: Check, target: SocketAddr) -> Option<ProbeResult> {
     let connected = match check {
-        Check::Connect => knock(target).await,
+        Check::Connect => connect_for_probe(target).await,
         Check::Healthz => TcpStream::connect(target).await,
     };
     let stream = match connected {
@@ -122,7 +113,7 @@ async fn get_healthz(stream: TcpStream, target: SocketAddr) -> Result<StatusCode
 }
 
 /// Opens a connection that is only meant to be closed again.
-async fn knock(target: SocketAddr) -> io::Result<TcpStream> {
+async fn connect_for_probe(target: SocketAddr) -> io::Result<TcpStream> {
     let (first, count) = (*PROBE_PORTS.start(), PROBE_PORTS.len() as u64);
     let attempts = if crate::os::CAN_SHARE_KERNEL { 8 } else { 0 };
     for attempt in 0..attempts {
@@ -151,7 +142,7 @@ fn probe_socket(family: Family) -> io::Result<TcpSocket> {
     #[cfg(target_os = "linux")]
     {
         options.set_tcp_quickack(false)?;
-        options.set_linger(Some(Duration::ZERO))?;
+        options.set_linger(Some(std::time::Duration::ZERO))?;
     }
     Ok(socket)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::prober::{Check, TIMEOUT};
+use super::check::{Check, TIMEOUT};
 use crate::engine::{Session, SessionInput, SessionOutput};
 use crate::model::ProbeResult;
 use crate::task::{Shared, Task, spawn};

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::Core;
 use super::metrics::Counts;
 use super::multiplex::Multiplexed;
+use super::shared::Core;
 use crate::http::Connection;
 use crate::model::ProxiedPort;
 

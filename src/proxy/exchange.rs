@@ -19,7 +19,8 @@ use super::connection::{Io, Reservation};
 use super::multiplex::Multiplexed;
 use super::pool::{ConnectTimeout, Destination, Lease};
 use super::response_body::ResponseBody;
-use super::{Core, stall};
+use super::shared::Core;
+use super::stall;
 use crate::error::describe;
 use crate::http::{
     Attempts, Choice, Head, Outcome, Refusal, Rule, Stalls, Target, Timeouts, Upstream,

@@ -18,6 +18,7 @@ mod multiplex;
 mod pool;
 mod request;
 mod response_body;
+mod shared;
 mod socket;
 mod stall;
 mod tls;
@@ -28,34 +29,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::HashMap;
 use socket2::{Domain, Socket, Type};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
 
 use self::admission::Admission;
 pub use self::metrics::Metrics;
 use self::pool::Pool;
+use self::shared::Core;
+pub use self::shared::Tables;
 use self::tls::Configs;
 use crate::handover::Handover;
 use crate::http::PortTable;
-use crate::model::{Front, OrdMap, ProxiedPort, ProxySocket, ProxyState};
+use crate::model::{ProxiedPort, ProxySocket, ProxyState};
 use crate::os;
 use crate::task::Task;
 
 /// Beyond this many connections from clients, or to pods, new ones are refused.
 const MOST_CLIENTS: usize = 32_768;
-
-/// All that the proxy serves.
-#[derive(Default)]
-pub struct Tables {
-    pub ports: HashMap<ProxiedPort, Arc<PortTable>>,
-    /// Where each private frontend is reached from here. One whose slot is not ready is missing.
-    pub ways: OrdMap<Front, SocketAddr>,
-}
 
 pub struct Proxy {
     /// It is started for the first socket, so that it costs nothing where there is no Gateway.
@@ -63,15 +55,6 @@ pub struct Proxy {
     core: Arc<Core>,
     handover: Handover,
     sockets: BTreeMap<ProxySocket, Result<(u16, Task), String>>,
-}
-
-/// What all connections share.
-struct Core {
-    tables: watch::Sender<Arc<Tables>>,
-    pool: Pool,
-    configs: Configs,
-    metrics: Metrics,
-    room: Arc<Semaphore>,
 }
 
 impl Proxy {
@@ -172,29 +155,5 @@ impl Drop for Proxy {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
-    }
-}
-
-impl Core {
-    fn table(&self, port: &ProxiedPort) -> Option<Arc<PortTable>> {
-        self.tables.borrow().ports.get(port).cloned()
-    }
-
-    /// Waits until `find` finds something in the tables, for at most `patience`.
-    async fn wait_for<T>(
-        &self,
-        patience: Duration,
-        find: impl Fn(&Tables) -> Option<T>,
-    ) -> Option<T> {
-        let found = find(&self.tables.borrow());
-        if found.is_some() {
-            return found;
-        }
-        let mut tables = self.tables.subscribe();
-        // What is rare is boxed, so that each request's future stays small.
-        let found =
-            Box::pin(timeout(patience, tables.wait_for(|tables| find(tables).is_some()))).await;
-        let found = found.ok()?.ok()?;
-        find(&found)
     }
 }

@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::patch::merge;
-use self::storage::{Key, Part, Storage, is_namespaced};
+use self::storage::{Part, Storage, key};
 use crate::task::Shared;
 
 /// No real server answers at once.
@@ -168,10 +168,4 @@ impl FakeServer {
         self.state.send_modify(|state| outcome = Some(change(state)));
         outcome.expect("the closure has run")
     }
-}
-
-fn key(plural: &str, name: &str) -> Key {
-    let usual = if is_namespaced(plural) { "default" } else { "" };
-    let (namespace, name) = name.split_once('/').unwrap_or((usual, name));
-    Key { plural: plural.to_owned(), namespace: namespace.to_owned(), name: name.to_owned() }
 }

@@ -80,7 +80,7 @@ impl Storage {
 
     /// Returns the CustomResourceDefinition of a kind of Gateway API.
     pub fn definition(&self, plural: &str) -> Option<&Value> {
-        self.get(&super::key(DEFINITIONS, &format!("{plural}.{GATEWAY_GROUP}")))
+        self.get(&key(DEFINITIONS, &format!("{plural}.{GATEWAY_GROUP}")))
     }
 
     pub fn create(&mut self, key: &Key, mut object: Value) -> Result<Value, Refusal> {
@@ -263,4 +263,10 @@ fn finalizers(object: &Value) -> Vec<Value> {
 
 fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub fn key(plural: &str, name: &str) -> Key {
+    let usual = if is_namespaced(plural) { "default" } else { "" };
+    let (namespace, name) = name.split_once('/').unwrap_or((usual, name));
+    Key { plural: plural.to_owned(), namespace: namespace.to_owned(), name: name.to_owned() }
 }

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Machine;
 use crate::control::metrics::Measures;
+use crate::daemon::environment::{AUDIT_INTERVAL, Environment};
 use crate::daemon::state::{MachineState, Networks, Snapshots};
-use crate::daemon::{AUDIT_INTERVAL, Environment};
 use crate::error::WarnOnce;
 use crate::model::{Inventory, ListenerKind, Placement};
 use crate::os;

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::context::{NetworkContext, Trusted, container_segment};
+use super::context::{NetworkContext, Trusted, container_segment, unservable};
 use super::legs::LegSearch;
 use super::portmaps::Portmaps;
 use super::route;
-use super::unservable;
 use crate::access::{ReachabilityWatch, check_tunnel_privilege};
 use crate::engine::HelperRole;
 use crate::error::explain;

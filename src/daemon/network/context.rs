@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::route::probe_frontend;
-use crate::daemon::Environment;
+use crate::daemon::environment::Environment;
 use crate::engine::{Engine, Helper};
+use crate::error::to_failure;
 use crate::forward::container::{HelperFactory, INTERFACE};
 use crate::forward::{Role, Segment, Site};
-use crate::model::{Access, EngineInfo, Inventory, Network};
+use crate::model::{Access, EngineInfo, Front, Frontend, Inventory, Network, Owner, Port};
 use crate::os;
 use crate::plan::access::AccessPath;
+use crate::plan::address::probe_address;
 use crate::plan::{Options, Plan};
 use crate::task::Wake;
 
@@ -113,4 +114,19 @@ pub fn local_bridge(network: &Network, engine: &EngineInfo) -> Option<String> {
         network.gateways().any(|gateway| gateway == entry.address) && may_be_it(&entry.interface)
     };
     crate::daemon::local::addresses().ok()?.into_iter().find(is_it).map(|entry| entry.interface)
+}
+
+/// Returns a port that the forwarder counts and refuses.
+pub fn probe_frontend(network: &Network) -> Option<(Front, Frontend)> {
+    let front = Front { address: probe_address(network)?, port: Port::tcp(9) };
+    Some((front, Frontend::plain(&Owner::system("probe"), [])))
+}
+
+/// Marks an error that retrying cannot fix: it takes other flags or privileges.
+#[derive(Debug, thiserror::Error)]
+#[error("")]
+pub struct Unservable;
+
+pub fn unservable(error: &anyhow::Error) -> anyhow::Error {
+    anyhow::Error::new(Unservable).context(to_failure(error))
 }

@@ -15,13 +15,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::context::NetworkContext;
+use self::context::{NetworkContext, Unservable};
 pub use self::context::{Trusted, bridge_site, container_segment, local_bridge};
 use self::retry::Retry;
 pub use self::route::{is_routed, machine_address};
 use self::serving::Serving;
+use super::environment::{AUDIT_INTERVAL, Environment};
 use super::state::{MachineState, NetworkState, Pass, Snapshots};
-use super::{AUDIT_INTERVAL, Environment};
 use crate::error::{WarnOnce, to_failure};
 use crate::forward::Segment;
 use crate::model::{Access, Failure, ForwarderKind, Frontend, Frontends, Inventory, Network};
@@ -42,15 +42,6 @@ pub struct ReplanRequest {
     pub adopted: Frontends,
     /// It is told once that pass is the latest.
     pub done: oneshot::Sender<()>,
-}
-
-/// Marks an error that stands for as long as kindlb runs as it was started.
-#[derive(Debug, thiserror::Error)]
-#[error("")]
-struct Unservable;
-
-fn unservable(error: &anyhow::Error) -> anyhow::Error {
-    anyhow::Error::new(Unservable).context(to_failure(error))
 }
 
 pub struct NetworkTask {

@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::context::NetworkContext;
+use super::context::{NetworkContext, probe_frontend};
 use crate::access::ReachabilityWatch;
 use crate::forward::Name;
 use crate::forward::container::Shell;
-use crate::model::{Access, EngineInfo, Front, Frontend, Network, Owner, Placement, Port};
+use crate::model::{Access, EngineInfo, Front, Network, Placement};
 use crate::os;
 use crate::plan::address::probe_address;
 use crate::task::Backoff;
@@ -54,12 +54,6 @@ pub fn machine_address(network: &Network, access: Access, engine: &EngineInfo) -
     }
     os::source_towards(probe_address(network)?)
         .filter(|own| network.subnets.iter().all(|subnet| subnet.gateway != *own))
-}
-
-/// Returns a port that the forwarder counts and refuses.
-pub fn probe_frontend(network: &Network) -> Option<(Front, Frontend)> {
-    let front = Front { address: probe_address(network)?, port: Port::tcp(9) };
-    Some((front, Frontend::plain(&Owner::system("probe"), [])))
 }
 
 /// The port that is probed.

@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::container::ContainerServing;
-use super::context::{NetworkContext, bridge_site, local_bridge};
-use super::unservable;
+use super::context::{NetworkContext, bridge_site, local_bridge, unservable};
 use crate::access::alias;
 use crate::daemon::state::{Applied, NetworkState, Pass};
 use crate::engine::HelperRole;

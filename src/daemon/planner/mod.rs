@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use self::networks::NetworkTasks;
-use super::Environment;
+use super::environment::Environment;
 use super::lock::{EngineLock, Progress};
 use super::names::Names;
 use super::network::ReplanRequest;
@@ -34,7 +34,7 @@ const OPENING_DEADLINE: Duration = Duration::from_secs(5);
 /// After this long without work, a burst of changes counts as over.
 const REST: Duration = Duration::from_secs(1);
 
-pub struct Planner {
+pub struct PlannerTask {
     environment: Arc<Environment>,
     snapshots: Snapshots,
     identity: Shared<Identity>,
@@ -52,7 +52,7 @@ pub struct Planner {
     logged_clusters: Option<BTreeSet<String>>,
 }
 
-impl Planner {
+impl PlannerTask {
     /// `inherited` is what this machine's kernel serves for an earlier process.
     pub fn new(
         environment: &Arc<Environment>,

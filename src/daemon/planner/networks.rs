@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::daemon::Environment;
+use crate::daemon::environment::Environment;
 use crate::daemon::network::{NetworkTask, REMOVAL_RETRY, ReplanRequest, opening_state};
 use crate::daemon::state::Snapshots;
 use crate::engine::Helper;

@@ -5,13 +5,13 @@
 
 use tokio::time::Instant;
 
-use super::Planner;
+use super::PlannerTask;
 use crate::daemon::state::{MachineState, Pass};
 use crate::model::OrdMap;
 use crate::plan::{ClusterPlan, Notice, Publication, Publisher};
 use crate::proxy::Tables;
 
-impl Planner {
+impl PlannerTask {
     /// Returns when to publish again even if nothing happens.
     pub(super) fn publish(&mut self) -> Option<Instant> {
         let latest = self.snapshots.latest_pass()?;

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::eventually;
 use crate::cluster::fake::merge;
 use crate::control::{Change, Controls, Ending, Health, Launch};
-use crate::daemon::Daemon;
+use crate::daemon::lifecycle::Daemon;
 use crate::task::{Task, spawn};
 
 pub struct Kindlb {

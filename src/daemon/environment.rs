@@ -1,0 +1,18 @@
+//! What every task of the daemon knows. None of it changes while the daemon runs.
+
+use std::time::Duration;
+
+use crate::engine::Engine;
+use crate::model::Failure;
+use crate::plan::Options;
+
+/// Each kernel is checked this often for damage that raised no event.
+pub const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Environment {
+    /// `options.clusters` is the filter given at the start. The current one is `Inventory::filter`.
+    pub options: Options,
+    pub engine: Engine,
+    /// Why this process cannot program this machine's kernel, if it cannot.
+    pub host_obstacle: Option<Failure>,
+}

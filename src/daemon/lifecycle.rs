@@ -1,0 +1,222 @@
+//! Starts the daemon's tasks, runs them, and stops them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::mpsc;
+
+use super::clusters::ServedClusters;
+use super::environment::Environment;
+use super::local;
+use super::machine::{Machine, MachineTask};
+use super::names::Names;
+use super::options::check_early;
+use super::planner::PlannerTask;
+use super::reporter::SnapshotReporter;
+use super::state::Snapshots;
+use super::stop::{judge_removal, running_clusters, take_down};
+use super::watches::Watches;
+use crate::cluster::Permission;
+use crate::control::metrics::{self, Measures};
+use crate::control::{self, Controls, Ending, Identity, Launch, Starting};
+use crate::engine::{Engine, Lock};
+use crate::error::{explain, failure};
+use crate::model::{EngineInfo, ForwarderKind, Frontends, System};
+use crate::os::{self, StopSignals};
+use crate::plan::Options;
+use crate::proxy::{self, Proxy};
+use crate::task::{Shared, within};
+
+/// After this the engine removes the lock by itself, a moment after this process has gone.
+const LOCK_DEADLINE: Duration = Duration::from_millis(800);
+
+pub(super) struct Daemon {
+    environment: Arc<Environment>,
+    snapshots: Snapshots,
+    planner: PlannerTask,
+    machine: MachineTask,
+    reporter: Arc<SnapshotReporter>,
+    identity: Shared<Identity>,
+    measures: Measures,
+}
+
+/// Serves until it is told to stop.
+pub async fn run(options: Options, launch: Launch) -> Result<()> {
+    let starting = Starting::announce();
+    let mut signals = StopSignals::listen().context("cannot listen for signals")?;
+    let mut daemon = tokio::select! {
+        daemon = Daemon::open(options, launch) => daemon?,
+        () = signals.wait() => return Ok(()),
+    };
+    let _metrics = match daemon.environment.options.metrics_address {
+        Some(address) => {
+            Some(metrics::serve(address, daemon.reporter.clone(), daemon.measures.clone()).await?)
+        }
+        None => None,
+    };
+    // Serving does not depend on the control socket, and some containers have nowhere to put one.
+    let (stop, mut stops) = mpsc::unbounded_channel();
+    let control = control::serve(daemon.controls(stop));
+    drop(starting);
+    if let Err(error) = &control {
+        tracing::warn!("`kindlb status` and `kindlb stop` will not work: {}", explain(error));
+    }
+    let outcome = tokio::select! {
+        outcome = daemon.serve(&mut stops) => outcome,
+        () = signals.wait() => Ok(Ending::Stop),
+    };
+    let asked = outcome.as_ref().ok().copied();
+    let outcome = tokio::select! {
+        stopped = daemon.stop(asked) => outcome.and(stopped),
+        () = signals.wait() => Err(failure("interrupted while stopping", "run `kindlb cleanup` to remove what is left")),
+    };
+    if let Ok(server) = control {
+        server.close(&outcome).await;
+    }
+    outcome
+}
+
+impl Daemon {
+    /// Changes nothing yet, except that it clears away the lock and the names of a kindlb that has died.
+    pub async fn open(options: Options, launch: Launch) -> Result<Self> {
+        check_early(&options, None)?;
+        let names = options.settings.names.as_ref().map(|_| Names::open()).transpose()?;
+        let engine = local::engine().await?;
+        check_early(&options, Some(&engine.info))?;
+        check_alone(&engine).await?;
+        if names.is_none() {
+            Names::clear_leftovers().await;
+        }
+
+        let mut machine = Machine::open().await?;
+        let handover = machine.listeners.handover.clone();
+        let host_obstacle = machine.host_obstacle();
+        if let (Some(ForwarderKind::Host), Some(obstacle)) = (options.forwarder, &host_obstacle) {
+            return Err(obstacle.clone().into());
+        }
+        let EngineInfo { product, address, .. } = &*engine.info;
+        tracing::info!("kindlb {} on {product} at {address}", env!("CARGO_PKG_VERSION"));
+        if !local::may_make_aliases() && local::has_aliases().await {
+            tracing::warn!(
+                "this user may not remove the aliases that another kindlb made; unless that one runs, use {}",
+                System::THIS.privileged("kindlb cleanup")
+            );
+        }
+        let identity = Shared::new(Identity {
+            pid: std::process::id(),
+            engine: address.clone(),
+            network: os::network_identity(),
+            ready: false,
+            launch,
+            takes_changes: true,
+            released: BTreeSet::new(),
+            options: serde_json::to_value(&options).ok(),
+        });
+
+        let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
+        let inherited: Frontends = machine.read_back().await?;
+        let environment = Arc::new(Environment { options, engine, host_obstacle });
+        let snapshots = Snapshots::default();
+        let metrics = proxy::Metrics::default();
+        let measures = Measures::new(metrics.clone(), snapshots.planned_objects.clone());
+        let reporter = Arc::new(SnapshotReporter::new(&environment, &snapshots, machine.meter()));
+        let machine = MachineTask::start(machine, &environment, &snapshots, &measures);
+        let planner = PlannerTask::new(
+            &environment,
+            watches,
+            snapshots.clone(),
+            inherited,
+            identity.clone(),
+            Proxy::new(metrics, handover),
+            names,
+        );
+        Ok(Self { environment, snapshots, planner, machine, reporter, identity, measures })
+    }
+
+    /// Works until it is asked to end, or cannot go on.
+    pub async fn serve(&mut self, stops: &mut mpsc::UnboundedReceiver<Ending>) -> Result<Ending> {
+        tokio::select! {
+            Err(error) = self.planner.run() => Err(error),
+            error = self.machine.failure() => Err(error),
+            cause = self.snapshots.nothing_servable() => Err(cause.into()),
+            Some(ending) = stops.recv() => Ok(ending),
+        }
+    }
+
+    pub fn controls(&self, stop: mpsc::UnboundedSender<Ending>) -> Controls {
+        let clusters = ServedClusters::new(
+            self.planner.watches.inventory_watch.filter.clone(),
+            self.snapshots.clone(),
+            self.environment.clone(),
+        );
+        Controls {
+            identity: self.identity.clone(),
+            reporter: self.reporter.clone(),
+            clusters: Arc::new(clusters),
+            stop,
+        }
+    }
+
+    /// `asked` is `None` if a failure has ended the daemon.
+    pub async fn stop(self, asked: Option<Ending>) -> Result<()> {
+        let was_asked = asked.is_some();
+        let Self { environment, snapshots, mut planner, machine, reporter, .. } = self;
+        reporter.note_stopping();
+        // A start that failed has published nothing, and leaves what it found as it was.
+        let has_served = was_asked || planner.has_announced();
+        let keep_on_exit = environment.options.keep_on_exit || asked == Some(Ending::Replace);
+        let must_clear = !keep_on_exit
+            && !planner.lock.is_lost()
+            && (has_served || !planner.has_found_balancers().await);
+
+        let PlannerTask { watches, lock, networks, names, .. } = planner;
+        let clients = if has_served { running_clusters(&watches) } else { Vec::new() };
+        drop(watches);
+        let has_containers = (snapshots.networks.borrow().values())
+            .any(|network| network.forwarder == Some(ForwarderKind::Container));
+        let scope = networks.abort().await;
+        let machine = machine.stop();
+
+        let outcome = if must_clear {
+            // A block that an earlier process has left would lead nowhere now, but is no reason to fail.
+            let unnamed =
+                local::hosts_file().clear().or_else(|error| names.map_or(Ok(()), |_| Err(error)));
+            let engine = &environment.engine;
+            let containers = engine.while_it_answers(async {
+                engine.finish_starts().await;
+                engine.remove_helpers(|helper| scope.includes(helper)).await
+            });
+            let (cleared, removed) = take_down(
+                async { machine.await?.clear().await },
+                containers,
+                &clients,
+                environment.options.settings.gateway.channel,
+            )
+            .await;
+            cleared.and(unnamed).and(judge_removal(removed, has_containers))
+        } else {
+            machine.await.map(drop)
+        };
+        within(LOCK_DEADLINE, lock.release()).await.ok();
+        if was_asked && outcome.is_ok() {
+            let kept = if keep_on_exit { "; the load balancers stay in place" } else { "" };
+            tracing::info!("stopped{kept}");
+        }
+        outcome
+    }
+}
+
+async fn check_alone(engine: &Engine) -> Result<()> {
+    // Before any node exists there is no image, and so no lock on the engine.
+    let other = local::daemon_for(engine).await.unwrap_or_else(|error| {
+        // It cannot say which engine it serves. If it is this one, it ends when it finds the lock taken.
+        tracing::warn!("{}", explain(&error));
+        None
+    });
+    if let Some(other) = other.filter(|other| other.identity.network == os::network_identity()) {
+        return Err(Lock::held_by(&format!("pid {}", other.identity.pid)));
+    }
+    Lock::make_way(engine).await
+}

@@ -1,0 +1,33 @@
+//! Checks the options for a new daemon, and reads those of a running one.
+
+use anyhow::Result;
+
+use crate::access::check_tunnel_privilege;
+use crate::control::{Identity, Peer};
+use crate::error::failure;
+use crate::model::EngineInfo;
+use crate::plan::Options;
+use crate::plan::access::choice::foreseen_tunnels;
+
+/// Fails now for a privilege that is certain, or all but certain, to be missing later.
+pub fn check_early(options: &Options, info: Option<&EngineInfo>) -> Result<()> {
+    foreseen_tunnels(options, info).map_or(Ok(()), |why| check_tunnel_privilege(&why))
+}
+
+/// Returns the options by which `daemon` serves, or the given ones if none runs.
+pub fn options_in_force(given: Options, daemon: Option<&Peer>) -> Options {
+    given.overruled_by(daemon.and_then(|daemon| options_of(&daemon.identity).ok()))
+}
+
+pub fn options_of(daemon: &Identity) -> Result<Options> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        failure(
+            format!("this version cannot read the flags of {daemon}: {cause}"),
+            "run `kindlb stop`, and then `kindlb start` with the flags that you want",
+        )
+    };
+    let given = daemon.options.clone().ok_or_else(|| unreadable(&"it does not tell them"))?;
+    let mut options: Options = serde_json::from_value(given).map_err(|error| unreadable(&error))?;
+    options.clusters.released.clone_from(&daemon.released);
+    Ok(options)
+}
