@@ -6,7 +6,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::convert::Infallible;
 use std::fmt::Debug;
-use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,13 +15,12 @@ use futures::stream::FuturesUnordered;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMeta;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::convert::object_name;
+use super::updates::{Update, Updates};
 use super::{DEADLINE, Store};
 use crate::error::describe;
 use crate::model::{Material, MaterialKind, MaterialName, ObjectName, OrdSet};
@@ -82,22 +80,25 @@ async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -
             continue;
         }
         let api = Api::<PartialObjectMeta<K>>::all(client.clone());
-        let mut events = pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
-        let mut under_way = FuturesUnordered::new();
+        let mut updates = Updates::watch_with_retries(api, |object| {
+            (object_name(&object.metadata), object.metadata.resource_version)
+        });
+        let mut in_flight = FuturesUnordered::new();
         while !fetches.wanted.is_empty() {
-            under_way.extend(
+            in_flight.extend(
                 std::iter::from_fn(|| fetches.start()).map(|name| fetch::<K>(client, name)),
             );
             tokio::select! {
                 () = changed(&mut wanted) => fetches.want(take_wanted(K::KIND, &mut wanted, store)),
-                Some(event) = events.next() => match event {
-                    Ok(event) => fetches.note(event),
+                update = updates.next() => match update {
+                    Ok(update) => fetches.note(update),
                     Err(error) => tracing::debug!("cannot watch each {:?}: {error}", K::KIND),
                 },
-                Some((name, outcome)) = under_way.next() => {
+                Some((name, outcome)) = in_flight.next() => {
                     let version = outcome.as_ref().map(|(version, _)| version.clone());
                     if fetches.finish(&name, version.ok()) {
-                        keep(store, MaterialName { kind: K::KIND, object: name }, outcome.map(|it| it.1));
+                        let material = outcome.map(|(_, material)| material);
+                        keep(store, MaterialName { kind: K::KIND, object: name }, material);
                     }
                 }
             }
@@ -153,7 +154,7 @@ fn keep(store: &Store, name: MaterialName, outcome: Result<Material>) {
     store.edit(|objects| {
         let material = match outcome {
             Ok(material) => material,
-            // What was read before stays in force.
+            // Keep the last value that could be read.
             Err(_) if objects.materials.contains_key(&name) => return false,
             Err(error) => Material::unusable(&format!("cannot be read: {}", describe(&error))),
         };
@@ -167,10 +168,8 @@ struct Fetches {
     wanted: BTreeSet<ObjectName>,
     /// A fetch that has failed goes to the end, so that it holds up no other.
     due: VecDeque<ObjectName>,
-    under_way: HashSet<ObjectName>,
+    in_flight: HashSet<ObjectName>,
     fetched: HashMap<ObjectName, Version>,
-    /// The wanted objects that the present listing has shown so far.
-    listed: HashSet<ObjectName>,
 }
 
 impl Fetches {
@@ -181,46 +180,41 @@ impl Fetches {
         self.wanted = names;
     }
 
-    fn note<K: Source>(&mut self, event: Event<PartialObjectMeta<K>>) {
-        let (meta, exists) = match event {
-            Event::Init => return self.listed.clear(),
-            Event::InitDone => {
-                let listed = std::mem::take(&mut self.listed);
-                let unlisted =
-                    Vec::from_iter(self.wanted.iter().filter(|it| !listed.contains(it)).cloned());
-                return unlisted.into_iter().for_each(|name| self.saw(name, None));
+    fn note(&mut self, update: Update<(ObjectName, Version)>) {
+        match update {
+            Update::Listed(objects) => {
+                let mut versions: HashMap<_, _> = objects.into_iter().collect();
+                for name in self.wanted.clone() {
+                    let version = versions.remove(&name).flatten();
+                    self.saw(name, version);
+                }
             }
-            Event::InitApply(object) => {
-                self.listed.extend(self.wanted.get(&object_name(&object.metadata)).cloned());
-                (object.metadata, true)
-            }
-            Event::Apply(object) => (object.metadata, true),
-            Event::Delete(object) => (object.metadata, false),
-        };
-        self.saw(object_name(&meta), meta.resource_version.filter(|_| exists));
+            Update::Applied((name, version)) => self.saw(name, version),
+            Update::Deleted((name, _)) => self.saw(name, None),
+        }
     }
 
-    /// A fetch that is under way may bring an older version, so it is repeated.
+    /// A fetch that is in flight may bring an older version, so it is repeated.
     fn saw(&mut self, name: ObjectName, version: Version) {
-        let is_known = self.fetched.get(&name) == Some(&version) && !self.under_way.contains(&name);
+        let is_known = self.fetched.get(&name) == Some(&version) && !self.in_flight.contains(&name);
         if self.wanted.contains(&name) && !is_known && !self.due.contains(&name) {
             self.due.push_back(name);
         }
     }
 
     fn start(&mut self) -> Option<ObjectName> {
-        if self.under_way.len() >= FETCHES_AT_ONCE {
+        if self.in_flight.len() >= FETCHES_AT_ONCE {
             return None;
         }
-        let position = self.due.iter().position(|name| !self.under_way.contains(name))?;
+        let position = self.due.iter().position(|name| !self.in_flight.contains(name))?;
         let name = self.due.remove(position)?;
-        self.under_way.insert(name.clone());
+        self.in_flight.insert(name.clone());
         Some(name)
     }
 
     /// `version` is `None` if the fetch has failed. Returns whether the object is still wanted.
     fn finish(&mut self, name: &ObjectName, version: Option<Version>) -> bool {
-        self.under_way.remove(name);
+        self.in_flight.remove(name);
         let is_wanted = self.wanted.contains(name);
         match version {
             Some(version) if is_wanted => drop(self.fetched.insert(name.clone(), version)),

@@ -16,6 +16,7 @@ mod nodes;
 mod patch;
 mod requests;
 mod store;
+mod updates;
 mod watch;
 mod withdraw;
 mod writer;

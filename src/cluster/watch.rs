@@ -5,17 +5,16 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::StreamExt;
-use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use kube::api::PartialObjectMeta;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher;
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep};
 
 use super::connect::check_access;
 use super::kinds::Kind;
+use super::updates::{Update, Updates, back_off};
 use super::{DEADLINE, Store};
 use crate::error::describe;
 use crate::model::OrdMap;
@@ -33,6 +32,7 @@ const QUIET_FAILURES: u32 = 10;
 pub async fn follow<K: Kind>(client: &Client, store: &Store, cluster: &str) -> Result<Infallible> {
     let is_required = store.requires::<K>();
     let longest = if is_required { LONGEST_RETRY_IF_REQUIRED } else { LONGEST_RETRY };
+    let quiet_failures = if is_required { QUIET_FAILURES } else { u32::MAX };
     let mut backoff = Backoff::new(FIRST_RETRY, longest);
     loop {
         let started = Instant::now();
@@ -40,19 +40,15 @@ pub async fn follow<K: Kind>(client: &Client, store: &Store, cluster: &str) -> R
         if started.elapsed() > LONGEST_RETRY {
             backoff.reset();
         }
-        let delay = backoff.fail();
         if is_unknown_kind(&error) && !is_required {
             store.listed::<K>(&OrdMap::new());
+            sleep(backoff.fail()).await;
         } else if within(DEADLINE, check_access(client)).await.is_err() {
             return Err(error);
         } else {
             store.failed::<K>(describe(&error));
-            tracing::debug!("cluster {cluster}: {error:#}");
-            if backoff.failures() == QUIET_FAILURES + 1 && is_required {
-                tracing::warn!("cluster {cluster}: trying again: {}", describe(&error));
-            }
+            back_off(&mut backoff, quiet_failures, cluster, &error).await;
         }
-        sleep(delay).await;
     }
 }
 
@@ -76,56 +72,34 @@ async fn watch<K: Kind>(
     store: &Store,
     turn: impl Future<Output = ()>,
 ) -> Result<Infallible> {
-    // Small pages keep the peak of memory low.
-    let config = watcher::Config::default().page_size(100);
-    let mut events = watcher::watcher(Api::<K>::all(client.clone()), config).boxed();
+    let mut updates = Updates::watch(Api::<K>::all(client.clone()), |object| {
+        (object.meta().uid.clone(), K::key(object.meta()), object.convert())
+    });
     let mut turn = Some(turn);
-    let mut listing = OrdMap::new();
-    // Each object's key is kept by its UID, because a slice's key includes a label that can be edited.
-    let mut keys: HashMap<Option<String>, K::Key> = HashMap::new();
+    // An object's key can change, because a slice's key includes a label that can be edited.
+    let mut keys_by_uid = HashMap::new();
     loop {
-        let event =
-            next_event(&mut events).await.with_context(|| format!("cannot watch {}", K::NAME))?;
-        match event {
-            Event::Init => {
-                listing.clear();
-                keys.clear();
-            }
-            Event::InitApply(object) => {
-                let key = K::key(object.meta());
-                keys.insert(object.meta().uid.clone(), key.clone());
-                listing.insert(key, object.convert());
-            }
-            Event::InitDone => {
+        match updates.next().await.with_context(|| format!("cannot watch {}", K::NAME))? {
+            Update::Listed(objects) => {
                 if let Some(turn) = turn.take() {
                     turn.await;
                 }
-                store.listed::<K>(&std::mem::take(&mut listing));
+                keys_by_uid =
+                    objects.iter().map(|(uid, key, _)| (uid.clone(), key.clone())).collect();
+                store.listed::<K>(
+                    &objects.into_iter().map(|(_, key, value)| (key, value)).collect(),
+                );
             }
-            Event::Apply(object) => {
-                let key = K::key(object.meta());
-                let old_key = keys.insert(object.meta().uid.clone(), key.clone());
-                store.set::<K>(&key, Some(object.convert()));
+            Update::Applied((uid, key, value)) => {
+                let old_key = keys_by_uid.insert(uid, key.clone());
+                store.set::<K>(&key, Some(value));
                 if let Some(old_key) = old_key.filter(|old_key| *old_key != key) {
                     store.set::<K>(&old_key, None);
                 }
             }
-            Event::Delete(object) => {
-                let key = keys.remove(&object.meta().uid);
-                store.set::<K>(&key.unwrap_or_else(|| K::key(object.meta())), None);
+            Update::Deleted((uid, key, _)) => {
+                store.set::<K>(&keys_by_uid.remove(&uid).unwrap_or(key), None);
             }
-        }
-    }
-}
-
-pub(super) async fn next_event<K>(
-    events: &mut BoxStream<'_, watcher::Result<Event<K>>>,
-) -> Result<Event<K>> {
-    loop {
-        match events.next().await.context("the watch ended")? {
-            // The watcher lists anew by itself when its place in the history has expired.
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-            event => return Ok(event?),
         }
     }
 }

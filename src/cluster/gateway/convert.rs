@@ -11,8 +11,9 @@ use serde::de::DeserializeOwned;
 
 use super::{VERSIONS, resource};
 use crate::cluster::convert::object_name;
+use crate::cluster::updates::Update;
 use crate::model::gateway::{ApiKind, GatewayObjects, Meta, Object, Table};
-use crate::model::{ASSIGNED_IPS, ObjectName, PORTMAPS, is_read_annotation};
+use crate::model::{ASSIGNED_IPS, PORTMAPS, assign, assign_all, is_read_annotation};
 use crate::task::within;
 
 fn convert<Spec: DeserializeOwned + Default>(
@@ -42,31 +43,36 @@ fn convert<Spec: DeserializeOwned + Default>(
     Object::read(meta, &object.data["spec"], status)
 }
 
+/// An `Object<Spec>`, for the `Spec` of its kind.
+type AnyObject = Arc<dyn Any + Send + Sync>;
+
 /// The table of one kind, whatever the type of its spec.
-pub(super) trait AnyTable: Any {
-    /// `other` is a table of the same kind.
-    fn swap_with(&mut self, other: &mut dyn Any);
-    fn put(&mut self, kind: ApiKind, api_version: &'static str, object: DynamicObject);
-    fn take_out(&mut self, name: &ObjectName);
-    fn empty(&mut self);
+pub(super) trait AnyTable {
+    fn converter(&self) -> fn(ApiKind, &'static str, DynamicObject) -> AnyObject;
+    /// Writes only the entries that differ, and returns whether any did.
+    fn apply(&mut self, update: Update<AnyObject>) -> bool;
 }
 
-impl<Spec: DeserializeOwned + Default + 'static> AnyTable for Table<Spec> {
-    fn swap_with(&mut self, other: &mut dyn Any) {
-        std::mem::swap(self, other.downcast_mut().expect("a kind has one type"));
+impl<Spec: DeserializeOwned + Default + PartialEq + Send + Sync + 'static> AnyTable
+    for Table<Spec>
+{
+    fn converter(&self) -> fn(ApiKind, &'static str, DynamicObject) -> AnyObject {
+        |kind, api_version, object| Arc::new(convert::<Spec>(kind, api_version, object))
     }
 
-    fn put(&mut self, kind: ApiKind, api_version: &'static str, object: DynamicObject) {
-        let object = convert(kind, api_version, object);
-        self.insert(object.meta.name.clone(), Arc::new(object));
-    }
-
-    fn take_out(&mut self, name: &ObjectName) {
-        self.remove(name);
-    }
-
-    fn empty(&mut self) {
-        self.clear();
+    fn apply(&mut self, update: Update<AnyObject>) -> bool {
+        let entry = |object: AnyObject| {
+            let object = object.downcast::<Object<Spec>>().expect("a kind has one type");
+            (object.meta.name.clone(), object)
+        };
+        match update {
+            Update::Listed(objects) => assign_all(self, &objects.into_iter().map(entry).collect()),
+            Update::Applied(object) => {
+                let (name, object) = entry(object);
+                assign(self, &name, Some(object))
+            }
+            Update::Deleted(object) => assign(self, &entry(object).0, None),
+        }
     }
 }
 
@@ -86,8 +92,13 @@ pub(super) fn table(objects: &mut GatewayObjects, kind: ApiKind) -> &mut dyn Any
     }
 }
 
-pub(super) fn replace_table(objects: &mut GatewayObjects, mut from: GatewayObjects, kind: ApiKind) {
-    table(objects, kind).swap_with(table(&mut from, kind));
+/// Returns the function that converts objects for the [`table`] of a kind.
+pub(super) fn converter(
+    kind: ApiKind,
+    api_version: &'static str,
+) -> impl Fn(DynamicObject) -> AnyObject {
+    let convert = table(&mut GatewayObjects::default(), kind).converter();
+    move |object| convert(kind, api_version, object)
 }
 
 /// Returns the newest version in which the cluster serves a kind, if there is one.
@@ -105,7 +116,7 @@ pub(super) async fn served_version(
     Ok(None)
 }
 
-/// Reads all objects of Gateway API once. The `deadline` is that of each answer.
+/// Reads all objects of Gateway API once. `deadline` applies to each request.
 pub async fn read_all(client: &Client, deadline: Duration) -> Result<GatewayObjects> {
     let mut objects = GatewayObjects::default();
     for kind in ApiKind::CUSTOM {
@@ -116,14 +127,16 @@ pub async fn read_all(client: &Client, deadline: Duration) -> Result<GatewayObje
         };
         let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind, version));
         let mut params = ListParams::default().limit(250);
+        let mut listing = Vec::new();
         loop {
             let page = within(deadline, api.list(&params)).await?;
-            page.items.into_iter().for_each(|it| table(&mut objects, kind).put(kind, version, it));
+            listing.extend(page.items.into_iter().map(converter(kind, version)));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 break;
             }
         }
+        table(&mut objects, kind).apply(Update::Listed(listing));
     }
     Ok(objects)
 }

@@ -2,7 +2,6 @@
 
 mod convert;
 mod install;
-
 mod watch;
 mod write;
 
@@ -10,7 +9,6 @@ use kube::api::{ApiResource, GroupVersionKind};
 
 use self::convert::read_all;
 pub use self::install::{Installation, install};
-
 pub use self::watch::follow_kinds;
 pub use self::write::{send, withdraw_gateways};
 use crate::model::gateway::{ApiKind, GROUP};

@@ -5,20 +5,15 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures::StreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{DynamicObject, PartialObjectMeta};
-use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
-use tokio::time::sleep;
 
-use super::convert::{replace_table, served_version, table};
+use super::convert::{converter, served_version, table};
 use super::{definition_name, resource};
-use crate::cluster::convert::object_name;
-use crate::cluster::watch::next_event;
+use crate::cluster::updates::{Update, Updates, back_off};
 use crate::cluster::{DEADLINE, Store};
-use crate::error::describe;
-use crate::model::gateway::{ApiKind, GROUP, GatewayObjects, Installed};
+use crate::model::gateway::{ApiKind, GROUP, Installed};
 use crate::task::{Backoff, Task, spawn, within};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -28,7 +23,7 @@ const QUIET_FAILURES: u32 = 6;
 
 type Definition = PartialObjectMeta<CustomResourceDefinition>;
 
-/// What tells one state of a definition from the next.
+/// The parts of a CRD whose change restarts the watch of its kind.
 #[derive(Clone, PartialEq)]
 struct Defined {
     uid: Option<String>,
@@ -42,7 +37,7 @@ fn read(definition: Definition) -> Option<(ApiKind, Defined)> {
     let kind =
         ApiKind::CUSTOM.into_iter().find(|kind| meta.name == Some(definition_name(*kind)))?;
     let annotation = |key: &str| meta.annotations.as_ref()?.get(&format!("{GROUP}/{key}"));
-    let is_experimental = annotation("channel").is_some_and(|it| it == "experimental");
+    let is_experimental = annotation("channel").is_some_and(|channel| channel == "experimental");
     let release = || {
         let version = annotation("bundle-version")?;
         let mut numbers =
@@ -60,18 +55,8 @@ pub async fn follow_kinds(client: &Client, store: &Store, cluster: &str) -> Infa
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
         let Err(error) = kinds.follow_definitions().await;
-        note_failure(cluster, &error, &mut backoff).await;
+        back_off(&mut backoff, QUIET_FAILURES, cluster, &error).await;
     }
-}
-
-async fn note_failure(cluster: &str, error: &anyhow::Error, backoff: &mut Backoff) {
-    let delay = backoff.fail();
-    if backoff.failures() == QUIET_FAILURES + 1 {
-        tracing::warn!("cluster {cluster}: trying again: {}", describe(error));
-    } else {
-        tracing::debug!("cluster {cluster}: {error:#}");
-    }
-    sleep(delay).await;
 }
 
 struct Kinds<'a> {
@@ -83,25 +68,14 @@ struct Kinds<'a> {
 
 impl Kinds<'_> {
     async fn follow_definitions(&mut self) -> Result<Infallible> {
-        let config = watcher::Config::default().page_size(100);
-        let mut events =
-            watcher::watcher(Api::<Definition>::all(self.client.clone()), config).boxed();
+        let mut updates = Updates::watch(Api::<Definition>::all(self.client.clone()), read);
         let mut defined = BTreeMap::new();
         loop {
-            match next_event(&mut events).await.context("cannot watch customresourcedefinitions")? {
-                Event::Init => {
-                    defined.clear();
-                    continue;
-                }
-                Event::InitApply(definition) => {
-                    defined.extend(read(definition));
-                    continue;
-                }
-                Event::InitDone => {}
-                Event::Apply(definition) => defined.extend(read(definition)),
-                Event::Delete(definition) => {
-                    drop(read(definition).map(|(kind, _)| defined.remove(&kind)))
-                }
+            match updates.next().await.context("cannot watch customresourcedefinitions")? {
+                Update::Listed(all) => defined = all.into_iter().flatten().collect(),
+                Update::Applied(definition) => defined.extend(definition),
+                Update::Deleted(Some((kind, _))) => drop(defined.remove(&kind)),
+                Update::Deleted(None) => {}
             }
             self.follow(defined.clone());
         }
@@ -116,17 +90,17 @@ impl Kinds<'_> {
         self.store.edit_gateway_api(|api| {
             let before = api.installed.take();
             let is_listed = |kind: ApiKind| {
-                before.as_ref().and_then(|it| it.get(&kind)).is_some_and(|it| it.is_listed)
+                before.as_ref().and_then(|kinds| kinds.get(&kind)).is_some_and(|old| old.is_listed)
             };
-            let installed = |(kind, it): (&ApiKind, &Defined)| {
-                let Defined { release, is_experimental, .. } = *it;
+            let installed = |(kind, definition): (&ApiKind, &Defined)| {
+                let Defined { release, is_experimental, .. } = *definition;
                 (*kind, Installed { release, is_experimental, is_listed: is_listed(*kind) })
             };
             api.installed = Some(defined.iter().map(installed).collect());
             for kind in
                 before.iter().flat_map(BTreeMap::keys).filter(|kind| !defined.contains_key(kind))
             {
-                table(api, *kind).empty();
+                table(api, *kind).apply(Update::Listed(Vec::new()));
             }
             api.installed != before
         });
@@ -144,12 +118,8 @@ async fn follow_kind(client: Client, store: Store, cluster: String, kind: ApiKin
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
         let Err(error) = watch_kind(&client, &store, kind, &mut backoff).await;
-        note_failure(
-            &cluster,
-            &error.context(format!("cannot watch {}", kind.plural())),
-            &mut backoff,
-        )
-        .await;
+        let error = error.context(format!("cannot watch {}", kind.plural()));
+        back_off(&mut backoff, QUIET_FAILURES, &cluster, &error).await;
     }
 }
 
@@ -167,36 +137,20 @@ async fn watch_kind(
         bail!("the API server serves none of the versions that kindlb knows");
     };
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind, version));
-    let mut events = watcher::watcher(api, watcher::Config::default().page_size(100)).boxed();
-    // Each object is converted as it comes, because thousands of them as JSON trees would set the peak of memory.
-    let mut listing = GatewayObjects::default();
+    let mut updates = Updates::watch(api, converter(kind, version));
     loop {
-        let event = match next_event(&mut events).await? {
-            Event::Init => {
-                table(&mut listing, kind).empty();
-                continue;
-            }
-            Event::InitApply(object) => {
-                table(&mut listing, kind).put(kind, version, object);
-                continue;
-            }
-            event => event,
-        };
+        let update = updates.next().await?;
+        let is_listing = matches!(update, Update::Listed(_));
+        if is_listing {
+            backoff.reset();
+        }
         store.edit_gateway_api(|api| {
-            // The kind may have gone just now, with this task about to be ended.
+            // The kind may have gone just now, with this task about to be aborted.
             if api.installed(kind).is_none() {
                 return false;
             }
-            match event {
-                Event::Apply(object) => table(api, kind).put(kind, version, object),
-                Event::Delete(object) => table(api, kind).take_out(&object_name(&object.metadata)),
-                Event::Init | Event::InitApply(_) | Event::InitDone => {
-                    backoff.reset();
-                    replace_table(api, std::mem::take(&mut listing), kind);
-                    api.note_listed(kind);
-                }
-            }
-            true
+            let is_first_listing = is_listing && api.note_listed(kind);
+            table(api, kind).apply(update) || is_first_listing
         });
     }
 }
