@@ -120,35 +120,12 @@ fn the_model_the_routes_and_the_plan_do_no_io() {
     assert_eq!(problems, [""; 0]);
 }
 
-/// The import cycles that are still to be removed, each as the files in it. Add none.
+/// The import cycles that are allowed, each as the files in it. Add none.
 const KNOWN_CYCLES: &[&str] = &[
-    "cluster/connect.rs cluster/credentials.rs",
-    "cluster/convert.rs cluster/ingress.rs cluster/kinds.rs cluster/nodes.rs cluster/patch.rs
-     cluster/store.rs",
-    "daemon/clusters.rs daemon/machine/task.rs daemon/mod.rs daemon/names.rs
-     daemon/network/container.rs daemon/network/context.rs daemon/network/mod.rs
-     daemon/network/portmaps.rs daemon/network/route.rs daemon/network/serving.rs
-     daemon/planner/mod.rs daemon/planner/networks.rs daemon/reporter.rs",
-    "doctor/balancer.rs doctor/machine.rs doctor/mod.rs doctor/proxied.rs doctor/service.rs",
-    "forward/mod.rs forward/transaction.rs",
+    // These types are recursive: a rule holds its policies, and a policy gets the request's context,
+    // which holds the rule that matched.
     "http/matching.rs http/policy/mod.rs http/request.rs http/routes.rs http/stickiness.rs
      http/table.rs",
-    "model/filter.rs model/inventory.rs",
-    "model/gateway/mod.rs model/gateway/route.rs model/gateway/spec.rs model/gateway/update.rs
-     model/ingress.rs model/objects.rs model/status.rs",
-    "plan/gateway/attach.rs plan/gateway/backends.rs plan/gateway/input.rs
-     plan/gateway/listeners.rs plan/gateway/mod.rs plan/gateway/policy.rs
-     plan/gateway/references.rs plan/gateway/reuse.rs plan/gateway/rules.rs
-     plan/gateway/status.rs plan/gateway/withdrawal.rs plan/ingress/mod.rs plan/ingress/nginx.rs
-     plan/ingress/policies.rs plan/ingress/rules.rs plan/ingress/tls.rs plan/mod.rs
-     plan/proxied/backends.rs plan/proxied/mod.rs plan/proxied/ports.rs plan/proxied/private.rs
-     plan/service/frontends.rs plan/service/mod.rs plan/service/passthrough.rs
-     plan/service/port_health.rs plan/service/readiness.rs plan/service/reuse.rs
-     plan/service/status.rs plan/service/warmup.rs",
-    "plan/publish/contests.rs plan/publish/ingresses.rs plan/publish/journal.rs
-     plan/publish/mod.rs",
-    "probe/prober.rs probe/remote.rs",
-    "proxy/accept.rs proxy/client.rs proxy/exchange.rs proxy/mod.rs proxy/request.rs",
 ];
 
 #[test]

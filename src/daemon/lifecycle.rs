@@ -39,7 +39,7 @@ pub(super) struct Daemon {
     machine: MachineTask,
     reporter: Arc<SnapshotReporter>,
     identity: Shared<Identity>,
-    measures: Measures,
+    pub measures: Measures,
 }
 
 /// Serves until it is told to stop.
@@ -165,7 +165,7 @@ impl Daemon {
         let Self { environment, snapshots, mut planner, machine, reporter, .. } = self;
         reporter.note_stopping();
         // A start that failed has published nothing, and leaves what it found as it was.
-        let has_served = was_asked || planner.has_announced();
+        let has_served = was_asked || planner.publishers.has_announced();
         let keep_on_exit = environment.options.keep_on_exit || asked == Some(Ending::Replace);
         let must_clear = !keep_on_exit
             && !planner.lock.is_lost()

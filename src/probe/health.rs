@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::check::Check;
 use super::pacer::{Pacer, SECOND};
-use super::prober::{Check, Checker};
+use super::prober::Checker;
 use crate::model::{Cadence, ProbeResult};
 
 pub async fn watch(

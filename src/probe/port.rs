@@ -12,8 +12,9 @@ use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::check::Check;
 use super::pacer::{Host, Pacer, SECOND};
-use super::prober::{Check, Checker};
+use super::prober::Checker;
 use crate::model::{Cadence, ProbeResult};
 use crate::task::{Shared, sleep_until};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::check::TIMEOUT;
 use super::pacer::{EAGER_PROBES, FIRST_VERDICTS_AT_ONCE};
-use super::prober::TIMEOUT;
 use super::*;
 use crate::model::ProbeResult::{Down, Refused, Up};
 

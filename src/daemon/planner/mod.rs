@@ -1,11 +1,11 @@
-//! The planner's task. It updates the plan after any change, and publishes what has been carried out.
+//! The planner's task. It updates the plan after any change, and publishes what has been applied.
 //!
 //! No pass waits for the engine or for a kernel.
 
 mod networks;
 mod publishing;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use self::networks::NetworkTasks;
+use self::publishing::Publishers;
 use super::environment::Environment;
 use super::lock::{EngineLock, Progress};
 use super::names::Names;
@@ -25,7 +26,7 @@ use crate::control::Identity;
 use crate::engine::Engine;
 use crate::model::{Frontends, Inventory};
 use crate::os;
-use crate::plan::{self, Publisher};
+use crate::plan::Planner;
 use crate::proxy::Proxy;
 use crate::task::{Shared, sleep_until};
 
@@ -42,12 +43,11 @@ pub struct PlannerTask {
     pub lock: EngineLock<Engine>,
     pub networks: NetworkTasks,
     proxy: Proxy,
-    /// This is `None` without `--names`.
+    /// `None` without `--names`.
     pub names: Option<Names>,
     requests: mpsc::UnboundedReceiver<ReplanRequest>,
-    planner: plan::Planner,
-    /// The key is the cluster.
-    publishers: BTreeMap<String, Publisher>,
+    planner: Planner,
+    pub publishers: Publishers,
     /// The clusters that the log has named.
     logged_clusters: Option<BTreeSet<String>>,
 }
@@ -65,7 +65,7 @@ impl PlannerTask {
     ) -> Self {
         let (sender, requests) = mpsc::unbounded_channel();
         let hosts = names.as_ref().map(|names| names.hosts.clone());
-        let mut planner = plan::Planner::with_hosts(hosts.unwrap_or_default());
+        let mut planner = Planner::with_hosts(hosts.unwrap_or_default());
         planner.adopt(inherited.clone());
         Self {
             environment: environment.clone(),
@@ -78,7 +78,7 @@ impl PlannerTask {
             names,
             requests,
             planner,
-            publishers: BTreeMap::new(),
+            publishers: Publishers::default(),
             logged_clusters: None,
         }
     }
@@ -111,7 +111,8 @@ impl PlannerTask {
             if must_plan {
                 plan_due = self.replan(request)?;
             } else {
-                publish_due = self.publish();
+                publish_due =
+                    self.publishers.publish(&self.snapshots, &mut self.watches, &self.proxy);
                 rest_due = Some(Instant::now() + REST);
             }
             self.note_readiness();

@@ -1,27 +1,39 @@
-//! Tells the clusters and the log what has been carried out, and starts the probes that follow from it.
+//! Publishes the applied plan to the clusters and the log, and starts its probes.
 //!
-//! Both go by the pass that has reached the kernels, not by the latest one. So no address is
+//! Both use the pass that has reached the kernels, not the latest one, so no address is
 //! published ahead of its rules.
+
+use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::PlannerTask;
-use crate::daemon::state::{MachineState, Pass};
+use crate::daemon::state::{ClusterName, MachineState, Pass, Snapshots};
+use crate::daemon::watches::Watches;
 use crate::model::OrdMap;
 use crate::plan::{ClusterPlan, Notice, Publication, Publisher};
-use crate::proxy::Tables;
+use crate::proxy::{Proxy, Tables};
 
-impl PlannerTask {
+#[derive(Default)]
+pub struct Publishers(BTreeMap<ClusterName, Publisher>);
+
+impl Publishers {
     /// Returns when to publish again even if nothing happens.
-    pub(super) fn publish(&mut self) -> Option<Instant> {
-        let latest = self.snapshots.latest_pass()?;
-        let machine = self.snapshots.machine_state();
-        self.proxy.serve(tables(&latest, &machine));
-        self.watches.probes.retain_clusters(|name| applied_plan(name, &latest, &machine).is_some());
-        self.publishers.retain(|name, _| latest.plan.clusters.contains_key(name));
-        self.snapshots.warnings.lock().retain(|name, _| latest.plan.clusters.contains_key(name));
+    pub fn publish(
+        &mut self,
+        snapshots: &Snapshots,
+        watches: &mut Watches,
+        proxy: &Proxy,
+    ) -> Option<Instant> {
+        let latest = snapshots.latest_pass()?;
+        let machine = snapshots.machine_state();
+        proxy.serve(tables(&latest, &machine));
+        watches.probes.retain_clusters(|name| applied_plan(name, &latest, &machine).is_some());
+        self.0.retain(|name, _| latest.plan.clusters.contains_key(name));
+        snapshots.warnings.lock().retain(|name, _| latest.plan.clusters.contains_key(name));
         let names = latest.plan.clusters.keys();
-        names.filter_map(|name| self.publish_cluster(name, &latest, &machine)).min()
+        names
+            .filter_map(|name| self.publish_cluster(name, &latest, &machine, snapshots, watches))
+            .min()
     }
 
     fn publish_cluster(
@@ -29,13 +41,15 @@ impl PlannerTask {
         name: &str,
         latest: &Pass,
         machine: &MachineState,
+        snapshots: &Snapshots,
+        watches: &mut Watches,
     ) -> Option<Instant> {
         let plan = applied_plan(name, latest, machine);
         if let Some(plan) = plan {
-            self.watches.ask(name, plan, machine.networks[&plan.network].prober.as_ref());
+            watches.ask(name, plan, machine.networks[&plan.network].prober.as_ref());
         }
-        let connection = self.watches.connections.get(name)?;
-        let publisher = self.publishers.entry(name.to_owned()).or_default();
+        let connection = watches.connections.get(name)?;
+        let publisher = self.0.entry(name.to_owned()).or_default();
         let (now, mut publication) = (crate::task::now(), Publication::default());
         for update in connection.writer.take_written() {
             publisher.wrote(name, &update, now, &mut publication);
@@ -43,7 +57,7 @@ impl PlannerTask {
         let plan = plan.filter(|plan| plan.listed.services);
         if let Some(plan) = plan {
             publisher.publish(plan, &machine.outcome_on(&plan.network), now, &mut publication);
-            self.snapshots.warnings.lock().insert(name.to_owned(), publisher.warnings().clone());
+            snapshots.warnings.lock().insert(name.to_owned(), publisher.warnings().clone());
             connection.writer.replace(publisher.updates());
         }
         connection.record(publication.events);
@@ -59,7 +73,7 @@ impl PlannerTask {
 
     /// Tells whether some status carries an address that this process has announced.
     pub fn has_announced(&self) -> bool {
-        self.publishers.values().any(Publisher::has_announced)
+        self.0.values().any(Publisher::has_announced)
     }
 }
 

@@ -95,7 +95,9 @@ async fn a_host_port_that_is_taken_is_one_warning_until_it_is_free() {
 
     let message = web.warning("HostPortUnavailable").await;
     assert_has(&message, &[&port.to_string()]);
+    let errors = kindlb.errors_total();
     pass(60).await;
+    assert!(kindlb.errors_total() >= errors + 3, "each retry counts as an error");
     let entry = kindlb.listed("services", "web", |_| true).await;
     assert_eq!(entry["warnings"], json!([{"reason": "HostPortUnavailable", "message": message}]));
     assert_eq!((log::count("warning: "), web.addresses().len()), (1, 1));

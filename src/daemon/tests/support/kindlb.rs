@@ -6,12 +6,14 @@ use tokio::sync::mpsc;
 
 use super::eventually;
 use crate::cluster::fake::merge;
+use crate::control::metrics::Measures;
 use crate::control::{Change, Controls, Ending, Health, Launch};
 use crate::daemon::lifecycle::Daemon;
 use crate::task::{Task, spawn};
 
 pub struct Kindlb {
     controls: Controls,
+    measures: Measures,
     task: Task<Result<()>>,
 }
 
@@ -30,12 +32,13 @@ impl Kindlb {
         let mut daemon = Daemon::open(serde_json::from_value(options)?, Launch::default()).await?;
         let (stop, mut stops) = mpsc::unbounded_channel();
         let controls = daemon.controls(stop);
+        let measures = daemon.measures.clone();
         let task = spawn(async move {
             let outcome = daemon.serve(&mut stops).await;
             let asked = outcome.as_ref().ok().copied();
             outcome.and(daemon.stop(asked).await)
         });
-        Ok(Self { controls, task })
+        Ok(Self { controls, measures, task })
     }
 
     /// Tells whether `kindlb start` would have returned.
@@ -49,6 +52,11 @@ impl Kindlb {
 
     pub fn is_healthy(&self) -> bool {
         matches!(self.controls.reporter.health(), Health::Ready)
+    }
+
+    /// Returns the metric `kindlb_errors_total`.
+    pub fn errors_total(&self) -> u64 {
+        self.measures.errors.get()
     }
 
     /// Returns the output of `kindlb status -o json`.
