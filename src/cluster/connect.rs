@@ -1,4 +1,4 @@
-//! Finds a way to a cluster's API server.
+//! Connects to a cluster's API server.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -43,7 +43,7 @@ pub async fn connect(engine: &Engine, cluster: &Cluster) -> Result<Client> {
     connect_with(engine, cluster, &mut None).await
 }
 
-/// Tries all addresses side by side, so that a dead one costs no wait. With `credentials` from an
+/// Tries all addresses concurrently, so that a dead one causes no delay. With `credentials` from an
 /// earlier attempt it does not need the engine.
 pub async fn connect_with(
     engine: &Engine,

@@ -51,7 +51,7 @@ pub struct Reader {
 pub struct ConnectionState {
     pub client: Option<Client>,
     /// Why there is no client, or why it cannot read all that the plan needs.
-    pub fault: Option<String>,
+    pub error: Option<String>,
 }
 
 /// Whether a connection changes anything in its cluster.
@@ -64,12 +64,12 @@ pub enum Permission {
 impl Reader {
     pub fn state(&self) -> ConnectionState {
         let state = self.state.lock().clone();
-        ConnectionState { fault: state.fault.or_else(|| self.store.fault()), ..state }
+        ConnectionState { error: state.error.or_else(|| self.store.error()), ..state }
     }
 
     /// Tells whether Gateway API's CRDs are being installed, in a cluster that is not known to be away.
     pub fn is_installing(&self) -> bool {
-        *self.installation.lock() == Installation::UnderWay && self.state.lock().fault.is_none()
+        *self.installation.lock() == Installation::UnderWay && self.state.lock().error.is_none()
     }
 
     /// Says why the CRDs could not be installed, for as long as the cluster has none.
@@ -159,7 +159,7 @@ struct Session {
     gateway: GatewaySettings,
     materials: watch::Receiver<OrdSet<MaterialName>>,
     events: EventQueue,
-    /// They are kept from the last attempt, so that the next one does not need the engine.
+    /// Cached from the last attempt, so that the next one does not need the engine.
     credentials: Option<Config>,
     silent_since: Instant,
     warning: WarnOnce,
@@ -186,7 +186,7 @@ impl Session {
                 continue;
             };
             let was_awaited = self.reader.is_installing();
-            self.reader.state.lock().fault = Some(explain(&error));
+            self.reader.state.lock().error = Some(explain(&error));
             if was_awaited {
                 self.reader.store.wake_planner();
             }
@@ -207,7 +207,7 @@ impl Session {
         let client = connect::connect_with(&self.engine, cluster, &mut self.credentials).await?;
         let (name, store) = (&cluster.name, &self.reader.store);
         store.reconnected();
-        *self.reader.state.lock() = ConnectionState { client: Some(client.clone()), fault: None };
+        *self.reader.state.lock() = ConnectionState { client: Some(client.clone()), error: None };
         if self.warning.clear() {
             tracing::info!("cluster {name}: its API server answers");
         }

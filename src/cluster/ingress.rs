@@ -40,7 +40,9 @@ pub fn convert(object: networking::Ingress) -> Ingress {
         version: meta.resource_version.unwrap_or_default(),
         created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
         deleting: meta.deletion_timestamp.is_some(),
-        class: class.map(|it| it.trim().to_ascii_lowercase()).filter(|it| !it.is_empty()),
+        class: class
+            .map(|class| class.trim().to_ascii_lowercase())
+            .filter(|class| !class.is_empty()),
         annotations,
         rules: spec.rules.into_iter().flatten().map(rule).collect(),
         default_backend: spec.default_backend.map(backend),

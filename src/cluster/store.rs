@@ -16,7 +16,7 @@ pub struct Store {
     cache: Shared<Cache>,
     /// The kinds that have been listed, or have failed, since the connection was made.
     settled: watch::Sender<BTreeSet<&'static str>>,
-    /// It is told of every change.
+    /// Woken on every change.
     wake: Wake,
     pub(super) nodes_changed: Wake,
 }
@@ -27,11 +27,11 @@ struct Cache {
     required: &'static [&'static str],
     listed: BTreeSet<&'static str>,
     /// Why a required kind cannot be watched right now.
-    faults: BTreeMap<&'static str, String>,
+    errors: BTreeMap<&'static str, String>,
 }
 
 impl Store {
-    /// Makes a store for all that a plan needs.
+    /// Makes a store that requires every kind that a plan needs.
     pub fn new(wake: Wake) -> Self {
         Self::requiring(&[core::Service::NAME, core::Node::NAME, EndpointSlice::NAME], wake)
     }
@@ -45,7 +45,7 @@ impl Store {
             objects: Objects::default(),
             required,
             listed: BTreeSet::new(),
-            faults: BTreeMap::new(),
+            errors: BTreeMap::new(),
         };
         Self {
             cache: Shared::new(cache),
@@ -62,7 +62,7 @@ impl Store {
         cache.required.iter().all(|kind| cache.listed.contains(kind)).then(|| cache.objects.clone())
     }
 
-    /// Drops all that is known, and returns whether there was anything.
+    /// Drops all objects, and returns whether a snapshot was available.
     pub fn forget(&self) -> bool {
         let knew = self.objects().is_some();
         let mut cache = self.cache.lock();
@@ -77,8 +77,8 @@ impl Store {
         self.cache.lock().objects.nodes.get(name).cloned()
     }
 
-    pub(super) fn fault(&self) -> Option<String> {
-        self.cache.lock().faults.values().next().cloned()
+    pub(super) fn error(&self) -> Option<String> {
+        self.cache.lock().errors.values().next().cloned()
     }
 
     pub(super) fn requires<K: Kind>(&self) -> bool {
@@ -87,11 +87,11 @@ impl Store {
 
     /// Notes that all kinds are about to be listed anew.
     pub(super) fn reconnected(&self) {
-        self.cache.lock().faults.clear();
+        self.cache.lock().errors.clear();
         self.settled.send_replace(BTreeSet::new());
     }
 
-    /// Waits for the kinds that `K` must not be seen without.
+    /// Waits until the kinds in `K::AFTER` have been listed, or have failed.
     pub(super) async fn turn_of<K: Kind>(&self) {
         let is_turn = |settled: &BTreeSet<&str>| K::AFTER.iter().all(|kind| settled.contains(kind));
         self.settled.subscribe().wait_for(is_turn).await.map(drop).ok();
@@ -99,7 +99,7 @@ impl Store {
 
     pub(super) fn failed<K: Kind>(&self, cause: String) {
         if self.requires::<K>() {
-            self.cache.lock().faults.insert(K::NAME, cause);
+            self.cache.lock().errors.insert(K::NAME, cause);
         }
         self.settled.send_if_modified(|settled| settled.insert(K::NAME));
     }
@@ -108,7 +108,7 @@ impl Store {
     pub(super) fn listed<K: Kind>(&self, listing: &OrdMap<K::Key, K::Value>) {
         let mut cache = self.cache.lock();
         let is_first = cache.listed.insert(K::NAME);
-        cache.faults.remove(K::NAME);
+        cache.errors.remove(K::NAME);
         if assign_all(K::table(&mut cache.objects), listing) || is_first {
             self.changed::<K>();
         }

@@ -28,7 +28,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// The first few failures are usually an API server that has just started.
 const QUIET_FAILURES: u32 = 10;
 
-/// Watches the kind, and starts again after each failure. It ends only if the server itself is lost.
+/// Watches the kind, and starts again after each failure. Returns only if the API server is unreachable.
 pub async fn follow<K: Kind>(client: &Client, store: &Store, cluster: &str) -> Result<Infallible> {
     let is_required = store.requires::<K>();
     let longest = if is_required { LONGEST_RETRY_IF_REQUIRED } else { LONGEST_RETRY };
@@ -57,7 +57,7 @@ pub async fn watch_services(client: &Client, store: &Store) -> Result<Infallible
     watch::<Service>(client, store, async {}).await
 }
 
-/// Watches Ingresses, their classes and their namespaces. It ends only if the server itself is lost.
+/// Watches Ingresses, their classes and their namespaces. Returns only if the API server is unreachable.
 pub async fn watch_ingresses(client: &Client, store: &Store, cluster: &str) -> Result<Infallible> {
     tokio::select! {
         lost = follow::<Ingress>(client, store, cluster) => lost,
@@ -66,7 +66,7 @@ pub async fn watch_ingresses(client: &Client, store: &Store, cluster: &str) -> R
     }
 }
 
-/// The first listing goes into the store once `turn` has come.
+/// The first listing is stored only after `turn` has completed.
 async fn watch<K: Kind>(
     client: &Client,
     store: &Store,

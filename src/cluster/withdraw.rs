@@ -14,7 +14,7 @@ use super::{convert, ingress, patch};
 use crate::model::{Ingress, Owner, OwnerKind, Published, Service, StatusUpdate};
 use crate::task::within;
 
-/// This is the deadline of each answer. A thousand Services take longer, but a dead server must not.
+/// The timeout of each request, not of the whole withdrawal, which takes longer with a thousand Services.
 const DEADLINE: Duration = Duration::from_secs(3);
 
 /// Leaves on each Service what `remainder` says.

@@ -27,7 +27,7 @@ const QUIET_FAILURES: u32 = 3;
 pub struct Writer {
     wanted: watch::Sender<Updates>,
     written: Shared<Vec<Update>>,
-    /// It is told whenever `written` has grown.
+    /// Woken whenever `written` has grown.
     wake: Wake,
 }
 

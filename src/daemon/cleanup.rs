@@ -36,7 +36,7 @@ pub async fn run() -> Result<()> {
             }
             let clearing = running
                 .iter()
-                .map(|it| withdraw_from(&engine, it, Withdrawal::Cleanup, Channel::Auto));
+                .map(|cluster| withdraw_from(&engine, cluster, Withdrawal::Cleanup, Channel::Auto));
             failures.extend(join_all(clearing).await.into_iter().filter_map(Result::err));
         }
         Err(error) => failures.push(error),
@@ -52,9 +52,10 @@ pub async fn run() -> Result<()> {
 /// Tells whether a kindlb has left load balancers behind, as far as this process can see.
 pub async fn has_leftovers(engine: Option<&Engine>) -> bool {
     let has_containers = match engine {
-        Some(engine) => {
-            engine.helpers().await.is_ok_and(|all| all.iter().any(|it| it.role != HelperRole::Lock))
-        }
+        Some(engine) => engine
+            .helpers()
+            .await
+            .is_ok_and(|all| all.iter().any(|helper| helper.role != HelperRole::Lock)),
         None => false,
     };
     has_containers
@@ -91,16 +92,18 @@ pub(super) async fn withdraw_from(
         .with_context(|| format!("cannot clean the Services of the cluster {}", cluster.name))
 }
 
-/// Takes back what kindlb has written in a cluster. A fault with one kind spares no other.
+/// Takes back what kindlb has written in a cluster. An error with one kind does not stop the others.
 pub(super) async fn withdraw_all(
     client: &Client,
     cluster: &str,
     withdrawal: Withdrawal,
     channel: Channel,
 ) -> Result<()> {
-    let services = cluster::withdraw_services(client, cluster, |it| withdrawn(it, withdrawal));
-    let ingresses =
-        cluster::withdraw_ingresses(client, cluster, |it| ingress::withdrawn(it, withdrawal));
+    let services =
+        cluster::withdraw_services(client, cluster, |service| withdrawn(service, withdrawal));
+    let ingresses = cluster::withdraw_ingresses(client, cluster, |object| {
+        ingress::withdrawn(object, withdrawal)
+    });
     let gateways = async {
         if channel == Channel::Disabled {
             return Ok(());

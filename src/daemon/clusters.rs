@@ -65,8 +65,13 @@ impl ServedClusters {
             if let Err(error) = added.await.flatten() {
                 // A job whose start has failed may never stop, and its name would keep kindlb running.
                 let new: Vec<_> =
-                    clusters.iter().filter(|it| !before.admits(it)).cloned().collect();
-                return self.remove(&new).await.ok().filter(|it| *it == Change::Ended).ok_or(error);
+                    clusters.iter().filter(|name| !before.admits(name)).cloned().collect();
+                return self
+                    .remove(&new)
+                    .await
+                    .ok()
+                    .filter(|change| *change == Change::Ended)
+                    .ok_or(error);
             }
         }
         Ok(Change::Made)
@@ -90,8 +95,10 @@ impl ServedClusters {
         let Cluster { name, network, .. } = cluster;
         let lacks_it = |pass: &Pass| !pass.inventory.clusters.contains_key(name);
         let is_gone = |pass: &Pass, machine: &MachineState| {
-            let has_failed =
-                machine.networks.get(network).is_some_and(|it| machine.failure_of(it).is_some());
+            let has_failed = machine
+                .networks
+                .get(network)
+                .is_some_and(|state| machine.failure_of(state).is_some());
             let is_applied = machine.pass_of(network).is_none_or(lacks_it);
             (lacks_it(pass) && (is_applied || has_failed)).then_some(())
         };
@@ -150,7 +157,8 @@ fn outcome_of_adding(name: &str, pass: &Pass, machine: &MachineState) -> Option<
     }
     // A cluster that is yet to be created or started is served from then on.
     let is_up = |network: &&String| inventory.node_image(network).is_some();
-    let Some(network) = inventory.clusters.get(name).map(|it| &it.network).filter(is_up) else {
+    let Some(network) = inventory.clusters.get(name).map(|cluster| &cluster.network).filter(is_up)
+    else {
         return Some(Ok(()));
     };
     let state = machine.networks.get(network).filter(|state| state.is_settled)?;

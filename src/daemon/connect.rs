@@ -67,7 +67,7 @@ pub async fn run(
     loop {
         let mut notes = BTreeSet::new();
         let (next_wakeup, tunnelled) =
-            apply(&mut machine, &clusters, &mut reported.kernel_fault, &mut notes).await;
+            apply(&mut machine, &clusters, &mut reported.kernel_error, &mut notes).await;
         if let Some((settings, names)) = naming.as_ref().zip(names.as_mut()) {
             give_names(settings, names, &clusters, &tunnelled, &mut notes);
         }
@@ -113,11 +113,11 @@ async fn follow(client: Client, store: Store, name: String) {
     }
 }
 
-/// What the log has said, so that it says nothing twice.
+/// The messages already logged, so that none is repeated.
 #[derive(Default)]
 struct Reported {
     notes: Notes,
-    kernel_fault: WarnOnce,
+    kernel_error: WarnOnce,
 }
 
 type Notes = BTreeSet<(Owner, Note)>;
@@ -125,7 +125,7 @@ type Notes = BTreeSet<(Owner, Note)>;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Note {
     Open(String),
-    Fault(String),
+    Problem(String),
 }
 
 impl Reported {
@@ -138,7 +138,7 @@ impl Reported {
             };
             match note {
                 Note::Open(url) => tracing::info!("{subject}: {url}"),
-                Note::Fault(fault) => tracing::warn!("{subject}: {fault}"),
+                Note::Problem(problem) => tracing::warn!("{subject}: {problem}"),
             }
         }
         self.notes = notes;
@@ -149,7 +149,7 @@ impl Reported {
 async fn apply(
     machine: &mut Machine,
     clusters: &[Followed],
-    kernel_fault: &mut WarnOnce,
+    kernel_error: &mut WarnOnce,
     notes: &mut Notes,
 ) -> (Duration, HashMap<Owner, Vec<IpAddr>>) {
     let mut wanted = Vec::new();
@@ -157,7 +157,8 @@ async fn apply(
     let mut urls = Vec::new();
     for cluster in clusters {
         let objects = cluster.store.objects();
-        for (owner, published, ports) in objects.iter().flat_map(|it| candidates(&cluster.name, it))
+        for (owner, published, ports) in
+            objects.iter().flat_map(|objects| candidates(&cluster.name, objects))
         {
             match tunnels(&owner, &published, &ports) {
                 Ok(tunnels) => {
@@ -170,12 +171,12 @@ async fn apply(
                     }
                     wanted.extend(tunnels);
                 }
-                Err(fault) => drop(notes.insert((owner, Note::Fault(fault)))),
+                Err(problem) => drop(notes.insert((owner, Note::Problem(problem)))),
             }
         }
     }
     let refused = machine.listeners.apply(wanted, &[]).await;
-    let is_programmed = kernel_fault.track(machine.apply(Vec::new(), &[]).await).is_some();
+    let is_programmed = kernel_error.track(machine.apply(Vec::new(), &[]).await).is_some();
     let next_wakeup = if is_programmed && refused.is_empty() { AUDIT_INTERVAL } else { RETRY };
 
     for (owner, url) in urls {
@@ -184,7 +185,7 @@ async fn apply(
         }
     }
     for (owner, problem) in refused.into_iter().chain(machine.listeners.overflows()) {
-        notes.insert((owner, Note::Fault(problem.message)));
+        notes.insert((owner, Note::Problem(problem.message)));
     }
     (next_wakeup, tunnelled)
 }
@@ -206,7 +207,11 @@ fn give_names(
     let (hosts, namings) = settings.resolve(claims, &names.hosts);
     names.follow(&hosts.into());
     for (owner, naming) in namings {
-        notes
-            .extend(naming.problems.into_iter().map(|it| (owner.clone(), Note::Fault(it.message))));
+        notes.extend(
+            naming
+                .problems
+                .into_iter()
+                .map(|problem| (owner.clone(), Note::Problem(problem.message))),
+        );
     }
 }

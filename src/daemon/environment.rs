@@ -14,5 +14,5 @@ pub struct Environment {
     pub options: Options,
     pub engine: Engine,
     /// Why this process cannot program this machine's kernel, if it cannot.
-    pub host_obstacle: Option<Failure>,
+    pub host_problem: Option<Failure>,
 }

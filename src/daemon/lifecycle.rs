@@ -42,7 +42,7 @@ pub(super) struct Daemon {
     pub measures: Measures,
 }
 
-/// Serves until it is told to stop.
+/// Runs the daemon until a signal or `kindlb stop` ends it.
 pub async fn run(options: Options, launch: Launch) -> Result<()> {
     let starting = Starting::announce();
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
@@ -92,9 +92,9 @@ impl Daemon {
 
         let mut machine = Machine::open().await?;
         let handover = machine.listeners.handover.clone();
-        let host_obstacle = machine.host_obstacle();
-        if let (Some(ForwarderKind::Host), Some(obstacle)) = (options.forwarder, &host_obstacle) {
-            return Err(obstacle.clone().into());
+        let host_problem = machine.host_problem();
+        if let (Some(ForwarderKind::Host), Some(problem)) = (options.forwarder, &host_problem) {
+            return Err(problem.clone().into());
         }
         let EngineInfo { product, address, .. } = &*engine.info;
         tracing::info!("kindlb {} on {product} at {address}", env!("CARGO_PKG_VERSION"));
@@ -117,7 +117,7 @@ impl Daemon {
 
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
-        let environment = Arc::new(Environment { options, engine, host_obstacle });
+        let environment = Arc::new(Environment { options, engine, host_problem });
         let snapshots = Snapshots::default();
         let metrics = proxy::Metrics::default();
         let measures = Measures::new(metrics.clone(), snapshots.planned_objects.clone());
@@ -211,7 +211,7 @@ impl Daemon {
 async fn check_alone(engine: &Engine) -> Result<()> {
     // Before any node exists there is no image, and so no lock on the engine.
     let other = local::daemon_for(engine).await.unwrap_or_else(|error| {
-        // It cannot say which engine it serves. If it is this one, it ends when it finds the lock taken.
+        // The other daemon cannot say which engine it serves. If we share one, the lock decides.
         tracing::warn!("{}", explain(&error));
         None
     });

@@ -13,7 +13,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// The image may have gone, so after this many retries a new round starts with a current one.
 const RETRIES: usize = 30;
 
-/// What this needs of an engine.
+/// The engine operations that the lock needs.
 pub trait LockProvider: Clone + Send + Sync + 'static {
     type Lock: Send + 'static;
 
@@ -44,7 +44,7 @@ pub struct EngineLock<P: LockProvider> {
 enum State<L> {
     /// No node is running. A lock would keep the node image from being deleted, and a VM from sleeping.
     Idle,
-    /// This is the first attempt. Nothing is served until it has ended.
+    /// The first attempt. Nothing is served until it has ended.
     Taking(Job<Result<L>>),
     Held(L),
     /// The lock has ended or could not be taken. Serving goes on, so that a hung engine holds up nothing.

@@ -1,4 +1,4 @@
-//! Keeps the hosts file at what the plan says.
+//! Keeps the hosts file in sync with the plan.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::task::ticks;
 
 pub struct Names {
     pub file: HostsFile,
-    /// These are the latest plan's, and until the first one those that an earlier process has left.
+    /// The latest plan's hosts or, before the first plan, the hosts that an earlier process left.
     pub hosts: Arc<Hosts>,
     checks: Interval,
 }
@@ -45,7 +45,7 @@ impl Names {
         }
     }
 
-    /// This waits for the disk, so that whoever sees an address in a status can use its name at once.
+    /// Writes synchronously, so that whoever sees an address in a status can use its name at once.
     pub fn follow(&mut self, hosts: &Arc<Hosts>) {
         if self.hosts != *hosts {
             self.hosts = hosts.clone();

@@ -37,7 +37,7 @@ pub struct SnapshotReporter {
     stopping: CancellationToken,
 }
 
-/// What a forwarder has counted.
+/// A forwarder's counters.
 #[derive(Default)]
 struct Reading {
     counts: Counts,
@@ -142,10 +142,10 @@ impl SnapshotReporter {
                 name: name.clone(),
                 network: network.clone(),
                 connected: state.client.is_some(),
-                error: state.fault,
+                error: state.error,
                 warnings: Vec::from_iter(reader.installation_failure()),
             });
-            // What is shown is what the kernels hold, as far as the network's task has got.
+            // Report the pass that has reached the kernels, if there is one.
             let pass = machine.pass_of(network).unwrap_or(&latest);
             let reading = readings.get(network).unwrap_or(&host);
             let warnings = self.snapshots.warnings.lock().get(name).cloned().unwrap_or_default();

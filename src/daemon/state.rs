@@ -17,17 +17,20 @@ use crate::plan::{Forwarding, Plan, Warnings};
 use crate::probe::Prober;
 use crate::task::Shared;
 
+pub type ClusterName = String;
+pub type NetworkName = String;
+
 /// Each channel keeps only its latest value, so a slow reader skips what is out of date.
 #[derive(Clone, Default)]
 pub struct Snapshots {
-    /// The planner writes this. It is `None` until the first plan.
+    /// Written by the planner. `None` until the first plan.
     pub pass: watch::Sender<Option<Arc<Pass>>>,
     /// The planner adds and removes the networks, and each network's task updates its own entry.
     pub networks: watch::Sender<Networks>,
-    /// The machine task writes this. It is `None` until that task has run once.
+    /// Written by the machine task. `None` until that task has run once.
     pub machine: watch::Sender<Option<Arc<MachineState>>>,
-    /// The planner writes this whenever it publishes. The key is the cluster.
-    pub warnings: Shared<BTreeMap<String, Warnings>>,
+    /// Written by the planner whenever it publishes.
+    pub warnings: Shared<BTreeMap<ClusterName, Warnings>>,
     /// The planner counts here each Service, Ingress, Gateway and route that it plans anew.
     pub planned_objects: Counter,
 }
@@ -37,35 +40,33 @@ pub struct Pass {
     pub started: Instant,
     pub inventory: Arc<Inventory>,
     pub plan: Plan,
-    /// The key is the cluster.
-    pub readers: BTreeMap<String, Reader>,
+    pub readers: BTreeMap<ClusterName, Reader>,
 }
 
-/// The key is the network's name.
-pub type Networks = BTreeMap<String, Arc<NetworkState>>;
+pub type Networks = BTreeMap<NetworkName, Arc<NetworkState>>;
 
 /// What a network's task has done, and what it needs from the machine task.
 #[derive(Default)]
 pub struct NetworkState {
-    /// This counts the states that the task has posted.
+    /// Counts the states that the task has posted.
     pub serial: u64,
     pub forwarder: Option<ForwarderKind>,
     pub access: Option<Access>,
     pub forwarding: Forwarding,
-    /// Why its addresses do not answer.
+    /// Why the network's addresses do not answer.
     pub failure: Option<String>,
-    /// Why kindlb, as it was started, cannot serve it at all.
+    /// Why kindlb, as it was started, cannot serve the network at all.
     pub unservable: Option<Failure>,
-    /// Its last attempt failed, and it waits for the next.
+    /// The last attempt failed, and a retry is scheduled.
     pub is_retrying: bool,
-    /// It is being served, or has failed. `kindlb start` waits for this.
+    /// The network is being served, or has failed. `kindlb start` waits for this.
     pub is_settled: bool,
     pub prober: Option<Prober>,
     /// The forwarder container's shell, through which its counters are read.
     pub shell: Option<Shell>,
-    /// What this machine's kernel must serve for it.
+    /// The network's frontends that this machine's kernel must serve.
     pub host_segment: Option<Segment>,
-    /// This is `None` while the network is opening.
+    /// `None` while the network is opening.
     pub applied: Option<Applied>,
 }
 

@@ -9,6 +9,7 @@ use anyhow::Result;
 use tokio::time::{Instant, timeout};
 
 use super::network::{Trusted, bridge_site, container_segment, local_bridge, machine_address};
+use super::state::{ClusterName, NetworkName};
 use super::watches::Watches;
 use crate::cluster::{Permission, Reader};
 use crate::engine::{Engine, Helper, HelperRole};
@@ -23,26 +24,25 @@ use crate::probe::Prober;
 
 /// Whatever has not answered by then is shown as it stands.
 const DEADLINE: Duration = Duration::from_secs(8);
-/// A cluster's fault wakes nobody, so it is looked for this often.
+/// A connection error raises no wake-up, so the connections are polled this often.
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct Survey {
     pub engine: Engine,
     pub inventory: Arc<Inventory>,
-    /// The key is the cluster.
-    pub readers: BTreeMap<String, Reader>,
-    /// These are the networks that have a node running, by name.
-    pub networks: BTreeMap<String, NetworkView>,
+    pub readers: BTreeMap<ClusterName, Reader>,
+    /// Only the networks that have a running node.
+    pub networks: BTreeMap<NetworkName, NetworkView>,
     pub plan: Plan,
 }
 
-/// What there is of a network, seen from here.
+/// A network's state, as this process sees it.
 pub struct NetworkView {
     pub bridge: Option<String>,
     pub forwarder: Option<Helper>,
     /// The addresses of its portmap containers.
     relays: Vec<IpAddr>,
-    /// This is `None` if nodes can be reached neither from here nor through a forwarder.
+    /// `None` if nodes can be reached neither from here nor through a forwarder.
     pub prober: Option<Prober>,
 }
 
@@ -135,7 +135,7 @@ impl Survey {
                         .iter()
                         .all(|name| known.names.contains_key(&**name))
             } else {
-                self.readers[name].state().fault.is_some()
+                self.readers[name].state().error.is_some()
             };
         }
         is_answered
@@ -149,7 +149,7 @@ impl Survey {
         for (name, view) in &self.networks {
             self.check_read(name)?;
             let reported =
-                daemon.iter().flat_map(|report| &report.networks).find(|it| it.name == *name);
+                daemon.iter().flat_map(|report| &report.networks).find(|known| known.name == *name);
             let mut segment = self.segment(name, view, reported.and_then(|network| network.access));
             // Each container calls its link the same, and here they all stand in one table.
             if segments.iter().any(|other| other.site.interface == segment.site.interface) {
@@ -213,8 +213,8 @@ impl Survey {
         else {
             return Ok(());
         };
-        let fault = self.readers[name].state().fault;
-        let cause = fault.as_deref().unwrap_or("its API server does not answer");
+        let error = self.readers[name].state().error;
+        let cause = error.as_deref().unwrap_or("its API server does not answer");
         Err(failure(
             format!("cannot read the cluster {name}: {cause}"),
             "name the others with --cluster",

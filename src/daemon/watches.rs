@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::state::ClusterName;
 use crate::cluster::{Connection, Permission, Reader};
 use crate::engine::{Engine, InventoryWatch};
 use crate::model::gateway::GatewaySettings;
@@ -16,12 +17,11 @@ use crate::task::Wake;
 pub struct Watches {
     pub engine: Engine,
     pub inventory: Arc<Inventory>,
-    /// The key is the cluster.
-    pub connections: BTreeMap<String, Connection>,
+    pub connections: BTreeMap<ClusterName, Connection>,
     pub probes: Probes,
-    /// It is told whenever an input of the plan has changed.
+    /// Woken whenever an input of the plan has changed.
     pub changed: Wake,
-    /// It is told whenever a status has been written.
+    /// Woken whenever a status has been written.
     pub written: Wake,
     pub inventory_watch: InventoryWatch,
     permission: Permission,

@@ -34,7 +34,7 @@ fn start() -> String {
     )
 }
 
-/// What each network's forwarder holds, and how this machine gets to it.
+/// Each network's installed rules, and how this machine reaches its forwarder.
 pub struct Installed(BTreeMap<String, Contents>);
 
 struct Contents {

@@ -13,22 +13,22 @@ pub(super) struct Context {
     /// The daemon's report, if one runs.
     pub report: Option<Report>,
     /// Why the daemon cannot be asked, if one seems to be there.
-    pub silence: Option<anyhow::Error>,
+    pub daemon_error: Option<anyhow::Error>,
 }
 
 impl Context {
     pub async fn gather(given: Options) -> anyhow::Result<Self> {
         let engine = Engine::discover().await?;
-        let (daemon, mut silence) = match Peer::find(Some(&engine.info.address)).await {
+        let (daemon, mut daemon_error) = match Peer::find(Some(&engine.info.address)).await {
             Ok(daemon) => (daemon, None),
             Err(error) => (None, Some(error)),
         };
         let options = options_in_force(given, daemon.as_ref());
         let report = match daemon {
-            Some(daemon) => daemon.report().await.map_err(|error| silence = Some(error)).ok(),
+            Some(daemon) => daemon.report().await.map_err(|error| daemon_error = Some(error)).ok(),
             None => None,
         };
-        Ok(Self { survey: Survey::take(engine, &options).await?, options, report, silence })
+        Ok(Self { survey: Survey::take(engine, &options).await?, options, report, daemon_error })
     }
 
     pub fn reported(&self, network: &str) -> Option<&NetworkReport> {

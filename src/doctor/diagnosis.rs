@@ -1,4 +1,4 @@
-//! What `kindlb doctor` has found.
+//! The findings of `kindlb doctor`.
 
 use serde::Serialize;
 

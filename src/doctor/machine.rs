@@ -28,7 +28,7 @@ pub async fn daemon(context: &Context) -> Option<Finding> {
     if context.report.is_some() {
         return None;
     }
-    if let Some(error) = &context.silence {
+    if let Some(error) = &context.daemon_error {
         return Some(Finding::of_error(error));
     }
     Some(match Lock::check_free(&context.survey.engine).await {

@@ -56,10 +56,11 @@ async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subjec
         ServiceWalk { context: &context, owner, service }.run(diagnosis, &installed).await;
     }
     let walks = proxied::all(&context);
-    for walk in walks.iter().filter(|walk| named.is_none_or(|it| it.contains(&walk.owner))) {
+    for walk in walks.iter().filter(|walk| named.is_none_or(|owners| owners.contains(&walk.owner)))
+    {
         walk.run(diagnosis, &installed, None).await;
     }
-    for gateway in named.into_iter().flatten().filter(|it| it.kind == OwnerKind::Gateway) {
+    for gateway in named.into_iter().flatten().filter(|owner| owner.kind == OwnerKind::Gateway) {
         if walks.iter().all(|walk| walk.owner != *gateway) {
             let finding = Finding::failed(
                 "its GatewayClass is missing, or is another controller's",
@@ -115,24 +116,28 @@ fn check_clusters<'a>(diagnosis: &mut Diagnosis, context: &'a Context) -> Option
     }
     let mut readable = Vec::new();
     for (cluster, reader) in readers {
-        if let Some(reason) = context.report.as_ref().and_then(|it| it.why_unserved(cluster)) {
+        if let Some(reason) =
+            context.report.as_ref().and_then(|report| report.why_unserved(cluster))
+        {
             let help = format!("add it with `kindlb start --cluster {cluster}`");
             let finding = Finding::failed(format!("it is not served: {reason}"), help);
             diagnosis.note("daemon", cluster, finding);
             continue;
         }
-        let fault = reader.state().fault;
+        let error = reader.state().error;
         if reader.store.objects().is_none() {
             let help = format!(
                 "start its nodes with `docker start` or `docker unpause`, or delete it with `kind delete cluster --name {cluster}`"
             );
-            let fault = fault.as_deref().unwrap_or("it does not answer");
-            diagnosis.note("api-server", cluster, Finding::failed(fault, help));
+            let cause = error.as_deref().unwrap_or("it does not answer");
+            diagnosis.note("api-server", cluster, Finding::failed(cause, help));
             continue;
         }
         diagnosis.note("api-server", cluster, Finding::ok("it answers"));
         let reports = context.report.iter().flat_map(|report| &report.clusters);
-        for warning in reports.filter(|it| it.name == *cluster).flat_map(|it| &it.warnings) {
+        for warning in
+            reports.filter(|report| report.name == *cluster).flat_map(|report| &report.warnings)
+        {
             let (what, command) =
                 warning.rsplit_once("; ").unwrap_or((warning, "see `kindlb logs`"));
             diagnosis.note("gateway", cluster, Finding::failed(what, command));
@@ -188,9 +193,11 @@ fn services(
     let mut services = Vec::new();
     for cluster in clusters {
         let objects = context.survey.readers[*cluster].store.objects();
-        for (name, service) in objects.iter().flat_map(|it| &it.services) {
+        for (name, service) in objects.iter().flat_map(|objects| &objects.services) {
             let owner = Owner::service(cluster, name);
-            if named.map_or(context.options.settings.serves(service), |it| it.contains(&owner)) {
+            if named
+                .map_or(context.options.settings.serves(service), |owners| owners.contains(&owner))
+            {
                 services.push((owner, Service::clone(service)));
             }
         }

@@ -18,15 +18,14 @@ use crate::probe::Check;
 pub struct ProxiedWalk<'a> {
     context: &'a Context,
     pub owner: Owner,
-    /// For an Ingress these two are those that its cluster's Ingresses share.
+    /// All Ingresses of a cluster share one balancer and its tables.
     balancer: &'a Balancer,
     tables: &'a [Arc<PortTable>],
     upstreams: Vec<Arc<Upstream>>,
     published: Published,
-    /// Why it does not answer, where that is known without trying.
-    obstacle: Option<String>,
-    /// What is wrong with it beside its Warnings.
-    faults: Option<String>,
+    /// Why the owner cannot answer, if the plan already shows that.
+    problem: Option<String>,
+    invalid_listeners: Option<String>,
 }
 
 pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
@@ -42,8 +41,8 @@ pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
                 tables: &proxied.tables,
                 upstreams: served.upstreams(),
                 published: served.published(&[]),
-                obstacle: gateway.and_then(|plan| plan.obstacle()).map(str::to_owned),
-                faults: gateway.and_then(|plan| plan.invalid_listeners()),
+                problem: gateway.and_then(|plan| plan.obstacle()).map(str::to_owned),
+                invalid_listeners: gateway.and_then(|plan| plan.invalid_listeners()),
             });
         }
     }
@@ -54,8 +53,9 @@ pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
 pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Option<&[Owner]>) {
     for (cluster, reader) in &context.survey.readers {
         let objects = reader.store.objects();
-        let servers =
-            objects.iter().flat_map(|it| context.options.settings.ingress.servers(&it.ingress));
+        let servers = objects
+            .iter()
+            .flat_map(|objects| context.options.settings.ingress.servers(&objects.ingress));
         for (name, server) in servers {
             let owner = Owner::new(OwnerKind::Ingress, cluster, name);
             if wanted.is_some_and(|wanted| !wanted.contains(&owner)) {
@@ -123,7 +123,10 @@ fn rule_for(table: &PortTable, url: &Uri) -> Result<Arc<Rule>, Refusal> {
     }
     // A client that connects by address sends no server name.
     let server_name = if address_of(url).is_some() { "" } else { &host };
-    let security = match table.listener(server_name).filter(|_| table.is_tls).map(|it| &it.handling)
+    let security = match table
+        .listener(server_name)
+        .filter(|_| table.is_tls)
+        .map(|listener| &listener.handling)
     {
         Some(Handling::Https(tls, _)) => {
             Security::Tls { server_name, client_check: tls.client_check }
@@ -153,9 +156,11 @@ impl<'a> ProxiedWalk<'a> {
     fn table_for(&self, url: &Uri) -> Option<&'a PortTable> {
         let number =
             url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
-        let mut ports = self.context.report_on(&self.owner).into_iter().flat_map(|it| &it.ports);
-        let local = ports
-            .find(|it| it.host_ports.iter().chain(&it.portmap).any(|local| local.port() == number));
+        let mut ports =
+            self.context.report_on(&self.owner).into_iter().flat_map(|report| &report.ports);
+        let local = ports.find(|port| {
+            port.host_ports.iter().chain(&port.portmap).any(|local| local.port() == number)
+        });
         let number = match address_of(url) {
             Some(address) if self.balancer.addresses.contains(&address) => number,
             Some(address) if address.is_loopback() => local?.port,
@@ -163,7 +168,7 @@ impl<'a> ProxiedWalk<'a> {
             None if url.host().is_some_and(|host| host.rsplit('.').next() == Some("localhost")) => {
                 local?.port
             }
-            None => local.map_or(number, |it| it.port),
+            None => local.map_or(number, |port| port.port),
         };
         self.tables.iter().find(|table| table.port.number == number).map(Arc::as_ref)
     }
@@ -190,8 +195,8 @@ impl<'a> ProxiedWalk<'a> {
             upstreams = rule
                 .iter()
                 .flat_map(|rule| &rule.backends)
-                .filter(|it| it.weight > 0)
-                .map(|it| &it.upstream)
+                .filter(|backend| backend.weight > 0)
+                .map(|backend| &backend.upstream)
                 .collect();
         }
         for upstream in upstreams {
@@ -218,15 +223,15 @@ impl<'a> ProxiedWalk<'a> {
                 "run `kindlb start`",
             );
         };
-        if let Some(cause) = self.obstacle.as_ref().or(report.message.as_ref()) {
+        if let Some(cause) = self.problem.as_ref().or(report.message.as_ref()) {
             return Finding::failed(cause, describe);
         }
-        let warnings = report.warnings.iter().map(|it| &it.message);
-        match join_first(3, self.faults.iter().chain(warnings), "; ") {
+        let warnings = report.warnings.iter().map(|warning| &warning.message);
+        match join_first(3, self.invalid_listeners.iter().chain(warnings), "; ") {
             all_is_well if all_is_well.is_empty() => {
                 Finding::ok(format!("it has {}", join(addresses, " and ")))
             }
-            faults => Finding::warning(faults, Some(describe)),
+            problems => Finding::warning(problems, Some(describe)),
         }
     }
 
@@ -244,14 +249,15 @@ impl<'a> ProxiedWalk<'a> {
             .plan
             .clusters
             .get(&*owner.cluster)
-            .and_then(|it| survey.networks.get(&it.network));
+            .and_then(|cluster| survey.networks.get(&cluster.network));
         let Some(prober) = network.and_then(|view| view.prober.as_ref()) else {
             return Finding::skipped("nothing here can send a probe to its network");
         };
-        let known = self.context.proxied_report(owner).into_iter().flat_map(|it| &it.endpoints);
+        let known =
+            self.context.proxied_report(owner).into_iter().flat_map(|report| &report.endpoints);
         let ways: Vec<(&String, SocketAddr)> = known
-            .filter(|it| it.backend == upstream.name)
-            .map(|it| (&it.endpoint, it.frontend))
+            .filter(|endpoint| endpoint.backend == upstream.name)
+            .map(|endpoint| (&endpoint.endpoint, endpoint.frontend))
             .collect();
         let outcomes =
             join_all(ways.iter().map(|(_, frontend)| prober.check(Check::Connect, *frontend)))

@@ -34,11 +34,13 @@ impl ServiceWalk<'_> {
     fn warnings(&self) -> Vec<String> {
         let cluster = self.context.survey.plan.clusters.get(&*self.owner.cluster);
         let plan = cluster.and_then(|plan| plan.service(self.owner));
-        let planned =
-            plan.iter().flat_map(|planned| &planned.balancer.problems).map(|it| &it.message);
+        let planned = plan
+            .iter()
+            .flat_map(|planned| &planned.balancer.problems)
+            .map(|problem| &problem.message);
         let reported =
             self.context.report_on(self.owner).into_iter().flat_map(|report| &report.warnings);
-        planned.chain(reported.map(|it| &it.message)).cloned().collect()
+        planned.chain(reported.map(|warning| &warning.message)).cloned().collect()
     }
 
     async fn walk(&self, diagnosis: &mut Diagnosis, installed: &Installed) -> Option<()> {
@@ -54,7 +56,8 @@ impl ServiceWalk<'_> {
         let planned = planned?;
         let view = survey.networks.get(&cluster.network)?;
         diagnosis.note("endpoints", &subject, self.endpoints(planned))?;
-        let goes_to_pods = planned.balancer.frontends.iter().any(|(_, it)| it.routing.to_pods);
+        let goes_to_pods =
+            planned.balancer.frontends.iter().any(|(_, frontend)| frontend.routing.to_pods);
         let (hop, finding) = if goes_to_pods {
             ("pods", self.pods(planned.balancer))
         } else {
@@ -177,7 +180,7 @@ impl ServiceWalk<'_> {
             pods.extend(frontend.backends().iter().map(|backend| backend.shown_as(front).ip()));
         }
         if pods.is_empty() {
-            return shortage_of_nodes(balancer).unwrap_or_else(|| {
+            return node_problem(balancer).unwrap_or_else(|| {
                 Finding::failed("no pod can be reached", self.endpoints_help())
             });
         }
@@ -187,8 +190,8 @@ impl ServiceWalk<'_> {
     /// The survey has probed the NodePorts as the daemon does, and the plan has judged them.
     fn node_ports(&self, balancer: &Balancer, view: &NetworkView) -> Finding {
         if balancer.frontends.iter().all(|(_, frontend)| frontend.backends().is_empty()) {
-            if let Some(shortage) = shortage_of_nodes(balancer) {
-                return shortage;
+            if let Some(problem) = node_problem(balancer) {
+                return problem;
             }
             return Finding::failed(
                 balancer
@@ -260,7 +263,7 @@ impl ServiceWalk<'_> {
     }
 }
 
-fn shortage_of_nodes(balancer: &Balancer) -> Option<Finding> {
+fn node_problem(balancer: &Balancer) -> Option<Finding> {
     let mut problems = balancer.problems.iter();
     let problem = problems.find(|problem| problem.reason == Reason::UnAvailableLoadBalancer)?;
     Some(Finding::failed("no node may take its traffic", &problem.message))

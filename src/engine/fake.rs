@@ -120,7 +120,11 @@ impl FakeEngine {
 
     fn find(&self, container: &str) -> Option<Container> {
         let state = self.0.borrow();
-        state.containers.iter().find(|it| it.id == container || it.name == container).cloned()
+        state
+            .containers
+            .iter()
+            .find(|known| known.id == container || known.name == container)
+            .cloned()
     }
 
     fn add(&self, container: Container) -> String {
@@ -139,7 +143,7 @@ impl FakeEngine {
     ) {
         let Some(Container { id, .. }) = self.find(container) else { return };
         self.0.send_modify(|state| {
-            let index = state.containers.iter().position(|it| it.id == id).unwrap();
+            let index = state.containers.iter().position(|container| container.id == id).unwrap();
             change(&mut state.containers, index);
             state.events.push(json!({"Type": "container", "Action": action, "Actor": {"ID": id}}));
         });
@@ -180,7 +184,8 @@ impl FakeEngine {
             let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
             query.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
         };
-        let path = uri.path().split('/').skip_while(|it| it.is_empty() || it.starts_with("v1."));
+        let path =
+            uri.path().split('/').skip_while(|part| part.is_empty() || part.starts_with("v1."));
         Ok(match (method.as_str(), &path.collect::<Vec<_>>()[..]) {
             ("GET", ["_ping"]) => reply(200, json!("OK")),
             ("GET", ["events"]) => respond(200, self.events()),
@@ -225,7 +230,8 @@ impl FakeEngine {
     fn list(&self, filters: &str) -> Value {
         let filters: Value = serde_json::from_str(filters).unwrap();
         let (state, label) = (self.0.borrow(), filters["label"][0].as_str().unwrap());
-        let labelled = state.containers.iter().filter(|it| it.labels.get(label).is_some());
+        let labelled =
+            state.containers.iter().filter(|container| container.labels.get(label).is_some());
         labelled.map(Container::summary).collect()
     }
 
@@ -252,13 +258,15 @@ impl FakeEngine {
     async fn run_lock(self, id: String, attachment: OnUpgrade) {
         let Ok(mut input) = attachment.await.map(TokioIo::new) else { return };
         let script = async {
-            self.until(|state| state.containers.iter().any(|it| it.id == id && it.is_running))
-                .await;
+            self.until(|state| {
+                state.containers.iter().any(|container| container.id == id && container.is_running)
+            })
+            .await;
             while let Ok(Ok(_)) = timeout(Duration::from_secs(3), input.read_u8()).await {}
         };
         let is_cut_off = |state: &State| {
             state.availability == Availability::Down
-                || state.containers.iter().all(|it| it.id != id)
+                || state.containers.iter().all(|container| container.id != id)
         };
         tokio::select! {
             () = script => {}

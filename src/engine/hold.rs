@@ -27,7 +27,7 @@ impl Engine {
     /// `docker network rm` right after it succeeds. They take 70 ms to go for each published port.
     pub(super) async fn hold_until_helpers_have_gone(&self, last_node: &str, network: &str) {
         let has_helpers = async || {
-            self.helpers().await.is_ok_and(|all| all.iter().any(|it| it.network == network))
+            self.helpers().await.is_ok_and(|all| all.iter().any(|helper| helper.network == network))
         };
         if !has_helpers().await {
             return;

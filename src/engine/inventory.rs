@@ -17,7 +17,7 @@ use crate::model::{
 use crate::task::within;
 
 pub(super) const CLUSTER_LABEL: &str = "io.x-k8s.kind.cluster";
-/// This is the name of Docker Desktop's built-in cluster.
+/// The name of Docker Desktop's built-in cluster.
 const DESKTOP_CLUSTER: &str = "desktop";
 
 /// This error says nothing about the containers, which may well go on forwarding.
@@ -31,7 +31,7 @@ impl Engine {
         Ok(Inventory { filter: filter.clone(), ..inventory })
     }
 
-    /// This includes Docker Desktop's own, which is served only when it is named.
+    /// Includes Docker Desktop's own cluster, which is served only when it is named.
     pub async fn all_clusters(&self) -> Result<BTreeMap<String, Cluster>> {
         Ok(self.inventory_of(|_| true).await?.clusters)
     }

@@ -48,7 +48,7 @@ enum Unstarted {
     RemoveAfter(Duration),
 }
 
-/// What to make of another process's lock.
+/// The verdict on another process's lock.
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
     Wait,
@@ -70,7 +70,7 @@ fn judge(is_running: bool, watched_for: Duration, unstarted: Unstarted) -> Verdi
 impl Lock {
     /// Any image with `bash` will do.
     pub async fn acquire(engine: &Engine, image: &str, lost: Wake) -> Result<Self> {
-        // It runs to its end even if the caller gives up, because only a started lock removes itself.
+        // The spawned task finishes even if the caller is cancelled, because only a started lock removes itself.
         let (engine, image) = (engine.clone(), image.to_owned());
         tokio::spawn(async move { Self::create(&engine, &image, lost).await }).await?
     }

@@ -80,7 +80,7 @@ impl Engine {
         started
     }
 
-    /// This includes the clusters that are not served, whose nodes need their addresses too.
+    /// Includes the clusters that are not served, whose nodes need their addresses too.
     async fn present_inventory(&self, spec: &HelperSpec) -> Result<Inventory> {
         let mut inventory = self.inventory_of(|_| true).await?;
         inventory.keep_identities(&spec.inventory);
@@ -129,8 +129,9 @@ impl Engine {
         let started = Instant::now();
         loop {
             let mut helpers = self.helpers().await?.into_iter();
-            let helper =
-                helpers.find(|it| it.id == id && it.running).context("it ended at once")?;
+            let helper = helpers
+                .find(|helper| helper.id == id && helper.running)
+                .context("it ended at once")?;
             let listed = helper.portmaps.len();
             if listed >= ports || (listed > 0 && started.elapsed() > WHOLE_LISTING_WAIT) {
                 return Ok(helper);

@@ -1,4 +1,4 @@
-//! What differs between two states of a kernel, cut down so that an edit costs the same among any
+//! The difference between two states of a kernel, cut down so that an edit costs the same among any
 //! number of frontends.
 
 use std::collections::BTreeSet;

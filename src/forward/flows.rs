@@ -11,7 +11,7 @@ use super::delta::Delta;
 use super::{Mark, Segment};
 use crate::model::{Backend, Front, Frontend, OwnerKind, Protocol};
 
-/// These are always the flows of one front, so nothing can ask to empty the whole conntrack table.
+/// Always limited to one front, so nothing can flush the whole conntrack table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StaleFlows {
     pub front: Front,
@@ -35,7 +35,7 @@ pub enum FlowFilter {
     Mark(Mark),
 }
 
-/// What kindlb reads from a conntrack entry.
+/// The fields that kindlb reads from a conntrack entry.
 #[derive(Clone, Copy, Debug)]
 pub struct Flow {
     pub front: Front,
@@ -85,7 +85,9 @@ pub fn bypassing(front: Front) -> StaleFlows {
 pub fn bypasses_private(flows: &StaleFlows, segments: &[Segment]) -> bool {
     let frontend = segments.iter().find_map(|segment| segment.frontends.get(&flows.front));
     flows.filter == FlowFilter::Untouched
-        && frontend.is_some_and(|it| it.owner.kind == OwnerKind::System && it.routing.to_pods)
+        && frontend.is_some_and(|frontend| {
+            frontend.owner.kind == OwnerKind::System && frontend.routing.to_pods
+        })
 }
 
 pub fn stale(
@@ -132,7 +134,7 @@ pub fn through_node(node: IpAddr, mark: Mark, segment: &Segment) -> Vec<StaleFlo
     let fronts = segment
         .frontends
         .iter()
-        .filter(|(front, it)| it.routing.to_pods && front.family().holds(node));
+        .filter(|(front, frontend)| frontend.routing.to_pods && front.family().holds(node));
     fronts.map(|(front, _)| StaleFlows { front: *front, filter: FlowFilter::Mark(mark) }).collect()
 }
 

@@ -35,21 +35,21 @@ use crate::model::{Front, Frontend, Frontends};
 /// Keeps a kernel at the wanted segments, writing only what differs.
 pub struct Forwarder<K> {
     kernel: K,
-    /// What the kernel holds, or `None` where that is not known.
+    /// The segments in the kernel, or `None` if they are unknown.
     rules: Option<Vec<Segment>>,
-    /// The kernel is known to hold just the routes for those segments and for `pod_routes`.
+    /// The kernel is known to hold exactly the routes for `rules` and `pod_routes`.
     knows_routes: bool,
-    /// This is `None` until the first frontend needs them, and they are read back.
+    /// `None` until a frontend first needs pod routes. They are then read back from the kernel.
     pod_routes: Option<PodRoutes>,
     last_pods: LastPods,
     /// Whether a neighbour can keep its address. This is `None` until the first frontend asks for that.
     can_divert: Option<bool>,
     /// Flows that are stale and not yet deleted.
     stale: Vec<StaleFlows>,
-    /// Whether they include those that met damaged rules.
+    /// Whether `stale` includes flows that met damaged rules.
     was_damaged: bool,
     rejected_addresses: BTreeMap<IpAddr, String>,
-    conntrack_fault: WarnOnce,
+    conntrack_error: WarnOnce,
 }
 
 impl<K: Kernel> Forwarder<K> {
@@ -64,7 +64,7 @@ impl<K: Kernel> Forwarder<K> {
             stale: Vec::new(),
             was_damaged: false,
             rejected_addresses: BTreeMap::new(),
-            conntrack_fault: WarnOnce::default(),
+            conntrack_error: WarnOnce::default(),
         }
     }
 
@@ -142,7 +142,7 @@ impl<K: Kernel> Forwarder<K> {
         let superseded = self.kernel.remove_routes(&steps.superseded).await;
         let inherited = self.last_pods.follow(&delta);
         if !inherited.is_empty() {
-            self.conntrack_fault.track(self.kernel.forget(inherited).await);
+            self.conntrack_error.track(self.kernel.forget(inherited).await);
         }
         self.write_rules(&delta, &wanted).await?;
 
@@ -160,7 +160,7 @@ impl<K: Kernel> Forwarder<K> {
             } else {
                 self.kernel.forget(stale).await
             };
-            self.conntrack_fault.track(forgotten);
+            self.conntrack_error.track(forgotten);
         }
         read.and(released).and(configured).and(prepared).and(superseded).and(added).and(removed)?;
         self.knows_routes = true;
@@ -211,7 +211,7 @@ impl<K: Kernel> Forwarder<K> {
                 }
                 let addresses = route.needed_by(wanted);
                 self.rejected_addresses
-                    .extend(addresses.into_iter().map(|it| (it, describe(&error))));
+                    .extend(addresses.into_iter().map(|address| (address, describe(&error))));
             }
         }
         Ok(())

@@ -25,7 +25,7 @@ pub struct PodRoutes {
 struct NodeRoutes {
     mark: Mark,
     interface: String,
-    /// This is `None` for what was read back from a kernel.
+    /// `None` for routes that were read back from a kernel.
     cluster: Option<String>,
     /// A range stays for as long as its node, because a connection outlives its pod's time as a backend.
     ranges: BTreeSet<IpNet>,
@@ -68,8 +68,11 @@ impl PodRoutes {
             let stays =
                 cluster.is_some_and(|now| routes.cluster.get_or_insert_with(|| now.clone()) == now);
             if !stays {
-                let there = routed.iter().filter(|it| it.site.interface == routes.interface);
-                stale.extend(there.flat_map(|it| flows::through_node(*node, routes.mark, it)));
+                let there =
+                    routed.iter().filter(|segment| segment.site.interface == routes.interface);
+                stale.extend(
+                    there.flat_map(|segment| flows::through_node(*node, routes.mark, segment)),
+                );
             }
             stays
         });
@@ -81,7 +84,9 @@ impl PodRoutes {
             let segment = Segment { site: site.clone(), frontends: frontends.clone() };
             self.covered.insert(site.interface.clone(), segment);
             for frontend in changes(&before, frontends).filter_map(|(_, _, new)| new) {
-                for (pod, node) in frontend.backends().iter().filter_map(|it| it.behind_node()) {
+                for (pod, node) in
+                    frontend.backends().iter().filter_map(|backend| backend.behind_node())
+                {
                     let cluster =
                         site.nodes.get(&node).filter(|_| !self.by_node.contains_key(&node));
                     if let Some(cluster) = cluster

@@ -191,7 +191,8 @@ impl Route {
         let Self::Pods { node, .. } = self else { return Vec::from_iter(self.address()) };
         let frontends = segments.iter().flat_map(|segment| segment.frontends.iter());
         let users = frontends.filter(|(_, frontend)| {
-            frontend.routing.to_pods && frontend.backends().iter().any(|it| it.next_hop() == *node)
+            frontend.routing.to_pods
+                && frontend.backends().iter().any(|backend| backend.next_hop() == *node)
         });
         users.map(|(front, _)| front.address).collect()
     }

@@ -8,11 +8,11 @@ use crate::model::{Backend, Family, Feature, Frontend, Frontends, Routing, Subne
 /// How a kernel stands to the addresses that it serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It owns the bridge and is the nodes' gateway, so replies pass through it by themselves.
+    /// The forwarder owns the bridge and is the nodes' gateway, so replies pass through it by themselves.
     Bridge,
-    /// It is one more container on the network.
+    /// The forwarder is one more container on the network.
     Container,
-    /// It is a container that passes its published ports on to the forwarder.
+    /// A container that passes its published ports on to the forwarder.
     Portmap,
     /// The addresses are loopback aliases, redirected to local relays.
     Loopback,
@@ -54,7 +54,7 @@ impl Mark {
     const LAST_NODE: u8 = 253;
     pub const REFUSED: Self = Self(254);
     pub const DENIED: Self = Self(255);
-    /// This is only ever a packet's mark. It tells the bridge of a client that has kept its address.
+    /// Only ever a packet mark. It tells the bridge that the client has kept its source address.
     pub const KEPT: Self = Self(255);
 
     /// Returns the marks that a node may have.

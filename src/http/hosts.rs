@@ -10,7 +10,7 @@ use imbl::shared_ptr::DefaultSharedPtr;
 /// DNS allows no longer name, so a longer host can only match a wildcard by its end.
 const LONGEST: usize = 253;
 
-/// It is a whole name, a name with `*.` in front, or empty for any host.
+/// An exact name, a wildcard that starts with `*.`, or empty for any host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hostname(String);
 
@@ -19,7 +19,7 @@ impl Hostname {
         Self(text.unwrap_or_default().to_ascii_lowercase())
     }
 
-    /// Returns what a host must end in, unless it must be equal.
+    /// Returns the suffix that a wildcard matches, or `None` for an exact name.
     fn suffix(&self) -> Option<&str> {
         self.0.strip_prefix('*').or(self.0.is_empty().then_some(""))
     }
@@ -34,16 +34,16 @@ impl Hostname {
     }
 }
 
-/// A short key lies in the map itself, which among thousands of hosts spares a cache miss.
+/// Short keys are stored inline, which saves a cache miss among thousands of hosts.
 type Map<T> = GenericHashMap<CompactString, Arc<T>, RandomState, DefaultSharedPtr>;
 
 /// A copy shares its entries with the original, so an edit rebuilds only its own host.
 #[derive(Clone, Debug)]
 pub struct HostMap<T> {
     exact: Map<T>,
-    /// The key is all of the host but its first label.
+    /// Wildcards that stand for exactly one label.
     by_parent: Map<T>,
-    /// The key begins with a dot, or is empty.
+    /// Wildcards for any number of labels. A suffix begins with a dot, or is empty for any host.
     by_suffix: Map<T>,
 }
 
@@ -68,7 +68,7 @@ impl<T: Clone> HostMap<T> {
         }
     }
 
-    /// An entry that is there already stays.
+    /// An existing entry is kept.
     pub fn get_or_insert(&mut self, hostname: &Hostname, make: impl FnOnce() -> T) -> &mut T {
         let (map, key) = self.place(hostname);
         Arc::make_mut(map.entry(key.into()).or_insert_with(|| Arc::new(make())))

@@ -15,14 +15,14 @@ use super::{Pattern, Rule, Target, is_grpc};
 #[derive(Clone, Debug)]
 pub enum PathMatch {
     Exact(String),
-    /// It has no slash at its end, so the prefix of all paths is empty.
+    /// Has no trailing slash, so the prefix `/` is the empty string.
     Prefix(String),
     /// Unlike a prefix, this may end in the middle of a segment.
     StartsWith(String),
     Pattern(Pattern),
-    /// This is a gRPC method of any service.
+    /// A gRPC method of any service.
     Method(String),
-    /// It gets only what nothing else matches, as a path does that cannot be read.
+    /// Matches only what nothing else does. It stands in for a path that cannot be parsed.
     Remainder,
 }
 
@@ -59,7 +59,7 @@ impl Match {
         Self { path, written: None, method: None, headers, queries, only_grpc: false }
     }
 
-    /// The longer text comes first, and of two as long the later in the alphabet.
+    /// Longer text wins. Ties go to the text that sorts last.
     fn weight(&self) -> (usize, &str) {
         match (&self.written, &self.path) {
             (Some(text), _) | (None, PathMatch::Prefix(text) | PathMatch::StartsWith(text)) => {
@@ -70,7 +70,7 @@ impl Match {
         }
     }
 
-    /// Checks all but the path.
+    /// Checks everything except the path.
     fn admits(&self, request: &Parts, target: &Target) -> bool {
         let has_header = |(name, wanted): &(HeaderName, TextMatch)| {
             // HTTP/2 has no such header.
@@ -78,7 +78,8 @@ impl Match {
                 return wanted.matches(target.authority.as_str());
             }
             let values = request.headers.get_all(name).into_iter();
-            let values: Vec<_> = values.map(|it| String::from_utf8_lossy(it.as_bytes())).collect();
+            let values: Vec<_> =
+                values.map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
             !values.is_empty() && wanted.matches(&values.join(","))
         };
         let has_parameter = |(name, wanted): &(String, TextMatch)| {
@@ -92,7 +93,7 @@ impl Match {
             && self.queries.iter().all(has_parameter)
     }
 
-    /// Among patterns, and among matches of one path, the least of these wins.
+    /// Among patterns, and among matches of one path, the lowest rank wins.
     fn rank(&self) -> impl Ord {
         Reverse((
             self.weight(),
@@ -124,11 +125,11 @@ impl Entry {
     }
 }
 
-/// Most paths have one entry. It lies in the map itself, as a short path does, because among
+/// Most paths have one entry. It is stored inline, like a short path, because among
 /// thousands of routes each further pointer is a cache miss.
 type Entries = SmallVec<[Arc<Entry>; 1]>;
 
-/// The rules of one host. A look-up costs the same however many paths it has, but for patterns.
+/// The rules of one host. Except for patterns, a look-up costs the same however many paths there are.
 #[derive(Clone, Debug, Default)]
 pub struct PathIndex {
     exact: HashMap<CompactString, Entries>,

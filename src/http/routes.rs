@@ -16,24 +16,24 @@ pub const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 /// The rules of one listener.
 #[derive(Debug)]
 pub struct Routes {
-    /// It ends the sentence "no rule of ...".
+    /// Completes the message "no rule of ...".
     pub description: String,
     pub syntax: Syntax,
     pub hosts: HostMap<HostRoutes>,
-    /// It gets what nothing else matches, on any host.
+    /// Handles the requests that nothing else matches, on any host.
     pub fallback: Option<Arc<Entry>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct HostRoutes {
     pub paths: PathIndex,
-    /// It gets what no path matches, and never a request that has fallen through from another host.
+    /// Handles the requests that no path matches, but never one that has fallen through from another host.
     pub default: Option<Arc<Entry>>,
-    /// What it does not match does not fall through to less specific hosts.
+    /// Unmatched requests do not fall through to less specific hosts.
     pub is_final: bool,
-    /// Other readings of the host's paths. The guards of the rule that each finds apply too.
+    /// Other interpretations of the host's paths. The guards of the rule that each one matches also apply.
     pub guards: Vec<PathIndex>,
-    /// Its guards apply to all of the host, except for ACME's challenges.
+    /// A rule whose guards apply to the whole host, except for ACME challenges.
     pub host_guard: Option<Arc<Rule>>,
 }
 
@@ -45,7 +45,7 @@ pub struct Matched {
 }
 
 impl Matched {
-    /// Fails if one of its rules is closed.
+    /// Fails if the matched rule or one of the guards is invalid.
     pub fn check(&self) -> Result<(), Refusal> {
         self.guards.iter().chain([&self.entry.rule]).try_for_each(|rule| rule.check())
     }
@@ -132,7 +132,7 @@ impl PortTable {
         self.awaits_secrets && self.listener(server_name).is_some_and(lacks_one)
     }
 
-    /// Finds the rule for a request, and what is to be forwarded.
+    /// Returns the rule for a request, and the target to forward.
     pub fn route(
         &self,
         security: Security<'_>,

@@ -1,4 +1,4 @@
-//! What overrides the weights and the turns: an affinity cookie, or a canary's header or cookie.
+//! Overrides of the weights and of round robin: an affinity cookie, or a canary's header or cookie.
 
 use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -8,7 +8,7 @@ use super::{Refusal, Rule, TextMatch, UpstreamEndpoint, WeightedBackend};
 #[derive(Debug)]
 pub struct Affinity {
     pub cookie: String,
-    /// These follow the cookie's value, each with a semicolon in front.
+    /// Appended to the cookie's value. Each attribute starts with a semicolon.
     pub attributes: String,
     /// The cookie is `Secure` even if the request came without TLS.
     pub is_secure: bool,
@@ -36,7 +36,7 @@ impl Choice<'_> {
         let mut endpoints = self.backend.upstream.endpoints.iter().flatten();
         self.pinned
             .and_then(|position| endpoints.nth(position))
-            .is_some_and(|it| it.id == endpoint.id)
+            .is_some_and(|pinned| pinned.id == endpoint.id)
     }
 }
 
@@ -89,7 +89,7 @@ impl Rule {
             backend.upstream.endpoints.iter().flatten().position(|endpoint| endpoint.id == id)
         };
         let for_canary = self.canary.as_ref().and_then(|canary| {
-            let kept = self.backends.iter().find(|it| pinned_in(it).is_some());
+            let kept = self.backends.iter().find(|backend| pinned_in(backend).is_some());
             kept.filter(|_| !canary.ignores_affinity)
                 .or_else(|| self.backends.get(usize::from(canary.takes(headers)?)))
         });

@@ -18,7 +18,7 @@ pub struct PortTable {
     /// Each connection begins with a TLS handshake.
     pub is_tls: bool,
     pub listeners: HostMap<ListenerTable>,
-    /// The names of the routes on them, as their rules have them.
+    /// The [`Rule::route`] of every route on these listeners.
     pub route_names: OrdSet<Arc<str>>,
     /// The rules of the HTTPS listeners that have none of their own.
     pub shared_routes: Option<Arc<Routes>>,
@@ -35,13 +35,13 @@ pub struct ListenerTable {
 #[derive(Clone, Debug)]
 pub enum Handling {
     Http(Arc<Routes>),
-    /// `None` stands for the port's shared rules. One connection may ask for the hosts of all
-    /// listeners that have those.
+    /// `None` stands for the port's shared rules. One connection may request the hosts of all
+    /// listeners that use the shared rules.
     Https(ServerTls, Option<Arc<Routes>>),
-    /// TLS ends here, and what is inside it goes on as a stream.
+    /// The proxy terminates TLS and forwards the plaintext as a stream.
     Terminate(ServerTls, HostMap<Arc<Rule>>),
     Passthrough(HostMap<Arc<Rule>>),
-    /// It keeps its hosts from falling to a less specific listener, and says why it does not serve them.
+    /// An invalid listener, with the reason. It keeps its hosts from falling through to a less specific one.
     Broken(String),
 }
 
@@ -50,21 +50,22 @@ pub struct ServerTls {
     pub certificates: Vec<KeyPair>,
     /// The proxy makes a certificate for this name.
     pub self_signed: Option<String>,
-    /// A client must have a certificate from one of these.
+    /// The CAs that client certificates are verified against.
     pub client_authorities: Option<Authorities>,
-    /// A client is asked for such a certificate, and gets in with any or none.
+    /// A client certificate is requested, but a client with an invalid one or none is admitted too.
     pub admits_anyone: bool,
-    /// This changes with those two, so that a connection cannot outlive the check that it passed.
+    /// Changes with `client_authorities` and `admits_anyone`, so that a connection cannot outlive
+    /// the check that it passed.
     pub client_check: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Rule {
-    /// It is written `HTTPRoute NAMESPACE/NAME` or `Ingress NAMESPACE/NAME`.
+    /// Formatted as `HTTPRoute NAMESPACE/NAME` or `Ingress NAMESPACE/NAME`.
     pub route: Arc<str>,
-    /// This is its name or its position, or for an Ingress its host and path.
+    /// The rule's name or index, or for an Ingress its host and path.
     pub name: String,
-    /// Why it answers 500 to everything.
+    /// Why the rule answers every request with 500.
     pub fault: Option<String>,
     pub policies: Policies,
     pub backends: SmallVec<[WeightedBackend; 1]>,
@@ -73,7 +74,7 @@ pub struct Rule {
     /// A request with a longer body gets 413.
     pub body_limit: Option<u64>,
     pub affinity: Option<Arc<Affinity>>,
-    /// This says which requests go to the second backend, whatever the weights.
+    /// Selects the requests that go to the second backend, whatever the weights.
     pub canary: Option<Canary>,
 }
 
@@ -104,7 +105,7 @@ pub struct WeightedBackend {
 #[derive(Debug)]
 pub struct Retry {
     pub codes: Vec<u16>,
-    /// The first attempt is not one of these.
+    /// The number of retries, not counting the first attempt.
     pub attempts: u32,
     pub backoff: Duration,
 }
@@ -114,7 +115,7 @@ impl Rule {
         Refusal::new(status, format!("{}, rule {}: {cause}", self.route, self.name))
     }
 
-    /// Puts its name in front of a policy's refusal.
+    /// Prefixes a policy's refusal with the rule's name.
     pub(super) fn name_in(&self, reply: Reply) -> Reply {
         match reply {
             Reply::Refusal(Refusal { status, cause }) => self.refusal(status, &cause).into(),
@@ -122,12 +123,12 @@ impl Rule {
         }
     }
 
-    /// Tells whether it keeps out some clients, or all.
+    /// Tells whether the rule denies some or all clients.
     pub fn is_guarded(&self) -> bool {
         self.fault.is_some() || self.policies.iter().any(|policy| policy.is_guard())
     }
 
-    /// Judges a client whose requests are never seen.
+    /// Checks a TLS stream's client, whose requests the proxy never sees.
     pub fn check_stream(&self, client: IpAddr) -> Result<(), Refusal> {
         self.check()?;
         let checked = self.policies.iter().try_for_each(|policy| policy.on_stream(client));
@@ -158,9 +159,9 @@ impl Rule {
 /// One port of a Service, as the proxy reaches it for one balancer.
 #[derive(Debug)]
 pub struct Upstream {
-    /// It is written `NAMESPACE/NAME:PORT`.
+    /// Formatted as `NAMESPACE/NAME:PORT`.
     pub name: String,
-    /// This is the same in every plan, so that the proxy can keep taking the endpoints in turn.
+    /// Stable across plans, so that round robin keeps its position.
     pub id: u64,
     /// The list is never empty.
     pub endpoints: Result<Vec<UpstreamEndpoint>, Refusal>,
@@ -170,19 +171,19 @@ pub struct Upstream {
 
 #[derive(Clone, Debug, Hash)]
 pub struct UpstreamEndpoint {
-    /// This stands for the pod, and is the same in every process.
+    /// Identifies the pod, and is stable across restarts of kindlb.
     pub id: u64,
-    /// The private frontend that leads to it.
+    /// The private frontend that leads to the pod.
     pub front: Front,
-    /// This is the pod's name and address, for people.
+    /// The pod's name and address, for messages.
     pub label: String,
 }
 
 #[derive(Debug)]
 pub struct ClientTls {
-    /// This tells it from any that differs.
+    /// Differs between any two different TLS configurations.
     pub id: u64,
-    /// Without this any certificate will do, and no server name is sent.
+    /// With `None` any certificate is accepted, and no SNI is sent.
     pub check: Option<BackendCheck>,
     pub identity: Option<KeyPair>,
 }
@@ -190,8 +191,8 @@ pub struct ClientTls {
 #[derive(Debug)]
 pub struct BackendCheck {
     pub server_name: String,
-    /// `None` stands for those of this machine.
+    /// `None` stands for the system's trust store.
     pub authorities: Option<Authorities>,
-    /// If there are any, the backend's certificate needs one of these, and not the server name.
+    /// If not empty, the backend's certificate must match one of these instead of `server_name`.
     pub alt_names: Vec<AltName>,
 }

@@ -1,4 +1,4 @@
-//! Answers the plan's questions about the world: probes of nodes, and DNS.
+//! Runs the node probes and DNS look-ups that the plan asks for.
 
 mod check;
 mod dns;
@@ -32,15 +32,15 @@ pub struct Probes {
     observations: Shared<Observations>,
     wake: Wake,
     probes: HashMap<Probe, Running>,
-    /// How many of those share the pacer's budget.
+    /// How many of the probes share the pacer's budget.
     paced: usize,
     names: BTreeMap<Arc<str>, Task>,
-    /// What each cluster has asked last.
+    /// Each cluster's latest questions.
     clusters: BTreeMap<String, Questions>,
     pacer: Pacer,
 }
 
-/// What one cluster's plan wants to know.
+/// The probes and DNS look-ups that one cluster's plan asks for.
 #[derive(Default)]
 pub struct Questions {
     pub probes: OrdMap<Probe, Cadence>,

@@ -27,7 +27,7 @@ pub enum Prober {
     InContainer(Arc<Remote>),
 }
 
-/// What the probes' schedules need of a [`Prober`].
+/// The part of a [`Prober`] that the probe loops use.
 pub trait Checker: Send + Sync {
     fn check(
         &self,

@@ -69,7 +69,7 @@ pub async fn serve(
                 _ => continue,
             },
         };
-        let Ok(_permit) = core.room.clone().try_acquire_owned() else {
+        let Ok(_permit) = core.client_permits.clone().try_acquire_owned() else {
             let is_plain = core.table(&port).is_some_and(|table| !table.is_tls);
             timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
             continue;

@@ -50,7 +50,7 @@ use crate::task::Task;
 const MOST_CLIENTS: usize = 32_768;
 
 pub struct Proxy {
-    /// It is started for the first socket, so that it costs nothing where there is no Gateway.
+    /// Started for the first socket, so that it costs nothing where there is no Gateway.
     runtime: Option<Runtime>,
     core: Arc<Core>,
     handover: Handover,
@@ -72,24 +72,24 @@ impl Proxy {
             pool: Pool::new(pods),
             configs: Configs::default(),
             metrics,
-            room: Arc::new(Semaphore::new(clients)),
+            client_permits: Arc::new(Semaphore::new(clients)),
         };
         Self { runtime: None, core: Arc::new(core), handover, sockets: BTreeMap::new() }
     }
 
-    /// Opens and closes sockets, and returns whether a plan would now see them otherwise. The
-    /// connections of a socket that closes run to their end.
+    /// Opens and closes sockets, and returns whether [`state`](Self::state) has changed. Closing a
+    /// socket leaves its connections open.
     pub fn listen(&mut self, wanted: &BTreeSet<&ProxySocket>) -> bool {
         self.sockets.retain(|socket, _| wanted.contains(socket));
-        let mut has_news = false;
+        let mut has_changed = false;
         for &socket in wanted {
             if !matches!(self.sockets.get(socket), Some(Ok(_))) {
                 let opened = self.open(socket).map_err(|error| error.to_string());
-                has_news |= opened.is_ok() || !self.sockets.contains_key(socket);
+                has_changed |= opened.is_ok() || !self.sockets.contains_key(socket);
                 self.sockets.insert(socket.clone(), opened);
             }
         }
-        has_news
+        has_changed
     }
 
     fn open(&mut self, wanted: &ProxySocket) -> io::Result<(u16, Task)> {
@@ -133,10 +133,10 @@ impl Proxy {
         }
     }
 
-    /// Each request goes by the tables that stand when its head arrives.
+    /// Each request uses the tables that are current when its head arrives.
     pub fn serve(&self, tables: Tables) {
         let is_same = |(port, table): (&ProxiedPort, &Arc<PortTable>)| {
-            self.core.table(port).is_some_and(|it| Arc::ptr_eq(&it, table))
+            self.core.table(port).is_some_and(|current| Arc::ptr_eq(&current, table))
         };
         let has_changed = self.core.tables.borrow().ports.len() != tables.ports.len()
             || !tables.ports.iter().all(is_same);
@@ -151,7 +151,7 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        // Waiting for the runtime to end is not allowed inside another.
+        // Tokio forbids a blocking shutdown inside another runtime.
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }

@@ -28,8 +28,7 @@ pub(super) struct Core {
     pub pool: Pool,
     pub configs: Configs,
     pub metrics: Metrics,
-    /// One permit for each client connection.
-    pub room: Arc<Semaphore>,
+    pub client_permits: Arc<Semaphore>,
 }
 
 impl Core {

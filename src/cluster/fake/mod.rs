@@ -153,7 +153,11 @@ impl FakeServer {
     /// Returns when each request for such a path came.
     pub fn requests(&self, path_end: &str) -> Vec<Instant> {
         let requests = self.requests.lock();
-        requests.iter().filter(|(_, path, _)| path.ends_with(path_end)).map(|it| it.2).collect()
+        requests
+            .iter()
+            .filter(|(_, path, _)| path.ends_with(path_end))
+            .map(|(.., time)| *time)
+            .collect()
     }
 
     /// Returns the method and path of each request that was not a GET, whatever became of it.

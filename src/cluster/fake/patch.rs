@@ -19,7 +19,7 @@ pub fn merge(target: &mut Value, patch: &Value) {
 /// Applies a strategic merge patch. Finalizers merge by value, conditions by type, and other lists are replaced.
 pub fn merge_strategically(target: &mut Value, mut patch: Value) {
     let mut take = |parent: &str, field: &str| {
-        let taken = patch.get_mut(parent).and_then(|it| it.as_object_mut()?.remove(field));
+        let taken = patch.get_mut(parent).and_then(|value| value.as_object_mut()?.remove(field));
         items(&taken.unwrap_or_default())
     };
     let added = take("metadata", "finalizers");

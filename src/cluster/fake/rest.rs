@@ -120,7 +120,9 @@ impl Call {
 
     fn is_served(&self, storage: &Storage) -> bool {
         let has_version = |definition: &Value| {
-            items(&definition["spec"]["versions"]).iter().any(|it| it["name"] == self.version)
+            items(&definition["spec"]["versions"])
+                .iter()
+                .any(|version| version["name"] == self.version)
         };
         self.group != GATEWAY_GROUP || storage.definition(&self.key.plural).is_some_and(has_version)
     }
@@ -156,10 +158,12 @@ impl Call {
         let (version, after): (usize, [String; 2]) =
             token.unwrap_or((storage.version, Default::default()));
         let name_of = |object: &Value| {
-            ["namespace", "name"].map(|it| object["metadata"][it].as_str().unwrap_or("").to_owned())
+            ["namespace", "name"]
+                .map(|field| object["metadata"][field].as_str().unwrap_or("").to_owned())
         };
-        let mut rest =
-            storage.list(&self.key.plural).filter(|it| self.selects(it) && name_of(it) > after);
+        let mut rest = storage
+            .list(&self.key.plural)
+            .filter(|object| self.selects(object) && name_of(object) > after);
         let page: Vec<Value> = (rest.by_ref().take(self.number("limit").unwrap_or(usize::MAX)))
             .map(|object| self.present(object))
             .collect();

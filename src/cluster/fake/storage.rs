@@ -179,7 +179,9 @@ impl Storage {
     fn admit(&mut self, key: &Key, new: &mut Value, old: &Value) -> Result<(), Refusal> {
         let is_empty = |field: &Value| *field == json!([]) || *field == json!({});
         new["metadata"].as_object_mut().unwrap().retain(|_, field| !is_empty(field));
-        if is_deleting(old) && finalizers(new).iter().any(|it| !finalizers(old).contains(it)) {
+        if is_deleting(old)
+            && finalizers(new).iter().any(|finalizer| !finalizers(old).contains(finalizer))
+        {
             return Err(Refusal(422, "no new finalizers can be added to an object being deleted"));
         }
         match key.plural.as_str() {
@@ -206,7 +208,10 @@ impl Storage {
             }
             _ => {}
         }
-        if items(&new["status"]["conditions"]).iter().any(|it| it["lastTransitionTime"].is_null()) {
+        if items(&new["status"]["conditions"])
+            .iter()
+            .any(|condition| condition["lastTransitionTime"].is_null())
+        {
             return Err(Refusal(422, "a condition needs a lastTransitionTime"));
         }
 

@@ -122,7 +122,8 @@ async fn create(
     for &kind in kinds {
         let name = definition_name(kind);
         // A bundle of an older release lacks some kinds.
-        let Some(document) = documents.iter().find(|it| it["metadata"]["name"] == name) else {
+        let Some(document) = documents.iter().find(|document| document["metadata"]["name"] == name)
+        else {
             continue;
         };
         if within(DEADLINE, api.get_metadata_opt(&name)).await?.is_none() {
@@ -161,7 +162,9 @@ async fn read(
                 pinned(
                     &upstream,
                     &file,
-                    os::state_folder().ok().map(|it| it.join(format!("gateway-api-{RELEASE}"))),
+                    os::state_folder()
+                        .ok()
+                        .map(|folder| folder.join(format!("gateway-api-{RELEASE}"))),
                 )
                 .await?
             }
@@ -241,7 +244,7 @@ mod tests {
     fn each_kind_has_a_digest_in_each_channel() {
         for (channel, kind) in ["standard", "experimental"]
             .into_iter()
-            .flat_map(|it| ApiKind::CUSTOM.map(|kind| (it, kind)))
+            .flat_map(|channel| ApiKind::CUSTOM.map(|kind| (channel, kind)))
         {
             assert!(
                 DIGESTS.contains(&format!("  {channel}/{GROUP}_{}.yaml\n", kind.plural())),

@@ -22,7 +22,7 @@ use crate::model::gateway::{
 use crate::model::{FIELD_MANAGER, ObjectName};
 use crate::task::within;
 
-/// This is the deadline of each step of a stop, which a dead server must not hold up.
+/// The timeout of each step of a stop, so that a dead server cannot hold it up.
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
 
 pub async fn send(update: &GatewayUpdate, client: &Client) -> Result<Sent> {

@@ -82,14 +82,14 @@ async fn only_an_event_that_changes_an_object_asks_for_a_plan() {
 
 #[tokio::test(start_paused = true)]
 async fn an_optional_kind_that_is_missing_failing_or_hung_stops_no_other() {
-    for fault in [Some(404), Some(403), Some(500), None] {
+    for error in [Some(404), Some(403), Some(500), None] {
         let server = FakeServer::new();
-        server.fail("ingressclasses", fault);
+        server.fail("ingressclasses", error);
         let watching = Watching::start(&server).await;
         server.put("services", "web", service("LoadBalancer"));
-        assert!(watching.asks_for_a_plan().await, "{fault:?}");
-        assert_eq!(watching.objects().unwrap().services.len(), 1, "{fault:?}");
-        assert_eq!(watching.store.fault(), None);
+        assert!(watching.asks_for_a_plan().await, "{error:?}");
+        assert_eq!(watching.objects().unwrap().services.len(), 1, "{error:?}");
+        assert_eq!(watching.store.error(), None);
     }
 }
 
@@ -115,12 +115,12 @@ async fn slices_that_cannot_be_listed_are_never_taken_for_an_empty_list() {
     server.fail("endpointslices", Some(403));
     let watching = Watching::start(&server).await;
     assert!(watching.objects().is_none() && watching.store.node("n0").is_some());
-    assert!(watching.store.fault().unwrap().starts_with("cannot watch endpointslices"));
+    assert!(watching.store.error().unwrap().starts_with("cannot watch endpointslices"));
 
     sleep(Duration::from_secs(600)).await;
     server.recover();
     sleep(2 * LONGEST_RETRY_IF_REQUIRED).await;
-    assert_eq!((watching.objects().unwrap().services.len(), watching.store.fault()), (1, None));
+    assert_eq!((watching.objects().unwrap().services.len(), watching.store.error()), (1, None));
 }
 
 #[tokio::test(start_paused = true)]

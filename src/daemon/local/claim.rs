@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::error::failure;
 use crate::os;
 
-/// It ends when it is dropped, or with the process.
+/// The claim is released on drop, or when the process exits.
 pub struct Claim {
     _file: Option<File>,
     #[cfg(target_os = "linux")]

@@ -24,9 +24,9 @@ pub struct Machine {
     host: Result<Forwarder<HostKernel>>,
     pub listeners: Listeners,
     namespaces: ProxyNamespaces,
-    /// It is told when something else has changed the kernel, or a relay has reached a limit.
+    /// Woken when something else has changed the kernel, or a relay has reached a limit.
     pub changed: Wake,
-    /// This is `None` while another kindlb has the machine.
+    /// `None` while another kindlb has claimed the machine.
     claim: Option<Claim>,
 }
 
@@ -65,7 +65,7 @@ impl Machine {
     }
 
     /// Says why this process cannot program the kernel, if it cannot.
-    pub fn host_obstacle(&self) -> Option<Failure> {
+    pub fn host_problem(&self) -> Option<Failure> {
         self.host.as_ref().err().map(to_failure)
     }
 
@@ -84,11 +84,14 @@ impl Machine {
     /// own interfaces, on which the aliases must stay hidden.
     pub async fn apply(&mut self, mut segments: Vec<Segment>, bridges: &[String]) -> Result<()> {
         let Ok(host) = &mut self.host else { return Ok(()) };
-        let wanted =
-            segments.iter().filter_map(|it| Some((attachment(&it.site)?, it.proxy_sockets())));
+        let wanted = segments
+            .iter()
+            .filter_map(|segment| Some((attachment(&segment.site)?, segment.proxy_sockets())));
         let firewalled =
             self.namespaces.apply(wanted.collect(), &self.listeners.handover, &self.changed).await;
-        for segment in segments.iter_mut().filter(|it| !firewalled.contains(&it.site.interface)) {
+        for segment in
+            segments.iter_mut().filter(|segment| !firewalled.contains(&segment.site.interface))
+        {
             segment.site.proxy_namespace.clear();
         }
         segments.push(redirects(&self.listeners, bridges));

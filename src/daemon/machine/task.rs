@@ -21,7 +21,7 @@ const KERNEL_RETRY: Duration = Duration::from_secs(1);
 const LISTEN_RETRY: Duration = Duration::from_secs(2);
 
 pub struct MachineTask {
-    /// This tells the task to end, and is cancelled too if the task ends by itself.
+    /// Tells the task to end. It is also cancelled if the task ends by itself.
     stop: CancellationToken,
     task: Task<Machine>,
 }
@@ -39,7 +39,7 @@ impl MachineTask {
             snapshots: snapshots.clone(),
             measures: measures.clone(),
             last_measured: None,
-            kernel_fault: WarnOnce::default(),
+            kernel_error: WarnOnce::default(),
         };
         let stop = CancellationToken::new();
         Self { task: spawn(worker.run(stop.clone())), stop }
@@ -66,7 +66,7 @@ struct Worker {
     measures: Measures,
     /// When the last pass that has been measured started.
     last_measured: Option<Instant>,
-    kernel_fault: WarnOnce,
+    kernel_error: WarnOnce,
 }
 
 impl Worker {
@@ -122,7 +122,7 @@ impl Worker {
         let bridges = own_interfaces(inventory, self.placement);
         let refused = self.machine.listeners.apply(listeners, &bridges).await;
         let programmed = self.machine.apply(segments, &bridges).await;
-        let retry = match self.kernel_fault.track(programmed) {
+        let retry = match self.kernel_error.track(programmed) {
             None => Some(KERNEL_RETRY),
             Some(()) => (!refused.is_empty()).then_some(LISTEN_RETRY),
         };
@@ -130,7 +130,7 @@ impl Worker {
 
         let mut state = MachineState {
             networks,
-            failure: self.kernel_fault.text().map(str::to_owned),
+            failure: self.kernel_error.text().map(str::to_owned),
             rejected_addresses: self.machine.rejected_addresses(),
             ..MachineState::default()
         };

@@ -29,19 +29,19 @@ pub struct ContainerServing {
     reason: String,
     container: Container,
     access: AccessState,
-    /// This is `None` once it is known that the access needs no portmaps. Until then the forwarder
-    /// goes on trusting those that exist.
+    /// `None` once the access mode is known to need no portmaps. Until then the forwarder
+    /// goes on trusting the existing portmaps.
     portmaps: Option<Portmaps>,
     /// The address that this machine has towards the network, if that is not on it.
     machine_address: Option<IpAddr>,
-    /// It begins when a Gateway needs it.
+    /// The search starts when a Gateway first needs it.
     legs: LegSearch,
     nodes: BTreeSet<IpAddr>,
     last_node_arrived: Instant,
 }
 
 enum Container {
-    /// It has not been started yet, or has gone.
+    /// The container has not been started yet, or has gone.
     Absent,
     /// `prober` runs inside it, and is started only if the access is not direct.
     Attached { forwarder: Box<Forwarder<ContainerKernel>>, prober: Option<Prober> },

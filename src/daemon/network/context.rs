@@ -22,7 +22,7 @@ pub struct NetworkContext<'a> {
     pub inventory: &'a Arc<Inventory>,
     pub network: &'a Network,
     pub plan: &'a Plan,
-    /// This wakes the network's task.
+    /// Wakes the network's task.
     pub wake: &'a Wake,
 }
 
@@ -88,7 +88,7 @@ pub struct Trusted {
     pub machine: Option<IpAddr>,
 }
 
-/// Returns all that the network's forwarder container must hold.
+/// Returns the site and the frontends that the network's forwarder container must serve.
 pub fn container_segment(
     inventory: &Inventory,
     network: &Network,
@@ -108,12 +108,13 @@ pub fn container_segment(
 /// Returns the network's bridge, if it is in our own network namespace.
 pub fn local_bridge(network: &Network, engine: &EngineInfo) -> Option<String> {
     // Another engine on this machine may have a bridge with the same address.
-    let may_be_it =
+    let may_be_bridge =
         |name: &str| name == network.bridge || (engine.is_podman() && name.contains("podman"));
-    let is_it = |entry: &os::LocalAddress| {
-        network.gateways().any(|gateway| gateway == entry.address) && may_be_it(&entry.interface)
+    let is_bridge = |entry: &os::LocalAddress| {
+        network.gateways().any(|gateway| gateway == entry.address)
+            && may_be_bridge(&entry.interface)
     };
-    crate::daemon::local::addresses().ok()?.into_iter().find(is_it).map(|entry| entry.interface)
+    crate::daemon::local::addresses().ok()?.into_iter().find(is_bridge).map(|entry| entry.interface)
 }
 
 /// Returns a port that the forwarder counts and refuses.

@@ -1,4 +1,4 @@
-//! A network's task. It carries out each pass in that network's containers, however long that takes.
+//! A network's task. It applies each pass in that network's containers, however long that takes.
 
 mod container;
 mod context;
@@ -28,7 +28,7 @@ use crate::model::{Access, Failure, ForwarderKind, Frontend, Frontends, Inventor
 use crate::plan::Forwarding;
 use crate::task::{Wake, sleep_until, ticks};
 
-/// While a network waits for its nodes to settle, it looks again this often.
+/// While a network waits for its nodes to settle, its task polls this often.
 const STARTING_INTERVAL: Duration = Duration::from_millis(250);
 const TIDY_RETRY: Duration = Duration::from_secs(2);
 /// Containers on a network that is no longer served are in nobody's way, so there is no hurry.
@@ -38,9 +38,9 @@ pub const REMOVAL_RETRY: Duration = Duration::from_secs(10);
 pub struct ReplanRequest {
     pub network: String,
     pub forwarding: Forwarding,
-    /// What a container of an earlier process serves.
+    /// The frontends that a container of an earlier process serves.
     pub adopted: Frontends,
-    /// It is told once that pass is the latest.
+    /// Fires once the requested pass is the latest.
     pub done: oneshot::Sender<()>,
 }
 
@@ -54,14 +54,14 @@ pub struct NetworkTask {
     retire: CancellationToken,
     wake: Wake,
     serving: Serving,
-    /// What the planner was last told.
+    /// The value last sent to the planner.
     forwarding: Option<Forwarding>,
     last_inventory: Arc<Inventory>,
     retry: Retry,
     unservable: Option<Failure>,
-    /// The way of serving for which the containers of any other way have been removed.
+    /// The serving mode for which the containers of all other modes have been removed.
     tidied_for: Option<(ForwarderKind, Access)>,
-    tidy_fault: WarnOnce,
+    tidy_error: WarnOnce,
     serial: u64,
 }
 
@@ -107,7 +107,7 @@ impl NetworkTask {
             retry: Retry::new(),
             unservable: None,
             tidied_for: None,
-            tidy_fault: WarnOnce::default(),
+            tidy_error: WarnOnce::default(),
             serial: 0,
         }
     }
@@ -206,9 +206,8 @@ impl NetworkTask {
         let unservable = self.unservable.clone();
         let lasting =
             unservable.as_ref().map(|cause| format!("network {}: {}", self.name, cause.explain()));
-        let failure = lasting.or(self.retry.fault().map(str::to_owned)).or(described.failure);
-        let has_tidied =
-            self.tidied_for == self.way_of_serving() || self.tidy_fault.text().is_some();
+        let failure = lasting.or(self.retry.error().map(str::to_owned)).or(described.failure);
+        let has_tidied = self.tidied_for == self.serving_mode() || self.tidy_error.text().is_some();
         let state = NetworkState {
             serial: self.serial,
             is_retrying: self.retry.due().is_some(),
@@ -225,16 +224,16 @@ impl NetworkTask {
         });
     }
 
-    fn way_of_serving(&self) -> Option<(ForwarderKind, Access)> {
+    fn serving_mode(&self) -> Option<(ForwarderKind, Access)> {
         self.serving.forwarder().zip(self.serving.access())
     }
 
-    /// Removes the containers of an earlier way of serving, once the new way works.
+    /// Removes the containers of an earlier serving mode, once the new mode works.
     async fn tidy(&mut self) {
-        if self.tidied_for == self.way_of_serving() || !self.serving.is_ready() {
+        if self.tidied_for == self.serving_mode() || !self.serving.is_ready() {
             return;
         }
-        // The machine task has a part in every way of serving.
+        // The machine task has a part in every serving mode.
         let has_caught_up = |machine: &Option<Arc<MachineState>>| {
             let state = machine.as_ref().and_then(|machine| machine.networks.get(&self.name));
             state.is_some_and(|state| state.serial == self.serial)
@@ -247,9 +246,9 @@ impl NetworkTask {
         let removed = (self.environment.engine)
             .remove_helpers(|helper| helper.network == self.name && !self.serving.uses(helper.role))
             .await;
-        let is_news = removed.is_ok() || self.tidy_fault.text().is_none();
-        if self.tidy_fault.track(removed).is_some() {
-            self.tidied_for = self.way_of_serving();
+        let is_news = removed.is_ok() || self.tidy_error.text().is_none();
+        if self.tidy_error.track(removed).is_some() {
+            self.tidied_for = self.serving_mode();
         }
         if is_news {
             // The next step posts that the network has settled.
@@ -258,11 +257,11 @@ impl NetworkTask {
     }
 
     fn next_wakeup(&self) -> Option<Instant> {
-        let is_starting = !self.serving.is_ready() && self.retry.fault().is_none();
+        let is_starting = !self.serving.is_ready() && self.retry.error().is_none();
         let delays = [
             is_starting.then_some(STARTING_INTERVAL),
             self.serving.next_wakeup(),
-            self.tidy_fault.text().map(|_| TIDY_RETRY),
+            self.tidy_error.text().map(|_| TIDY_RETRY),
         ];
         let soonest = delays.into_iter().flatten().min().map(|delay| Instant::now() + delay);
         soonest.into_iter().chain(self.retry.due()).min()

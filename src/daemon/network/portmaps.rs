@@ -22,6 +22,8 @@ use crate::plan::access::slots::{
 };
 use crate::task::{Backoff, Job, Task, spawn};
 
+type ContainerId = String;
+
 const FIRST_START_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_START_RETRY: Duration = Duration::from_secs(10);
 /// A spare pool stays this long, in case its Service is only being replaced.
@@ -34,8 +36,7 @@ type Pool = Forwarder<ContainerKernel>;
 
 #[derive(Default)]
 pub struct Portmaps {
-    /// The key is the container's ID.
-    pools: BTreeMap<String, Pool>,
+    pools: BTreeMap<ContainerId, Pool>,
     slots: Slots,
     /// The engine has been asked for the pools of an earlier process.
     has_adopted: bool,
@@ -44,7 +45,7 @@ pub struct Portmaps {
     starting: BTreeMap<SlotKind, Job<Result<Pool>>>,
     failed_starts: BTreeMap<SlotKind, FailedStart>,
     /// The kinds of slot that are needed and do not exist yet.
-    shortage: BTreeMap<SlotKind, usize>,
+    missing_slots: BTreeMap<SlotKind, usize>,
     /// Since when each spare pool has been one.
     spare_since: BTreeMap<String, Instant>,
     removals: Vec<Task>,
@@ -71,12 +72,12 @@ impl Portmaps {
         if self.slots.0.iter().any(|slot| matches!(slot.state, SlotState::Unverified { .. })) {
             return Some(TEST_INTERVAL);
         }
-        let is_waiting = self.shortage.keys().any(|kind| !self.starting.contains_key(kind));
+        let is_waiting = self.missing_slots.keys().any(|kind| !self.starting.contains_key(kind));
         (is_waiting || !self.spare_since.is_empty()).then_some(RETEST_INTERVAL)
     }
 
     /// Says why a front has no slot, unless one is just on its way.
-    pub fn obstacle(&self, front: &Front, engine: &EngineInfo, network: &str) -> Option<Failure> {
+    pub fn problem(&self, front: &Front, engine: &EngineInfo, network: &str) -> Option<Failure> {
         let kind @ (protocol, family) = (front.port.protocol, front.family());
         // A single failure may be a UDP port that another program happens to have.
         match self.failed_starts.get(&kind).filter(|failed| failed.backoff.failures() > 1) {
@@ -141,10 +142,10 @@ impl Portmaps {
     ) -> Result<()> {
         self.collect_started(context).await?;
         self.verify_slots().await?;
-        self.shortage = self.slots.assign(wanted, &backends);
+        self.missing_slots = self.slots.assign(wanted, &backends);
         self.remove_spare_pools(context);
         if !self.slots.has_any(STANDING_KIND) {
-            self.shortage.entry(STANDING_KIND).or_default();
+            self.missing_slots.entry(STANDING_KIND).or_default();
         }
         self.start_pools(context);
         let mut outcome = Ok(());
@@ -161,7 +162,7 @@ impl Portmaps {
 
     /// A pool has one protocol and one family, so that a kind which this runtime cannot publish fails alone.
     fn start_pools(&mut self, context: NetworkContext<'_>) {
-        for (&kind, &missing) in &self.shortage {
+        for (&kind, &missing) in &self.missing_slots {
             let is_due = self
                 .failed_starts
                 .get(&kind)
@@ -205,7 +206,7 @@ impl Portmaps {
 
     /// Each slot costs the engine a process, so what a large Service needed does not stay.
     fn remove_spare_pools(&mut self, context: NetworkContext<'_>) {
-        let spare = self.slots.spare_pools(&self.shortage);
+        let spare = self.slots.spare_pools(&self.missing_slots);
         self.spare_since.retain(|id, _| spare.contains(id));
         self.removals.retain(|removal| !removal.is_finished());
         for id in spare {

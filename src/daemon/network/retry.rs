@@ -16,9 +16,9 @@ const ENGINE_RETRY: Duration = Duration::from_millis(500);
 
 pub struct Retry {
     backoff: Backoff,
-    /// This is `None` unless the last attempt has failed.
+    /// `None` unless the last attempt has failed.
     due: Option<Instant>,
-    fault: WarnOnce,
+    error: WarnOnce,
 }
 
 impl Retry {
@@ -26,7 +26,7 @@ impl Retry {
         Self {
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             due: None,
-            fault: WarnOnce::default(),
+            error: WarnOnce::default(),
         }
     }
 
@@ -39,8 +39,8 @@ impl Retry {
     }
 
     /// Says what has failed, once that is worth telling.
-    pub fn fault(&self) -> Option<&str> {
-        self.fault.text()
+    pub fn error(&self) -> Option<&str> {
+        self.error.text()
     }
 
     /// Allows an attempt at once, because what made the last one fail may have changed.
@@ -51,7 +51,7 @@ impl Retry {
 
     pub fn note(&mut self, network: &str, outcome: &Result<()>) {
         let Err(error) = outcome else {
-            if self.fault.clear() {
+            if self.error.clear() {
                 tracing::info!("network {network}: working again");
             }
             return self.start_afresh();
@@ -64,7 +64,7 @@ impl Retry {
         self.due = Some(Instant::now() + self.backoff.fail());
         // A single failure is usually a container or a network that is just going.
         if self.backoff.failures() > 1 {
-            self.fault.raise(format!("network {network}: {}", explain(error)));
+            self.error.raise(format!("network {network}: {}", explain(error)));
         }
     }
 }
@@ -92,7 +92,7 @@ mod tests {
             assert_eq!(fail(&mut retry, anyhow!("no")).await, expected);
         }
         retry.note("kind", &Ok(()));
-        assert_eq!((retry.due(), retry.fault()), (None, None));
+        assert_eq!((retry.due(), retry.error()), (None, None));
         assert_eq!(fail(&mut retry, anyhow!("no")).await, 250);
     }
 
@@ -109,10 +109,10 @@ mod tests {
     async fn only_a_second_failure_is_a_fault_and_an_absent_engine_never_is() {
         let mut retry = Retry::new();
         fail(&mut retry, anyhow!("no image")).await;
-        assert_eq!(retry.fault(), None);
+        assert_eq!(retry.error(), None);
         fail(&mut retry, EngineAway.into()).await;
-        assert_eq!(retry.fault(), None);
+        assert_eq!(retry.error(), None);
         fail(&mut retry, anyhow!("no image")).await;
-        assert_eq!(retry.fault(), Some("network kind: no image"));
+        assert_eq!(retry.error(), Some("network kind: no image"));
     }
 }

@@ -21,7 +21,7 @@ use crate::task::Backoff;
 const INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Probed {
-    /// What was seen, for the log.
+    /// The probe's result, for the log.
     pub finding: String,
     pub answers: bool,
     pub watch: ReachabilityWatch,

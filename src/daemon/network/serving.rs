@@ -120,7 +120,7 @@ impl Serving {
                 Ok(Self::Host { bridge, legs: ProxyLegs::on_link(network.gateways()) })
             }
             ForwarderChoice::Container { reason } => {
-                if context.environment.host_obstacle.is_some() {
+                if context.environment.host_problem.is_some() {
                     check_no_host_leftovers(network).await.map_err(|error| unservable(&error))?;
                 }
                 Ok(Self::Container(Box::new(ContainerServing::new(reason))))
@@ -174,7 +174,7 @@ impl Serving {
             (None, _) => SlotStatus::NotNeeded,
             (Some(_), Some(portmap)) => SlotStatus::Published(*portmap),
             (Some(portmaps), None) => portmaps
-                .obstacle(front, &context.engine().info, &context.network.name)
+                .problem(front, &context.engine().info, &context.network.name)
                 .map_or(SlotStatus::Pending, SlotStatus::Failed),
         };
         let uses_slots = self.forwarding().proxy.map(|legs| legs.uses_slots);
@@ -214,8 +214,8 @@ fn usable_bridge(context: NetworkContext<'_>) -> Result<String, Failure> {
         // This is the usual way to run without privileges, so it must not read as a failure.
         return Err(Failure::new("kindlb runs without root", ""));
     }
-    if let Some(obstacle) = &context.environment.host_obstacle {
-        return Err(obstacle.clone());
+    if let Some(problem) = &context.environment.host_problem {
+        return Err(problem.clone());
     }
     crate::daemon::local::check_bridge(&bridge).map_err(|error| to_failure(&error))?;
     Ok(bridge)

@@ -188,7 +188,8 @@ impl PlannerTask {
         let is_settled =
             |name: &String| machine.networks.get(name).is_some_and(|state| state.is_settled);
         // A script goes on from `start` to apply its Gateways.
-        let is_installing = self.watches.connections.values().any(|it| it.reader.is_installing());
+        let is_installing =
+            self.watches.connections.values().any(|connection| connection.reader.is_installing());
         let is_ready =
             self.networks.names().all(is_settled) && self.networks.has_swept() && !is_installing;
         if is_ready && !std::mem::replace(&mut self.identity.lock().ready, true) {

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::daemon::environment::Environment;
 use crate::daemon::network::{NetworkTask, REMOVAL_RETRY, ReplanRequest, opening_state};
-use crate::daemon::state::Snapshots;
+use crate::daemon::state::{NetworkName, Snapshots};
 use crate::engine::Helper;
 use crate::model::{Frontends, Inventory, Network};
 use crate::plan::{Forwarding, Phase};
@@ -24,17 +24,16 @@ pub struct NetworkTasks {
     requests: mpsc::UnboundedSender<ReplanRequest>,
     /// What this machine's kernel served for an earlier process, until the first networks are known.
     inherited: Option<Frontends>,
-    /// The key is the network's name. An entry stays until its task has ended.
-    entries: BTreeMap<String, Entry>,
-    /// Each task returns its network's name.
-    tasks: JoinSet<String>,
+    /// An entry stays until its task has ended.
+    entries: BTreeMap<NetworkName, Entry>,
+    tasks: JoinSet<NetworkName>,
     sweep: Option<Sweep>,
 }
 
 struct Entry {
     id: String,
     forwarding: Forwarding,
-    /// This tells the task to remove the network's containers, and to end.
+    /// Tells the task to remove the network's containers, and to end.
     retire: CancellationToken,
 }
 
@@ -51,7 +50,7 @@ enum SweepProgress {
     Done,
 }
 
-/// The networks on which this process answers for kindlb's containers.
+/// The networks on which this process is responsible for kindlb's containers.
 pub enum CleanupScope {
     /// Containers of an earlier process may still be on any network.
     All,
@@ -88,8 +87,8 @@ impl NetworkTasks {
     /// A network that comes back gets its new task once the old one has ended.
     pub fn follow(&mut self, inventory: &Inventory) {
         for (name, entry) in &self.entries {
-            let is_it = |network: &Network| network.name == *name && network.id == entry.id;
-            if !inventory.active_networks().any(is_it) {
+            let is_same = |network: &Network| network.name == *name && network.id == entry.id;
+            if !inventory.active_networks().any(is_same) {
                 entry.retire.cancel();
                 self.snapshots
                     .networks
