@@ -8,20 +8,18 @@ import json
 import pytest
 
 from cli.support.monitoring import METRICS, Monitor
-from cli.support.shell import NO_ENGINE, Shell
+from cli.support.shell import Shell
 from harness.clients import host
+from harness.forwarders import each_forwarder
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.observe import HOST_PORTS
 from harness.reports import wait_until_unreachable
 from harness.specs import PASSTHROUGH
 from harness.wait import eventually
 
-from .support import interface
-
-pytestmark = pytest.mark.extended
-
-# With no engine and no kubeconfig, no command starts to serve.
-OFFLINE = {"env": NO_ENGINE | {"KUBECONFIG": "/nonexistent"}}
+from .support import interface, releases
+from .support.interface import OFFLINE
+from .support.releases import NEWEST
 
 
 def test_every_command_flag_and_variable_still_exists(release, launcher):
@@ -48,6 +46,7 @@ def test_every_command_exits_as_it_did(release, launcher):
     assert exit_codes(new) == promised
 
 
+@each_forwarder
 def test_json_metrics_and_services_say_all_that_they_said(release, launcher, main, forwarder):
     # Between them, these give each field of `status` a value, and have doctor skip a hop.
     served = [
@@ -87,7 +86,13 @@ def test_json_metrics_and_services_say_all_that_they_said(release, launcher, mai
     eventually(lambda: interface.assert_kept(promised, facts(launcher, daemon)), timeout=10)
 
 
-@pytest.mark.parametrize("serving", ["the release", "this build"])
+# This build's commands reach the last release's daemon, and no older one.
+@pytest.mark.parametrize(
+    ("serving", "release"),
+    [("the release", NEWEST), *(("this build", commit) for commit in releases.commits())],
+    indirect=["release"],
+    ids=lambda value: value[:11],
+)
 def test_status_and_stop_reach_a_daemon_of_the_other_version(release, launcher, main, serving):
     server, client = (release, launcher) if serving == "the release" else (launcher, release)
     service = main.service()
@@ -107,6 +112,7 @@ def test_status_and_stop_reach_a_daemon_of_the_other_version(release, launcher, 
     assert daemon.wait() == 0
 
 
+@pytest.mark.parametrize("release", [NEWEST], ids=[NEWEST[:7]], indirect=True)
 def test_restart_replaces_a_daemon_of_the_release_and_keeps_its_flags(release, launcher, main):
     service = main.service()
     daemon, shell = release.serve("--cluster=main", "--keep-on-exit"), Shell(launcher)
