@@ -16,6 +16,7 @@ mod nodes;
 mod patch;
 mod requests;
 mod store;
+mod updates;
 mod watch;
 mod withdraw;
 mod writer;
@@ -32,3 +33,4 @@ pub use self::withdraw::{withdraw_ingresses, withdraw_services};
 
 /// The deadline of every request that is not a watch.
 const DEADLINE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

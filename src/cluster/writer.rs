@@ -27,12 +27,13 @@ const QUIET_FAILURES: u32 = 3;
 pub struct Writer {
     wanted: watch::Sender<Updates>,
     written: Shared<Vec<Update>>,
-    /// It is told whenever `written` has grown.
+    /// Woken whenever `written` has grown.
     wake: Wake,
 }
 
 /// How the writing of one object is going.
 struct Attempts {
+    uid: Option<String>,
     state: State,
     backoff: Backoff,
 }
@@ -140,6 +141,13 @@ fn take_due(
     let mut due = Vec::new();
     let mut retries = Vec::new();
     for (subject, update) in wanted {
+        // An object that was deleted and made anew does not inherit the old one's back-off.
+        let is_of_earlier_object = |own: &Attempts| {
+            own.uid.as_deref() != update.uid() && !matches!(own.state, State::InFlight)
+        };
+        if attempts.get(subject).is_some_and(is_of_earlier_object) {
+            attempts.remove(subject);
+        }
         match attempts.get(subject).map(|attempts| &attempts.state) {
             _ if due.len() == room => break,
             Some(State::InFlight) => {}
@@ -147,6 +155,7 @@ fn take_due(
             Some(State::RetryAt(time)) if *time > now => retries.push(*time),
             _ => {
                 let first = || Attempts {
+                    uid: update.uid().map(str::to_owned),
                     state: State::InFlight,
                     backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
                 };

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 
 use futures::future::join_all;
 
-use super::{Context, Diagnosis, Finding, Status};
+use super::context::Context;
+use super::{Diagnosis, Finding, Status};
 use crate::daemon::is_routed;
 use crate::forward::Kernel;
 use crate::forward::container::ContainerKernel;
@@ -33,7 +34,7 @@ fn start() -> String {
     )
 }
 
-/// What each network's forwarder holds, and how this machine gets to it.
+/// Each network's installed rules, and how this machine reaches its forwarder.
 pub struct Installed(BTreeMap<String, Contents>);
 
 struct Contents {

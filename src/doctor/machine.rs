@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use super::{Context, Finding};
+use super::Finding;
+use super::context::Context;
 use crate::access::alias;
 use crate::daemon::{NetworkView, check_early};
 use crate::engine::{Lock, LockHeld};
@@ -27,7 +28,7 @@ pub async fn daemon(context: &Context) -> Option<Finding> {
     if context.report.is_some() {
         return None;
     }
-    if let Some(error) = &context.silence {
+    if let Some(error) = &context.daemon_error {
         return Some(Finding::of_error(error));
     }
     Some(match Lock::check_free(&context.survey.engine).await {

@@ -1,74 +1,23 @@
 //! `kindlb doctor`: walks a packet's path, and stops at the first hop that fails.
 
 mod balancer;
+mod context;
 mod diagnosis;
 mod machine;
 mod proxied;
 mod service;
-
-pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
 
 use std::collections::HashSet;
 
 use hyper::Uri;
 
 use self::balancer::Installed;
+use self::context::Context;
+pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
 use self::service::ServiceWalk;
-use crate::control::Peer;
-use crate::daemon::{Survey, options_in_force};
-use crate::engine::Engine;
-
 use crate::model::text::join;
-use crate::model::{
-    Access, BalancerReport, NamePattern, NetworkReport, Owner, OwnerKind, ProxiedReport, Report,
-    Service,
-};
+use crate::model::{NamePattern, Owner, OwnerKind, Service};
 use crate::plan::Options;
-use crate::plan::access::choice::given_access;
-
-/// All that the hops look at.
-struct Context {
-    survey: Survey,
-    options: Options,
-    /// The daemon's report, if one runs.
-    report: Option<Report>,
-    /// Why the daemon cannot be asked, if one seems to be there.
-    silence: Option<anyhow::Error>,
-}
-
-impl Context {
-    async fn gather(given: Options) -> anyhow::Result<Self> {
-        let engine = Engine::discover().await?;
-        let (daemon, mut silence) = match Peer::find(Some(&engine.info.address)).await {
-            Ok(daemon) => (daemon, None),
-            Err(error) => (None, Some(error)),
-        };
-        let options = options_in_force(given, daemon.as_ref());
-        let report = match daemon {
-            Some(daemon) => daemon.report().await.map_err(|error| silence = Some(error)).ok(),
-            None => None,
-        };
-        Ok(Self { survey: Survey::take(engine, &options).await?, options, report, silence })
-    }
-
-    fn reported(&self, network: &str) -> Option<&NetworkReport> {
-        self.report.as_ref()?.networks.iter().find(|known| known.name == network)
-    }
-
-    fn report_on(&self, owner: &Owner) -> Option<&BalancerReport> {
-        self.report.as_ref()?.balancer(owner)
-    }
-
-    fn proxied_report(&self, owner: &Owner) -> Option<&ProxiedReport> {
-        self.report.as_ref()?.proxied(owner)
-    }
-
-    /// Returns the access that the daemon has, or that one would have without a probe.
-    fn access(&self, network: &str) -> Option<Access> {
-        let given = || Some(given_access(&self.options, &self.survey.engine.info)?.0);
-        self.reported(network).and_then(|network| network.access).or_else(given)
-    }
-}
 
 /// What `doctor` is asked about.
 #[derive(Clone, Debug)]
@@ -107,10 +56,11 @@ async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subjec
         ServiceWalk { context: &context, owner, service }.run(diagnosis, &installed).await;
     }
     let walks = proxied::all(&context);
-    for walk in walks.iter().filter(|walk| named.is_none_or(|it| it.contains(&walk.owner))) {
+    for walk in walks.iter().filter(|walk| named.is_none_or(|owners| owners.contains(&walk.owner)))
+    {
         walk.run(diagnosis, &installed, None).await;
     }
-    for gateway in named.into_iter().flatten().filter(|it| it.kind == OwnerKind::Gateway) {
+    for gateway in named.into_iter().flatten().filter(|owner| owner.kind == OwnerKind::Gateway) {
         if walks.iter().all(|walk| walk.owner != *gateway) {
             let finding = Finding::failed(
                 "its GatewayClass is missing, or is another controller's",
@@ -166,24 +116,28 @@ fn check_clusters<'a>(diagnosis: &mut Diagnosis, context: &'a Context) -> Option
     }
     let mut readable = Vec::new();
     for (cluster, reader) in readers {
-        if let Some(reason) = context.report.as_ref().and_then(|it| it.why_unserved(cluster)) {
+        if let Some(reason) =
+            context.report.as_ref().and_then(|report| report.why_unserved(cluster))
+        {
             let help = format!("add it with `kindlb start --cluster {cluster}`");
             let finding = Finding::failed(format!("it is not served: {reason}"), help);
             diagnosis.note("daemon", cluster, finding);
             continue;
         }
-        let fault = reader.state().fault;
+        let error = reader.state().error;
         if reader.store.objects().is_none() {
             let help = format!(
                 "start its nodes with `docker start` or `docker unpause`, or delete it with `kind delete cluster --name {cluster}`"
             );
-            let fault = fault.as_deref().unwrap_or("it does not answer");
-            diagnosis.note("api-server", cluster, Finding::failed(fault, help));
+            let cause = error.as_deref().unwrap_or("it does not answer");
+            diagnosis.note("api-server", cluster, Finding::failed(cause, help));
             continue;
         }
         diagnosis.note("api-server", cluster, Finding::ok("it answers"));
         let reports = context.report.iter().flat_map(|report| &report.clusters);
-        for warning in reports.filter(|it| it.name == *cluster).flat_map(|it| &it.warnings) {
+        for warning in
+            reports.filter(|report| report.name == *cluster).flat_map(|report| &report.warnings)
+        {
             let (what, command) =
                 warning.rsplit_once("; ").unwrap_or((warning, "see `kindlb logs`"));
             diagnosis.note("gateway", cluster, Finding::failed(what, command));
@@ -239,9 +193,11 @@ fn services(
     let mut services = Vec::new();
     for cluster in clusters {
         let objects = context.survey.readers[*cluster].store.objects();
-        for (name, service) in objects.iter().flat_map(|it| &it.services) {
+        for (name, service) in objects.iter().flat_map(|objects| &objects.services) {
             let owner = Owner::service(cluster, name);
-            if named.map_or(context.options.settings.serves(service), |it| it.contains(&owner)) {
+            if named
+                .map_or(context.options.settings.serves(service), |owners| owners.contains(&owner))
+            {
                 services.push((owner, Service::clone(service)));
             }
         }

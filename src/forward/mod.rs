@@ -5,6 +5,7 @@ mod delta;
 pub mod flows;
 #[cfg_attr(not(target_os = "linux"), path = "host/unsupported.rs")]
 pub mod host;
+mod kernel;
 mod name;
 mod pods;
 pub mod routing;
@@ -20,98 +21,36 @@ use anyhow::Result;
 
 use self::delta::Delta;
 use self::flows::{LastPods, StaleFlows};
+pub use self::kernel::{Drift, Kernel};
 pub use self::name::Name;
 pub use self::pods::PodRoutes;
 use self::routing::{Route, Transition};
-use self::rules::{Change, Listing, build, diff};
+use self::rules::{Listing, build, diff};
 pub use self::site::*;
 pub use self::traffic::{Counts, OpenFlows};
 pub use self::transaction::TooLarge;
 use crate::error::{WarnOnce, describe};
 use crate::model::{Front, Frontend, Frontends};
-use crate::task::{Shared, Wake};
-
-/// The operations on a kernel that a [`Forwarder`] is made of.
-#[expect(
-    async_fn_in_trait,
-    reason = "callers know the concrete type, and so that its futures are Send"
-)]
-pub trait Kernel {
-    async fn list(&mut self) -> Result<Listing>;
-    async fn counters(&mut self) -> Result<BTreeMap<Name, u64>>;
-    /// Makes all of the changes or none. It fails with [`TooLarge`] if they do not fit one message.
-    async fn commit(&mut self, changes: &[Change]) -> Result<()>;
-    /// Tells whether the kernel would accept the changes, and makes none.
-    async fn check(&mut self, changes: &[Change]) -> Result<()>;
-    async fn routes(&mut self) -> Result<BTreeSet<Route>>;
-    /// A route that exists already is no error.
-    async fn add_routes(&mut self, routes: &[&Route]) -> Result<()>;
-    /// A route that is gone already is no error.
-    async fn remove_routes(&mut self, routes: &[&Route]) -> Result<()>;
-    /// Gives the links the settings that `segments` need, and all others their old ones.
-    async fn configure_links(&mut self, segments: &[Segment]) -> Result<()>;
-    /// Fails if the kernel cannot take the replies to a neighbour off a bridge, and changes nothing.
-    async fn check_diverting(&mut self) -> Result<()> {
-        anyhow::bail!("it does not have the bridge")
-    }
-    /// Updates the neighbours' caches, in case another link held these addresses before.
-    async fn announce(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()>;
-    async fn forget(&mut self, flows: Vec<StaleFlows>) -> Result<()>;
-    /// Deletes `flows`, which include every UDP flow of every front.
-    async fn forget_after_damage(&mut self, flows: Vec<StaleFlows>) -> Result<()> {
-        self.forget(flows).await
-    }
-    fn drift(&self) -> &Drift;
-}
-
-/// Where a kernel reports that somebody else has changed it.
-#[derive(Clone)]
-pub struct Drift {
-    seen: Shared<Drifted>,
-    wake: Wake,
-}
-
-#[derive(Default)]
-struct Drifted {
-    rules: bool,
-    routes: bool,
-}
-
-impl Drift {
-    pub fn new(wake: Wake) -> Self {
-        Self { seen: Shared::default(), wake }
-    }
-
-    pub fn in_rules(&self) {
-        self.seen.lock().rules = true;
-        self.wake.now();
-    }
-
-    pub fn in_routes(&self) {
-        self.seen.lock().routes = true;
-        self.wake.now();
-    }
-}
 
 /// Keeps a kernel at the wanted segments, writing only what differs.
 pub struct Forwarder<K> {
     kernel: K,
-    /// What the kernel holds, or `None` where that is not known.
+    /// The segments in the kernel, or `None` if they are unknown.
     rules: Option<Vec<Segment>>,
     /// The routes that were last written, and whether the kernel is known to hold just those.
     routes: BTreeSet<Route>,
     knows_routes: bool,
-    /// This is `None` until the first frontend needs them, and they are read back.
+    /// `None` until a frontend first needs pod routes. They are then read back from the kernel.
     pod_routes: Option<PodRoutes>,
     last_pods: LastPods,
     /// Whether a neighbour can keep its address. This is `None` until the first frontend asks for that.
     can_divert: Option<bool>,
     /// Flows that are stale and not yet deleted.
     stale: Vec<StaleFlows>,
-    /// Whether they include those that met damaged rules.
+    /// Whether `stale` includes flows that met damaged rules.
     was_damaged: bool,
     rejected_addresses: BTreeMap<IpAddr, String>,
-    conntrack_fault: WarnOnce,
+    conntrack_error: WarnOnce,
 }
 
 impl<K: Kernel> Forwarder<K> {
@@ -127,7 +66,7 @@ impl<K: Kernel> Forwarder<K> {
             stale: Vec::new(),
             was_damaged: false,
             rejected_addresses: BTreeMap::new(),
-            conntrack_fault: WarnOnce::default(),
+            conntrack_error: WarnOnce::default(),
         }
     }
 
@@ -161,7 +100,7 @@ impl<K: Kernel> Forwarder<K> {
         wanted.retain(|segment| !segment.frontends.is_empty());
         let old_pod_routes = self.routes_to_pods();
         self.complete_sites(&mut wanted).await?;
-        let drifted = std::mem::take(&mut *self.kernel.drift().seen.lock());
+        let drifted = self.kernel.drift().take();
         if drifted.rules {
             tracing::warn!(
                 "something else changed the nftables table inet {}; restoring it",
@@ -206,7 +145,7 @@ impl<K: Kernel> Forwarder<K> {
         let superseded = self.kernel.remove_routes(&steps.superseded).await;
         let inherited = self.last_pods.follow(&delta);
         if !inherited.is_empty() {
-            self.conntrack_fault.track(self.kernel.forget(inherited).await);
+            self.conntrack_error.track(self.kernel.forget(inherited).await);
         }
         self.write_rules(&delta, &wanted).await?;
 
@@ -224,7 +163,7 @@ impl<K: Kernel> Forwarder<K> {
             } else {
                 self.kernel.forget(stale).await
             };
-            self.conntrack_fault.track(forgotten);
+            self.conntrack_error.track(forgotten);
         }
         for route in &held {
             self.routes.remove(route);
@@ -284,7 +223,7 @@ impl<K: Kernel> Forwarder<K> {
                 }
                 let addresses = route.needed_by(wanted);
                 self.rejected_addresses
-                    .extend(addresses.into_iter().map(|it| (it, describe(&error))));
+                    .extend(addresses.into_iter().map(|address| (address, describe(&error))));
             }
         }
         Ok(())

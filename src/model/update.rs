@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::gateway::GatewayUpdate;
+use super::gateway::{Action, GatewayUpdate};
 use super::{Ingress, OrdMap, Owner, OwnerKind, Problem, Published, Service};
 
 /// A write that is due on one object.
@@ -21,6 +21,17 @@ impl Update {
         match self {
             Self::Status(update) => format!("{} {}", update.owner.kind, update.owner.object).into(),
             Self::Gateway(update) => update.subject.clone(),
+        }
+    }
+
+    /// Returns the UID of its object, which tells it from an earlier object of the same name.
+    pub fn uid(&self) -> Option<&str> {
+        match self {
+            Self::Status(update) => Some(&update.uid),
+            Self::Gateway(update) => match &*update.action {
+                Action::Status { meta, .. } => Some(&meta.uid),
+                _ => None,
+            },
         }
     }
 

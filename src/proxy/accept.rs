@@ -24,9 +24,10 @@ use super::connection::Io;
 use super::http1::{ClientStream, last_response};
 use super::limits::{CONNECTION_WINDOW, MAX_HEAD_BYTES, STREAM_WINDOW};
 use super::multiplex::Multiplexed;
+use super::shared::Core;
 use super::socket::Socket;
 use super::tls::Hello;
-use super::{Core, exchange, request};
+use super::{exchange, request};
 use crate::error::describe;
 use crate::handover::Handed;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
@@ -68,7 +69,7 @@ pub async fn serve(
                 _ => continue,
             },
         };
-        let Ok(_permit) = core.room.clone().try_acquire_owned() else {
+        let Ok(_permit) = core.client_permits.clone().try_acquire_owned() else {
             let is_plain = core.table(&port).is_some_and(|table| !table.is_tls);
             timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
             continue;

@@ -18,6 +18,7 @@ mod multiplex;
 mod pool;
 mod request;
 mod response_body;
+mod shared;
 mod socket;
 mod stall;
 mod tls;
@@ -28,50 +29,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::HashMap;
 use socket2::{Domain, Socket, Type};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
 
 use self::admission::Admission;
 pub use self::metrics::Metrics;
 use self::pool::Pool;
+use self::shared::Core;
+pub use self::shared::Tables;
 use self::tls::Configs;
 use crate::handover::Handover;
 use crate::http::PortTable;
-use crate::model::{Front, OrdMap, ProxiedPort, ProxySocket, ProxyState};
+use crate::model::{ProxiedPort, ProxySocket, ProxyState};
 use crate::os;
 use crate::task::Task;
 
 /// Beyond this many connections from clients, or to pods, new ones are refused.
 const MOST_CLIENTS: usize = 32_768;
 
-/// All that the proxy serves.
-#[derive(Default)]
-pub struct Tables {
-    pub ports: HashMap<ProxiedPort, Arc<PortTable>>,
-    /// Where each private frontend is reached from here. One whose slot is not ready is missing.
-    pub ways: OrdMap<Front, SocketAddr>,
-}
-
 pub struct Proxy {
-    /// It is started for the first socket, so that it costs nothing where there is no Gateway.
+    /// Started for the first socket, so that it costs nothing where there is no Gateway.
     runtime: Option<Runtime>,
     core: Arc<Core>,
     handover: Handover,
     sockets: BTreeMap<ProxySocket, Result<(u16, Task), String>>,
-}
-
-/// What all connections share.
-struct Core {
-    tables: watch::Sender<Arc<Tables>>,
-    pool: Pool,
-    configs: Configs,
-    metrics: Metrics,
-    room: Arc<Semaphore>,
 }
 
 impl Proxy {
@@ -89,24 +72,24 @@ impl Proxy {
             pool: Pool::new(pods),
             configs: Configs::default(),
             metrics,
-            room: Arc::new(Semaphore::new(clients)),
+            client_permits: Arc::new(Semaphore::new(clients)),
         };
         Self { runtime: None, core: Arc::new(core), handover, sockets: BTreeMap::new() }
     }
 
-    /// Opens and closes sockets, and returns whether a plan would now see them otherwise. The
-    /// connections of a socket that closes run to their end.
+    /// Opens and closes sockets, and returns whether [`state`](Self::state) has changed. Closing a
+    /// socket leaves its connections open.
     pub fn listen(&mut self, wanted: &BTreeSet<&ProxySocket>) -> bool {
         self.sockets.retain(|socket, _| wanted.contains(socket));
-        let mut has_news = false;
+        let mut has_changed = false;
         for &socket in wanted {
             if !matches!(self.sockets.get(socket), Some(Ok(_))) {
                 let opened = self.open(socket).map_err(|error| error.to_string());
-                has_news |= opened.is_ok() || !self.sockets.contains_key(socket);
+                has_changed |= opened.is_ok() || !self.sockets.contains_key(socket);
                 self.sockets.insert(socket.clone(), opened);
             }
         }
-        has_news
+        has_changed
     }
 
     fn open(&mut self, wanted: &ProxySocket) -> io::Result<(u16, Task)> {
@@ -150,10 +133,10 @@ impl Proxy {
         }
     }
 
-    /// Each request goes by the tables that stand when its head arrives.
+    /// Each request uses the tables that are current when its head arrives.
     pub fn serve(&self, tables: Tables) {
         let is_same = |(port, table): (&ProxiedPort, &Arc<PortTable>)| {
-            self.core.table(port).is_some_and(|it| Arc::ptr_eq(&it, table))
+            self.core.table(port).is_some_and(|current| Arc::ptr_eq(&current, table))
         };
         let has_changed = self.core.tables.borrow().ports.len() != tables.ports.len()
             || !tables.ports.iter().all(is_same);
@@ -168,33 +151,9 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        // Waiting for the runtime to end is not allowed inside another.
+        // Tokio forbids a blocking shutdown inside another runtime.
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
-    }
-}
-
-impl Core {
-    fn table(&self, port: &ProxiedPort) -> Option<Arc<PortTable>> {
-        self.tables.borrow().ports.get(port).cloned()
-    }
-
-    /// Waits until `find` finds something in the tables, for at most `patience`.
-    async fn wait_for<T>(
-        &self,
-        patience: Duration,
-        find: impl Fn(&Tables) -> Option<T>,
-    ) -> Option<T> {
-        let found = find(&self.tables.borrow());
-        if found.is_some() {
-            return found;
-        }
-        let mut tables = self.tables.subscribe();
-        // What is rare is boxed, so that each request's future stays small.
-        let found =
-            Box::pin(timeout(patience, tables.wait_for(|tables| find(tables).is_some()))).await;
-        let found = found.ok()?.ok()?;
-        find(&found)
     }
 }

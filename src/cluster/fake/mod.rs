@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::patch::merge;
-use self::storage::{Key, Part, Storage, is_namespaced};
+use self::storage::{Part, Storage, key};
 use crate::task::Shared;
 
 /// No real server answers at once.
@@ -153,7 +153,11 @@ impl FakeServer {
     /// Returns when each request for such a path came.
     pub fn requests(&self, path_end: &str) -> Vec<Instant> {
         let requests = self.requests.lock();
-        requests.iter().filter(|(_, path, _)| path.ends_with(path_end)).map(|it| it.2).collect()
+        requests
+            .iter()
+            .filter(|(_, path, _)| path.ends_with(path_end))
+            .map(|(.., time)| *time)
+            .collect()
     }
 
     /// Returns the method and path of each request that was not a GET, whatever became of it.
@@ -168,10 +172,4 @@ impl FakeServer {
         self.state.send_modify(|state| outcome = Some(change(state)));
         outcome.expect("the closure has run")
     }
-}
-
-fn key(plural: &str, name: &str) -> Key {
-    let usual = if is_namespaced(plural) { "default" } else { "" };
-    let (namespace, name) = name.split_once('/').unwrap_or((usual, name));
-    Key { plural: plural.to_owned(), namespace: namespace.to_owned(), name: name.to_owned() }
 }

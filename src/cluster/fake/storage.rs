@@ -80,7 +80,7 @@ impl Storage {
 
     /// Returns the CustomResourceDefinition of a kind of Gateway API.
     pub fn definition(&self, plural: &str) -> Option<&Value> {
-        self.get(&super::key(DEFINITIONS, &format!("{plural}.{GATEWAY_GROUP}")))
+        self.get(&key(DEFINITIONS, &format!("{plural}.{GATEWAY_GROUP}")))
     }
 
     pub fn create(&mut self, key: &Key, mut object: Value) -> Result<Value, Refusal> {
@@ -179,7 +179,9 @@ impl Storage {
     fn admit(&mut self, key: &Key, new: &mut Value, old: &Value) -> Result<(), Refusal> {
         let is_empty = |field: &Value| *field == json!([]) || *field == json!({});
         new["metadata"].as_object_mut().unwrap().retain(|_, field| !is_empty(field));
-        if is_deleting(old) && finalizers(new).iter().any(|it| !finalizers(old).contains(it)) {
+        if is_deleting(old)
+            && finalizers(new).iter().any(|finalizer| !finalizers(old).contains(finalizer))
+        {
             return Err(Refusal(422, "no new finalizers can be added to an object being deleted"));
         }
         match key.plural.as_str() {
@@ -206,7 +208,10 @@ impl Storage {
             }
             _ => {}
         }
-        if items(&new["status"]["conditions"]).iter().any(|it| it["lastTransitionTime"].is_null()) {
+        if items(&new["status"]["conditions"])
+            .iter()
+            .any(|condition| condition["lastTransitionTime"].is_null())
+        {
             return Err(Refusal(422, "a condition needs a lastTransitionTime"));
         }
 
@@ -263,4 +268,10 @@ fn finalizers(object: &Value) -> Vec<Value> {
 
 fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub fn key(plural: &str, name: &str) -> Key {
+    let usual = if is_namespaced(plural) { "default" } else { "" };
+    let (namespace, name) = name.split_once('/').unwrap_or((usual, name));
+    Key { plural: plural.to_owned(), namespace: namespace.to_owned(), name: name.to_owned() }
 }

@@ -62,6 +62,17 @@ async fn a_failing_write_is_retried_ever_more_slowly_and_holds_up_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_that_is_made_anew_does_not_wait_for_the_old_ones_retry() {
+    let server = FakeServer::new();
+    server.fail("web/status", Some(500));
+    let (writer, _task) = writing(&server);
+    want(&writer, vec![update("web", "1")], 80).await;
+    server.recover();
+    want(&writer, vec![StatusUpdate { uid: "another".into(), ..update("web", "2") }], 1).await;
+    assert_eq!(writer.take_written().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hung_server_gets_only_so_many_writes_at_a_time() {
     let server = FakeServer::new();
     server.fail("status", None);

@@ -7,7 +7,7 @@ use super::claims::{self, Claim, Grant, Request};
 use super::pool::Spaces;
 use super::request::{AddressRequest, Assignment};
 use crate::model::text::join;
-use crate::model::{Balancer, Owner, Reason};
+use crate::model::{Balancer, Owner, Reason, push_unique};
 
 #[derive(Clone, Default)]
 pub struct Allocator {
@@ -156,7 +156,9 @@ fn assignment(request: &AddressRequest, grants: &[(&Claim<'_>, Grant)]) -> Assig
             problems.push(Reason::AllocationFailed.because(format!("{why_unmet}{kept}")));
         } else if let (Some(cause), Request::Any) = (&grant.why_evicted, claim.request) {
             let moved = format!("moved to {}, because {cause}", join(grant.address, ""));
-            problems.push(Reason::AddressMoved.because(moved));
+            if !addresses.is_empty() {
+                push_unique(&mut problems, Reason::AddressMoved.because(moved));
+            }
         }
     }
     Assignment { addresses, problems }

@@ -135,7 +135,6 @@ impl ClusterPlanner {
             self.plan.absent_nodes = nodes.absent(&self.node_usage);
         }
         self.drop_unread();
-        self.plan.has_gateway_secrets = self.gateways.have_their_secrets();
         self.plan.subscriptions = self.memo.subscriptions.clone();
     }
 
@@ -143,6 +142,7 @@ impl ClusterPlanner {
         // An upstream may pass from one route to another, so only now is it known which are unused.
         if self.memo.scheduled().first().is_none_or(|job| *job == Job::PrivateFrontends) {
             self.drop_unread();
+            self.plan.has_gateway_secrets = self.gateways.have_their_secrets();
         }
         self.memo.pop_if(|_| true)
     }

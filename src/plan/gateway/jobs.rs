@@ -10,7 +10,7 @@ use super::listeners::{self, Candidate};
 use super::planner::Planner;
 use super::status::{GatewayPlan, SetPlan};
 use super::{class, listener_status, naming, withdrawal};
-use crate::model::gateway::{ApiKind, GatewayObjects, GatewayUpdate, RouteSpec, Table};
+use crate::model::gateway::{Action, ApiKind, GatewayObjects, GatewayUpdate, RouteSpec, Table};
 use crate::model::{
     Balancer, ObjectName, Objects, OrdMap, Owner, OwnerKind, Reason, Service, assign, changed_keys,
     changes,
@@ -195,6 +195,10 @@ impl Gateways {
     pub fn plan_other_statuses(&mut self, objects: &Objects, proxy: &mut ProxyPlanner<'_>) {
         let (api, context) = (&objects.gateway, proxy.context);
         let mut updates = class::updates(api, context.settings.gateway.channel, context.now);
+        if updates.iter().any(|update| matches!(*update.action, Action::CreateClass { .. })) {
+            proxy.reads.rerun_at(context.now + naming::REPEAT_CREATION);
+        }
+        proxy.reads.finish(Job::GatewayApi);
         updates.extend(withdrawal::abandoned(api));
         for (name, policy) in &api.policies {
             let entries = self.routes.values().filter_map(|routes| routes.index.policy_entry(name));

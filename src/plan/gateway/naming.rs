@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -13,6 +14,9 @@ use crate::model::{
 };
 
 const LONGEST_LABEL: usize = 63;
+/// An object that is deleted right after its creation may never show in a watch. So a creation is
+/// repeated at this interval until the object does show.
+pub const REPEAT_CREATION: Duration = Duration::from_secs(5);
 
 /// A Service's name is one label that begins with a letter, and a Gateway's need not be.
 fn service_name(gateway: &str) -> String {
@@ -70,6 +74,7 @@ impl Planner<'_, '_> {
         }
         objects[0]["metadata"]["annotations"][DIGEST] = json!(digest);
         let version = format!("{:?}", self.proxy.context.now);
+        self.proxy.reads.rerun_at(self.proxy.context.now + REPEAT_CREATION);
         Some(GatewayUpdate::new(format!("Service {name}"), &version, Action::Apply(objects)))
     }
 }

@@ -90,7 +90,8 @@ impl ProxyPlanner<'_> {
         if self.reads.memo.is_read(&Key::Lease(pod.into())) {
             return true;
         }
-        if self.reads.proxy_connections().contains(front) {
+        // A Gateway that awaits its Secrets has not said yet which of the adopted leases it needs.
+        if self.reads.proxy_connections().contains(front) || !self.plan.has_gateway_secrets {
             lease.unused_since = None;
         }
         let end = *lease.unused_since.get_or_insert(now) + GRACE;
