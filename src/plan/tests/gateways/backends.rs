@@ -74,8 +74,11 @@ fn a_frontend_outlives_its_endpoint_for_as_long_as_a_stream_does_and_its_port_is
     assert_eq!(world.after(3_600_000).private().len(), 2);
 
     world.observations.proxy.connected.clear();
-    world.now = world.plan.expires.unwrap();
-    assert_eq!(world.private().len(), 1);
+    // The first deadline repeats the creation of the Gateway's Service, which nobody makes here.
+    for frontends in [2, 1] {
+        world.now = world.plan.expires.unwrap();
+        assert_eq!(world.private().len(), frontends);
+    }
     world.backend("web", &["10.244.0.5"]);
     assert!(world.endpoints_in_table().unwrap()[0].port > old.port);
 }
