@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::events::EventQueue;
 use super::gateway::Installation;
-use super::materials::follow_materials;
+use super::tls_sources::follow_tls_sources;
 use super::watch::{follow, watch_ingresses};
 use super::writer::Writer;
 use super::{Store, connect, gateway, kube_proxy, nodes};
@@ -33,7 +33,7 @@ pub struct Connection {
     pub reader: Reader,
     containers: watch::Sender<Cluster>,
     pub writer: Writer,
-    materials: watch::Sender<OrdSet<TlsSource>>,
+    tls_sources: watch::Sender<OrdSet<TlsSource>>,
     events: EventQueue,
     _task: Task,
 }
@@ -100,7 +100,7 @@ impl Connection {
         let reader = Reader { store: Store::new(wake), state: Shared::default(), installation };
         let containers = watch::Sender::new(cluster);
         let writer = Writer::new(written);
-        let materials = watch::Sender::default();
+        let tls_sources = watch::Sender::default();
         let events = EventQueue::default();
         let session = Session {
             engine,
@@ -109,7 +109,7 @@ impl Connection {
             reader: reader.clone(),
             writer: writer.clone(),
             gateway,
-            materials: materials.subscribe(),
+            tls_sources: tls_sources.subscribe(),
             events: events.clone(),
             credentials: None,
             silent_since: Instant::now(),
@@ -119,7 +119,7 @@ impl Connection {
             reader,
             containers,
             writer,
-            materials,
+            tls_sources,
             events,
             _task: spawn(session.keep_connected()),
         }
@@ -136,9 +136,9 @@ impl Connection {
     }
 
     /// Has these Secrets and ConfigMaps watched, and no others.
-    pub fn ask_for(&self, materials: &OrdSet<TlsSource>) {
-        if *self.materials.borrow() != *materials {
-            self.materials.send_replace(materials.clone());
+    pub fn ask_for(&self, tls_sources: &OrdSet<TlsSource>) {
+        if *self.tls_sources.borrow() != *tls_sources {
+            self.tls_sources.send_replace(tls_sources.clone());
         }
     }
 
@@ -157,7 +157,7 @@ struct Session {
     reader: Reader,
     writer: Writer,
     gateway: GatewaySettings,
-    materials: watch::Receiver<OrdSet<TlsSource>>,
+    tls_sources: watch::Receiver<OrdSet<TlsSource>>,
     events: EventQueue,
     /// Cached from the last attempt, so that the next one does not need the engine.
     credentials: Option<Config>,
@@ -219,7 +219,7 @@ impl Session {
             lost = watch_ingresses(&client, store, name) => lost,
             lost = connect::keep_alive(&client) => lost,
             never = gateway::follow_kinds(&client, store, name), if serves_gateways => Ok(never),
-            never = follow_materials(&client, store, self.materials.clone()) => Ok(never),
+            never = follow_tls_sources(&client, store, self.tls_sources.clone()) => Ok(never),
             lost = self.serve(&client, name), if self.permission == Permission::ReadWrite => lost,
         };
         self.silent_since = Instant::now();

@@ -255,14 +255,14 @@ impl<'a> ProxiedWalk<'a> {
         };
         let known =
             self.context.proxied_report(owner).into_iter().flat_map(|report| &report.endpoints);
-        let ways: Vec<(&String, SocketAddr)> = known
+        let frontends: Vec<(&String, SocketAddr)> = known
             .filter(|endpoint| endpoint.backend == upstream.name)
             .map(|endpoint| (&endpoint.endpoint, endpoint.frontend))
             .collect();
         let outcomes =
-            join_all(ways.iter().map(|(_, frontend)| prober.check(Check::Connect, *frontend)))
+            join_all(frontends.iter().map(|(_, frontend)| prober.check(Check::Connect, *frontend)))
                 .await;
-        let failures: Vec<String> = (ways.iter().zip(outcomes))
+        let failures: Vec<String> = (frontends.iter().zip(outcomes))
             .filter(|(_, outcome)| *outcome != Some(ProbeResult::Up))
             .map(|((pod, _), outcome)| {
                 format!("{pod} {}", outcome.unwrap_or(ProbeResult::Down).words())
@@ -270,15 +270,15 @@ impl<'a> ProxiedWalk<'a> {
             .collect();
         let help = "check that the pods listen on the targetPort, and that no NetworkPolicy keeps out the network's gateway";
         match failures.len() {
-            _ if ways.is_empty() => Finding::failed(
+            _ if frontends.is_empty() => Finding::failed(
                 "kindlb has no way to its pods",
                 "try again; if it stays so, read kindlb's log",
             ),
             0 => Finding::ok(format!(
                 "connected to {}",
-                join_first(3, ways.iter().map(|(pod, _)| pod), ", ")
+                join_first(3, frontends.iter().map(|(pod, _)| pod), ", ")
             )),
-            all if all == ways.len() => Finding::failed(join_first(3, failures, ", "), help),
+            all if all == frontends.len() => Finding::failed(join_first(3, failures, ", "), help),
             _ => Finding::warning(join_first(3, failures, ", "), Some(help.to_owned())),
         }
     }

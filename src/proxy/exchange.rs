@@ -111,7 +111,7 @@ async fn reachable<'a>(
         later
             .iter()
             .chain(earlier)
-            .find_map(|endpoint| Some((endpoint, *tables.ways.get(&endpoint.front)?)))
+            .find_map(|endpoint| Some((endpoint, *tables.dial_addresses.get(&endpoint.front)?)))
     })
     .await
 }

@@ -19,7 +19,7 @@ use crate::model::{Front, OrdMap, ProxiedPort};
 pub struct Tables {
     pub ports: HashMap<ProxiedPort, Arc<PortTable>>,
     /// The address to dial for each private frontend. A frontend is missing until its slot is ready.
-    pub ways: OrdMap<Front, SocketAddr>,
+    pub dial_addresses: OrdMap<Front, SocketAddr>,
 }
 
 /// The state that all connections share.

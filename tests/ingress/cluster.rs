@@ -106,7 +106,9 @@ impl TestCluster {
         tables.ports.extend(proxied.tables.iter().map(|table| (table.port.clone(), table.clone())));
         for upstream in plan.clusters["kind"].upstreams.values() {
             let service: usize = upstream.name.split(['/', ':']).nth(1).unwrap().parse().unwrap();
-            tables.ways.insert(upstream.endpoints.as_ref().unwrap()[0].front, self.pods[service]);
+            tables
+                .dial_addresses
+                .insert(upstream.endpoints.as_ref().unwrap()[0].front, self.pods[service]);
         }
         self.proxy.serve(tables);
         (socket.address, self.proxy.state().sockets[socket].clone().unwrap()).into()
@@ -115,8 +117,8 @@ impl TestCluster {
     fn plan(&self) -> Plan {
         let mut settings = Settings::default();
         settings.ingress.classes.push("nginx".into());
-        let legs = ProxyConnectivity::on_link([address("172.18.0.1")]);
-        let forwarding = Forwarding { proxy: Some(legs), ..Forwarding::default() };
+        let connectivity = ProxyConnectivity::on_link([address("172.18.0.1")]);
+        let forwarding = Forwarding { proxy: Some(connectivity), ..Forwarding::default() };
         let mut observations = Observations::default();
         let health = Probe::Health((address(NODE), 10256).into());
         observations.probes.insert(health, ProbeResult::Up);

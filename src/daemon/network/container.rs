@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::connectivity::ConnectivitySearch;
 use super::context::{NetworkContext, Trusted, container_segment, unservable};
-use super::legs::LegSearch;
 use super::portmaps::Portmaps;
 use super::route;
 use crate::access::{ReachabilityWatch, check_tunnel_privilege};
@@ -35,7 +35,7 @@ pub struct ContainerServing {
     /// The address that this machine has towards the network, if that is not on it.
     machine_address: Option<IpAddr>,
     /// The search starts when a Gateway first needs it.
-    legs: LegSearch,
+    connectivity: ConnectivitySearch,
     nodes: BTreeSet<IpAddr>,
     last_node_arrived: Instant,
 }
@@ -71,7 +71,7 @@ impl ContainerServing {
             access: AccessState::Unknown,
             portmaps: Some(Portmaps::default()),
             machine_address: None,
-            legs: LegSearch::default(),
+            connectivity: ConnectivitySearch::default(),
             nodes: BTreeSet::new(),
             last_node_arrived: Instant::now(),
         }
@@ -112,7 +112,7 @@ impl ContainerServing {
             phase,
             masquerades_as: forwarder.kernel().helper.addresses.clone(),
             is_local_only: self.access() == Some(Access::Portmap),
-            proxy: self.legs.found().cloned(),
+            proxy: self.connectivity.found().cloned(),
         }
     }
 
@@ -222,11 +222,12 @@ impl ContainerServing {
             }
         }
         if plan.uses_proxy_on(&network.name) {
-            self.legs.advance(&shell, network, access, context.wake);
+            self.connectivity.advance(&shell, network, access, context.wake);
         }
         if let Some(portmaps) = &mut self.portmaps {
             let path = context.path(access);
-            let proxy_uses_slots = self.legs.found().is_some_and(|legs| legs.uses_slots);
+            let proxy_uses_slots =
+                self.connectivity.found().is_some_and(|connectivity| connectivity.uses_slots);
             let slots = plan
                 .balancers_on(&network.name)
                 .filter(|balancer| balancer.owner.kind != OwnerKind::System || proxy_uses_slots)
@@ -275,7 +276,7 @@ impl ContainerServing {
                 context.network.name,
                 self.reason
             );
-            self.legs = LegSearch::default();
+            self.connectivity = ConnectivitySearch::default();
             let publishes = access != Access::Direct || context.options().port_mapping;
             if !publishes {
                 self.finish_starts().await;
@@ -287,7 +288,7 @@ impl ContainerServing {
     }
 
     pub async fn audit(&mut self) -> Result<()> {
-        self.legs.retry();
+        self.connectivity.retry();
         if let Container::Attached { forwarder, .. } = &mut self.container {
             forwarder.audit().await?;
         }

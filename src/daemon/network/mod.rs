@@ -1,8 +1,8 @@
 //! A network's task. It applies each pass in that network's containers, however long that takes.
 
+mod connectivity;
 mod container;
 mod context;
-mod legs;
 mod portmaps;
 mod retry;
 mod route;

@@ -26,7 +26,7 @@ pub enum Serving {
     /// The machine task programs the bridge, and the access is always direct.
     Host {
         bridge: String,
-        legs: ProxyConnectivity,
+        connectivity: ProxyConnectivity,
     },
     Container(Box<ContainerServing>),
 }
@@ -51,8 +51,8 @@ impl Serving {
     pub fn forwarding(&self) -> Forwarding {
         match self {
             Self::Undecided => Forwarding { phase: Phase::Starting, ..Forwarding::default() },
-            Self::Host { legs, .. } => {
-                Forwarding { proxy: Some(legs.clone()), ..Forwarding::default() }
+            Self::Host { connectivity, .. } => {
+                Forwarding { proxy: Some(connectivity.clone()), ..Forwarding::default() }
             }
             Self::Container(container) => container.forwarding(),
         }
@@ -117,7 +117,10 @@ impl Serving {
                         adopted.extend(forwarder.read_back().await.unwrap_or_default());
                     }
                 }
-                Ok(Self::Host { bridge, legs: ProxyConnectivity::on_link(network.gateways()) })
+                Ok(Self::Host {
+                    bridge,
+                    connectivity: ProxyConnectivity::on_link(network.gateways()),
+                })
             }
             ForwarderChoice::Container { reason } => {
                 if context.environment.host_problem.is_some() {
@@ -177,15 +180,15 @@ impl Serving {
                 .problem(front, &context.engine().info, &context.network.name)
                 .map_or(SlotStatus::Pending, SlotStatus::Failed),
         };
-        let uses_slots = self.forwarding().proxy.map(|legs| legs.uses_slots);
-        let private_way_to = |front: &Front| {
+        let uses_slots = self.forwarding().proxy.map(|connectivity| connectivity.uses_slots);
+        let dial_address_of = |front: &Front| {
             if uses_slots? { published.get(front).copied() } else { Some(front.socket()) }
         };
         let facts = AccessFacts {
             path: self.access().map(|access| context.path(access)),
             is_ready: self.is_ready(),
             slot_of: &slot_of,
-            private_way_to: &private_way_to,
+            dial_address_of: &dial_address_of,
         };
         access.follow(context.plan, &context.network.name, &facts);
     }

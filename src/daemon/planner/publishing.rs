@@ -84,7 +84,9 @@ fn tables(latest: &Pass, machine: &MachineState) -> Tables {
     let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
     Tables {
         ports: ports.map(|table| (table.port.clone(), table.clone())).collect(),
-        ways: OrdMap::unions(applied.map(|applied| applied.access.private_ways.clone())),
+        dial_addresses: OrdMap::unions(
+            applied.map(|applied| applied.access.dial_addresses.clone()),
+        ),
     }
 }
 

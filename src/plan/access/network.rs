@@ -15,7 +15,7 @@ pub struct AccessPlan {
     pub provisioning: OrdMap<Owner, Provisioning>,
     pub listeners: OrdMap<Owner, Vec<ListenerSpec>>,
     /// Where the proxy reaches each private frontend that is ready for it.
-    pub private_ways: OrdMap<Front, SocketAddr>,
+    pub dial_addresses: OrdMap<Front, SocketAddr>,
     /// The balancers that all this is for, by their cluster.
     balancers: BTreeMap<String, OrdMap<Owner, Arc<Balancer>>>,
 }
@@ -27,7 +27,7 @@ pub struct AccessFacts<'a> {
     /// The network has both a forwarder and an access.
     pub is_ready: bool,
     pub slot_of: &'a dyn Fn(&Front) -> SlotStatus,
-    pub private_way_to: &'a dyn Fn(&Front) -> Option<SocketAddr>,
+    pub dial_address_of: &'a dyn Fn(&Front) -> Option<SocketAddr>,
 }
 
 impl AccessPlan {
@@ -53,7 +53,7 @@ impl AccessPlan {
         for (front, _) in
             balancer.frontends.iter().filter(|_| balancer.owner.kind == OwnerKind::System)
         {
-            self.private_ways.remove(front);
+            self.dial_addresses.remove(front);
         }
     }
 
@@ -61,8 +61,9 @@ impl AccessPlan {
         let owner = &balancer.owner;
         if owner.kind == OwnerKind::System {
             let fronts = balancer.frontends.iter().map(|(front, _)| front);
-            let ways = fronts.filter_map(|front| Some((*front, (facts.private_way_to)(front)?)));
-            return self.private_ways.extend(ways);
+            let dial_addresses =
+                fronts.filter_map(|front| Some((*front, (facts.dial_address_of)(front)?)));
+            return self.dial_addresses.extend(dial_addresses);
         }
         let (mut provisioning, listeners) = facts
             .path

@@ -136,7 +136,7 @@ impl Gateway {
     /// `other` is an upstream that a policy of the rule sends to.
     fn serve_with(&self, rule: Rule, other: Option<&Arc<Upstream>>) {
         let upstreams = rule.backends.iter().map(|backend| &backend.upstream).chain(other);
-        let ways = upstreams
+        let dial_addresses = upstreams
             .flat_map(|it| it.endpoints.iter().flatten())
             .map(|it| (it.front, it.front.socket()))
             .collect();
@@ -149,14 +149,14 @@ impl Gateway {
             .get_or_insert(&Hostname::default(), HostRoutes::default)
             .paths
             .add(Arc::new(Entry { condition, rule: Arc::new(rule) }));
-        self.serve_routes(routes, None, ways);
+        self.serve_routes(routes, None, dial_addresses);
     }
 
     fn serve_routes(
         &self,
         routes: Routes,
         tls: Option<ServerTls>,
-        ways: kindlb::model::OrdMap<Front, SocketAddr>,
+        dial_addresses: kindlb::model::OrdMap<Front, SocketAddr>,
     ) {
         let (is_tls, mut listeners) = (tls.is_some(), HostMap::default());
         let handling = match tls {
@@ -177,7 +177,7 @@ impl Gateway {
         };
         self.proxy.serve(Tables {
             ports: [(self.port.clone(), Arc::new(table))].into_iter().collect(),
-            ways,
+            dial_addresses,
         });
     }
 

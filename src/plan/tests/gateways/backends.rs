@@ -84,6 +84,22 @@ fn a_frontend_outlives_its_endpoint_for_as_long_as_a_stream_does_and_its_port_is
 }
 
 #[test]
+fn the_frontends_of_the_last_table_stay_while_a_gateway_awaits_a_secret() {
+    let mut world = serving();
+    let old = world.private()[0].0;
+    let https = json!({"name": "https", "port": 443, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "cert"}]}});
+    world.listeners(json!([{"name": "http", "port": 80, "protocol": "HTTP"}, https]));
+    world.backend("web", &["10.244.0.6"]);
+    assert_eq!(world.endpoints_in_table(), Ok(vec![old]));
+    assert!(world.after(60_000).private().iter().any(|(front, _)| *front == old));
+
+    let secret = TlsSource { kind: TlsSourceKind::Secret, object: name("cert") };
+    world.cluster().tls_sources.insert(secret, TlsData::unusable("does not exist"));
+    assert_ne!(world.endpoints_in_table(), Ok(vec![old]));
+    assert!(world.after(60_000).private().iter().all(|(front, _)| *front != old));
+}
+
+#[test]
 fn a_new_process_keeps_the_address_and_not_the_way_to_the_old_proxy() {
     let mut world = serving();
     let before = world.gate();

@@ -33,7 +33,7 @@ const RETRIES: ConstantBuilder =
 
 type Wanted = watch::Receiver<OrdSet<TlsSource>>;
 
-pub async fn follow_materials(client: &Client, store: &Store, wanted: Wanted) -> Infallible {
+pub async fn follow_tls_sources(client: &Client, store: &Store, wanted: Wanted) -> Infallible {
     tokio::select! {
         never = follow::<Secret>(client, store, wanted.clone()) => never,
         never = follow::<ConfigMap>(client, store, wanted) => never,
@@ -97,8 +97,8 @@ async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -
                 Some((name, outcome)) = in_flight.next() => {
                     let version = outcome.as_ref().map(|(version, _)| version.clone());
                     if fetches.finish(&name, version.ok()) {
-                        let material = outcome.map(|(_, material)| material);
-                        keep(store, TlsSource { kind: K::KIND, object: name }, material);
+                        let data = outcome.map(|(_, data)| data);
+                        keep(store, TlsSource { kind: K::KIND, object: name }, data);
                     }
                 }
             }
@@ -152,13 +152,13 @@ async fn fetch<K: Source>(
 
 fn keep(store: &Store, name: TlsSource, outcome: Result<TlsData>) {
     store.edit(|objects| {
-        let material = match outcome {
-            Ok(material) => material,
+        let data = match outcome {
+            Ok(data) => data,
             // Keep the last value that could be read.
             Err(_) if objects.tls_sources.contains_key(&name) => return false,
             Err(error) => TlsData::unusable(&format!("cannot be read: {}", describe(&error))),
         };
-        objects.tls_sources.insert(name, material.clone()) != Some(material)
+        objects.tls_sources.insert(name, data.clone()) != Some(data)
     });
 }
 
