@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::convert::object_name;
-use super::updates::{Update, Updates};
+use super::updates::{WatchEvent, WatchStream};
 use super::{DEADLINE, Store};
 use crate::error::describe;
 use crate::model::{ObjectName, OrdSet, TlsData, TlsSource, TlsSourceKind};
@@ -80,7 +80,7 @@ async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -
             continue;
         }
         let api = Api::<PartialObjectMeta<K>>::all(client.clone());
-        let mut updates = Updates::watch_with_retries(api, |object| {
+        let mut updates = WatchStream::watch_with_retries(api, |object| {
             (object_name(&object.metadata), object.metadata.resource_version)
         });
         let mut in_flight = FuturesUnordered::new();
@@ -180,17 +180,17 @@ impl Fetches {
         self.wanted = names;
     }
 
-    fn note(&mut self, update: Update<(ObjectName, Version)>) {
+    fn note(&mut self, update: WatchEvent<(ObjectName, Version)>) {
         match update {
-            Update::Listed(objects) => {
+            WatchEvent::Listed(objects) => {
                 let mut versions: HashMap<_, _> = objects.into_iter().collect();
                 for name in self.wanted.clone() {
                     let version = versions.remove(&name).flatten();
                     self.saw(name, version);
                 }
             }
-            Update::Applied((name, version)) => self.saw(name, version),
-            Update::Deleted((name, _)) => self.saw(name, None),
+            WatchEvent::Applied((name, version)) => self.saw(name, version),
+            WatchEvent::Deleted((name, _)) => self.saw(name, None),
         }
     }
 

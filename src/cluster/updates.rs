@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::error::describe;
 use crate::task::Backoff;
 
-pub enum Update<T> {
+pub enum WatchEvent<T> {
     /// All objects of the kind. This is the first update, and comes again after each relisting.
     Listed(Vec<T>),
     Applied(T),
@@ -23,9 +23,9 @@ pub enum Update<T> {
 
 /// Each object is converted as it arrives, because a whole listing of raw objects would set the
 /// process's peak memory.
-pub struct Updates<T>(BoxStream<'static, Result<Update<T>>>);
+pub struct WatchStream<T>(BoxStream<'static, Result<WatchEvent<T>>>);
 
-impl<T: Send + 'static> Updates<T> {
+impl<T: Send + 'static> WatchStream<T> {
     /// After an error the caller should [`back_off`] and start a new watch.
     pub fn watch<K>(api: Api<K>, convert: impl Fn(K) -> T + Send + 'static) -> Self
     where
@@ -53,10 +53,10 @@ impl<T: Send + 'static> Updates<T> {
                 Ok(Event::Init) => listing.clear(),
                 Ok(Event::InitApply(object)) => listing.push(convert(object)),
                 Ok(Event::InitDone) => {
-                    return Some(Ok(Update::Listed(std::mem::take(&mut listing))));
+                    return Some(Ok(WatchEvent::Listed(std::mem::take(&mut listing))));
                 }
-                Ok(Event::Apply(object)) => return Some(Ok(Update::Applied(convert(object)))),
-                Ok(Event::Delete(object)) => return Some(Ok(Update::Deleted(convert(object)))),
+                Ok(Event::Apply(object)) => return Some(Ok(WatchEvent::Applied(convert(object)))),
+                Ok(Event::Delete(object)) => return Some(Ok(WatchEvent::Deleted(convert(object)))),
                 // The watcher relists by itself when its resource version has expired.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(error) => return Some(Err(anyhow::Error::new(error))),
@@ -67,7 +67,7 @@ impl<T: Send + 'static> Updates<T> {
     }
 
     /// This is cancel safe.
-    pub async fn next(&mut self) -> Result<Update<T>> {
+    pub async fn next(&mut self) -> Result<WatchEvent<T>> {
         self.0.next().await.context("the watch ended")?
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connect::check_access;
 use super::kinds::Kind;
-use super::updates::{Update, Updates, back_off};
+use super::updates::{WatchEvent, WatchStream, back_off};
 use super::{DEADLINE, Store};
 use crate::error::describe;
 use crate::model::OrdMap;
@@ -72,7 +72,7 @@ async fn watch<K: Kind>(
     store: &Store,
     turn: impl Future<Output = ()>,
 ) -> Result<Infallible> {
-    let mut updates = Updates::watch(Api::<K>::all(client.clone()), |object| {
+    let mut updates = WatchStream::watch(Api::<K>::all(client.clone()), |object| {
         (object.meta().uid.clone(), K::key(object.meta()), object.convert())
     });
     let mut turn = Some(turn);
@@ -80,7 +80,7 @@ async fn watch<K: Kind>(
     let mut keys_by_uid = HashMap::new();
     loop {
         match updates.next().await.with_context(|| format!("cannot watch {}", K::NAME))? {
-            Update::Listed(objects) => {
+            WatchEvent::Listed(objects) => {
                 if let Some(turn) = turn.take() {
                     turn.await;
                 }
@@ -90,14 +90,14 @@ async fn watch<K: Kind>(
                     &objects.into_iter().map(|(_, key, value)| (key, value)).collect(),
                 );
             }
-            Update::Applied((uid, key, value)) => {
+            WatchEvent::Applied((uid, key, value)) => {
                 let old_key = keys_by_uid.insert(uid, key.clone());
                 store.set::<K>(&key, Some(value));
                 if let Some(old_key) = old_key.filter(|old_key| *old_key != key) {
                     store.set::<K>(&old_key, None);
                 }
             }
-            Update::Deleted((uid, key, _)) => {
+            WatchEvent::Deleted((uid, key, _)) => {
                 store.set::<K>(&keys_by_uid.remove(&uid).unwrap_or(key), None);
             }
         }

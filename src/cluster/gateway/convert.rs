@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::{VERSIONS, resource};
 use crate::cluster::convert::object_name;
-use crate::cluster::updates::Update;
+use crate::cluster::updates::WatchEvent;
 use crate::model::gateway::{ApiKind, GatewayObjects, Meta, Object, Table};
 use crate::model::{ASSIGNED_IPS, PORTMAPS, assign, assign_all, is_read_annotation};
 use crate::task::within;
@@ -50,7 +50,7 @@ type AnyObject = Arc<dyn Any + Send + Sync>;
 pub(super) trait AnyTable {
     fn converter(&self) -> fn(ApiKind, &'static str, DynamicObject) -> AnyObject;
     /// Writes only the entries that differ, and returns whether any did.
-    fn apply(&mut self, update: Update<AnyObject>) -> bool;
+    fn apply(&mut self, update: WatchEvent<AnyObject>) -> bool;
 }
 
 impl<Spec: DeserializeOwned + Default + PartialEq + Send + Sync + 'static> AnyTable
@@ -60,18 +60,20 @@ impl<Spec: DeserializeOwned + Default + PartialEq + Send + Sync + 'static> AnyTa
         |kind, api_version, object| Arc::new(convert::<Spec>(kind, api_version, object))
     }
 
-    fn apply(&mut self, update: Update<AnyObject>) -> bool {
+    fn apply(&mut self, update: WatchEvent<AnyObject>) -> bool {
         let entry = |object: AnyObject| {
             let object = object.downcast::<Object<Spec>>().expect("a kind has one type");
             (object.meta.name.clone(), object)
         };
         match update {
-            Update::Listed(objects) => assign_all(self, &objects.into_iter().map(entry).collect()),
-            Update::Applied(object) => {
+            WatchEvent::Listed(objects) => {
+                assign_all(self, &objects.into_iter().map(entry).collect())
+            }
+            WatchEvent::Applied(object) => {
                 let (name, object) = entry(object);
                 assign(self, &name, Some(object))
             }
-            Update::Deleted(object) => assign(self, &entry(object).0, None),
+            WatchEvent::Deleted(object) => assign(self, &entry(object).0, None),
         }
     }
 }
@@ -136,7 +138,7 @@ pub async fn read_all(client: &Client, deadline: Duration) -> Result<GatewayObje
                 break;
             }
         }
-        table(&mut objects, kind).apply(Update::Listed(listing));
+        table(&mut objects, kind).apply(WatchEvent::Listed(listing));
     }
     Ok(objects)
 }

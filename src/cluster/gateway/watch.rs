@@ -11,7 +11,7 @@ use kube::{Api, Client};
 
 use super::convert::{converter, served_version, table};
 use super::{definition_name, resource};
-use crate::cluster::updates::{Update, Updates, back_off};
+use crate::cluster::updates::{WatchEvent, WatchStream, back_off};
 use crate::cluster::{DEADLINE, Store};
 use crate::model::gateway::{ApiKind, GROUP, Installed};
 use crate::task::{Backoff, Task, spawn, within};
@@ -68,14 +68,14 @@ struct Kinds<'a> {
 
 impl Kinds<'_> {
     async fn follow_definitions(&mut self) -> Result<Infallible> {
-        let mut updates = Updates::watch(Api::<Definition>::all(self.client.clone()), read);
+        let mut updates = WatchStream::watch(Api::<Definition>::all(self.client.clone()), read);
         let mut defined = BTreeMap::new();
         loop {
             match updates.next().await.context("cannot watch customresourcedefinitions")? {
-                Update::Listed(all) => defined = all.into_iter().flatten().collect(),
-                Update::Applied(definition) => defined.extend(definition),
-                Update::Deleted(Some((kind, _))) => drop(defined.remove(&kind)),
-                Update::Deleted(None) => {}
+                WatchEvent::Listed(all) => defined = all.into_iter().flatten().collect(),
+                WatchEvent::Applied(definition) => defined.extend(definition),
+                WatchEvent::Deleted(Some((kind, _))) => drop(defined.remove(&kind)),
+                WatchEvent::Deleted(None) => {}
             }
             self.follow(defined.clone());
         }
@@ -100,7 +100,7 @@ impl Kinds<'_> {
             for kind in
                 before.iter().flat_map(BTreeMap::keys).filter(|kind| !defined.contains_key(kind))
             {
-                table(api, *kind).apply(Update::Listed(Vec::new()));
+                table(api, *kind).apply(WatchEvent::Listed(Vec::new()));
             }
             api.installed != before
         });
@@ -137,10 +137,10 @@ async fn watch_kind(
         bail!("the API server serves none of the versions that kindlb knows");
     };
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind, version));
-    let mut updates = Updates::watch(api, converter(kind, version));
+    let mut updates = WatchStream::watch(api, converter(kind, version));
     loop {
         let update = updates.next().await?;
-        let is_listing = matches!(update, Update::Listed(_));
+        let is_listing = matches!(update, WatchEvent::Listed(_));
         if is_listing {
             backoff.reset();
         }
