@@ -110,7 +110,7 @@ def parse_arguments():
         help=f"default: all of {', '.join(PARTS)}; also {', '.join(GROUPS | SHORTCUTS)}",
     )
     add("--load", action="append", choices=LOADS, help="of the traffic, only this; may be repeated")
-    add("--beside", type=program, metavar="KINDLB", help="in `edits`, measure this build too")
+    add("--beside", type=program, metavar="KINDLB", help="measure this build too, just before")
     add("--json", type=output_file, metavar="FILE", help="write the figures here too")
     add("--merge", action="store_true", help="keep the other figures that the JSON file has")
     add("--show", action="store_true", help="measure nothing, and report on the JSON file")
@@ -154,8 +154,6 @@ def parse_arguments():
         parser.error(f"there is no {arguments.json} to show")
     if arguments.show and (arguments.parts or arguments.service):
         parser.error("--show measures nothing, so it takes no parts and no --service")
-    if arguments.beside and not set(arguments.parts or PARTS) & set(GROUPS["edits"]):
-        parser.error(f"--beside is only for the parts {', '.join(GROUPS['edits'])}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if not 1 <= arguments.cores <= os.cpu_count():
@@ -164,8 +162,8 @@ def parse_arguments():
         parser.error("--routes must be from 50 to 9000")
     if bool(arguments.service) != bool(arguments.ports):
         parser.error("--service goes with at least one of --http, --iperf3 and --sockperf")
-    if arguments.service and (arguments.parts or arguments.chart):
-        parser.error("parts and --chart are for the lab, not for --service")
+    if arguments.service and (arguments.parts or arguments.chart or arguments.beside):
+        parser.error("parts, --chart and --beside are for the lab, not for --service")
     return arguments
 
 
@@ -188,7 +186,10 @@ def in_lab(arguments, rounds):
         )
         for part in arguments.parts or PARTS:
             print(f"part {part}", file=sys.stderr)
-            yield from (PARTS | SHORTCUTS)[part](stage)
+            measure = (PARTS | SHORTCUTS)[part]
+            # The edits take turns by themselves, on objects that are slow to make.
+            is_shared = part in GROUPS["edits"]
+            yield from measure(stage) if is_shared else stage.with_each_build(measure)
 
 
 def main():

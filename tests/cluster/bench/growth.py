@@ -1,8 +1,6 @@
 """The planner and the forwarders with no cluster before them, through tests/growth."""
 
 import json
-import os
-from pathlib import Path
 
 from harness.commands import run
 
@@ -18,16 +16,16 @@ LINEAR = Target(most=15)
 def growth(stage):
     stage.clear()
     for subject in "planner", "host forwarder", "container forwarder":
-        yield from _compare(subject.split()[0], subject, MANY, "Services", LINEAR)
+        yield from _compare(stage, subject.split()[0], subject, MANY, "Services", LINEAR)
 
 
-def ports(_stage):
+def ports(stage):
     """What one Service with a TURN server's relay range would cost; the limit follows from it."""
-    yield from _compare("ports", "host forwarder", RELAY_RANGE, "ports")
+    yield from _compare(stage, "ports", "host forwarder", RELAY_RANGE, "ports")
 
 
-def _compare(mode, subject, count, things, target=None):
-    program = Path(os.environ["KINDLB_BIN"]).with_name("kindlb-growth")
+def _compare(stage, mode, subject, count, things, target=None):
+    program = stage.launcher.original.with_name("kindlb-growth")
     # The host forwarder gets a namespace that ends with it.
     place = ["unshare", "--net"] if subject == "host forwarder" else []
     figures = {}

@@ -39,6 +39,12 @@ class Stage:
         """This one is the last."""
         return [*filter(None, [self.earlier]), Build(self.launcher)]
 
+    def with_each_build(self, measure):
+        """Yields the figures of a part that knows only one build."""
+        for build in self.builds():
+            self.launcher = build.launcher
+            yield from map(build.own, measure(self))
+
     @cached_property
     def cluster(self):
         return cluster.shared("bench")

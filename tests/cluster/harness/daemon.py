@@ -107,6 +107,7 @@ class Launcher:
 
     def __init__(self, binary, directory):
         self._directory = directory
+        self.original = Path(binary)
         # A copy, because other users may not reach the checkout, and a build may replace the file.
         self.binary = Path(shutil.copy(binary, directory / "kindlb"))
         self._started = 0
