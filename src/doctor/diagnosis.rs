@@ -1,5 +1,7 @@
 //! The findings of `kindlb doctor`.
 
+use std::fmt::Display;
+
 use serde::Serialize;
 
 use crate::error::{describe, remedy};
@@ -65,11 +67,11 @@ impl Diagnosis {
     pub(super) fn note(
         &mut self,
         hop: &'static str,
-        subject: &str,
+        subject: impl Display,
         finding: Finding,
     ) -> Option<()> {
         let passed = finding.status != Status::Failed;
-        self.checks.push(Check { hop, subject: subject.to_owned(), finding });
+        self.checks.push(Check { hop, subject: subject.to_string(), finding });
         passed.then_some(())
     }
 }

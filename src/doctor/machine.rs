@@ -2,10 +2,12 @@
 
 use std::fs;
 
-use super::Finding;
+use ipnet::IpNet;
+
 use super::context::Context;
+use super::{Diagnosis, Finding};
 use crate::access::alias;
-use crate::daemon::{NetworkView, check_early};
+use crate::daemon::{NetworkView, Survey, check_early};
 use crate::engine::{Lock, LockHeld};
 use crate::error::describe;
 use crate::forward::host::{self, HostKernel};
@@ -13,35 +15,57 @@ use crate::model::text::join;
 use crate::model::{
     Access, ConntrackUsage, Family, ForwarderKind, Network, OwnerKind, Placement, System,
 };
-use crate::os;
+use crate::os::{self, LocalAddress};
 use crate::plan::known_provider;
 use crate::task::Wake;
 
 const CLOUD_PROVIDER_KIND_LABEL: &str = "io.x-k8s.cloud-provider-kind.loadbalancer.name";
 
+pub async fn walk(diagnosis: &mut Diagnosis, context: &Context) -> Option<()> {
+    let Survey { engine, inventory, networks, .. } = &context.survey;
+    let found = Finding::ok(format!("{} at {}", engine.info.product, engine.info.address));
+    diagnosis.note("engine", "", found)?;
+    // The other hops work without a daemon.
+    if context.report.is_none() {
+        diagnosis.note("daemon", "", absent_daemon(context).await)?;
+    }
+    diagnosis.note("privileges", "", privileges(context).await)?;
+    diagnosis.note("kernel", "", kernel(context).await)?;
+    for (name, view) in networks {
+        let network = &inventory.networks[name];
+        diagnosis.note("forwarding", name, forwarding(context, network, view))?;
+        let routes = match &view.bridge {
+            Some(bridge) => routes(&context.survey, network, bridge),
+            None => overlaps(context, network),
+        };
+        diagnosis.note("routes", name, routes)?;
+        if let Some(error) = context.reported(name).and_then(|network| network.error.as_ref()) {
+            let finding = Finding::failed("kindlb cannot serve this network", error);
+            diagnosis.note("rules", name, finding)?;
+        }
+    }
+    diagnosis.note("provider", "", provider(context).await)
+}
+
 fn sysctl(path: &str) -> Option<u64> {
     fs::read_to_string(format!("/proc/sys/net/{path}")).ok()?.trim().parse().ok()
 }
 
-/// Returns a finding only if no daemon answered. The other hops work without a daemon.
-pub async fn daemon(context: &Context) -> Option<Finding> {
-    if context.report.is_some() {
-        return None;
-    }
+async fn absent_daemon(context: &Context) -> Finding {
     if let Some(error) = &context.daemon_error {
-        return Some(Finding::of_error(error));
+        return Finding::of_error(error);
     }
-    Some(match Lock::check_free(&context.survey.engine).await {
+    match Lock::check_free(&context.survey.engine).await {
         Err(error) if error.is::<LockHeld>() => Finding::skipped(error.to_string()),
         _ => Finding::warning(
             "kindlb is not running, so new Services stay pending, addresses follow no change, \
              and a deleted Service waits for its finalizer",
             Some(System::THIS.start_or_clean_up()),
         ),
-    })
+    }
 }
 
-pub async fn privileges(context: &Context) -> Finding {
+async fn privileges(context: &Context) -> Finding {
     if let Some(report) = &context.report {
         return Finding::ok(format!("kindlb is running as pid {}", report.pid));
     }
@@ -60,7 +84,7 @@ pub async fn privileges(context: &Context) -> Finding {
     }
 }
 
-pub async fn kernel(context: &Context) -> Finding {
+async fn kernel(context: &Context) -> Finding {
     let networks = context.report.iter().flat_map(|report| &report.networks);
     let mut tables =
         networks.filter_map(|network| network.conntrack).chain(host::conntrack_usage());
@@ -87,114 +111,86 @@ pub async fn kernel(context: &Context) -> Finding {
     }
 }
 
-pub fn forwarding(context: &Context, network: &Network, view: &NetworkView) -> Finding {
+fn forwarding(context: &Context, network: &Network, view: &NetworkView) -> Finding {
     let Some(bridge) = view.bridge.as_ref().filter(|_| view.forwarder.is_none()) else {
         return Finding::skipped("the forwarder container has settings of its own");
     };
+    let mut needed = vec!["ipv4/ip_forward".to_owned(), format!("ipv4/conf/{bridge}/forwarding")];
     // kind asks for IPv6 even where nobody uses it.
-    let uses_ipv6 = context
-        .survey
-        .plan
-        .frontends(&network.name)
-        .keys()
-        .any(|front| front.family() == Family::V6);
-    let needed = ["ipv4/ip_forward".to_owned(), format!("ipv4/conf/{bridge}/forwarding")];
-    let ipv6 = ["ipv6/conf/all/forwarding".to_owned(), format!("ipv6/conf/{bridge}/forwarding")];
-    match needed
-        .into_iter()
-        .chain(ipv6.into_iter().filter(|_| uses_ipv6))
-        .find(|path| sysctl(path) == Some(0))
-    {
-        Some(path) => {
-            let name = format!("net.{}", path.replace('/', "."));
-            Finding::failed(
-                format!("{name} is 0, so nodes and pods cannot reach an address"),
-                format!("run `sudo sysctl -w {name}=1`"),
-            )
-        }
-        None => Finding::ok(format!("{bridge} forwards")),
+    let frontends = context.survey.plan.frontends(&network.name);
+    if frontends.keys().any(|front| front.family() == Family::V6) {
+        needed.extend(["all", bridge].map(|link| format!("ipv6/conf/{link}/forwarding")));
     }
-}
-
-pub fn routes(context: &Context, network: &Network, view: &NetworkView) -> Finding {
-    let (survey, local) = (&context.survey, os::local_addresses().unwrap_or_default());
-    let help = format!(
-        "disconnect the VPN or remove that route; or delete the clusters, and run `docker network rm {0}` and \
-         `docker network create {0} --subnet` with a range that is free",
-        network.name
-    );
-    let Some(bridge) = &view.bridge else {
-        let access = context.access(&network.name);
-        // OrbStack puts the Mac on each container network.
-        if survey.engine.info.placement == Placement::RoutedVm
-            || access.is_some_and(|access| access != Access::Tunnel)
-        {
-            return Finding::skipped("no alias is needed, so no network can clash with one");
-        }
-        let overlaps = |entry: &&os::LocalAddress| {
-            let is_alias = entry.network == entry.address.into();
-            !is_alias
-                && network.subnets.iter().any(|subnet| {
-                    subnet.prefix.contains(&entry.network) || entry.network.contains(&subnet.prefix)
-                })
-        };
-        return match local
-            .iter()
-            .filter(|_| survey.engine.info.own_container.is_none())
-            .find(overlaps)
-        {
-            Some(entry) => Finding::failed(
-                format!(
-                    "this machine is on {} through {}, which overlaps it",
-                    entry.network, entry.interface
-                ),
-                help,
-            ),
-            None => Finding::ok("no network of this machine overlaps it"),
-        };
+    let Some(disabled) = needed.iter().find(|path| sysctl(path) == Some(0)) else {
+        return Finding::ok(format!("{bridge} forwards"));
     };
-    let nodes =
-        survey.inventory.containers_on(&network.name).flat_map(|node| node.addresses.clone());
-    for target in nodes
-        .chain(survey.plan.frontends(&network.name).into_iter().map(|(front, _)| front.address))
-    {
-        let source = os::source_towards(target);
-        let through = local
-            .iter()
-            .find(|entry| Some(entry.address) == source)
-            .map(|entry| entry.interface.as_str());
-        let is_on_link = network.subnets.iter().any(|subnet| subnet.contains(target));
-        if is_on_link && through != Some(bridge) && source != Some(target) {
-            return Finding::failed(
-                format!(
-                    "{target} is routed through {}, not {bridge}",
-                    through.unwrap_or("nothing")
-                ),
-                help,
-            );
-        }
-    }
-    Finding::ok(format!(
-        "{bridge} carries {}",
-        join(network.subnets.iter().map(|subnet| subnet.prefix), " and ")
-    ))
+    let name = format!("net.{}", disabled.replace('/', "."));
+    Finding::failed(
+        format!("{name} is 0, so nodes and pods cannot reach an address"),
+        format!("run `sudo sysctl -w {name}=1`"),
+    )
 }
 
-pub async fn provider(context: &Context) -> Finding {
-    let survey = &context.survey;
+/// Checks a network whose bridge is on this machine.
+fn routes(survey: &Survey, network: &Network, bridge: &str) -> Finding {
+    let local = os::local_addresses().unwrap_or_default();
+    let nodes = survey.inventory.containers_on(&network.name).flat_map(|node| &node.addresses);
+    let frontends = survey.plan.frontends(&network.name);
+    for &target in nodes.chain(frontends.keys().map(|front| &front.address)) {
+        let source = os::source_towards(target);
+        let outgoing = local.iter().find(|entry| Some(entry.address) == source);
+        let through = outgoing.map_or("nothing", |entry| &entry.interface);
+        let is_on_link = network.subnets.iter().any(|subnet| subnet.contains(target));
+        if is_on_link && through != bridge && source != Some(target) {
+            return clash(format!("{target} is routed through {through}, not {bridge}"), network);
+        }
+    }
+    let subnets = join(network.subnets.iter().map(|subnet| subnet.prefix), " and ");
+    Finding::ok(format!("{bridge} carries {subnets}"))
+}
+
+/// Checks a network whose bridge is elsewhere.
+fn overlaps(context: &Context, network: &Network) -> Finding {
+    let engine = &context.survey.engine.info;
+    // OrbStack puts the Mac on each container network.
+    if engine.placement == Placement::RoutedVm
+        || context.access(&network.name).is_some_and(|access| access != Access::Tunnel)
+    {
+        return Finding::skipped("no alias is needed, so no network can clash with one");
+    }
+    let prefixes = || network.subnets.iter().map(|subnet| subnet.prefix);
+    for LocalAddress { interface, address, network: own } in
+        os::local_addresses().unwrap_or_default()
+    {
+        let is_alias = own == IpNet::from(address);
+        let overlaps = prefixes().any(|prefix| prefix.contains(&own) || own.contains(&prefix));
+        if overlaps && !is_alias && engine.own_container.is_none() {
+            let detail = format!("this machine is on {own} through {interface}, which overlaps it");
+            return clash(detail, network);
+        }
+    }
+    Finding::ok("no network of this machine overlaps it")
+}
+
+fn clash(detail: String, Network { name, .. }: &Network) -> Finding {
+    let help = format!(
+        "disconnect the VPN or remove that route; or delete the clusters, and run `docker network rm {name}` and \
+         `docker network create {name} --subnet` with a range that is free"
+    );
+    Finding::failed(detail, help)
+}
+
+async fn provider(Context { survey, options, .. }: &Context) -> Finding {
     for (cluster, reader) in &survey.readers {
         for (name, service) in reader.store.objects().iter().flat_map(|objects| &objects.services) {
-            let rival = service
-                .status_writer
-                .as_deref()
-                .and_then(|writer| known_provider(OwnerKind::Service, writer));
-            if let Some(rival) = rival.filter(|_| {
-                context.options.settings.serves(service) && service.published.condition.is_some()
-            }) {
-                let help = "stop it and wait two minutes, or re-create the Service with `loadBalancerClass: kindlb.dev/lb`";
+            if options.settings.serves(service)
+                && service.published.condition.is_some()
+                && let Some(writer) = &service.status_writer
+                && let Some(rival) = known_provider(OwnerKind::Service, writer)
+            {
                 return Finding::failed(
                     format!("{rival} also writes the status of {cluster}/{name}"),
-                    help,
+                    "stop it and wait two minutes, or re-create the Service with `loadBalancerClass: kindlb.dev/lb`",
                 );
             }
         }

@@ -2,167 +2,139 @@
 
 use std::collections::BTreeSet;
 
-use super::balancer::{BalancerWalk, Installed};
 use super::context::Context;
-use super::{Check, Diagnosis, Finding};
-use crate::daemon::NetworkView;
+use super::{Check, Diagnosis, Finding, balancer};
 use crate::model::text::{join, join_first};
-use crate::model::{Balancer, Owner, ProbeResult, Protocol, Reason, Service, System};
-use crate::plan::service::PlannedService;
+use crate::model::{
+    Balancer, Objects, Owner, ProbeResult, Problem, Protocol, Reason, Service, System,
+};
+use crate::plan::Served;
 
 pub struct ServiceWalk<'a> {
     pub context: &'a Context,
-    pub owner: &'a Owner,
+    pub objects: &'a Objects,
+    pub owner: Owner,
     pub service: &'a Service,
 }
 
 impl ServiceWalk<'_> {
-    pub async fn run(&self, diagnosis: &mut Diagnosis, installed: &Installed) {
-        let first = diagnosis.checks.len();
-        self.walk(diagnosis, installed).await;
-        for message in self.warnings() {
-            let says_it = |check: &Check| {
-                check.finding.detail == message || check.finding.help.as_ref() == Some(&message)
+    pub async fn run(&self, diagnosis: &mut Diagnosis) {
+        let (owner, first) = (&self.owner, diagnosis.checks.len());
+        let mut warnings = Vec::new();
+        if let Some(cluster) = self.context.survey.plan.clusters.get(&*owner.cluster) {
+            match cluster.served.get(owner) {
+                Some(served) => {
+                    warnings.extend(served.problems().iter().map(|problem| &problem.message));
+                    self.walk(diagnosis, served).await
+                }
+                None => diagnosis.note("service", owner, self.why_unserved()),
+            };
+        }
+        // Only the daemon knows of some Warnings.
+        let reported = self.context.report_on(owner).into_iter().flat_map(|own| &own.warnings);
+        warnings.extend(reported.map(|warning| &warning.message));
+        for message in warnings {
+            let says_it = |Check { finding, .. }: &Check| {
+                finding.detail == *message || finding.help.as_ref() == Some(message)
             };
             if !diagnosis.checks[first..].iter().any(says_it) {
-                diagnosis.note("service", &self.owner.to_string(), Finding::warning(message, None));
+                diagnosis.note("service", owner, Finding::warning(message, None));
             }
         }
     }
 
-    /// Returns the Warnings of the plan, and those that only the daemon knows of.
-    fn warnings(&self) -> Vec<String> {
-        let cluster = self.context.survey.plan.clusters.get(&*self.owner.cluster);
-        let plan = cluster.and_then(|plan| plan.service(self.owner));
-        let planned = plan
-            .iter()
-            .flat_map(|planned| &planned.balancer.problems)
-            .map(|problem| &problem.message);
-        let reported =
-            self.context.report_on(self.owner).into_iter().flat_map(|report| &report.warnings);
-        planned.chain(reported.map(|warning| &warning.message)).cloned().collect()
-    }
-
-    async fn walk(&self, diagnosis: &mut Diagnosis, installed: &Installed) -> Option<()> {
-        let subject = self.owner.to_string();
-        let survey = &self.context.survey;
-        let cluster = survey.plan.clusters.get(&*self.owner.cluster)?;
-        let planned = cluster.service(self.owner);
-        diagnosis.note(
-            "service",
-            &subject,
-            self.service(planned.map(|planned| planned.balancer.as_ref())),
-        )?;
-        let planned = planned?;
-        let view = survey.networks.get(&cluster.network)?;
-        diagnosis.note("endpoints", &subject, self.endpoints(planned))?;
-        let goes_to_pods =
-            planned.balancer.frontends.iter().any(|(_, frontend)| frontend.routing.to_pods);
+    async fn walk(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
+        let Served { owner, balancer, .. } = served;
+        diagnosis.note("service", owner, self.spec(balancer))?;
+        let can_probe = self.context.view_for(owner)?.prober.is_some();
+        let unready = &served.as_service()?.readiness.problem;
+        diagnosis.note("endpoints", owner, self.endpoints(balancer, unready.as_ref()))?;
+        let goes_to_pods = balancer.frontends.iter().any(|(_, frontend)| frontend.routing.to_pods);
         let (hop, finding) = if goes_to_pods {
-            ("pods", self.pods(planned.balancer))
+            ("pods", self.pods(balancer))
         } else {
-            ("nodeport", self.node_ports(planned.balancer, view))
+            ("nodeport", self.node_ports(balancer, can_probe))
         };
-        diagnosis.note(hop, &subject, finding)?;
-        if view.prober.is_some() {
-            for finding in self.gaps(planned.balancer) {
-                diagnosis.note(hop, &subject, finding);
+        diagnosis.note(hop, owner, finding)?;
+        if can_probe {
+            for finding in self.gaps(balancer) {
+                diagnosis.note(hop, owner, finding);
             }
         }
-        BalancerWalk::new(self.context, installed, planned.balancer, &self.service.published)?
-            .run_for(self.owner, diagnosis)
-            .await
+        balancer::walk(diagnosis, self.context, served).await
     }
 
     fn kubectl(&self, verb: &str) -> String {
+        let Owner { cluster, object, .. } = &self.owner;
         format!(
-            "kubectl --context kind-{} -n {} {verb} service {}",
-            self.owner.cluster, self.owner.object.namespace, self.owner.object.name
+            "kubectl --context kind-{cluster} -n {} {verb} service {}",
+            object.namespace, object.name
         )
     }
 
-    fn service(&self, balancer: Option<&Balancer>) -> Finding {
-        let Some(balancer) = balancer else {
-            return match &self.service.class {
-                _ if self.service.deleting
-                    && self.service.published.finalizer
-                    && self.context.report.is_none() =>
-                {
-                    Finding::failed(
-                        "it is being deleted, and waits for kindlb to remove its finalizer",
-                        System::THIS.start_or_clean_up(),
-                    )
-                }
-                _ if self.service.deleting => {
-                    Finding::failed("it is being deleted", "create it again once it has gone")
-                }
-                _ if !self.service.is_load_balancer => {
-                    let help = format!(
-                        "run `{} -p '{{\"spec\":{{\"type\":\"LoadBalancer\"}}}}'`",
-                        self.kubectl("patch")
-                    );
-                    Finding::failed("its type is not LoadBalancer", help)
-                }
-                class => {
-                    let detail = match class {
-                        Some(class) => format!("its loadBalancerClass is {class}"),
-                        None => "it has no loadBalancerClass".to_owned(),
-                    };
-                    let flag = self.context.options.settings.classes.flag_with(class.as_deref());
-                    Finding::failed(detail, format!("start or restart kindlb with `{flag}`"))
-                }
-            };
+    fn why_unserved(&self) -> Finding {
+        let Service { deleting, is_load_balancer, class, published, .. } = self.service;
+        if *deleting && published.finalizer && self.context.report.is_none() {
+            let detail = "it is being deleted, and waits for kindlb to remove its finalizer";
+            return Finding::failed(detail, System::THIS.start_or_clean_up());
+        }
+        if *deleting {
+            return Finding::failed("it is being deleted", "create it again once it has gone");
+        }
+        if !is_load_balancer {
+            let patch = r#"{"spec":{"type":"LoadBalancer"}}"#;
+            let help = format!("run `{} -p '{patch}'`", self.kubectl("patch"));
+            return Finding::failed("its type is not LoadBalancer", help);
+        }
+        let detail = match class {
+            Some(class) => format!("its loadBalancerClass is {class}"),
+            None => "it has no loadBalancerClass".to_owned(),
         };
+        let flag = self.context.options.settings.classes.flag_with(class.as_deref());
+        Finding::failed(detail, format!("start or restart kindlb with `{flag}`"))
+    }
+
+    fn spec(&self, balancer: &Balancer) -> Finding {
         let in_spec = [
             Reason::AllocationFailed,
             Reason::InvalidAnnotation,
             Reason::InvalidSourceRanges,
             Reason::LimitExceeded,
         ];
-        match balancer.problems.iter().find(|problem| in_spec.contains(&problem.reason)) {
-            Some(problem) => Finding::failed(
-                &problem.message,
-                format!("correct it with `{}`", self.kubectl("edit")),
-            ),
-            None if self.service.published.ingress.is_empty() && self.context.report.is_none() => {
-                Finding::failed(
-                    "it is pending, because kindlb is not running",
-                    format!("run {}", System::THIS.privileged("kindlb start")),
-                )
-            }
-            None => Finding::ok(format!("LoadBalancer at {}", join(&balancer.addresses, " and "))),
+        if let Some(message) = first_message(&balancer.problems, &in_spec) {
+            return Finding::failed(message, format!("correct it with `{}`", self.kubectl("edit")));
         }
+        if self.service.published.ingress.is_empty() && self.context.report.is_none() {
+            let help = format!("run {}", System::THIS.privileged("kindlb start"));
+            return Finding::failed("it is pending, because kindlb is not running", help);
+        }
+        Finding::ok(format!("LoadBalancer at {}", join(&balancer.addresses, " and ")))
     }
 
-    fn endpoints(&self, PlannedService { balancer, plan }: PlannedService<'_>) -> Finding {
-        let about_endpoints =
-            [Reason::NoEndpoints, Reason::EndpointRefused, Reason::EndpointNotResolved];
-        let problems = balancer.problems.iter().chain(&plan.readiness.problem);
-        match problems.into_iter().find(|problem| about_endpoints.contains(&problem.reason)) {
-            Some(problem) => Finding::failed(&problem.message, self.endpoints_help()),
+    fn endpoints(&self, balancer: &Balancer, unready: Option<&Problem>) -> Finding {
+        let reasons = [Reason::NoEndpoints, Reason::EndpointRefused, Reason::EndpointNotResolved];
+        match first_message(balancer.problems.iter().chain(unready), &reasons) {
+            Some(message) => Finding::failed(message, self.endpoints_help()),
             None => Finding::ok("at least one is ready"),
         }
     }
 
     fn endpoints_help(&self) -> String {
-        let Owner { cluster, object, .. } = self.owner;
-        let objects = self.context.survey.readers[&**cluster].store.objects();
-        let slices: Vec<_> = objects.iter().flat_map(|objects| objects.slices_of(object)).collect();
+        let Owner { cluster, object, .. } = &self.owner;
+        let slices = || self.objects.slices_of(object);
         let kubectl = format!("kubectl --context kind-{cluster} -n {}", object.namespace);
         if self.service.selector.is_empty() {
             format!(
                 "check its EndpointSlices: `{kubectl} get endpointslices -l kubernetes.io/service-name={}`",
                 object.name
             )
-        } else if let Some(pod) = slices.iter().find_map(|slice| slice.unready.first()) {
+        } else if let Some(pod) = slices().find_map(|slice| slice.unready.first()) {
             format!("see why with `{kubectl} describe pod {pod}`")
-        } else if slices.iter().any(|slice| !slice.endpoints.is_empty()) {
+        } else if slices().any(|slice| !slice.endpoints.is_empty()) {
             self.target_port_help()
         } else {
-            format!(
-                "start a pod that it selects; `{}` shows the selector",
-                self.kubectl("describe")
-            )
+            let describe = self.kubectl("describe");
+            format!("start a pod that it selects; `{describe}` shows the selector")
         }
     }
 
@@ -180,32 +152,21 @@ impl ServiceWalk<'_> {
             pods.extend(frontend.backends().iter().map(|backend| backend.shown_as(front).ip()));
         }
         if pods.is_empty() {
-            return node_problem(balancer).unwrap_or_else(|| {
-                Finding::failed("no pod can be reached", self.endpoints_help())
-            });
+            return no_backend(balancer, "no pod can be reached", self.endpoints_help());
         }
         Finding::ok(format!("connections go straight to {}", join_first(6, pods, ", ")))
     }
 
     /// The survey has probed the NodePorts as the daemon does, and the plan has judged them.
-    fn node_ports(&self, balancer: &Balancer, view: &NetworkView) -> Finding {
+    fn node_ports(&self, balancer: &Balancer, can_probe: bool) -> Finding {
         if balancer.frontends.iter().all(|(_, frontend)| frontend.backends().is_empty()) {
-            if let Some(problem) = node_problem(balancer) {
-                return problem;
-            }
-            return Finding::failed(
-                balancer
-                    .closed
-                    .values()
-                    .next()
-                    .map_or("no node passes its health check", String::as_str),
-                format!(
-                    "check kube-proxy: `kubectl --context kind-{} -n kube-system get pods`",
-                    self.owner.cluster
-                ),
-            );
+            let observed = balancer.closed.values().next();
+            let detail = observed.map_or("no node passes its health check", String::as_str);
+            let kubectl = format!("kubectl --context kind-{}", self.owner.cluster);
+            let help = format!("check kube-proxy: `{kubectl} -n kube-system get pods`");
+            return no_backend(balancer, detail, help);
         }
-        if view.prober.is_none() {
+        if !can_probe {
             return Finding::skipped(
                 "nodes can only be reached through the forwarder, and there is none",
             );
@@ -213,15 +174,12 @@ impl ServiceWalk<'_> {
         let (mut open, mut failing) = (Vec::new(), Vec::new());
         for (front, frontend) in &balancer.frontends {
             let port = self.service.ports.iter().find(|port| port.port == front.port);
+            let backends = frontend.backends();
+            let probed = backends.iter().filter_map(|backend| backend.probed_at(port?.node_port));
             match balancer.closed.get(front) {
-                _ if front.port.protocol != Protocol::Tcp || frontend.backends().is_empty() => {}
+                _ if front.port.protocol != Protocol::Tcp || backends.is_empty() => {}
                 Some(observed) => failing.push(observed),
-                None => open.extend(
-                    frontend
-                        .backends()
-                        .iter()
-                        .filter_map(|backend| backend.probed_at(port?.node_port)),
-                ),
+                None => open.extend(probed),
             }
         }
         match (open.is_empty(), failing.first()) {
@@ -235,16 +193,13 @@ impl ServiceWalk<'_> {
     fn gaps(&self, balancer: &Balancer) -> Vec<Finding> {
         const SHOWN: usize = 8;
         let ports = balancer.closed.iter().map(|(front, observed)| {
-            Finding::warning(
-                format!("{front} does not answer: {observed}"),
-                Some(self.help_for(observed)),
-            )
+            let help = self.help_for(observed);
+            Finding::warning(format!("{front} does not answer: {observed}"), Some(help))
         });
         let nodes = balancer.left_out.iter().map(|(node, observed)| {
-            let help = "check kube-proxy and the network settings there".to_owned();
             Finding::warning(
                 format!("{node} is left out for at least one port: {observed}"),
-                Some(help),
+                Some("check kube-proxy and the network settings there".to_owned()),
             )
         });
         ports.take(SHOWN).chain(nodes).collect()
@@ -263,8 +218,17 @@ impl ServiceWalk<'_> {
     }
 }
 
-fn node_problem(balancer: &Balancer) -> Option<Finding> {
-    let mut problems = balancer.problems.iter();
-    let problem = problems.find(|problem| problem.reason == Reason::UnAvailableLoadBalancer)?;
-    Some(Finding::failed("no node may take its traffic", &problem.message))
+fn first_message<'a>(
+    problems: impl IntoIterator<Item = &'a Problem>,
+    reasons: &[Reason],
+) -> Option<&'a str> {
+    Some(&problems.into_iter().find(|problem| reasons.contains(&problem.reason))?.message)
+}
+
+/// Blames the nodes if the plan does, and otherwise fails with `detail` and `help`.
+fn no_backend(balancer: &Balancer, detail: &str, help: String) -> Finding {
+    match first_message(&balancer.problems, &[Reason::UnAvailableLoadBalancer]) {
+        Some(message) => Finding::failed("no node may take its traffic", message),
+        None => Finding::failed(detail, help),
+    }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Access, ForwarderKind, ObjectName, Owner, OwnerKind, Protocol};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub version: String,
     pub pid: u32,
@@ -52,13 +52,18 @@ impl Report {
         reports.iter().find(|report| report.balancer.has_name_of(owner))
     }
 
+    pub fn cluster(&self, name: &str) -> Option<&ClusterReport> {
+        self.clusters.iter().find(|cluster| cluster.name == name)
+    }
+
+    pub fn network(&self, name: &str) -> Option<&NetworkReport> {
+        self.networks.iter().find(|network| network.name == name)
+    }
+
     /// Says why a whole cluster is left alone, if it is.
     pub fn why_unserved(&self, cluster: &str) -> Option<&str> {
-        let whole = self
-            .unserved
-            .iter()
-            .find(|unserved| unserved.cluster == cluster && unserved.name.is_none());
-        whole.map(|unserved| unserved.reason.as_str())
+        let mut clusters = self.unserved.iter().filter(|unserved| unserved.name.is_none());
+        Some(&clusters.find(|unserved| unserved.cluster == cluster)?.reason)
     }
 }
 
@@ -74,6 +79,12 @@ impl BalancerReport {
     }
 }
 
+impl PortReport {
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.port, self.protocol)
+    }
+}
+
 impl UnservedReport {
     /// Returns `None` for a whole cluster.
     pub fn owner(&self) -> Option<Owner> {
@@ -85,7 +96,7 @@ impl UnservedReport {
 }
 
 /// A cluster, or a LoadBalancer Service or an Ingress in one, that kindlb leaves alone.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnservedReport {
     pub cluster: String,
     /// This, `namespace` and `name` are `None` for a whole cluster.
