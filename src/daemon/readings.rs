@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::watch;
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::task::Shared;
@@ -15,13 +15,10 @@ const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Keeps one kind of reading for each forwarder, and lets each forwarder work on only one at a time.
 #[derive(Default)]
-pub struct Readings<T>(Shared<BTreeMap<String, watch::Sender<Latest<T>>>>);
+pub struct Readings<T>(Shared<BTreeMap<String, Latest<T>>>);
 
-#[derive(Default)]
-struct Latest<T> {
-    value: Arc<T>,
-    is_being_read: bool,
-}
+/// The last value, and a lock that is held while the next one is read.
+type Latest<T> = (Shared<Arc<T>>, Arc<Mutex<()>>);
 
 impl<T: Default + Send + Sync + 'static> Readings<T> {
     /// Runs `read`, unless a reading is under way. In that case it waits for that one.
@@ -30,25 +27,20 @@ impl<T: Default + Send + Sync + 'static> Readings<T> {
         forwarder: &str,
         read: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Arc<T> {
-        let sender = self.0.lock().entry(forwarder.to_owned()).or_default().clone();
-        let mut latest = sender.subscribe();
-        if sender.send_if_modified(|latest| !std::mem::replace(&mut latest.is_being_read, true)) {
+        let (latest, busy) = self.0.lock().entry(forwarder.to_owned()).or_default().clone();
+        if let Ok(reading) = busy.clone().try_lock_owned() {
+            let latest = latest.clone();
             // The reading goes on after the deadline, because a request that is dropped ends a shell.
             tokio::spawn(async move {
-                let outcome = read.await;
-                sender.send_modify(|latest| {
-                    latest.is_being_read = false;
-                    match outcome {
-                        Ok(value) => latest.value = Arc::new(value),
-                        Err(error) => {
-                            tracing::debug!("cannot read a forwarder's counts: {error:#}")
-                        }
-                    }
-                });
+                match read.await {
+                    Ok(value) => *latest.lock() = Arc::new(value),
+                    Err(error) => tracing::debug!("cannot read a forwarder's counts: {error:#}"),
+                }
+                drop(reading);
             });
         }
-        drop(timeout(DEADLINE, latest.wait_for(|latest| !latest.is_being_read)).await);
-        latest.borrow().value.clone()
+        drop(timeout(DEADLINE, busy.lock()).await);
+        latest.lock().clone()
     }
 }
 

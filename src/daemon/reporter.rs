@@ -38,7 +38,7 @@ pub struct SnapshotReporter {
 }
 
 /// A forwarder's counters.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Reading {
     counts: Counts,
     conntrack: Option<ConntrackUsage>,
@@ -105,26 +105,19 @@ impl SnapshotReporter {
             *state = machine.networks.get(name).unwrap_or(state).clone();
         }
 
-        let host = Arc::new(self.read_host().await);
+        let host = self.read_host().await;
         let mut reads = Vec::new();
         for (name, state) in &networks {
             reads.push(self.read_network(name, state, &host));
         }
-        let readings: BTreeMap<&String, Arc<Reading>> =
-            networks.keys().zip(join_all(reads).await).collect();
+        let readings: BTreeMap<_, _> = networks.keys().zip(join_all(reads).await).collect();
 
         let mut report = Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
             engine: self.environment.engine.info.address.clone(),
-            log: None,
-            flags: Vec::new(),
-            networks: Vec::new(),
-            clusters: Vec::new(),
-            services: Vec::new(),
-            gateways: Vec::new(),
-            ingresses: Vec::new(),
             unserved: unserved(&latest, &self.environment.options),
+            ..Report::default()
         };
         for (name, state) in &networks {
             report.networks.push(NetworkReport {
@@ -163,23 +156,18 @@ impl SnapshotReporter {
         Reading { counts: Counts { counters, open }, conntrack: host::conntrack_usage() }
     }
 
-    async fn read_network(
-        &self,
-        name: &str,
-        state: &NetworkState,
-        host: &Arc<Reading>,
-    ) -> Arc<Reading> {
+    async fn read_network(&self, name: &str, state: &NetworkState, host: &Reading) -> Reading {
         if state.forwarder == Some(ForwarderKind::Host) {
             return host.clone();
         }
-        let Some(shell) = state.shell.clone() else { return Arc::default() };
+        let Some(shell) = state.shell.clone() else { return Reading::default() };
         let (for_counters, for_flows) = (shell.clone(), shell.clone());
         let (counters, open, conntrack) = tokio::join!(
             self.counters.get(name, async move { for_counters.counters().await }),
             self.open_flows.get(name, async move { for_flows.open_flows().await }),
             self.conntrack.get(name, async move { Ok(shell.conntrack_usage().await) }),
         );
-        Arc::new(Reading { counts: Counts { counters, open }, conntrack: *conntrack })
+        Reading { counts: Counts { counters, open }, conntrack: *conntrack }
     }
 }
 
@@ -231,13 +219,7 @@ fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
     let mut reports = Vec::new();
     for cluster in &pass.inventory.ignored {
         let reason = pass.inventory.filter.why_not(cluster);
-        reports.push(UnservedReport {
-            cluster: cluster.clone(),
-            kind: None,
-            namespace: None,
-            name: None,
-            reason,
-        });
+        reports.push(UnservedReport { cluster: cluster.clone(), reason, ..Default::default() });
     }
     for (cluster, reader) in &pass.readers {
         let Some(objects) = reader.store.objects() else { continue };

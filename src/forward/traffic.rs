@@ -26,7 +26,7 @@ impl OpenFlows {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Counts {
     pub counters: Arc<BTreeMap<Name, u64>>,
     pub open: Arc<OpenFlows>,

@@ -8,9 +8,9 @@ use super::output::ClusterPlan;
 use super::served::Served;
 use super::url::web_scheme;
 use crate::model::{
-    ANSWERS, Backend, BackendReport, BackendTraffic, Balancer, BalancerReport, Container,
-    EndpointReport, EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port,
-    PortReport, Problem, Protocol, ProxiedReport, Slice, Traffic, UnavailableReport, WarningReport,
+    ANSWERS, Backend, BackendReport, Balancer, BalancerReport, Container, EndpointReport,
+    EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port, PortReport, Problem,
+    Protocol, ProxiedReport, Slice, Traffic, UnavailableReport, WarningReport,
 };
 
 /// What is known of a served object beside its plan.
@@ -31,7 +31,10 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         (&served.owner, &*served.balancer, served.published(facts.warnings));
     let ports = ports(served, facts.portmaps.or(published.portmaps.as_deref()), facts);
     let backends = || ports.iter().flat_map(|port| &port.per_backend);
-    let nodes = facts.containers.iter().filter(|node| node.role != NodeRole::ApiBalancer);
+    // The proxy picks among pods, so a Gateway or an Ingress has no nodes to report on.
+    let is_proxied = owner.kind.uses_proxy();
+    let nodes = if is_proxied { &[] } else { facts.containers };
+    let nodes = nodes.iter().filter(|node| node.role != NodeRole::ApiBalancer);
     let nodes = nodes.map(|node| {
         let healthy = backends().any(|backend| backend.node.as_ref() == Some(&node.name));
         let reason = (!healthy).then(|| why_unused(node, balancer, facts));
@@ -49,7 +52,7 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         name: owner.object.name.to_string(),
         addresses: balancer.addresses.clone(),
         mode: served.mode().to_owned(),
-        reachable: published.is_reachable() && backends().next().is_some(),
+        reachable: published.is_reachable() && (is_proxied || backends().next().is_some()),
         reason: false_condition.map(|condition| condition.reason.clone()),
         message: false_condition.map(|condition| condition.message.clone()),
         nodes: nodes.collect(),
@@ -67,21 +70,17 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
 pub fn describe_pods<'a>(slices: impl Iterator<Item = &'a Slice>) -> PodsReport {
     let (mut ready, mut unready) = (BTreeSet::new(), BTreeSet::new());
     for slice in slices {
-        let endpoints =
-            slice.endpoints.iter().filter(|endpoint| endpoint.state == EndpointState::Ready);
-        ready.extend(
-            endpoints
-                .map(|endpoint| endpoint.pod.as_ref().map_or(&endpoint.address, |pod| &pod.name)),
-        );
+        for endpoint in &slice.endpoints {
+            if endpoint.state == EndpointState::Ready {
+                ready.insert(endpoint.pod.as_ref().map_or(&endpoint.address, |pod| &pod.name));
+            }
+        }
         unready.extend(&slice.unready);
     }
-    PodsReport {
-        ready: ready.len(),
-        unready: unready.difference(&ready).copied().cloned().collect(),
-    }
+    let unready = unready.difference(&ready).copied().cloned().collect();
+    PodsReport { ready: ready.len(), unready }
 }
 
-/// The proxy picks among pods, so a Gateway or an Ingress has no nodes to report on.
 /// `private` has what was counted at the private frontends.
 pub fn describe_proxied(
     served: &Served,
@@ -105,13 +104,8 @@ pub fn describe_proxied(
             unavailable.push(UnavailableReport { backend: upstream.name.clone(), reason });
         }
     }
-    let reachable = served.published(facts.warnings).is_reachable();
-    ProxiedReport {
-        balancer: BalancerReport { reachable, nodes: Vec::new(), ..describe(served, facts) },
-        routes: served.routes(),
-        endpoints,
-        unavailable,
-    }
+    let balancer = describe(served, facts);
+    ProxiedReport { balancer, routes: served.routes(), endpoints, unavailable }
 }
 
 fn why_unused(node: &Container, balancer: &Balancer, facts: &Facts<'_>) -> String {
@@ -157,31 +151,22 @@ fn ports(served: &Served, portmaps: Option<&str>, facts: &Facts<'_>) -> Vec<Port
             Protocol::Udp | Protocol::Sctp => frontend.target.open_backends(),
         };
         for (backend, counted) in backends.iter().zip(traffic.backends) {
-            port.backends.push(backend.shown_as(front));
-            port.per_backend.push(describe_backend(*backend, front, counted, balancer, facts));
+            let (address, hop) = (backend.shown_as(front), backend.next_hop());
+            let node = facts.containers.iter().find(|node| node.addresses.contains(&hop));
+            port.backends.push(address);
+            port.per_backend.push(BackendReport {
+                address,
+                node: node.map(|node| node.name.clone()),
+                pod: match backend {
+                    Backend::Pod { id, .. } => balancer.pod_names.get(id).cloned(),
+                    Backend::Dnat(_) | Backend::Routed { .. } => None,
+                },
+                connections: counted.connections,
+                open: counted.open,
+            });
         }
     }
     ports.into_values().collect()
-}
-
-fn describe_backend(
-    backend: Backend,
-    front: &Front,
-    counted: BackendTraffic,
-    balancer: &Balancer,
-    facts: &Facts<'_>,
-) -> BackendReport {
-    let node = facts.containers.iter().find(|node| node.addresses.contains(&backend.next_hop()));
-    BackendReport {
-        address: backend.shown_as(front),
-        node: node.map(|node| node.name.clone()),
-        pod: match backend {
-            Backend::Pod { id, .. } => balancer.pod_names.get(&id).cloned(),
-            Backend::Dnat(_) | Backend::Routed { .. } => None,
-        },
-        connections: counted.connections,
-        open: counted.open,
-    }
 }
 
 fn host_ports_of(port: Port, balancer: &Balancer, open: &[Front]) -> Vec<SocketAddr> {

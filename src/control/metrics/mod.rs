@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use http_body_util::Full;
-use hyper::body::Bytes;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, header};
@@ -17,9 +16,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 pub use self::encode::Measures;
-use self::encode::encode;
 use super::{Health, Reporter};
 use crate::error::failure;
+use crate::os;
 use crate::task::{Task, spawn, within};
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -33,25 +32,17 @@ pub async fn serve(
     reporter: Arc<dyn Reporter>,
     measures: Measures,
 ) -> Result<Task> {
-    let listener = TcpListener::bind(address).await;
-    let listener = listener.map_err(|error| {
-        failure(
-            format!("cannot serve metrics on {address}: {error}"),
-            "choose another --metrics-address",
-        )
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        let what = format!("cannot serve metrics on {address}: {error}");
+        failure(what, "choose another --metrics-address")
     })?;
     tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
     let permits = Arc::new(Semaphore::new(MAX_CLIENTS));
     Ok(spawn(async move {
         while let Ok(permit) = permits.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let (reporter, measures) = (reporter.clone(), measures.clone());
-            tokio::spawn(async move {
-                (within(DEADLINE, serve_client(stream, reporter, measures)).await, permit)
-            });
+            let (stream, _) = os::accept(&listener, "metrics: ").await;
+            let serving = serve_client(stream, reporter.clone(), measures.clone());
+            tokio::spawn(async move { (within(DEADLINE, serving).await, permit) });
         }
     }))
 }
@@ -61,9 +52,7 @@ async fn serve_client(
     reporter: Arc<dyn Reporter>,
     measures: Measures,
 ) -> Result<()> {
-    let service = service_fn(move |request: Request<_>| {
-        answer(request.uri().path().to_owned(), reporter.clone(), measures.clone())
-    });
+    let service = service_fn(|request| answer(request, &*reporter, &measures));
     let mut server = http1::Builder::new();
     // An idle keep-alive connection would occupy one of the few permits.
     server.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(MAX_HEAD_BYTES);
@@ -71,15 +60,15 @@ async fn serve_client(
 }
 
 async fn answer(
-    path: String,
-    reporter: Arc<dyn Reporter>,
-    measures: Measures,
-) -> Result<Response<Full<Bytes>>> {
+    request: Request<Incoming>,
+    reporter: &dyn Reporter,
+    measures: &Measures,
+) -> Result<Response<String>> {
     let plain = |status, text: &str| response(status, PLAIN_TEXT, format!("{text}\n"));
     let unavailable = |why: &str| plain(StatusCode::SERVICE_UNAVAILABLE, why);
-    match (path.as_str(), reporter.health()) {
+    match (request.uri().path(), reporter.health()) {
         ("/metrics", _) => match within(super::DEADLINE, reporter.report()).await {
-            Ok(report) => response(StatusCode::OK, OPEN_METRICS, encode(&report, measures)?),
+            Ok(report) => response(StatusCode::OK, OPEN_METRICS, measures.encode_with(&report)?),
             Err(error) => unavailable(&error.to_string()),
         },
         ("/healthz" | "/readyz", Health::Stopping) => unavailable("kindlb is stopping"),
@@ -89,9 +78,6 @@ async fn answer(
     }
 }
 
-fn response(status: StatusCode, content_type: &str, body: String) -> Result<Response<Full<Bytes>>> {
-    Ok(Response::builder()
-        .status(status)
-        .header(header::CONTENT_TYPE, content_type)
-        .body(body.into())?)
+fn response(status: StatusCode, content_type: &str, body: String) -> Result<Response<String>> {
+    Ok(Response::builder().status(status).header(header::CONTENT_TYPE, content_type).body(body)?)
 }
