@@ -63,33 +63,9 @@ pub enum Command {
     /// Replace the running kindlb, keeping its addresses and the flags that are not given anew
     Restart(RunFlags),
     /// Show all that is served, or one name with the health and the share of each backend
-    Status {
-        #[arg(help = NAME_HELP)]
-        name: Option<NamePattern>,
-        /// Show only this cluster; may be repeated
-        #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
-        cluster: Vec<String>,
-        /// Show it again whenever it changes
-        #[arg(short, long)]
-        watch: bool,
-        /// The format of the result
-        #[arg(short, long, value_enum, default_value_t)]
-        output: Output,
-    },
+    Status(StatusFlags),
     /// Wait until a Service, Gateway or Ingress answers, then print its URL or ADDRESS:PORT
-    Url {
-        #[arg(help = NAME_HELP)]
-        name: NamePattern,
-        /// Look only in this cluster; may be repeated
-        #[arg(long, env = "KINDLB_CLUSTER", value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
-        cluster: Vec<String>,
-        /// The port to print [default: the first that is known to speak HTTP, else the first]
-        #[arg(long)]
-        port: Option<u16>,
-        /// How long to wait, such as 90s or 5m
-        #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
-        timeout: Duration,
-    },
+    Url(UrlFlags),
     /// Print the log of the kindlb that runs in the background, or that last did
     Logs {
         /// Go on printing as the log grows
@@ -103,7 +79,7 @@ pub enum Command {
         subject: Option<Subject>,
         /// The format of the result
         #[arg(short, long, value_enum, default_value_t)]
-        output: Output,
+        output: Format,
         #[command(flatten)]
         flags: RunFlags,
     },
@@ -133,6 +109,36 @@ pub enum Command {
     Manual,
     /// List the images that kindlb pulls: there are none
     ListImages,
+}
+
+#[derive(Debug, Args)]
+pub struct StatusFlags {
+    #[arg(help = NAME_HELP)]
+    pub name: Option<NamePattern>,
+    /// Show only this cluster; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
+    pub cluster: Vec<String>,
+    /// Show it again whenever it changes
+    #[arg(short, long)]
+    pub watch: bool,
+    /// The format of the result
+    #[arg(short, long, value_enum, default_value_t)]
+    pub output: Format,
+}
+
+#[derive(Debug, Args)]
+pub struct UrlFlags {
+    #[arg(help = NAME_HELP)]
+    pub name: NamePattern,
+    /// Look only in this cluster; may be repeated
+    #[arg(long, env = "KINDLB_CLUSTER", value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
+    pub cluster: Vec<String>,
+    /// The port to print [default: the first that is known to speak HTTP, else the first]
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// How long to wait, such as 90s or 5m
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -226,25 +232,12 @@ fn domain(text: &str) -> Result<String, String> {
 #[command(next_help_heading = "Logging")]
 pub struct LogFlags {
     /// The format of the log, which goes to standard error
-    #[arg(
-        long,
-        env = "KINDLB_LOG_FORMAT",
-        global = true,
-        value_enum,
-        default_value_t,
-        ignore_case = true
-    )]
-    pub log_format: LogFormat,
+    #[arg(long, env = "KINDLB_LOG_FORMAT", global = true)]
+    #[arg(value_enum, default_value_t, ignore_case = true)]
+    pub log_format: Format,
     /// 0: warnings only; 2: what happens; 3: why; 5: the libraries' logs too
-    #[arg(
-        short,
-        long,
-        alias = "v",
-        env = "KINDLB_VERBOSITY",
-        global = true,
-        value_name = "N",
-        default_value_t = 2
-    )]
+    #[arg(short, long, alias = "v", env = "KINDLB_VERBOSITY", global = true)]
+    #[arg(value_name = "N", default_value_t = 2)]
     pub verbosity: u8,
     /// Copy the log to kindlb-dump.log in --logs-dir
     #[arg(long, env = "KINDLB_ENABLE_LOG_DUMPING", global = true, value_name = "BOOL", value_parser = BoolishValueParser::new())]
@@ -256,7 +249,7 @@ pub struct LogFlags {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Output {
+pub enum Format {
     #[default]
     Text,
     Json,
@@ -266,12 +259,10 @@ fn subject(text: &str) -> Result<Subject, &'static str> {
     if !text.contains("://") {
         return text.parse().map(Subject::Named);
     }
-    let url = text
-        .trim()
-        .parse::<Uri>()
-        .ok()
-        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    url.map(Subject::Url).ok_or("expected a URL such as http://shop.test/cart")
+    match text.trim().parse::<Uri>() {
+        Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) => Ok(Subject::Url(url)),
+        _ => Err("expected a URL such as http://shop.test/cart"),
+    }
 }
 
 /// Rejects an empty name: an unset shell variable must not make one job's `stop` end everybody's daemon.
@@ -306,13 +297,6 @@ fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     spelled_out.parse().map_err(|_| "expected an address and a port, such as 127.0.0.1:9107")
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
-
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum ForwarderFlag {
     /// This machine if kindlb has root and the engine runs on it, else a container
@@ -345,6 +329,7 @@ impl RunFlags {
     /// Skips the checks between flags, because `restart` merges these flags with the daemon's.
     pub fn unchecked_options(&self) -> Options {
         let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+        let ingress_classes = self.ingress_class.iter().filter_map(given);
         Options {
             forwarder: match self.forwarder {
                 ForwarderFlag::Auto => None,
@@ -368,12 +353,7 @@ impl RunFlags {
                     crds: self.gateway_crds.as_ref().and_then(given).map(absolute_source),
                 },
                 ingress: IngressSettings {
-                    classes: self
-                        .ingress_class
-                        .iter()
-                        .filter_map(given)
-                        .map(|class| class.to_ascii_lowercase())
-                        .collect(),
+                    classes: ingress_classes.map(|class| class.to_ascii_lowercase()).collect(),
                     without_class: self.enable_default_ingress,
                 },
                 names: self.names.unchecked_settings(),

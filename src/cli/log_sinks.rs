@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::os;
+use crate::task::Shared;
 
 const BACKLOG: usize = 4096;
 /// After a write has taken this long, `write` stops waiting until the thread catches up.
@@ -19,62 +20,60 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 ///
 /// While the thread keeps up, `write` is synchronous. So the log never lags, and a crash loses nothing.
 pub struct LossyWriter {
-    lines: SyncSender<(Vec<u8>, Sender<()>)>,
+    lines: SyncSender<(String, Sender<()>)>,
     /// A write has timed out and is still pending.
     is_stuck: Arc<AtomicBool>,
 }
 
-pub fn standard_error() -> &'static LossyWriter {
-    static SINK: LazyLock<LossyWriter> = LazyLock::new(|| LossyWriter::new(io::stderr()));
-    &SINK
-}
+pub static STANDARD_ERROR: LazyLock<LossyWriter> = LazyLock::new(|| LossyWriter::new(io::stderr()));
 
 impl LossyWriter {
     fn new(mut output: impl Write + Send + 'static) -> Self {
-        let (lines, queue) = mpsc::sync_channel::<(Vec<u8>, Sender<()>)>(BACKLOG);
+        let (lines, queue) = mpsc::sync_channel::<(String, Sender<()>)>(BACKLOG);
         let is_stuck = Arc::new(AtomicBool::new(false));
         let flag = is_stuck.clone();
         std::thread::spawn(move || {
             for (line, done) in queue {
-                output.write_all(&line).ok();
+                output.write_all(line.as_bytes()).ok();
                 flag.store(false, Ordering::SeqCst);
                 done.send(()).ok();
             }
         });
         Self { lines, is_stuck }
     }
-}
 
-impl Write for &LossyWriter {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+    pub fn write(&self, line: String) {
         let (done, written) = mpsc::channel();
-        let is_queued = self.lines.try_send((line.to_vec(), done)).is_ok();
+        let is_queued = self.lines.try_send((line, done)).is_ok();
         if is_queued
             && !self.is_stuck.load(Ordering::SeqCst)
             && written.recv_timeout(WRITE_TIMEOUT).is_err()
         {
             self.is_stuck.store(true, Ordering::SeqCst);
         }
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 
 /// A log file whose contents move to `NAME.old` whenever it is full.
 pub struct BoundedFile {
     path: PathBuf,
-    file: File,
+    file: Shared<File>,
     limit: u64,
 }
 
 impl BoundedFile {
     pub fn open(path: PathBuf) -> io::Result<Self> {
-        let file = os::private_file().append(true).open(&path)?;
-        os::give_to_invoking_user(&file)?;
-        Ok(Self { path, file, limit: MAX_FILE_BYTES })
+        Ok(Self { file: Shared::new(open_for_append(&path)?), path, limit: MAX_FILE_BYTES })
+    }
+
+    pub fn write(&self, line: &str) -> io::Result<()> {
+        let mut file = self.file.lock();
+        if file.metadata()?.len() > self.limit {
+            // If the disk has no room for the copy, lose the old lines rather than the new ones.
+            self.rotate().ok();
+            os::private_file().truncate(true).open(&self.path)?;
+        }
+        file.write_all(line.as_bytes())
     }
 
     /// The file is copied and emptied, not renamed, because standard error may be open on it too.
@@ -86,19 +85,10 @@ impl BoundedFile {
     }
 }
 
-impl Write for BoundedFile {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.file.metadata()?.len() > self.limit {
-            // If the disk has no room for the copy, lose the old lines rather than the new ones.
-            self.rotate().ok();
-            os::private_file().truncate(true).open(&self.path)?;
-        }
-        self.file.write(line)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
+pub fn open_for_append(path: &Path) -> io::Result<File> {
+    let file = os::private_file().append(true).open(path)?;
+    os::give_to_invoking_user(&file)?;
+    Ok(file)
 }
 
 #[cfg(test)]
@@ -113,7 +103,7 @@ mod tests {
         let (reader, writer) = io::pipe().unwrap();
         let sink = LossyWriter::new(writer);
         for number in 0..10 * BACKLOG {
-            (&sink).write_all(format!("{number:0100}\n").as_bytes()).unwrap();
+            sink.write(format!("{number:0100}\n"));
         }
         drop(sink);
         let lines: Vec<usize> =
@@ -125,9 +115,9 @@ mod tests {
     #[test]
     fn a_full_log_file_keeps_only_its_last_two_parts() {
         let path = std::env::temp_dir().join(format!("kindlb-{}.log", std::process::id()));
-        let mut log = BoundedFile { limit: 5, ..BoundedFile::open(path.clone()).unwrap() };
+        let log = BoundedFile { limit: 5, ..BoundedFile::open(path.clone()).unwrap() };
         for number in 10..17 {
-            log.write_all(format!("{number}\n").as_bytes()).unwrap();
+            log.write(&format!("{number}\n")).unwrap();
         }
         let parts = [path.with_added_extension("old"), path].map(|part| {
             let text = fs::read_to_string(&part).unwrap();

@@ -1,12 +1,13 @@
 //! The log file of a kindlb in the background, and `kindlb logs`.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::log_sinks::open_for_append;
 use super::output::{Pipe, write_result};
 use crate::control::Peer;
 use crate::error::failure;
@@ -49,14 +50,12 @@ impl Tail {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    if fs::metadata(path)
-        .is_ok_and(|old| old.len() > MAX_OLD_LOG_BYTES || !os::belongs_to_invoking_user(&old))
-    {
+    let is_unfit =
+        |old: Metadata| old.len() > MAX_OLD_LOG_BYTES || !os::belongs_to_invoking_user(&old);
+    if fs::metadata(path).is_ok_and(is_unfit) {
         fs::remove_file(path)?;
     }
-    let log = os::private_file().append(true).open(path)?;
-    os::give_to_invoking_user(&log)?;
-    Ok(log)
+    open_for_append(path)
 }
 
 pub async fn show(follow: bool) -> Result<()> {

@@ -8,23 +8,22 @@ mod logging;
 mod logs;
 mod output;
 mod parse;
-#[cfg(test)]
-mod reference;
 mod render;
 mod running;
 mod selection;
 mod status;
+#[cfg(test)]
+mod tests;
 mod url;
 
-use std::env;
-use std::io::{self, Write};
 use std::process::ExitCode;
+use std::{env, io};
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 
-use self::args::{Cli, Command, LogFormat, RunFlags};
+use self::args::{Cli, Command, Format, RunFlags};
 use self::background::NotStarted;
 use self::flags::Flags;
 use self::logs::LOG_VARIABLE;
@@ -40,38 +39,34 @@ pub fn main() -> ExitCode {
     let mut cli = parse::parse(env::args_os()).unwrap_or_else(|error| error.exit());
     let command = cli.command.take().unwrap_or_else(|| Command::Run(cli.run.clone()));
     let outcome = logging::init(&cli.log).and_then(|()| {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .enable_all()
-            .build()
-            .context("cannot start")?;
+        let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
         let outcome = runtime.block_on(execute(command, &cli));
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|error| {
-        if let Some(not_started) = error.downcast_ref::<NotStarted>() {
-            not_started.show_log();
-            return ExitCode::FAILURE;
-        }
-        if cli.log.log_format == LogFormat::Json && tracing::dispatcher::has_been_set() {
-            tracing::error!("{}", explain(&error));
-            return ExitCode::FAILURE;
-        }
+    outcome.inspect_err(|error| show(error, cli.log.log_format)).unwrap_or(ExitCode::FAILURE)
+}
+
+fn show(error: &anyhow::Error, format: Format) {
+    if let Some(not_started) = error.downcast_ref::<NotStarted>() {
+        not_started.show_log();
+    } else if format == Format::Json && tracing::dispatcher::has_been_set() {
+        tracing::error!("{}", explain(error));
+    } else {
         let colour = has_colour(&io::stderr());
-        let help = remedy(&error)
-            .map_or(String::new(), |help| format!("{} {help}\n", paint("help:", CYAN, colour)));
-        let text = format!("{} {}\n{help}", paint("error:", RED, colour), describe(&error));
-        log_sinks::standard_error().write_all(text.as_bytes()).ok();
-        ExitCode::FAILURE
-    })
+        let mut text = format!("{} {}\n", paint("error:", RED, colour), describe(error));
+        if let Some(help) = remedy(error) {
+            text += &format!("{} {help}\n", paint("help:", CYAN, colour));
+        }
+        log_sinks::STANDARD_ERROR.write(text);
+    }
 }
 
 async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
-    let done = |()| ExitCode::SUCCESS;
     let given = |options| Flags::new(&options, cli.log.values()).only(&cli.given);
     match command {
         Command::Start(flags) if env::var_os(LOG_VARIABLE).is_none() => {
-            print(&background::start(&given(options(&flags))).await?)
+            print(background::start(&given(options(&flags))).await?)?
         }
         Command::Run(flags) | Command::Start(flags) => {
             let launch = Launch {
@@ -80,30 +75,21 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
                 is_elevated: os::is_elevated(),
                 managed_restart: os::managed_restart().map(str::to_owned),
             };
-            daemon::run(options(&flags), launch).await.map(done)
+            daemon::run(options(&flags), launch).await?
         }
-        Command::Stop { cluster } => print(&background::stop(&cluster).await?),
+        Command::Stop { cluster } => print(background::stop(&cluster).await?)?,
         Command::Restart(flags) => {
-            print(&background::restart(&given(flags.unchecked_options()), &cli.typed).await?)
+            print(background::restart(&given(flags.unchecked_options()), &cli.typed).await?)?
         }
-        Command::Status { name, cluster, watch, output } => {
-            let query = status::Query { name, clusters: cluster, output };
-            if watch {
-                status::watch(&query).await.map(done)
-            } else {
-                print(&status::once(&query).await?)
-            }
-        }
-        Command::Url { name, cluster, port, timeout } => {
-            print(&url::wait(&url::Query { name, clusters: cluster, port }, timeout).await?)
-        }
-        Command::Logs { follow } => logs::show(follow).await.map(done),
+        Command::Status(flags) if flags.watch => status::watch(&flags).await?,
+        Command::Status(flags) => print(status::once(&flags).await?)?,
+        Command::Url(flags) => print(url::wait(&flags).await?)?,
+        Command::Logs { follow } => logs::show(follow).await?,
         Command::Doctor { subject, output, flags } => {
             let diagnosis = doctor::examine(options(&flags), subject).await;
-            print(&output.format(&diagnosis, || {
-                render::diagnosis(&diagnosis, has_colour(&io::stdout()))
-            })?)?;
-            Ok(if diagnosis.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+            let as_text = || render::diagnosis(&diagnosis, has_colour(&io::stdout()));
+            print(output.render(&diagnosis, as_text)?)?;
+            return Ok(if diagnosis.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         Command::Rules(flags) => {
             let (options, engine) = (options(&flags), Engine::discover().await?);
@@ -113,27 +99,26 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
                 Some(daemon) => daemon.report().await.ok(),
                 None => None,
             };
-            print(&Survey::take(engine, &options).await?.rules(report.as_ref()).await?)
+            print(Survey::take(engine, &options).await?.rules(report.as_ref()).await?)?
         }
         Command::Connect { kubeconfig, context, names } => {
-            daemon::connect::run(kubeconfig, context, or_usage_error(names.settings()))
-                .await
-                .map(done)
+            daemon::connect::run(kubeconfig, context, or_usage_error(names.settings())).await?
         }
-        Command::Cleanup => daemon::cleanup::run().await.map(done),
-        Command::Version => print(&format!("kindlb {}\n", env!("CARGO_PKG_VERSION"))),
-        Command::ListImages => print(""),
+        Command::Cleanup => daemon::cleanup::run().await?,
+        Command::Version => print(format!("kindlb {}\n", env!("CARGO_PKG_VERSION")))?,
+        Command::ListImages => {}
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "kindlb", &mut script);
-            print(&String::from_utf8_lossy(&script))
+            print(script)?
         }
         Command::Manual => {
             let mut page = Vec::new();
             clap_mangen::Man::new(Cli::command()).render(&mut page)?;
-            print(&String::from_utf8_lossy(&page))
+            print(page)?
         }
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn options(flags: &RunFlags) -> Options {

@@ -2,12 +2,12 @@
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
+use serde::Serialize;
 
-use super::args::Output;
+use super::args::Format;
 
 pub const RED: Style = AnsiColor::Red.on_default();
 pub const GREEN: Style = AnsiColor::Green.on_default();
@@ -28,18 +28,18 @@ pub fn paint(text: &str, style: Style, colour: bool) -> String {
     if colour { format!("{style}{text}{style:#}") } else { text.to_owned() }
 }
 
-impl Output {
-    pub fn format(
+impl Format {
+    pub fn render(
         self,
-        value: &impl serde::Serialize,
+        value: &impl Serialize,
         as_text: impl FnOnce() -> String,
     ) -> Result<String> {
         Ok(if self == Self::Json { serde_json::to_string_pretty(value)? + "\n" } else { as_text() })
     }
 }
 
-pub fn print(result: &str) -> Result<ExitCode> {
-    write_result(result.as_bytes()).map(|_| ExitCode::SUCCESS)
+pub fn print(result: impl AsRef<[u8]>) -> Result<()> {
+    write_result(result).map(drop)
 }
 
 /// The state of standard output.
@@ -50,9 +50,9 @@ pub enum Pipe {
     Closed,
 }
 
-pub fn write_result(result: &[u8]) -> Result<Pipe> {
+pub fn write_result(result: impl AsRef<[u8]>) -> Result<Pipe> {
     let mut output = io::stdout();
-    match output.write_all(result).and_then(|()| output.flush()) {
+    match output.write_all(result.as_ref()).and_then(|()| output.flush()) {
         Ok(()) => Ok(Pipe::Open),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Pipe::Closed),
         Err(error) => Err(error).context("cannot write the result"),

@@ -11,8 +11,7 @@ pub fn keep_clusters(report: &mut Report, clusters: &[String]) -> Result<()> {
     if clusters.is_empty() {
         return Ok(());
     }
-    let served = || report.clusters.iter().map(|cluster| &cluster.name);
-    if let Some(name) = clusters.iter().find(|name| served().all(|known| known != *name)) {
+    if let Some(name) = clusters.iter().find(|name| report.cluster(name).is_none()) {
         return Err(match report.why_unserved(name) {
             Some(reason) => failure(
                 format!("the cluster {name} is not served: {reason}"),
@@ -59,29 +58,27 @@ pub fn candidates(report: &Report, pattern: &NamePattern) -> Vec<Owner> {
 
 /// Returns the one served object that the name means.
 pub fn find(report: &Report, pattern: &NamePattern) -> Result<Owner> {
-    match &candidates(report, pattern)[..] {
-        [] => {
-            let names = join_first(8, report.balancers().map(|(owner, _)| owner.full_name()), ", ");
-            let others =
-                if names.is_empty() { String::new() } else { format!("kindlb serves {names}; ") };
-            Err(failure(
-                format!(
-                    "no LoadBalancer Service, Gateway or Ingress that kindlb serves is named {pattern}"
-                ),
-                format!("{others}`kindlb doctor {pattern}` looks at the rest too"),
-            ))
+    let owner = match &candidates(report, pattern)[..] {
+        [] => return Err(not_found(report, pattern)),
+        [owner] => owner.clone(),
+        several => {
+            let names = join(several.iter().map(Owner::full_name), " or ");
+            return Err(failure(format!("{pattern} could be {names}"), "name one of them in full"));
         }
-        [owner] => {
-            match report.unserved.iter().find(|object| object.owner().as_ref() == Some(owner)) {
-                Some(unserved) => {
-                    Err(failure(format!("{owner} is not served: {}", unserved.reason), ""))
-                }
-                None => Ok(owner.clone()),
-            }
-        }
-        several => Err(failure(
-            format!("{pattern} could be {}", join(several.iter().map(Owner::full_name), " or ")),
-            "name one of them in full",
-        )),
+    };
+    match report.unserved.iter().find(|object| object.owner().as_ref() == Some(&owner)) {
+        Some(unserved) => Err(failure(format!("{owner} is not served: {}", unserved.reason), "")),
+        None => Ok(owner),
     }
+}
+
+fn not_found(report: &Report, pattern: &NamePattern) -> anyhow::Error {
+    let names = join_first(8, report.balancers().map(|(owner, _)| owner.full_name()), ", ");
+    let others = if names.is_empty() { String::new() } else { format!("kindlb serves {names}; ") };
+    failure(
+        format!(
+            "no LoadBalancer Service, Gateway or Ingress that kindlb serves is named {pattern}"
+        ),
+        format!("{others}`kindlb doctor {pattern}` looks at the rest too"),
+    )
 }

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
+use super::args::UrlFlags;
 use super::{running, selection};
 use crate::error::{describe, failure, remedy};
 use crate::model::text::join;
 use crate::model::{
-    Access, BalancerReport, NamePattern, Owner, OwnerKind, PortReport, Protocol, Report,
+    Access, BalancerReport, Owner, OwnerKind, PortReport, Protocol, ProxiedReport, Report,
 };
 use crate::plan::names::automatic_name;
 use crate::plan::web_url;
@@ -21,15 +22,9 @@ use crate::task::within;
 const POLL: Duration = Duration::from_millis(200);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Query {
-    pub name: NamePattern,
-    pub clusters: Vec<String>,
-    pub port: Option<u16>,
-}
-
 /// Waits until the balancer answers from this machine.
-pub async fn wait(query: &Query, limit: Duration) -> Result<String> {
-    let started = Instant::now();
+pub async fn wait(query: &UrlFlags) -> Result<String> {
+    let (started, limit) = (Instant::now(), query.timeout);
     let mut daemon = running::find().await?;
     loop {
         let mut report = match daemon.report().await {
@@ -59,8 +54,8 @@ pub async fn wait(query: &Query, limit: Duration) -> Result<String> {
     }
 }
 
-async fn attempt(report: &mut Report, query: &Query) -> Result<String> {
-    selection::keep_clusters(report, &query.clusters)?;
+async fn attempt(report: &mut Report, query: &UrlFlags) -> Result<String> {
+    selection::keep_clusters(report, &query.cluster)?;
     let owner = selection::find(report, &query.name)?;
     let checked = check(report, &owner, query.port).await;
     checked.with_context(|| format!("{owner} does not answer"))
@@ -68,25 +63,26 @@ async fn attempt(report: &mut Report, query: &Query) -> Result<String> {
 
 async fn check(report: &Report, owner: &Owner, number: Option<u16>) -> Result<String> {
     let balancer = report.balancer(owner).context("it is not served")?;
-    ensure!(
-        balancer.reachable,
-        "{}",
-        balancer.message.as_deref().unwrap_or("it is not reachable yet")
-    );
+    let why_not = balancer.message.as_deref().unwrap_or("it is not reachable yet");
+    ensure!(balancer.reachable, "{why_not}");
     let port = choose_port(balancer, number)?;
     if let Some(problem) = &port.problem {
         bail!("port {}: {problem}", port.port);
     }
-    // The proxy would answer, but with an error.
     let proxied = report.proxied(owner);
-    ensure!(proxied.is_none_or(|proxied| !proxied.routes.is_empty()), "it has no route");
-    if let Some(first) = proxied
-        .filter(|proxied| proxied.endpoints.is_empty())
-        .and_then(|proxied| proxied.unavailable.first())
-    {
-        bail!("{}", first.reason);
+    // The proxy would answer, but with an error.
+    if let Some(ProxiedReport { routes, endpoints, unavailable, .. }) = proxied {
+        ensure!(!routes.is_empty(), "it has no route");
+        if let ([], [first, ..]) = (&endpoints[..], &unavailable[..]) {
+            bail!("{}", first.reason);
+        }
     }
-    let socket = local_socket(report, balancer, port).context("it has no address here yet")?;
+    let network = report.cluster(&balancer.cluster).and_then(|own| report.network(&own.network));
+    let socket = network.and_then(|network| match network.access? {
+        Access::Direct | Access::Tunnel => Some((*balancer.addresses.first()?, port.port).into()),
+        Access::Portmap => port.portmap,
+    });
+    let socket: SocketAddr = socket.context("it has no address here yet")?;
     if port.protocol == Protocol::Tcp {
         let connected = within(CONNECT_TIMEOUT, TcpStream::connect(socket)).await;
         connected.with_context(|| format!("cannot connect to {socket}"))?;
@@ -119,25 +115,7 @@ fn choose_port(balancer: &BalancerReport, number: Option<u16>) -> Result<&PortRe
     let best = wanted
         .min_by_key(|port| (port.scheme.is_none(), port.protocol != Protocol::Tcp, port.port));
     best.ok_or_else(|| {
-        let ports = join(
-            balancer.ports.iter().map(|port| format!("{}/{}", port.port, port.protocol)),
-            ", ",
-        );
+        let ports = join(balancer.ports.iter().map(PortReport::name), ", ");
         failure(format!("its ports are [{ports}]"), "give one of them as --port")
     })
-}
-
-/// Returns where a program on this machine reaches the port.
-fn local_socket(
-    report: &Report,
-    balancer: &BalancerReport,
-    port: &PortReport,
-) -> Option<SocketAddr> {
-    let cluster = report.clusters.iter().find(|cluster| cluster.name == balancer.cluster)?;
-    match report.networks.iter().find(|network| network.name == cluster.network)?.access? {
-        Access::Direct | Access::Tunnel => {
-            Some(SocketAddr::new(*balancer.addresses.first()?, port.port))
-        }
-        Access::Portmap => port.portmap,
-    }
 }

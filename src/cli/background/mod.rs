@@ -66,11 +66,10 @@ async fn launch(
         if let Some(peer) = peer.filter(|peer| peer.identity.ready) {
             // A concurrent `stop` makes this fail, and the next iteration sees the exit.
             let Ok(Report { networks, .. }) = peer.report().await else { continue };
-            if let Some(error) = networks
-                .first()
-                .and_then(|first| first.error.clone())
-                .filter(|_| networks.iter().all(|network| network.error.is_some()))
-            {
+            // The start has failed only if every network has.
+            let errors: Option<Vec<_>> =
+                networks.into_iter().map(|network| network.error).collect();
+            if let Some(error) = errors.into_iter().flatten().next() {
                 peer.end(replaced.map_or(Ending::Stop, |_| Ending::Replace)).await.ok();
                 return Err(anyhow!(error));
             }

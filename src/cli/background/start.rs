@@ -58,15 +58,12 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
 
 fn describe_cluster(name: &str, report: &Report) -> String {
     let meant = name.strip_prefix("kind-").filter(|bare| report.why_unserved(bare).is_some());
-    match meant {
-        _ if report.clusters.iter().any(|cluster| cluster.name == name) => {
-            cluster_line(name, "served")
-        }
-        Some(meant) => {
-            cluster_line(name, &format!("there is none; for that context, use `--cluster {meant}`"))
-        }
-        None => cluster_line(name, "it will be served once it exists"),
-    }
+    let state = match meant {
+        _ if report.cluster(name).is_some() => "served",
+        Some(meant) => &format!("there is none; for that context, use `--cluster {meant}`"),
+        None => "it will be served once it exists",
+    };
+    cluster_line(name, state)
 }
 
 /// Fails if the running daemon differs from the one that `start` would launch.

@@ -32,20 +32,19 @@ pub async fn stop(clusters: &[String]) -> Result<String> {
         return Ok("kindlb is not running\n".to_owned());
     };
     let identity = &peer.identity;
-    let served = match Flags::of_daemon(identity) {
-        Err(_) if clusters.is_empty() => Flags::default().filter(),
-        read => read?.filter(),
-    };
+    let stopped = format!("{identity} has stopped\n");
     if clusters.is_empty() {
-        peer.end(Ending::Stop).await?;
-    } else if peer.release(clusters).await? == Change::Made {
-        let line = |name: &String| {
-            cluster_line(name, if served.admits(name) { "released" } else { "it was not served" })
-        };
-        let rest = served.without(clusters).unwrap_or_default().named;
-        let rest = if rest.is_empty() { "all other clusters".to_owned() } else { join(rest, ", ") };
-        let lines = join(clusters.iter().map(line), "");
-        return Ok(format!("{lines}{identity} goes on for {}\n", printable(&rest)));
+        return peer.end(Ending::Stop).await.map(|()| stopped);
     }
-    Ok(format!("{identity} has stopped\n"))
+    let served = Flags::of_daemon(identity)?.filter();
+    if peer.release(clusters).await? == Change::Ended {
+        return Ok(stopped);
+    }
+    let line = |name: &String| {
+        cluster_line(name, if served.admits(name) { "released" } else { "it was not served" })
+    };
+    let rest = served.without(clusters).unwrap_or_default().named;
+    let rest = if rest.is_empty() { "all other clusters".to_owned() } else { join(rest, ", ") };
+    let lines = join(clusters.iter().map(line), "");
+    Ok(format!("{lines}{identity} goes on for {}\n", printable(&rest)))
 }

@@ -2,7 +2,7 @@
 
 use super::table;
 use crate::model::text::printable;
-use crate::model::{BalancerReport, Owner, OwnerKind, ProxiedReport, Report};
+use crate::model::{BalancerReport, Owner, ProxiedReport, Report};
 use crate::plan::service::Mode;
 
 /// One backend of a balancer, healthy or not.
@@ -16,13 +16,9 @@ struct BackendRow {
 
 /// Returns the table of one object's backends, with the health and the share of each.
 pub fn backends(report: &Report, owner: &Owner) -> String {
-    let (group, rows) = match owner.kind {
-        OwnerKind::Service | OwnerKind::System => {
-            ("PORT", report.balancer(owner).map(service_rows))
-        }
-        OwnerKind::Gateway | OwnerKind::Ingress => {
-            ("SERVICE", report.proxied(owner).map(proxied_rows))
-        }
+    let (group, rows) = match report.proxied(owner) {
+        Some(proxied) => ("SERVICE", Some(proxied_rows(proxied))),
+        None => ("PORT", report.balancer(owner).map(service_rows)),
     };
     let Some(rows) = rows.filter(|rows| !rows.is_empty()) else { return String::new() };
     let cells = |row: &BackendRow| {
@@ -38,22 +34,19 @@ pub fn backends(report: &Report, owner: &Owner) -> String {
         };
         [&row.group, &row.name, &new, &share, &open, &health].map(|cell| printable(cell))
     };
-    table(
-        &[group, "BACKEND", "CONNECTIONS", "SHARE", "OPEN", "HEALTH"],
-        rows.iter().map(cells).collect(),
-    )
+    let header = [group, "BACKEND", "CONNECTIONS", "SHARE", "OPEN", "HEALTH"];
+    table(&header, rows.iter().map(cells).collect())
 }
 
 fn service_rows(service: &BalancerReport) -> Vec<BackendRow> {
     let mut rows = Vec::new();
     for port in &service.ports {
         for backend in &port.per_backend {
+            let address = backend.address;
             let name = backend.pod.as_ref().or(backend.node.as_ref());
             rows.push(BackendRow {
-                group: format!("{}/{}", port.port, port.protocol),
-                name: name.map_or(backend.address.to_string(), |name| {
-                    format!("{name} ({})", backend.address)
-                }),
+                group: port.name(),
+                name: name.map_or(address.to_string(), |name| format!("{name} ({address})")),
                 traffic: port.problem.clone().map_or(Ok((backend.connections, backend.open)), Err),
             });
         }

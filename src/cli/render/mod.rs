@@ -12,52 +12,20 @@ use super::output::{CYAN, DIM, GREEN, RED, YELLOW, paint};
 use crate::doctor::{Check, Diagnosis, Status};
 use crate::model::text::{join, join_first, printable};
 use crate::model::{
-    BalancerReport, PodsReport, PortReport, ProxiedReport, Report, UnservedReport, WarningReport,
+    BalancerReport, ClusterReport, NetworkReport, OwnerKind, PodsReport, PortReport, ProxiedReport,
+    Report, WarningReport,
 };
 use crate::plan::service::Mode;
 
 pub fn status(report: &Report) -> String {
-    let mut text = String::new();
-    let mut line = |line: String| _ = writeln!(text, "{}", printable(&line));
-    line(describe_daemon(report));
-    for network in &report.networks {
-        let mode = network
-            .forwarder
-            .zip(network.access)
-            .map(|(forwarder, access)| format!("{forwarder} forwarder, {access} access"));
-        line(network.error.clone().unwrap_or_else(|| {
-            format!("network {}: {}", network.name, mode.as_deref().unwrap_or("starting"))
-        }));
-    }
-    for cluster in report.clusters.iter().filter(|cluster| !cluster.connected) {
-        line(format!(
-            "cluster {}: {}",
-            cluster.name,
-            cluster.error.as_deref().unwrap_or("connecting")
-        ));
-    }
-    for cluster in &report.clusters {
-        cluster
-            .warnings
-            .iter()
-            .for_each(|warning| line(format!("cluster {}: {warning}", cluster.name)));
-    }
-    for UnservedReport { cluster, kind, namespace, name, reason } in &report.unserved {
-        let what = if kind.as_deref() == Some("Ingress") { "the Ingress is " } else { "" };
-        match namespace.as_ref().zip(name.as_ref()) {
-            Some((namespace, name)) => {
-                line(format!("{cluster}/{namespace}/{name}: {what}not served: {reason}"))
-            }
-            None => line(format!("cluster {cluster}: not served: {reason}")),
-        }
-    }
-    if report.services.is_empty() && report.gateways.is_empty() && report.ingresses.is_empty() {
-        match (report.unserved.is_empty(), report.clusters.is_empty()) {
-            (true, true) => line("no kind cluster yet".to_owned()),
-            (true, false) => line("no LoadBalancer Service yet".to_owned()),
-            (false, _) => line("no Service is being served".to_owned()),
-        }
-        return text;
+    let text: String = preamble(report).iter().map(|line| printable(line) + "\n").collect();
+    if report.balancers().next().is_none() {
+        let why_empty = match (report.unserved.is_empty(), report.clusters.is_empty()) {
+            (true, true) => "no kind cluster yet",
+            (true, false) => "no LoadBalancer Service yet",
+            (false, _) => "no Service is being served",
+        };
+        return format!("{text}{why_empty}\n");
     }
 
     let mut header = vec!["CLUSTER", "NAME", "ADDRESS", "PORT", "BACKENDS", "CONNECTIONS", "STATE"];
@@ -66,18 +34,49 @@ pub fn status(report: &Report) -> String {
         header.push("ALSO AT");
     }
     let mut rows = Vec::new();
-    rows.extend(report.services.iter().map(|service| row("", service, service_backends(service))));
-    for (prefix, noun, all) in
-        [("gateway/", "route", &report.gateways), ("ingress/", "rule", &report.ingresses)]
-    {
-        rows.extend(
-            all.iter()
-                .map(|proxied| row(prefix, &proxied.balancer, proxied_backends(proxied, noun))),
-        );
+    for service in &report.services {
+        rows.push(row("", service, service_backends(service)));
+    }
+    for gateway in &report.gateways {
+        rows.push(row("gateway/", &gateway.balancer, proxied_backends(gateway, "route")));
+    }
+    for ingress in &report.ingresses {
+        rows.push(row("ingress/", &ingress.balancer, proxied_backends(ingress, "rule")));
     }
     // The table comes last, so that a script can read it to the end.
-    text.extend(report.balancers().flat_map(|(_, balancer)| remarks(balancer)));
     text + &table(&header, rows)
+}
+
+/// Returns a line for each fact that the table has no column for.
+fn preamble(report: &Report) -> Vec<String> {
+    let mut lines = vec![describe_daemon(report)];
+    for NetworkReport { name, forwarder, access, error, .. } in &report.networks {
+        lines.push(match (error, forwarder.zip(*access)) {
+            (Some(error), _) => error.clone(),
+            (None, Some((forwarder, access))) => {
+                format!("network {name}: {forwarder} forwarder, {access} access")
+            }
+            (None, None) => format!("network {name}: starting"),
+        });
+    }
+    for ClusterReport { name, error, .. } in report.clusters.iter().filter(|own| !own.connected) {
+        lines.push(format!("cluster {name}: {}", error.as_deref().unwrap_or("connecting")));
+    }
+    for ClusterReport { name, warnings, .. } in &report.clusters {
+        lines.extend(warnings.iter().map(|warning| format!("cluster {name}: {warning}")));
+    }
+    for unserved in &report.unserved {
+        let subject = match unserved.owner() {
+            Some(owner) if owner.kind == OwnerKind::Ingress => format!("{owner}: the Ingress is"),
+            Some(owner) => format!("{owner}:"),
+            None => format!("cluster {}:", unserved.cluster),
+        };
+        lines.push(format!("{subject} not served: {}", unserved.reason));
+    }
+    for (owner, balancer) in report.balancers() {
+        lines.extend(remarks(balancer).iter().map(|remark| format!("{owner}: {remark}")));
+    }
+    lines
 }
 
 fn describe_daemon(Report { version, pid, log, flags, .. }: &Report) -> String {
@@ -99,21 +98,19 @@ fn table<const N: usize>(header: &[&str], rows: Vec<[String; N]>) -> String {
     format!("\n{}\n", table.trim_fmt())
 }
 
-/// Returns a line for each name, condition and warning, which the table has no column for.
-fn remarks(service: &BalancerReport) -> Vec<String> {
-    let condition = service.message.as_ref().or(service.note.as_ref());
-    let is_distinct =
-        |warning: &&WarningReport| condition.is_none_or(|text| !text.contains(&warning.message));
-    let warnings = service
-        .warnings
-        .iter()
-        .filter(is_distinct)
-        .map(|warning| format!("{}: {}", warning.reason, warning.message));
-    let subject = format!("{}/{}/{}", service.cluster, service.namespace, service.name);
-    let line = |remark: String| printable(&format!("{subject}: {remark}")) + "\n";
-    let names = (!service.names.is_empty())
-        .then(|| format!("named {}", join_first(6, &service.names, ", ")));
-    names.into_iter().chain(condition.cloned()).chain(warnings).map(line).collect()
+fn remarks(balancer: &BalancerReport) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if !balancer.names.is_empty() {
+        remarks.push(format!("named {}", join_first(6, &balancer.names, ", ")));
+    }
+    let condition = balancer.message.as_ref().or(balancer.note.as_ref());
+    remarks.extend(condition.cloned());
+    for WarningReport { reason, message } in &balancer.warnings {
+        if condition.is_none_or(|text| !text.contains(message)) {
+            remarks.push(format!("{reason}: {message}"));
+        }
+    }
+    remarks
 }
 
 /// `kind` is a prefix for the name, such as `gateway/`.
@@ -122,23 +119,16 @@ fn row(kind: &str, service: &BalancerReport, backends: String) -> [String; 8] {
     let per_port = |cell: &dyn Fn(&PortReport) -> String| {
         or_dash(join(service.ports.iter().map(|port| or_dash(cell(port))), "\n"))
     };
-
+    let addresses = join(&service.addresses, "\n");
+    let problem = service.reason.as_deref().unwrap_or("Unknown");
     [
         printable(&service.cluster),
         printable(&format!("{kind}{}/{}", service.namespace, service.name)),
-        if service.addresses.is_empty() {
-            "<pending>".to_owned()
-        } else {
-            join(&service.addresses, "\n")
-        },
-        per_port(&|port| format!("{}/{}", port.port, port.protocol)),
+        if addresses.is_empty() { "<pending>".to_owned() } else { addresses },
+        per_port(&PortReport::name),
         backends,
         per_port(&|port| port.connections.to_string()),
-        if service.reachable {
-            "Reachable".to_owned()
-        } else {
-            printable(service.reason.as_deref().unwrap_or("Unknown"))
-        },
+        printable(if service.reachable { "Reachable" } else { problem }),
         per_port(&|port| join(port.host_ports.iter().chain(&port.portmap), ",")),
     ]
 }
@@ -184,11 +174,8 @@ pub fn diagnosis(diagnosis: &Diagnosis, colour: bool) -> String {
             Status::Failed => paint("FAIL", RED, colour),
         };
         let subject = if subject.is_empty() { String::new() } else { format!("{subject}: ") };
-        _ = writeln!(
-            text,
-            "{label}  {hop:<10}  {}",
-            printable(&format!("{subject}{}", finding.detail))
-        );
+        let detail = printable(&(subject + &finding.detail));
+        _ = writeln!(text, "{label}  {hop:<10}  {detail}");
         if let Some(help) = &finding.help {
             _ = writeln!(text, "      {}       {}", paint("help:", CYAN, colour), printable(help));
         }
