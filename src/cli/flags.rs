@@ -168,12 +168,8 @@ fn default_of(name: &str) -> Vec<String> {
     if name == "class" {
         return Classes::default().names();
     }
-    values(
-        definition(name)
-            .into_iter()
-            .flat_map(clap::Arg::get_default_values)
-            .map(|value| value.display()),
-    )
+    let defaults = definition(name).map_or(&[][..], clap::Arg::get_default_values);
+    values(defaults.iter().map(|value| value.display()))
 }
 
 fn is_list(name: &str) -> bool {

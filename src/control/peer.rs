@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
@@ -76,15 +77,11 @@ impl Peer {
     }
 
     pub async fn any_closed_to_us() -> bool {
-        let attempts = transport::addresses()
-            .into_iter()
-            .map(async |address| within(DEADLINE, transport::connect(&address)).await);
-        let is_denial = |error: anyhow::Error| {
-            error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        let is_closed = async |address| {
+            let attempt = timeout(DEADLINE, transport::connect(&address)).await;
+            matches!(attempt, Ok(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied)
         };
-        join_all(attempts).await.into_iter().filter_map(Result::err).any(is_denial)
+        join_all(transport::addresses().into_iter().map(is_closed)).await.contains(&true)
     }
 
     pub async fn report(&self) -> Result<Report> {
@@ -104,15 +101,11 @@ impl Peer {
     }
 
     pub async fn serve(&self, clusters: &[String]) -> Result<Change> {
-        self.change("serve", clusters).await
+        self.request(&format!("serve {}", json!(clusters)), "answer").await
     }
 
     pub async fn release(&self, clusters: &[String]) -> Result<Change> {
-        self.change("release", clusters).await
-    }
-
-    async fn change(&self, word: &str, clusters: &[String]) -> Result<Change> {
-        self.request(&format!("{word} {}", serde_json::to_string(clusters)?), "answer").await
+        self.request(&format!("release {}", json!(clusters)), "answer").await
     }
 
     /// `awaited` completes the timeout message "kindlb does not ...".
@@ -124,10 +117,8 @@ impl Peer {
             stream.read_to_end(&mut answer).await
         };
         let Ok(exchanged) = timeout(CHANGE_DEADLINE, exchange).await else {
-            return Err(failure(
-                format!("{} does not {awaited}", self.identity),
-                "kill it, then run `kindlb cleanup`",
-            ));
+            let help = "kill it, then run `kindlb cleanup`";
+            return Err(failure(format!("{} does not {awaited}", self.identity), help));
         };
         if let Some(error) = exchanged.err().filter(|error| !means_ended(error)) {
             return Err(error).context(format!("cannot reach {}", self.identity));

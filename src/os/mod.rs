@@ -16,7 +16,7 @@ use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpStream};
 
 pub use self::native::*;
-pub use self::process::describe_process;
+pub use self::process::{describe_process, is_suspended, managed_restart};
 
 /// Only on Linux can the engine's containers be on this machine's own kernel.
 pub const CAN_SHARE_KERNEL: bool = cfg!(target_os = "linux");
@@ -43,11 +43,8 @@ impl LocalAddress {
         let is_loopback =
             matches!(interface, "lo" | "lo0") || interface.starts_with("Loopback Pseudo-Interface");
         let network = IpNet::new(address, prefix).ok().filter(|_| prefix > 0 && !is_loopback);
-        Self {
-            interface: interface.to_owned(),
-            address,
-            network: network.unwrap_or(address.into()).trunc(),
-        }
+        let network = network.unwrap_or(address.into()).trunc();
+        Self { interface: interface.to_owned(), address, network }
     }
 }
 

@@ -1,6 +1,7 @@
-//! How this process names itself to people.
+//! What can be learnt about a process.
 
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use super::native::user_and_host;
 
@@ -12,4 +13,22 @@ pub fn describe_process() -> String {
         format!("pid {} of {user} on {host}, since {since:.3}", std::process::id())
     });
     DESCRIPTION.clone()
+}
+
+/// Returns the command that restarts this process, if it is the main one of a service or a container.
+pub fn managed_restart() -> Option<&'static str> {
+    let pid = std::process::id();
+    if env::var("SYSTEMD_EXEC_PID").is_ok_and(|main| main == pid.to_string()) {
+        Some("sudo systemctl restart kindlb")
+    } else if env::var("XPC_SERVICE_NAME").is_ok_and(|name| name == "dev.kindlb") {
+        Some("sudo launchctl kickstart -k system/dev.kindlb")
+    } else {
+        (pid == 1).then_some("docker restart CONTAINER")
+    }
+}
+
+/// Tells whether a signal has stopped the process. Only Linux can tell.
+pub fn is_suspended(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| status.contains("\nState:\tT"))
 }

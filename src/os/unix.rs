@@ -8,7 +8,6 @@ use std::{env, io};
 
 use anyhow::{Result, ensure};
 use nix::libc;
-
 use nix::unistd::{self, Uid};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -115,18 +114,6 @@ pub fn leave_terminal() {
     unistd::setsid().ok();
 }
 
-/// Returns the command that restarts this process, if it is the main one of a service or a container.
-pub fn managed_restart() -> Option<&'static str> {
-    let pid = std::process::id();
-    if env::var("SYSTEMD_EXEC_PID").is_ok_and(|main| main == pid.to_string()) {
-        Some("sudo systemctl restart kindlb")
-    } else if env::var("XPC_SERVICE_NAME").is_ok_and(|name| name == "dev.kindlb") {
-        Some("sudo launchctl kickstart -k system/dev.kindlb")
-    } else {
-        (pid == 1).then_some("docker restart CONTAINER")
-    }
-}
-
 /// Identifies this process's network namespace, or is 0 on macOS.
 pub fn network_identity() -> u64 {
     fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino())
@@ -137,12 +124,6 @@ pub fn raise_descriptor_limit() -> usize {
     // macOS reports no hard limit, and the crate keeps to its `kern.maxfilesperproc`.
     let limit = rlimit::increase_nofile_limit(1 << 17).unwrap_or(256);
     usize::try_from(limit).unwrap_or(usize::MAX)
-}
-
-/// Tells whether a signal has stopped the process. Always false on macOS.
-pub fn is_suspended(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/status"))
-        .is_ok_and(|status| status.contains("\nState:\tT"))
 }
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {

@@ -82,10 +82,6 @@ pub fn detached(command: &mut Command) -> &mut Command {
 /// There is nothing to do, because [`detached`] starts the process without a console.
 pub fn leave_terminal() {}
 
-pub fn managed_restart() -> Option<&'static str> {
-    None
-}
-
 pub fn network_identity() -> u64 {
     0
 }
@@ -93,10 +89,6 @@ pub fn network_identity() -> u64 {
 /// Windows has no limit on open files.
 pub fn raise_descriptor_limit() -> usize {
     usize::MAX
-}
-
-pub fn is_suspended(_: u32) -> bool {
-    false
 }
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {

@@ -164,3 +164,42 @@ fn labels(Owner { kind, cluster, object }: &Owner) -> Labels {
     };
     vec![label("cluster", cluster), label("namespace", &object.namespace), label(key, &object.name)]
 }
+
+#[cfg(test)]
+mod tests {
+    use prometheus_client::encoding::DescriptorEncoder;
+
+    use super::*;
+
+    #[derive(Debug)]
+    struct NoProxy;
+
+    impl Collector for NoProxy {
+        fn encode(&self, _: DescriptorEncoder<'_>) -> std::fmt::Result {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_scrape_has_the_metrics_of_the_report_and_of_the_daemon_and_one_end() {
+        let measures = Measures::new(NoProxy, Counter::default());
+        measures.errors.inc();
+        let unserved = ["Ingress", "Service"].map(|kind| UnservedReport {
+            cluster: "kind".to_owned(),
+            kind: Some(kind.to_owned()),
+            namespace: Some("default".to_owned()),
+            name: Some(format!("an \"{kind}")),
+            reason: String::new(),
+        });
+        let report = Report { unserved: unserved.into(), ..Report::default() };
+        let text = measures.encode_with(&report).unwrap();
+        let ingress =
+            r#"kindlb_ingress_served{cluster="kind",namespace="default",ingress="an__Ingress"} 0"#;
+        for line in [ingress, "kindlb_errors_total 1", "kindlb_reconcile_duration_seconds_count 0"]
+        {
+            assert!(text.lines().any(|found| found == line), "{line} is not in:\n{text}");
+        }
+        assert!(!text.contains("an__Service"), "{text}");
+        assert_eq!(text.split_once("# EOF").unwrap().1, "\n");
+    }
+}
