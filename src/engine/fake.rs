@@ -26,6 +26,9 @@ use crate::model::EngineInfo;
 pub const BRIDGE: &str = "br-kind";
 /// The proxy listens on the gateway, and a test may open sockets only on loopback.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::LOCALHOST;
+/// The bridge and the gateway of the network `other`.
+pub const OTHER_BRIDGE: &str = "br-other";
+pub const OTHER_GATEWAY: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 const LATENCY: Duration = Duration::from_millis(2);
 const HOLDER_LABEL: &str = "kindlb.dev/holder";
 const KUBECONFIG: &str = "
@@ -63,6 +66,7 @@ struct Container {
     id: String,
     name: String,
     labels: Value,
+    network: &'static str,
     address: Option<Ipv4Addr>,
     is_running: bool,
     /// The number of the client that created it.
@@ -99,7 +103,14 @@ impl FakeEngine {
     pub fn add_node(&self, cluster: &str, name: &str, role: &str, address: Ipv4Addr) {
         let labels = json!({"io.x-k8s.kind.cluster": cluster, "io.x-k8s.kind.role": role});
         let (name, address) = (name.to_owned(), Some(address));
-        self.add(Container { name, labels, address, is_running: true, ..Container::default() });
+        self.add(Container {
+            name,
+            labels,
+            network: "kind",
+            address,
+            is_running: true,
+            ..Container::default()
+        });
     }
 
     /// `container` is a name or an ID, here and below.
@@ -107,6 +118,11 @@ impl FakeEngine {
         self.change(container, if is_running { "start" } else { "die" }, |containers, index| {
             containers[index].is_running = is_running;
         });
+    }
+
+    /// The container keeps its address, so that its cluster goes on answering.
+    pub fn move_to(&self, container: &str, network: &'static str) {
+        self.change(container, "connect", |containers, index| containers[index].network = network);
     }
 
     pub fn remove(&self, container: &str) {
@@ -190,6 +206,7 @@ impl FakeEngine {
             ("GET", ["_ping"]) => reply(200, json!("OK")),
             ("GET", ["events"]) => respond(200, self.events()),
             ("GET", ["networks", "kind"]) => reply(200, network()),
+            ("GET", ["networks", "other"]) => reply(200, other_network()),
             ("GET", ["containers", "json"]) => {
                 reply(200, self.list(&parameter("filters").unwrap()))
             }
@@ -297,7 +314,7 @@ impl Container {
     fn summary(&self) -> Value {
         let endpoint = |address: Ipv4Addr| {
             let ipv6 = format!("fc00:f853:ccd:e793::{}", address.octets()[3]);
-            json!({"kind": {"IPAddress": address, "GlobalIPv6Address": ipv6}})
+            json!({self.network: {"IPAddress": address, "GlobalIPv6Address": ipv6}})
         };
         json!({
             "Id": self.id,
@@ -327,6 +344,14 @@ fn network() -> Value {
             {"Subnet": "172.18.0.0/16", "Gateway": GATEWAY},
             {"Subnet": "fc00:f853:ccd:e793::/64", "Gateway": "::1"},
         ]},
+    })
+}
+
+fn other_network() -> Value {
+    json!({
+        "Id": "other",
+        "Options": {"com.docker.network.bridge.name": OTHER_BRIDGE},
+        "IPAM": {"Config": [{"Subnet": "172.19.0.0/16", "Gateway": OTHER_GATEWAY}]},
     })
 }
 

@@ -35,6 +35,28 @@ async fn a_deleted_cluster_loses_its_rules_and_a_new_one_of_its_name_is_served()
     assert_eq!(world.kernel.backends(address, 80)[0].ip(), main.workers[0].address);
 }
 
+/// For a moment, the pass that the new network has applied still has the cluster on the old one.
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_moves_to_a_network_which_is_already_served_is_served_there() {
+    let (world, main) = World::new();
+    let second = world.create_cluster("second");
+    main.move_to("other");
+    let kindlb = world.start().await;
+    let web = main.service("web");
+    web.reachable().await;
+    let kept = second.service("web").reachable().await;
+    assert_eq!(column(&kindlb.status().await["networks"], "name"), json!(["kind", "other"]));
+
+    main.move_to("kind");
+    pass(5).await;
+
+    assert!(kindlb.is_running() && kindlb.is_healthy());
+    assert_eq!(column(&kindlb.status().await["networks"], "name"), json!(["kind"]));
+    let address = web.reachable().await;
+    assert_eq!(world.kernel.backends(address, 80)[0].ip(), main.workers[0].address);
+    assert!(world.kernel.has_address(kept));
+}
+
 #[tokio::test(start_paused = true)]
 async fn one_jobs_stop_spares_the_other_and_the_last_ends_the_daemon() {
     let (world, main) = World::new();

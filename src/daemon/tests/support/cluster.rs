@@ -63,6 +63,10 @@ impl Cluster {
         self.nodes().for_each(|node| self.engine.remove(&node.name));
     }
 
+    pub fn move_to(&self, network: &'static str) {
+        self.nodes().for_each(|node| self.engine.move_to(&node.name, network));
+    }
+
     /// A silent node answers no probe, though its container runs.
     pub fn set_silent(&self, node: &Node, is_silent: bool) {
         match is_silent {

@@ -70,7 +70,10 @@ pub async fn engine() -> Result<Engine> {
 }
 
 pub fn addresses() -> std::io::Result<Vec<LocalAddress>> {
-    Ok(vec![LocalAddress::new(fake::BRIDGE, fake::GATEWAY.into(), 32)])
+    Ok(vec![
+        LocalAddress::new(fake::BRIDGE, fake::GATEWAY.into(), 32),
+        LocalAddress::new(fake::OTHER_BRIDGE, fake::OTHER_GATEWAY.into(), 32),
+    ])
 }
 
 pub fn check_bridge(_: &str) -> Result<()> {
