@@ -4,17 +4,24 @@
 //! published ahead of its rules.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use crate::daemon::state::{ClusterName, MachineState, Pass, Snapshots};
 use crate::daemon::watches::Watches;
-use crate::model::OrdMap;
+use crate::model::{Front, OrdMap, Owner};
+use crate::plan::proxied::Proxied;
 use crate::plan::{ClusterPlan, Notice, Publication, Publisher};
 use crate::proxy::{Proxy, Tables};
 
 #[derive(Default)]
-pub struct Publishers(BTreeMap<ClusterName, Publisher>);
+pub struct Publishers {
+    by_cluster: BTreeMap<ClusterName, Publisher>,
+    /// What the proxy's present tables were made from.
+    served: TableSources,
+}
 
 impl Publishers {
     /// Returns when to publish again even if nothing happens.
@@ -26,9 +33,13 @@ impl Publishers {
     ) -> Option<Instant> {
         let latest = snapshots.latest_pass()?;
         let machine = snapshots.machine_state();
-        proxy.serve(tables(&latest, &machine));
+        let sources = TableSources::of(&latest, &machine);
+        if !sources.is_same(&self.served) {
+            proxy.serve(sources.tables());
+        }
+        self.served = sources;
         watches.probes.retain_clusters(|name| applied_plan(name, &latest, &machine).is_some());
-        self.0.retain(|name, _| latest.plan.clusters.contains_key(name));
+        self.by_cluster.retain(|name, _| latest.plan.clusters.contains_key(name));
         snapshots.warnings.lock().retain(|name, _| latest.plan.clusters.contains_key(name));
         let names = latest.plan.clusters.keys();
         names
@@ -49,7 +60,7 @@ impl Publishers {
             watches.ask(name, plan, machine.networks[&plan.network].prober.as_ref());
         }
         let connection = watches.connections.get(name)?;
-        let publisher = self.0.entry(name.to_owned()).or_default();
+        let publisher = self.by_cluster.entry(name.to_owned()).or_default();
         let (now, mut publication) = (crate::task::now(), Publication::default());
         for update in connection.writer.take_written() {
             publisher.wrote(name, &update, now, &mut publication);
@@ -73,20 +84,42 @@ impl Publishers {
 
     /// Tells whether some status carries an address that this process has announced.
     pub fn has_announced(&self) -> bool {
-        self.0.values().any(Publisher::has_announced)
+        self.by_cluster.values().any(Publisher::has_announced)
     }
 }
 
-/// No table names a private frontend before the kernel has it.
-fn tables(latest: &Pass, machine: &MachineState) -> Tables {
-    let plans = latest.plan.clusters.keys().filter_map(|name| applied_plan(name, latest, machine));
-    let ports = plans.flat_map(|plan| plan.proxied.values()).flat_map(|proxied| &proxied.tables);
-    let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
-    Tables {
-        ports: ports.map(|table| (table.port.clone(), table.clone())).collect(),
-        dial_addresses: OrdMap::unions(
-            applied.map(|applied| applied.access.dial_addresses.clone()),
-        ),
+/// The persistent maps that make up the proxy's tables. Comparing them costs only what differs.
+#[derive(Clone, Default)]
+struct TableSources {
+    proxied: Vec<OrdMap<Owner, Arc<Proxied>>>,
+    dial_addresses: Vec<OrdMap<Front, SocketAddr>>,
+}
+
+impl TableSources {
+    /// No table names a private frontend before the kernel has it.
+    fn of(latest: &Pass, machine: &MachineState) -> Self {
+        let plans =
+            latest.plan.clusters.keys().filter_map(|name| applied_plan(name, latest, machine));
+        let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
+        Self {
+            proxied: plans.map(|plan| plan.proxied.clone()).collect(),
+            dial_addresses: applied.map(|applied| applied.access.dial_addresses.clone()).collect(),
+        }
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        self.dial_addresses == other.dial_addresses
+            && self.proxied.len() == other.proxied.len()
+            && self.proxied.iter().zip(&other.proxied).all(|(ours, theirs)| ours.ptr_eq(theirs))
+    }
+
+    fn tables(&self) -> Tables {
+        let ports =
+            self.proxied.iter().flat_map(OrdMap::values).flat_map(|proxied| &proxied.tables);
+        Tables {
+            ports: ports.map(|table| (table.port.clone(), table.clone())).collect(),
+            dial_addresses: OrdMap::unions(self.dial_addresses.iter().cloned()),
+        }
     }
 }
 
@@ -100,4 +133,32 @@ fn applied_plan<'a>(
     let newest = latest.plan.clusters.get(cluster)?;
     let applied = machine.pass_of(&newest.network)?.plan.clusters.get(cluster)?;
     (applied.id == newest.id && applied.network == newest.network).then_some(applied)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Port;
+
+    #[test]
+    fn the_tables_are_made_anew_only_if_a_balancer_a_dial_address_or_a_cluster_has_changed() {
+        let owner = Owner::of_all_ingresses("main");
+        let front = Front { address: [172, 18, 255, 1].into(), port: Port::tcp(1024) };
+        let served = TableSources {
+            proxied: vec![OrdMap::unit(owner.clone(), Arc::default())],
+            dial_addresses: vec![OrdMap::unit(front, front.socket())],
+        };
+        let is_same_after = |edit: &dyn Fn(&mut TableSources)| {
+            let mut sources = served.clone();
+            edit(&mut sources);
+            sources.is_same(&served)
+        };
+
+        assert!(is_same_after(&|_| {}));
+        // With portmaps, each pass lists the dial addresses anew.
+        assert!(is_same_after(&|new| new.dial_addresses[0] = OrdMap::unit(front, front.socket())));
+        assert!(!is_same_after(&|new| _ = new.proxied[0].insert(owner.clone(), Arc::default())));
+        assert!(!is_same_after(&|new| new.dial_addresses[0].clear()));
+        assert!(!is_same_after(&|new| new.proxied.clear()));
+    }
 }
