@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
@@ -87,24 +86,21 @@ impl<T: Send + 'static> Job<T> {
 
 /// Counts failures in a row, and doubles the delay with each.
 pub struct Backoff {
-    schedule: ExponentialBuilder,
-    delays: ExponentialBackoff,
+    first: Duration,
+    longest: Duration,
     failures: u32,
 }
 
 impl Backoff {
     pub fn new(first: Duration, longest: Duration) -> Self {
-        let schedule = ExponentialBuilder::new()
-            .with_min_delay(first)
-            .with_max_delay(longest)
-            .without_max_times();
-        Self { schedule, delays: schedule.build(), failures: 0 }
+        Self { first, longest, failures: 0 }
     }
 
     /// Notes a failure, and returns how long to wait before the next attempt.
     pub fn fail(&mut self) -> Duration {
+        let delay = self.first.saturating_mul(2_u32.saturating_pow(self.failures));
         self.failures = self.failures.saturating_add(1);
-        self.delays.next().expect("the schedule has no end")
+        delay.min(self.longest)
     }
 
     pub fn failures(&self) -> u32 {
@@ -112,7 +108,6 @@ impl Backoff {
     }
 
     pub fn reset(&mut self) {
-        self.delays = self.schedule.build();
         self.failures = 0;
     }
 }

@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::task::{Backoff, Shared, Task, Wake, spawn};
+use crate::task::{Backoff, Task, Wake, spawn};
 
 pub struct ReachabilityWatch {
-    state: Shared<State>,
+    /// No value is ever marked as seen.
+    results: watch::Receiver<bool>,
     _task: Task,
-}
-
-struct State {
-    is_reachable: bool,
-    has_changed: bool,
 }
 
 impl ReachabilityWatch {
@@ -25,28 +22,27 @@ impl ReachabilityWatch {
         wake: Wake,
         check: impl Fn() -> F + Send + 'static,
     ) -> Self {
-        let state = Shared::new(State { is_reachable, has_changed: false });
-        let shared = state.clone();
+        let (sender, results) = watch::channel(is_reachable);
         let _task = spawn(async move {
             loop {
                 sleep(if is_reachable { interval } else { retries.fail() }).await;
                 if check().await != is_reachable {
                     is_reachable = !is_reachable;
-                    *shared.lock() = State { is_reachable, has_changed: true };
+                    sender.send_replace(is_reachable);
                     retries.reset();
                     wake.now();
                 }
             }
         });
-        Self { state, _task }
+        Self { results, _task }
     }
 
     pub fn is_reachable(&self) -> bool {
-        self.state.lock().is_reachable
+        *self.results.borrow()
     }
 
     /// Stays true after the first change, even if the result has changed back.
     pub fn has_changed(&self) -> bool {
-        self.state.lock().has_changed
+        self.results.borrow().has_changed()
     }
 }

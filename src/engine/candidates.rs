@@ -52,11 +52,9 @@ pub fn candidates() -> Result<Vec<String>> {
     let (user, config) = (os::invoking_user(), docker_config());
 
     let mut addresses = Vec::new();
-    let runtime = variable("XDG_RUNTIME_DIR")
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(user.runtime_folder.clone());
-    let (runtime, home): (Vec<PathBuf>, _) = (runtime.collect(), |path: &str| user.home.join(path));
+    let runtime = [variable("XDG_RUNTIME_DIR").map(PathBuf::from), user.runtime_folder.clone()];
+    let runtime: Vec<PathBuf> = runtime.into_iter().flatten().collect();
+    let home = |path: &str| user.home.join(path);
     let socket = |path: PathBuf| format!("unix://{}", path.display());
     if docker {
         let current = read_json(&config.join("config.json"))
@@ -73,13 +71,8 @@ pub fn candidates() -> Result<Vec<String>> {
             ".orbstack/run",
             ".rd",
         ];
-        addresses.extend(
-            desktops
-                .map(home)
-                .into_iter()
-                .chain(runtime.clone())
-                .map(|folder| socket(folder.join("docker.sock"))),
-        );
+        let folders = desktops.map(home).into_iter().chain(runtime.clone());
+        addresses.extend(folders.map(|folder| socket(folder.join("docker.sock"))));
     }
     if podman {
         addresses.extend(variable("CONTAINER_HOST"));
@@ -116,13 +109,11 @@ fn podman_machines(root: &Path) -> Vec<PathBuf> {
 }
 
 fn context_host(config: &Path, name: &str) -> Result<String> {
-    let folder: String = Sha256::digest(name).iter().map(|byte| format!("{byte:02x}")).collect();
+    let folder = hex::encode(Sha256::digest(name));
     let meta = read_json(&config.join("contexts/meta").join(folder).join("meta.json"));
     let meta = meta.with_context(|| format!("cannot read the Docker context {name:?}"))?;
-    Ok(meta["Endpoints"]["docker"]["Host"]
-        .as_str()
-        .context("the Docker context names no host")?
-        .to_owned())
+    let host = meta["Endpoints"]["docker"]["Host"].as_str();
+    Ok(host.context("the Docker context names no host")?.to_owned())
 }
 
 fn read_json(path: &Path) -> Result<Value> {

@@ -45,19 +45,7 @@ pub fn state(summary: &ContainerSummary) -> ContainerState {
 }
 
 pub fn container(summary: &ContainerSummary, endpoint: &EndpointSettings) -> Container {
-    let published = summary
-        .ports
-        .iter()
-        .flatten()
-        .filter(|port| port.private_port == API_PORT)
-        .find_map(|port| {
-            let address = port
-                .ip
-                .as_ref()
-                .and_then(|text| text.parse::<IpAddr>().ok())
-                .filter(|a| !a.is_unspecified());
-            Some(SocketAddr::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port.public_port?))
-        });
+    let state = state(summary);
     Container {
         name: name(summary),
         id: summary.id.clone().unwrap_or_default(),
@@ -67,18 +55,22 @@ pub fn container(summary: &ContainerSummary, endpoint: &EndpointSettings) -> Con
             "external-load-balancer" => NodeRole::ApiBalancer,
             _ => NodeRole::Worker,
         },
-        state: state(summary),
-        addresses: if state(summary) == ContainerState::Stopped {
-            Vec::new()
-        } else {
-            addresses(endpoint)
-        },
+        state,
+        addresses: if state == ContainerState::Stopped { Vec::new() } else { addresses(endpoint) },
         former_addresses: Vec::new(),
-        published_api: label(summary, "desktop.docker.io/ports/6443/tcp")
-            .parse()
-            .ok()
-            .or(published),
+        published_api: published_api(summary),
     }
+}
+
+fn published_api(summary: &ContainerSummary) -> Option<SocketAddr> {
+    if let Ok(address) = label(summary, "desktop.docker.io/ports/6443/tcp").parse() {
+        return Some(address);
+    }
+    let mut ports = summary.ports.iter().flatten();
+    let port = ports.find(|port| port.private_port == API_PORT && port.public_port.is_some())?;
+    let address = port.ip.as_ref().and_then(|text| text.parse::<IpAddr>().ok());
+    let address = address.filter(|address| !address.is_unspecified());
+    Some(SocketAddr::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port.public_port?))
 }
 
 pub fn network(name: &str, found: NetworkInspect) -> Network {
@@ -95,10 +87,8 @@ pub fn network(name: &str, found: NetworkInspect) -> Network {
         let prefix = config.subnet?.parse::<IpNet>().ok()?.trunc();
         // Docker leaves the gateway out where it chose the first address itself.
         let first = || prefix.hosts().find(|address| *address != prefix.network());
-        Some(Subnet {
-            prefix,
-            gateway: config.gateway.as_deref().and_then(host_part).or_else(first)?,
-        })
+        let gateway = config.gateway.as_deref().and_then(host_part).or_else(first)?;
+        Some(Subnet { prefix, gateway })
     });
     let mut occupants = BTreeMap::new();
     for (id, member) in found.containers.into_iter().flatten() {

@@ -27,7 +27,8 @@ impl Engine {
     pub async fn discover() -> Result<Self> {
         let addresses = candidates()?;
         let attempts = futures::future::join_all(addresses.iter().map(|address| async move {
-            let engine = Self::connect(address).await?;
+            let engine =
+                Self::connect(address).await.map_err(|error| unreachable(address, error))?;
             let nodes = engine.list_containers(CLUSTER_LABEL, WAKING).await?;
             let has_nodes = nodes.iter().any(|node| state(node) == ContainerState::Running);
             Ok((engine, has_nodes))
@@ -51,16 +52,12 @@ impl Engine {
     }
 
     async fn connect(address: &str) -> Result<Self> {
-        let docker = client(address).map_err(|error| unreachable(address, error))?;
-        let version =
-            within(WAKING, docker.version()).await.map_err(|error| unreachable(address, error))?;
+        let docker = client(address)?;
+        let version = within(WAKING, docker.version()).await?;
         let is_podman =
             version.components.iter().flatten().any(|component| component.name.contains("Podman"));
-        let product = format!(
-            "{} {}",
-            if is_podman { "Podman" } else { "Docker" },
-            version.version.unwrap_or_default()
-        );
+        let brand = if is_podman { "Podman" } else { "Docker" };
+        let product = format!("{brand} {}", version.version.unwrap_or_default());
         // Both only refine messages and predictions, so an engine may fail to give them.
         let info = within(QUICK, docker.info()).await.unwrap_or_default();
         let rootless =
@@ -75,16 +72,8 @@ impl Engine {
         } else {
             placement(&info.operating_system.unwrap_or_default(), &name, rootless)
         };
-        Ok(Self {
-            docker,
-            starts: TaskTracker::new(),
-            info: Arc::new(EngineInfo {
-                address: address.to_owned(),
-                product,
-                placement,
-                own_container,
-            }),
-        })
+        let info = EngineInfo { address: address.to_owned(), product, placement, own_container };
+        Ok(Self { docker, info: Arc::new(info), starts: TaskTracker::new() })
     }
 }
 

@@ -1,39 +1,29 @@
 //! kindlb's own containers. Their names and labels are a stored format.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bollard::models::{ContainerCreateBody, ContainerSummary, HostConfig};
 use bollard::query_parameters::RemoveContainerOptions;
+use futures::future::join_all;
 use tokio::time::sleep;
 
 use super::convert::{addresses, label, main_network, name, state};
-use super::{Engine, SLOW, is_not_found, status_of};
+use super::{Engine, POLL, SLOW, is_not_found, status_of};
 use crate::model::{ContainerState, Port, Portmap};
 use crate::task::within;
 
 const NETWORK_LABEL: &str = "kindlb.dev/network";
 const ROLE_LABEL: &str = "kindlb.dev/role";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum HelperRole {
     Forwarder,
     Portmap,
     /// Holds a stopped node's address for the moment in which another helper takes its own.
     Placeholder,
     Lock,
-}
-
-impl HelperRole {
-    pub(super) fn label(self) -> &'static str {
-        match self {
-            Self::Forwarder => "forwarder",
-            Self::Portmap => "portmap",
-            Self::Placeholder => "placeholder",
-            Self::Lock => "lock",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -57,16 +47,13 @@ impl Engine {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         let removal = async {
             loop {
-                let Err(error) = self.docker.remove_container(id, Some(options.clone())).await
-                else {
-                    return Ok(());
-                };
-                let error = anyhow::Error::from(error);
-                // A conflict means that another removal is under way.
-                if status_of(&error) != Some(409) {
-                    return if is_not_found(&error) { Ok(()) } else { Err(error) };
+                let removed = self.docker.remove_container(id, Some(options.clone())).await;
+                match removed.map_err(anyhow::Error::from) {
+                    // A conflict means that another removal is under way.
+                    Err(error) if status_of(&error) == Some(409) => sleep(POLL).await,
+                    Err(error) if is_not_found(&error) => return Ok(()),
+                    removed => return removed,
                 }
-                sleep(Duration::from_millis(50)).await;
             }
         };
         within(SLOW, removal).await.context("cannot remove a container of kindlb")
@@ -77,16 +64,13 @@ impl Engine {
         let helpers = self.helpers().await?;
         let doomed =
             helpers.iter().filter(|helper| helper.role != HelperRole::Lock && unwanted(helper));
-        futures::future::join_all(doomed.map(|helper| self.remove_container(&helper.id)))
-            .await
-            .into_iter()
-            .collect()
+        join_all(doomed.map(|helper| self.remove_container(&helper.id))).await.into_iter().collect()
     }
 }
 
 /// Our containers have no restart policy, so that after a reboot the nodes get their addresses first.
 pub(super) fn body(role: HelperRole, network: &str, image: &str) -> ContainerCreateBody {
-    let labels = [(NETWORK_LABEL, network), (ROLE_LABEL, role.label())];
+    let labels = [(NETWORK_LABEL, network), (ROLE_LABEL, &role.to_string())];
     ContainerCreateBody {
         image: Some(image.to_owned()),
         entrypoint: Some(vec!["bash".to_owned(), "-c".to_owned()]),
@@ -105,25 +89,17 @@ pub(super) fn body(role: HelperRole, network: &str, image: &str) -> ContainerCre
 }
 
 fn helper(summary: &ContainerSummary) -> Helper {
-    let roles = [HelperRole::Forwarder, HelperRole::Portmap, HelperRole::Lock];
     let portmaps = summary.ports.iter().flatten().filter_map(|port| {
         let inside =
             Port { number: port.private_port, protocol: port.typ?.to_string().parse().ok()? };
-        Some(Portmap {
-            inside,
-            outside: SocketAddr::new(
-                port.ip.as_ref()?.parse().ok()?,
-                port.public_port.filter(|number| *number != 0)?,
-            ),
-        })
+        let address = port.ip.as_ref()?.parse().ok()?;
+        let number = port.public_port.filter(|number| *number != 0)?;
+        Some(Portmap { inside, outside: SocketAddr::new(address, number) })
     });
     Helper {
         id: summary.id.clone().unwrap_or_default(),
         name: name(summary),
-        role: roles
-            .into_iter()
-            .find(|role| role.label() == label(summary, ROLE_LABEL))
-            .unwrap_or(HelperRole::Placeholder),
+        role: label(summary, ROLE_LABEL).parse().unwrap_or(HelperRole::Placeholder),
         network: label(summary, NETWORK_LABEL).to_owned(),
         running: state(summary) == ContainerState::Running,
         addresses: main_network(summary)

@@ -9,7 +9,7 @@ use bollard::query_parameters::DownloadFromContainerOptions;
 use futures::StreamExt;
 use tokio::time::{sleep, timeout};
 
-use super::{Engine, SLOW};
+use super::{Engine, POLL, SLOW};
 
 /// Docker gives a killed container 10 s to end before it fails the removal.
 const LONGEST_REMOVAL_HOLD: Duration = Duration::from_secs(8);
@@ -35,7 +35,7 @@ impl Engine {
         let holding = async {
             let _hold = self.hold(last_node).await;
             while has_helpers().await {
-                sleep(Duration::from_millis(50)).await;
+                sleep(POLL).await;
             }
         };
         timeout(LONGEST_REMOVAL_HOLD, holding).await.ok();

@@ -1,5 +1,6 @@
 //! The kind clusters on an engine and their networks, from container labels.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
@@ -55,28 +56,23 @@ impl Engine {
         for cluster in inventory.clusters.values_mut() {
             cluster.nodes.sort_by(|a, b| a.name.cmp(&b.name));
             cluster.id = cluster.nodes.first().map(|node| node.id.clone()).unwrap_or_default();
-            if !inventory.networks.contains_key(&cluster.network) {
-                match within(QUICK, self.docker.inspect_network(&cluster.network, None)).await {
-                    Ok(found) => drop(
-                        inventory
-                            .networks
-                            .insert(cluster.network.clone(), network(&cluster.network, found)),
-                    ),
-                    Err(error) if is_not_found(&error) => {}
-                    Err(error) => {
-                        return Err(error
-                            .context(format!("cannot inspect the network {}", cluster.network)));
+            let name = &cluster.network;
+            let network = match inventory.networks.entry(name.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    match within(QUICK, self.docker.inspect_network(name, None)).await {
+                        Ok(found) => new.insert(network(name, found)),
+                        Err(error) if is_not_found(&error) => continue,
+                        Err(error) => {
+                            return Err(error.context(format!("cannot inspect the network {name}")));
+                        }
                     }
                 }
-            }
-        }
-        for cluster in inventory.clusters.values() {
+            };
             // Podman before version 5 leaves a network's containers out of its description.
-            let Some(network) = inventory.networks.get_mut(&cluster.network) else { continue };
             for node in &cluster.nodes {
-                network
-                    .occupants
-                    .extend(node.addresses.iter().map(|address| (*address, node.name.clone())));
+                let occupants = node.addresses.iter().map(|address| (*address, node.name.clone()));
+                network.occupants.extend(occupants);
             }
         }
         Ok(inventory)
@@ -84,11 +80,8 @@ impl Engine {
 
     /// Returns the name of each running container that has the label, and the label's value.
     pub async fn running_with_label(&self, key: &str) -> Result<Vec<(String, String)>> {
-        let running = self
-            .containers_labelled(key)
-            .await?
-            .into_iter()
-            .filter(|summary| state(summary) == ContainerState::Running);
+        let all = self.containers_labelled(key).await?.into_iter();
+        let running = all.filter(|summary| state(summary) == ContainerState::Running);
         Ok(running.map(|summary| (name(&summary), label(&summary, key).to_owned())).collect())
     }
 
@@ -107,31 +100,26 @@ impl Engine {
         label: &str,
         deadline: Duration,
     ) -> Result<Vec<ContainerSummary>> {
-        let list = async |states: &[&str]| {
-            let mut filters = HashMap::from([("label".to_owned(), vec![label.to_owned()])]);
-            filters.extend(
-                (!states.is_empty()).then(|| {
-                    ("status".to_owned(), states.iter().map(|s| (*s).to_owned()).collect())
-                }),
-            );
+        let list = async |filters| {
             let options =
                 ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
             within(deadline, self.docker.list_containers(Some(options))).await
         };
-        match list(&[]).await {
+        let labelled = ("label".to_owned(), vec![label.to_owned()]);
+        match list(HashMap::from([labelled.clone()])).await {
             // One container in a state that only Podman knows makes the whole answer unreadable.
-            Err(error)
-                if matches!(
-                    error.downcast_ref(),
-                    Some(JsonDataError { .. } | JsonSerdeError { .. })
-                ) =>
-            {
-                list(&["running", "paused", "exited", "created"]).await
+            Err(error) if is_unreadable(&error) => {
+                let states = ["running", "paused", "exited", "created"].map(str::to_owned);
+                list(HashMap::from([labelled, ("status".to_owned(), states.into())])).await
             }
             outcome => outcome,
         }
         .context(EngineAway)
     }
+}
+
+fn is_unreadable(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(JsonDataError { .. } | JsonSerdeError { .. }))
 }
 
 /// The name goes into the names of kernel objects. kind itself allows no more than this.

@@ -37,6 +37,8 @@ use crate::task::within;
 const QUICK: Duration = Duration::from_secs(5);
 /// The deadline for starting or removing a container, which may publish many ports.
 const SLOW: Duration = Duration::from_secs(60);
+/// How often the engine is asked whether a container has gone.
+const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -78,11 +80,8 @@ impl Engine {
         .await?;
         let mut text = String::new();
         let mut archive = tar::Archive::new(archive.as_slice());
-        archive
-            .entries()?
-            .next()
-            .context("the engine sent an empty archive")??
-            .read_to_string(&mut text)?;
+        let mut file = archive.entries()?.next().context("the engine sent an empty archive")??;
+        file.read_to_string(&mut text)?;
         Ok(text)
     }
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bollard::models::{ContainerCreateBody, NetworkDisconnectRequest, PortBinding};
 use bollard::query_parameters::CreateContainerOptions;
-
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -88,7 +87,7 @@ impl Engine {
     }
 
     async fn start_under_free_name(&self, spec: &HelperSpec) -> Result<String> {
-        let stem = format!("kindlb-{}-{}", spec.role.label(), spec.network.name);
+        let stem = format!("kindlb-{}-{}", spec.role, spec.network.name);
         let taken = self.helpers().await?;
         let names =
             std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
@@ -166,39 +165,37 @@ fn forwarding_body(spec: &HelperSpec) -> ContainerCreateBody {
 
 /// `/proc/sys` is read-only inside a container that is not privileged, so all of it is set here.
 fn sysctls(network: &Network) -> HashMap<String, String> {
-    let ipv4 = [
-        "ipv4.ip_forward",
-        "ipv4.conf.all.accept_local",
-        "ipv4.conf.all.src_valid_mark",
-        "ipv4.conf.all.arp_notify",
-    ];
-    let ipv6 =
-        ["ipv6.conf.all.forwarding", "ipv6.conf.all.proxy_ndp", "ipv6.conf.all.ndisc_notify"];
-    let has_ipv6 = network.subnets.iter().any(|subnet| subnet.family() == Family::V6);
-    // One retry ends a probe of a dead node after 3 s, and with it the shell that runs the probe.
-    let others = ["ipv4.tcp_syn_retries"];
-    // A packet that conntrack takes to be out of its window is not translated, so the container
-    // itself would answer it with a reset. That judgement is better left to the two ends.
-    let liberal = ["netfilter.nf_conntrack_tcp_be_liberal"];
-    let all = ipv4.iter().chain(ipv6.iter().filter(|_| has_ipv6)).chain(&others).chain(&liberal);
-    // A UDP refusal is an ICMP message, of which each client would get one a second.
-    let unlimited =
-        ["ipv4.icmp_ratelimit"].iter().chain(["ipv6.icmp.ratelimit"].iter().filter(|_| has_ipv6));
-    // Every packet leaves by the link that it came on, and no sender may take the short cut.
-    let silent = ["ipv4.conf.all.send_redirects", "ipv4.conf.default.send_redirects"];
-    // Turn off duplicate address detection: until it ends, the container cannot forward IPv6.
-    let detection = ["ipv6.conf.default.accept_dad"].iter().filter(|_| has_ipv6);
-    // A container inherits these from the machine, and would then not answer ARP for its routes.
-    let arp = [
-        "ipv4.conf.all.arp_ignore",
-        "ipv4.conf.default.arp_ignore",
-        "ipv4.conf.all.arp_filter",
-        "ipv4.conf.default.arp_filter",
-    ];
-    let off = unlimited.chain(&silent).chain(detection).chain(&arp);
-    let values = all.map(|name| (name, "1")).chain(off.map(|name| (name, "0")));
     // The container's only connections of its own are probes.
-    let ports = format!("{} {}", PROBE_PORTS.start(), PROBE_PORTS.end());
-    let values = values.chain([(&"ipv4.ip_local_port_range", ports.as_str())]);
-    values.map(|(name, value)| (format!("net.{name}"), value.to_owned())).collect()
+    let probe_ports = format!("{} {}", PROBE_PORTS.start(), PROBE_PORTS.end());
+    let settings = [
+        ("ipv4.ip_local_port_range", probe_ports.as_str()),
+        ("ipv4.ip_forward", "1"),
+        ("ipv4.conf.all.accept_local", "1"),
+        ("ipv4.conf.all.src_valid_mark", "1"),
+        ("ipv4.conf.all.arp_notify", "1"),
+        ("ipv6.conf.all.forwarding", "1"),
+        ("ipv6.conf.all.proxy_ndp", "1"),
+        ("ipv6.conf.all.ndisc_notify", "1"),
+        // One retry ends a probe of a dead node after 3 s, and with it the shell that runs the probe.
+        ("ipv4.tcp_syn_retries", "1"),
+        // A packet that conntrack takes to be out of its window is not translated, so the container
+        // itself would answer it with a reset. That judgement is better left to the two ends.
+        ("netfilter.nf_conntrack_tcp_be_liberal", "1"),
+        // A UDP refusal is an ICMP message, of which each client would get one a second.
+        ("ipv4.icmp_ratelimit", "0"),
+        ("ipv6.icmp.ratelimit", "0"),
+        // Every packet leaves by the link that it came on, and no sender may take the short cut.
+        ("ipv4.conf.all.send_redirects", "0"),
+        ("ipv4.conf.default.send_redirects", "0"),
+        // Until duplicate address detection ends, the container cannot forward IPv6.
+        ("ipv6.conf.default.accept_dad", "0"),
+        // A container inherits these from the machine, and would then not answer ARP for its routes.
+        ("ipv4.conf.all.arp_ignore", "0"),
+        ("ipv4.conf.default.arp_ignore", "0"),
+        ("ipv4.conf.all.arp_filter", "0"),
+        ("ipv4.conf.default.arp_filter", "0"),
+    ];
+    let has_ipv6 = network.subnets.iter().any(|subnet| subnet.family() == Family::V6);
+    let wanted = settings.into_iter().filter(|(name, _)| has_ipv6 || !name.starts_with("ipv6"));
+    wanted.map(|(name, value)| (format!("net.{name}"), value.to_owned())).collect()
 }

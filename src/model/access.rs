@@ -1,6 +1,5 @@
 //! How this machine reaches an address: the forwarder, the access, and the local listeners.
 
-use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -8,24 +7,17 @@ use serde::{Deserialize, Serialize};
 use super::{Family, Front, Owner, Port, Sources};
 
 /// Whose kernel holds a network's addresses and rules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum ForwarderKind {
     Host,
     Container,
 }
 
-impl fmt::Display for ForwarderKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Host => "host",
-            Self::Container => "container",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Access {
     /// This machine has a route to the forwarder.
     Direct,
@@ -33,16 +25,6 @@ pub enum Access {
     Tunnel,
     /// Only the portmaps answer on this machine.
     Portmap,
-}
-
-impl fmt::Display for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Direct => "direct",
-            Self::Tunnel => "tunnel",
-            Self::Portmap => "portmap",
-        })
-    }
 }
 
 /// A container port, and where the engine publishes it.

@@ -9,8 +9,8 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 
-use self::native::Loopback;
 pub use self::native::is_permitted;
+use self::native::{INTERFACE, Loopback};
 use crate::error::{WarnOnce, describe, failure};
 use crate::os::{self, LocalAddress};
 
@@ -58,13 +58,10 @@ impl Aliases {
             let added = async {
                 check_free(address, &local, bridges)?;
                 self.held.insert(address);
-                let cause = |error| {
-                    format!("cannot add {address} to {}: {}", native::INTERFACE, describe(&error))
-                };
-                self.loopback
-                    .add(address)
-                    .await
-                    .map_err(|error| failure(cause(error), privilege_help()))
+                self.loopback.add(address).await.map_err(|error| {
+                    let what = format!("cannot add {address} to {INTERFACE}: {}", describe(&error));
+                    failure(what, privilege_help())
+                })
             };
             errors.extend(added.await.err().map(|error| (address, error)));
         }
@@ -79,10 +76,8 @@ impl Aliases {
             if removed.is_ok() {
                 self.held.remove(&address);
             }
-            outcome = outcome
-                .and(removed.with_context(|| {
-                    format!("cannot remove {address} from {}", native::INTERFACE)
-                }));
+            let cannot = || format!("cannot remove {address} from {INTERFACE}");
+            outcome = outcome.and(removed.with_context(cannot));
         }
         outcome
     }

@@ -54,34 +54,32 @@ impl ProxyNamespaces {
         wake: &Wake,
     ) -> BTreeSet<String> {
         let (mut before, mut outcome) = (std::mem::take(&mut self.open), Ok(()));
+        let mut firewalled = BTreeSet::new();
         for (attachment, sockets) in wanted {
             let bridge = attachment.bridge.clone();
             match serve(before.remove(&bridge), attachment, &sockets, handover, wake).await {
-                Ok(open) => drop(self.open.insert(bridge, open)),
-                Err(error) => {
-                    outcome = Err(failure(
-                        format!(
-                            "pods reach the proxy through this machine's firewall, because {error:#}"
-                        ),
-                        format!(
-                            "if they time out, let that admit {bridge}, as `ufw allow in on {bridge}` does"
-                        ),
-                    ));
+                Ok(open) => {
+                    if open.firewall.as_ref().is_some_and(|(_, watch)| !watch.is_reachable()) {
+                        firewalled.insert(bridge.clone());
+                    }
+                    self.open.insert(bridge, open);
                 }
+                Err(error) => outcome = Err(no_namespace(&bridge, &error)),
             }
         }
         for open in before.into_values() {
             open.namespace.detach().await;
         }
         self.warning.track(outcome);
-        let is_closed =
-            |open: &Open| open.firewall.as_ref().is_some_and(|(_, watch)| !watch.is_reachable());
-        self.open
-            .iter()
-            .filter(|(_, open)| is_closed(open))
-            .map(|(bridge, _)| bridge.clone())
-            .collect()
+        firewalled
     }
+}
+
+fn no_namespace(bridge: &str, error: &anyhow::Error) -> anyhow::Error {
+    failure(
+        format!("pods reach the proxy through this machine's firewall, because {error:#}"),
+        format!("if they time out, let that admit {bridge}, as `ufw allow in on {bridge}` does"),
+    )
 }
 
 async fn serve(
@@ -95,13 +93,9 @@ async fn serve(
         Some(open) if open.attachment == attachment && open.namespace.is_attached().await => open,
         _ => {
             let namespace = Namespace::attach(&attachment).await;
-            let namespace = namespace.context("kindlb cannot give it a network namespace")?;
-            Open {
-                attachment,
-                namespace: Arc::new(namespace),
-                firewall: None,
-                listeners: BTreeMap::new(),
-            }
+            let namespace =
+                Arc::new(namespace.context("kindlb cannot give it a network namespace")?);
+            Open { attachment, namespace, firewall: None, listeners: BTreeMap::new() }
         }
     };
     open.listeners.retain(|socket, _| sockets.contains(socket));
