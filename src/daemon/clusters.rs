@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::cleanup::withdraw_from;
 use super::environment::Environment;
-use super::state::{MachineState, Pass, Snapshots};
+use super::state::{MachineState, Pass};
 use crate::control::{Change, ClusterControl};
 use crate::error::{describe, failure};
 use crate::model::{Cluster, ClusterFilter};
@@ -22,7 +22,6 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct ServedClusters {
     filter: watch::Sender<ClusterFilter>,
-    snapshots: Snapshots,
     environment: Arc<Environment>,
     /// The last cluster has been released. A release holds the lock to its end, so that the last
     /// one cannot cut another short.
@@ -44,12 +43,8 @@ impl ClusterControl for ServedClusters {
 }
 
 impl ServedClusters {
-    pub fn new(
-        filter: watch::Sender<ClusterFilter>,
-        snapshots: Snapshots,
-        environment: Arc<Environment>,
-    ) -> Self {
-        Self { filter, snapshots, environment, is_ending: Mutex::new(false) }
+    pub fn new(filter: watch::Sender<ClusterFilter>, environment: Arc<Environment>) -> Self {
+        Self { filter, environment, is_ending: Mutex::new(false) }
     }
 
     async fn add(&self, clusters: &[String]) -> Result<Change> {
@@ -66,12 +61,10 @@ impl ServedClusters {
                 // A job whose start has failed may never stop, and its name would keep kindlb running.
                 let new: Vec<_> =
                     clusters.iter().filter(|name| !before.admits(name)).cloned().collect();
-                return self
-                    .remove(&new)
-                    .await
-                    .ok()
-                    .filter(|change| *change == Change::Ended)
-                    .ok_or(error);
+                return match self.remove(&new).await {
+                    Ok(Change::Ended) => Ok(Change::Ended),
+                    _ => Err(error),
+                };
             }
         }
         Ok(Change::Made)
@@ -95,10 +88,8 @@ impl ServedClusters {
         let Cluster { name, network, .. } = cluster;
         let lacks_it = |pass: &Pass| !pass.inventory.clusters.contains_key(name);
         let is_gone = |pass: &Pass, machine: &MachineState| {
-            let has_failed = machine
-                .networks
-                .get(network)
-                .is_some_and(|state| machine.failure_of(state).is_some());
+            let state = machine.networks.get(network);
+            let has_failed = state.is_some_and(|state| machine.failure_of(state).is_some());
             let is_applied = machine.pass_of(network).is_none_or(lacks_it);
             (lacks_it(pass) && (is_applied || has_failed)).then_some(())
         };
@@ -119,11 +110,11 @@ impl ServedClusters {
         cluster: &str,
         outcome: impl Fn(&Pass, &MachineState) -> Option<T>,
     ) -> Result<T> {
-        let (mut passes, mut machine) =
-            (self.snapshots.pass.subscribe(), self.snapshots.machine.subscribe());
+        let snapshots = &self.environment.snapshots;
+        let (mut passes, mut machine) = (snapshots.pass.subscribe(), snapshots.machine.subscribe());
         let waiting = async {
             loop {
-                let (pass, state) = (self.snapshots.latest_pass(), self.snapshots.machine_state());
+                let (pass, state) = (snapshots.latest_pass(), snapshots.machine_state());
                 if let Some(outcome) = pass.and_then(|pass| outcome(&pass, &state)) {
                     return outcome;
                 }
@@ -156,11 +147,11 @@ fn outcome_of_adding(name: &str, pass: &Pass, machine: &MachineState) -> Option<
         )));
     }
     // A cluster that is yet to be created or started is served from then on.
-    let is_up = |network: &&String| inventory.node_image(network).is_some();
-    let Some(network) = inventory.clusters.get(name).map(|cluster| &cluster.network).filter(is_up)
+    let cluster = inventory.clusters.get(name);
+    let Some(network) = cluster.and_then(|cluster| inventory.active_network(&cluster.network))
     else {
         return Some(Ok(()));
     };
-    let state = machine.networks.get(network).filter(|state| state.is_settled)?;
+    let state = machine.networks.get(&network.name).filter(|state| state.is_settled)?;
     Some(machine.failure_of(state).map_or(Ok(()), |cause| bail!("{cause}")))
 }

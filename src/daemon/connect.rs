@@ -42,36 +42,29 @@ pub async fn run(
     let mut names = naming.as_ref().map(|_| Names::open()).transpose()?;
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
     let wake = Wake::default();
-    let contexts: Vec<Option<&str>> = if contexts.is_empty() {
-        vec![None]
-    } else {
-        contexts.iter().map(|c| Some(c.as_str())).collect()
-    };
     let mut clusters = Vec::new();
-    for context in contexts {
+    let current_context = contexts.is_empty().then_some(None);
+    for context in contexts.iter().map(|name| Some(name.as_str())).chain(current_context) {
         let (client, name) =
             cluster::connect_with_kubeconfig(kubeconfig.as_deref(), context).await?;
-
         let store = Store::for_services_only(wake.clone());
-        clusters.push(Followed {
-            _task: spawn(follow(client, store.clone(), name.clone())),
-            name,
-            store,
-        });
+        let _task = spawn(follow(client, store.clone(), name.clone()));
+        clusters.push(Followed { name, store, _task });
     }
     Machine::check_unclaimed()?;
     let mut machine = Machine::open().await?;
     tracing::info!("serving tunnels for the Services that have portmaps");
-    let mut reported = Reported::default();
+    let (mut logged, mut kernel_error) = (Notes::new(), WarnOnce::default());
     // A signal is taken only between passes, so that no kernel request is dropped halfway.
     loop {
-        let mut notes = BTreeSet::new();
+        let mut notes = Notes::new();
         let (next_wakeup, tunnelled) =
-            apply(&mut machine, &clusters, &mut reported.kernel_error, &mut notes).await;
+            apply(&mut machine, &clusters, &mut kernel_error, &mut notes).await;
         if let Some((settings, names)) = naming.as_ref().zip(names.as_mut()) {
             give_names(settings, names, &clusters, &tunnelled, &mut notes);
         }
-        reported.log(notes);
+        notes.difference(&logged).for_each(log);
+        logged = notes;
         tokio::select! {
             biased;
             () = signals.wait() => {
@@ -113,13 +106,7 @@ async fn follow(client: Client, store: Store, name: String) {
     }
 }
 
-/// The messages already logged, so that none is repeated.
-#[derive(Default)]
-struct Reported {
-    notes: Notes,
-    kernel_error: WarnOnce,
-}
-
+/// What a pass has to say. Only what the pass before it did not say is logged.
 type Notes = BTreeSet<(Owner, Note)>;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -128,20 +115,12 @@ enum Note {
     Problem(String),
 }
 
-impl Reported {
-    fn log(&mut self, notes: Notes) {
-        for (owner, note) in notes.difference(&self.notes) {
-            let subject = if *owner == Owner::of_all_ingresses(&owner.cluster) {
-                owner.to_string()
-            } else {
-                owner.object.to_string()
-            };
-            match note {
-                Note::Open(url) => tracing::info!("{subject}: {url}"),
-                Note::Problem(problem) => tracing::warn!("{subject}: {problem}"),
-            }
-        }
-        self.notes = notes;
+fn log((owner, note): &(Owner, Note)) {
+    let is_all_ingresses = *owner == Owner::of_all_ingresses(&owner.cluster);
+    let subject = if is_all_ingresses { owner.to_string() } else { owner.object.to_string() };
+    match note {
+        Note::Open(url) => tracing::info!("{subject}: {url}"),
+        Note::Problem(problem) => tracing::warn!("{subject}: {problem}"),
     }
 }
 
@@ -207,11 +186,8 @@ fn give_names(
     let (hosts, namings) = settings.resolve(claims, &names.hosts);
     names.follow(&hosts.into());
     for (owner, naming) in namings {
-        notes.extend(
-            naming
-                .problems
-                .into_iter()
-                .map(|problem| (owner.clone(), Note::Problem(problem.message))),
-        );
+        for problem in naming.problems {
+            notes.insert((owner.clone(), Note::Problem(problem.message)));
+        }
     }
 }

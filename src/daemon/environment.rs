@@ -1,7 +1,8 @@
-//! What every task of the daemon knows. None of it changes while the daemon runs.
+//! What all tasks of the daemon share. Only the snapshots change while it runs.
 
 use std::time::Duration;
 
+use super::state::Snapshots;
 use crate::engine::Engine;
 use crate::model::Failure;
 use crate::plan::Options;
@@ -15,4 +16,5 @@ pub struct Environment {
     pub engine: Engine,
     /// Why this process cannot program this machine's kernel, if it cannot.
     pub host_problem: Option<Failure>,
+    pub snapshots: Snapshots,
 }

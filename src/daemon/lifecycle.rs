@@ -34,7 +34,6 @@ const LOCK_DEADLINE: Duration = Duration::from_millis(800);
 
 pub(super) struct Daemon {
     environment: Arc<Environment>,
-    snapshots: Snapshots,
     planner: PlannerTask,
     machine: MachineTask,
     reporter: Arc<SnapshotReporter>,
@@ -117,22 +116,17 @@ impl Daemon {
 
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
-        let environment = Arc::new(Environment { options, engine, host_problem });
         let snapshots = Snapshots::default();
+        let environment = Arc::new(Environment { options, engine, host_problem, snapshots });
+        let snapshots = &environment.snapshots;
         let metrics = proxy::Metrics::default();
         let measures = Measures::new(metrics.clone(), snapshots.planned_objects.clone());
-        let reporter = Arc::new(SnapshotReporter::new(&environment, &snapshots, machine.meter()));
-        let machine = MachineTask::start(machine, &environment, &snapshots, &measures);
-        let planner = PlannerTask::new(
-            &environment,
-            watches,
-            snapshots.clone(),
-            inherited,
-            identity.clone(),
-            Proxy::new(metrics, handover),
-            names,
-        );
-        Ok(Self { environment, snapshots, planner, machine, reporter, identity, measures })
+        let reporter = Arc::new(SnapshotReporter::new(&environment, snapshots, machine.meter()));
+        let machine = MachineTask::start(machine, &environment, &measures);
+        let proxy = Proxy::new(metrics, handover);
+        let planner =
+            PlannerTask::new(&environment, watches, inherited, identity.clone(), proxy, names);
+        Ok(Self { environment, planner, machine, reporter, identity, measures })
     }
 
     /// Works until it is asked to end, or cannot go on.
@@ -140,21 +134,17 @@ impl Daemon {
         tokio::select! {
             Err(error) = self.planner.run() => Err(error),
             error = self.machine.failure() => Err(error),
-            cause = self.snapshots.nothing_servable() => Err(cause.into()),
+            cause = self.environment.snapshots.nothing_servable() => Err(cause.into()),
             Some(ending) = stops.recv() => Ok(ending),
         }
     }
 
     pub fn controls(&self, stop: mpsc::UnboundedSender<Ending>) -> Controls {
-        let clusters = ServedClusters::new(
-            self.planner.watches.inventory_watch.filter.clone(),
-            self.snapshots.clone(),
-            self.environment.clone(),
-        );
+        let filter = self.planner.watches.inventory_watch.filter.clone();
         Controls {
             identity: self.identity.clone(),
             reporter: self.reporter.clone(),
-            clusters: Arc::new(clusters),
+            clusters: Arc::new(ServedClusters::new(filter, self.environment.clone())),
             stop,
         }
     }
@@ -162,7 +152,7 @@ impl Daemon {
     /// `asked` is `None` if a failure has ended the daemon.
     pub async fn stop(self, asked: Option<Ending>) -> Result<()> {
         let was_asked = asked.is_some();
-        let Self { environment, snapshots, mut planner, machine, reporter, .. } = self;
+        let Self { environment, mut planner, machine, reporter, .. } = self;
         reporter.note_stopping();
         // A start that failed has published nothing, and leaves what it found as it was.
         let has_served = was_asked || planner.publishers.has_announced();
@@ -174,9 +164,9 @@ impl Daemon {
         let PlannerTask { watches, lock, networks, names, .. } = planner;
         let clients = if has_served { running_clusters(&watches) } else { Vec::new() };
         drop(watches);
-        let has_containers = (snapshots.networks.borrow().values())
+        let has_containers = (environment.snapshots.networks.borrow().values())
             .any(|network| network.forwarder == Some(ForwarderKind::Container));
-        let scope = networks.abort().await;
+        let is_ours = networks.abort().await;
         let machine = machine.stop();
 
         let outcome = if must_clear {
@@ -186,7 +176,7 @@ impl Daemon {
             let engine = &environment.engine;
             let containers = engine.while_it_answers(async {
                 engine.finish_starts().await;
-                engine.remove_helpers(|helper| scope.includes(helper)).await
+                engine.remove_helpers(is_ours).await
             });
             let (cleared, removed) = take_down(
                 async { machine.await?.clear().await },

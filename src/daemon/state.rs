@@ -48,8 +48,6 @@ pub type Networks = BTreeMap<NetworkName, Arc<NetworkState>>;
 /// What a network's task has done, and what it needs from the machine task.
 #[derive(Default)]
 pub struct NetworkState {
-    /// Counts the states that the task has posted.
-    pub serial: u64,
     pub forwarder: Option<ForwarderKind>,
     pub access: Option<Access>,
     pub forwarding: Forwarding,

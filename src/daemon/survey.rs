@@ -8,16 +8,15 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, timeout};
 
-use super::network::{Trusted, bridge_site, container_segment, local_bridge, machine_address};
+use super::network::{bridge_site, container_segment, local_bridge, machine_address};
 use super::state::{ClusterName, NetworkName};
 use super::watches::Watches;
 use crate::cluster::{Permission, Reader};
 use crate::engine::{Engine, Helper, HelperRole};
 use crate::error::failure;
-use crate::model::text::printable;
-
 use crate::forward::rules::{Listing, Ruleset, Table, build, diff, text};
 use crate::forward::{PodRoutes, Segment, host};
+use crate::model::text::printable;
 use crate::model::{Access, Inventory, Network, Probe, ProbeResult, Report};
 use crate::plan::{Forwarding, Options, Phase, Plan, Planner, Settings};
 use crate::probe::Prober;
@@ -48,19 +47,19 @@ pub struct NetworkView {
 
 impl NetworkView {
     async fn of(network: &Network, engine: &Engine, helpers: &[Helper]) -> Self {
-        let is_its_forwarder = |helper: &&Helper| {
-            helper.running && helper.role == HelperRole::Forwarder && helper.network == network.name
+        let with_role = |role| {
+            helpers
+                .iter()
+                .filter(move |helper| helper.role == role && helper.network == network.name)
         };
-        let forwarder = helpers.iter().find(is_its_forwarder).cloned();
+        let forwarder = with_role(HelperRole::Forwarder).find(|helper| helper.running).cloned();
         let bridge = local_bridge(network, &engine.info);
         let prober = match (&bridge, &forwarder) {
             (Some(_), _) => Some(Prober::Local),
             (None, Some(helper)) => Prober::in_container(engine, &helper.id).await.ok(),
             (None, None) => None,
         };
-        let is_its_pool =
-            |helper: &&Helper| helper.role == HelperRole::Portmap && helper.network == network.name;
-        let mut pools: Vec<&Helper> = helpers.iter().filter(is_its_pool).collect();
+        let mut pools: Vec<&Helper> = with_role(HelperRole::Portmap).collect();
         pools.sort_by_key(|pool| &pool.id);
         let relays = pools.iter().flat_map(|pool| pool.addresses.clone()).collect();
         Self { bridge, forwarder, relays, prober }
@@ -117,7 +116,8 @@ impl Survey {
             let Some(view) = self.networks.get(&plan.network) else { continue };
             watches.ask(name, plan, view.prober.as_ref());
             let is_health = |probe: &&Probe| matches!(probe, Probe::Health(_));
-            let mut awaited: Vec<&Probe> = plan.subscriptions.probes.keys().collect();
+            let wanted = &plan.subscriptions;
+            let mut awaited: Vec<&Probe> = wanted.probes.keys().collect();
             if view.prober.is_none() {
                 // Nodes that cannot be asked count as healthy, and nothing is known of their ports.
                 awaited.retain(is_health);
@@ -129,11 +129,7 @@ impl Survey {
                     && plan.is_gateway_api_complete()
                     && plan.listed.ingresses
                     && plan.served.values().all(|served| plan.is_complete(served))
-                    && plan
-                        .subscriptions
-                        .dns_names
-                        .iter()
-                        .all(|name| known.names.contains_key(&**name))
+                    && wanted.dns_names.iter().all(|name| known.names.contains_key(&**name))
             } else {
                 self.readers[name].state().error.is_some()
             };
@@ -171,10 +167,8 @@ impl Survey {
         segments.retain(|segment| !segment.frontends.is_empty());
         PodRoutes::adopt(&host::installed_routes().await.unwrap_or_default()).follow(&mut segments);
         let replace = |table: Table, rules: &Ruleset| {
-            text::script(
-                table,
-                &[diff::removal(), diff::reload(&Listing::default(), rules)].concat(),
-            )
+            let changes = [diff::removal(), diff::reload(&Listing::default(), rules)].concat();
+            text::script(table, &changes)
         };
         let mut script = header + &replace(Table::Inet, &build::ruleset(&segments));
         let bridge = host::bridge_table(&segments, &Listing::default()).await?;
@@ -186,23 +180,20 @@ impl Survey {
 
     fn segment(&self, name: &str, view: &NetworkView, access: Option<Access>) -> Segment {
         let network = &self.inventory.networks[name];
-        match &view.forwarder {
-            Some(helper) => {
-                let trusted = Trusted {
-                    relays: view.relays.clone(),
-                    machine: access
-                        .and_then(|access| machine_address(network, access, &self.engine.info)),
-                };
-                container_segment(&self.inventory, network, &self.plan, helper, trusted)
-            }
-            None => {
-                let bridge = view.bridge.as_ref().unwrap_or(&network.bridge);
-                Segment {
-                    site: bridge_site(&self.inventory, network, bridge),
-                    frontends: self.plan.frontends(name),
-                }
-            }
-        }
+        let Some(helper) = &view.forwarder else {
+            let bridge = view.bridge.as_ref().unwrap_or(&network.bridge);
+            let site = bridge_site(&self.inventory, network, bridge);
+            return Segment { site, frontends: self.plan.frontends(name) };
+        };
+        let machine = access.and_then(|access| machine_address(network, access, &self.engine.info));
+        container_segment(
+            &self.inventory,
+            network,
+            &self.plan,
+            helper,
+            view.relays.clone(),
+            machine,
+        )
     }
 
     /// Fails if a cluster on the network could not be read.

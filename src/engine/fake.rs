@@ -59,6 +59,8 @@ struct State {
     events: Vec<Value>,
     clients: usize,
     start_delay: Duration,
+    removed_images: Vec<String>,
+    images_asked_for: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -98,6 +100,15 @@ impl FakeEngine {
     /// Applies to the starts that are asked for from now on.
     pub fn delay_starts(&self, delay: Duration) {
         self.0.send_modify(|state| state.start_delay = delay);
+    }
+
+    pub fn remove_image(&self, image: &str) {
+        self.0.send_modify(|state| state.removed_images.push(image.to_owned()));
+    }
+
+    /// Returns the image of each attempt to create a container.
+    pub fn images_asked_for(&self) -> Vec<String> {
+        self.0.borrow().images_asked_for.clone()
     }
 
     pub fn add_node(&self, cluster: &str, name: &str, role: &str, address: Ipv4Addr) {
@@ -253,10 +264,16 @@ impl FakeEngine {
     }
 
     fn create(&self, creator: usize, name: String, body: &[u8]) -> Response<Body> {
+        let mut body: Value = serde_json::from_slice(body).unwrap();
+        let image = body["Image"].as_str().unwrap().to_owned();
+        self.0.send_modify(|state| state.images_asked_for.push(image.clone()));
+        if self.0.borrow().removed_images.contains(&image) {
+            return refuse(404, "No such image");
+        }
         if self.find(&name).is_some() {
             return refuse(409, "the container name is already in use");
         }
-        let labels = serde_json::from_slice::<Value>(body).unwrap()["Labels"].take();
+        let labels = body["Labels"].take();
         let id = self.add(Container { name, labels, creator, ..Container::default() });
         reply(201, json!({"Id": id, "Warnings": []}))
     }

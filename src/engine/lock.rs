@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
 use super::helpers::body;
-use super::{Engine, HelperRole, QUICK, SLOW, is_name_taken, is_not_found, status_of};
+use super::{Engine, HelperRole, POLL, QUICK, SLOW, is_name_taken, is_not_found, status_of};
 use crate::model::Failure;
 use crate::os;
 use crate::task::{Job, Wake, within};
@@ -29,11 +29,9 @@ const SILENCE: u64 = 3;
 const GRACE: Duration = Duration::from_secs(SILENCE + 2);
 /// How long a lock may stay unstarted. Its creator, if only slow, finds it gone and tries again.
 const START_GRACE: Duration = Duration::from_millis(400);
-const POLL: Duration = Duration::from_millis(50);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub struct Lock {
-    id: String,
     holding: Job,
 }
 
@@ -187,39 +185,31 @@ impl Lock {
             within(SLOW, engine.docker.start_container(&id, None)).await?;
             anyhow::Ok(attached)
         };
-        match started.await {
-            Ok(mut attached) => {
-                let holding = Job::start(&lost, async move {
-                    while within(QUICK, attached.input.write_all(b"\n")).await.is_ok()
-                        && tokio::time::timeout(HEARTBEAT, attached.output.next()).await.is_err()
-                    {
-                    }
-                });
-                Ok(Self { id, holding })
-            }
-            Err(error) => {
-                engine.remove_container(&id).await.ok();
-                Err(error.context("cannot start the container kindlb-lock"))
-            }
+        let started = started.await;
+        if started.is_err() {
+            engine.remove_container(&id).await.ok();
         }
+        let mut attached = started.context("cannot start the container kindlb-lock")?;
+        let holding = Job::start(&lost, async move {
+            while within(QUICK, attached.input.write_all(b"\n")).await.is_ok()
+                && tokio::time::timeout(HEARTBEAT, attached.output.next()).await.is_err()
+            {
+            }
+        });
+        Ok(Self { holding })
     }
 
     pub fn is_held(&self) -> bool {
         !self.holding.is_finished()
     }
 
-    /// Removes the lock if it is ours. This is for a process that ends while it may be taking it.
-    pub async fn abandon(engine: &Engine) -> Result<()> {
+    /// Removes the lock if it is this process's, also one that is still being taken.
+    pub async fn release(engine: &Engine) -> Result<()> {
         let found = within(QUICK, engine.docker.inspect_container(NAME, None)).await?;
         match found.id.filter(|_| holder_of(found.config) == os::describe_process()) {
             Some(id) => engine.remove_container(&id).await,
             None => Ok(()),
         }
-    }
-
-    /// Returns once the next kindlb can start without waiting.
-    pub async fn release(self, engine: &Engine) -> Result<()> {
-        engine.remove_container(&self.id).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 
 use super::text::join;
-use super::{ClusterFilter, Failure, Subnet};
+use super::{ClusterFilter, Failure, Subnet, push_unique};
 
 /// The port on which a control plane node runs the API server.
 pub const API_PORT: u16 = 6443;
@@ -184,12 +184,11 @@ impl Inventory {
 
     /// Returns the networks that have a node which has not stopped. Only those are served.
     pub fn active_networks(&self) -> impl Iterator<Item = &Network> {
-        self.networks.values().filter(|network| self.node_image(&network.name).is_some())
+        self.networks.keys().filter_map(|name| self.active_network(name))
     }
 
-    /// Returns the image of a node on the network that has not stopped.
-    pub fn node_image<'a>(&'a self, network: &'a str) -> Option<&'a str> {
-        self.containers_on(network).find(|node| node.is_live_node()).map(|node| node.image.as_str())
+    pub fn active_network(&self, name: &str) -> Option<&Network> {
+        self.networks.get(name).filter(|_| self.containers_on(name).any(Container::is_live_node))
     }
 
     /// Returns the image of every node once, starting with those that run on the network.
@@ -198,9 +197,7 @@ impl Inventory {
         let all = self.clusters.values().flat_map(|cluster| &cluster.nodes);
         let mut images = Vec::new();
         for node in running.chain(all.filter(|node| node.role != NodeRole::ApiBalancer)) {
-            if !images.contains(&node.image) {
-                images.push(node.image.clone());
-            }
+            push_unique(&mut images, node.image.clone());
         }
         images
     }

@@ -2,8 +2,6 @@
 
 mod task;
 
-use std::collections::BTreeMap;
-
 use std::net::IpAddr;
 
 use anyhow::Result;
@@ -16,7 +14,6 @@ use crate::error::to_failure;
 use crate::forward::host::HostMeter;
 use crate::forward::{Forwarder, Role, Segment, Site};
 use crate::model::{Failure, Family, Frontend, Frontends, Owner, OwnerKind};
-
 use crate::task::Wake;
 
 pub struct Machine {
@@ -96,17 +93,6 @@ impl Machine {
         }
         segments.push(redirects(&self.listeners, bridges));
         host.apply(segments).await
-    }
-
-    async fn audit(&mut self) -> Result<()> {
-        match &mut self.host {
-            Ok(host) => host.audit().await,
-            Err(_) => Ok(()),
-        }
-    }
-
-    fn rejected_addresses(&self) -> BTreeMap<IpAddr, String> {
-        self.host.as_ref().map(|host| host.rejected_addresses().clone()).unwrap_or_default()
     }
 
     /// Removes all that any kindlb has left here, as far as this process may.

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::Machine;
 use crate::control::metrics::Measures;
 use crate::daemon::environment::{AUDIT_INTERVAL, Environment};
-use crate::daemon::state::{MachineState, Networks, Snapshots};
+use crate::daemon::state::{MachineState, Networks};
 use crate::error::WarnOnce;
 use crate::model::{Inventory, ListenerKind, Placement};
 use crate::os;
@@ -27,16 +27,10 @@ pub struct MachineTask {
 }
 
 impl MachineTask {
-    pub fn start(
-        machine: Machine,
-        environment: &Environment,
-        snapshots: &Snapshots,
-        measures: &Measures,
-    ) -> Self {
+    pub fn start(machine: Machine, environment: &Arc<Environment>, measures: &Measures) -> Self {
         let worker = Worker {
             machine,
-            placement: environment.engine.info.placement,
-            snapshots: snapshots.clone(),
+            environment: environment.clone(),
             measures: measures.clone(),
             last_measured: None,
             kernel_error: WarnOnce::default(),
@@ -61,8 +55,7 @@ impl MachineTask {
 
 struct Worker {
     machine: Machine,
-    placement: Placement,
-    snapshots: Snapshots,
+    environment: Arc<Environment>,
     measures: Measures,
     /// When the last pass that has been measured started.
     last_measured: Option<Instant>,
@@ -72,8 +65,8 @@ struct Worker {
 impl Worker {
     async fn run(mut self, stop: CancellationToken) -> Machine {
         let _cancel_on_panic = stop.clone().drop_guard();
-        let mut passes = self.snapshots.pass.subscribe();
-        let mut networks = self.snapshots.networks.subscribe();
+        let mut passes = self.environment.snapshots.pass.subscribe();
+        let mut networks = self.environment.snapshots.networks.subscribe();
         let mut audits = ticks(AUDIT_INTERVAL);
         loop {
             let pass = passes.borrow_and_update().clone();
@@ -81,7 +74,7 @@ impl Worker {
             let has_networks = !states.is_empty();
             // Until some network has opened, all that an earlier process left stays as it is.
             let is_opening = has_networks && states.values().all(|state| state.applied.is_none());
-            let has_run = self.snapshots.machine.borrow().is_some();
+            let has_run = self.environment.snapshots.machine.borrow().is_some();
             let retry = match &pass {
                 Some(pass) if has_run || !is_opening => self.apply(states, &pass.inventory).await,
                 _ => None,
@@ -90,7 +83,9 @@ impl Worker {
                 biased;
                 () = stop.cancelled() => return self.machine,
                 _ = audits.tick() => {
-                    if let Err(error) = self.machine.audit().await {
+                    if let Ok(host) = &mut self.machine.host
+                        && let Err(error) = host.audit().await
+                    {
                         tracing::debug!("cannot check the rules: {error:#}");
                     }
                 }
@@ -119,7 +114,7 @@ impl Worker {
         {
             tracing::debug!("cannot take over this machine's aliases: {error:#}");
         }
-        let bridges = own_interfaces(inventory, self.placement);
+        let bridges = own_interfaces(inventory, self.environment.engine.info.placement);
         let refused = self.machine.listeners.apply(listeners, &bridges).await;
         let programmed = self.machine.apply(segments, &bridges).await;
         let retry = match self.kernel_error.track(programmed) {
@@ -131,16 +126,18 @@ impl Worker {
         let mut state = MachineState {
             networks,
             failure: self.kernel_error.text().map(str::to_owned),
-            rejected_addresses: self.machine.rejected_addresses(),
             ..MachineState::default()
         };
+        if let Ok(host) = &self.machine.host {
+            state.rejected_addresses = host.rejected_addresses().clone();
+        }
         for (owner, problem) in refused.into_iter().chain(self.machine.listeners.overflows()) {
             state.listener_problems.entry(owner).or_default().push(problem);
         }
         for (owner, front) in self.machine.listeners.host_ports() {
             state.host_ports.entry(owner.clone()).or_default().push(front);
         }
-        self.snapshots.machine.send_replace(Some(Arc::new(state)));
+        self.environment.snapshots.machine.send_replace(Some(Arc::new(state)));
         retry
     }
 

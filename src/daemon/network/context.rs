@@ -1,10 +1,10 @@
 //! What a network's task needs to know in one pass.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::daemon::environment::Environment;
+use crate::daemon::state::Pass;
 use crate::engine::{Engine, Helper};
 use crate::error::to_failure;
 use crate::forward::container::{HelperFactory, INTERFACE};
@@ -16,44 +16,38 @@ use crate::plan::address::probe_address;
 use crate::plan::{Options, Plan};
 use crate::task::Wake;
 
-#[derive(Clone, Copy)]
-pub struct NetworkContext<'a> {
-    pub environment: &'a Environment,
-    pub inventory: &'a Arc<Inventory>,
-    pub network: &'a Network,
-    pub plan: &'a Plan,
+pub struct NetworkContext {
+    pub environment: Arc<Environment>,
+    pub pass: Arc<Pass>,
+    pub network: Network,
     /// Wakes the network's task.
-    pub wake: &'a Wake,
+    pub wake: Wake,
 }
 
-impl<'a> NetworkContext<'a> {
-    pub fn options(&self) -> &'a Options {
+impl NetworkContext {
+    pub fn options(&self) -> &Options {
         &self.environment.options
     }
 
-    pub fn engine(&self) -> &'a Engine {
+    pub fn engine(&self) -> &Engine {
         &self.environment.engine
-    }
-
-    pub fn nodes(&self) -> BTreeSet<IpAddr> {
-        self.inventory.node_addresses(&self.network.name).into_keys().collect()
     }
 
     pub fn factory(&self) -> HelperFactory {
         let images = match &self.options().forwarder_image {
             Some(image) => vec![image.clone()],
-            None => self.inventory.node_images(&self.network.name),
+            None => self.pass.inventory.node_images(&self.network.name),
         };
         HelperFactory {
             engine: self.engine().clone(),
             network: self.network.clone(),
-            inventory: self.inventory.clone(),
+            inventory: self.pass.inventory.clone(),
             images,
             wake: self.wake.clone(),
         }
     }
 
-    pub fn path(&self, access: Access) -> AccessPath<'a> {
+    pub fn path(&self, access: Access) -> AccessPath<'_> {
         let own_container = self.engine().info.own_container.as_ref();
         AccessPath {
             access,
@@ -64,42 +58,34 @@ impl<'a> NetworkContext<'a> {
     }
 }
 
-/// Describes the link of a forwarder that is on `network` with the addresses `own`.
-fn site(
-    inventory: &Inventory,
-    network: &Network,
-    role: Role,
-    interface: &str,
-    own: Vec<IpAddr>,
-) -> Site {
+pub fn bridge_site(inventory: &Inventory, network: &Network, bridge: &str) -> Site {
     Site {
         nodes: inventory.node_addresses(&network.name),
-        ..Site::new(role, interface, network.subnets.clone(), own)
+        ..Site::new(Role::Bridge, bridge, network.subnets.clone(), network.gateways().collect())
     }
 }
 
-pub fn bridge_site(inventory: &Inventory, network: &Network, bridge: &str) -> Site {
-    site(inventory, network, Role::Bridge, bridge, network.gateways().collect())
-}
-
-/// The clients that a forwarder container does not judge by their own address.
-pub struct Trusted {
-    pub relays: Vec<IpAddr>,
-    pub machine: Option<IpAddr>,
-}
-
-/// Returns the site and the frontends that the network's forwarder container must serve.
+/// Returns the site and the frontends that the network's forwarder container must serve. It does
+/// not judge the `relays` and this `machine` by their own addresses.
 pub fn container_segment(
     inventory: &Inventory,
     network: &Network,
     plan: &Plan,
     forwarder: &Helper,
-    trusted: Trusted,
+    relays: Vec<IpAddr>,
+    machine: Option<IpAddr>,
 ) -> Segment {
-    let mut site =
-        site(inventory, network, Role::Container, INTERFACE, forwarder.addresses.clone());
-    site.relays = trusted.relays;
-    site.machine = Vec::from_iter(trusted.machine);
+    let site = Site {
+        nodes: inventory.node_addresses(&network.name),
+        relays,
+        machine: Vec::from_iter(machine),
+        ..Site::new(
+            Role::Container,
+            INTERFACE,
+            network.subnets.clone(),
+            forwarder.addresses.clone(),
+        )
+    };
     let mut frontends = plan.frontends(&network.name);
     frontends.extend(probe_frontend(network));
     Segment { site, frontends }

@@ -16,15 +16,16 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::context::{NetworkContext, Unservable};
-pub use self::context::{Trusted, bridge_site, container_segment, local_bridge};
+pub use self::context::{bridge_site, container_segment, local_bridge};
+use self::portmaps::Portmaps;
 use self::retry::Retry;
 pub use self::route::{is_routed, machine_address};
 use self::serving::Serving;
 use super::environment::{AUDIT_INTERVAL, Environment};
-use super::state::{MachineState, NetworkState, Pass, Snapshots};
+use super::state::{MachineState, NetworkState, Pass};
 use crate::error::{WarnOnce, to_failure};
 use crate::forward::Segment;
-use crate::model::{Access, Failure, ForwarderKind, Frontend, Frontends, Inventory, Network};
+use crate::model::{Access, Failure, Frontend, Frontends, Inventory, Network};
 use crate::plan::Forwarding;
 use crate::task::{Wake, sleep_until, ticks};
 
@@ -48,7 +49,6 @@ pub struct NetworkTask {
     environment: Arc<Environment>,
     name: String,
     id: String,
-    snapshots: Snapshots,
     passes: watch::Receiver<Option<Arc<Pass>>>,
     requests: mpsc::UnboundedSender<ReplanRequest>,
     retire: CancellationToken,
@@ -59,10 +59,11 @@ pub struct NetworkTask {
     last_inventory: Arc<Inventory>,
     retry: Retry,
     unservable: Option<Failure>,
-    /// The serving mode for which the containers of all other modes have been removed.
-    tidied_for: Option<(ForwarderKind, Access)>,
+    /// The access for which the containers that it does not use have been removed.
+    tidied_for: Option<Access>,
     tidy_error: WarnOnce,
-    serial: u64,
+    /// The state last posted to the machine task.
+    posted: Arc<NetworkState>,
 }
 
 /// Returns a network's state until its task has posted one. It keeps what this machine's kernel
@@ -87,7 +88,6 @@ pub fn opening_state(
 impl NetworkTask {
     pub fn new(
         environment: &Arc<Environment>,
-        snapshots: &Snapshots,
         network: &Network,
         requests: mpsc::UnboundedSender<ReplanRequest>,
         retire: CancellationToken,
@@ -96,8 +96,7 @@ impl NetworkTask {
             environment: environment.clone(),
             name: network.name.clone(),
             id: network.id.clone(),
-            snapshots: snapshots.clone(),
-            passes: snapshots.pass.subscribe(),
+            passes: environment.snapshots.pass.subscribe(),
             requests,
             retire,
             wake: Wake::default(),
@@ -108,12 +107,12 @@ impl NetworkTask {
             unservable: None,
             tidied_for: None,
             tidy_error: WarnOnce::default(),
-            serial: 0,
+            posted: Arc::default(),
         }
     }
 
-    /// Starts with the next pass, and serves until it is retired.
-    pub async fn run(mut self) {
+    /// Starts with the next pass, and serves until it is retired. Returns the network's name.
+    pub async fn run(mut self) -> String {
         let mut audits = ticks(AUDIT_INTERVAL);
         let mut next_wakeup = None;
         loop {
@@ -129,57 +128,41 @@ impl NetworkTask {
             next_wakeup = self.next_wakeup();
         }
         self.remove_containers().await;
+        self.name
     }
 
     async fn step(&mut self) {
-        let Some(mut pass) = self.latest_pass() else { return };
-        if self.last_inventory.clusters != pass.inventory.clusters {
+        let Some(mut context) = self.latest_context() else { return };
+        if self.last_inventory.clusters != context.pass.inventory.clusters {
             self.retry.start_afresh();
         }
-        self.last_inventory = pass.inventory.clone();
+        self.last_inventory = context.pass.inventory.clone();
 
-        let (environment, wake) = (self.environment.clone(), self.wake.clone());
         if self.retry.may_try() {
             let mut adopted = Frontends::new();
-            let context = self.context(&environment, &pass, &wake);
-            let mut outcome = self.serving.prepare(context, &mut adopted).await;
+            let mut outcome = self.serving.prepare(&context, &mut adopted).await;
             self.replan_if_needed(adopted).await;
 
-            let Some(newest) = self.latest_pass() else { return };
-            pass = newest;
-            let context = self.context(&environment, &pass, &wake);
+            let Some(newest) = self.latest_context() else { return };
+            context = newest;
             if let (Ok(()), Some(container)) = (&outcome, self.serving.container_mut()) {
-                outcome = container.apply(context).await;
+                outcome = container.apply(&context).await;
             }
             self.unservable =
                 outcome.as_ref().err().filter(|error| error.is::<Unservable>()).map(to_failure);
             self.retry.note(&self.name, &outcome);
         }
-        self.post(self.context(&environment, &pass, &wake), &pass);
+        self.post(&context);
         self.tidy().await;
     }
 
     /// Returns `None` once the network has gone, in which case the task is about to be retired.
-    fn latest_pass(&mut self) -> Option<Arc<Pass>> {
+    fn latest_context(&mut self) -> Option<NetworkContext> {
         let pass = self.passes.borrow_and_update().clone()?;
-        let is_active = pass.inventory.active_networks().any(|network| network.id == self.id);
-        (is_active && !self.retire.is_cancelled()).then_some(pass)
-    }
-
-    fn context<'a>(
-        &self,
-        environment: &'a Environment,
-        pass: &'a Pass,
-        wake: &'a Wake,
-    ) -> NetworkContext<'a> {
-        let inventory = &pass.inventory;
-        NetworkContext {
-            environment,
-            inventory,
-            network: &inventory.networks[&self.name],
-            plan: &pass.plan,
-            wake,
-        }
+        let network = pass.inventory.active_network(&self.name)?.clone();
+        let (environment, wake) = (self.environment.clone(), self.wake.clone());
+        let is_ours = network.id == self.id && !self.retire.is_cancelled();
+        is_ours.then_some(NetworkContext { environment, pass, network, wake })
     }
 
     /// A plan that was made without `adopted` would remove it from the kernel.
@@ -199,46 +182,37 @@ impl NetworkTask {
         }
     }
 
-    fn post(&mut self, context: NetworkContext<'_>, pass: &Arc<Pass>) {
-        self.serial += 1;
-        let last = self.snapshots.networks.borrow().get(&self.name).cloned();
-        let described = self.serving.describe(context, pass, last.as_deref());
-        let unservable = self.unservable.clone();
-        let lasting =
-            unservable.as_ref().map(|cause| format!("network {}: {}", self.name, cause.explain()));
-        let failure = lasting.or(self.retry.error().map(str::to_owned)).or(described.failure);
-        let has_tidied = self.tidied_for == self.serving_mode() || self.tidy_error.text().is_some();
-        let state = NetworkState {
-            serial: self.serial,
-            is_retrying: self.retry.due().is_some(),
-            is_settled: failure.is_some() || (self.serving.is_ready() && has_tidied),
-            failure,
+    fn post(&mut self, context: &NetworkContext) {
+        let mut state = self.serving.describe(context, &self.posted);
+        if let Some(cause) = &self.unservable {
+            state.failure = Some(format!("network {}: {}", self.name, cause.explain()));
+            state.unservable = Some(cause.clone());
             // If no network can be served kindlb exits, and must have changed nothing by then.
-            applied: described.applied.filter(|_| unservable.is_none()),
-            unservable,
-            ..described
-        };
+            state.applied = None;
+        } else if let Some(error) = self.retry.error() {
+            state.failure = Some(error.to_owned());
+        }
+        let has_tidied = self.tidied_for == state.access || self.tidy_error.text().is_some();
+        state.is_settled = state.failure.is_some() || (self.serving.is_ready() && has_tidied);
+        state.is_retrying = self.retry.due().is_some();
+        self.posted = Arc::new(state);
         // The planner removes the entry when it retires this task.
-        self.snapshots.networks.send_if_modified(|networks| {
-            networks.get_mut(&self.name).map(|entry| *entry = Arc::new(state)).is_some()
+        self.environment.snapshots.networks.send_if_modified(|networks| {
+            networks.get_mut(&self.name).map(|entry| *entry = self.posted.clone()).is_some()
         });
-    }
-
-    fn serving_mode(&self) -> Option<(ForwarderKind, Access)> {
-        self.serving.forwarder().zip(self.serving.access())
     }
 
     /// Removes the containers of an earlier serving mode, once the new mode works.
     async fn tidy(&mut self) {
-        if self.tidied_for == self.serving_mode() || !self.serving.is_ready() {
+        if self.tidied_for == self.serving.access() || !self.serving.is_ready() {
             return;
         }
         // The machine task has a part in every serving mode.
         let has_caught_up = |machine: &Option<Arc<MachineState>>| {
             let state = machine.as_ref().and_then(|machine| machine.networks.get(&self.name));
-            state.is_some_and(|state| state.serial == self.serial)
+            state.is_some_and(|state| Arc::ptr_eq(state, &self.posted))
         };
-        let mut machine = self.snapshots.machine.subscribe();
+        let mut machine = self.environment.snapshots.machine.subscribe();
         let caught_up = async { machine.wait_for(has_caught_up).await.map(drop) };
         if self.retire.run_until_cancelled(caught_up).await.is_none() {
             return;
@@ -248,7 +222,7 @@ impl NetworkTask {
             .await;
         let is_news = removed.is_ok() || self.tidy_error.text().is_none();
         if self.tidy_error.track(removed).is_some() {
-            self.tidied_for = self.serving_mode();
+            self.tidied_for = self.serving.access();
         }
         if is_news {
             // The next step posts that the network has settled.
@@ -260,7 +234,7 @@ impl NetworkTask {
         let is_starting = !self.serving.is_ready() && self.retry.error().is_none();
         let delays = [
             is_starting.then_some(STARTING_INTERVAL),
-            self.serving.next_wakeup(),
+            self.serving.portmaps().and_then(Portmaps::next_wakeup),
             self.tidy_error.text().map(|_| TIDY_RETRY),
         ];
         let soonest = delays.into_iter().flatten().min().map(|delay| Instant::now() + delay);
@@ -275,16 +249,18 @@ impl NetworkTask {
     }
 
     /// Keeps trying until it works, or until the network is back and a new task must take over.
-    async fn remove_containers(mut self) {
+    async fn remove_containers(&mut self) {
         if let Some(container) = self.serving.container_mut() {
             container.finish_starts().await;
         }
-        self.serving = Serving::Undecided;
+        // Both hold shells in the containers.
+        (self.serving, self.posted) = (Serving::Undecided, Arc::default());
         let engine = &self.environment.engine;
         while let Err(error) = engine.remove_helpers(|helper| helper.network == self.name).await {
             tracing::debug!("network {}: {error:#}", self.name);
             let is_back = |pass: &Option<Arc<Pass>>| {
-                pass.as_ref().is_some_and(|pass| pass.inventory.node_image(&self.name).is_some())
+                pass.as_ref()
+                    .is_some_and(|pass| pass.inventory.active_network(&self.name).is_some())
             };
             tokio::select! {
                 _ = self.passes.wait_for(is_back) => return,

@@ -90,7 +90,7 @@ impl Portmaps {
     }
 
     /// Takes over the containers of an earlier process, and lets go of those that have gone.
-    pub async fn adopt(&mut self, context: NetworkContext<'_>) -> Result<()> {
+    pub async fn adopt(&mut self, context: &NetworkContext) -> Result<()> {
         if self.has_adopted && self.pools.values().all(|pool| pool.kernel().is_attached()) {
             return Ok(());
         }
@@ -108,7 +108,7 @@ impl Portmaps {
         Ok(())
     }
 
-    async fn add(&mut self, mut pool: Pool, context: NetworkContext<'_>) -> Result<()> {
+    async fn add(&mut self, mut pool: Pool, context: &NetworkContext) -> Result<()> {
         let serving = pool.read_back().await?;
         let mut helper = pool.kernel().helper.clone();
         // From inside a container nothing can be sent to the machine's own 127.0.0.1.
@@ -138,7 +138,7 @@ impl Portmaps {
         &mut self,
         wanted: &BTreeMap<Front, Gate>,
         backends: Vec<Vec<Front>>,
-        context: NetworkContext<'_>,
+        context: &NetworkContext,
     ) -> Result<()> {
         self.collect_started(context).await?;
         self.verify_slots().await?;
@@ -161,12 +161,10 @@ impl Portmaps {
     }
 
     /// A pool has one protocol and one family, so that a kind which this runtime cannot publish fails alone.
-    fn start_pools(&mut self, context: NetworkContext<'_>) {
+    fn start_pools(&mut self, context: &NetworkContext) {
         for (&kind, &missing) in &self.missing_slots {
-            let is_due = self
-                .failed_starts
-                .get(&kind)
-                .is_none_or(|failed| failed.retry_at <= Instant::now());
+            let failed = self.failed_starts.get(&kind);
+            let is_due = failed.is_none_or(|failed| failed.retry_at <= Instant::now());
             if !is_due || self.starting.contains_key(&kind) || self.slots.is_hopeless(kind) {
                 continue;
             }
@@ -175,11 +173,11 @@ impl Portmaps {
             fastrand::shuffle(&mut ports);
             let (factory, pool) = (context.factory(), self.slots.new_pool(kind, missing, ports));
             let start = async move { factory.start(HelperRole::Portmap, &pool).await };
-            self.starting.insert(kind, Job::start(context.wake, start));
+            self.starting.insert(kind, Job::start(&context.wake, start));
         }
     }
 
-    async fn collect_started(&mut self, context: NetworkContext<'_>) -> Result<()> {
+    async fn collect_started(&mut self, context: &NetworkContext) -> Result<()> {
         while let Some((kind, outcome)) =
             self.starting.iter_mut().find_map(|(kind, job)| Some((*kind, job.take()?)))
         {
@@ -205,14 +203,13 @@ impl Portmaps {
     }
 
     /// Each slot costs the engine a process, so what a large Service needed does not stay.
-    fn remove_spare_pools(&mut self, context: NetworkContext<'_>) {
+    fn remove_spare_pools(&mut self, context: &NetworkContext) {
         let spare = self.slots.spare_pools(&self.missing_slots);
         self.spare_since.retain(|id, _| spare.contains(id));
         self.removals.retain(|removal| !removal.is_finished());
         for id in spare {
-            if self.spare_since.entry(id.clone()).or_insert_with(Instant::now).elapsed()
-                < SPARE_POOL_GRACE
-            {
+            let since = self.spare_since.entry(id.clone()).or_insert_with(Instant::now);
+            if since.elapsed() < SPARE_POOL_GRACE {
                 continue;
             }
             self.spare_since.remove(&id);

@@ -28,12 +28,12 @@ pub struct Probed {
 }
 
 /// The forwarder's counter confirms that the reset came from it, and not from a VPN or a firewall.
-pub async fn probe(shell: &Shell, context: NetworkContext<'_>) -> Result<Probed> {
+pub async fn probe(shell: &Shell, context: &NetworkContext) -> Result<Probed> {
     let (front, frontend) =
-        probe_frontend(context.network).context("the network has no free address to probe")?;
+        probe_frontend(&context.network).context("the network has no free address to probe")?;
     let name = Name::of_frontend(&frontend.owner, &front);
     let before = shell.counters().await?.remove(&name);
-    let target = Target::new(front, context.network, &context.engine().info);
+    let target = Target::new(front, &context.network, &context.engine().info);
     let refused = target.is_refused().await;
     let counted = shell.counters().await?.remove(&name) > before;
     let answers = refused && counted;

@@ -1,14 +1,14 @@
 //! How a network is served: by this machine's kernel, or by a container.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 
 use super::container::ContainerServing;
 use super::context::{NetworkContext, bridge_site, local_bridge, unservable};
+use super::portmaps::Portmaps;
 use crate::access::alias;
-use crate::daemon::state::{Applied, NetworkState, Pass};
+use crate::daemon::state::{Applied, NetworkState};
 use crate::engine::HelperRole;
 use crate::error::{failure, to_failure};
 use crate::forward::routing::Route;
@@ -32,19 +32,11 @@ pub enum Serving {
 }
 
 impl Serving {
-    pub fn forwarder(&self) -> Option<ForwarderKind> {
-        match self {
-            Self::Undecided => None,
-            Self::Host { .. } => Some(ForwarderKind::Host),
-            Self::Container(_) => Some(ForwarderKind::Container),
-        }
-    }
-
     pub fn access(&self) -> Option<Access> {
         match self {
             Self::Undecided => None,
             Self::Host { .. } => Some(Access::Direct),
-            Self::Container(container) => container.access(),
+            Self::Container(container) => container.access,
         }
     }
 
@@ -63,32 +55,26 @@ impl Serving {
         self.forwarding().phase == Phase::Serving
     }
 
-    pub fn container(&self) -> Option<&ContainerServing> {
-        match self {
-            Self::Undecided | Self::Host { .. } => None,
-            Self::Container(container) => Some(container),
-        }
+    pub fn container_mut(&mut self) -> Option<&mut ContainerServing> {
+        if let Self::Container(container) = self { Some(container) } else { None }
     }
 
-    pub fn container_mut(&mut self) -> Option<&mut ContainerServing> {
-        match self {
-            Self::Undecided | Self::Host { .. } => None,
-            Self::Container(container) => Some(container),
-        }
+    pub fn portmaps(&self) -> Option<&Portmaps> {
+        if let Self::Container(container) = self { container.portmaps.as_ref() } else { None }
     }
 
     pub fn uses(&self, role: HelperRole) -> bool {
-        self.container().is_some_and(|container| container.uses(role))
-    }
-
-    pub fn next_wakeup(&self) -> Option<Duration> {
-        self.container()?.next_wakeup()
+        match (role, self) {
+            (HelperRole::Forwarder, Self::Container(container)) => container.forwarder.is_some(),
+            (HelperRole::Portmap, _) => self.portmaps().is_some(),
+            _ => false,
+        }
     }
 
     /// Gets a forwarder ready. What a container of an earlier process serves is added to `adopted`.
     pub async fn prepare(
         &mut self,
-        context: NetworkContext<'_>,
+        context: &NetworkContext,
         adopted: &mut Frontends,
     ) -> Result<()> {
         if let Self::Undecided = self {
@@ -100,11 +86,10 @@ impl Serving {
         }
     }
 
-    async fn choose(context: NetworkContext<'_>, adopted: &mut Frontends) -> Result<Self> {
-        let network = context.network;
-        match choose_forwarder(context.options(), &context.engine().info, || {
-            usable_bridge(context)
-        })? {
+    async fn choose(context: &NetworkContext, adopted: &mut Frontends) -> Result<Self> {
+        let network = &context.network;
+        let bridge = || usable_bridge(context);
+        match choose_forwarder(context.options(), &context.engine().info, bridge)? {
             ForwarderChoice::Host { bridge } => {
                 tracing::info!(
                     "network {}: host forwarder ({bridge} is here, and nftables works), direct access",
@@ -117,10 +102,8 @@ impl Serving {
                         adopted.extend(forwarder.read_back().await.unwrap_or_default());
                     }
                 }
-                Ok(Self::Host {
-                    bridge,
-                    connectivity: ProxyConnectivity::on_link(network.gateways()),
-                })
+                let connectivity = ProxyConnectivity::on_link(network.gateways());
+                Ok(Self::Host { bridge, connectivity })
             }
             ForwarderChoice::Container { reason } => {
                 if context.environment.host_problem.is_some() {
@@ -131,47 +114,43 @@ impl Serving {
         }
     }
 
-    /// Says how far `pass` has been carried out, and what is left for the machine task to do.
-    pub fn describe(
-        &self,
-        context: NetworkContext<'_>,
-        pass: &Arc<Pass>,
-        last: Option<&NetworkState>,
-    ) -> NetworkState {
-        let mut state = NetworkState {
-            forwarder: self.forwarder(),
-            access: self.access(),
-            forwarding: self.forwarding(),
-            ..NetworkState::default()
-        };
+    /// Says how far the pass has been carried out, and what is left for the machine task to do.
+    pub fn describe(&self, context: &NetworkContext, last: &NetworkState) -> NetworkState {
+        let (access, forwarding) = (self.access(), self.forwarding());
         // Slots come and go by themselves, so with portmaps every balancer is looked at.
-        let has_portmaps = self.container().and_then(ContainerServing::portmaps).is_some();
-        let is_alike = |last: &&NetworkState| {
-            !has_portmaps && last.access == state.access && last.forwarding == state.forwarding
+        let is_alike =
+            self.portmaps().is_none() && last.access == access && last.forwarding == forwarding;
+        let earlier = last.applied.as_ref().filter(|_| is_alike);
+        let mut applied = Applied {
+            pass: context.pass.clone(),
+            access: earlier.map(|earlier| earlier.access.clone()).unwrap_or_default(),
+            rejected_addresses: BTreeMap::new(),
         };
-        let earlier = last.filter(is_alike).and_then(|last| last.applied.as_ref());
-        let mut access = earlier.map(|earlier| earlier.access.clone()).unwrap_or_default();
-        self.provision(context, &mut access);
-        let rejected_addresses =
-            self.container().map(ContainerServing::rejected_addresses).unwrap_or_default();
-        state.applied = Some(Applied { pass: pass.clone(), access, rejected_addresses });
+        self.provision(context, &mut applied.access);
+
+        let mut state = NetworkState { access, forwarding, ..NetworkState::default() };
         match self {
             Self::Undecided => {}
             Self::Host { bridge, .. } => {
+                state.forwarder = Some(ForwarderKind::Host);
                 state.prober = Some(Prober::Local);
                 state.host_segment = Some(bridge_segment(context, bridge));
             }
             Self::Container(container) => {
+                state.forwarder = Some(ForwarderKind::Container);
                 state.prober = container.prober();
-                state.shell = container.shell();
-                state.failure = container.lost_route().map(str::to_owned);
+                state.failure = container.lost_route.text().map(str::to_owned);
+                if let Some(forwarder) = &container.forwarder {
+                    state.shell = Some(forwarder.kernel().shell().clone());
+                    applied.rejected_addresses = forwarder.rejected_addresses().clone();
+                }
             }
         }
-        state
+        NetworkState { applied: Some(applied), ..state }
     }
 
-    fn provision(&self, context: NetworkContext<'_>, access: &mut AccessPlan) {
-        let portmaps = self.container().and_then(ContainerServing::portmaps);
+    fn provision(&self, context: &NetworkContext, access: &mut AccessPlan) {
+        let portmaps = self.portmaps();
         let published = portmaps.map(|portmaps| portmaps.by_front()).unwrap_or_default();
         let slot_of = |front: &Front| match (portmaps, published.get(front)) {
             (None, _) => SlotStatus::NotNeeded,
@@ -190,14 +169,14 @@ impl Serving {
             slot_of: &slot_of,
             dial_address_of: &dial_address_of,
         };
-        access.follow(context.plan, &context.network.name, &facts);
+        access.follow(&context.pass.plan, &context.network.name, &facts);
     }
 }
 
-fn bridge_segment(context: NetworkContext<'_>, bridge: &str) -> Segment {
-    let network = context.network;
-    let site = bridge_site(context.inventory, network, bridge);
-    let mut segment = Segment { site, frontends: context.plan.frontends(&network.name) };
+fn bridge_segment(context: &NetworkContext, bridge: &str) -> Segment {
+    let network = &context.network;
+    let site = bridge_site(&context.pass.inventory, network, bridge);
+    let mut segment = Segment { site, frontends: context.pass.plan.frontends(&network.name) };
     if !segment.proxy_sockets().is_empty() {
         let address_in = |subnet| namespace_address(network, subnet, &segment.frontends);
         segment.site.proxy_namespace = network.subnets.iter().filter_map(address_in).collect();
@@ -205,8 +184,8 @@ fn bridge_segment(context: NetworkContext<'_>, bridge: &str) -> Segment {
     segment
 }
 
-fn usable_bridge(context: NetworkContext<'_>) -> Result<String, Failure> {
-    let network = context.network;
+fn usable_bridge(context: &NetworkContext) -> Result<String, Failure> {
+    let network = &context.network;
     let bridge = local_bridge(network, &context.engine().info).ok_or_else(|| {
         Failure::new(
             format!("the bridge of the network {} is not in this network namespace", network.name),

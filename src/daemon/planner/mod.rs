@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use self::networks::NetworkTasks;
@@ -20,10 +20,9 @@ use super::environment::Environment;
 use super::lock::{EngineLock, Progress};
 use super::names::Names;
 use super::network::ReplanRequest;
-use super::state::{Pass, Snapshots};
+use super::state::Pass;
 use super::watches::Watches;
 use crate::control::Identity;
-use crate::engine::Engine;
 use crate::model::{Frontends, Inventory};
 use crate::os;
 use crate::plan::Planner;
@@ -37,10 +36,9 @@ const REST: Duration = Duration::from_secs(1);
 
 pub struct PlannerTask {
     environment: Arc<Environment>,
-    snapshots: Snapshots,
     identity: Shared<Identity>,
     pub watches: Watches,
-    pub lock: EngineLock<Engine>,
+    pub lock: EngineLock,
     pub networks: NetworkTasks,
     proxy: Proxy,
     /// `None` without `--names`.
@@ -57,7 +55,6 @@ impl PlannerTask {
     pub fn new(
         environment: &Arc<Environment>,
         watches: Watches,
-        snapshots: Snapshots,
         inherited: Frontends,
         identity: Shared<Identity>,
         proxy: Proxy,
@@ -71,8 +68,7 @@ impl PlannerTask {
             environment: environment.clone(),
             identity,
             lock: EngineLock::new(environment.engine.clone(), watches.changed.clone()),
-            networks: NetworkTasks::new(environment, &snapshots, sender, inherited.clone()),
-            snapshots,
+            networks: NetworkTasks::new(environment, sender, inherited),
             watches,
             proxy,
             names,
@@ -85,7 +81,7 @@ impl PlannerTask {
 
     /// Returns only with an error after which kindlb can be of no use as it was started.
     pub async fn run(&mut self) -> Result<Infallible> {
-        let mut machine = self.snapshots.machine.subscribe();
+        let mut machine = self.environment.snapshots.machine.subscribe();
         let mut plan_due = Some(Instant::now());
         let (mut publish_due, mut rest_due) = (None, None);
         loop {
@@ -97,7 +93,7 @@ impl PlannerTask {
                     request = Some(received);
                     true
                 }
-                change = self.networks.next_change() => change.map(|()| true)?,
+                ended = self.networks.next_end() => ended.map(|()| true)?,
                 _ = machine.changed() => false,
                 () = self.watches.written.wait() => false,
                 () = sleep_until(publish_due) => false,
@@ -111,8 +107,11 @@ impl PlannerTask {
             if must_plan {
                 plan_due = self.replan(request)?;
             } else {
-                publish_due =
-                    self.publishers.publish(&self.snapshots, &mut self.watches, &self.proxy);
+                publish_due = self.publishers.publish(
+                    &self.environment.snapshots,
+                    &mut self.watches,
+                    &self.proxy,
+                );
                 rest_due = Some(Instant::now() + REST);
             }
             self.note_readiness();
@@ -130,12 +129,8 @@ impl PlannerTask {
             return Ok(None);
         }
         self.log_clusters();
-        self.networks.follow(&inventory);
-        let done = request.map(|request| {
-            self.networks.set_forwarding(&request.network, request.forwarding);
-            self.planner.adopt(request.adopted);
-            request.done
-        });
+        self.networks.follow(&inventory, &self.watches.changed);
+        let done = request.map(|request| self.accept(request));
 
         let has_changed = self.update_plan(&inventory);
         let plan = self.planner.plan();
@@ -145,12 +140,19 @@ impl PlannerTask {
             }
             let pass =
                 Pass { started, inventory, plan: plan.clone(), readers: self.watches.readers() };
-            self.snapshots.pass.send_replace(Some(Arc::new(pass)));
+            self.environment.snapshots.pass.send_replace(Some(Arc::new(pass)));
         }
         if let Some(done) = done {
             done.send(()).ok();
         }
         Ok(plan.expires.map(Into::into))
+    }
+
+    /// Returns the sender that answers the request.
+    fn accept(&mut self, request: ReplanRequest) -> oneshot::Sender<()> {
+        self.networks.set_forwarding(&request.network, request.forwarding);
+        self.planner.adopt(request.adopted);
+        request.done
     }
 
     /// Returns whether any job has run.
@@ -162,7 +164,7 @@ impl PlannerTask {
         loop {
             self.watches.probes.observations().proxy = self.proxy.state();
             let work = self.watches.plan(&mut self.planner, settings, &forwarding);
-            self.snapshots.planned_objects.inc_by(work.objects as u64);
+            self.environment.snapshots.planned_objects.inc_by(work.objects as u64);
             has_run |= work.has_run;
             if !work.has_run || !self.proxy.listen(&self.planner.plan().proxy_sockets()) {
                 return has_run;
@@ -177,42 +179,38 @@ impl PlannerTask {
             let Ok(Some(request)) = timeout(OPENING_DEADLINE, self.requests.recv()).await else {
                 return true;
             };
-            self.networks.set_forwarding(&request.network, request.forwarding);
-            self.planner.adopt(request.adopted);
+            self.accept(request);
         }
         self.planner.plan().has_adopted
     }
 
     fn note_readiness(&self) {
-        let Some(machine) = self.snapshots.machine.borrow().clone() else { return };
-        let is_settled =
-            |name: &String| machine.networks.get(name).is_some_and(|state| state.is_settled);
+        let Some(machine) = self.environment.snapshots.machine.borrow().clone() else { return };
         // A script goes on from `start` to apply its Gateways.
         let is_installing =
             self.watches.connections.values().any(|connection| connection.reader.is_installing());
-        let is_ready =
-            self.networks.names().all(is_settled) && self.networks.has_swept() && !is_installing;
+        let is_ready = self.networks.have_settled(&machine) && !is_installing;
         if is_ready && !std::mem::replace(&mut self.identity.lock().ready, true) {
             tracing::info!("serving");
         }
     }
 
     fn log_clusters(&mut self) {
-        let clusters = &self.watches.inventory.clusters;
+        let inventory = &*self.watches.inventory;
+        let Inventory { clusters, filter, ignored, .. } = inventory;
         if self.logged_clusters.as_ref().is_some_and(|logged| logged.iter().eq(clusters.keys())) {
             return;
         }
         let before =
             self.logged_clusters.replace(clusters.keys().cloned().collect()).unwrap_or_default();
         for name in before.iter().filter(|name| !clusters.contains_key(*name)) {
-            let exists = self.watches.inventory.ignored.contains(name);
+            let exists = ignored.contains(name);
             tracing::info!("cluster {name}: {}", if exists { "released" } else { "deleted" });
         }
         for cluster in clusters.values().filter(|cluster| !before.contains(&cluster.name)) {
             tracing::info!("cluster {}: found on the network {}", cluster.name, cluster.network);
         }
-        let filter = &self.watches.inventory.filter;
-        if let Some(mismatch) = filter.mismatch(&self.watches.inventory) {
+        if let Some(mismatch) = filter.mismatch(inventory) {
             tracing::warn!("waiting for a kind cluster, because {}", mismatch.explain());
         } else if clusters.is_empty() {
             let wanted = filter.named.first();

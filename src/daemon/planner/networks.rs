@@ -1,33 +1,33 @@
 //! Keeps one task for each network that has a node which has not stopped.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use backon::{ConstantBuilder, Retryable};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::daemon::environment::Environment;
 use crate::daemon::network::{NetworkTask, REMOVAL_RETRY, ReplanRequest, opening_state};
-use crate::daemon::state::{NetworkName, Snapshots};
+use crate::daemon::state::{MachineState, NetworkName};
 use crate::engine::Helper;
 use crate::model::{Frontends, Inventory, Network};
 use crate::plan::{Forwarding, Phase};
-use crate::task::{Task, spawn};
+use crate::task::{Shared, Task, Wake, spawn};
 
 pub struct NetworkTasks {
     environment: Arc<Environment>,
-    snapshots: Snapshots,
     requests: mpsc::UnboundedSender<ReplanRequest>,
     /// What this machine's kernel served for an earlier process, until the first networks are known.
     inherited: Option<Frontends>,
     /// An entry stays until its task has ended.
     entries: BTreeMap<NetworkName, Entry>,
     tasks: JoinSet<NetworkName>,
-    sweep: Option<Sweep>,
+    /// Removes the containers that an earlier process left on networks which are not served.
+    sweep: Option<Task>,
+    sweep_progress: Shared<SweepProgress>,
 }
 
 struct Entry {
@@ -37,12 +37,6 @@ struct Entry {
     retire: CancellationToken,
 }
 
-/// Removes the containers that an earlier process left on networks which are not served.
-struct Sweep {
-    progress: watch::Receiver<SweepProgress>,
-    _task: Task,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SweepProgress {
     FirstAttempt,
@@ -50,49 +44,31 @@ enum SweepProgress {
     Done,
 }
 
-/// The networks on which this process is responsible for kindlb's containers.
-pub enum CleanupScope {
-    /// Containers of an earlier process may still be on any network.
-    All,
-    Only(BTreeSet<String>),
-}
-
-impl CleanupScope {
-    pub fn includes(&self, helper: &Helper) -> bool {
-        match self {
-            Self::All => true,
-            Self::Only(networks) => networks.contains(&helper.network),
-        }
-    }
-}
-
 impl NetworkTasks {
     pub fn new(
         environment: &Arc<Environment>,
-        snapshots: &Snapshots,
         requests: mpsc::UnboundedSender<ReplanRequest>,
         inherited: Frontends,
     ) -> Self {
         Self {
             environment: environment.clone(),
-            snapshots: snapshots.clone(),
             requests,
             inherited: Some(inherited),
             entries: BTreeMap::new(),
             tasks: JoinSet::new(),
             sweep: None,
+            sweep_progress: Shared::new(SweepProgress::FirstAttempt),
         }
     }
 
-    /// A network that comes back gets its new task once the old one has ended.
-    pub fn follow(&mut self, inventory: &Inventory) {
+    /// A network that comes back gets its new task once the old one has ended. `wake` is told when
+    /// the sweep moves on.
+    pub fn follow(&mut self, inventory: &Inventory, wake: &Wake) {
+        let states = &self.environment.snapshots.networks;
         for (name, entry) in &self.entries {
-            let is_same = |network: &Network| network.name == *name && network.id == entry.id;
-            if !inventory.active_networks().any(is_same) {
+            if inventory.active_network(name).is_none_or(|network| network.id != entry.id) {
                 entry.retire.cancel();
-                self.snapshots
-                    .networks
-                    .send_if_modified(|networks| networks.remove(name).is_some());
+                states.send_if_modified(|states| states.remove(name).is_some());
             }
         }
         let inherited = self.inherited.take().unwrap_or_default();
@@ -102,48 +78,37 @@ impl NetworkTasks {
             }
         }
         if self.sweep.is_none() {
-            self.sweep = Some(self.start_sweep());
+            self.sweep = Some(self.start_sweep(wake.clone()));
         }
     }
 
     fn start(&mut self, network: &Network, inventory: &Inventory, inherited: &Frontends) {
         let state = opening_state(&self.environment, inventory, network, inherited);
-        self.snapshots.networks.send_modify(|networks| {
+        self.environment.snapshots.networks.send_modify(|networks| {
             networks.insert(network.name.clone(), Arc::new(state));
         });
         let retire = CancellationToken::new();
-        let task = NetworkTask::new(
-            &self.environment,
-            &self.snapshots,
-            network,
-            self.requests.clone(),
-            retire.clone(),
-        );
-        let name = network.name.clone();
-        self.tasks.spawn(async move {
-            task.run().await;
-            name
-        });
+        let task =
+            NetworkTask::new(&self.environment, network, self.requests.clone(), retire.clone());
+        self.tasks.spawn(task.run());
         let entry = Entry { id: network.id.clone(), forwarding: opening(), retire };
         self.entries.insert(network.name.clone(), entry);
     }
 
-    fn start_sweep(&self) -> Sweep {
-        let (sender, progress) = watch::channel(SweepProgress::FirstAttempt);
-        let engine = self.environment.engine.clone();
-        let networks = self.snapshots.networks.subscribe();
-        let _task = spawn(async move {
-            let is_orphan = |helper: &Helper| !networks.borrow().contains_key(&helper.network);
-            let remove = || engine.remove_helpers(is_orphan);
-            let note_failure = |error: &anyhow::Error, _: Duration| {
+    fn start_sweep(&self, wake: Wake) -> Task {
+        let (environment, progress) = (self.environment.clone(), self.sweep_progress.clone());
+        spawn(async move {
+            let served = &environment.snapshots.networks;
+            let is_orphan = |helper: &Helper| !served.borrow().contains_key(&helper.network);
+            while let Err(error) = environment.engine.remove_helpers(is_orphan).await {
                 tracing::debug!("{error:#}");
-                sender.send_replace(SweepProgress::Retrying);
-            };
-            let for_ever = ConstantBuilder::new().with_delay(REMOVAL_RETRY).without_max_times();
-            remove.retry(for_ever).notify(note_failure).await.ok();
-            sender.send_replace(SweepProgress::Done);
-        });
-        Sweep { progress, _task }
+                *progress.lock() = SweepProgress::Retrying;
+                wake.now();
+                sleep(REMOVAL_RETRY).await;
+            }
+            *progress.lock() = SweepProgress::Done;
+            wake.now();
+        })
     }
 
     pub fn set_forwarding(&mut self, network: &str, forwarding: Forwarding) {
@@ -167,37 +132,27 @@ impl NetworkTasks {
         self.entries.values().any(|entry| entry.forwarding.phase == Phase::Opening)
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.entries.keys()
+    /// Tells whether each network has settled, and the sweep has had its first attempt.
+    pub fn have_settled(&self, machine: &MachineState) -> bool {
+        let is_settled = |name| machine.networks.get(name).is_some_and(|state| state.is_settled);
+        self.entries.keys().all(is_settled)
+            && *self.sweep_progress.lock() != SweepProgress::FirstAttempt
     }
 
-    /// Tells whether the containers on networks that are not served have had one attempt at removal.
-    pub fn has_swept(&self) -> bool {
-        self.sweep
-            .as_ref()
-            .is_some_and(|sweep| *sweep.progress.borrow() != SweepProgress::FirstAttempt)
-    }
-
-    /// Waits until a network's task has ended or the sweep has moved on. It fails if a task has panicked.
-    pub async fn next_change(&mut self) -> Result<()> {
-        let sweep = async { self.sweep.as_mut()?.progress.changed().await.ok() };
-        tokio::select! {
-            Some(ended) = self.tasks.join_next() => {
-                self.entries.remove(&ended.context("a network's task has failed")?);
-            }
-            Some(()) = sweep => {}
-            else => std::future::pending().await,
-        }
+    /// Waits until a network's task has ended. It fails if the task has panicked.
+    pub async fn next_end(&mut self) -> Result<()> {
+        let Some(ended) = self.tasks.join_next().await else { return std::future::pending().await };
+        self.entries.remove(&ended.context("a network's task has failed")?);
         Ok(())
     }
 
-    /// Ends all tasks at once, wherever they are.
-    pub async fn abort(mut self) -> CleanupScope {
+    /// Ends all tasks at once, wherever they are. Returns a test for the containers that this process
+    /// must remove: until the sweep is done, those of an earlier process may be on any network.
+    pub async fn abort(mut self) -> impl Fn(&Helper) -> bool {
         self.tasks.shutdown().await;
-        match self.sweep.map(|sweep| *sweep.progress.borrow()) {
-            Some(SweepProgress::Done) => CleanupScope::Only(self.entries.into_keys().collect()),
-            Some(SweepProgress::FirstAttempt | SweepProgress::Retrying) | None => CleanupScope::All,
-        }
+        let has_swept = *self.sweep_progress.lock() == SweepProgress::Done;
+        let served = self.entries;
+        move |helper| !has_swept || served.contains_key(&helper.network)
     }
 }
 
