@@ -149,17 +149,19 @@ impl Gateways {
         let input = GatewayInput::new(&owner, object, class, &context.families, proxy.plan);
         let routes = self.routes.entry(name.clone()).or_default();
         let (balancer, plan) = Planner { proxy }.plan(&input, &objects.gateway, routes);
-        let awaits_secrets = proxy.reads.awaits_secrets() || routes.index.awaits_secrets();
-        proxy.reads.finish(job.clone());
-        if awaits_secrets {
+        if proxy.reads.awaits_secrets() || routes.index.awaits_secrets() {
             self.awaiting_secrets.insert(name.clone());
             // While a new certificate is being fetched, the Gateway goes on as it was.
             let earlier =
                 proxy.plan.served.get(&owner).filter(|_| proxy.plan.proxied.contains_key(&owner));
-            if earlier.is_some_and(|earlier| earlier.balancer.addresses == balancer.addresses) {
-                return;
+            if let Some(earlier) = earlier
+                && earlier.balancer.addresses == balancer.addresses
+            {
+                proxy.keep_leases(&earlier.upstreams());
+                return proxy.reads.finish(job);
             }
         }
+        proxy.reads.finish(job.clone());
         let balancer = Arc::new(balancer);
         if proxy.plan.set_balancer(balancer.clone()) {
             proxy.reads.memo.schedule_next_round(job);

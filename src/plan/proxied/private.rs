@@ -3,11 +3,14 @@
 //! Only a forwarder's rules know the way to a pod. So each endpoint gets a port of a reserved
 //! address, which admits only kindlb and leads to that endpoint alone.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::leases::{Lease, PORTS};
 use super::planner::ProxyPlanner;
+use crate::http::Upstream;
 use crate::model::{
     Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target, push_unique,
 };
@@ -39,6 +42,17 @@ impl ProxyPlanner<'_> {
         }
         self.reads.depend_on(Key::Lease(pod.into()));
         Ok(Front { address, port: Port::tcp(port) })
+    }
+
+    /// Has the job keep the private frontends of upstreams that an earlier run has planned.
+    pub fn keep_leases(&mut self, upstreams: &[Arc<Upstream>]) {
+        let endpoints = upstreams.iter().flat_map(|upstream| upstream.endpoints.iter().flatten());
+        let ports: HashSet<u16> = endpoints.map(|endpoint| endpoint.front.port.number).collect();
+        for (pod, lease) in &self.resources.leases.0 {
+            if ports.contains(&lease.port) {
+                self.reads.depend_on(Key::Lease(Arc::new(*pod)));
+            }
+        }
     }
 
     /// A frontend stays while the proxy has a connection through it, which its removal would cut.
@@ -90,8 +104,7 @@ impl ProxyPlanner<'_> {
         if self.reads.memo.is_read(&Key::Lease(pod.into())) {
             return true;
         }
-        // A Gateway that awaits its Secrets has not said yet which of the adopted leases it needs.
-        if self.reads.proxy_connections().contains(front) || !self.plan.has_gateway_secrets {
+        if self.reads.proxy_connections().contains(front) {
             lease.unused_since = None;
         }
         let end = *lease.unused_since.get_or_insert(now) + GRACE;

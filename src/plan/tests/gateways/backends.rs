@@ -100,6 +100,22 @@ fn the_frontends_of_the_last_table_stay_while_a_gateway_awaits_a_secret() {
 }
 
 #[test]
+fn a_gateway_that_awaits_a_secret_keeps_no_frontend_that_its_last_table_lacks() {
+    let mut world = serving();
+    let in_table = world.private()[0].0;
+    let https = json!({"name": "https", "port": 443, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "cert"}]}});
+    world.listeners(json!([{"name": "http", "port": 80, "protocol": "HTTP"}, https]));
+    for pod in ["10.244.0.6", "10.244.0.7", "10.244.0.8"] {
+        world.backend("web", &[pod]);
+        world.settle();
+    }
+    let kept = world.after(60_000).private();
+    let pods = kept.iter().map(|(_, frontend)| frontend.backends()[0].behind_node().unwrap().0);
+    assert_eq!(Vec::from_iter(pods), [ip("10.244.0.5"), ip("10.244.0.8")]);
+    assert_eq!(world.endpoints_in_table(), Ok(vec![in_table]));
+}
+
+#[test]
 fn a_new_process_keeps_the_address_and_not_the_way_to_the_old_proxy() {
     let mut world = serving();
     let before = world.gate();
