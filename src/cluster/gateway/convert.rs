@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use kube::Client;
 use kube::api::{DynamicObject, ListParams};
-use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 
-use super::{VERSIONS, resource};
+use super::{VERSIONS, api, resource};
 use crate::cluster::convert::object_name;
 use crate::cluster::updates::WatchEvent;
 use crate::model::gateway::{ApiKind, GatewayObjects, Meta, Object, Table};
@@ -23,11 +23,8 @@ fn convert<Spec: DeserializeOwned + Default>(
 ) -> Object<Spec> {
     let is_kept = |key: &str| is_read_annotation(key) || [ASSIGNED_IPS, PORTMAPS].contains(&key);
     let (name, meta) = (object_name(&object.metadata), object.metadata);
-    let annotations = meta
-        .annotations
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| (key.to_ascii_lowercase(), value));
+    let annotations = meta.annotations.into_iter().flatten();
+    let annotations = annotations.map(|(key, value)| (key.to_ascii_lowercase(), value));
     let meta = Meta {
         kind,
         api_version,
@@ -109,7 +106,7 @@ pub(super) async fn served_version(
     kind: ApiKind,
 ) -> kube::Result<Option<&'static str>> {
     for version in VERSIONS {
-        let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind, version));
+        let api = api(client, &resource(kind, version), "");
         match api.list(&ListParams::default().limit(1)).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {}
             listed => return listed.map(|_| Some(version)),
@@ -127,7 +124,7 @@ pub async fn read_all(client: &Client, deadline: Duration) -> Result<GatewayObje
             None if kind == ApiKind::GatewayClass => break,
             None => continue,
         };
-        let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind, version));
+        let api = api(client, &resource(kind, version), "");
         let mut params = ListParams::default().limit(250);
         let mut listing = Vec::new();
         loop {

@@ -1,6 +1,6 @@
 //! Installs the CustomResourceDefinitions that a cluster lacks. One that is there is never changed.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -53,14 +53,7 @@ pub async fn install(client: &Client, cluster: &str, settings: &GatewaySettings)
     if missing.is_empty() {
         return Installation::Done;
     }
-    let installing = async {
-        let created = create(&api, &missing, channel, settings.crds.as_deref()).await?;
-        within(DOWNLOAD_TIME, until_served(client, &created))
-            .await
-            .context("its kinds are not served")?;
-        anyhow::Ok(created.len())
-    };
-    match installing.await {
+    match create(client, &api, &missing, channel, settings.crds.as_deref()).await {
         Ok(0) => {}
         Ok(count) => tracing::info!(
             "cluster {cluster}: installed {count} CRDs of Gateway API, from the {channel} channel"
@@ -99,24 +92,22 @@ async fn missing(api: &Api<CustomResourceDefinition>) -> Result<Vec<ApiKind>> {
 }
 
 /// Nothing is created until all has been read, so a failed download leaves no half of a channel.
+/// Returns how many definitions it has created.
 async fn create(
+    client: &Client,
     api: &Api<CustomResourceDefinition>,
     kinds: &[ApiKind],
     channel: &str,
     source: Option<&str>,
-) -> Result<Vec<ApiKind>> {
+) -> Result<usize> {
     let mut documents: Vec<Value> = Vec::new();
     for (place, text) in read(kinds, channel, source).await? {
         let parsed = serde_saphyr::from_multiple::<Value>(&String::from_utf8_lossy(&text));
         documents.extend(parsed.with_context(|| format!("{place} is not YAML"))?);
     }
     documents.retain(|document| document["kind"] == "CustomResourceDefinition");
-    let is_of_the_api = |document: &Value| document["spec"]["group"] == GROUP;
-    ensure!(
-        documents.iter().any(is_of_the_api),
-        "{} has none of its CRDs",
-        source.unwrap_or("the download")
-    );
+    let has_any = documents.iter().any(|document| document["spec"]["group"] == GROUP);
+    ensure!(has_any, "{} has none of its CRDs", source.unwrap_or("the download"));
 
     let mut created = Vec::new();
     for &kind in kinds {
@@ -134,7 +125,9 @@ async fn create(
             created.push(kind);
         }
     }
-    Ok(created)
+    let served = within(DOWNLOAD_TIME, until_served(client, &created)).await;
+    served.context("its kinds are not served")?;
+    Ok(created.len())
 }
 
 /// Returns each file with the place that it is from. A source is one bundle, or is laid out as
@@ -150,24 +143,17 @@ async fn read(
     if let Some(bundle) = source.filter(is_bundle) {
         return Ok(vec![(bundle.to_owned(), fetch(bundle).await?)]);
     }
+    let upstream = format!(
+        "https://raw.githubusercontent.com/kubernetes-sigs/gateway-api/{RELEASE}/config/crd"
+    );
+    let cache =
+        || os::state_folder().ok().map(|folder| folder.join(format!("gateway-api-{RELEASE}")));
     let mut files = Vec::new();
     for kind in kinds {
         let file = format!("{channel}/{GROUP}_{}.yaml", kind.plural());
         let text = match source {
             Some(folder) => fetch(&format!("{}/{file}", folder.trim_end_matches('/'))).await?,
-            None => {
-                let upstream = format!(
-                    "https://raw.githubusercontent.com/kubernetes-sigs/gateway-api/{RELEASE}/config/crd"
-                );
-                pinned(
-                    &upstream,
-                    &file,
-                    os::state_folder()
-                        .ok()
-                        .map(|folder| folder.join(format!("gateway-api-{RELEASE}"))),
-                )
-                .await?
-            }
+            None => pinned(&upstream, &file, cache().as_deref()).await?,
         };
         files.push((file, text));
     }
@@ -175,7 +161,7 @@ async fn read(
 }
 
 /// Returns one of upstream's files from the cache, or else downloads it. Either way it must have its digest.
-async fn pinned(upstream: &str, file: &str, cache: Option<PathBuf>) -> Result<Vec<u8>> {
+async fn pinned(upstream: &str, file: &str, cache: Option<&Path>) -> Result<Vec<u8>> {
     let is_genuine = |text: &Vec<u8>| {
         let line = format!("{}  {file}", hex::encode(Sha256::digest(text)));
         DIGESTS.lines().any(|pinned| pinned == line)
@@ -259,7 +245,7 @@ mod tests {
         let file = "standard/gateway.networking.k8s.io_gateways.yaml";
         std::fs::create_dir_all(folder.join("standard")).unwrap();
         std::fs::write(folder.join(file), "kind: CustomResourceDefinition").unwrap();
-        let outcome = pinned(folder.to_str().unwrap(), file, Some(folder.clone())).await;
+        let outcome = pinned(folder.to_str().unwrap(), file, Some(&folder)).await;
         std::fs::remove_dir_all(folder).unwrap();
         assert!(outcome.unwrap_err().to_string().contains("digest"));
     }

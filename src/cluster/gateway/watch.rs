@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::api::PartialObjectMeta;
 use kube::{Api, Client};
 
 use super::convert::{converter, served_version, table};
-use super::{definition_name, resource};
+use super::{api, definition_name, resource};
 use crate::cluster::updates::{WatchEvent, WatchStream, back_off};
 use crate::cluster::{DEADLINE, Store};
-use crate::model::gateway::{ApiKind, GROUP, Installed};
+use crate::model::gateway::{ApiKind, GROUP, GatewayObjects, Installed};
 use crate::task::{Backoff, Task, spawn, within};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -28,8 +28,7 @@ type Definition = PartialObjectMeta<CustomResourceDefinition>;
 struct Defined {
     uid: Option<String>,
     generation: Option<i64>,
-    release: Option<(u32, u32)>,
-    is_experimental: bool,
+    installed: Installed,
 }
 
 fn read(definition: Definition) -> Option<(ApiKind, Defined)> {
@@ -44,74 +43,60 @@ fn read(definition: Definition) -> Option<(ApiKind, Defined)> {
             version.trim_start_matches('v').split('.').map(|number| number.parse().ok());
         numbers.next()?.zip(numbers.next()?)
     };
-    Some((
-        kind,
-        Defined { release: release(), is_experimental, uid: meta.uid, generation: meta.generation },
-    ))
+    let installed = Installed { release: release(), is_experimental, is_listed: false };
+    Some((kind, Defined { uid: meta.uid, generation: meta.generation, installed }))
 }
 
+type Watches = BTreeMap<ApiKind, (Defined, Task<Infallible>)>;
+
 pub async fn follow_kinds(client: &Client, store: &Store, cluster: &str) -> Infallible {
-    let mut kinds = Kinds { client, store, cluster, watches: BTreeMap::new() };
+    let mut watches = Watches::new();
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
-        let Err(error) = kinds.follow_definitions().await;
+        let Err(error) = watch_definitions(client, store, cluster, &mut watches).await;
         back_off(&mut backoff, QUIET_FAILURES, cluster, &error).await;
     }
 }
 
-struct Kinds<'a> {
-    client: &'a Client,
-    store: &'a Store,
-    cluster: &'a str,
-    watches: BTreeMap<ApiKind, (Defined, Task<Infallible>)>,
+async fn watch_definitions(
+    client: &Client,
+    store: &Store,
+    cluster: &str,
+    watches: &mut Watches,
+) -> Result<Infallible> {
+    let mut updates = WatchStream::watch(Api::<Definition>::all(client.clone()), read);
+    let mut defined = BTreeMap::new();
+    loop {
+        match updates.next().await.context("cannot watch customresourcedefinitions")? {
+            WatchEvent::Listed(all) => defined = all.into_iter().flatten().collect(),
+            WatchEvent::Applied(definition) => defined.extend(definition),
+            WatchEvent::Deleted(Some((kind, _))) => drop(defined.remove(&kind)),
+            WatchEvent::Deleted(None) => {}
+        }
+        let mut wanted = defined.clone();
+        wanted.extend(defined.get(&ApiKind::Gateway).map(|own| (ApiKind::Namespace, own.clone())));
+        // A kind whose definition has changed is watched anew, because its version may have gone.
+        watches.retain(|kind, (watched, _)| wanted.get(kind) == Some(watched));
+        store.edit_gateway_api(|api| set_installed(api, &wanted));
+        for (kind, defined) in wanted {
+            let watch = || follow_kind(client.clone(), store.clone(), cluster.to_owned(), kind);
+            watches.entry(kind).or_insert_with(|| (defined, spawn(watch())));
+        }
+    }
 }
 
-impl Kinds<'_> {
-    async fn follow_definitions(&mut self) -> Result<Infallible> {
-        let mut updates = WatchStream::watch(Api::<Definition>::all(self.client.clone()), read);
-        let mut defined = BTreeMap::new();
-        loop {
-            match updates.next().await.context("cannot watch customresourcedefinitions")? {
-                WatchEvent::Listed(all) => defined = all.into_iter().flatten().collect(),
-                WatchEvent::Applied(definition) => defined.extend(definition),
-                WatchEvent::Deleted(Some((kind, _))) => drop(defined.remove(&kind)),
-                WatchEvent::Deleted(None) => {}
-            }
-            self.follow(defined.clone());
+/// Drops the objects of each kind that has gone. Returns whether anything has changed.
+fn set_installed(api: &mut GatewayObjects, defined: &BTreeMap<ApiKind, Defined>) -> bool {
+    let installed = defined.iter().map(|(kind, defined)| (*kind, defined.installed));
+    let before = api.installed.replace(installed.collect());
+    for (kind, old) in before.iter().flatten() {
+        if !defined.contains_key(kind) {
+            table(api, *kind).apply(WatchEvent::Listed(Vec::new()));
+        } else if old.is_listed {
+            api.note_listed(*kind);
         }
     }
-
-    /// A kind whose definition has changed is watched anew, because its version may have gone.
-    fn follow(&mut self, mut defined: BTreeMap<ApiKind, Defined>) {
-        if let Some(gateway) = defined.get(&ApiKind::Gateway) {
-            defined.insert(ApiKind::Namespace, gateway.clone());
-        }
-        self.watches.retain(|kind, (watched, _)| defined.get(kind) == Some(watched));
-        self.store.edit_gateway_api(|api| {
-            let before = api.installed.take();
-            let is_listed = |kind: ApiKind| {
-                before.as_ref().and_then(|kinds| kinds.get(&kind)).is_some_and(|old| old.is_listed)
-            };
-            let installed = |(kind, definition): (&ApiKind, &Defined)| {
-                let Defined { release, is_experimental, .. } = *definition;
-                (*kind, Installed { release, is_experimental, is_listed: is_listed(*kind) })
-            };
-            api.installed = Some(defined.iter().map(installed).collect());
-            for kind in
-                before.iter().flat_map(BTreeMap::keys).filter(|kind| !defined.contains_key(kind))
-            {
-                table(api, *kind).apply(WatchEvent::Listed(Vec::new()));
-            }
-            api.installed != before
-        });
-        for (kind, defined) in defined {
-            let (client, store, cluster) =
-                (self.client.clone(), self.store.clone(), self.cluster.to_owned());
-            self.watches
-                .entry(kind)
-                .or_insert_with(|| (defined, spawn(follow_kind(client, store, cluster, kind))));
-        }
-    }
+    api.installed != before
 }
 
 async fn follow_kind(client: Client, store: Store, cluster: String, kind: ApiKind) -> Infallible {
@@ -136,7 +121,7 @@ async fn watch_kind(
         }
         bail!("the API server serves none of the versions that kindlb knows");
     };
-    let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind, version));
+    let api = api(client, &resource(kind, version), "");
     let mut updates = WatchStream::watch(api, converter(kind, version));
     loop {
         let update = updates.next().await?;

@@ -9,10 +9,11 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
 };
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{read_all, resource};
+use super::convert::read_all;
+use super::{api, resource};
 use crate::cluster::DEADLINE;
 use crate::cluster::patch::now;
 use crate::cluster::requests::{IN_FLIGHT, Sent, patch_params, sent};
@@ -26,25 +27,17 @@ use crate::task::within;
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
 
 pub async fn send(update: &GatewayUpdate, client: &Client) -> Result<Sent> {
-    within(DEADLINE, async {
-        sent(match &*update.action {
-            Action::Status { meta, status, annotations, .. } => {
-                write_status(client, meta, status.clone(), json!(annotations)).await
-            }
-            Action::CreateClass { name, controller } => {
-                create_class(client, name, controller).await
-            }
-            Action::Apply(objects) => apply(client, objects).await,
-            Action::Delete { service, slices } => delete(client, service, slices).await,
-        })
-    })
-    .await
+    within(DEADLINE, async { sent(write(client, &update.action).await) }).await
 }
 
-fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
-    match namespace {
-        "" => Api::all_with(client.clone(), resource),
-        namespace => Api::namespaced_with(client.clone(), namespace, resource),
+async fn write(client: &Client, action: &Action) -> kube::Result<()> {
+    match action {
+        Action::Status { meta, status, annotations, .. } => {
+            write_status(client, meta, status.clone(), json!(annotations)).await
+        }
+        Action::CreateClass { name, controller } => create_class(client, name, controller).await,
+        Action::Apply(objects) => apply(client, objects).await,
+        Action::Delete { service, slices } => delete(client, service, slices).await,
     }
 }
 
@@ -73,10 +66,8 @@ async fn write_status(
     let mut version = Some(meta.version.clone());
     if annotations != json!({}) {
         let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
-        version = api
-            .patch(&meta.name.name, &patch_params(), &Patch::Merge(patch))
-            .await?
-            .resource_version();
+        let patched = api.patch(&meta.name.name, &patch_params(), &Patch::Merge(patch)).await?;
+        version = patched.resource_version();
     }
     stamp(&mut status);
     let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
@@ -109,17 +100,12 @@ async fn apply(client: &Client, objects: &[Value]) -> kube::Result<()> {
 /// The Service goes last, because it is what shows that the others may be left.
 async fn delete(client: &Client, service: &ObjectName, slices: &[String]) -> kube::Result<()> {
     let params = DeleteParams::default();
+    let slices_api = api(client, &ApiResource::erase::<EndpointSlice>(&()), &service.namespace);
     for slice in slices {
-        sent(
-            api(client, &ApiResource::erase::<EndpointSlice>(&()), &service.namespace)
-                .delete(slice, &params)
-                .await,
-        )?;
+        sent(slices_api.delete(slice, &params).await)?;
     }
-    api(client, &ApiResource::erase::<Service>(&()), &service.namespace)
-        .delete(&service.name, &params)
-        .await
-        .map(drop)
+    let services_api = api(client, &ApiResource::erase::<Service>(&()), &service.namespace);
+    services_api.delete(&service.name, &params).await.map(drop)
 }
 
 /// Makes the writes that `updates` returns, and deletes what kindlb has created. It goes on after a refusal.
@@ -160,11 +146,9 @@ pub async fn withdraw_gateways(
         let found = within(STOP_DEADLINE, api(client, &resource, "").list(&ours)).await?;
         // People label their own objects as they like, so the label alone is no proof.
         let is_ours = |object: &DynamicObject| {
+            let mut owners = object.owner_references().iter();
             object.annotations().contains_key(DIGEST)
-                || object
-                    .owner_references()
-                    .iter()
-                    .any(|owner| owner.api_version.starts_with(GROUP))
+                || owners.any(|owner| owner.api_version.starts_with(GROUP))
                 || resource.group == GROUP
         };
         let deletions = futures::stream::iter(found.into_iter().filter(is_ours)).map(|object| {
@@ -174,11 +158,8 @@ pub async fn withdraw_gateways(
             })
         });
         let deleted: Result<Vec<Sent>> = deletions.buffer_unordered(IN_FLIGHT).try_collect().await;
-        outcome = outcome.and(
-            deleted
-                .map(drop)
-                .with_context(|| format!("cannot delete kindlb's {}", resource.plural)),
-        );
+        let context = || format!("cannot delete kindlb's {}", resource.plural);
+        outcome = outcome.and(deleted.map(drop).with_context(context));
     }
     outcome
 }

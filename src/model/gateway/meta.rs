@@ -100,6 +100,17 @@ impl Meta {
             && reference.namespace_or(self) == &*parent.name.namespace
     }
 
+    /// Returns a reference to this object, spelt out as the API server would store it.
+    pub fn reference(&self) -> Reference {
+        Reference {
+            group: Some(GROUP.to_owned()),
+            kind: Some(self.kind.name().to_owned()),
+            namespace: Some(self.name.namespace.to_string()),
+            name: self.name.name.to_string(),
+            ..Reference::default()
+        }
+    }
+
     /// Creation time, then name. Of two conflicting objects, the lesser wins.
     pub fn seniority(&self) -> (i64, &ObjectName) {
         (self.created, &self.name)

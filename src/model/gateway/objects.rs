@@ -152,6 +152,10 @@ impl GatewayObjects {
         is_our_controller(&class.spec.controller_name).then_some(class)
     }
 
+    pub fn our_classes(&self) -> impl Iterator<Item = &Arc<Object<ClassSpec>>> {
+        self.classes.values().filter(|class| is_our_controller(&class.spec.controller_name))
+    }
+
     /// Returns whether the kind was not listed before.
     pub fn note_listed(&mut self, kind: ApiKind) -> bool {
         let installed = self.installed.as_mut().and_then(|kinds| kinds.get_mut(&kind));

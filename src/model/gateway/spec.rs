@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
 use super::meta::Reference;
@@ -72,22 +73,7 @@ pub struct AllowedListeners {
 #[serde(default)]
 pub struct Namespaces {
     pub from: Option<String>,
-    pub selector: Option<Selector>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Selector {
-    pub match_labels: BTreeMap<String, String>,
-    pub match_expressions: Vec<Requirement>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Requirement {
-    pub key: String,
-    pub operator: String,
-    pub values: Vec<String>,
+    pub selector: Option<LabelSelector>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

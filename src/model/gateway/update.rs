@@ -44,17 +44,6 @@ impl GatewayUpdate {
     pub fn new(subject: String, version: &str, action: Action) -> Self {
         Self { subject: subject.into(), version: version.into(), action: action.into() }
     }
-
-    pub fn status(
-        meta: &Meta,
-        status: Value,
-        annotations: BTreeMap<&'static str, Option<String>>,
-        changes_status: bool,
-    ) -> Self {
-        let action = Action::Status { meta: meta.clone(), status, annotations, changes_status };
-        // A write to a version of the API that has just gone gets 404, and must be made again in the new one.
-        Self::new(meta.to_string(), &format!("{}/{}", meta.api_version, meta.version), action)
-    }
 }
 
 /// What `--gateway-channel` says.

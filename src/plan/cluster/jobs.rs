@@ -6,7 +6,7 @@ use super::{ClusterInputs, ClusterPlanner};
 use crate::model::{ObjectName, Owner, OwnerKind, Published, StatusUpdate, assign};
 use crate::plan::address::{Allocator, OwnAddresses};
 use crate::plan::context::ClusterContext;
-use crate::plan::gateway::GatewayInput;
+use crate::plan::gateway;
 use crate::plan::memo::{Job, Key};
 use crate::plan::output::{ClusterPlan, Unserved};
 use crate::plan::proxied::{PrivatePorts, ProxyPlanner};
@@ -60,12 +60,10 @@ impl ClusterPlanner {
                 }
                 Job::Gateway(name) => {
                     let owner = Owner::new(OwnerKind::Gateway, &cluster.name, name);
-                    let object = objects.gateway.gateways.get(name);
-                    let class = object.and_then(|object| objects.gateway.class_of(object));
-                    let input = object.zip(class).map(|(object, class)| {
-                        GatewayInput::new(&owner, object, class, &families, &self.plan)
-                    });
-                    (owner, input.map(|input| input.address_request(&network)))
+                    let previous = self.plan.balancers.get(&owner.as_stored());
+                    let request =
+                        gateway::address_request(&objects.gateway, name, &network, &families);
+                    (owner, request.map(|request| request.after(previous)))
                 }
                 Job::IngressBalancer => {
                     let owner = Owner::of_all_ingresses(&cluster.name);

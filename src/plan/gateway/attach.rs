@@ -3,256 +3,190 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail, reference_to};
-use super::input::GatewayInput;
-use super::listeners::{Candidate, Listener, ListenerProtocol};
-use super::planner::{Planner, Scope};
+use super::backends::first_unresolved;
+use super::compiler::Compiler;
+use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail};
+use super::listeners::Listener;
+use super::parent::Parent;
 use super::references::admits;
-use super::routes::{Attachment, RouteIndex};
-use super::rules::hostnames;
-use crate::model::gateway::{
-    GatewayObjects, GatewaySpec, ListenerSetSpec, Meta, Object, Reference, RouteSpec,
-};
-use crate::model::{KeyPair, ObjectName};
-use crate::plan::limits::{self, Quota};
+use super::routes::{Attachment, ListenerRoutes, RouteIndex};
+use crate::http::{Hostname, Rule};
+use crate::model::gateway::{ApiKind, GatewayObjects, Meta, Object, Reference, RouteSpec};
+use crate::model::text::join_first;
+use crate::plan::limits::{Quota, ROUTES_PER_GATEWAY};
 use crate::plan::memo::{Job, Memo, RouteKey};
 use crate::plan::names;
-
-/// A policy's status has room for no more entries than this.
-pub const MOST_ANCESTORS: usize = 16;
+use crate::plan::proxied::ProxyPlanner;
+use crate::plan::reads::Reads;
 
 /// What one Gateway keeps of its routes between runs.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct GatewayRoutes {
+    pub parent: Parent,
     pub index: RouteIndex,
     /// The routes to attach again in the Gateway's next run.
     pub queued: BTreeSet<RouteKey>,
-    quota: Quota<RouteKey>,
-    parent: Option<Parent>,
-}
-
-/// All that an attachment depends on in the Gateway. If this changes, every route is attached again.
-#[derive(Clone)]
-struct Parent {
-    gateway: Arc<Object<GatewaySpec>>,
-    /// Each ListenerSet that names the Gateway, and whether the Gateway accepts it.
-    sets: Vec<(Arc<Object<ListenerSetSpec>>, bool)>,
-    controller: String,
-    identity: Result<Option<KeyPair>, ConditionDetail>,
-}
-
-impl Parent {
-    /// Leaves out the statuses, which change with each route that is added.
-    fn is_like(&self, other: &Self) -> bool {
-        let mut pairs = self.sets.iter().zip(&other.sets);
-        self.gateway.has_spec_of(&other.gateway)
-            && (self.sets.len(), &self.controller, &self.identity)
-                == (other.sets.len(), &other.controller, &other.identity)
-            && pairs.all(|(own, other)| own.0.has_spec_of(&other.0) && own.1 == other.1)
-    }
+    pub quota: Quota<RouteKey>,
 }
 
 impl GatewayRoutes {
-    pub fn is_named_by(&self, route: &Object<RouteSpec>) -> bool {
-        self.parent.as_ref().is_some_and(|Parent { gateway, sets, .. }| {
-            !parents(route, gateway, sets.iter().map(|(set, _)| &set.meta)).is_empty()
-        })
+    /// Begins with all of the cluster's routes in the queue.
+    pub fn new(parent: Parent, listeners: &[Listener<'_>], api: &GatewayObjects) -> Self {
+        let queued = api.all_routes().map(|route| RouteKey::of(&route.meta)).collect();
+        Self { parent, index: RouteIndex::new(listeners), queued, quota: Quota::default() }
     }
 
-    pub fn detach_all(&self, gateway: &ObjectName, memo: &mut Memo) {
+    pub fn job(&self, route: &RouteKey) -> Job {
+        Job::Route(Arc::new((self.parent.gateway.meta.name.clone(), route.clone())))
+    }
+
+    pub fn detach_all(&self, memo: &mut Memo) {
         for key in self.index.attachments.keys() {
-            memo.forget(&Job::Route(Arc::new((gateway.clone(), key.clone()))));
+            memo.forget(&self.job(key));
             memo.schedule(Job::RouteStatus(key.clone()));
         }
     }
-}
 
-/// Returns the route's references to this Gateway and to its ListenerSets, each with what it names.
-fn parents<'a>(
-    route: &Object<RouteSpec>,
-    gateway: &'a Object<GatewaySpec>,
-    sets: impl Iterator<Item = &'a Meta> + Clone,
-) -> Vec<(Reference, &'a Meta)> {
-    let all = || [&gateway.meta].into_iter().chain(sets.clone());
-    let named = |reference: &Reference| {
-        Some((reference.clone(), all().find(|parent| route.meta.refers_to(reference, parent))?))
-    };
-    let mut parents: Vec<_> = route.spec.parent_refs.iter().filter_map(named).collect();
-    let scopes = [&route.spec.use_default_gateways, &gateway.spec.default_scope];
-    if parents.is_empty() && scopes.iter().all(|scope| scope.as_deref() == Some("All")) {
-        parents.push((reference_to(&gateway.meta), &gateway.meta));
-    }
-    parents
-}
-
-impl<'a> Planner<'a, '_> {
-    /// Attaches the queued routes, or all of them if the listeners have changed.
-    pub(super) fn attach_routes(
-        &mut self,
-        input: &GatewayInput<'a>,
-        identity: &Result<Option<KeyPair>, ConditionDetail>,
-        (sets, listeners): (&[Candidate<'a>], &[Listener<'a>]),
-        api: &GatewayObjects,
-        routes: &mut GatewayRoutes,
-    ) {
-        let (name, reads) = (&input.owner.object, &mut self.proxy.reads);
-        let parent = Parent {
-            gateway: input.object.clone(),
-            sets: sets
-                .iter()
-                .map(|(set, not_accepted)| ((*set).clone(), not_accepted.is_none()))
-                .collect(),
-            controller: input.controller.to_owned(),
-            identity: identity.clone(),
-        };
-        if !routes.parent.as_ref().is_some_and(|old| old.is_like(&parent)) {
-            routes.detach_all(name, reads.memo);
-            let index = RouteIndex::for_listeners(listeners.iter().map(|own| own.hostname.clone()));
-            let queued = api.all_routes().map(|route| RouteKey::of(&route.meta)).collect();
-            *routes = GatewayRoutes { index, queued, ..GatewayRoutes::default() };
-        }
-        routes.parent = Some(parent);
-
-        let mut queued = std::mem::take(&mut routes.queued);
+    pub fn attach_queued(&mut self, listeners: &[Listener<'_>], proxy: &mut ProxyPlanner<'_>) {
+        let mut queued = std::mem::take(&mut self.queued);
         for key in &queued {
-            let route = reads.route(key).filter(|route| routes.is_named_by(route));
-            routes.quota.set(key, route.map(|route| route.meta.created));
+            let route = proxy.reads.route(key).filter(|route| self.parent.is_named_by(route));
+            self.quota.set(key, route.map(|route| route.meta.created));
         }
-        queued.extend(routes.quota.settle(limits::ROUTES_PER_GATEWAY));
+        queued.extend(self.quota.settle(ROUTES_PER_GATEWAY));
         for key in queued {
-            let route = self.proxy.reads.route(&key).filter(|route| routes.is_named_by(route));
-            if route.is_none() && !routes.index.attachments.contains_key(&key) {
+            let route = proxy.reads.route(&key).filter(|route| self.parent.is_named_by(route));
+            let was_attached = self.index.remove(&key);
+            if route.is_none() && !was_attached {
                 continue;
             }
-            let job = Job::Route(Arc::new((name.clone(), key.clone())));
-            let outer = self.proxy.reads.suspend();
-            let scope = Scope {
-                gateway: input.object,
-                controller: input.controller,
-                identity: identity.clone(),
-                upstreams: Vec::new(),
-                policies: Vec::new(),
-            };
-            let has_room = routes.quota.admits(&key);
-            routes
-                .index
-                .set(&key, route.map(|route| self.attach(scope, route, has_room, sets, listeners)));
-            self.proxy.reads.resume(job.clone(), outer);
-            if route.is_none() {
-                self.proxy.reads.memo.forget(&job);
+            let outer = proxy.reads.suspend();
+            if let Some(route) = route {
+                let attachment = self.attach(route, self.quota.admits(&key), listeners, proxy);
+                self.index.add(&key, Arc::new(attachment));
             }
-            self.proxy.reads.memo.schedule(Job::RouteStatus(key));
+            proxy.reads.resume(self.job(&key), outer);
+            if route.is_none() {
+                proxy.reads.memo.forget(&self.job(&key));
+            }
+            proxy.reads.memo.schedule(Job::RouteStatus(key));
         }
-        for (listener, attached) in listeners.iter().zip(&mut routes.index.listeners) {
-            attached.rebuild(matches!(
-                listener.protocol,
-                Some(ListenerProtocol::Http | ListenerProtocol::Https)
-            ));
-        }
+        self.index.listeners.iter_mut().for_each(ListenerRoutes::rebuild);
     }
 
     fn attach(
-        &mut self,
-        mut scope: Scope<'a>,
+        &self,
         route: &Object<RouteSpec>,
         has_room: bool,
-        sets: &[Candidate<'a>],
-        listeners: &[Listener<'a>],
+        listeners: &[Listener<'_>],
+        proxy: &mut ProxyPlanner<'_>,
     ) -> Attachment {
-        let parents = parents(route, scope.gateway, sets.iter().map(|(set, _)| &set.meta));
-        let places: Vec<Result<Vec<usize>, ConditionDetail>> = (parents.iter())
-            .map(|(reference, parent)| {
-                if has_room {
-                    return self.listeners_for(route, reference, parent, listeners);
-                }
-                let limit = limits::ROUTES_PER_GATEWAY;
-                Err(detail(
-                    "LimitExceeded",
-                    format!("the Gateway has more than the limit of {limit} routes"),
-                ))
-            })
-            .collect();
-        let mut chosen: Vec<usize> = places.iter().flatten().flatten().copied().collect();
-        chosen.sort_unstable();
-        chosen.dedup();
+        let (parent, meta) = (&self.parent, &route.meta);
+        let references = parent.references_of(route);
+        let mut attachment = Attachment {
+            name: meta.to_string().into(),
+            created: meta.created,
+            hostnames: hostnames(&route.spec),
+            parents: Vec::with_capacity(references.len()),
+            ..Attachment::default()
+        };
+        let choose = |(reference, named): &(Reference, &Meta)| {
+            if !has_room {
+                let message =
+                    format!("the Gateway has more than the limit of {ROUTES_PER_GATEWAY} routes");
+                return Err(detail("LimitExceeded", message));
+            }
+            listeners_for(&mut proxy.reads, route, reference, named, listeners)
+        };
+        let places: Vec<_> = references.iter().map(choose).collect();
+        let chosen: BTreeSet<usize> = places.iter().flatten().flatten().copied().collect();
+        attachment.listeners = chosen.into_iter().collect();
 
         // A route that is attached nowhere must not get private frontends for its pods.
-        let compiled = (!chosen.is_empty()).then(|| Arc::new(self.compile(&mut scope, route)));
-        let unresolved = match &compiled {
-            Some(compiled) => compiled.unresolved.clone(),
-            None => self.first_unresolved(route),
+        let unresolved = if attachment.listeners.is_empty() {
+            first_unresolved(proxy, route)
+        } else {
+            attachment.names = proxy.context.settings.wanted(names::of_route(route));
+            let attachment = &mut attachment;
+            Compiler { proxy, parent, route: meta, attachment, fault: None, unresolved: None }
+                .compile(route)
         };
-        let mut entries = Vec::with_capacity(parents.len());
-        for ((reference, _), place) in parents.into_iter().zip(places) {
-            let mut conditions = match (place, &compiled) {
-                (Ok(_), Some(compiled)) => compiled.acceptance(),
-                (place, _) => vec![("Accepted", Verdict::unless(place.err().as_ref()))],
+        for ((reference, _), place) in references.into_iter().zip(places) {
+            let mut conditions = match place {
+                Ok(_) => acceptance(&attachment, meta.kind),
+                Err(refusal) => vec![("Accepted", Verdict::No(refusal))],
             };
             conditions.push(("ResolvedRefs", Verdict::unless(unresolved.as_ref())));
             conditions.shrink_to_fit();
-            entries.push(StatusEntry {
-                reference,
-                controller: scope.controller.to_owned(),
-                conditions,
-            });
+            let controller = parent.controller.clone();
+            attachment.parents.push(StatusEntry { reference, controller, conditions });
         }
-        let names = compiled.iter().flat_map(|_| names::of_route(route));
-        scope.upstreams.shrink_to_fit();
-        Attachment {
-            created: route.meta.created,
-            listeners: chosen,
-            names: self.proxy.context.settings.wanted(names),
-            compiled,
-            entries,
-            upstreams: scope.upstreams,
-            policies: scope.policies,
-            awaits_secrets: self.proxy.reads.awaits_secrets(),
-        }
+        attachment.awaits_secrets = proxy.reads.awaits_secrets();
+        attachment
     }
+}
 
-    /// Returns the positions of the listeners that take the route by this reference.
-    fn listeners_for(
-        &mut self,
-        route: &Object<RouteSpec>,
-        reference: &Reference,
-        parent: &Meta,
-        listeners: &[Listener<'_>],
-    ) -> Result<Vec<usize>, ConditionDetail> {
-        let mut is_named = |listener: &Listener<'_>| {
-            std::ptr::eq(listener.parent, parent)
-                && reference.section_name.as_ref().is_none_or(|name| *name == listener.entry.name)
-                && reference.port.is_none_or(|port| port == listener.entry.port)
-        };
-        let mut is_allowed = |listener: &Listener<'_>| {
-            let allowed = &listener.entry.allowed_routes.namespaces;
-            listener.report.kinds.contains(&route.meta.kind)
-                && admits(&mut self.proxy.reads, allowed, "Same", parent, &route.meta)
-        };
-        let mut shares_a_host = |listener: &Listener<'_>| {
-            hostnames(&route.spec).iter().any(|name| name.intersects(&listener.hostname))
-        };
+/// A route that names no host is for every host of its listeners.
+fn hostnames(route: &RouteSpec) -> Vec<Hostname> {
+    if route.hostnames.is_empty() {
+        return vec![Hostname::default()];
+    }
+    route.hostnames.iter().map(|name| Hostname::new(Some(name))).collect()
+}
 
-        let mut places: Vec<usize> = (0..listeners.len()).collect();
-        let mut narrow = |test: &mut dyn FnMut(&Listener<'_>) -> bool, reason, lack: &str| {
-            places.retain(|place| test(&listeners[*place]));
-            if places.is_empty() {
-                Err(detail(reason, format!("no listener of the {parent} {lack}")))
-            } else {
-                Ok(())
-            }
-        };
-        narrow(&mut is_named, "NoMatchingParent", "is served and has this sectionName and port")?;
-        let (kind, namespace) = (route.meta.kind, &route.meta.name.namespace);
-        narrow(
-            &mut is_allowed,
-            "NotAllowedByListeners",
-            &format!("takes a {kind} from the namespace {namespace}; see its allowedRoutes"),
-        )?;
-        narrow(
-            &mut shares_a_host,
-            "NoMatchingListenerHostname",
-            "has a hostname in common with this route",
-        )?;
-        Ok(places)
+/// Returns the positions of the listeners that take the route by this reference.
+fn listeners_for(
+    reads: &mut Reads<'_>,
+    route: &Object<RouteSpec>,
+    reference: &Reference,
+    parent: &Meta,
+    listeners: &[Listener<'_>],
+) -> Result<Vec<usize>, ConditionDetail> {
+    let none =
+        |reason, lack: &str| Err(detail(reason, format!("no listener of the {parent} {lack}")));
+    let mut left: Vec<(usize, &Listener<'_>)> = listeners.iter().enumerate().collect();
+    left.retain(|(_, listener)| {
+        std::ptr::eq(listener.parent, parent)
+            && reference.section_name.as_ref().is_none_or(|name| *name == listener.entry.name)
+            && reference.port.is_none_or(|port| port == listener.entry.port)
+    });
+    if left.is_empty() {
+        return none("NoMatchingParent", "is served and has this sectionName and port");
+    }
+    let (kind, namespace) = (route.meta.kind, &route.meta.name.namespace);
+    left.retain(|(_, listener)| {
+        let allowed = &listener.entry.allowed_routes.namespaces;
+        listener.report.kinds.contains(&kind) && admits(reads, allowed, "Same", parent, &route.meta)
+    });
+    if left.is_empty() {
+        let lack = format!("takes a {kind} from the namespace {namespace}; see its allowedRoutes");
+        return none("NotAllowedByListeners", &lack);
+    }
+    let hostnames = hostnames(&route.spec);
+    left.retain(|(_, listener)| hostnames.iter().any(|name| name.intersects(&listener.hostname)));
+    if left.is_empty() {
+        return none("NoMatchingListenerHostname", "has a hostname in common with this route");
+    }
+    Ok(left.into_iter().map(|(place, _)| place).collect())
+}
+
+/// Returns the conditions for a parent that has taken the route.
+fn acceptance(route: &Attachment, kind: ApiKind) -> Vec<(&'static str, Verdict)> {
+    let effect = match kind {
+        ApiKind::HttpRoute | ApiKind::GrpcRoute => "answers 500",
+        _ => "refuses connections",
+    };
+    let describe = |rule: &Arc<Rule>| {
+        Some(format!("rule {} {effect}, because {}", rule.name, rule.fault.as_ref()?))
+    };
+    let faults = join_first(3, route.rules.iter().filter_map(describe), "; ");
+    if faults.is_empty() {
+        vec![("Accepted", Verdict::Yes)]
+    } else if route.is_accepted() {
+        // Gateway API prescribes how this message begins.
+        let dropped = detail("UnsupportedValue", format!("Dropped Rule(s): {faults}"));
+        vec![("Accepted", Verdict::Yes), ("PartiallyInvalid", Verdict::Noted(dropped))]
+    } else {
+        vec![("Accepted", Verdict::No(detail("UnsupportedValue", faults)))]
     }
 }

@@ -8,118 +8,99 @@ use super::conditions::{ConditionDetail, Verdict, conditions, detail, update};
 use crate::model::ObjectName;
 use crate::model::gateway::{
     Action, ApiKind, Channel, ClassSpec, GatewayObjects, GatewayUpdate, OWN_CLASS, Object,
-    PREDECESSORS_CLASS, is_our_controller,
+    PREDECESSORS_CLASS,
 };
 
-/// The features that pass the conformance suite. A class lists a feature only if its kind is installed.
-const FEATURES: [(ApiKind, &[&str]); 9] = [
-    (ApiKind::BackendTlsPolicy, &["BackendTLSPolicy", "BackendTLSPolicySANValidation"]),
-    (ApiKind::GrpcRoute, &["GRPCRoute", "GRPCRouteNamedRouteRule"]),
-    (
-        ApiKind::Gateway,
-        &[
-            "Gateway",
-            "GatewayAddressEmpty",
-            "GatewayBackendClientCertificate",
-            "GatewayFrontendClientCertificateValidation",
-            "GatewayFrontendClientCertificateValidationInsecureFallback",
-            "GatewayHTTPListenerIsolation",
-            "GatewayHTTPSListenerDetectMisdirectedRequests",
-            "GatewayInfrastructure",
-            "GatewayPort8080",
-            "GatewayStaticAddresses",
-        ],
-    ),
-    (
-        ApiKind::HttpRoute,
-        &[
-            "HTTPRoute",
-            "HTTPRoute303RedirectStatusCode",
-            "HTTPRoute307RedirectStatusCode",
-            "HTTPRoute308RedirectStatusCode",
-            "HTTPRouteBackendProtocolH2C",
-            "HTTPRouteBackendProtocolWebSocket",
-            "HTTPRouteBackendRequestHeaderModification",
-            "HTTPRouteBackendTimeout",
-            "HTTPRouteCORS",
-            "HTTPRouteDestinationPortMatching",
-            "HTTPRouteHostRewrite",
-            "HTTPRouteMethodMatching",
-            "HTTPRouteNamedRouteRule",
-            "HTTPRouteParentRefPort",
-            "HTTPRoutePathRedirect",
-            "HTTPRoutePathRewrite",
-            "HTTPRoutePortRedirect",
-            "HTTPRouteQueryParamMatching",
-            "HTTPRouteRequestMirror",
-            "HTTPRouteRequestMultipleMirrors",
-            "HTTPRouteRequestPercentageMirror",
-            "HTTPRouteRequestTimeout",
-            "HTTPRouteResponseHeaderModification",
-            "HTTPRouteSchemeRedirect",
-        ],
-    ),
-    (ApiKind::ListenerSet, &["ListenerSet"]),
-    (ApiKind::ReferenceGrant, &["ReferenceGrant"]),
-    (ApiKind::TcpRoute, &["TCPRoute"]),
-    (ApiKind::TlsRoute, &["TLSRoute", "TLSRouteModeMixed", "TLSRouteModeTerminate"]),
-    (ApiKind::UdpRoute, &["UDPRoute"]),
+/// The features that pass the conformance suite. Each begins with the name of the kind that it needs.
+const FEATURES: &[&str] = &[
+    "BackendTLSPolicy",
+    "BackendTLSPolicySANValidation",
+    "GRPCRoute",
+    "GRPCRouteNamedRouteRule",
+    "Gateway",
+    "GatewayAddressEmpty",
+    "GatewayBackendClientCertificate",
+    "GatewayFrontendClientCertificateValidation",
+    "GatewayFrontendClientCertificateValidationInsecureFallback",
+    "GatewayHTTPListenerIsolation",
+    "GatewayHTTPSListenerDetectMisdirectedRequests",
+    "GatewayInfrastructure",
+    "GatewayPort8080",
+    "GatewayStaticAddresses",
+    "HTTPRoute",
+    "HTTPRoute303RedirectStatusCode",
+    "HTTPRoute307RedirectStatusCode",
+    "HTTPRoute308RedirectStatusCode",
+    "HTTPRouteBackendProtocolH2C",
+    "HTTPRouteBackendProtocolWebSocket",
+    "HTTPRouteBackendRequestHeaderModification",
+    "HTTPRouteBackendTimeout",
+    "HTTPRouteCORS",
+    "HTTPRouteDestinationPortMatching",
+    "HTTPRouteHostRewrite",
+    "HTTPRouteMethodMatching",
+    "HTTPRouteNamedRouteRule",
+    "HTTPRouteParentRefPort",
+    "HTTPRoutePathRedirect",
+    "HTTPRoutePathRewrite",
+    "HTTPRoutePortRedirect",
+    "HTTPRouteQueryParamMatching",
+    "HTTPRouteRequestMirror",
+    "HTTPRouteRequestMultipleMirrors",
+    "HTTPRouteRequestPercentageMirror",
+    "HTTPRouteRequestTimeout",
+    "HTTPRouteResponseHeaderModification",
+    "HTTPRouteSchemeRedirect",
+    "ListenerSet",
+    "ReferenceGrant",
+    "TCPRoute",
+    "TLSRoute",
+    "TLSRouteModeMixed",
+    "TLSRouteModeTerminate",
+    "UDPRoute",
 ];
 
 /// Says why a class of ours cannot be served.
 pub fn why_not_accepted(class: &Object<ClassSpec>) -> Option<ConditionDetail> {
-    let has_parameters = class.spec.parameters_ref.as_ref().map(|_| {
-        detail(
-            "InvalidParameters",
-            format!("kindlb takes no parameters; remove parametersRef from the {}", class.meta),
-        )
-    });
-    let unknown = class.unknown.first().map(|field| {
-        detail(
-            "Unsupported",
-            format!("kindlb does not implement spec.{field} of the {}", class.meta),
-        )
-    });
-    has_parameters.or(unknown)
+    let meta = &class.meta;
+    if class.spec.parameters_ref.is_some() {
+        let message = format!("kindlb takes no parameters; remove parametersRef from the {meta}");
+        return Some(detail("InvalidParameters", message));
+    }
+    let field = class.unknown.first()?;
+    Some(detail("Unsupported", format!("kindlb does not implement spec.{field} of the {meta}")))
 }
 
 pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<GatewayUpdate> {
-    if api.installed(ApiKind::GatewayClass).is_none() {
-        return Vec::new();
+    let Some(crd) = api.installed(ApiKind::GatewayClass) else { return Vec::new() };
+    let is_named =
+        |class| api.gateways.values().any(|gateway| gateway.spec.gateway_class_name == class);
+    let mut updates = Vec::new();
+    for (name, controller) in [OWN_CLASS, PREDECESSORS_CLASS] {
+        let is_wanted = name == OWN_CLASS.0 || channel != Channel::Auto || is_named(name);
+        if is_wanted && !api.classes.contains_key(&ObjectName::new("", name)) {
+            let subject = format!("the new GatewayClass {name}");
+            let action = Action::CreateClass { name, controller };
+            updates.push(GatewayUpdate::new(subject, &format!("{now:?}"), action));
+        }
     }
-    let is_named = api
-        .gateways
-        .values()
-        .any(|gateway| gateway.spec.gateway_class_name == PREDECESSORS_CLASS.0);
-    let wanted =
-        [Some(OWN_CLASS), (is_named || channel != Channel::Auto).then_some(PREDECESSORS_CLASS)];
-    let missing = (wanted.into_iter().flatten())
-        .filter(|(name, _)| !api.classes.contains_key(&ObjectName::new("", name)));
-    let creations = missing.map(|(name, controller)| {
-        GatewayUpdate::new(
-            format!("the new GatewayClass {name}"),
-            &format!("{now:?}"),
-            Action::CreateClass { name, controller },
-        )
-    });
-
-    let ours = api.classes.values().filter(|class| is_our_controller(&class.spec.controller_name));
-    let statuses = ours.filter_map(|class| {
+    for class in api.our_classes() {
         let accepted = [("Accepted", Verdict::unless(why_not_accepted(class).as_ref()))];
-        let mut status =
-            json!({"conditions": conditions(&accepted, &class.status.read()["conditions"], class.meta.generation)});
+        let conditions = conditions(&accepted, &class.status.read(), class.meta.generation);
+        let mut status = json!({"conditions": conditions});
         // Before 1.4 `supportedFeatures` is missing from the standard channel, and has had another shape.
-        if api.installed(ApiKind::GatewayClass).is_some_and(|crd| crd.release >= Some((1, 4))) {
+        if crd.release >= Some((1, 4)) {
             status["supportedFeatures"] = features(api);
         }
-        update(class, status)
-    });
-    creations.chain(statuses).collect()
+        updates.extend(update(class, status, &[]));
+    }
+    updates
 }
 
 fn features(api: &GatewayObjects) -> Value {
-    let served = FEATURES.iter().filter(|(kind, _)| api.installed(*kind).is_some());
-    let mut names: Vec<&str> = served.flat_map(|(_, names)| names.iter().copied()).collect();
+    let kinds = api.installed.iter().flat_map(|installed| installed.keys());
+    let mut names = FEATURES.to_vec();
+    names.retain(|name| kinds.clone().any(|kind| name.starts_with(kind.name())));
     // The standard channel's HTTPRoute has no `retry`.
     if api.installed(ApiKind::HttpRoute).is_some_and(|crd| crd.is_experimental) {
         names.push("HTTPRouteRetry");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::model::gateway::{GROUP, GatewayUpdate, Meta, Object, Reference, is_our_controller};
+use crate::model::gateway::{Action, GatewayUpdate, Object, Reference, is_our_controller};
 use crate::model::text::{printable, shorten};
 
 /// The `reason` and `message` of a Gateway API condition.
@@ -43,15 +43,16 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Returns the list of conditions that takes the place of `found`. Other controllers' conditions stay.
-pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) -> Value {
+/// Returns the list of conditions that takes the place of the one in `holder`. Other controllers' conditions stay.
+pub fn conditions(wanted: &[(&str, Verdict)], holder: &Value, generation: i64) -> Value {
+    let found = items(&holder["conditions"]);
     let ours = wanted.iter().map(|(kind, verdict)| {
         let (status, reason, message) = match verdict {
             Verdict::Yes => ("True", *kind, ""),
             Verdict::Noted(note) => ("True", note.reason, note.message.as_str()),
             Verdict::No(detail) => ("False", detail.reason, detail.message.as_str()),
         };
-        let same = items(found).iter().find(|old| old["type"] == *kind && old["status"] == status);
+        let same = found.iter().find(|old| old["type"] == *kind && old["status"] == status);
         json!({
             "type": kind,
             "status": status,
@@ -61,30 +62,37 @@ pub fn conditions(wanted: &[(&str, Verdict)], found: &Value, generation: i64) ->
             "lastTransitionTime": same.map(|old| &old["lastTransitionTime"]),
         })
     });
-    ours.chain(foreign(found)).collect()
+    ours.chain(foreign(holder)).collect()
 }
 
 /// A condition whose type has a domain in front is another controller's.
-pub fn foreign(found: &Value) -> impl Iterator<Item = Value> {
-    items(found)
-        .iter()
-        .filter(|condition| condition["type"].as_str().is_some_and(|kind| kind.contains('/')))
-        .cloned()
+pub fn foreign(holder: &Value) -> impl Iterator<Item = Value> {
+    let has_domain = |kind: &str| kind.contains('/');
+    let found = items(&holder["conditions"]).iter();
+    found.filter(move |condition| condition["type"].as_str().is_some_and(has_domain)).cloned()
 }
 
-/// Returns the update that gives an object these fields of its status, unless it has them.
-pub fn update<Spec>(object: &Object<Spec>, status: Value) -> Option<GatewayUpdate> {
-    differs(object, &status)
-        .then(|| GatewayUpdate::status(&object.meta, status, BTreeMap::new(), true))
-}
-
-pub fn differs<Spec>(object: &Object<Spec>, status: &Value) -> bool {
-    let found = object.status.read();
-    let is_same = |(field, wanted): (&String, &Value)| match wanted {
-        Value::Array(wanted) => wanted == items(&found[field]),
-        _ => *wanted == found[field],
+/// Returns the update that gives an object these fields of its status and these annotations, unless it has them.
+pub fn update<Spec>(
+    object: &Object<Spec>,
+    status: Value,
+    annotations: &[(&'static str, Option<String>)],
+) -> Option<GatewayUpdate> {
+    let (meta, found) = (&object.meta, object.status.read());
+    let differs = |(field, wanted): (&String, &Value)| match wanted {
+        Value::Array(wanted) => wanted != items(&found[field]),
+        _ => *wanted != found[field],
     };
-    !status.as_object().into_iter().flatten().all(is_same)
+    let changes_status = status.as_object().into_iter().flatten().any(differs);
+    let mut annotations = BTreeMap::from_iter(annotations.iter().cloned());
+    annotations.retain(|key, value| meta.annotations.get(*key) != value.as_ref());
+    if !changes_status && annotations.is_empty() {
+        return None;
+    }
+    // A write to a version of the API that has just gone gets 404, and must be made again in the new one.
+    let version = format!("{}/{}", meta.api_version, meta.version);
+    let action = Action::Status { meta: meta.clone(), status, annotations, changes_status };
+    Some(GatewayUpdate::new(meta.to_string(), &version, action))
 }
 
 /// What kindlb says of a route for one of its parents, or of a policy for one Gateway.
@@ -116,7 +124,7 @@ pub fn entries_update<Spec>(
         json!({
             key: entry.reference,
             "controllerName": entry.controller,
-            "conditions": conditions(&entry.conditions, &found["conditions"], object.meta.generation),
+            "conditions": conditions(&entry.conditions, found, object.meta.generation),
         })
     };
     let mut missing = wanted.to_vec();
@@ -131,31 +139,5 @@ pub fn entries_update<Spec>(
         }
     }
     entries.extend(missing.into_iter().map(|entry| written(entry, &Value::Null)));
-    update(object, json!({list: entries}))
-}
-
-/// Returns a reference to a Gateway, spelt out as the API server would store it.
-pub fn reference_to(gateway: &Meta) -> Reference {
-    Reference {
-        group: Some(GROUP.to_owned()),
-        kind: Some(gateway.kind.name().to_owned()),
-        namespace: Some(gateway.name.namespace.to_string()),
-        name: gateway.name.name.to_string(),
-        ..Reference::default()
-    }
-}
-
-/// What is wrong with a rule. Only the first problem of each kind is kept.
-#[derive(Default)]
-pub struct Findings {
-    /// Why the whole rule answers 500.
-    pub unsupported: Option<String>,
-    /// Why one of the rule's backends answers 500.
-    pub unresolved: Option<ConditionDetail>,
-}
-
-impl Findings {
-    pub fn check<T>(&mut self, outcome: Result<T, String>) -> Option<T> {
-        outcome.map_err(|cause| self.unsupported.get_or_insert(cause)).ok()
-    }
+    update(object, json!({list: entries}), &[])
 }

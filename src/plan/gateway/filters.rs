@@ -10,32 +10,25 @@ use http::header::{
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::conditions::Findings;
-use super::planner::{Planner, Scope};
+use super::compiler::Compiler;
 use crate::http::policy::{
     Cors, HeaderEdits, Mirror, Origins, Preflights, Redirect, RequestHeaders, ResponseHeaders,
     Rewrite,
 };
 use crate::http::{Part, Policies, Policy, Template};
 use crate::model::gateway::{
-    CorsSpec, Header, HeaderModifier, Meta, MirrorSpec, PathModifier, RedirectSpec, RouteFilter,
+    CorsSpec, Header, HeaderModifier, MirrorSpec, PathModifier, RedirectSpec, RouteFilter,
 };
 use crate::model::text::shorten;
 
-impl<'a> Planner<'a, '_> {
-    pub(super) fn filters(
-        &mut self,
-        scope: &mut Scope<'a>,
-        route: &Meta,
-        given: &[RouteFilter],
-        findings: &mut Findings,
-    ) -> Policies {
+impl Compiler<'_, '_> {
+    pub(super) fn filters(&mut self, given: &[RouteFilter]) -> Policies {
         let (mut policies, mut mirrors) = (Policies::new(), Policies::new());
         for filter in given {
             if filter.r#type != "RequestMirror" {
-                policies.extend(findings.check(policy(filter)));
-            } else if let Some(given) = findings.check(settings(&filter.request_mirror)) {
-                mirrors.push(Arc::new(self.mirror(scope, route, given, findings)));
+                policies.extend(self.check(policy(filter)));
+            } else if let Some(given) = self.check(settings(&filter.request_mirror)) {
+                mirrors.push(Arc::new(self.mirror(given)));
             }
         }
         // A mirror gets the request as the other filters leave it.
@@ -43,18 +36,12 @@ impl<'a> Planner<'a, '_> {
         policies
     }
 
-    fn mirror(
-        &mut self,
-        scope: &mut Scope<'a>,
-        route: &Meta,
-        given: &MirrorSpec,
-        findings: &mut Findings,
-    ) -> Mirror {
+    fn mirror(&mut self, given: &MirrorSpec) -> Mirror {
         let (share, total) = match given.fraction {
             Some(fraction) => (fraction.numerator, fraction.denominator.unwrap_or(100).max(1)),
             None => (given.percent.unwrap_or(100), 100),
         };
-        Mirror { upstream: self.upstream(scope, route, &given.backend_ref, findings), share, total }
+        Mirror { upstream: self.upstream(&given.backend_ref), share, total }
     }
 }
 
@@ -109,10 +96,8 @@ fn header_edits(given: &HeaderModifier) -> Result<HeaderEdits, String> {
 }
 
 fn host(given: &Option<String>) -> Result<Option<Authority>, String> {
-    given
-        .as_ref()
-        .map(|name| name.parse().map_err(|_| format!("{name:?} is no hostname")))
-        .transpose()
+    let Some(name) = given else { return Ok(None) };
+    name.parse().map(Some).map_err(|_| format!("{name:?} is no hostname"))
 }
 
 fn new_path(given: &Option<PathModifier>) -> Result<Option<Part>, String> {
@@ -138,14 +123,13 @@ fn new_path(given: &Option<PathModifier>) -> Result<Option<Part>, String> {
 fn redirect(given: &RedirectSpec) -> Result<Redirect, String> {
     let code = given.status_code.unwrap_or(302);
     let status = StatusCode::from_u16(code).ok().filter(StatusCode::is_redirection);
-    if let Some(scheme) =
-        given.scheme.as_deref().filter(|scheme| !["http", "https"].contains(scheme))
-    {
+    let scheme = given.scheme.as_deref();
+    if let Some(scheme) = scheme.filter(|scheme| !["http", "https"].contains(scheme)) {
         return Err(format!("kindlb does not redirect to the scheme {scheme}"));
     }
     let status = status.ok_or_else(|| format!("{code} is not the status of a redirect"))?;
     let host = host(&given.hostname)?;
-    let port = match (given.scheme.as_deref(), given.port) {
+    let port = match (scheme, given.port) {
         (Some(scheme), port) => {
             Part::text(port.map(|port| Part::port_suffix(scheme, port)).unwrap_or_default())
         }
@@ -154,7 +138,7 @@ fn redirect(given: &RedirectSpec) -> Result<Redirect, String> {
         (None, None) => Part::Port,
     };
     let location = vec![
-        given.scheme.as_deref().map_or(Part::Scheme, Part::text),
+        scheme.map_or(Part::Scheme, Part::text),
         Part::text("://"),
         host.map_or(Part::Host, |host| Part::text(host.host())),
         port,
@@ -167,11 +151,8 @@ fn redirect(given: &RedirectSpec) -> Result<Redirect, String> {
 
 fn cors(given: &CorsSpec) -> Result<Cors, String> {
     let list = |name: HeaderName, entries: &[String]| {
-        let joined = if entries.iter().any(|entry| entry == "*") {
-            "*".to_owned()
-        } else {
-            entries.join(", ")
-        };
+        let has_wildcard = entries.iter().any(|entry| entry == "*");
+        let joined = if has_wildcard { "*".to_owned() } else { entries.join(", ") };
         let value =
             joined.parse().map_err(|_| "a list of the CORS filter has a control character")?;
         Ok::<_, String>((!entries.is_empty()).then_some((name, value)))

@@ -5,32 +5,24 @@ use std::sync::Arc;
 
 use super::class;
 use super::conditions::{ConditionDetail, detail, unknown_field};
-use super::listener_status::ListenerReport;
-use crate::model::gateway::{ClassSpec, GatewaySpec, Object};
+use crate::model::gateway::{ClassSpec, GatewayObjects, GatewaySpec, Object};
 use crate::model::text::{join, shorten};
 use crate::model::{
-    ASSIGNED_IPS, Balancer, Family, Owner, Reason, ServicePort, is_user_annotation, push_unique,
+    ASSIGNED_IPS, Balancer, Family, ObjectName, Reason, ServicePort, is_user_annotation,
+    push_unique,
 };
 use crate::plan::address::AddressRequest;
-use crate::plan::output::ClusterPlan;
 use crate::plan::proxied;
 use crate::plan::service::annotations::{HOST_PORTS, parse_addresses};
 
-/// One Gateway that is to be planned.
-pub struct GatewayInput<'a> {
-    pub owner: Owner,
-    pub object: &'a Arc<Object<GatewaySpec>>,
-    /// The name by which its class knows kindlb.
-    pub controller: &'a str,
-    /// Why nothing of it is served.
-    pub(super) not_accepted: Option<ConditionDetail>,
-    /// The addresses that it names, or why they cannot be had.
-    named: Result<Vec<IpAddr>, String>,
-    families: Vec<Family>,
-    previous: Option<Arc<Balancer>>,
-}
-
-fn why_not_accepted(gateway: &Object<GatewaySpec>) -> Option<ConditionDetail> {
+/// Says why nothing of the Gateway is served.
+pub fn why_not_accepted(
+    gateway: &Object<GatewaySpec>,
+    class: &Object<ClassSpec>,
+) -> Option<ConditionDetail> {
+    if let Some(of_class) = class::why_not_accepted(class) {
+        return Some(ConditionDetail { reason: "Invalid", ..of_class });
+    }
     let mut kinds = gateway.spec.addresses.iter().filter_map(|address| address.r#type.as_deref());
     if let Some(kind) = kinds.find(|kind| *kind != "IPAddress") {
         let message =
@@ -45,6 +37,11 @@ fn why_not_accepted(gateway: &Object<GatewaySpec>) -> Option<ConditionDetail> {
     unknown.map(|field| unknown_field(field))
 }
 
+fn named_addresses(spec: &GatewaySpec) -> Result<Vec<IpAddr>, String> {
+    let values = spec.addresses.iter().map(|address| &address.value);
+    parse_addresses(&join(values, ",")).map_err(|cause| format!("spec.addresses: {cause}"))
+}
+
 /// Without addresses in its spec a Gateway gets one of each family that could answer. An entry
 /// without a value stands for the next available family.
 fn families(spec: &GatewaySpec, named: &[IpAddr], available: &[Family]) -> Vec<Family> {
@@ -52,110 +49,73 @@ fn families(spec: &GatewaySpec, named: &[IpAddr], available: &[Family]) -> Vec<F
     for &family in available {
         push_unique(&mut families, family);
     }
-    if !named.is_empty() || spec.addresses.iter().all(|address| address.value.is_empty()) {
-        let without_value =
-            spec.addresses.iter().filter(|address| address.value.is_empty()).count();
-        let wanted = named.len() + without_value;
-        families.truncate(if wanted == 0 { Family::BOTH.len() } else { wanted });
+    let without_value = spec.addresses.iter().filter(|address| address.value.is_empty()).count();
+    let is_unreadable = named.is_empty() && without_value < spec.addresses.len();
+    if !spec.addresses.is_empty() && !is_unreadable {
+        families.truncate(named.len() + without_value);
     }
     families
 }
 
-impl<'a> GatewayInput<'a> {
-    /// `available` are the families that could answer in the cluster.
-    pub fn new(
-        owner: &Owner,
-        object: &'a Arc<Object<GatewaySpec>>,
-        class: &'a Object<ClassSpec>,
-        available: &[Family],
-        plan: &ClusterPlan,
-    ) -> Self {
-        let of_class = class::why_not_accepted(class)
-            .map(|found| ConditionDetail { reason: "Invalid", ..found });
-        let not_accepted = of_class.or_else(|| why_not_accepted(object));
-        let values = object.spec.addresses.iter().map(|address| &address.value);
-        let named =
-            parse_addresses(&join(values, ",")).map_err(|cause| format!("spec.addresses: {cause}"));
-        let families = match not_accepted {
-            Some(_) => Vec::new(),
-            None => families(&object.spec, named.as_deref().unwrap_or_default(), available),
-        };
-        let previous = plan.balancers.get(&owner.as_stored()).cloned();
-        let controller = &class.spec.controller_name;
-        Self { owner: owner.clone(), object, controller, not_accepted, named, families, previous }
+/// Returns `None` for a Gateway that is not kindlb's. `available` are the families that could answer in the cluster.
+pub fn address_request(
+    api: &GatewayObjects,
+    name: &ObjectName,
+    network: &Arc<str>,
+    available: &[Family],
+) -> Option<AddressRequest> {
+    let gateway = api.gateways.get(name)?;
+    let is_accepted = why_not_accepted(gateway, api.class_of(gateway)?).is_none();
+    let named = named_addresses(&gateway.spec);
+    let recorded = gateway.meta.annotations.get(ASSIGNED_IPS);
+    let mut request = AddressRequest {
+        network: network.clone(),
+        created: gateway.meta.created,
+        named: named.clone().ok(),
+        published: gateway.published().addresses().collect(),
+        recorded: recorded.and_then(|list| parse_addresses(list).ok()).unwrap_or_default(),
+        ..AddressRequest::default()
+    };
+    if is_accepted {
+        request.families = families(&gateway.spec, named.as_deref().unwrap_or_default(), available);
+        request.problems.extend(named.err().map(|cause| Reason::AllocationFailed.because(cause)));
     }
+    Some(request)
+}
 
-    pub fn address_request(&self, network: &Arc<str>) -> AddressRequest {
-        let recorded =
-            self.object.meta.annotations.get(ASSIGNED_IPS).map(|list| parse_addresses(list));
-        let unreadable = self.named.as_ref().err().filter(|_| self.not_accepted.is_none());
-        let request = AddressRequest {
-            network: network.clone(),
-            created: self.object.meta.created,
-            families: self.families.clone(),
-            named: self.named.clone().ok(),
-            problems: Vec::from_iter(
-                unreadable.map(|cause| Reason::AllocationFailed.because(cause)),
-            ),
-            published: self.object.published().addresses().collect(),
-            recorded: recorded.and_then(Result::ok).unwrap_or_default(),
-            ..AddressRequest::default()
-        };
-        request.after(self.previous.as_ref())
+/// Says why the Gateway lacks an address that it asks for.
+pub fn why_no_address(spec: &GatewaySpec, balancer: &Balancer) -> Option<ConditionDetail> {
+    let mut problems = balancer.problems.iter();
+    if let Some(problem) = problems.find(|problem| problem.reason == Reason::AllocationFailed) {
+        let names_none = named_addresses(spec).is_ok_and(|named| named.is_empty());
+        let reason = if names_none { "AddressNotAssigned" } else { "AddressNotUsable" };
+        return Some(detail(reason, &problem.message));
     }
+    let message = "no node has an address yet, so the cluster's families are not known";
+    balancer.addresses.is_empty().then(|| detail("AddressNotAssigned", message))
+}
 
-    /// Says why the Gateway cannot answer as it asks to, whatever any probe would say.
-    pub(super) fn why_not_programmed<'r>(
-        &self,
-        balancer: &Balancer,
-        mut listeners: impl Iterator<Item = &'r ListenerReport>,
-    ) -> Option<ConditionDetail> {
-        if let Some(not_accepted) = &self.not_accepted {
-            return Some(detail("Invalid", &not_accepted.message));
-        }
-        if let Some(problem) =
-            balancer.problems.iter().find(|problem| problem.reason == Reason::AllocationFailed)
-        {
-            let names_any = self.named.as_ref().map_or(true, |named| !named.is_empty());
-            return Some(detail(
-                if names_any { "AddressNotUsable" } else { "AddressNotAssigned" },
-                &problem.message,
-            ));
-        }
-        if balancer.addresses.is_empty() {
-            return Some(detail(
-                "AddressNotAssigned",
-                "no node has an address yet, so the cluster's families are not known",
-            ));
-        }
-        let none_serves = listeners.all(|listener| listener.not_programmed.is_some());
-        none_serves
-            .then(|| detail("Invalid", "none of its listeners is valid; see their conditions"))
-    }
-
-    /// Annotations count on the Gateway itself and in `spec.infrastructure`, where other
-    /// implementations read their load balancer's annotations.
-    pub(super) fn read_annotations(&self, ports: &[ServicePort], balancer: &mut Balancer) {
-        let infrastructure = &self.object.spec.infrastructure.annotations;
-        for (key, value) in infrastructure.iter().chain(&self.object.meta.annotations) {
-            let key = key.to_ascii_lowercase();
-            if key == HOST_PORTS {
-                let checked = proxied::host_ports(value, ports);
+/// Annotations count on the Gateway itself and in `spec.infrastructure`, where other
+/// implementations read their load balancer's annotations.
+pub fn read_annotations(
+    gateway: &Object<GatewaySpec>,
+    ports: &[ServicePort],
+    previous: Option<&Arc<Balancer>>,
+    balancer: &mut Balancer,
+) {
+    let infrastructure = &gateway.spec.infrastructure.annotations;
+    for (key, value) in infrastructure.iter().chain(&gateway.meta.annotations) {
+        let key = key.to_ascii_lowercase();
+        if key == HOST_PORTS {
+            balancer.host_ports = proxied::host_ports(value, ports).unwrap_or_else(|cause| {
+                balancer.add_problem(Reason::InvalidAnnotation.because(format!("{key}: {cause}")));
                 // A typo leaves in force what was working.
-                balancer.host_ports = checked.unwrap_or_else(|cause| {
-                    balancer.add_problem(
-                        Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {cause}")),
-                    );
-                    self.previous
-                        .as_ref()
-                        .map(|previous| previous.host_ports.clone())
-                        .unwrap_or_default()
-                });
-            } else if is_user_annotation(&key) {
-                balancer.add_problem(Reason::UnsupportedAnnotation.because(format!(
-                    "{key}: on a Gateway kindlb reads only {HOST_PORTS}; an address goes in spec.addresses"
-                )));
-            }
+                previous.map(|previous| previous.host_ports.clone()).unwrap_or_default()
+            });
+        } else if is_user_annotation(&key) {
+            balancer.add_problem(Reason::UnsupportedAnnotation.because(format!(
+                "{key}: on a Gateway kindlb reads only {HOST_PORTS}; an address goes in spec.addresses"
+            )));
         }
     }
 }

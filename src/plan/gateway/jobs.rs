@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::attach::{GatewayRoutes, MOST_ANCESTORS};
-use super::conditions::{ANCESTORS, PARENTS, StatusEntry, Verdict, detail, entries_update};
-use super::input::GatewayInput;
-use super::listeners::{self, Candidate};
-use super::planner::Planner;
-use super::status::{GatewayPlan, SetPlan};
-use super::{class, listener_status, naming, withdrawal};
-use crate::model::gateway::{Action, ApiKind, GatewayObjects, GatewayUpdate, RouteSpec, Table};
+use super::attach::GatewayRoutes;
+use super::conditions::{ANCESTORS, PARENTS, detail, entries_update};
+use super::frontends::add_frontends;
+use super::listeners::{listeners_of, reports};
+use super::parent::Parent;
+use super::references::key_pair;
+use super::status::GatewayPlan;
+use super::{class, input, listener_status, naming, withdrawal};
+use crate::model::gateway::{
+    Action, ApiKind, ClassSpec, GatewayObjects, GatewaySpec, GatewayUpdate, Object,
+};
 use crate::model::{
     Balancer, ObjectName, Objects, OrdMap, Owner, OwnerKind, Reason, Service, assign, changed_keys,
     changes,
@@ -20,6 +23,9 @@ use crate::plan::memo::{Job, Key, Memo, RouteKey};
 use crate::plan::names;
 use crate::plan::proxied::{Proxied, ProxyPlanner};
 use crate::plan::served::{Served, Source};
+
+/// A policy's status has room for no more entries than this.
+const MOST_ANCESTORS: usize = 16;
 
 #[derive(Clone, Default)]
 pub struct Gateways {
@@ -80,31 +86,21 @@ impl Gateways {
         for kind in ApiKind::CUSTOM {
             let [before, now] =
                 [old, new].map(|api| api.routes.get(&kind).cloned().unwrap_or_default());
-            self.schedule_routes(kind, &before, &now, memo);
-        }
-    }
-
-    fn schedule_routes(
-        &self,
-        kind: ApiKind,
-        old: &Table<RouteSpec>,
-        new: &Table<RouteSpec>,
-        memo: &mut Memo,
-    ) {
-        for (name, before, now) in changes(old, new) {
-            let key = RouteKey { name: name.clone(), kind };
-            memo.schedule(Job::RouteStatus(key.clone()));
-            // Each status that kindlb writes comes back as a change.
-            if before.zip(now).is_some_and(|(before, now)| {
-                before.has_spec_of(now) && before.meta.annotations == now.meta.annotations
-            }) {
-                continue;
-            }
-            for (gateway, routes) in &self.routes {
-                if routes.index.attachments.contains_key(&key)
-                    || now.is_some_and(|now| routes.is_named_by(now))
-                {
-                    memo.schedule(Job::Route(Arc::new((gateway.clone(), key.clone()))));
+            for (name, before, now) in changes(&before, &now) {
+                let key = RouteKey { name: name.clone(), kind };
+                // Each status that kindlb writes comes back as a change.
+                let is_only_status = before.zip(now).is_some_and(|(before, now)| {
+                    before.has_spec_of(now) && before.meta.annotations == now.meta.annotations
+                });
+                memo.schedule(Job::RouteStatus(key.clone()));
+                if is_only_status {
+                    continue;
+                }
+                for routes in self.routes.values() {
+                    let is_named = now.is_some_and(|now| routes.parent.is_named_by(now));
+                    if is_named || routes.index.attachments.contains_key(&key) {
+                        memo.schedule(routes.job(&key));
+                    }
                 }
             }
         }
@@ -136,7 +132,7 @@ impl Gateways {
         let Some((object, class)) =
             object.and_then(|object| Some((object, proxy.reads.class_of(object)?)))
         else {
-            self.routes.remove(name).inspect(|routes| routes.detach_all(name, proxy.reads.memo));
+            self.routes.remove(name).inspect(|routes| routes.detach_all(proxy.reads.memo));
             proxy.plan.remove(&owner);
             proxy.reads.memo.schedule(Job::PrivateFrontends);
             return if object.is_some() {
@@ -146,10 +142,8 @@ impl Gateways {
             };
         };
 
-        let input = GatewayInput::new(&owner, object, class, &context.families, proxy.plan);
-        let routes = self.routes.entry(name.clone()).or_default();
-        let (balancer, plan) = Planner { proxy }.plan(&input, &objects.gateway, routes);
-        if proxy.reads.awaits_secrets() || routes.index.awaits_secrets() {
+        let (balancer, plan) = self.plan_own(&owner, object, class, &objects.gateway, proxy);
+        if proxy.reads.awaits_secrets() || self.routes[name].index.awaits_secrets() {
             self.awaiting_secrets.insert(name.clone());
             // While a new certificate is being fetched, the Gateway goes on as it was.
             let earlier =
@@ -174,23 +168,90 @@ impl Gateways {
         proxy.plan.served.insert(owner, Arc::new(served));
     }
 
+    /// Plans a Gateway whose class is kindlb's.
+    fn plan_own<'a>(
+        &mut self,
+        owner: &Owner,
+        gateway: &'a Arc<Object<GatewaySpec>>,
+        class: &Object<ClassSpec>,
+        api: &GatewayObjects,
+        proxy: &mut ProxyPlanner<'a>,
+    ) -> (Balancer, GatewayPlan) {
+        let (meta, reads) = (&gateway.meta, &mut proxy.reads);
+        let not_accepted = input::why_not_accepted(gateway, class);
+        let (mut listeners, mut sets) = listeners_of(reads, gateway, not_accepted.as_ref());
+        let identity = (gateway.spec.tls.backend.client_certificate_ref.as_ref())
+            .map(|reference| key_pair(reads, meta, reference, "InvalidClientCertificateRef"))
+            .transpose();
+        let controller = class.spec.controller_name.clone();
+        let parent = Parent { gateway: gateway.clone(), sets: sets.clone(), controller, identity };
+        let routes = match self.routes.remove(&meta.name) {
+            Some(kept) if kept.parent.is_like(&parent) => GatewayRoutes { parent, ..kept },
+            outdated => {
+                outdated.inspect(|routes| routes.detach_all(reads.memo));
+                GatewayRoutes::new(parent, &listeners, api)
+            }
+        };
+        let routes = self.routes.entry(meta.name.clone()).or_insert(routes);
+        routes.attach_queued(&listeners, proxy);
+        for (listener, attached) in listeners.iter_mut().zip(&routes.index.listeners) {
+            listener.report.attached_routes = attached.accepted;
+        }
+        for set in &mut sets {
+            set.listeners = reports(&listeners, &set.object.meta);
+        }
+
+        let Assignment { addresses, problems } = proxy.context.ours.allocator.assignment(owner);
+        let mut balancer = Balancer { addresses, problems, ..Balancer::new(owner.clone()) };
+        let mut not_programmed = match &not_accepted {
+            Some(not_accepted) => Some(detail("Invalid", &not_accepted.message)),
+            None => input::why_no_address(&gateway.spec, &balancer),
+        };
+        if listeners.iter().all(|listener| listener.report.not_programmed.is_some()) {
+            let message = "none of its listeners is valid; see their conditions";
+            not_programmed.get_or_insert(detail("Invalid", message));
+        }
+        let (mut proxied, mut service_update) = (Proxied::default(), None);
+        if !balancer.addresses.is_empty() {
+            add_frontends(proxy, &listeners, &routes.index, &mut balancer, &mut proxied);
+            service_update = naming::give_name(proxy, gateway, &proxied.ports, &mut balancer);
+        }
+        let previous = proxy.plan.balancers.get(&owner.as_stored());
+        input::read_annotations(gateway, &proxied.ports, previous, &mut balancer);
+        if let Some(problem) = &proxied.problem {
+            let reason =
+                if problem.reason == Reason::NoWayBack { "Pending" } else { "NoResources" };
+            not_programmed.get_or_insert(detail(reason, &problem.message));
+        }
+
+        let own = reports(&listeners, meta);
+        let no_identity = routes.parent.identity.clone().err();
+        let plan = GatewayPlan {
+            object: gateway.clone(),
+            proxied: Arc::new(proxied),
+            routes: routes.index.attachments.clone(),
+            service_update,
+            not_accepted,
+            not_programmed,
+            unresolved: no_identity.or_else(|| listener_status::unresolved(&own)),
+            listeners: own,
+            listener_sets: proxy.reads.is_installed(ApiKind::ListenerSet).then_some(sets),
+        };
+        (balancer, plan)
+    }
+
     /// This also takes back the entries for parents that have gone.
     pub fn plan_route_status(&self, key: &RouteKey, proxy: &mut ProxyPlanner<'_>) {
-        let attachments =
-            self.routes.values().filter_map(|routes| routes.index.attachments.get(key));
-        let wanted: Vec<&StatusEntry> =
-            attachments.flat_map(|attached| &attached.entries).collect();
+        let attachments = self.routes.values().filter_map(|own| own.index.attachments.get(key));
+        let wanted: Vec<_> = attachments.flat_map(|attached| &attached.parents).collect();
         let update =
             proxy.reads.route(key).and_then(|route| entries_update(route, PARENTS, &wanted));
         match update {
             Some(_) => proxy.reads.finish(Job::RouteStatus(key.clone())),
             None => proxy.reads.memo.forget(&Job::RouteStatus(key.clone())),
         }
-        assign(
-            &mut proxy.plan.gateway_updates,
-            &format!("{} {}", key.kind, key.name).into(),
-            update,
-        );
+        let subject = format!("{} {}", key.kind, key.name).into();
+        assign(&mut proxy.plan.gateway_updates, &subject, update);
     }
 
     /// Classes, policies and leftovers are few, so all are planned whenever any Gateway is.
@@ -204,17 +265,13 @@ impl Gateways {
         updates.extend(withdrawal::abandoned(api));
         for (name, policy) in &api.policies {
             let entries = self.routes.values().filter_map(|routes| routes.index.policy_entry(name));
-            updates.extend(entries_update(
-                policy,
-                ANCESTORS,
-                &Vec::from_iter(entries.take(MOST_ANCESTORS)),
-            ));
+            let wanted: Vec<_> = entries.take(MOST_ANCESTORS).collect();
+            updates.extend(entries_update(policy, ANCESTORS, &wanted));
         }
         // A name that outlived its Gateway's address would lead to whatever gets that address next.
-        let gateways =
-            proxy.plan.served_of(OwnerKind::Gateway).filter_map(|served| served.as_gateway());
-        let in_use: BTreeSet<&ObjectName> =
-            gateways.filter_map(|plan| plan.service.as_ref()).collect();
+        let gateways = proxy.plan.served_of(OwnerKind::Gateway);
+        let named = gateways.filter(|gateway| !gateway.balancer.addresses.is_empty());
+        let in_use = BTreeSet::from_iter(named.map(|own| naming::service_of(&own.owner.object)));
         let stale = self.own_services.iter().filter(|(name, _)| !in_use.contains(name));
         if api.installed(ApiKind::Gateway).is_some() {
             updates.extend(stale.map(|(name, service)| naming::deletion(name, service)));
@@ -226,64 +283,5 @@ impl Gateways {
         for subject in old.iter().chain(new.keys()) {
             assign(&mut proxy.plan.gateway_updates, subject, new.get(subject).cloned());
         }
-    }
-}
-
-impl<'a> Planner<'a, '_> {
-    fn plan(
-        &mut self,
-        input: &GatewayInput<'a>,
-        api: &'a GatewayObjects,
-        routes: &mut GatewayRoutes,
-    ) -> (Balancer, GatewayPlan) {
-        let Assignment { addresses, problems } =
-            self.proxy.context.ours.allocator.assignment(&input.owner);
-        let mut balancer = Balancer { addresses, problems, ..Balancer::new(input.owner.clone()) };
-        let (mut listeners, sets) = self.listeners_of(input);
-        let identity = self.client_identity(input.object);
-        self.attach_routes(input, &identity, (&sets, &listeners), api, routes);
-        for (listener, attached) in listeners.iter_mut().zip(&routes.index.listeners) {
-            listener.report.attached_routes = attached.accepted;
-        }
-
-        let own = listeners::reports(&listeners, &input.object.meta);
-        let mut not_programmed =
-            input.why_not_programmed(&balancer, listeners.iter().map(|listener| &listener.report));
-        let (mut proxied, mut service, mut service_update) = (Proxied::default(), None, None);
-        if !balancer.addresses.is_empty() {
-            self.add_frontends(&listeners, &routes.index, &mut balancer, &mut proxied);
-            let name = naming::service_of(&input.owner.object);
-            service_update = self.give_name(input, &name, &proxied.ports, &mut balancer);
-            service = Some(name);
-        }
-        input.read_annotations(&proxied.ports, &mut balancer);
-        if let Some(problem) = &proxied.problem {
-            let reason =
-                if problem.reason == Reason::NoWayBack { "Pending" } else { "NoResources" };
-            not_programmed.get_or_insert(detail(reason, &problem.message));
-        }
-
-        let set_plan = |(object, not_accepted): &Candidate<'_>| SetPlan {
-            object: (*object).clone(),
-            not_accepted: not_accepted.clone(),
-            listeners: listeners::reports(&listeners, &object.meta),
-        };
-        let has_sets = self.proxy.reads.is_installed(ApiKind::ListenerSet);
-        let plan = GatewayPlan {
-            object: input.object.clone(),
-            proxied: Arc::new(proxied),
-            routes: routes.index.attachments.clone(),
-            service,
-            service_update,
-            accepted: input
-                .not_accepted
-                .clone()
-                .map_or_else(|| listener_status::acceptance(&own), Verdict::No),
-            not_programmed,
-            unresolved: identity.err().or_else(|| listener_status::unresolved(&own)),
-            listeners: own,
-            listener_sets: has_sets.then(|| sets.iter().map(set_plan).collect()),
-        };
-        (balancer, plan)
     }
 }

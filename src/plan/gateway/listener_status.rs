@@ -1,7 +1,9 @@
 //! What the status of a Gateway or a ListenerSet says about its listeners.
 
+use std::sync::Arc;
+
 use super::conditions::{ConditionDetail, Verdict, detail};
-use crate::model::gateway::ApiKind;
+use crate::model::gateway::{ApiKind, ListenerSetSpec, Object};
 use crate::model::text::join;
 
 /// What a status says of a listener.
@@ -29,32 +31,40 @@ impl ListenerReport {
     }
 }
 
+/// A ListenerSet that names a Gateway.
+#[derive(Clone, Debug)]
+pub struct SetPlan {
+    pub object: Arc<Object<ListenerSetSpec>>,
+    /// Why the Gateway does not take its listeners.
+    pub not_accepted: Option<ConditionDetail>,
+    pub listeners: Vec<ListenerReport>,
+}
+
 /// Names the listeners that serve nothing, if there are any.
 pub fn invalid(reports: &[ListenerReport]) -> Option<ConditionDetail> {
     let messages = reports.iter().filter_map(|report| {
         Some(format!("{}: {}", report.name, report.not_programmed.as_ref()?.message))
     });
-    Some(join(messages, "; "))
-        .filter(|message| !message.is_empty())
-        .map(|message| detail("ListenersNotValid", message))
+    let message = join(messages, "; ");
+    (!message.is_empty()).then(|| detail("ListenersNotValid", message))
 }
 
-/// A Gateway is accepted as long as one of its listeners is.
-pub fn acceptance(reports: &[ListenerReport]) -> Verdict {
-    match invalid(reports) {
-        None => Verdict::Yes,
-        Some(detail) if reports.iter().any(|report| report.not_accepted.is_none()) => {
-            Verdict::Noted(detail)
-        }
-        Some(detail) => Verdict::No(detail),
+/// A Gateway or a ListenerSet that is valid in itself is accepted as long as one of its listeners `counts`.
+pub fn acceptance(
+    not_accepted: Option<&ConditionDetail>,
+    reports: &[ListenerReport],
+    counts: fn(&ListenerReport) -> bool,
+) -> Verdict {
+    match (not_accepted, invalid(reports)) {
+        (None, Some(invalid)) if reports.iter().any(counts) => Verdict::Noted(invalid),
+        (None, Some(invalid)) => Verdict::No(invalid),
+        (not_accepted, _) => Verdict::unless(not_accepted),
     }
 }
 
 pub fn unresolved(reports: &[ListenerReport]) -> Option<ConditionDetail> {
     reports.iter().find_map(|report| {
-        Some(detail(
-            "ListenersNotResolved",
-            format!("{}: {}", report.name, report.unresolved.as_ref()?.message),
-        ))
+        let message = format!("{}: {}", report.name, report.unresolved.as_ref()?.message);
+        Some(detail("ListenersNotResolved", message))
     })
 }

@@ -1,18 +1,13 @@
 //! A Gateway's listeners, with those of its ListenerSets: which are valid, and which conflict.
 
-use std::sync::Arc;
-
 use super::conditions::{ConditionDetail, detail, unknown_field};
-use super::input::GatewayInput;
-use super::listener_status::ListenerReport;
-use super::planner::Planner;
-use super::references::admits;
+use super::listener_status::{ListenerReport, SetPlan};
+use super::references::{admits, authorities, key_pair};
 use crate::http::{Hostname, ServerTls};
-use crate::model::gateway::{
-    ApiKind, GatewaySpec, ListenerEntry, ListenerSetSpec, Meta, Object, Reference,
-};
+use crate::model::gateway::{ApiKind, GatewaySpec, ListenerEntry, Meta, Object, Reference};
 use crate::model::text::join;
 use crate::model::{Port, fingerprint};
+use crate::plan::reads::Reads;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListenerProtocol {
@@ -73,152 +68,101 @@ pub struct Listener<'a> {
     pub report: ListenerReport,
 }
 
-/// A ListenerSet that names a Gateway, and why the Gateway does not accept it.
-pub type Candidate<'a> = (&'a Arc<Object<ListenerSetSpec>>, Option<ConditionDetail>);
+/// Returns the listeners in the order of their precedence, and the ListenerSets that name the Gateway.
+/// `not_accepted` is the Gateway's.
+pub fn listeners_of<'a>(
+    reads: &mut Reads<'a>,
+    gateway: &'a Object<GatewaySpec>,
+    not_accepted: Option<&ConditionDetail>,
+) -> (Vec<Listener<'a>>, Vec<SetPlan>) {
+    let mut listeners = read_listeners(reads, gateway, gateway, &gateway.spec.listeners);
+    // The Gateway's own listeners have equal precedence, so both sides of a conflict lose.
+    let conflicts: Vec<_> = listeners.iter().map(|own| conflict(own, &listeners)).collect();
+    for (listener, conflict) in listeners.iter_mut().zip(conflicts) {
+        listener.lose(conflict);
+    }
 
-impl<'a> Planner<'a, '_> {
-    /// Returns the listeners in the order of their precedence, and the ListenerSets that name the Gateway.
-    pub(super) fn listeners_of(
-        &mut self,
-        input: &GatewayInput<'a>,
-    ) -> (Vec<Listener<'a>>, Vec<Candidate<'a>>) {
-        let gateway = input.object;
-        let mut listeners =
-            self.read_listeners(gateway, &gateway.meta, &gateway.spec.listeners, &gateway.unknown);
-        // The Gateway's own listeners have equal precedence, so both sides of a conflict lose.
-        let conflicts: Vec<_> =
-            listeners.iter().map(|listener| conflict(listener, &listeners)).collect();
-        for (listener, conflict) in listeners.iter_mut().zip(conflicts) {
-            listener.lose(conflict);
-        }
-
-        let mut sets: Vec<Candidate<'a>> = self
-            .proxy
-            .reads
-            .listener_sets(&gateway.meta)
-            .into_iter()
-            .map(|set| (set, self.why_set_not_accepted(input, set)))
-            .collect();
-        sets.sort_by_key(|(set, _)| set.meta.seniority());
-        for (set, _) in sets.iter().filter(|(_, not_accepted)| not_accepted.is_none()) {
-            for mut listener in
-                self.read_listeners(gateway, &set.meta, &set.spec.listeners, &set.unknown)
-            {
+    let (mut candidates, mut sets) = (reads.listener_sets(&gateway.meta), Vec::new());
+    candidates.sort_by_key(|set| set.meta.seniority());
+    for set in candidates {
+        let (allowed, meta) = (&gateway.spec.allowed_listeners.namespaces, &gateway.meta);
+        let not_accepted = if !admits(reads, allowed, "None", meta, &set.meta) {
+            let message = format!("spec.allowedListeners of the {meta} leaves this namespace out");
+            Some(detail("NotAllowed", message))
+        } else if let Some(of_gateway) = not_accepted {
+            Some(detail("ParentNotAccepted", &of_gateway.message))
+        } else {
+            let unknown = set.unknown.iter().find(|field| !field.starts_with("listeners."));
+            unknown.map(|field| unknown_field(field))
+        };
+        if not_accepted.is_none() {
+            for mut listener in read_listeners(reads, gateway, set, &set.spec.listeners) {
                 listener.lose(conflict(&listener, &listeners));
                 listeners.push(listener);
             }
         }
-        (listeners, sets)
+        sets.push(SetPlan { object: set.clone(), not_accepted, listeners: Vec::new() });
     }
+    (listeners, sets)
+}
 
-    fn why_set_not_accepted(
-        &mut self,
-        input: &GatewayInput<'_>,
-        set: &Object<ListenerSetSpec>,
-    ) -> Option<ConditionDetail> {
-        let gateway = input.object;
-        if !admits(
-            &mut self.proxy.reads,
-            &gateway.spec.allowed_listeners.namespaces,
-            "None",
-            &gateway.meta,
-            &set.meta,
-        ) {
-            let message =
-                format!("spec.allowedListeners of the {} leaves this namespace out", gateway.meta);
-            return Some(detail("NotAllowed", message));
+fn read_listeners<'a, Spec>(
+    reads: &mut Reads<'_>,
+    gateway: &Object<GatewaySpec>,
+    parent: &'a Object<Spec>,
+    entries: &'a [ListenerEntry],
+) -> Vec<Listener<'a>> {
+    let mut listeners = Vec::new();
+    for (index, entry) in entries.iter().enumerate() {
+        let mut report = ListenerReport { name: entry.name.clone(), ..ListenerReport::default() };
+        let protocol = ListenerProtocol::of(entry).map_err(|detail| report.reject(detail)).ok();
+        let own = format!("listeners.{index}.");
+        let unknown = parent.unknown.iter().find_map(|field| field.strip_prefix(&own));
+        if let Some(field) = unknown.or((!entry.tls.options.is_empty()).then_some("tls.options")) {
+            let message = format!("kindlb does not implement {field}; remove it");
+            report.reject(detail("UnsupportedValue", message));
         }
-        if let Some(not_accepted) = &input.not_accepted {
-            return Some(detail("ParentNotAccepted", &not_accepted.message));
+        let tls = matches!(protocol, Some(ListenerProtocol::Https | ListenerProtocol::Terminate))
+            .then(|| server_tls(reads, gateway, &parent.meta, entry, &mut report));
+        if let Some(protocol) = protocol {
+            choose_kinds(protocol, entry, &mut report);
         }
-        let unknown = set.unknown.iter().find(|field| !field.starts_with("listeners."));
-        unknown.map(|field| unknown_field(field))
+        let hostname = Hostname::new(entry.hostname.as_deref());
+        listeners.push(Listener { parent: &parent.meta, entry, hostname, protocol, tls, report });
     }
+    listeners
+}
 
-    fn read_listeners(
-        &mut self,
-        gateway: &Object<GatewaySpec>,
-        parent: &'a Meta,
-        entries: &'a [ListenerEntry],
-        unknown: &[String],
-    ) -> Vec<Listener<'a>> {
-        let mut listeners = Vec::new();
-        for (index, entry) in entries.iter().enumerate() {
-            let mut report =
-                ListenerReport { name: entry.name.clone(), ..ListenerReport::default() };
-            let protocol = ListenerProtocol::of(entry).map_err(|detail| report.reject(detail)).ok();
-            let own = format!("listeners.{index}.");
-            let unknown = unknown.iter().find_map(|field| field.strip_prefix(&own));
-            if let Some(field) =
-                unknown.or((!entry.tls.options.is_empty()).then_some("tls.options"))
-            {
-                report.reject(detail(
-                    "UnsupportedValue",
-                    format!("kindlb does not implement {field}; remove it"),
-                ));
-            }
-            let mut tls = None;
-            if let Some(protocol) = protocol {
-                if matches!(protocol, ListenerProtocol::Https | ListenerProtocol::Terminate) {
-                    tls = Some(self.server_tls(gateway, parent, entry, &mut report));
-                }
-                choose_kinds(protocol, entry, &mut report);
-            }
-            let hostname = Hostname::new(entry.hostname.as_deref());
-            listeners.push(Listener { parent, entry, hostname, protocol, tls, report });
-        }
-        listeners
-    }
-
-    fn server_tls(
-        &mut self,
-        gateway: &Object<GatewaySpec>,
-        parent: &Meta,
-        entry: &ListenerEntry,
-        report: &mut ListenerReport,
-    ) -> ServerTls {
-        let mut certificates = Vec::new();
-        for reference in &entry.tls.certificate_refs {
-            match self.key_pair(parent, reference, "InvalidCertificateRef") {
-                Ok(pair) => certificates.push(pair),
-                Err(detail) => report.lacks(detail),
-            }
-        }
-        if entry.tls.certificate_refs.is_empty() {
-            report.lacks(detail("InvalidCertificateRef", "it has no tls.certificateRefs"));
-        }
-
-        let frontend = &gateway.spec.tls.frontend;
-        let for_port = frontend.per_port.iter().find(|check| check.port == entry.port);
-        let validation = for_port.map_or(&frontend.default, |check| &check.tls).validation.as_ref();
-        let mut client_authorities = None;
-        if let Some(validation) = validation {
-            // The authorities are the Gateway's references, even for a listener of a ListenerSet.
-            let (valid, unresolved) = self.authorities(
-                &gateway.meta,
-                &validation.ca_certificate_refs,
-                "InvalidCACertificateKind",
-            );
-            if valid.is_none() {
-                let cause = unresolved.as_ref().map_or("it names none", |detail| &detail.message);
-                report.reject(detail(
-                    "NoValidCACertificate",
-                    format!("no authority can check clients: {cause}"),
-                ));
-            }
-            report.unresolved = report.unresolved.take().or(unresolved);
-            client_authorities = valid;
-        }
-        let admits_anyone = validation.is_some_and(|validation| validation.admits_anyone());
-        let client_check = fingerprint((&client_authorities, admits_anyone));
-        ServerTls {
-            certificates,
-            client_authorities,
-            admits_anyone,
-            client_check,
-            self_signed: None,
+fn server_tls(
+    reads: &mut Reads<'_>,
+    gateway: &Object<GatewaySpec>,
+    parent: &Meta,
+    entry: &ListenerEntry,
+    report: &mut ListenerReport,
+) -> ServerTls {
+    let mut tls = ServerTls::default();
+    for reference in &entry.tls.certificate_refs {
+        match key_pair(reads, parent, reference, "InvalidCertificateRef") {
+            Ok(pair) => tls.certificates.push(pair),
+            Err(detail) => report.lacks(detail),
         }
     }
+    if entry.tls.certificate_refs.is_empty() {
+        report.lacks(detail("InvalidCertificateRef", "it has no tls.certificateRefs"));
+    }
+
+    let frontend = &gateway.spec.tls.frontend;
+    let for_port = frontend.per_port.iter().find(|check| check.port == entry.port);
+    if let Some(validation) = &for_port.map_or(&frontend.default, |check| &check.tls).validation {
+        // The authorities are the Gateway's references, even for a listener of a ListenerSet.
+        let references = &validation.ca_certificate_refs;
+        let found = authorities(reads, &gateway.meta, references, "InvalidCACertificateKind");
+        tls.client_authorities = found.valid("clients").map_err(|none| report.reject(none)).ok();
+        tls.admits_anyone = validation.admits_anyone();
+        report.unresolved = report.unresolved.take().or(found.unresolved);
+    }
+    tls.client_check = fingerprint((&tls.client_authorities, tls.admits_anyone));
+    tls
 }
 
 fn choose_kinds(protocol: ListenerProtocol, entry: &ListenerEntry, report: &mut ListenerReport) {
@@ -253,10 +197,8 @@ fn conflict(listener: &Listener<'_>, others: &[Listener<'_>]) -> Option<Conditio
         let theirs = other.protocol.filter(|protocol| protocol.port(other.entry.port) == port)?;
         let holder = format!("the listener {} of the {}", other.entry.name, other.parent);
         if ours != theirs && !(ours.is_tls() && theirs.is_tls()) {
-            return Some(detail(
-                "ProtocolConflict",
-                format!("{holder} has port {port} for {}", other.entry.protocol),
-            ));
+            let message = format!("{holder} has port {port} for {}", other.entry.protocol);
+            return Some(detail("ProtocolConflict", message));
         }
         (listener.hostname == other.hostname).then(|| {
             detail("HostnameConflict", format!("{holder} has port {port} with the same hostname"))

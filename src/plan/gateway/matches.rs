@@ -1,49 +1,41 @@
 //! Reads a rule's matches. A part that cannot be read is left out, so its 500 covers more and not less.
 
-use super::conditions::Findings;
-use super::planner::Planner;
+use super::compiler::Compiler;
+use crate::http::path::normalise;
+use crate::http::{Match, PathMatch, Pattern, TextMatch};
 use crate::model::gateway::{
     self as spec, ApiKind, GrpcMethod, MethodMatch, RouteMatch, RouteRule,
 };
 
-use crate::http::path::normalise;
-use crate::http::{Match, PathMatch, Pattern, TextMatch};
-
-impl Planner<'_, '_> {
-    pub(super) fn matches(
-        &mut self,
-        kind: ApiKind,
-        rule: &RouteRule,
-        findings: &mut Findings,
-    ) -> Vec<Match> {
+impl Compiler<'_, '_> {
+    pub(super) fn matches(&mut self, rule: &RouteRule) -> Vec<Match> {
         let everything = [RouteMatch::default()];
         let given = if rule.matches.is_empty() { &everything[..] } else { &rule.matches };
-        given.iter().map(|route_match| self.one_match(kind, route_match, findings)).collect()
+        given.iter().map(|route_match| self.one_match(route_match)).collect()
     }
 
-    fn one_match(&mut self, kind: ApiKind, given: &RouteMatch, findings: &mut Findings) -> Match {
+    fn one_match(&mut self, given: &RouteMatch) -> Match {
         let path = match (&given.path, &given.method) {
             (Some(path), _) => self.path(path),
             (None, Some(MethodMatch::Grpc(method))) => self.grpc_path(method),
             (None, _) => Ok(PathMatch::Prefix(String::new())),
         };
-        let path = findings.check(path).unwrap_or(PathMatch::Remainder);
-        let mut read = Match { only_grpc: kind == ApiKind::GrpcRoute, ..Match::of_path(path) };
+        let mut read = Match::of_path(self.check(path).unwrap_or(PathMatch::Remainder));
+        read.only_grpc = self.route.kind == ApiKind::GrpcRoute;
         if let Some(MethodMatch::Http(method)) = &given.method {
             read.method =
-                findings.check(method.parse().map_err(|_| format!("{method:?} is no method")));
+                self.check(method.parse().map_err(|_| format!("{method:?} is no method")));
         }
         for header in &given.headers {
             let name =
                 header.name.parse().map_err(|_| format!("{:?} is no header's name", header.name));
-            let pair = findings.check(name).zip(findings.check(self.text(header)));
+            let pair = self.check(name).zip(self.text(header));
             // Of two names that differ only in case, Gateway API heeds the first.
             let pair = pair.filter(|(name, _)| read.headers.iter().all(|(other, _)| other != name));
             read.headers.extend(pair);
         }
         for query in &given.query_params {
-            read.queries
-                .extend(findings.check(self.text(query)).map(|value| (query.name.clone(), value)));
+            read.queries.extend(self.text(query).map(|value| (query.name.clone(), value)));
         }
         read
     }
@@ -83,12 +75,13 @@ impl Planner<'_, '_> {
         }
     }
 
-    fn text(&mut self, given: &spec::TextMatch) -> Result<TextMatch, String> {
-        match given.r#type.as_deref().unwrap_or("Exact") {
+    fn text(&mut self, given: &spec::TextMatch) -> Option<TextMatch> {
+        let read = match given.r#type.as_deref().unwrap_or("Exact") {
             "Exact" => Ok(TextMatch::Exact(given.value.clone())),
             "RegularExpression" => self.pattern(&given.value).map(TextMatch::Pattern),
             other => Err(format!("kindlb does not implement the type of match {other}")),
-        }
+        };
+        self.check(read)
     }
 
     /// A pattern must match the whole text, as in Envoy.

@@ -3,7 +3,7 @@
 mod attach;
 mod backends;
 mod class;
-mod compiled;
+mod compiler;
 mod conditions;
 mod filters;
 mod frontends;
@@ -13,7 +13,7 @@ mod listener_status;
 mod listeners;
 mod matches;
 mod naming;
-mod planner;
+mod parent;
 mod policy;
 mod references;
 mod routes;
@@ -21,7 +21,7 @@ mod rules;
 mod status;
 mod withdrawal;
 
-pub(super) use self::input::GatewayInput;
+pub(super) use self::input::address_request;
 pub(super) use self::jobs::Gateways;
 pub use self::status::GatewayPlan;
 pub use self::withdrawal::withdrawn;

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::conditions::{
-    ConditionDetail, StatusEntry, Verdict, detail, reference_to, unknown_field,
-};
-use super::planner::{Planner, Scope};
+use super::compiler::Compiler;
+use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail, unknown_field};
+use super::references::{FoundAuthorities, authorities};
 use crate::http::{BackendCheck, ClientTls};
 use crate::model::gateway::{BackendTlsPolicySpec, Object, Reference};
 use crate::model::{Authorities, fingerprint};
@@ -24,11 +23,10 @@ fn target<'p>(policy: &'p Policy, backend: &BackendPort<'_>) -> Option<&'p Refer
     matching.max_by_key(|reference| reference.section_name.is_some())
 }
 
-impl<'a> Planner<'a, '_> {
+impl Compiler<'_, '_> {
     /// Returns how to speak TLS to the backend, if a policy says so. An invalid policy fails closed.
     pub(super) fn client_tls(
         &mut self,
-        scope: &mut Scope<'a>,
         backend: &BackendPort<'_>,
     ) -> Result<Option<Arc<ClientTls>>, ConditionDetail> {
         let targeting = (self.proxy.reads.policies(&backend.service.namespace))
@@ -39,25 +37,23 @@ impl<'a> Planner<'a, '_> {
 
         let mut governing = None;
         for (policy, is_for_all_ports) in &policies {
-            let (trusted, unresolved) = self.trusted_by(policy);
+            let references = &policy.spec.validation.ca_certificate_refs;
+            let found = authorities(&mut self.proxy.reads, &policy.meta, references, "InvalidKind");
+            let trusted = trusted_by(policy, &found);
             let senior = policies.iter().find(|(_, other)| other == is_for_all_ports);
-            let conflict = senior.filter(|(senior, _)| senior.meta.uid != policy.meta.uid).map(
-                |(senior, _)| {
-                    detail(
-                        "Conflicted",
-                        format!("the {} has the same target, and comes first", senior.meta),
-                    )
-                },
-            );
+            let senior = senior.map(|(senior, _)| &senior.meta);
+            let conflict = senior.filter(|senior| senior.uid != policy.meta.uid).map(|senior| {
+                detail("Conflicted", format!("the {senior} has the same target, and comes first"))
+            });
             let entry = StatusEntry {
-                reference: reference_to(&scope.gateway.meta),
-                controller: scope.controller.to_owned(),
+                reference: self.parent.gateway.meta.reference(),
+                controller: self.parent.controller.clone(),
                 conditions: vec![
                     ("Accepted", Verdict::unless(conflict.as_ref().or(trusted.as_ref().err()))),
-                    ("ResolvedRefs", Verdict::unless(unresolved.as_ref())),
+                    ("ResolvedRefs", Verdict::unless(found.unresolved.as_ref())),
                 ],
             };
-            scope.policies.push((policy.meta.name.clone(), entry));
+            self.attachment.policies.push((policy.meta.name.clone(), entry));
             governing.get_or_insert((policy, trusted));
         }
 
@@ -65,44 +61,31 @@ impl<'a> Planner<'a, '_> {
         let authorities = trusted.map_err(|invalid| {
             detail(invalid.reason, format!("{}: {}", policy.meta, invalid.message))
         })?;
-        let identity = scope.identity.clone()?;
+        let identity = self.parent.identity.clone()?;
         let validation = &policy.spec.validation;
         let (server_name, alt_names) =
             (validation.hostname.clone(), validation.subject_alt_names.clone());
         let id = fingerprint((&server_name, &authorities, &alt_names, &identity));
-        Ok(Some(Arc::new(ClientTls {
-            id,
-            check: Some(BackendCheck { server_name, authorities, alt_names }),
-            identity,
-        })))
+        let check = Some(BackendCheck { server_name, authorities, alt_names });
+        Ok(Some(Arc::new(ClientTls { id, check, identity })))
     }
+}
 
-    /// Returns the policy's authorities, which are `None` for this machine's, and any reference that has failed.
-    fn trusted_by(
-        &mut self,
-        policy: &Policy,
-    ) -> (Result<Option<Authorities>, ConditionDetail>, Option<ConditionDetail>) {
-        let validation = &policy.spec.validation;
-        let (valid, unresolved) =
-            self.authorities(&policy.meta, &validation.ca_certificate_refs, "InvalidKind");
-        let options = (!policy.spec.options.is_empty()).then_some("options");
-        let unknown = policy.unknown.first().map(String::as_str).or(options);
-        let trusted = match (unknown, valid, validation.well_known.as_deref()) {
-            (Some(field), ..) => Err(unknown_field(field)),
-            (None, Some(valid), _) => Ok(Some(valid)),
-            (None, None, Some("System")) => Ok(None),
-            (None, None, Some(other)) => Err(detail(
-                "Invalid",
-                format!("wellKnownCACertificates is {other}, and only System is known"),
-            )),
-            (None, None, None) => {
-                let cause = unresolved.as_ref().map_or("it names none", |detail| &detail.message);
-                Err(detail(
-                    "NoValidCACertificate",
-                    format!("no authority can check the backend: {cause}"),
-                ))
-            }
-        };
-        (trusted, unresolved)
+/// Returns the policy's authorities, which are `None` for this machine's.
+fn trusted_by(
+    policy: &Policy,
+    found: &FoundAuthorities,
+) -> Result<Option<Authorities>, ConditionDetail> {
+    let options = (!policy.spec.options.is_empty()).then_some("options");
+    if let Some(field) = policy.unknown.first().map(String::as_str).or(options) {
+        return Err(unknown_field(field));
+    }
+    match (found.valid("the backend"), policy.spec.validation.well_known.as_deref()) {
+        (Err(_), Some("System")) => Ok(None),
+        (Err(_), Some(other)) => {
+            let message = format!("wellKnownCACertificates is {other}, and only System is known");
+            Err(detail("Invalid", message))
+        }
+        (valid, _) => valid.map(Some),
     }
 }

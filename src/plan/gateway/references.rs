@@ -1,11 +1,10 @@
 //! Whether one object may refer to another, and the certificates that references lead to.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+
 use super::conditions::{ConditionDetail, detail};
-use super::planner::Planner;
-use crate::model::gateway::{
-    GROUP, GatewaySpec, Meta, Namespaces, Object, Reference, Requirement, Selector,
-};
-use crate::model::{Authorities, KeyPair, ObjectName, TlsData, TlsSource, TlsSourceKind};
+use crate::model::gateway::{GROUP, Meta, Namespaces, Reference};
+use crate::model::{Authorities, KeyPair, ObjectName, TlsSource, TlsSourceKind};
 use crate::plan::reads::Reads;
 
 /// Fails unless `from` may refer to this object of Kubernetes' core group.
@@ -59,97 +58,88 @@ pub fn admits(
     }
 }
 
-fn selects(selector: &Selector, object: &Meta) -> bool {
-    let is_met = |Requirement { key, operator, values }: &Requirement| {
+fn selects(selector: &LabelSelector, object: &Meta) -> bool {
+    let is_met = |LabelSelectorRequirement { key, operator, values }: &LabelSelectorRequirement| {
         let value = object.labels.get(key);
+        let is_listed = values.iter().flatten().any(|listed| Some(listed) == value);
         match operator.as_str() {
-            "In" => value.is_some_and(|value| values.contains(value)),
-            "NotIn" => value.is_none_or(|value| !values.contains(value)),
+            "In" => is_listed,
+            "NotIn" => !is_listed,
             "Exists" => value.is_some(),
             "DoesNotExist" => value.is_none(),
             _ => false,
         }
     };
-    selector.match_labels.iter().all(|(key, value)| object.labels.get(key) == Some(value))
-        && selector.match_expressions.iter().all(is_met)
+    selector.match_labels.iter().flatten().all(|(key, value)| object.labels.get(key) == Some(value))
+        && selector.match_expressions.iter().flatten().all(is_met)
 }
 
-impl Planner<'_, '_> {
-    /// Subscribes to a Secret or a ConfigMap, and returns one part. `invalid` is the reason on failure.
-    fn tls_data<T: Clone>(
-        &mut self,
-        from: &Meta,
-        name: TlsSource,
-        part: fn(&TlsData) -> &Result<T, String>,
-        invalid: &'static str,
-    ) -> Result<T, ConditionDetail> {
-        check_grant(&mut self.proxy.reads, from, &format!("{:?}", name.kind), &name.object)?;
-        self.proxy.reads.tls_data(&name, part).map_err(|message| detail(invalid, message))
+/// `invalid` is the reason on failure.
+pub fn key_pair(
+    reads: &mut Reads<'_>,
+    from: &Meta,
+    reference: &Reference,
+    invalid: &'static str,
+) -> Result<KeyPair, ConditionDetail> {
+    if reference.core_kind("Secret") != Some("Secret") {
+        let (name, kind) = (&reference.name, reference.full_kind());
+        let message = format!("the certificate {name} is a {kind}, and must be a Secret");
+        return Err(detail(invalid, message));
     }
+    let source = TlsSource { kind: TlsSourceKind::Secret, object: reference.target(from) };
+    check_grant(reads, from, "Secret", &source.object)?;
+    reads.tls_data(&source, |data| &data.key_pair).map_err(|message| detail(invalid, message))
+}
 
-    pub(super) fn key_pair(
-        &mut self,
-        from: &Meta,
-        reference: &Reference,
-        invalid: &'static str,
-    ) -> Result<KeyPair, ConditionDetail> {
-        if reference.core_kind("Secret") != Some("Secret") {
-            let kind = reference.full_kind();
-            return Err(detail(
-                invalid,
-                format!("the certificate {} is a {kind}, and must be a Secret", reference.name),
-            ));
+/// What a list of `caCertificateRefs` leads to.
+#[derive(Default)]
+pub struct FoundAuthorities {
+    valid: Vec<Authorities>,
+    /// Why the first invalid reference has failed.
+    pub unresolved: Option<ConditionDetail>,
+}
+
+impl FoundAuthorities {
+    /// Fails if no reference is valid. `peer` is who the authorities are to check.
+    pub fn valid(&self, peer: &str) -> Result<Authorities, ConditionDetail> {
+        if self.valid.is_empty() {
+            let cause = self.unresolved.as_ref().map_or("it names none", |detail| &detail.message);
+            let message = format!("no authority can check {peer}: {cause}");
+            return Err(detail("NoValidCACertificate", message));
         }
-        let name = TlsSource { kind: TlsSourceKind::Secret, object: reference.target(from) };
-        self.tls_data(from, name, |tls_data| &tls_data.key_pair, invalid)
+        Ok(Authorities::together(&self.valid))
     }
+}
 
-    /// Returns the authorities of the valid references, and why the first invalid one failed.
-    pub(super) fn authorities(
-        &mut self,
-        from: &Meta,
-        references: &[Reference],
-        wrong_kind: &'static str,
-    ) -> (Option<Authorities>, Option<ConditionDetail>) {
-        let (mut valid, mut first_unresolved) = (Vec::new(), None);
-        for reference in references {
-            let kind = match reference.core_kind("ConfigMap") {
-                Some("ConfigMap") => Ok(TlsSourceKind::ConfigMap),
-                Some("Secret") => Ok(TlsSourceKind::Secret),
-                _ => Err(detail(
-                    wrong_kind,
-                    format!(
-                        "the authority {} is a {}, and must be a ConfigMap or a Secret",
-                        reference.name,
-                        reference.full_kind()
-                    ),
-                )),
-            };
-            let read = kind.and_then(|kind| {
-                let name = TlsSource { kind, object: reference.target(from) };
-                self.tls_data(
-                    from,
-                    name,
-                    |tls_data| &tls_data.authorities,
-                    "InvalidCACertificateRef",
-                )
-            });
-            match read {
-                Ok(authorities) => valid.push(authorities),
-                Err(detail) => first_unresolved = first_unresolved.or(Some(detail)),
+pub fn authorities(
+    reads: &mut Reads<'_>,
+    from: &Meta,
+    references: &[Reference],
+    wrong_kind: &'static str,
+) -> FoundAuthorities {
+    let mut read = |reference: &Reference| {
+        let kind = match reference.core_kind("ConfigMap") {
+            Some("ConfigMap") => TlsSourceKind::ConfigMap,
+            Some("Secret") => TlsSourceKind::Secret,
+            _ => {
+                let (name, kind) = (&reference.name, reference.full_kind());
+                let message = format!(
+                    "the authority {name} is a {kind}, and must be a ConfigMap or a Secret"
+                );
+                return Err(detail(wrong_kind, message));
             }
+        };
+        let source = TlsSource { kind, object: reference.target(from) };
+        check_grant(reads, from, &format!("{kind:?}"), &source.object)?;
+        let read = reads.tls_data(&source, |data| &data.authorities);
+        read.map_err(|message| detail("InvalidCACertificateRef", message))
+    };
+    let mut found = FoundAuthorities::default();
+    for reference in references {
+        match read(reference) {
+            Ok(authorities) => found.valid.push(authorities),
+            Err(detail) => found.unresolved = found.unresolved.or(Some(detail)),
         }
-        ((!valid.is_empty()).then(|| Authorities::together(&valid)), first_unresolved)
     }
-
-    /// Returns the certificate that a Gateway shows to its backends.
-    pub(super) fn client_identity(
-        &mut self,
-        gateway: &Object<GatewaySpec>,
-    ) -> Result<Option<KeyPair>, ConditionDetail> {
-        let reference = gateway.spec.tls.backend.client_certificate_ref.as_ref();
-        reference
-            .map(|reference| self.key_pair(&gateway.meta, reference, "InvalidClientCertificateRef"))
-            .transpose()
-    }
+    found
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::compiled::CompiledRoute;
 use super::conditions::StatusEntry;
-use crate::http::{HostMap, HostRoutes, Hostname, Rule, Upstream};
+use super::listeners::{Listener, ListenerProtocol};
+use crate::http::{Entry, HostMap, HostRoutes, Hostname, Rule, Upstream};
 use crate::model::{ObjectName, OrdMap, OrdSet};
 use crate::plan::memo::RouteKey;
 use crate::plan::names::WantedName;
@@ -14,19 +14,29 @@ use crate::plan::names::WantedName;
 type Seniority = (i64, RouteKey);
 
 /// What one Gateway has made of a route that names it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Attachment {
+    /// It is written `HTTPRoute NAMESPACE/NAME`.
+    pub name: Arc<str>,
     pub created: i64,
-    /// The positions of the listeners that take it.
+    pub hostnames: Vec<Hostname>,
+    /// The positions of the listeners that take it. Without any, it is not compiled.
     pub listeners: Vec<usize>,
-    /// This is `None` if no listener does.
-    pub compiled: Option<Arc<CompiledRoute>>,
-    /// What its status is to say of the Gateway and of its ListenerSets.
-    pub entries: Vec<StatusEntry>,
+    pub rules: Vec<Arc<Rule>>,
+    pub entries: Vec<Arc<Entry>>,
     pub upstreams: Vec<Arc<Upstream>>,
+    /// What its status is to say of the Gateway and of its ListenerSets.
+    pub parents: Vec<StatusEntry>,
+    /// What each BackendTLSPolicy's status is to say of the Gateway.
     pub policies: Vec<(ObjectName, StatusEntry)>,
     pub names: Vec<WantedName>,
     pub awaits_secrets: bool,
+}
+
+impl Attachment {
+    pub fn is_accepted(&self) -> bool {
+        self.rules.is_empty() || self.rules.iter().any(|rule| rule.fault.is_none())
+    }
 }
 
 /// An attachment is replaced whenever it is planned anew, so pointer equality tells what has changed.
@@ -51,7 +61,9 @@ pub struct RouteIndex {
 #[derive(Clone, Default)]
 pub struct ListenerRoutes {
     hostname: Hostname,
-    by_host: BTreeMap<Hostname, BTreeMap<Seniority, Arc<CompiledRoute>>>,
+    /// Otherwise it passes streams on.
+    reads_requests: bool,
+    by_host: BTreeMap<Hostname, BTreeMap<Seniority, Arc<Attachment>>>,
     /// The hosts whose routes have changed since the tables were built.
     stale: BTreeSet<Hostname>,
     pub accepted: usize,
@@ -60,36 +72,43 @@ pub struct ListenerRoutes {
 }
 
 impl RouteIndex {
-    pub fn for_listeners(hostnames: impl Iterator<Item = Hostname>) -> Self {
-        let listeners = hostnames.map(|hostname| ListenerRoutes { hostname, ..Default::default() });
-        Self { listeners: listeners.collect(), ..Self::default() }
+    pub fn new(listeners: &[Listener<'_>]) -> Self {
+        let empty = |Listener { hostname, protocol, .. }: &Listener<'_>| ListenerRoutes {
+            hostname: hostname.clone(),
+            reads_requests: matches!(
+                protocol,
+                Some(ListenerProtocol::Http | ListenerProtocol::Https)
+            ),
+            ..ListenerRoutes::default()
+        };
+        Self { listeners: listeners.iter().map(empty).collect(), ..Self::default() }
     }
 
-    /// Replaces a route's attachment or, for `None`, removes it.
-    pub fn set(&mut self, key: &RouteKey, new: Option<Attachment>) {
-        if let Some(old) = self.attachments.remove(key) {
-            let seniority = (old.created, key.clone());
-            if let Some(route) = &old.compiled {
-                self.names.remove(&route.name);
-                old.listeners.iter().for_each(|at| self.listeners[*at].remove(&seniority, route));
-            }
-            for (policy, _) in &old.policies {
-                self.policy_users.get_mut(policy).map(|users| users.remove(&seniority));
-            }
-            self.policy_users.retain(|_, users| !users.is_empty());
-            self.awaiting_secrets.remove(key);
+    /// Returns whether the route had an attachment.
+    pub fn remove(&mut self, key: &RouteKey) -> bool {
+        let Some(old) = self.attachments.remove(key) else { return false };
+        let seniority = (old.created, key.clone());
+        self.names.remove(&old.name);
+        old.listeners.iter().for_each(|at| self.listeners[*at].remove(&seniority, &old));
+        for (policy, _) in &old.policies {
+            self.policy_users.get_mut(policy).map(|users| users.remove(&seniority));
         }
-        let Some(new) = new else { return };
+        self.policy_users.retain(|_, users| !users.is_empty());
+        self.awaiting_secrets.remove(key);
+        true
+    }
+
+    pub fn add(&mut self, key: &RouteKey, new: Arc<Attachment>) {
         let seniority = (new.created, key.clone());
-        if let Some(route) = &new.compiled {
-            self.names.insert(route.name.clone());
-            new.listeners.iter().for_each(|at| self.listeners[*at].add(&seniority, route));
+        for at in &new.listeners {
+            self.names.insert(new.name.clone());
+            self.listeners[*at].add(&seniority, &new);
         }
         for (policy, _) in &new.policies {
             self.policy_users.entry(policy.clone()).or_default().insert(seniority.clone());
         }
         self.awaiting_secrets.extend(new.awaits_secrets.then(|| key.clone()));
-        self.attachments.insert(key.clone(), Arc::new(new));
+        self.attachments.insert(key.clone(), new);
     }
 
     pub fn awaits_secrets(&self) -> bool {
@@ -106,7 +125,7 @@ impl RouteIndex {
 
 impl ListenerRoutes {
     /// A route ranks by its own hostnames, however far the listener's narrows them.
-    fn add(&mut self, seniority: &Seniority, route: &Arc<CompiledRoute>) {
+    fn add(&mut self, seniority: &Seniority, route: &Arc<Attachment>) {
         self.accepted += usize::from(route.is_accepted());
         for host in route.hostnames.iter().filter(|host| host.intersects(&self.hostname)) {
             self.by_host.entry(host.clone()).or_default().insert(seniority.clone(), route.clone());
@@ -114,7 +133,7 @@ impl ListenerRoutes {
         }
     }
 
-    fn remove(&mut self, seniority: &Seniority, route: &CompiledRoute) {
+    fn remove(&mut self, seniority: &Seniority, route: &Attachment) {
         self.accepted -= usize::from(route.is_accepted());
         for host in &route.hostnames {
             if self.by_host.get_mut(host).and_then(|routes| routes.remove(seniority)).is_some() {
@@ -123,11 +142,11 @@ impl ListenerRoutes {
         }
     }
 
-    /// Brings the tables up to date. A listener either reads requests, or passes streams on.
-    pub fn rebuild(&mut self, reads_requests: bool) {
+    /// Brings the tables up to date.
+    pub fn rebuild(&mut self) {
         for host in std::mem::take(&mut self.stale) {
             let routes = &self.by_host[&host];
-            if reads_requests {
+            if self.reads_requests {
                 let mut table = HostRoutes::default();
                 let entries = routes.values().flat_map(|route| &route.entries);
                 entries.for_each(|entry| table.paths.add(entry.clone()));
@@ -142,8 +161,8 @@ impl ListenerRoutes {
         }
     }
 
-    pub fn oldest(&self) -> Option<&CompiledRoute> {
+    pub fn oldest(&self) -> Option<(&RouteKey, &Attachment)> {
         let firsts = self.by_host.values().filter_map(BTreeMap::first_key_value);
-        firsts.min_by_key(|(seniority, _)| *seniority).map(|(_, route)| &**route)
+        firsts.min_by_key(|(seniority, _)| *seniority).map(|((_, key), route)| (key, &**route))
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::conditions::{ConditionDetail, Verdict, conditions, detail, differs, items, update};
-use super::listener_status::{self, ListenerReport};
+use super::conditions::{ConditionDetail, Verdict, conditions, detail, items, update};
+use super::listener_status::{self, ListenerReport, SetPlan, acceptance};
 use super::routes::Attachment;
 use crate::http::Upstream;
-use crate::model::gateway::{GROUP, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object};
+use crate::model::gateway::{
+    ClientValidation, GROUP, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object,
+};
 use crate::model::text::{join, join_first};
-use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, ObjectName, OrdMap, PORTMAPS, Reason, Update};
+use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, OrdMap, PORTMAPS, Reason, Update};
 use crate::plan::access::Provisioning;
 use crate::plan::memo::RouteKey;
 use crate::plan::proxied::Proxied;
@@ -23,23 +25,15 @@ pub struct GatewayPlan {
     pub object: Arc<Object<GatewaySpec>>,
     pub proxied: Arc<Proxied>,
     pub(in crate::plan) routes: OrdMap<RouteKey, Arc<Attachment>>,
-    /// The Service that gives it a name in its cluster, once it has an address.
-    pub(super) service: Option<ObjectName>,
+    /// The write for the Service that gives it a name in its cluster.
     pub(super) service_update: Option<GatewayUpdate>,
-    pub(super) accepted: Verdict,
+    pub(super) not_accepted: Option<ConditionDetail>,
     /// Why `Programmed` is false, as far as the plan can tell.
     pub(super) not_programmed: Option<ConditionDetail>,
     pub(super) unresolved: Option<ConditionDetail>,
     pub(super) listeners: Vec<ListenerReport>,
     /// This is `None` if the ListenerSet CRD is not installed.
     pub(super) listener_sets: Option<Vec<SetPlan>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct SetPlan {
-    pub object: Arc<Object<ListenerSetSpec>>,
-    pub not_accepted: Option<ConditionDetail>,
-    pub listeners: Vec<ListenerReport>,
 }
 
 impl GatewayPlan {
@@ -50,8 +44,8 @@ impl GatewayPlan {
 
     /// Returns the routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
     pub fn route_names(&self) -> Vec<String> {
-        let compiled = self.routes.values().filter_map(|attached| attached.compiled.as_ref());
-        let mut names: Vec<String> = compiled.map(|route| route.name.to_string()).collect();
+        let taken = self.routes.values().filter(|route| !route.listeners.is_empty());
+        let mut names: Vec<String> = taken.map(|route| route.name.to_string()).collect();
         names.sort_unstable();
         names
     }
@@ -84,15 +78,9 @@ impl GatewayPlan {
         if not_programmed.is_none() && (self.proxied.is_pending || provisioning.pending) {
             return Vec::new();
         }
-        let sets = self
-            .listener_sets
-            .iter()
-            .flatten()
-            .filter_map(|set| set.update(not_programmed.as_ref()));
-        self.update(balancer, provisioning, not_programmed.as_ref())
-            .into_iter()
-            .chain(sets)
-            .collect()
+        let not_programmed = not_programmed.as_ref();
+        let sets = self.listener_sets.iter().flatten().filter_map(|set| set.update(not_programmed));
+        self.update(balancer, provisioning, not_programmed).into_iter().chain(sets).collect()
     }
 
     /// Says why the Gateway does not answer, if that is known without a probe.
@@ -113,22 +101,18 @@ impl GatewayPlan {
         let object = &self.object;
         let unreachable_proxy =
             balancer.problems.iter().filter(|problem| problem.reason == Reason::NoWayBack);
-        let gaps = provisioning
-            .gaps()
-            .chain(unreachable_proxy.map(|problem| &problem.message))
-            .map(String::as_str);
-        let answers = detail("Programmed", join_first(3, [ANSWERS].into_iter().chain(gaps), "; "));
+        let gaps = provisioning.gaps().chain(unreachable_proxy.map(|problem| &problem.message));
+        let answers = [ANSWERS].into_iter().chain(gaps.map(String::as_str));
+        let answers = detail("Programmed", join_first(3, answers, "; "));
+        let is_accepted = |listener: &ListenerReport| listener.not_accepted.is_none();
         let mut wanted = vec![
-            ("Accepted", self.accepted.clone()),
+            ("Accepted", acceptance(self.not_accepted.as_ref(), &self.listeners, is_accepted)),
             ("Programmed", not_programmed.cloned().map_or(Verdict::Noted(answers), Verdict::No)),
             ("ResolvedRefs", Verdict::unless(self.unresolved.as_ref())),
         ];
         let frontend = &object.spec.tls.frontend;
         let checks = frontend.per_port.iter().map(|port| &port.tls).chain([&frontend.default]);
-        if checks
-            .filter_map(|check| check.validation.as_ref())
-            .any(|validation| validation.admits_anyone())
-        {
+        if checks.flat_map(|check| &check.validation).any(ClientValidation::admits_anyone) {
             let note = detail("ConfigurationChanged", "clients get in without a valid certificate");
             wanted.push(("InsecureFrontendValidationMode", Verdict::Noted(note)));
         }
@@ -137,74 +121,49 @@ impl GatewayPlan {
             wanted.push(("DefaultGateway", Verdict::Noted(note)));
         }
 
-        let addresses =
-            balancer.addresses.iter().map(|address| json!({"type": "IPAddress", "value": address}));
-        let mut status = json!({
-            "addresses": Value::from_iter(addresses),
-            "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
-            "listeners": listener_statuses(object, &self.listeners, not_programmed),
-        });
+        let mut status = status_of(object, &wanted, &self.listeners, not_programmed);
+        let entry = |address| json!({"type": "IPAddress", "value": address});
+        status["addresses"] = balancer.addresses.iter().map(entry).collect();
         if let Some(sets) = &self.listener_sets {
-            status["attachedListenerSets"] =
-                json!(sets.iter().filter(|set| set.why_not_accepted().is_none()).count());
+            let attached = sets.iter().filter(|set| !matches!(set.acceptance(), Verdict::No(_)));
+            status["attachedListenerSets"] = json!(attached.count());
         }
         let assigned = (!balancer.addresses.is_empty()).then(|| join(&balancer.addresses, ","));
-        annotated(
-            object,
-            status,
-            [(ASSIGNED_IPS, assigned), (PORTMAPS, provisioning.portmaps.clone())],
-        )
+        let annotations = [(ASSIGNED_IPS, assigned), (PORTMAPS, provisioning.portmaps.clone())];
+        update(object, status, &annotations)
     }
 }
 
-pub(super) fn annotated<Spec>(
-    object: &Object<Spec>,
-    status: Value,
-    annotations: [(&'static str, Option<String>); 2],
-) -> Option<GatewayUpdate> {
-    let mut annotations = BTreeMap::from(annotations);
-    annotations.retain(|key, value| object.meta.annotations.get(*key) != value.as_ref());
-    let changes_status = differs(object, &status);
-    (changes_status || !annotations.is_empty())
-        .then(|| GatewayUpdate::status(&object.meta, status, annotations, changes_status))
-}
-
 impl SetPlan {
-    fn why_not_accepted(&self) -> Option<ConditionDetail> {
-        let none_serves = self.listeners.iter().all(|listener| listener.not_programmed.is_some());
-        self.not_accepted
-            .clone()
-            .or_else(|| listener_status::invalid(&self.listeners).filter(|_| none_serves))
+    fn acceptance(&self) -> Verdict {
+        let serves = |listener: &ListenerReport| listener.not_programmed.is_none();
+        acceptance(self.not_accepted.as_ref(), &self.listeners, serves)
     }
 
     /// `not_programmed` is the Gateway's.
     fn update(&self, not_programmed: Option<&ConditionDetail>) -> Option<GatewayUpdate> {
-        let (object, not_accepted) = (&self.object, self.why_not_accepted());
-        let accepted = match (&not_accepted, listener_status::invalid(&self.listeners)) {
-            (None, Some(some)) => Verdict::Noted(some),
-            (not_accepted, _) => Verdict::unless(not_accepted.as_ref()),
+        let accepted = self.acceptance();
+        let programmed = match (&accepted, not_programmed) {
+            (Verdict::No(_), _) => accepted.clone(),
+            (_, Some(parent)) => Verdict::No(detail("ParentNotProgrammed", &parent.message)),
+            (_, None) => Verdict::Yes,
         };
-        let of_parent = not_programmed.map(|parent| detail("ParentNotProgrammed", &parent.message));
-        let wanted = [
-            ("Accepted", accepted),
-            ("Programmed", Verdict::unless(not_accepted.or(of_parent).as_ref())),
-        ];
-        let status = json!({
-            "conditions": conditions(&wanted, &object.status.read()["conditions"], object.meta.generation),
-            "listeners": listener_statuses(object, &self.listeners, not_programmed),
-        });
-        update(object, status)
+        let wanted = [("Accepted", accepted), ("Programmed", programmed)];
+        let status = status_of(&self.object, &wanted, &self.listeners, not_programmed);
+        update(&self.object, status, &[])
     }
 }
 
-fn listener_statuses<Spec>(
+/// Returns the fields that the statuses of Gateways and ListenerSets have in common.
+fn status_of<Spec>(
     object: &Object<Spec>,
+    wanted: &[(&str, Verdict)],
     reports: &[ListenerReport],
     not_programmed: Option<&ConditionDetail>,
 ) -> Value {
+    let (written, generation) = (object.status.read(), object.meta.generation);
     let pending = not_programmed.map(|parent| detail("Pending", &parent.message));
-    let written = object.status.read();
-    let status = |report: &ListenerReport| {
+    let listener = |report: &ListenerReport| {
         let conflict = report.not_accepted.clone().filter(|_| report.is_conflicted);
         let wanted = [
             ("Accepted", Verdict::unless(report.not_accepted.as_ref())),
@@ -212,14 +171,14 @@ fn listener_statuses<Spec>(
             ("Programmed", Verdict::unless(report.not_programmed.as_ref().or(pending.as_ref()))),
             ("ResolvedRefs", Verdict::unless(report.unresolved.as_ref())),
         ];
-        let found =
-            items(&written["listeners"]).iter().find(|listener| listener["name"] == report.name);
+        let found = items(&written["listeners"]).iter().find(|old| old["name"] == report.name);
         json!({
             "name": report.name,
             "supportedKinds": Value::from_iter(report.kinds.iter().map(|kind| json!({"group": GROUP, "kind": kind.name()}))),
             "attachedRoutes": report.attached_routes,
-            "conditions": conditions(&wanted, found.map_or(&Value::Null, |listener| &listener["conditions"]), object.meta.generation),
+            "conditions": conditions(&wanted, found.unwrap_or(&Value::Null), generation),
         })
     };
-    reports.iter().map(status).collect()
+    let listeners: Value = reports.iter().map(listener).collect();
+    json!({"conditions": conditions(wanted, &written, generation), "listeners": listeners})
 }

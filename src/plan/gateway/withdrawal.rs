@@ -3,10 +3,8 @@
 use serde_json::{Value, json};
 
 use super::conditions::{ANCESTORS, PARENTS, entries_update, foreign, update};
-use super::status::annotated;
 use crate::model::gateway::{
     GatewayObjects, GatewaySpec, GatewayUpdate, OWN_CLASS, Object, PREDECESSORS_CLASS,
-    is_our_controller,
 };
 use crate::model::text::join;
 use crate::model::{ASSIGNED_IPS, PORTMAPS};
@@ -23,7 +21,7 @@ fn waiting<Spec>(object: &Object<Spec>, kinds: &[&str]) -> Value {
             "lastTransitionTime": "1970-01-01T00:00:00Z",
         })
     };
-    kinds.iter().map(condition).chain(foreign(&object.status.read()["conditions"])).collect()
+    kinds.iter().map(condition).chain(foreign(&object.status.read())).collect()
 }
 
 fn unserved<Spec>(object: &Object<Spec>) -> Value {
@@ -38,9 +36,9 @@ fn release(
 ) -> Vec<GatewayUpdate> {
     let mut status = unserved(gateway);
     (status["addresses"], status["attachedListenerSets"]) = (Value::Null, Value::Null);
-    let own = annotated(gateway, status, [(ASSIGNED_IPS, assigned), (PORTMAPS, None)]);
+    let own = update(gateway, status, &[(ASSIGNED_IPS, assigned), (PORTMAPS, None)]);
     let sets = api.listener_sets_of(&gateway.meta);
-    own.into_iter().chain(sets.filter_map(|set| update(set, unserved(set)))).collect()
+    own.into_iter().chain(sets.filter_map(|set| update(set, unserved(set), &[]))).collect()
 }
 
 fn names_a_class_of_ours(gateway: &Object<GatewaySpec>) -> bool {
@@ -60,7 +58,7 @@ pub fn abandoned(api: &GatewayObjects) -> Vec<GatewayUpdate> {
         if join(gateway.published().addresses(), ",") == *assigned {
             updates.extend(release(api, gateway, None));
         } else {
-            updates.extend(annotated(gateway, json!({}), [(ASSIGNED_IPS, None), (PORTMAPS, None)]));
+            updates.extend(update(gateway, json!({}), &[(ASSIGNED_IPS, None), (PORTMAPS, None)]));
         }
     }
     updates
@@ -74,19 +72,14 @@ pub fn withdrawn(api: &GatewayObjects, withdrawal: Withdrawal) -> Vec<GatewayUpd
         // After a clean stop its class is gone, and only the record of its addresses is left.
         let is_left_over = assigned.is_some() && names_a_class_of_ours(gateway);
         if api.class_of(gateway).is_some() || is_left_over {
-            updates.extend(release(
-                api,
-                gateway,
-                assigned.filter(|_| withdrawal == Withdrawal::Stop).cloned(),
-            ));
+            let record = assigned.filter(|_| withdrawal == Withdrawal::Stop).cloned();
+            updates.extend(release(api, gateway, record));
         }
     }
-    for class in api.classes.values().filter(|class| is_our_controller(&class.spec.controller_name))
-    {
-        updates.extend(update(
-            class,
-            json!({"conditions": waiting(class, &["Accepted"]), "supportedFeatures": null}),
-        ));
+    for class in api.our_classes() {
+        let status =
+            json!({"conditions": waiting(class, &["Accepted"]), "supportedFeatures": null});
+        updates.extend(update(class, status, &[]));
     }
     updates.extend(api.all_routes().filter_map(|route| entries_update(route, PARENTS, &[])));
     updates

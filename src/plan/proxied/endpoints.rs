@@ -14,19 +14,13 @@ use crate::plan::pods::{self, PodChoice};
 impl<'a> ProxyPlanner<'a> {
     /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
     pub fn own_addresses(&mut self) -> Vec<IpAddr> {
-        let connectivity = self
-            .context
-            .forwarding
-            .proxy
-            .iter()
-            .flat_map(|connectivity| &connectivity.listen_addresses);
-        let mut own: Vec<IpAddr> = connectivity
-            .flat_map(|listen_address| [listen_address.target, listen_address.listen])
-            .collect();
-        own.extend(self.context.network.gateways());
-        own.extend(
-            self.context.forwarding.masquerades_as.iter().chain(self.reads.machine_addresses()),
-        );
+        let forwarding = self.context.forwarding;
+        let mut own = Vec::from_iter(self.context.network.gateways());
+        own.extend(forwarding.masquerades_as.iter().chain(self.reads.machine_addresses()));
+        if let Some(connectivity) = &forwarding.proxy {
+            let addresses = connectivity.listen_addresses.iter();
+            own.extend(addresses.flat_map(|address| [address.target, address.listen]));
+        }
         own
     }
 
@@ -63,16 +57,11 @@ impl<'a> ProxyPlanner<'a> {
         let number = PortReference::Number(key.port.number);
         let backend =
             &self.backend_port(&key.service, key.port.protocol, &number).map_err(unavailable)?;
-        let mut causes = Vec::new();
+        let mut first_cause = None;
         for family in Family::BOTH {
             let choice = self.pods(backend, family);
-            causes.extend(
-                choice
-                    .node_problem
-                    .into_iter()
-                    .chain(choice.refused)
-                    .map(|problem| problem.message),
-            );
+            let problem = choice.node_problem.or(choice.refused.into_iter().next());
+            first_cause = first_cause.or(problem.map(|problem| problem.message));
             let mut endpoints = Vec::new();
             for (pod, endpoint) in choice.chosen {
                 let Backend::Pod { address, id, .. } = pod else { continue };
@@ -82,21 +71,16 @@ impl<'a> ProxyPlanner<'a> {
                 };
                 match self.lease(pod, family) {
                     Ok(front) => endpoints.push(UpstreamEndpoint { id, front, label }),
-                    Err(cause) => causes.push(cause),
+                    Err(cause) => first_cause = first_cause.or(Some(cause)),
                 }
             }
             if !endpoints.is_empty() {
                 return Ok(endpoints);
             }
         }
-        let unready: Vec<&String> = self
-            .reads
-            .slices(&backend.service)
-            .into_iter()
-            .flat_map(|slice| &slice.unready)
-            .collect();
-        let cause = match (causes.first(), unready.first()) {
-            (Some(cause), _) => cause.clone(),
+        let slices = self.reads.slices(&backend.service);
+        let cause = match (first_cause, slices.iter().flat_map(|slice| &slice.unready).next()) {
+            (Some(cause), _) => cause,
             (None, Some(pod)) => format!("no endpoint is ready, and {pod} is one that is not"),
             (None, None) => "no EndpointSlice has a ready address for this port".to_owned(),
         };

@@ -8,8 +8,8 @@ use super::plan::Proxied;
 use super::planner::ProxyPlanner;
 use crate::http::PortTable;
 use crate::model::{
-    Balancer, Cadence, Front, Frontend, Port, Probe, ProbeResult, ProxiedPort, ProxySocket, Reason,
-    push_unique,
+    Balancer, Cadence, Front, Frontend, ListenAddress, Port, Probe, ProbeResult, ProxiedPort,
+    ProxySocket, Reason, push_unique,
 };
 use crate::plan::Phase;
 
@@ -39,10 +39,8 @@ impl ProxyPlanner<'_> {
             None => plan.is_pending = true,
             Some(Ok(number)) => return Some(*number),
             Some(Err(cause)) => {
-                plan.problem.get_or_insert(
-                    Reason::SyncLoadBalancerFailed
-                        .because(format!("the proxy cannot listen on {address}: {cause}")),
-                );
+                let message = format!("the proxy cannot listen on {address}: {cause}");
+                plan.problem.get_or_insert(Reason::SyncLoadBalancerFailed.because(message));
                 self.reads.rerun_at(self.context.now + BIND_RETRY);
             }
         }
@@ -64,50 +62,44 @@ impl ProxyPlanner<'_> {
             plan.is_pending = true;
             return None;
         };
-        let (target, silence) = match connectivity.listen_address(front.family()) {
-            None => (
-                None,
-                Some(format!("the forwarder has no {} address for this machine", front.family())),
-            ),
-            Some(listen_address) => {
-                let target = SocketAddr::new(
-                    listen_address.target,
-                    self.socket(port, listen_address.listen, plan)?,
-                );
-                let cadence = Cadence::Paced {
-                    revision: target.port().into(),
-                    shortest_pause: Duration::ZERO,
-                };
-                let outcome = self.reads.probe(Probe::Accepts(front.socket(), 1), cadence);
-                plan.is_pending |= outcome.is_none();
-                let failure = outcome.filter(|outcome| *outcome != ProbeResult::Up).map(|failure| {
-                    let (socket, bridge) = (front.socket(), &self.context.network.bridge);
-                    let remedy = match listen_address.listen.is_loopback() {
-                        true => String::new(),
-                        false => format!(", as `ufw allow in on {bridge}` does"),
-                    };
-                    format!(
-                        "{socket} {}, on its way to the proxy at {}; let this machine's firewall admit the kind network{remedy}",
-                        failure.words(), listen_address.target
-                    )
-                });
-                (Some(target), failure)
-            }
-        };
-        match silence {
-            Some(cause) if connectivity.is_direct => {
+        let mut note_unreachable = |cause: String, plan: &mut Proxied| {
+            if connectivity.is_direct {
                 balancer.closed.insert(front, cause.clone());
                 plan.problem.get_or_insert(Reason::NoWayBack.because(cause));
-            }
-            Some(cause) => {
+            } else {
                 balancer.cannot_reach_proxy.insert(front);
                 balancer.add_problem(Reason::NoWayBack.because(format!(
                     "{} answers on this machine, and not for pods and containers, because {cause}",
                     front.address
                 )));
             }
-            None => {}
+        };
+        let family = front.family();
+        let Some(&ListenAddress { target, listen }) = connectivity.listen_address(family) else {
+            note_unreachable(
+                format!("the forwarder has no {family} address for this machine"),
+                plan,
+            );
+            return None;
+        };
+        let number = self.socket(port, listen, plan)?;
+        let cadence = Cadence::Paced { revision: number.into(), shortest_pause: Duration::ZERO };
+        match self.reads.probe(Probe::Accepts(front.socket(), 1), cadence) {
+            None => plan.is_pending = true,
+            Some(ProbeResult::Up) => {}
+            Some(failure) => {
+                let mut cause = format!(
+                    "{} {}, on its way to the proxy at {target}; let this machine's firewall admit the kind network",
+                    front.socket(),
+                    failure.words()
+                );
+                if !listen.is_loopback() {
+                    cause +=
+                        &format!(", as `ufw allow in on {}` does", self.context.network.bridge);
+                }
+                note_unreachable(cause, plan);
+            }
         }
-        target
+        Some(SocketAddr::new(target, number))
     }
 }

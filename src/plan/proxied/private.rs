@@ -58,12 +58,9 @@ impl ProxyPlanner<'_> {
     /// A frontend stays while the proxy has a connection through it, which its removal would cut.
     pub fn plan_private_frontends(&mut self) {
         let (now, forwarding) = (self.context.now, self.context.forwarding);
-        let own = forwarding
-            .proxy
-            .iter()
-            .flat_map(|connectivity| &connectivity.listen_addresses)
-            .map(|listen_address| listen_address.listen);
+        let own = forwarding.proxy.iter().flat_map(|connectivity| &connectivity.listen_addresses);
         let admitted = own
+            .map(|listen_address| listen_address.listen)
             .filter(|address| !address.is_loopback())
             .chain(self.context.network.gateways())
             .chain(forwarding.masquerades_as.clone());

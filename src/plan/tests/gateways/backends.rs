@@ -217,3 +217,30 @@ fn a_route_is_compiled_again_only_when_it_or_what_it_depends_on_changes() {
         assert_eq!(rule(&mut world).is_ok(), is_attached);
     }
 }
+
+#[test]
+fn a_listener_takes_the_routes_of_the_namespaces_that_its_expressions_select() {
+    let mut world = serving();
+    let key = ObjectName::new("", "default");
+    let mut namespace = object::<NoSpec>(ApiKind::Namespace, key.clone(), 0, json!({}));
+    Arc::make_mut(&mut namespace).meta.labels.insert("tier".into(), "web".into());
+    world.api().namespaces.insert(key, namespace);
+    for (expression, is_attached) in [
+        (json!({"key": "tier", "operator": "In", "values": ["db", "web"]}), true),
+        (json!({"key": "team", "operator": "In", "values": ["web"]}), false),
+        (json!({"key": "tier", "operator": "NotIn", "values": ["web"]}), false),
+        (json!({"key": "team", "operator": "NotIn"}), true),
+        (json!({"key": "tier", "operator": "Exists"}), true),
+        (json!({"key": "tier", "operator": "DoesNotExist"}), false),
+        (json!({"key": "tier", "operator": "Matches"}), false),
+        (json!({"key": "tier", "operator": "Exists", "later": true}), false),
+    ] {
+        let namespaces =
+            json!({"from": "Selector", "selector": {"matchExpressions": [expression]}});
+        world.listeners(json!([
+            {"name": "http", "port": 80, "protocol": "HTTP", "allowedRoutes": {"namespaces": namespaces}},
+            {"name": "other", "port": 80, "protocol": "HTTP", "hostname": "other.test"},
+        ]));
+        assert_eq!(ask(&world.table(), "GET http://h/").is_ok(), is_attached, "{expression}");
+    }
+}
