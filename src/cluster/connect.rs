@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use backon::{ConstantBuilder, Retryable};
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use futures::future::select_ok;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Config};
 
@@ -16,7 +15,6 @@ use super::fake::client_for;
 use super::{CONNECT_TIMEOUT, DEADLINE};
 use crate::engine::Engine;
 use crate::error::{describe, failure};
-use crate::model::text::join;
 use crate::model::{Cluster, Family, NodeRole};
 use crate::os;
 use crate::task::within;
@@ -50,7 +48,7 @@ pub async fn connect_with(
     cluster: &Cluster,
     credentials: &mut Option<Config>,
 ) -> Result<Client> {
-    let addresses = api_addresses(engine, cluster);
+    let addresses = routed_addresses(engine, cluster).await;
     if addresses.is_empty() {
         return Err(failure(
             "no control plane node is running",
@@ -61,48 +59,29 @@ pub async fn connect_with(
         Some(config) => config,
         None => credentials.insert(read_credentials(engine, cluster).await?),
     };
-    let addresses = without_unrouted(engine, cluster, addresses).await;
-    let mut attempts = FuturesUnordered::new();
-    for address in &addresses {
-        attempts.push(within(CONNECT_TIMEOUT, attempt(config.clone(), address)));
-    }
-    let mut last = None;
-    while let Some(outcome) = attempts.next().await {
-        match outcome {
-            Ok(client) => return Ok(client),
-            Err(error) => last = Some(error),
-        }
-    }
-    drop(attempts);
+    let attempts = addresses.iter().map(|address| attempt(config.clone(), address));
+    let cause = match select_ok(attempts.map(|one| Box::pin(within(CONNECT_TIMEOUT, one)))).await {
+        Ok((client, _)) => return Ok(client),
+        Err(last) => describe(&last),
+    };
     // kubeadm may have renewed the certificate. If the engine is away too, the old one must do.
-    if let Ok(Ok(fresh)) =
-        tokio::time::timeout(CONNECT_TIMEOUT / 3, read_credentials(engine, cluster)).await
-    {
+    if let Ok(fresh) = within(CONNECT_TIMEOUT / 3, read_credentials(engine, cluster)).await {
         *config = fresh;
     }
-    let cause = last.as_ref().map(describe).unwrap_or_default();
-    let help = match &engine.info.own_container {
-        Some(_) => format!(
-            "run kindlb's container with `--network {}` or `--network host`",
-            cluster.network
-        ),
-        None => {
-            format!("check the cluster with `kubectl --context kind-{} get nodes`", cluster.name)
-        }
+    let Cluster { name, network, .. } = cluster;
+    let help = if engine.info.own_container.is_some() {
+        format!("run kindlb's container with `--network {network}` or `--network host`")
+    } else {
+        format!("check the cluster with `kubectl --context kind-{name} get nodes`")
     };
-    Err(failure(
-        format!("the API server answers at none of {}: {cause}", join(&addresses, ", ")),
-        help,
-    ))
+    let tried = addresses.join(", ");
+    Err(failure(format!("the API server answers at none of {tried}: {cause}"), help))
 }
 
 /// Leaves out the nodes' own addresses where they would be looked for on the LAN or in a VPN, as
 /// long as a published port remains.
-async fn without_unrouted(
-    engine: &Engine,
-    cluster: &Cluster,
-    mut addresses: Vec<String>,
-) -> Vec<String> {
+async fn routed_addresses(engine: &Engine, cluster: &Cluster) -> Vec<String> {
+    let mut addresses = api_addresses(engine, cluster);
     let is_published =
         cluster.nodes.iter().any(|node| node.is_running() && node.published_api.is_some());
     if !is_published || engine.info.remote_host().is_some() {

@@ -1,26 +1,25 @@
 //! Stays connected to one cluster for as long as it exists.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{Node, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-
-use kube::{Client, Config};
+use kube::Client;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::events::EventQueue;
 use super::gateway::Installation;
+use super::kinds::{NODES, SERVICES, SLICES};
 use super::tls_sources::follow_tls_sources;
-use super::watch::{follow, watch_ingresses};
+use super::watch::watch_ingresses;
 use super::writer::Writer;
 use super::{Store, connect, gateway, kube_proxy, nodes};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, explain};
 use crate::model::gateway::{ApiKind, Channel, GatewaySettings};
-use crate::model::{Cluster, Event, OrdSet, TlsSource};
+use crate::model::{Cluster, Event, Objects, OrdSet, TlsSource};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// A cluster that is being created or started is silent for about this long.
@@ -31,10 +30,8 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Connection {
     pub reader: Reader,
-    containers: watch::Sender<Cluster>,
     pub writer: Writer,
-    tls_sources: watch::Sender<OrdSet<TlsSource>>,
-    events: EventQueue,
+    session: Arc<Session>,
     _task: Task,
 }
 
@@ -75,11 +72,8 @@ impl Reader {
     /// Says why the CRDs could not be installed, for as long as the cluster has none.
     pub fn installation_failure(&self) -> Option<String> {
         let Installation::Failed(warning) = self.installation.lock().clone() else { return None };
-        let installed = self
-            .store
-            .objects()
-            .and_then(|objects| objects.gateway.installed(ApiKind::Gateway).copied());
-        installed.is_none().then_some(warning)
+        let has_gateways = |objects: Objects| objects.gateway.installed(ApiKind::Gateway).is_some();
+        (!self.store.objects().is_some_and(has_gateways)).then_some(warning)
     }
 }
 
@@ -97,134 +91,121 @@ impl Connection {
             permission == Permission::ReadWrite && gateway.channel.to_install().is_some();
         let installation =
             Shared::new(if installs { Installation::UnderWay } else { Installation::Done });
-        let reader = Reader { store: Store::new(wake), state: Shared::default(), installation };
-        let containers = watch::Sender::new(cluster);
-        let writer = Writer::new(written);
-        let tls_sources = watch::Sender::default();
-        let events = EventQueue::default();
-        let session = Session {
+        let session = Arc::new(Session {
             engine,
             permission,
-            containers: containers.subscribe(),
-            reader: reader.clone(),
-            writer: writer.clone(),
             gateway,
-            tls_sources: tls_sources.subscribe(),
-            events: events.clone(),
-            credentials: None,
-            silent_since: Instant::now(),
-            warning: WarnOnce::default(),
-        };
+            reader: Reader { store: Store::new(wake), state: Shared::default(), installation },
+            writer: Writer::new(written),
+            containers: watch::Sender::new(cluster),
+            tls_sources: watch::Sender::default(),
+            events: EventQueue::default(),
+        });
+        let task = spawn(session.clone().keep_connected());
         Self {
-            reader,
-            containers,
-            writer,
-            tls_sources,
-            events,
-            _task: spawn(session.keep_connected()),
+            reader: session.reader.clone(),
+            writer: session.writer.clone(),
+            session,
+            _task: task,
         }
     }
 
     pub fn is_for(&self, cluster: &Cluster) -> bool {
-        self.containers.borrow().id == cluster.id
+        self.session.containers.borrow().id == cluster.id
     }
 
     pub fn follow_containers(&self, cluster: &Cluster) {
-        if *self.containers.borrow() != *cluster {
-            self.containers.send_replace(cluster.clone());
+        if *self.session.containers.borrow() != *cluster {
+            self.session.containers.send_replace(cluster.clone());
         }
     }
 
     /// Has these Secrets and ConfigMaps watched, and no others.
     pub fn ask_for(&self, tls_sources: &OrdSet<TlsSource>) {
-        if *self.tls_sources.borrow() != *tls_sources {
-            self.tls_sources.send_replace(tls_sources.clone());
+        if *self.session.tls_sources.borrow() != *tls_sources {
+            self.session.tls_sources.send_replace(tls_sources.clone());
         }
     }
 
     pub fn record(&self, events: Vec<Event>) {
         for event in events {
-            self.events.push(event);
+            self.session.events.push(event);
         }
     }
 }
 
-/// The task behind a [`Connection`].
+/// What a [`Connection`] shares with its task.
 struct Session {
     engine: Engine,
     permission: Permission,
-    containers: watch::Receiver<Cluster>,
+    gateway: GatewaySettings,
     reader: Reader,
     writer: Writer,
-    gateway: GatewaySettings,
-    tls_sources: watch::Receiver<OrdSet<TlsSource>>,
+    containers: watch::Sender<Cluster>,
+    tls_sources: watch::Sender<OrdSet<TlsSource>>,
     events: EventQueue,
-    /// Cached from the last attempt, so that the next one does not need the engine.
-    credentials: Option<Config>,
-    silent_since: Instant,
-    warning: WarnOnce,
 }
 
 impl Session {
-    async fn keep_connected(mut self) {
-        let engine = self.engine.clone();
+    async fn keep_connected(self: Arc<Self>) {
+        let (engine, mut containers) = (&self.engine, self.containers.subscribe());
+        let (mut credentials, mut warning) = (None, WarnOnce::default());
+        let mut silent_since = Instant::now();
         loop {
-            let mut containers = self.containers.clone();
             let cluster = containers.borrow().clone();
-            let addresses = connect::api_addresses(&engine, &cluster);
-            let api_moved = async {
-                let has_moved = |now: &Cluster| connect::api_addresses(&engine, now) != addresses;
-                containers.wait_for(has_moved).await.map(drop).ok();
+            let name = &cluster.name;
+            let addresses = connect::api_addresses(engine, &cluster);
+            let has_moved = |now: &Cluster| connect::api_addresses(engine, now) != addresses;
+            let connection = async {
+                let client = connect::connect_with(engine, &cluster, &mut credentials).await?;
+                if warning.clear() {
+                    tracing::info!("cluster {name}: its API server answers");
+                }
+                let Err(lost) = self.run(&client, name).await;
+                silent_since = Instant::now();
+                tracing::debug!("cluster {name}: lost its API server: {lost:#}");
+                Err::<Infallible, _>(lost)
             };
             let error = tokio::select! {
-                () = api_moved => None,
-                Err(error) = self.run(&cluster) => Some(error),
+                _ = containers.wait_for(has_moved) => None,
+                Err(error) = connection => Some(explain(&error)),
             };
             self.reader.state.lock().client = None;
             let Some(error) = error else {
-                self.silent_since = Instant::now();
+                silent_since = Instant::now();
                 continue;
             };
             let was_awaited = self.reader.is_installing();
-            self.reader.state.lock().error = Some(explain(&error));
+            self.reader.state.lock().error = Some(error.clone());
             if was_awaited {
                 self.reader.store.wake_planner();
             }
-            let is_overdue = self.silent_since.elapsed() > EXPECTED_SILENCE;
-            if is_overdue && self.warning.text().is_none() && !addresses.is_empty() {
-                self.warning.raise(format!(
-                    "cluster {}: keeping its load balancers as they are: {}",
-                    cluster.name,
-                    explain(&error)
+            let is_overdue = silent_since.elapsed() > EXPECTED_SILENCE;
+            if is_overdue && warning.text().is_none() && !addresses.is_empty() {
+                warning.raise(format!(
+                    "cluster {name}: keeping its load balancers as they are: {error}"
                 ));
             }
             sleep(if is_overdue { RETRY } else { EAGER_RETRY }).await;
         }
     }
 
-    /// Connects, and works until the API server is lost.
-    async fn run(&mut self, cluster: &Cluster) -> Result<Infallible> {
-        let client = connect::connect_with(&self.engine, cluster, &mut self.credentials).await?;
-        let (name, store) = (&cluster.name, &self.reader.store);
+    /// Works until the API server is lost.
+    async fn run(&self, client: &Client, name: &str) -> Result<Infallible> {
+        let store = &self.reader.store;
         store.reconnected();
         *self.reader.state.lock() = ConnectionState { client: Some(client.clone()), error: None };
-        if self.warning.clear() {
-            tracing::info!("cluster {name}: its API server answers");
-        }
         let serves_gateways = self.gateway.channel != Channel::Disabled;
-        let Err(lost) = tokio::select! {
-            lost = follow::<Service>(&client, store, name) => lost,
-            lost = follow::<EndpointSlice>(&client, store, name) => lost,
-            lost = follow::<Node>(&client, store, name) => lost,
-            lost = watch_ingresses(&client, store, name) => lost,
-            lost = connect::keep_alive(&client) => lost,
-            never = gateway::follow_kinds(&client, store, name), if serves_gateways => Ok(never),
-            never = follow_tls_sources(&client, store, self.tls_sources.clone()) => Ok(never),
-            lost = self.serve(&client, name), if self.permission == Permission::ReadWrite => lost,
-        };
-        self.silent_since = Instant::now();
-        tracing::debug!("cluster {name}: lost its API server: {lost:#}");
-        Err(lost)
+        tokio::select! {
+            lost = SERVICES.follow(client, store, name) => lost,
+            lost = SLICES.follow(client, store, name) => lost,
+            lost = NODES.follow(client, store, name) => lost,
+            lost = watch_ingresses(client, store, name) => lost,
+            lost = connect::keep_alive(client) => lost,
+            never = gateway::follow_kinds(client, store, name), if serves_gateways => Ok(never),
+            never = follow_tls_sources(client, store, &self.tls_sources) => Ok(never),
+            lost = self.serve(client, name), if self.permission == Permission::ReadWrite => lost,
+        }
     }
 
     /// Does the work that only the daemon needs.
@@ -251,7 +232,7 @@ impl Session {
             never = install => never,
             never = self.writer.run(client) => Ok(never),
             never = self.events.run(client, &self.writer) => Ok(never),
-            never = nodes::initialise(client, &self.engine, self.containers.clone(), store) => Ok(never),
+            never = nodes::initialise(client, &self.engine, self.containers.subscribe(), store) => Ok(never),
         }
     }
 }

@@ -35,7 +35,7 @@ fn port(number: i32, protocol: Option<&str>) -> Option<Port> {
     })
 }
 
-fn port_number(number: Option<i32>) -> Option<u16> {
+pub fn port_number(number: Option<i32>) -> Option<u16> {
     u16::try_from(number?).ok().filter(|number| *number != 0)
 }
 
@@ -57,16 +57,16 @@ pub fn service(object: core::Service) -> Service {
         Some((port(each.port, each.protocol.as_deref())?, target))
     };
     let target_ports = spec.ports.iter().flatten().filter_map(target_port).collect();
-    let ports = spec.ports.into_iter().flatten().filter_map(|each| {
-        let (port, node_port) =
-            (port(each.port, each.protocol.as_deref())?, port_number(each.node_port));
+    let service_port = |each: core::ServicePort| {
         Some(ServicePort {
+            port: port(each.port, each.protocol.as_deref())?,
             name: each.name.unwrap_or_default(),
-            port,
-            node_port,
+            node_port: port_number(each.node_port),
             app_protocol: each.app_protocol,
         })
-    });
+    };
+    let is_local = spec.external_traffic_policy.as_deref() == Some("Local");
+    let health_port = port_number(spec.health_check_node_port).filter(|_| is_local);
     Service {
         status_writer: status_writer(&meta),
         uid: meta.uid.unwrap_or_default(),
@@ -76,15 +76,9 @@ pub fn service(object: core::Service) -> Service {
         is_load_balancer: spec.type_.as_deref() == Some("LoadBalancer"),
         class: spec.load_balancer_class,
         families: spec.ip_families.iter().flatten().filter_map(|name| family(name)).collect(),
-        ports: ports.collect(),
+        ports: spec.ports.into_iter().flatten().filter_map(service_port).collect(),
         target_ports,
-        policy: match (
-            spec.external_traffic_policy.as_deref(),
-            port_number(spec.health_check_node_port),
-        ) {
-            (Some("Local"), Some(health_port)) => Policy::Local { health_port },
-            _ => Policy::Cluster,
-        },
+        policy: health_port.map_or(Policy::Cluster, |health_port| Policy::Local { health_port }),
         affinity: (spec.session_affinity.as_deref() == Some("ClientIP"))
             .then(|| timeout.unwrap_or(DEFAULT_AFFINITY_SECONDS)),
         selector: spec.selector.unwrap_or_default(),
@@ -100,25 +94,11 @@ pub fn service(object: core::Service) -> Service {
 
 fn published(meta: &ObjectMeta, status: core::ServiceStatus) -> Published {
     let annotation = |key: &str| meta.annotations.as_ref()?.get(key).cloned();
-    let ingress =
-        status.load_balancer.and_then(|status| status.ingress).into_iter().flatten().map(|entry| {
-            StatusAddress {
-                address: entry.ip.and_then(|address| address.parse().ok()),
-                ip_mode: entry
-                    .ip_mode
-                    .map(|mode| if mode == "Proxy" { IpMode::Proxy } else { IpMode::Vip }),
-                ports: entry
-                    .ports
-                    .iter()
-                    .flatten()
-                    .filter_map(|each| port(each.port, Some(&each.protocol)))
-                    .collect(),
-            }
-        });
+    let addresses = status.load_balancer.and_then(|status| status.ingress);
     let condition =
         status.conditions.into_iter().flatten().find(|condition| condition.type_ == CONDITION);
     Published {
-        ingress: ingress.collect(),
+        ingress: addresses.into_iter().flatten().map(status_address).collect(),
         finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER),
         assigned: annotation(ASSIGNED_IPS),
         portmaps: annotation(PORTMAPS),
@@ -130,14 +110,21 @@ fn published(meta: &ObjectMeta, status: core::ServiceStatus) -> Published {
     }
 }
 
+fn status_address(entry: core::LoadBalancerIngress) -> StatusAddress {
+    let ports = entry.ports.iter().flatten();
+    StatusAddress {
+        address: entry.ip.and_then(|address| address.parse().ok()),
+        ip_mode: entry
+            .ip_mode
+            .map(|mode| if mode == "Proxy" { IpMode::Proxy } else { IpMode::Vip }),
+        ports: ports.filter_map(|each| port(each.port, Some(&each.protocol))).collect(),
+    }
+}
+
 pub fn status_writer(meta: &ObjectMeta) -> Option<String> {
     meta.managed_fields.iter().flatten().find_map(|entry| {
-        entry
-            .fields_v1
-            .as_ref()?
-            .0
-            .pointer("/f:status/f:loadBalancer/f:ingress")
-            .and(entry.manager.clone())
+        let fields = &entry.fields_v1.as_ref()?.0;
+        fields.pointer("/f:status/f:loadBalancer/f:ingress").and(entry.manager.clone())
     })
 }
 
@@ -147,17 +134,11 @@ pub fn node(object: core::Node) -> Node {
     let tainted = |key: &str| taints.iter().any(|taint| taint.key == key);
     let labels = object.metadata.labels.unwrap_or_default();
     let addresses = object.status.and_then(|status| status.addresses).into_iter().flatten();
+    let internal = addresses.filter(|entry| entry.type_ == "InternalIP");
+    let pod_ranges = spec.pod_cidrs.unwrap_or_default();
     Node {
-        addresses: addresses
-            .filter(|a| a.type_ == "InternalIP")
-            .filter_map(|a| a.address.parse().ok())
-            .collect(),
-        pod_ranges: spec
-            .pod_cidrs
-            .iter()
-            .flatten()
-            .filter_map(|range| range.parse().ok())
-            .collect(),
+        addresses: internal.filter_map(|entry| entry.address.parse().ok()).collect(),
+        pod_ranges: pod_ranges.iter().filter_map(|range| range.parse().ok()).collect(),
         // Anything but one of Go's spellings of false excludes, an empty value too.
         excluded: labels.get(EXCLUSION_LABEL).is_some_and(|value| {
             !["false", "False", "FALSE", "f", "F", "0"].contains(&value.as_str())
@@ -189,12 +170,8 @@ pub fn slice(object: EndpointSlice) -> Slice {
         let pod = endpoint.target_ref.and_then(|target| {
             Some(PodName { name: target.name?, uid: target.uid.unwrap_or_default() })
         });
-        Some(Endpoint {
-            address: endpoint.addresses.into_iter().next()?,
-            pod,
-            node: endpoint.node_name,
-            state,
-        })
+        let address = endpoint.addresses.into_iter().next()?;
+        Some(Endpoint { address, pod, node: endpoint.node_name, state })
     });
     let endpoints = endpoints.collect();
     Slice { family: family(&object.address_type), ports: ports.collect(), endpoints, unready }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 use super::CONNECT_TIMEOUT;
@@ -18,39 +18,22 @@ const SERVER_NAME: &str = "kubernetes";
 /// Only certificates are taken from the node. A kubeconfig can also name files to read and
 /// programs to run, which a process that may be root must not do for a container.
 pub(super) async fn read_credentials(engine: &Engine, cluster: &Cluster) -> Result<Config> {
-    let mut text = None;
-    for node in cluster.nodes.iter().filter(|node| node.role == NodeRole::ControlPlane) {
-        match engine.read_file(&node.id, KUBECONFIG).await {
-            Err(error) if is_not_found(&error) => continue,
-            found => {
-                text = Some(
-                    found
-                        .with_context(|| format!("cannot read {KUBECONFIG} from {}", node.name))?,
-                )
-            }
-        }
-        break;
-    }
-    let text = text.with_context(|| format!("kubeadm has not written {KUBECONFIG} yet"))?;
+    let text = read_kubeconfig(engine, cluster).await?;
     // The parser's own error could quote the key.
     let Ok(mut kubeconfig) = Kubeconfig::from_yaml(&text) else {
         bail!("{KUBECONFIG} is not a kubeconfig")
     };
     for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        let (client_certificate_data, client_key_data) =
-            (user.client_certificate_data.take(), user.client_key_data.take());
-        *user = kube::config::AuthInfo {
-            client_certificate_data,
-            client_key_data,
+        *user = AuthInfo {
+            client_certificate_data: user.client_certificate_data.take(),
+            client_key_data: user.client_key_data.take(),
             ..Default::default()
         };
     }
     for server in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
-        let (address, certificate_authority_data) =
-            (server.server.take(), server.certificate_authority_data.take());
         *server = kube::config::Cluster {
-            server: address,
-            certificate_authority_data,
+            server: server.server.take(),
+            certificate_authority_data: server.certificate_authority_data.take(),
             ..Default::default()
         };
     }
@@ -58,6 +41,16 @@ pub(super) async fn read_credentials(engine: &Engine, cluster: &Cluster) -> Resu
     config.tls_server_name = Some(SERVER_NAME.to_owned());
     (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
     Ok(config)
+}
+
+async fn read_kubeconfig(engine: &Engine, cluster: &Cluster) -> Result<String> {
+    for node in cluster.nodes.iter().filter(|node| node.role == NodeRole::ControlPlane) {
+        let text = engine.read_file(&node.id, KUBECONFIG).await;
+        if !text.as_ref().is_err_and(is_not_found) {
+            return text.with_context(|| format!("cannot read {KUBECONFIG} from {}", node.name));
+        }
+    }
+    bail!("kubeadm has not written {KUBECONFIG} yet")
 }
 
 /// Makes a client from the user's own kubeconfig, and returns it with the name of its cluster.

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::DEADLINE;
 use super::kinds::resource_of;
+use super::requests::status_code;
 use super::writer::Writer;
 use crate::model::{Event, EventKind, FIELD_MANAGER, OwnerKind};
 use crate::task::{Shared, Wake, within};
@@ -51,7 +52,8 @@ impl EventQueue {
             timeout(GIVE_WAY, statuses.idle()).await.ok();
             sequence = sequence.wrapping_add(1);
             match create(client, event, time, sequence).await {
-                Err(error) if !is_final(&error) => {
+                // A refusal is final, as it is in a namespace that is being deleted.
+                Err(error) if status_code(&error).is_none_or(|code| code >= 429) => {
                     tracing::debug!("cannot record an Event: {error:#}");
                     sleep(RETRY).await;
                 }
@@ -59,11 +61,6 @@ impl EventQueue {
             }
         }
     }
-}
-
-/// A refusal is final, as it is in a namespace that is being deleted.
-fn is_final(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code < 429)
 }
 
 async fn create(client: &Client, event: Event, time: Timestamp, sequence: u16) -> Result<()> {

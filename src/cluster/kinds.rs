@@ -1,34 +1,78 @@
 //! The kinds of object that kindlb watches or writes, and how each is kept.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1 as networking;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::Resource;
 use kube::api::{ApiResource, GroupVersionKind, PartialObjectMeta};
-use serde::de::DeserializeOwned;
 
-use super::convert;
-use crate::model::{self, ObjectName, Objects, OrdMap, OwnerKind};
+use super::{convert, ingress};
+use crate::model::{self, ObjectName, Objects, OrdMap, OwnerKind, ServiceAndSliceName};
 
-/// A kind that can be watched. To add one, implement this and name it in `Connection`.
-pub trait Kind:
-    Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static
-{
-    type Key: Ord + Clone + Send + Sync;
-    type Value: PartialEq + Clone + Send + Sync;
-
+/// A kind that can be watched. To add one, describe it here and follow it in `Connection`.
+pub struct Kind<Raw, Key, Value> {
     /// The plural by which the API server knows it.
-    const NAME: &'static str;
+    pub name: &'static str,
     /// A listing of this kind is shown only after these kinds have been listed, or have failed.
-    const AFTER: &'static [&'static str] = &[];
+    pub after: &'static [&'static str],
+    pub key: fn(&ObjectMeta) -> Key,
+    pub convert: fn(Raw) -> Value,
+    pub table: fn(&mut Objects) -> &mut OrdMap<Key, Value>,
+}
 
-    fn key(meta: &ObjectMeta) -> Self::Key;
-    fn convert(self) -> Self::Value;
-    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value>;
+pub const SERVICES: Kind<core::Service, ObjectName, Arc<model::Service>> = Kind {
+    name: "services",
+    // A Service that is seen without its slices or its nodes would lose its backends.
+    after: &[NODES.name, SLICES.name],
+    key: convert::object_name,
+    convert: |service| Arc::new(convert::service(service)),
+    table: |objects| &mut objects.services,
+};
+
+pub const SLICES: Kind<EndpointSlice, ServiceAndSliceName, Arc<model::Slice>> = Kind {
+    name: "endpointslices",
+    after: &[],
+    key: convert::slice_key,
+    convert: |slice| Arc::new(convert::slice(slice)),
+    table: |objects| &mut objects.slices,
+};
+
+pub const NODES: Kind<core::Node, String, model::Node> = Kind {
+    name: "nodes",
+    after: &[],
+    key: bare_name,
+    convert: convert::node,
+    table: |objects| &mut objects.nodes,
+};
+
+pub const INGRESSES: Kind<networking::Ingress, ObjectName, Arc<model::Ingress>> = Kind {
+    name: "ingresses",
+    after: &[INGRESS_CLASSES.name],
+    key: convert::object_name,
+    convert: |object| Arc::new(ingress::convert(object)),
+    table: |objects| objects.ingress.ingresses.get_or_insert_default(),
+};
+
+pub const INGRESS_CLASSES: Kind<networking::IngressClass, String, String> = Kind {
+    name: "ingressclasses",
+    after: &[],
+    key: bare_name,
+    convert: |class| class.spec.and_then(|spec| spec.controller).unwrap_or_default(),
+    table: |objects| objects.ingress.classes.get_or_insert_default(),
+};
+
+pub const NAMESPACES: Kind<PartialObjectMeta<core::Namespace>, String, bool> = Kind {
+    name: "namespaces",
+    after: &[],
+    key: bare_name,
+    convert: |namespace| namespace.metadata.deletion_timestamp.is_some(),
+    table: |objects| &mut objects.ingress.deleting_namespaces,
+};
+
+fn bare_name(meta: &ObjectMeta) -> String {
+    meta.name.clone().unwrap_or_default()
 }
 
 /// Returns where the API server keeps an owner's object. kindlb itself has none.
@@ -41,122 +85,5 @@ pub fn resource_of(kind: OwnerKind) -> Option<ApiResource> {
             Some(ApiResource::from_gvk_with_plural(&gateway, "gateways"))
         }
         OwnerKind::System => None,
-    }
-}
-
-impl Kind for core::Service {
-    type Key = ObjectName;
-    type Value = Arc<model::Service>;
-
-    const NAME: &'static str = "services";
-    /// A Service that is seen without its slices or its nodes would lose its backends.
-    const AFTER: &'static [&'static str] = &[core::Node::NAME, EndpointSlice::NAME];
-
-    fn key(meta: &ObjectMeta) -> Self::Key {
-        convert::object_name(meta)
-    }
-
-    fn convert(self) -> Self::Value {
-        Arc::new(convert::service(self))
-    }
-
-    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
-        &mut objects.services
-    }
-}
-
-impl Kind for EndpointSlice {
-    type Key = (ObjectName, String);
-    type Value = Arc<model::Slice>;
-
-    const NAME: &'static str = "endpointslices";
-
-    fn key(meta: &ObjectMeta) -> Self::Key {
-        convert::slice_key(meta)
-    }
-
-    fn convert(self) -> Self::Value {
-        Arc::new(convert::slice(self))
-    }
-
-    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
-        &mut objects.slices
-    }
-}
-
-impl Kind for core::Node {
-    type Key = String;
-    type Value = model::Node;
-
-    const NAME: &'static str = "nodes";
-
-    fn key(meta: &ObjectMeta) -> Self::Key {
-        meta.name.clone().unwrap_or_default()
-    }
-
-    fn convert(self) -> Self::Value {
-        convert::node(self)
-    }
-
-    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
-        &mut objects.nodes
-    }
-}
-
-impl Kind for networking::Ingress {
-    type Key = ObjectName;
-    type Value = Arc<model::Ingress>;
-
-    const NAME: &'static str = "ingresses";
-    const AFTER: &'static [&'static str] = &[networking::IngressClass::NAME];
-
-    fn key(meta: &ObjectMeta) -> Self::Key {
-        convert::object_name(meta)
-    }
-
-    fn convert(self) -> Self::Value {
-        Arc::new(super::ingress::convert(self))
-    }
-
-    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
-        objects.ingress.ingresses.get_or_insert_default()
-    }
-}
-
-impl Kind for networking::IngressClass {
-    type Key = String;
-    type Value = String;
-
-    const NAME: &'static str = "ingressclasses";
-
-    fn key(meta: &ObjectMeta) -> Self::Key {
-        meta.name.clone().unwrap_or_default()
-    }
-
-    fn convert(self) -> Self::Value {
-        self.spec.and_then(|spec| spec.controller).unwrap_or_default()
-    }
-
-    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
-        objects.ingress.classes.get_or_insert_default()
-    }
-}
-
-impl Kind for PartialObjectMeta<core::Namespace> {
-    type Key = String;
-    type Value = bool;
-
-    const NAME: &'static str = "namespaces";
-
-    fn key(meta: &ObjectMeta) -> Self::Key {
-        meta.name.clone().unwrap_or_default()
-    }
-
-    fn convert(self) -> Self::Value {
-        self.metadata.deletion_timestamp.is_some()
-    }
-
-    fn table(objects: &mut Objects) -> &mut OrdMap<Self::Key, Self::Value> {
-        &mut objects.ingress.deleting_namespaces
     }
 }

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
+use kube::api::Patch;
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::convert::UNINITIALIZED_TAINT;
+use super::requests::{patch_params, status_code};
 use super::{DEADLINE, Store};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, describe};
-use crate::model::{Cluster, Container, FIELD_MANAGER, Family};
+use crate::model::{Cluster, Container, Family};
 use crate::task::within;
 
 /// Such a kubelet leaves its addresses to the provider, and says here which ones it was given.
@@ -45,13 +46,9 @@ pub async fn initialise(
             {
                 failed = true;
                 // A conflict only means that the kubelet wrote first.
-                if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
-                {
-                    warning.raise(format!(
-                        "cannot initialise the node {}: {}",
-                        container.name,
-                        describe(&error)
-                    ));
+                if status_code(&error) != Some(409) {
+                    let (name, cause) = (&container.name, describe(&error));
+                    warning.raise(format!("cannot initialise the node {name}: {cause}"));
                 }
             }
         }
@@ -64,31 +61,27 @@ pub async fn initialise(
 }
 
 async fn update(nodes: &Api<Node>, container: &Container, provider_id: &str) -> Result<()> {
-    let params =
-        PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..Default::default() };
     let node = nodes.get(&container.name).await?;
-    let mut taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
-    let is_new = taints.iter().any(|taint| taint.key == UNINITIALIZED_TAINT);
-    let was_ours =
-        node.metadata.labels.as_ref().is_some_and(|labels| {
-            labels.get(INSTANCE_TYPE_LABEL).is_some_and(|t| t == INSTANCE_TYPE)
-        });
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let is_new = taints.any(|taint| taint.key == UNINITIALIZED_TAINT);
+    let was_ours = node.labels().get(INSTANCE_TYPE_LABEL).is_some_and(|t| t == INSTANCE_TYPE);
     if !is_new && !was_ours {
         return Ok(());
     }
     // The addresses go first: once the taint is gone, nothing would make us try again.
     let status = json!({"status": {"addresses": addresses(&node, container)}});
-    let node = nodes.patch_status(&container.name, &params, &Patch::Merge(status)).await?;
+    let node = nodes.patch_status(&container.name, &patch_params(), &Patch::Merge(status)).await?;
     if is_new {
-        taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+        let spec = node.spec.unwrap_or_default();
+        let mut taints = spec.taints.unwrap_or_default();
         taints.retain(|taint| taint.key != UNINITIALIZED_TAINT);
-        let own_id = node.spec.and_then(|spec| spec.provider_id).filter(|id| !id.is_empty());
+        let own_id = spec.provider_id.filter(|id| !id.is_empty());
         let labels = json!({INSTANCE_TYPE_LABEL: INSTANCE_TYPE, "beta.kubernetes.io/instance-type": INSTANCE_TYPE});
         let body = json!({
             "metadata": {"resourceVersion": node.metadata.resource_version, "labels": labels},
             "spec": {"taints": taints, "providerID": own_id.as_deref().unwrap_or(provider_id)},
         });
-        nodes.patch(&container.name, &params, &Patch::Merge(body)).await?;
+        nodes.patch(&container.name, &patch_params(), &Patch::Merge(body)).await?;
         tracing::info!("node {}: initialised", container.name);
     }
     Ok(())
@@ -96,15 +89,8 @@ async fn update(nodes: &Api<Node>, container: &Container, provider_id: &str) -> 
 
 /// An IPv4 node must not gain an IPv6 address, although its container has one.
 fn addresses(node: &Node, container: &Container) -> Vec<Value> {
-    let provided = node
-        .metadata
-        .annotations
-        .as_ref()
-        .and_then(|annotations| annotations.get(PROVIDED_ADDRESSES));
-    let given = provided
-        .into_iter()
-        .flat_map(|list| list.split(','))
-        .filter_map(|text| text.trim().parse::<IpAddr>().ok());
+    let provided = node.annotations().get(PROVIDED_ADDRESSES).map_or("", String::as_str);
+    let given = provided.split(',').filter_map(|text| text.trim().parse::<IpAddr>().ok());
     let mut own: Vec<IpAddr> =
         given.filter_map(|address| Family::of(address).pick(&container.addresses)).collect();
     if own.is_empty() {

@@ -24,3 +24,9 @@ pub fn sent<T>(outcome: kube::Result<T>) -> kube::Result<Sent> {
         Err(error) => Err(error),
     }
 }
+
+/// Returns the status of the API server's answer, if the error is one.
+pub fn status_code(error: &anyhow::Error) -> Option<u16> {
+    let Some(kube::Error::Api(status)) = error.downcast_ref() else { return None };
+    Some(status.code)
+}

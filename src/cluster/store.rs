@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use tokio::sync::watch;
 
-use super::kinds::Kind;
+use super::kinds::{NODES, SERVICES, SLICES};
 use crate::model::gateway::GatewayObjects;
-use crate::model::{Node, Objects, OrdMap, assign, assign_all};
+use crate::model::{Node, Objects};
 use crate::task::{Shared, Wake};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Store {
     cache: Shared<Cache>,
+    /// Without these kinds nothing can be planned. Any other may be missing from the cluster.
+    required: &'static [&'static str],
     /// The kinds that have been listed, or have failed, since the connection was made.
     settled: watch::Sender<BTreeSet<&'static str>>,
     /// Woken on every change.
@@ -21,10 +21,9 @@ pub struct Store {
     pub(super) nodes_changed: Wake,
 }
 
+#[derive(Default)]
 struct Cache {
     objects: Objects,
-    /// Without these kinds nothing can be planned. Any other may be missing from the cluster.
-    required: &'static [&'static str],
     listed: BTreeSet<&'static str>,
     /// Why a required kind cannot be watched right now.
     errors: BTreeMap<&'static str, String>,
@@ -33,33 +32,18 @@ struct Cache {
 impl Store {
     /// Makes a store that requires every kind that a plan needs.
     pub fn new(wake: Wake) -> Self {
-        Self::requiring(&[core::Service::NAME, core::Node::NAME, EndpointSlice::NAME], wake)
+        Self { required: &[SERVICES.name, NODES.name, SLICES.name], wake, ..Self::default() }
     }
 
     pub fn for_services_only(wake: Wake) -> Self {
-        Self::requiring(&[core::Service::NAME], wake)
-    }
-
-    fn requiring(required: &'static [&'static str], wake: Wake) -> Self {
-        let cache = Cache {
-            objects: Objects::default(),
-            required,
-            listed: BTreeSet::new(),
-            errors: BTreeMap::new(),
-        };
-        Self {
-            cache: Shared::new(cache),
-            settled: watch::Sender::default(),
-            wake,
-            nodes_changed: Wake::default(),
-        }
+        Self { required: &[SERVICES.name], wake, ..Self::default() }
     }
 
     /// Returns a snapshot, or `None` until every required kind has been listed once. After that, a
     /// kind whose watch fails stays as it was last seen.
     pub fn objects(&self) -> Option<Objects> {
         let cache = self.cache.lock();
-        cache.required.iter().all(|kind| cache.listed.contains(kind)).then(|| cache.objects.clone())
+        self.required.iter().all(|kind| cache.listed.contains(kind)).then(|| cache.objects.clone())
     }
 
     /// Drops all objects, and returns whether a snapshot was available.
@@ -81,8 +65,8 @@ impl Store {
         self.cache.lock().errors.values().next().cloned()
     }
 
-    pub(super) fn requires<K: Kind>(&self) -> bool {
-        self.cache.lock().required.contains(&K::NAME)
+    pub(super) fn requires(&self, kind: &str) -> bool {
+        self.required.contains(&kind)
     }
 
     /// Notes that all kinds are about to be listed anew.
@@ -91,35 +75,31 @@ impl Store {
         self.settled.send_replace(BTreeSet::new());
     }
 
-    /// Waits until the kinds in `K::AFTER` have been listed, or have failed.
-    pub(super) async fn turn_of<K: Kind>(&self) {
-        let is_turn = |settled: &BTreeSet<&str>| K::AFTER.iter().all(|kind| settled.contains(kind));
-        self.settled.subscribe().wait_for(is_turn).await.map(drop).ok();
+    /// Waits until these kinds have been listed, or have failed.
+    pub(super) async fn wait_for(&self, kinds: &[&str]) {
+        let has_all = |settled: &BTreeSet<&str>| kinds.iter().all(|kind| settled.contains(kind));
+        self.settled.subscribe().wait_for(has_all).await.map(drop).ok();
     }
 
-    pub(super) fn failed<K: Kind>(&self, cause: String) {
-        if self.requires::<K>() {
-            self.cache.lock().errors.insert(K::NAME, cause);
+    pub(super) fn failed(&self, kind: &'static str, cause: String) {
+        if self.requires(kind) {
+            self.cache.lock().errors.insert(kind, cause);
         }
-        self.settled.send_if_modified(|settled| settled.insert(K::NAME));
+        self.settled.send_if_modified(|settled| settled.insert(kind));
     }
 
-    /// Replaces all objects of a kind.
-    pub(super) fn listed<K: Kind>(&self, listing: &OrdMap<K::Key, K::Value>) {
+    /// Edits the objects of a kind that has been listed. `edit` returns whether it has changed anything.
+    pub(super) fn update(&self, kind: &'static str, edit: impl FnOnce(&mut Objects) -> bool) {
         let mut cache = self.cache.lock();
-        let is_first = cache.listed.insert(K::NAME);
-        cache.errors.remove(K::NAME);
-        if assign_all(K::table(&mut cache.objects), listing) || is_first {
-            self.changed::<K>();
+        let is_first = cache.listed.insert(kind);
+        cache.errors.remove(kind);
+        if edit(&mut cache.objects) || is_first {
+            self.wake.now();
+            if kind == NODES.name {
+                self.nodes_changed.now();
+            }
         }
-        self.settled.send_if_modified(|settled| settled.insert(K::NAME));
-    }
-
-    /// Adds, changes or, for `None`, removes one object.
-    pub(super) fn set<K: Kind>(&self, key: &K::Key, value: Option<K::Value>) {
-        if assign(K::table(&mut self.cache.lock().objects), key, value) {
-            self.changed::<K>();
-        }
+        self.settled.send_if_modified(|settled| settled.insert(kind));
     }
 
     pub(super) fn wake_planner(&self) {
@@ -135,12 +115,5 @@ impl Store {
 
     pub(super) fn edit_gateway_api(&self, edit: impl FnOnce(&mut GatewayObjects) -> bool) {
         self.edit(|objects| edit(&mut objects.gateway));
-    }
-
-    fn changed<K: Kind>(&self) {
-        self.wake.now();
-        if K::NAME == core::Node::NAME {
-            self.nodes_changed.now();
-        }
     }
 }

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::convert::Infallible;
-use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,12 +14,11 @@ use futures::stream::FuturesUnordered;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMeta;
-use kube::{Api, Client, Resource};
-use serde::de::DeserializeOwned;
+use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::watch;
 
 use super::convert::object_name;
-use super::updates::{WatchEvent, WatchStream};
+use super::updates::{WatchEvent, WatchStream, Watchable};
 use super::{DEADLINE, Store};
 use crate::error::describe;
 use crate::model::{ObjectName, OrdSet, TlsData, TlsSource, TlsSourceKind};
@@ -31,23 +29,16 @@ const FETCHES_AT_ONCE: usize = 8;
 const RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(2);
 
-type Wanted = watch::Receiver<OrdSet<TlsSource>>;
+type Wanted = watch::Sender<OrdSet<TlsSource>>;
 
-pub async fn follow_tls_sources(client: &Client, store: &Store, wanted: Wanted) -> Infallible {
+pub async fn follow_tls_sources(client: &Client, store: &Store, wanted: &Wanted) -> Infallible {
     tokio::select! {
-        never = follow::<Secret>(client, store, wanted.clone()) => never,
+        never = follow::<Secret>(client, store, wanted) => never,
         never = follow::<ConfigMap>(client, store, wanted) => never,
     }
 }
 
-trait Source:
-    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
-    + Clone
-    + DeserializeOwned
-    + Debug
-    + Send
-    + 'static
-{
+trait Source: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Watchable {
     const KIND: TlsSourceKind;
 
     fn entry(&self, key: &str) -> Option<&[u8]>;
@@ -71,12 +62,13 @@ impl Source for ConfigMap {
 }
 
 /// A kind is watched only while some object of it is wanted.
-async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -> Infallible {
+async fn follow<K: Source>(client: &Client, store: &Store, wanted: &Wanted) -> Infallible {
+    let mut changes = wanted.subscribe();
     loop {
         let mut fetches = Fetches::default();
-        fetches.want(take_wanted(K::KIND, &mut wanted, store));
+        fetches.want(take_wanted(K::KIND, wanted, store));
         if fetches.wanted.is_empty() {
-            changed(&mut wanted).await;
+            changes.changed().await.ok();
             continue;
         }
         let api = Api::<PartialObjectMeta<K>>::all(client.clone());
@@ -85,16 +77,16 @@ async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -
         });
         let mut in_flight = FuturesUnordered::new();
         while !fetches.wanted.is_empty() {
-            in_flight.extend(
-                std::iter::from_fn(|| fetches.start()).map(|name| fetch::<K>(client, name)),
-            );
+            while let Some(name) = fetches.start() {
+                in_flight.push(async move { (fetch::<K>(client, &name).await, name) });
+            }
             tokio::select! {
-                () = changed(&mut wanted) => fetches.want(take_wanted(K::KIND, &mut wanted, store)),
+                _ = changes.changed() => fetches.want(take_wanted(K::KIND, wanted, store)),
                 update = updates.next() => match update {
                     Ok(update) => fetches.note(update),
                     Err(error) => tracing::debug!("cannot watch each {:?}: {error}", K::KIND),
                 },
-                Some((name, outcome)) = in_flight.next() => {
+                Some((outcome, name)) = in_flight.next() => {
                     let version = outcome.as_ref().map(|(version, _)| version.clone());
                     if fetches.finish(&name, version.ok()) {
                         let data = outcome.map(|(_, data)| data);
@@ -106,15 +98,9 @@ async fn follow<K: Source>(client: &Client, store: &Store, mut wanted: Wanted) -
     }
 }
 
-async fn changed(wanted: &mut Wanted) {
-    if wanted.changed().await.is_err() {
-        std::future::pending().await
-    }
-}
-
 /// Returns the wanted objects of a kind, and has the store forget the others.
-fn take_wanted(kind: TlsSourceKind, wanted: &mut Wanted, store: &Store) -> BTreeSet<ObjectName> {
-    let names = wanted.borrow_and_update().clone();
+fn take_wanted(kind: TlsSourceKind, wanted: &Wanted, store: &Store) -> BTreeSet<ObjectName> {
+    let names = wanted.borrow().clone();
     store.edit(|objects| {
         let before = objects.tls_sources.clone();
         let unwanted = before.keys().filter(|name| name.kind == kind && !names.contains(*name));
@@ -126,28 +112,20 @@ fn take_wanted(kind: TlsSourceKind, wanted: &mut Wanted, store: &Store) -> BTree
 /// An object's resource version, which is `None` if it does not exist.
 type Version = Option<String>;
 
-async fn fetch<K: Source>(
-    client: &Client,
-    name: ObjectName,
-) -> (ObjectName, Result<(Version, TlsData)>) {
+async fn fetch<K: Source>(client: &Client, name: &ObjectName) -> Result<(Version, TlsData)> {
     // The name comes from a manifest, and must not lead to another path of the API.
     let is_name = |text: &str| {
         text.starts_with(|first: char| first.is_ascii_alphanumeric())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
     };
     let api = Api::<K>::namespaced(client.clone(), &name.namespace);
-    let found = if is_name(&name.name) && is_name(&name.namespace) {
-        (|| within(DEADLINE, api.get_opt(&name.name))).retry(RETRIES).await
-    } else {
-        Ok(None)
-    };
-    let outcome = found.map(|found| match found {
-        Some(object) => {
-            (object.meta().resource_version.clone(), TlsData::read(|key| object.entry(key)))
-        }
-        None => (None, TlsData::unusable("does not exist")),
-    });
-    (name, outcome)
+    if is_name(&name.name)
+        && is_name(&name.namespace)
+        && let Some(object) = (|| within(DEADLINE, api.get_opt(&name.name))).retry(RETRIES).await?
+    {
+        return Ok((object.resource_version(), TlsData::read(|key| object.entry(key))));
+    }
+    Ok((None, TlsData::unusable("does not exist")))
 }
 
 fn keep(store: &Store, name: TlsSource, outcome: Result<TlsData>) {

@@ -14,6 +14,9 @@ use serde::de::DeserializeOwned;
 use crate::error::describe;
 use crate::task::Backoff;
 
+pub trait Watchable: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
+
 pub enum WatchEvent<T> {
     /// All objects of the kind. This is the first update, and comes again after each relisting.
     Listed(Vec<T>),
@@ -27,19 +30,16 @@ pub struct WatchStream<T>(BoxStream<'static, Result<WatchEvent<T>>>);
 
 impl<T: Send + 'static> WatchStream<T> {
     /// After an error the caller should [`back_off`] and start a new watch.
-    pub fn watch<K>(api: Api<K>, convert: impl Fn(K) -> T + Send + 'static) -> Self
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+    pub fn watch<K: Watchable>(api: Api<K>, convert: impl Fn(K) -> T + Send + 'static) -> Self {
         // Small pages keep the peak memory low.
         Self::from_events(watcher(api, Config::default().page_size(100)), convert)
     }
 
     /// After an error this watch backs off and resumes by itself.
-    pub fn watch_with_retries<K>(api: Api<K>, convert: impl Fn(K) -> T + Send + 'static) -> Self
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+    pub fn watch_with_retries<K: Watchable>(
+        api: Api<K>,
+        convert: impl Fn(K) -> T + Send + 'static,
+    ) -> Self {
         Self::from_events(watcher(api, Config::default()).default_backoff(), convert)
     }
 

@@ -98,11 +98,8 @@ impl Writer {
             Err(error) => {
                 attempts.state = State::RetryAt(Instant::now() + attempts.backoff.fail());
                 if attempts.backoff.failures() == QUIET_FAILURES + 1 {
-                    tracing::warn!(
-                        "{}, and trying again: {}",
-                        describe_failure(&update),
-                        describe(&error)
-                    );
+                    let (failure, cause) = (describe_failure(&update), describe(&error));
+                    tracing::warn!("{failure}, and trying again: {cause}");
                 }
             }
         }

@@ -1,11 +1,9 @@
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::networking::v1::IngressClass;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::cluster::fake::FakeServer;
+use crate::cluster::kinds::NODES;
 use crate::model::Objects;
 use crate::task::{Task, Wake, spawn};
 
@@ -22,10 +20,10 @@ impl Watching {
         let shared = store.clone();
         let task = spawn(async move {
             tokio::select! {
-                lost = follow::<Service>(&client, &shared, "a") => lost,
-                lost = follow::<EndpointSlice>(&client, &shared, "a") => lost,
-                lost = follow::<Node>(&client, &shared, "a") => lost,
-                lost = follow::<IngressClass>(&client, &shared, "a") => lost,
+                lost = SERVICES.follow(&client, &shared, "a") => lost,
+                lost = SLICES.follow(&client, &shared, "a") => lost,
+                lost = NODES.follow(&client, &shared, "a") => lost,
+                lost = INGRESS_CLASSES.follow(&client, &shared, "a") => lost,
             }
         });
         let watching = Self { store, wake, task };
