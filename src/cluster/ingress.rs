@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::networking::v1 as networking;
 
-use super::convert::status_writer;
+use super::convert::{port_number, status_writer};
 use crate::model::{
     ASSIGNED_IPS, Ingress, IngressBackend, IngressPath, IngressRule, IngressTls, NGINX_PREFIX,
     PORTMAPS, PathType, PortReference, Published, StatusAddress, foreign_guard, is_read_annotation,
@@ -21,7 +21,7 @@ pub fn convert(object: networking::Ingress) -> Ingress {
     let class = spec.ingress_class_name.or(annotations.remove(CLASS_ANNOTATION));
     let addresses = object.status.and_then(|status| status.load_balancer?.ingress);
     let published = Published {
-        ingress: addresses.into_iter().flatten().map(status_address).collect(),
+        ingress: compact(addresses, status_address),
         assigned: annotations.remove(ASSIGNED_IPS),
         portmaps: annotations.remove(PORTMAPS),
         ..Published::default()
@@ -43,13 +43,20 @@ pub fn convert(object: networking::Ingress) -> Ingress {
         class: class
             .map(|class| class.trim().to_ascii_lowercase())
             .filter(|class| !class.is_empty()),
-        annotations,
-        rules: spec.rules.into_iter().flatten().map(rule).collect(),
+        annotations: Box::from_iter(annotations).into_vec(),
+        rules: compact(spec.rules, rule),
         default_backend: spec.default_backend.map(backend),
-        tls: spec.tls.into_iter().flatten().map(tls).collect(),
+        tls: compact(spec.tls, tls),
         published,
         status_writer,
     }
+}
+
+/// `collect` would leave room for four items, and most of these lists have one.
+fn compact<Given, T>(list: Option<Vec<Given>>, convert: impl Fn(Given) -> T) -> Vec<T> {
+    let mut converted = Vec::with_capacity(list.as_ref().map_or(0, Vec::len));
+    converted.extend(list.into_iter().flatten().map(convert));
+    converted
 }
 
 fn status_address(entry: networking::IngressLoadBalancerIngress) -> StatusAddress {
@@ -69,7 +76,7 @@ fn rule(given: networking::IngressRule) -> IngressRule {
     };
     IngressRule {
         host: given.host.unwrap_or_default(),
-        paths: given.http.into_iter().flat_map(|http| http.paths).map(path).collect(),
+        paths: compact(given.http.map(|http| http.paths), path),
     }
 }
 
@@ -79,10 +86,8 @@ fn backend(given: networking::IngressBackend) -> IngressBackend {
         return IngressBackend::Resource(format!("{} {}", resource.kind, resource.name));
     };
     let port = service.port.unwrap_or_default();
-    let port = match port.number.and_then(|number| u16::try_from(number).ok()) {
-        Some(number @ 1..) => PortReference::Number(number),
-        _ => PortReference::Name(port.name.unwrap_or_default()),
-    };
+    let named = || PortReference::Name(port.name.unwrap_or_default());
+    let port = port_number(port.number).map_or_else(named, PortReference::Number);
     IngressBackend::Service { name: service.name, port }
 }
 
@@ -96,6 +101,6 @@ mod tests {
             serde_json::json!({"haproxy.org/Allow-List": "10.0.0.1", "haproxy.org/check": "true"});
         let object = serde_json::json!({"metadata": {"annotations": annotations}});
         let kept = convert(serde_json::from_value(object).unwrap()).annotations;
-        assert_eq!(Vec::from_iter(kept.keys()), ["haproxy.org/allow-list"]);
+        assert_eq!(kept, [("haproxy.org/allow-list".into(), "10.0.0.1".into())]);
     }
 }

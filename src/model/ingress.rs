@@ -1,6 +1,5 @@
 //! Ingresses and their classes, reduced to what planning needs.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -41,8 +40,8 @@ pub struct Ingress {
     /// This comes from the field, or else from the older annotation.
     pub class: Option<String>,
     /// Only ingress-nginx's, other controllers' guards and [those that kindlb reads](super::is_read_annotation)
-    /// are kept, with their keys in lower case.
-    pub annotations: BTreeMap<String, String>,
+    /// are kept, with their keys in lower case and in order. A map's first node would take 0.5 kB.
+    pub annotations: Vec<(String, String)>,
     pub rules: Vec<IngressRule>,
     pub default_backend: Option<IngressBackend>,
     pub tls: Vec<IngressTls>,
@@ -53,17 +52,9 @@ pub struct Ingress {
 }
 
 impl Ingress {
-    /// Tells whether the two are one object, and differ at most in what controllers have written.
-    pub fn has_spec_of(&self, other: &Self) -> bool {
+    /// Returns its identity and all that its author has written, without what controllers write.
+    pub fn spec(&self) -> impl PartialEq {
         (&self.uid, &self.class, &self.annotations, &self.rules, &self.default_backend, &self.tls)
-            == (
-                &other.uid,
-                &other.class,
-                &other.annotations,
-                &other.rules,
-                &other.default_backend,
-                &other.tls,
-            )
     }
 
     /// Tells whether the addresses in its status are kindlb's.

@@ -62,8 +62,6 @@ pub enum Key {
     Wildcard(Arc<str>),
     /// Which Ingresses have a host under this wildcard.
     Subdomains(Arc<str>),
-    IngressHostPorts,
-    IngressBalancer,
 }
 
 /// A port of a Service, and how the proxy speaks to it.

@@ -113,7 +113,7 @@ impl Served {
         match &self.source {
             Source::Service(_) => Vec::new(),
             Source::Gateway(plan) => plan.route_names(),
-            Source::Ingress(plan) => plan.routes.clone(),
+            Source::Ingress(plan) => plan.routes(),
         }
     }
 
@@ -122,7 +122,7 @@ impl Served {
         match &self.source {
             Source::Service(_) => Vec::new(),
             Source::Gateway(plan) => plan.upstreams(),
-            Source::Ingress(plan) => plan.upstreams.clone(),
+            Source::Ingress(plan) => plan.upstreams(),
         }
     }
 

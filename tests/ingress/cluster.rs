@@ -30,8 +30,12 @@ pub fn rule(host: &str, path: &str, kind: PathType, service: usize) -> IngressRu
     IngressRule { host: host.into(), paths: vec![path] }
 }
 
-pub fn annotations(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
-    pairs.iter().map(|(key, value)| (format!("{NGINX_PREFIX}{key}"), (*value).into())).collect()
+pub fn annotations(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    let by_key: BTreeMap<_, _> = pairs
+        .iter()
+        .map(|(key, value)| (format!("{NGINX_PREFIX}{key}"), (*value).into()))
+        .collect();
+    by_key.into_iter().collect()
 }
 
 fn address(text: &str) -> IpAddr {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::nginx::BackendProtocol;
+use super::member::Member;
+use super::nginx::{BackendProtocol, Behaviour};
 use super::rules::Compiler;
 use crate::http::policy::BufferBody;
 use crate::http::{ClientTls, Policies, Upstream, WeightedBackend};
@@ -12,37 +13,33 @@ use crate::model::{IngressBackend, ObjectName, PortReference, Protocol, Reason};
 use crate::plan::proxied::{BackendPort, unusable_upstream};
 
 impl<'a> Compiler<'a, '_> {
-    /// `position` is the Ingress that names the backend, and `main` the one whose annotations apply.
+    /// `member` names the backend. For a canary, `behaviour` is that of the main Ingress.
     pub(super) fn backend(
         &mut self,
-        (position, main): (usize, usize),
+        member: &Member,
         backend: &IngressBackend,
+        behaviour: &Behaviour,
         weight: u32,
     ) -> WeightedBackend {
-        let behaviour = &self.members[main].behaviour;
-        let upstream = self.upstream(position, backend, behaviour.protocol);
-        let known = &mut self.shares[position].upstreams;
-        if known.iter().all(|other| other.name != upstream.name) {
-            known.push(upstream.clone());
-        }
-        let mut policies = Policies::new();
+        let upstream = self.upstream(member, backend, behaviour.protocol);
+        self.shares.of(member).upstreams.push(upstream.clone());
         // HTTP/2 has no chunks, so its servers all read a body of unknown length.
-        if behaviour.buffers_requests && !upstream.is_http2 && upstream.endpoints.is_ok() {
-            policies.push(Arc::new(BufferBody));
-        }
+        let buffers =
+            behaviour.buffers_requests && !upstream.is_http2 && upstream.endpoints.is_ok();
+        let policies: Policies = if buffers { vec![Arc::new(BufferBody)] } else { Vec::new() };
         WeightedBackend { weight, policies, upstream }
     }
 
     /// A backend that cannot be found gives an upstream that answers 503, as it does in ingress-nginx.
     fn upstream(
         &mut self,
-        position: usize,
+        member: &Member,
         backend: &IngressBackend,
         protocol: Option<BackendProtocol>,
     ) -> Arc<Upstream> {
         let (name, found) = match backend {
             IngressBackend::Service { name, port } => {
-                let service = ObjectName::new(&self.members[position].name.namespace, name);
+                let service = ObjectName::new(&member.name.namespace, name);
                 (format!("{service}:{port}"), self.service_port(&service, port))
             }
             IngressBackend::Resource(name) => {
@@ -53,14 +50,12 @@ impl<'a> Compiler<'a, '_> {
             Ok(found) => found,
             Err(cause) => {
                 let warning = format!("{cause}, so its paths answer 503");
-                self.shares[position].warn(Reason::InvalidBackend.because(warning));
+                self.shares.warn(member, Reason::InvalidBackend.because(warning));
                 return unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause);
             }
         };
-        let BackendProtocol { is_http2, has_tls } = protocol.unwrap_or(BackendProtocol {
-            is_http2: found.asks_for_http2(),
-            has_tls: found.asks_for_tls(),
-        });
+        let is_http2 = protocol.map_or(found.asks_for_http2(), |given| given.is_http2);
+        let has_tls = protocol.map_or(found.asks_for_tls(), |given| given.has_tls);
         let tls = has_tls.then(|| Arc::new(ClientTls { id: 0, check: None, identity: None }));
         self.proxy.upstream(&found, is_http2, tls)
     }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::member::{Member, shown};
-use super::rules::{Compiler, label};
+use super::rules::{Compiler, entry, label};
 use crate::http::{ACME_CHALLENGES, Entry, Match, PathIndex, PathMatch, Rule};
 use crate::model::{PathType, Reason};
 
@@ -16,8 +16,18 @@ use crate::model::{PathType, Reason};
 struct Location<'a> {
     text: &'a str,
     kind: PathType,
-    /// The position of the Ingress whose annotations it has.
-    member: usize,
+    /// The Ingress whose annotations it has.
+    member: &'a Member,
+}
+
+impl Location<'_> {
+    fn may_be_read_loosely(&self) -> bool {
+        self.kind == PathType::ImplementationSpecific && self.member.behaviour.is_guarded()
+    }
+
+    fn is_pattern(&self) -> bool {
+        !self.member.catches_all() && self.member.behaviour.reads_as_pattern(self.text)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,86 +40,68 @@ enum Reading {
 
 impl<'c> Compiler<'_, 'c> {
     pub(super) fn add_guards(&mut self) {
-        let members = self.members;
-        let catches_all = |Member { object, behaviour, .. }: &&Member| {
-            object.rules.is_empty()
-                && object.default_backend.is_some()
-                && behaviour.canary.is_none()
-        };
-        let catch_all = members.iter().position(catches_all).filter(|_| self.host.is_empty());
-        let mut all = self.with_rules.iter().chain(&catch_all);
-        if self.with_rules.is_empty()
-            || !all.any(|position| members[*position].behaviour.is_guarded())
-        {
+        let catch_all = self.members.iter().find(|any| self.host.is_empty() && any.catches_all());
+        let mut all = self.with_rules.iter().chain(catch_all);
+        if self.with_rules.is_empty() || !all.any(|member| member.behaviour.is_guarded()) {
             return;
         }
-        let locations = self.locations(catch_all);
-        let mut readings = vec![self.index_of(locations.clone(), Reading::IngressNginx)];
-        if locations.iter().any(|location| self.may_be_read_loosely(location)) {
-            readings.push(self.index_of(locations, Reading::Loose));
+        let locations = self.locations(catch_all.copied());
+        let mut readings = vec![self.index_of(&locations, Reading::IngressNginx)];
+        if locations.iter().any(Location::may_be_read_loosely) {
+            readings.push(self.index_of(&locations, Reading::Loose));
         }
         self.routes().guards = readings;
         self.close_host();
     }
 
     /// `catch_all` is the Ingress without rules whose default backend is the `/` of any host.
-    fn locations(&self, catch_all: Option<usize>) -> Vec<Location<'c>> {
-        let (host, positions) = (self.host, &self.with_rules);
+    fn locations(&self, catch_all: Option<&'c Member>) -> Vec<Location<'c>> {
         let root = |member| Location { text: "/", kind: PathType::Prefix, member };
         let mut all = Vec::from_iter(catch_all.map(root));
-        for &member in positions {
-            let paths = self.members[member].paths_on(host);
+        for member in self.with_rules {
+            let paths = member.paths_on(self.host);
             all.extend(paths.map(|path| Location { text: &path.path, kind: path.kind, member }));
         }
         let mut seen = HashSet::new();
         all.retain(|location| seen.insert((location.text, location.kind == PathType::Exact)));
         // A named host has a `/` in any case, with the annotations of its oldest Ingress.
-        if !host.is_empty() && !seen.contains(&("/", false)) {
-            all.insert(0, root(positions[0]));
+        if !self.host.is_empty() && !seen.contains(&("/", false)) {
+            all.insert(0, root(self.with_rules[0]));
         }
+        // Of two locations that nginx could not tell apart, the guarded one wins.
+        all.sort_by_key(|location| !location.member.behaviour.is_guarded());
         all
     }
 
-    fn may_be_read_loosely(&self, location: &Location<'_>) -> bool {
-        location.kind == PathType::ImplementationSpecific
-            && self.members[location.member].behaviour.is_guarded()
-    }
-
-    fn index_of(&mut self, mut locations: Vec<Location<'c>>, reading: Reading) -> PathIndex {
-        let members = self.members;
-        let wants_patterns = |location: &Location<'_>| {
-            let member = &members[location.member];
-            !member.object.rules.is_empty() && member.behaviour.reads_as_pattern(location.text)
-        };
-        let has_patterns = locations.iter().any(wants_patterns);
+    fn index_of(&mut self, locations: &[Location<'_>], reading: Reading) -> PathIndex {
+        let has_patterns = locations.iter().any(Location::is_pattern);
         let exact = locations.iter().filter(|location| location.kind == PathType::Exact);
         let exact: HashSet<&str> = exact.map(|location| location.text).collect();
-        // Of two locations that nginx could not tell apart, the guarded one wins.
-        locations.sort_by_key(|location| !members[location.member].behaviour.is_guarded());
 
         let mut index = PathIndex::default();
-        for location @ Location { text, kind, member } in locations {
+        for location @ &Location { text, kind, member } in locations {
             let rule = Arc::new(self.guarded(member, label(self.host, text)));
             let mut spellings = Vec::new();
-            if kind == PathType::Exact || text == "/" || wants_patterns(&location) {
+            if kind == PathType::Exact || text == "/" || location.is_pattern() {
                 spellings.push((text.to_owned(), kind == PathType::Exact));
             } else {
                 spellings.push((format!("{}/", text.strip_suffix('/').unwrap_or(text)), false));
                 spellings.extend((!exact.contains(text)).then(|| (text.to_owned(), true)));
             }
-            if reading == Reading::Loose && self.may_be_read_loosely(&location) {
+            if reading == Reading::Loose && location.may_be_read_loosely() {
                 spellings.push((text.to_owned(), false));
             }
             for (spelling, is_exact) in spellings {
-                let entry = match (has_patterns, is_exact) {
-                    (false, true) => Some(entry(PathMatch::Exact(spelling), &rule)),
-                    (false, false) => Some(entry(PathMatch::StartsWith(spelling), &rule)),
-                    (true, _) => match self.pattern(&spelling, text) {
-                        Ok(condition) => Some(Entry { condition, rule: rule.clone() }),
-                        Err(cause) => self.closed_prefix(member, text, &cause),
-                    },
+                let condition = match (has_patterns, is_exact) {
+                    (false, true) => Ok(Match::of_path(PathMatch::Exact(spelling))),
+                    (false, false) => Ok(Match::of_path(PathMatch::StartsWith(spelling))),
+                    (true, _) => self.pattern(&spelling, text),
                 };
-                entry.into_iter().for_each(|entry| index.add(Arc::new(entry)));
+                let entry = match condition {
+                    Ok(condition) => Some(entry(condition, rule.clone())),
+                    Err(cause) => self.closed_prefix(member, text, cause),
+                };
+                entry.into_iter().for_each(|entry| index.add(entry));
             }
         }
         index
@@ -117,46 +109,37 @@ impl<'c> Compiler<'_, 'c> {
 
     /// A guarded path that cannot be parsed fails closed: this returns a rule that answers 500 for
     /// the path's literal prefix, so that its requests cannot fall to an unguarded rule.
-    pub(super) fn closed_prefix(
+    pub fn closed_prefix(
         &mut self,
-        position: usize,
+        member: &Member,
         path: &str,
-        cause: &str,
-    ) -> Option<Entry> {
-        if !self.members[position].behaviour.is_guarded() {
+        why: String,
+    ) -> Option<Arc<Entry>> {
+        if !member.behaviour.is_guarded() {
             return None;
         }
         let is_special =
             |character: char| !character.is_ascii_alphanumeric() && !"/-_".contains(character);
         let condition = self.pattern(path.split(is_special).next()?, path).ok()?;
-        let rule = self.guarded(position, label(self.host, path));
-        Some(Entry { condition, rule: Arc::new(Rule { fault: Some(cause.to_owned()), ..rule }) })
+        let rule = self.guarded(member, label(self.host, path));
+        Some(entry(condition, Rule { fault: Some(why), ..rule }))
     }
 
     /// Some guards belong to nginx's `server`, and so to every Ingress of the host.
     fn close_host(&mut self) {
-        let (members, host, positions) = (self.members, self.host, self.with_rules.clone());
-        let closing_member = |position: &usize| {
-            Some((*position, members[*position].behaviour.why_host_closed.as_ref()?))
-        };
-        let Some((closer, cause)) = positions.iter().find_map(closing_member) else { return };
+        let closing =
+            |member: &&'c Member| Some((*member, member.behaviour.why_host_closed.as_ref()?));
+        let Some((closer, cause)) = self.with_rules.iter().find_map(closing) else { return };
+        let host = shown(self.host);
         let fault = Some(format!("it closes its whole host: {cause}"));
-        let rule = Rule { fault, ..self.guarded(closer, shown(host).to_owned()) };
+        let rule = Rule { fault, ..self.guarded(closer, host.to_owned()) };
         self.routes().host_guard = Some(Arc::new(rule));
 
-        for &position in positions.iter().filter(|position| **position != closer) {
-            let mut paths = members[position].paths_on(host);
-            if paths.any(|path| !path.path.starts_with(ACME_CHALLENGES)) {
-                self.shares[position].warn(Reason::IngressClosed.because(format!(
-                    "the Ingress {} closes all of {}: {cause}",
-                    members[closer].name,
-                    shown(host)
-                )));
+        let warning = format!("the Ingress {} closes all of {host}: {cause}", closer.name);
+        for other in self.with_rules.iter().filter(|other| other.rank != closer.rank) {
+            if other.paths_on(self.host).any(|path| !path.path.starts_with(ACME_CHALLENGES)) {
+                self.shares.warn(other, Reason::IngressClosed.because(&warning));
             }
         }
     }
-}
-
-fn entry(path: PathMatch, rule: &Arc<Rule>) -> Entry {
-    Entry { condition: Match::of_path(path), rule: rule.clone() }
 }

@@ -2,20 +2,23 @@
 //! edit compiles only its own hosts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::class::Server;
-use super::member::{HTTP, HTTPS, HostShare, Member, Rank, ports, wildcard_over};
+use super::member::{
+    Certificate, HTTP, HTTPS, HostShare, Member, Rank, Shares, ports, wildcard_over,
+};
 use super::passthrough::has_host_in;
 use super::rules::{self, CompiledHost};
 use super::status::{IngressPlan, withdrawn};
-use super::tls::{self, HostTls};
+use super::tls;
 use crate::http::{
     Entry, Handling, HostMap, HostRoutes, Hostname, ListenerTable, PortTable, Routes, Syntax,
 };
 use crate::model::{
-    Balancer, Family, HostPort, IngressObjects, ObjectName, OrdSet, Owner, OwnerKind, Problem,
-    ProxiedPort, StatusUpdate, assign, changed_keys, push_unique,
+    Balancer, Family, HostPort, IngressObjects, ObjectName, OrdSet, Owner, OwnerKind, ProxiedPort,
+    StatusUpdate, assign, changed_keys, push_unique,
 };
 use crate::plan::address::{AddressRequest, Assignment};
 use crate::plan::memo::{Job, Key, Memo};
@@ -40,23 +43,17 @@ pub struct Ingresses {
     awaiting_secrets: BTreeSet<Rank>,
     route_names: OrdSet<Arc<str>>,
 
-    /// What each Ingress has got on each host, and the same keys by host.
-    shares: BTreeMap<(ObjectName, Arc<str>), HostShare>,
-    sharers: BTreeMap<Arc<str>, Vec<ObjectName>>,
-    wildcards: BTreeMap<Arc<str>, HostTls>,
+    /// What each member has got on each host.
+    shares: BTreeMap<(Arc<str>, Rank), Arc<HostShare>>,
+    wildcards: BTreeMap<Arc<str>, Certificate>,
     requests: HostMap<HostRoutes>,
     fallback: Option<Arc<Entry>>,
     listeners: HostMap<ListenerTable>,
-
-    shared: Option<SharedBalancer>,
 }
 
-/// What each Ingress's status depends on.
-#[derive(Clone, PartialEq)]
-struct SharedBalancer {
-    balancer: Arc<Balancer>,
-    is_pending: bool,
-    problem: Option<Problem>,
+/// Returns the keys of one host in `by_host` and in `shares`.
+fn all_on(host: &Arc<str>) -> RangeInclusive<(Arc<str>, Rank)> {
+    (host.clone(), Rank::FIRST)..=(host.clone(), Rank::LAST)
 }
 
 pub fn schedule_changes(old: &IngressObjects, new: &IngressObjects, memo: &mut Memo) {
@@ -68,6 +65,13 @@ pub fn schedule_changes(old: &IngressObjects, new: &IngressObjects, memo: &mut M
     if old.classes != new.classes {
         now.keys().for_each(|name| memo.schedule(Job::Ingress(name.clone())));
     }
+}
+
+fn schedule_host(host: &Arc<str>, memo: &mut Memo) {
+    if let Some(wildcard) = wildcard_over(host) {
+        memo.invalidate(&Key::Subdomains(wildcard));
+    }
+    memo.schedule(Job::IngressHost(host.clone()));
 }
 
 impl Ingresses {
@@ -82,36 +86,28 @@ impl Ingresses {
         plan: &mut ClusterPlan,
     ) {
         let (name, job) = (&owner.object, Job::Ingress(owner.object.clone()));
-        let (mut member, mut unserved) = (None, None);
-        match objects.get(name).zip(objects.classes.as_ref()) {
-            None => reads.memo.forget(&job),
-            Some((object, classes)) => {
-                match settings.ingress.server_of(object, classes) {
-                    Server::Kindlb => {
-                        let is_leaving = object.deleting || reads.is_being_deleted(&name.namespace);
-                        let arrival = self.arrival_of(name, &object.uid);
-                        let rank = Rank { is_leaving, created: object.created, arrival };
-                        let earlier = plan.served.get(owner).and_then(|served| served.as_ingress());
-                        let host_ports = earlier.map_or(&[][..], |earlier| &earlier.host_ports);
-                        member = Some(Member::read(
-                            (name, object),
-                            rank,
-                            host_ports,
-                            &mut reads,
-                            patterns,
-                        ));
-                    }
-                    server => {
-                        let remainder = withdrawn(object, Withdrawal::Cleanup);
-                        let withdrawal = StatusUpdate::of_ingress(owner.clone(), object, remainder);
-                        let orphaned =
-                            if let Server::Nobody(why) = server { Some(why) } else { None };
-                        unserved = Some(Arc::new(Unserved { withdrawal, orphaned }));
-                    }
-                }
-                reads.finish(job);
+        let Some((object, classes)) = objects.get(name).zip(objects.classes.as_ref()) else {
+            reads.memo.forget(&job);
+            assign(&mut plan.unserved, owner, None);
+            return self.replace_member(name, None, reads.memo);
+        };
+        let (member, unserved) = match settings.ingress.server_of(object, classes) {
+            Server::Kindlb => {
+                let is_leaving = object.deleting || reads.is_being_deleted(&name.namespace);
+                let arrival = self.arrival_of(name, &object.uid);
+                let rank = Rank { is_leaving, created: object.created, arrival };
+                let earlier = plan.served.get(owner).and_then(|served| served.as_ingress());
+                let host_ports = earlier.map_or(&[][..], |earlier| &earlier.host_ports);
+                (Some(Member::read((name, object), rank, host_ports, &mut reads, patterns)), None)
             }
-        }
+            server => {
+                let remainder = withdrawn(object, Withdrawal::Cleanup);
+                let withdrawal = StatusUpdate::of_ingress(owner.clone(), object, remainder);
+                let orphaned = if let Server::Nobody(why) = server { Some(why) } else { None };
+                (None, Some(Arc::new(Unserved { withdrawal, orphaned })))
+            }
+        };
+        reads.finish(job);
         assign(&mut plan.unserved, owner, unserved);
         self.replace_member(name, member, reads.memo);
     }
@@ -132,11 +128,10 @@ impl Ingresses {
         }
         // Each status that kindlb writes comes back as a change, and leaves the hosts as they are.
         let is_alike = old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.is_like(new));
-        let mut hosts = BTreeSet::new();
         if let Some(old) = old.filter(|_| !is_alike) {
             for host in old.affected_hosts() {
-                self.by_host.remove(&(host.clone(), old.rank));
-                hosts.insert(host);
+                schedule_host(&host, memo);
+                self.by_host.remove(&(host, old.rank));
             }
             self.with_host_ports.remove(&old.rank);
             self.awaiting_secrets.remove(&old.rank);
@@ -144,8 +139,8 @@ impl Ingresses {
         }
         if let Some(new) = new.as_ref().filter(|_| !is_alike) {
             for host in new.affected_hosts() {
-                self.by_host.insert((host.clone(), new.rank));
-                hosts.insert(host);
+                schedule_host(&host, memo);
+                self.by_host.insert((host, new.rank));
             }
             self.with_host_ports.extend((!new.host_ports.is_empty()).then_some(new.rank));
             self.awaiting_secrets.extend(new.awaits_secrets.then_some(new.rank));
@@ -155,14 +150,9 @@ impl Ingresses {
             self.ranks.insert(name.clone(), (new.object.uid.clone(), new.rank));
             self.members.insert(new.rank, Arc::new(new));
         }
-
-        for host in hosts {
-            wildcard_over(&host)
-                .inspect(|wildcard| memo.invalidate(&Key::Subdomains(wildcard.clone())));
-            memo.schedule(Job::IngressHost(host));
-        }
+        // Any host's redirect to HTTPS may name a host port.
         if host_ports != self.host_ports() {
-            memo.invalidate(&Key::IngressHostPorts);
+            self.by_host.iter().for_each(|(host, _)| memo.schedule(Job::IngressHost(host.clone())));
         }
         memo.schedule(Job::IngressBalancer);
         memo.schedule(Job::IngressStatus(name.clone()));
@@ -202,10 +192,9 @@ impl Ingresses {
     }
 
     /// Returns the members that affect the host, with the oldest first.
-    fn members_on(&self, host: &Arc<str>, reads: &mut Reads<'_>) -> Vec<Arc<Member>> {
-        let from_first = self.by_host.range((host.clone(), Rank::FIRST)..);
-        let mut ranks: BTreeSet<Rank> =
-            from_first.take_while(|(own, _)| own == host).map(|(_, rank)| *rank).collect();
+    fn members_on(&self, host: &Arc<str>, reads: &mut Reads<'_>) -> Vec<&Member> {
+        let mut ranks =
+            BTreeSet::from_iter(self.by_host.range(all_on(host)).map(|(_, rank)| *rank));
         // Passing a wildcard through takes TLS from every host under it.
         if host.starts_with('*') && ranks.iter().any(|rank| self.members[rank].passes_tls_through())
         {
@@ -213,24 +202,29 @@ impl Ingresses {
             let under = self.members.values().filter(|member| has_host_in(member, host));
             ranks.extend(under.map(|member| member.rank));
         }
-        ranks.iter().map(|rank| self.members[rank].clone()).collect()
+        ranks.iter().map(|rank| &*self.members[rank]).collect()
     }
 
     pub fn plan_host(&mut self, host: &Arc<str>, proxy: &mut ProxyPlanner<'_>) {
         let members = self.members_on(host, &mut proxy.reads);
-        let members: Vec<&Member> = members.iter().map(Arc::as_ref).collect();
-        let mut shares = vec![HostShare::default(); members.len()];
-        let tls = HostTls::of(host, &members, &mut shares);
+        let mut shares = Shares::default();
+        let tls = Certificate::of(host, &members, &mut shares);
         let wildcard = wildcard_over(host).and_then(|wildcard| {
             proxy.reads.depend_on(Key::Wildcard(wildcard.clone()));
-            self.wildcards.get(&wildcard).cloned()
+            self.wildcards.get(&wildcard)
         });
-        let wildcard = wildcard.unwrap_or_default();
-        proxy.reads.depend_on(Key::IngressHostPorts);
+        let terminating = tls.as_ref().and_then(|tls| tls.listener(host, wildcard));
 
-        let has_tls = tls.is_wanted || wildcard.is_wanted;
+        let has_tls = tls.is_some() || wildcard.is_some();
         let CompiledHost { routes, fallback, passthrough } =
             rules::compile(host, &members, &mut shares, has_tls, &self.host_ports(), proxy);
+        let job = Job::IngressHost(host.clone());
+        proxy.reads.finish(job.clone());
+        let memo = &mut *proxy.reads.memo;
+        if members.is_empty() {
+            memo.forget(&job);
+        }
+
         self.requests.set_by_label(host, routes);
         if host.is_empty() {
             self.fallback = fallback;
@@ -240,48 +234,31 @@ impl Ingresses {
             rules.set(&Hostname::default(), Some(rule));
             ListenerTable { name: "https".to_owned(), handling: Handling::Passthrough(rules) }
         });
-        self.listeners.set_by_label(host, passthrough.or_else(|| tls.listener(host, &wildcard)));
-
-        let job = Job::IngressHost(host.clone());
-        proxy.reads.finish(job.clone());
-        let memo = &mut *proxy.reads.memo;
-        if members.is_empty() {
-            memo.forget(&job);
-        }
+        self.listeners.set_by_label(host, passthrough.or(terminating));
         if host.starts_with('*') {
-            if self.wildcards.remove(host).unwrap_or_default() != tls {
+            if self.wildcards.remove(host) != tls {
                 memo.invalidate(&Key::Wildcard(host.clone()));
             }
-            self.wildcards.extend(tls.is_wanted.then(|| (host.clone(), tls)));
+            self.wildcards.extend(tls.map(|tls| (host.clone(), tls)));
         }
-        let names = members.iter().map(|member| member.name.clone());
-        self.replace_shares(host, names.zip(shares), memo);
+        self.replace_shares(host, shares, memo);
         memo.schedule(Job::IngressBalancer);
     }
 
-    fn replace_shares(
-        &mut self,
-        host: &Arc<str>,
-        new: impl Iterator<Item = (ObjectName, HostShare)>,
-        memo: &mut Memo,
-    ) {
-        for name in self.sharers.remove(host).unwrap_or_default() {
-            self.shares.remove(&(name.clone(), host.clone()));
-            memo.schedule(Job::IngressStatus(name));
+    fn replace_shares(&mut self, host: &Arc<str>, Shares(new): Shares, memo: &mut Memo) {
+        let old = self.shares.extract_if(all_on(host), |_, _| true).map(|((_, rank), _)| rank);
+        for member in old.chain(new.keys().copied()).filter_map(|rank| self.members.get(&rank)) {
+            memo.schedule(Job::IngressStatus(member.name.clone()));
         }
-        // Many Ingresses may name one wildcard only for its certificate.
-        for (name, share) in new.filter(|(_, share)| !share.is_empty()) {
-            self.sharers.entry(host.clone()).or_default().push(name.clone());
-            self.shares.insert((name.clone(), host.clone()), share);
-            memo.schedule(Job::IngressStatus(name));
+        for (rank, share) in new {
+            self.shares.insert((host.clone(), rank), Arc::new(share));
         }
     }
 
-    pub fn plan_balancer(&mut self, proxy: &mut ProxyPlanner<'_>) {
+    pub fn plan_balancer(&self, proxy: &mut ProxyPlanner<'_>) {
         let (job, cluster) = (Job::IngressBalancer, proxy.context.cluster);
         let owner = Owner::of_all_ingresses(cluster);
         if self.members.is_empty() {
-            self.shared = None;
             proxy.plan.remove(&owner);
             proxy.reads.memo.schedule(Job::PrivateFrontends);
             return proxy.reads.memo.forget(&job);
@@ -298,15 +275,16 @@ impl Ingresses {
         }
         proxy.reads.finish(job.clone());
 
-        let balancer = Arc::new(balancer);
-        if proxy.plan.set_balancer(balancer.clone()) {
+        let has_changed = proxy.plan.set_balancer(Arc::new(balancer));
+        if has_changed {
             proxy.reads.memo.schedule_next_round(job);
         }
-        let (is_pending, problem) = (proxied.is_pending, proxied.problem.clone());
-        let shared = Some(SharedBalancer { balancer, is_pending, problem });
-        if self.shared != shared {
-            self.shared = shared;
-            proxy.reads.memo.invalidate(&Key::IngressBalancer);
+        let state = |proxied: &Proxied| (proxied.is_pending, proxied.problem.clone());
+        let before = proxy.plan.proxied.get(&owner).map(|before| state(before));
+        if has_changed || before != Some(state(&proxied)) {
+            for name in self.ranks.keys() {
+                proxy.reads.memo.schedule(Job::IngressStatus(name.clone()));
+            }
         }
         proxy.plan.proxied.insert(owner, Arc::new(proxied));
     }
@@ -335,22 +313,25 @@ impl Ingresses {
         let (job, context) = (Job::IngressStatus(name.clone()), proxy.context);
         let owner = Owner::new(OwnerKind::Ingress, context.cluster, name);
         let member = self.ranks.get(name).and_then(|(_, rank)| self.members.get(rank));
-        let (Some(member), Some(shared)) = (member, &self.shared) else {
+        let shared = owner.of_balancer();
+        let planned =
+            proxy.plan.balancers.get(&shared.as_stored()).zip(proxy.plan.proxied.get(&shared));
+        let Some((member, (balancer, proxied))) = member.zip(planned) else {
             proxy.plan.remove(&owner);
             return proxy.reads.memo.forget(&job);
         };
-        proxy.reads.depend_on(Key::IngressBalancer);
         proxy.reads.finish(job);
 
-        let from_first = self.shares.range((name.clone(), Arc::default())..);
-        let shares = from_first.take_while(|((own, _), _)| own == name).map(|(_, share)| share);
-        let common = shared.balancer.problems.iter().chain(&shared.problem);
-        let answers = !shared.is_pending && shared.problem.is_none();
+        // A wildcard that is passed through has a Warning for each Ingress under it.
+        let mut hosts = member.affected_hosts();
+        hosts.extend(member.hosts().filter_map(wildcard_over));
+        let shares = hosts.into_iter().filter_map(|host| self.shares.get(&(host, member.rank)));
+        let plan = IngressPlan::gather(member, shares.cloned().collect(), balancer, proxied);
         let served = Served {
             owner: owner.clone(),
-            balancer: shared.balancer.clone(),
+            balancer: balancer.clone(),
             names: context.settings.wanted(names::of_ingress(&member.object)),
-            source: Source::Ingress(IngressPlan::gather(member, shares, common, answers)),
+            source: Source::Ingress(plan),
         };
         proxy.plan.served.insert(owner, Arc::new(served));
     }

@@ -1,7 +1,9 @@
 //! One Ingress that is kindlb's, with its annotations and certificates read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
+
+use smallvec::SmallVec;
 
 use super::nginx::Behaviour;
 use crate::http::Upstream;
@@ -40,6 +42,7 @@ pub struct Rank {
 
 impl Rank {
     pub const FIRST: Self = Self { is_leaving: false, created: i64::MIN, arrival: 0 };
+    pub const LAST: Self = Self { is_leaving: true, created: i64::MAX, arrival: u64::MAX };
 }
 
 pub struct Member {
@@ -49,7 +52,8 @@ pub struct Member {
     pub object: Arc<Ingress>,
     pub rank: Rank,
     pub behaviour: Behaviour,
-    pub certificates: Vec<HostCertificate>,
+    /// Each host for which it asks for TLS.
+    pub certificates: Vec<(String, Certificate)>,
     /// One of its Secrets has not been fetched yet.
     pub awaits_secrets: bool,
     pub host_ports: Vec<HostPort>,
@@ -57,33 +61,35 @@ pub struct Member {
     pub problems: Vec<Problem>,
 }
 
-/// A host for which an Ingress asks for TLS.
-#[derive(PartialEq)]
-pub struct HostCertificate {
-    pub host: String,
+#[derive(Clone, Default, PartialEq)]
+pub struct Certificate {
     pub pair: Option<KeyPair>,
-    /// Its Secret has not been fetched yet.
+    /// A Secret that would give the pair has not been fetched yet.
     pub is_pending: bool,
 }
 
 /// What one Ingress has got on one host.
-#[derive(Clone, Default)]
+#[derive(Debug, Default)]
 pub struct HostShare {
     pub problems: Vec<Problem>,
     /// Each is written `HOST/PATH`.
-    pub routes: Vec<String>,
-    pub upstreams: Vec<Arc<Upstream>>,
+    pub routes: SmallVec<[String; 1]>,
+    pub upstreams: SmallVec<[Arc<Upstream>; 1]>,
     /// Another Ingress has one of its paths, or its default backend.
     pub has_lost_a_rule: bool,
 }
 
-impl HostShare {
-    pub fn is_empty(&self) -> bool {
-        self.problems.is_empty() && self.routes.is_empty() && self.upstreams.is_empty()
+/// The shares of one host. An Ingress that names it only for its certificate has none.
+#[derive(Default)]
+pub struct Shares(pub BTreeMap<Rank, HostShare>);
+
+impl Shares {
+    pub fn of(&mut self, member: &Member) -> &mut HostShare {
+        self.0.entry(member.rank).or_default()
     }
 
-    pub fn warn(&mut self, problem: Problem) {
-        self.problems.push(problem);
+    pub fn warn(&mut self, member: &Member, problem: Problem) {
+        self.of(member).problems.push(problem);
     }
 }
 
@@ -129,9 +135,8 @@ impl Member {
     }
 
     fn read_own_annotations(&mut self, earlier_host_ports: &[HostPort]) {
-        for (key, value) in
-            self.object.annotations.iter().filter(|(key, _)| is_user_annotation(key))
-        {
+        let own = self.object.annotations.iter().filter(|(key, _)| is_user_annotation(key));
+        for (key, value) in own {
             if key != HOST_PORTS {
                 let message = format!("{key}: on an Ingress kindlb reads only {HOST_PORTS}");
                 self.problems.push(Reason::UnsupportedAnnotation.because(message));
@@ -163,7 +168,7 @@ impl Member {
             }
         }
         for host in self.hosts_of(entry, pair.as_ref()) {
-            self.certificates.push(HostCertificate { host, pair: pair.clone(), is_pending });
+            self.certificates.push((host, Certificate { pair: pair.clone(), is_pending }));
         }
     }
 
@@ -182,14 +187,14 @@ impl Member {
 
     /// Tells whether every host gets the same rules and certificate from the two.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.object.has_spec_of(&other.object)
+        self.object.spec() == other.object.spec()
             && (self.rank, &self.certificates, self.awaits_secrets)
                 == (other.rank, &other.certificates, other.awaits_secrets)
     }
 
     /// Returns each host whose rules or certificate the Ingress affects.
     pub fn affected_hosts(&self) -> BTreeSet<Arc<str>> {
-        let with_tls = self.certificates.iter().map(|certificate| certificate.host.as_str());
+        let with_tls = self.certificates.iter().map(|(host, _)| host.as_str());
         let named: Vec<&str> = self.hosts().chain(with_tls).collect();
         let redirected = named
             .iter()
@@ -206,6 +211,12 @@ impl Member {
 
     pub fn has_host(&self, host: &str) -> bool {
         self.hosts().any(|own| own == host)
+    }
+
+    /// Tells whether its default backend serves every host.
+    pub fn catches_all(&self) -> bool {
+        let Ingress { rules, default_backend, .. } = &*self.object;
+        rules.is_empty() && default_backend.is_some() && self.behaviour.canary.is_none()
     }
 
     pub fn paths_on<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a IngressPath> {

@@ -19,6 +19,8 @@ use crate::plan::proxied::Patterns;
 const UNIMPLEMENTED_GUARD: &str = "kindlb does not implement it, and it may guard access";
 /// ingress-nginx applies these to a whole `server`.
 const HOST_GUARDS: [&str; 2] = ["auth-tls-secret", "server-snippet"];
+const CORS_METHODS: &str = "GET, PUT, POST, DELETE, PATCH, OPTIONS";
+const CORS_HEADERS: &str = "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization";
 
 /// These tune nginx, and change nothing that a client or a pod of kindlb's could see.
 const ACCEPTED: [&str; 11] = [
@@ -45,9 +47,9 @@ pub struct Behaviour {
     /// annotations has an effect. cloud-provider-kind and Traefik have no such defaults.
     pub is_for_nginx: bool,
     pub buffers_requests: bool,
-    pub uses_regex: bool,
+    uses_regex: bool,
     /// The target as it was written, and as it was read.
-    pub rewrite: Option<(String, Template)>,
+    rewrite: Option<(String, Template)>,
     pub protocol: Option<BackendProtocol>,
     pub redirects_if_tls: bool,
     pub redirects_to_https: bool,
@@ -63,17 +65,17 @@ pub struct Behaviour {
     pub body_limit: Option<u64>,
     pub allowed: Option<Sources>,
     pub denied: Option<Sources>,
-    pub cookie: Option<Cookie>,
-    pub canary: Option<CanaryShare>,
+    cookie: Option<Box<Cookie>>,
+    pub canary: Option<Box<CanaryShare>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct BackendProtocol {
     pub is_http2: bool,
     pub has_tls: bool,
 }
 
-pub struct Cookie {
+struct Cookie {
     name: String,
     path: Option<String>,
     attributes: String,
@@ -99,7 +101,7 @@ impl Behaviour {
         };
         let older_spelling = reader.guard("whitelist-source-range", values::ranges);
         // A path that was meant as a pattern must still match, to be closed.
-        let has_rewrite = reader.unread().contains_key("rewrite-target");
+        let has_rewrite = reader.unread.contains_key("rewrite-target");
         let rewrite = reader
             .guard("rewrite-target", |target| Ok((target.to_owned(), Template::parse(target)?)));
         let passes_tls_through = reader.is_on("ssl-passthrough");
@@ -124,11 +126,13 @@ impl Behaviour {
             body_limit: reader.read("proxy-body-size", values::size).filter(|limit| *limit > 0),
             allowed: reader.guard("allowlist-source-range", values::ranges).or(older_spelling),
             denied: reader.guard("denylist-source-range", values::ranges),
-            cookie: cookie(reader),
-            canary: canary(reader, patterns),
+            cookie: cookie(reader).map(Box::new),
+            canary: canary(reader, patterns).map(Box::new),
             ..Self::default()
         };
-        behaviour.why_host_closed = why_host_closed(reader);
+        let host_guard = HOST_GUARDS.iter().find(|name| reader.unread.contains_key(*name));
+        behaviour.why_host_closed =
+            host_guard.map(|name| format!("{NGINX_PREFIX}{name}: {UNIMPLEMENTED_GUARD}"));
         check_unread(reader);
         behaviour.why_closed = reader.why_closed.take();
         behaviour.close_for_foreign_guards(ingress);
@@ -154,6 +158,19 @@ impl Behaviour {
         self.rewrite.as_ref().filter(|(target, _)| target != path).map(|(_, template)| template)
     }
 
+    /// `path` is the rule's, unless that is a pattern.
+    pub fn affinity(&self, path: Option<&str>) -> Option<Arc<Affinity>> {
+        let cookie = self.cookie.as_ref()?;
+        let of_rule = path.and_then(|path| values::cookie_attribute(path).ok());
+        let path = cookie.path.as_deref().or(of_rule).unwrap_or("/");
+        let attributes = format!("; Path={path}{}", cookie.attributes);
+        Some(Arc::new(Affinity {
+            cookie: cookie.name.clone(),
+            attributes,
+            is_secure: cookie.is_secure,
+        }))
+    }
+
     pub fn is_guarded(&self) -> bool {
         self.why_closed.is_some() || self.allowed.is_some() || self.denied.is_some()
     }
@@ -163,13 +180,8 @@ impl Behaviour {
     }
 }
 
-fn why_host_closed(reader: &Reader<'_>) -> Option<String> {
-    let name = HOST_GUARDS.iter().find(|name| reader.unread().contains_key(*name))?;
-    Some(format!("{NGINX_PREFIX}{name}: {UNIMPLEMENTED_GUARD}"))
-}
-
 fn check_unread(reader: &mut Reader<'_>) {
-    for (name, value) in reader.unread().clone() {
+    for (name, value) in std::mem::take(&mut reader.unread) {
         let is_guard = name.starts_with("auth-")
             || name.ends_with("-snippet")
             || ["enable-modsecurity", "enable-owasp-core-rules", "proxy-ssl-verify"]
@@ -203,19 +215,16 @@ fn app_root(value: &str) -> Result<Template, String> {
     Template::parse(&format!("$scheme://$http_host{value}"))
 }
 
+fn location(value: &str) -> Result<Template, String> {
+    let template = Template::parse(value)?;
+    let is_valid = template.has_scheme() || value.starts_with('/');
+    if is_valid { Ok(template) } else { Err(is_not(value, "a URL such as https://shop.test")) }
+}
+
 fn redirect(reader: &mut Reader<'_>) -> Option<Arc<Redirect>> {
     let mut read = |name: &str, usual| {
         let status = reader.read(&format!("{name}-code"), values::redirect_code);
-        let location = reader.read(name, |value| {
-            let template = Template::parse(value)?;
-            let is_valid = template.has_scheme() || value.starts_with('/');
-            if is_valid {
-                Ok(template)
-            } else {
-                Err(is_not(value, "a URL such as https://shop.test"))
-            }
-        });
-        Some(Arc::new(Redirect::always(status.unwrap_or(usual), location?)))
+        Some(Arc::new(Redirect::always(status.unwrap_or(usual), reader.read(name, location)?)))
     };
     let temporal = read("temporal-redirect", StatusCode::FOUND);
     temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))
@@ -231,24 +240,15 @@ fn host(value: &str) -> Result<Option<Authority>, String> {
 }
 
 fn cors(reader: &mut Reader<'_>) -> Option<Arc<Cors>> {
-    let mut list = |name, usual| {
-        reader.read(name, values::header_list).unwrap_or(HeaderValue::from_static(usual))
-    };
-    let mut headers = HeaderMap::from_iter([
-        (
-            ACCESS_CONTROL_ALLOW_METHODS,
-            list("cors-allow-methods", "GET, PUT, POST, DELETE, PATCH, OPTIONS"),
-        ),
-        (
-            ACCESS_CONTROL_ALLOW_HEADERS,
-            list(
-                "cors-allow-headers",
-                "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization",
-            ),
-        ),
-    ]);
-    let exposed = reader.read("cors-expose-headers", values::header_list);
-    headers.extend(exposed.map(|names| (ACCESS_CONTROL_EXPOSE_HEADERS, names)));
+    let mut headers = HeaderMap::new();
+    for (name, header, usual) in [
+        ("cors-allow-methods", ACCESS_CONTROL_ALLOW_METHODS, Some(CORS_METHODS)),
+        ("cors-allow-headers", ACCESS_CONTROL_ALLOW_HEADERS, Some(CORS_HEADERS)),
+        ("cors-expose-headers", ACCESS_CONTROL_EXPOSE_HEADERS, None),
+    ] {
+        let list = reader.read(name, values::header_list).or(usual.map(HeaderValue::from_static));
+        headers.extend(list.map(|list| (header, list)));
+    }
     let max_age =
         reader.read("cors-max-age", values::seconds).map_or(1_728_000, |age| age.as_secs());
     headers.insert(ACCESS_CONTROL_MAX_AGE, max_age.into());
@@ -259,14 +259,13 @@ fn cors(reader: &mut Reader<'_>) -> Option<Arc<Cors>> {
     let origins: Vec<String> =
         entries(listed).map(|origin| origin.trim_end_matches('/').to_ascii_lowercase()).collect();
     let is_any = origins.iter().any(|origin| origin == "*");
-    reader.is_on("enable-cors").then(|| {
-        Arc::new(Cors {
-            origins: if is_any { Origins::Anonymous } else { Origins::ByLabel(origins) },
-            preflights: Preflights::OfAllowedOrigins,
-            response_headers: headers,
-            preflight_headers: HeaderMap::new(),
-        })
-    })
+    let cors = Cors {
+        origins: if is_any { Origins::Anonymous } else { Origins::ByLabel(origins) },
+        preflights: Preflights::OfAllowedOrigins,
+        response_headers: headers,
+        preflight_headers: HeaderMap::new(),
+    };
+    reader.is_on("enable-cors").then(|| Arc::new(cors))
 }
 
 fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {
@@ -285,10 +284,9 @@ fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {
         known.ok_or_else(|| is_not(value, "None, Lax or Strict"))
     });
     attributes.extend(same_site.map(|name| format!("; SameSite={name}")));
+    let name = reader.read("session-cookie-name", values::cookie_name);
     let cookie = Cookie {
-        name: reader
-            .read("session-cookie-name", values::cookie_name)
-            .unwrap_or("INGRESSCOOKIE".to_owned()),
+        name: name.unwrap_or("INGRESSCOOKIE".to_owned()),
         path: reader.read("session-cookie-path", values::cookie_attribute).map(str::to_owned),
         attributes,
         is_secure: reader.is_on("session-cookie-secure"),
@@ -296,16 +294,6 @@ fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {
     reader.read("affinity", |value| {
         if value.eq_ignore_ascii_case("cookie") { Ok(cookie) } else { Err(is_not(value, "cookie")) }
     })
-}
-
-impl Cookie {
-    /// `path` is the rule's, unless that is a pattern.
-    pub fn for_rule(&self, path: Option<&str>) -> Arc<Affinity> {
-        let of_rule = path.and_then(|path| values::cookie_attribute(path).ok());
-        let path = self.path.as_deref().or(of_rule).unwrap_or("/");
-        let attributes = format!("; Path={path}{}", self.attributes);
-        Arc::new(Affinity { cookie: self.name.clone(), attributes, is_secure: self.is_secure })
-    }
 }
 
 fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShare> {
@@ -326,6 +314,6 @@ fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShar
         .read("canary-weight", |weight| values::number(weight.trim_end_matches('%').trim_end()));
     let share = CanaryShare { rules, weight: weight.unwrap_or(0).min(total), total };
     // An invalid `canary` value still makes a canary, which cannot displace the main Ingress.
-    let is_given = reader.unread().contains_key("canary");
+    let is_given = reader.unread.contains_key("canary");
     reader.guard("canary", values::switch).unwrap_or(is_given).then_some(share)
 }

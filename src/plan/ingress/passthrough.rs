@@ -13,28 +13,27 @@ pub fn has_host_in(member: &Member, host: &str) -> bool {
 
 impl Compiler<'_, '_> {
     /// A closed host passes nothing through, so that its clients are told why.
-    pub(super) fn pass_through(&mut self, position: usize) {
-        let (members, host) = (self.members, self.host);
-        let member = members[position];
+    pub(super) fn pass_through(&mut self, member: &Member) {
+        let host = self.host;
         if !member.passes_tls_through() || host.is_empty() {
             return;
         }
         let Some(backend) = member.passthrough_backend(host) else {
-            return self.shares[position].warn(Reason::InvalidRule.because(format!(
+            return self.shares.warn(member, Reason::InvalidRule.because(format!(
                 "ssl-passthrough applies only to the path /, which it lacks on {host}, so kindlb ends TLS there"
             )));
         };
         let what = format!("TLS for {host}");
-        let others = (0..members.len())
-            .filter(|other| *other != position && has_host_in(members[*other], host));
-        let (older, younger): (Vec<usize>, Vec<usize>) =
-            others.partition(|other| *other < position);
-        if let Some(older) = older.first() {
-            self.shares[position].warn(members[*older].lost_to(&what));
+        let others = self
+            .members
+            .iter()
+            .filter(|other| other.rank != member.rank && has_host_in(other, host));
+        if let Some(older) = others.clone().find(|other| other.rank < member.rank) {
+            self.shares.warn(member, older.lost_to(&what));
         } else if self.routes().host_guard.is_none() {
-            younger.into_iter().for_each(|other| self.shares[other].warn(member.lost_to(&what)));
-            self.compiled.passthrough =
-                Some(Arc::new(self.rule(position, host.to_owned(), Some(backend), None)));
+            others.for_each(|younger| self.shares.warn(younger, member.lost_to(&what)));
+            let rule = self.rule(member, host.to_owned(), Some(backend), None);
+            self.compiled.passthrough = Some(Arc::new(rule));
         }
     }
 }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::member::{HostShare, Member, other_spelling, shown};
-use super::policies;
+use super::member::{Member, Shares, other_spelling, shown};
 use crate::http::policy::Redirect;
-use crate::http::{Entry, HostRoutes, Match, PathMatch, Rule, Timeouts, path};
+use crate::http::{Entry, HostRoutes, Match, Part, PathMatch, Rule, Template, path};
 use crate::model::text::shorten;
 use crate::model::{HostPort, IngressBackend, IngressPath, PathType, Reason};
 use crate::plan::proxied::ProxyPlanner;
@@ -33,9 +32,7 @@ enum Claim<'a> {
 }
 
 /// A canary joins the rule that has this path, and is as exact or not.
-type Place<'a> = (&'a str, bool);
-
-fn place(path: &IngressPath) -> Place<'_> {
+fn place(path: &IngressPath) -> (&str, bool) {
     (path.path.trim_end_matches('/'), path.kind == PathType::Exact)
 }
 
@@ -57,82 +54,80 @@ fn decoded(written: &str) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&path::decode(written)?.bytes).into_owned())
 }
 
-/// An Ingress is known here by its position in `members` and in `shares`. The oldest is first.
 pub(super) struct Compiler<'a, 'c> {
     pub host: &'c str,
+    /// The Ingresses that affect the host, with the oldest first.
     pub members: &'c [&'c Member],
-    pub shares: &'c mut [HostShare],
+    /// Those that have a rule for the host, apart from canaries.
+    pub with_rules: &'c [&'c Member],
+    /// Some Ingress asks for TLS on the host, or on its wildcard.
+    pub has_tls: bool,
+    pub host_ports: &'c [HostPort],
+    pub shares: &'c mut Shares,
     pub proxy: &'c mut ProxyPlanner<'a>,
     pub compiled: CompiledHost,
-    /// The Ingresses that have a rule for the host, apart from canaries.
-    pub with_rules: Vec<usize>,
-    has_tls: bool,
-    host_ports: &'c [HostPort],
     /// Some Ingress has a pattern on the host.
     has_patterns: bool,
     /// Each path that has no rule yet, as it is written, and whether it is exact.
     paths: HashSet<(&'c str, bool)>,
-    /// The canaries that have not joined a rule yet.
-    canaries: BTreeMap<Place<'c>, (usize, &'c IngressPath)>,
-    claims: HashMap<Claim<'c>, usize>,
+    /// The canaries that have not joined a rule yet, by their [`place`].
+    canaries: BTreeMap<(&'c str, bool), (&'c Member, &'c IngressPath)>,
+    claims: HashMap<Claim<'c>, &'c Member>,
 }
 
-/// `has_tls` says that some Ingress asks for TLS on the host, or on its wildcard.
 pub fn compile(
     host: &str,
     members: &[&Member],
-    shares: &mut [HostShare],
+    shares: &mut Shares,
     has_tls: bool,
     host_ports: &[HostPort],
     proxy: &mut ProxyPlanner<'_>,
 ) -> CompiledHost {
-    let (canaries, mains): (Vec<usize>, Vec<usize>) =
-        (0..members.len()).partition(|position| members[*position].behaviour.canary.is_some());
-    let with_rules: Vec<usize> =
-        mains.iter().copied().filter(|main| members[*main].has_host(host)).collect();
+    let (canaries, mains): (Vec<&Member>, Vec<&Member>) =
+        members.iter().partition(|member| member.behaviour.canary.is_some());
+    let with_rules: Vec<&Member> =
+        mains.iter().copied().filter(|main| main.has_host(host)).collect();
     let mut compiler = Compiler {
         host,
         members,
+        with_rules: &with_rules,
+        has_tls,
+        host_ports,
         shares,
         proxy,
         compiled: CompiledHost::default(),
-        with_rules: with_rules.clone(),
-        has_tls,
-        host_ports,
         has_patterns: false,
         paths: HashSet::new(),
         canaries: BTreeMap::new(),
         claims: HashMap::new(),
     };
-    canaries.into_iter().for_each(|position| compiler.note_canary(position));
-    with_rules.iter().for_each(|position| compiler.note_paths(*position));
-    for &position in &with_rules {
-        compiler.add_app_root(position);
-        members[position].paths_on(host).for_each(|path| compiler.add_path(position, path));
+    canaries.into_iter().for_each(|canary| compiler.note_canary(canary));
+    with_rules.iter().for_each(|member| compiler.note_paths(member));
+    for member in &with_rules {
+        compiler.add_app_root(member);
+        member.paths_on(host).for_each(|path| compiler.add_path(member, path));
     }
     if with_rules.is_empty() {
-        mains.iter().for_each(|position| compiler.add_www_redirect(*position));
+        mains.iter().for_each(|member| compiler.add_www_redirect(member));
     }
-    compiler.add_default_backends(&mains);
+    compiler.add_default_backends(mains);
     compiler.add_guards();
-    with_rules.iter().for_each(|position| compiler.pass_through(*position));
+    with_rules.iter().for_each(|member| compiler.pass_through(member));
     compiler.finish()
 }
 
 impl<'c> Compiler<'_, 'c> {
-    fn note_canary(&mut self, position: usize) {
-        let member = self.members[position];
-        for path in member.paths_on(self.host).filter(|_| member.behaviour.why_closed.is_none()) {
-            let (older, _) = *self.canaries.entry(place(path)).or_insert((position, path));
-            if older != position {
+    fn note_canary(&mut self, canary: &'c Member) {
+        for path in canary.paths_on(self.host).filter(|_| canary.behaviour.why_closed.is_none()) {
+            let (older, _) = *self.canaries.entry(place(path)).or_insert((canary, path));
+            if older.rank != canary.rank {
                 let what = format!("the canary's share of {}", label(self.host, &path.path));
-                self.shares[position].warn(self.members[older].lost_to(&what));
+                self.shares.warn(canary, older.lost_to(&what));
             }
         }
     }
 
-    fn note_paths(&mut self, position: usize) {
-        let member = self.members[position];
+    fn note_paths(&mut self, member: &'c Member) {
         // nginx gives each host a server of its own, and a guarded host must not be open elsewhere.
         self.routes().is_final |= member.behaviour.is_for_nginx || member.behaviour.is_guarded();
         for path in member.paths_on(self.host) {
@@ -143,18 +138,17 @@ impl<'c> Compiler<'_, 'c> {
     }
 
     /// Returns whether the claim is this Ingress's. If it is an older one's, this one gets a Warning.
-    fn claim(&mut self, position: usize, claim: Claim<'c>, what: &str) -> bool {
-        let older = *self.claims.entry(claim).or_insert(position);
-        if older == position {
+    fn claim(&mut self, member: &'c Member, claim: Claim<'c>, what: &str) -> bool {
+        let winner = *self.claims.entry(claim).or_insert(member);
+        if winner.rank == member.rank {
             return true;
         }
-        let (winner, share) = (self.members[older], &mut self.shares[position]);
+        let share = self.shares.of(member);
         share.has_lost_a_rule = true;
-        share.warn(if self.members[position].rank.is_leaving {
-            let cause = format!(
-                "{what} goes to the Ingress {}, because this one is being deleted",
-                winner.name
-            );
+        share.problems.push(if member.rank.is_leaving {
+            let name = &winner.name;
+            let cause =
+                format!("{what} goes to the Ingress {name}, because this one is being deleted");
             Reason::RuleConflict.because(cause)
         } else {
             winner.lost_to(what)
@@ -166,55 +160,40 @@ impl<'c> Compiler<'_, 'c> {
         self.compiled.routes.get_or_insert_default()
     }
 
-    fn add(&mut self, condition: Match, rule: Rule) {
-        self.routes().paths.add(Arc::new(Entry { condition, rule: Arc::new(rule) }));
-    }
-
     /// Returns a rule that has only what guards the Ingress.
-    pub fn guarded(&mut self, position: usize, name: String) -> Rule {
-        let member = self.members[position];
-        Rule {
-            route: member.route.clone(),
-            name,
-            fault: member
-                .behaviour
-                .why_closed
-                .as_ref()
-                .map(|cause| format!("it is closed: {cause}")),
-            policies: policies::guards(member, &mut self.shares[position], self.proxy),
-            ..Rule::default()
-        }
+    pub fn guarded(&mut self, member: &Member, name: String) -> Rule {
+        let why_closed = member.behaviour.why_closed.as_ref();
+        let fault = why_closed.map(|cause| format!("it is closed: {cause}"));
+        let policies = self.access_policies(member);
+        Rule { route: member.route.clone(), name, fault, policies, ..Rule::default() }
     }
 
     /// `path` is the rule's as it is written, if it has one.
     pub fn rule(
         &mut self,
-        position: usize,
+        member: &Member,
         name: String,
         backend: Option<&IngressBackend>,
         path: Option<&str>,
     ) -> Rule {
-        let (member, mut rule) = (self.members[position], self.guarded(position, name));
-        let behaviour = &member.behaviour;
+        let (behaviour, mut rule) = (&member.behaviour, self.guarded(member, name));
         // A closed Ingress must not open a way to its pods.
         if rule.fault.is_some() {
             return rule;
         }
-        rule.policies.extend(policies::after_guards(member, path, self.has_tls, self.host_ports));
-        rule.timeouts = Timeouts { stalls: behaviour.stalls, ..Timeouts::default() };
+        rule.policies.extend(self.other_policies(behaviour, path));
+        rule.timeouts.stalls = behaviour.stalls;
         rule.body_limit = behaviour.body_limit;
         // Charts name a backend that does not exist where they only want the redirect.
         if let Some(backend) = backend.filter(|_| behaviour.redirect.is_none()) {
-            rule.backends.push(self.backend((position, position), backend, 1));
+            rule.backends.push(self.backend(member, backend, behaviour, 1));
         }
         rule
     }
 
-    fn read_path(&mut self, position: usize, given: &IngressPath) -> Result<Match, String> {
+    fn read_path(&mut self, member: &Member, given: &IngressPath) -> Result<Match, String> {
         let is_open = given.kind == PathType::ImplementationSpecific;
-        if self.members[position].behaviour.reads_as_pattern(&given.path)
-            || (is_open && self.has_patterns)
-        {
+        if member.behaviour.reads_as_pattern(&given.path) || (is_open && self.has_patterns) {
             return self.pattern(&given.path, &given.path);
         }
         let path = match given.kind {
@@ -231,144 +210,132 @@ impl<'c> Compiler<'_, 'c> {
     /// As in ingress-nginx, it ignores case, and ranks by the path as `written`. It matches from the
     /// start, but in `/a|/b` only the first alternative does.
     pub fn pattern(&mut self, text: &str, written: &str) -> Result<Match, String> {
-        let path = PathMatch::Pattern(self.proxy.resources.patterns.get(
-            "(?i)",
-            &format!("^{text}"),
-            "",
-        )?);
-        Ok(Match { written: Some(written.to_owned()), ..Match::of_path(path) })
+        let pattern = self.proxy.resources.patterns.get("(?i)", &format!("^{text}"), "")?;
+        Ok(Match {
+            written: Some(written.to_owned()),
+            ..Match::of_path(PathMatch::Pattern(pattern))
+        })
     }
 
-    fn add_path(&mut self, position: usize, given: &'c IngressPath) {
+    fn add_path(&mut self, member: &'c Member, given: &'c IngressPath) {
         let name = label(self.host, &given.path);
-        let claim = match given.kind {
-            PathType::Exact => Claim::Exact(&given.path),
-            PathType::Prefix | PathType::ImplementationSpecific => {
-                Claim::Start(without_star(given).trim_end_matches('/'))
-            }
-        };
-        let written = (given.path.as_str(), given.kind == PathType::Exact);
+        let is_exact = given.kind == PathType::Exact;
+        let start = without_star(given).trim_end_matches('/');
+        let claim = if is_exact { Claim::Exact(&given.path) } else { Claim::Start(start) };
         // If one Ingress lists a path twice, the first entry wins.
-        if !self.claim(position, claim, &name) || !self.paths.remove(&written) {
+        if !self.claim(member, claim, &name) || !self.paths.remove(&(&given.path, is_exact)) {
             return;
         }
-        let condition = match self.read_path(position, given) {
+        let condition = match self.read_path(member, given) {
             Ok(condition) => condition,
             Err(cause) => {
                 let warning = format!("{name} is not served: {cause}");
-                self.shares[position].warn(Reason::InvalidRule.because(warning));
-                let closing = self.closed_prefix(position, &given.path, &cause);
-                return closing
-                    .into_iter()
-                    .for_each(|entry| self.routes().paths.add(Arc::new(entry)));
+                self.shares.warn(member, Reason::InvalidRule.because(warning));
+                if let Some(closing) = self.closed_prefix(member, &given.path, cause) {
+                    self.routes().paths.add(closing);
+                }
+                return;
             }
         };
-        self.shares[position].routes.push(name.clone());
-        let mut rule = self.rule(position, name, Some(&given.backend), Some(&given.path));
+        self.shares.of(member).routes.push(name.clone());
+        let mut rule = self.rule(member, name, Some(&given.backend), Some(&given.path));
         let is_pattern = matches!(condition.path, PathMatch::Pattern(_));
         let cookie_path = Some(without_star(given)).filter(|_| !is_pattern);
-        let cookie = self.members[position].behaviour.cookie.as_ref();
-        rule.affinity = cookie.map(|cookie| cookie.for_rule(cookie_path));
+        rule.affinity = member.behaviour.affinity(cookie_path);
         if let Some(canary) = self.canaries.remove(&place(given)) {
-            self.join(&mut rule, position, canary, cookie_path);
+            self.join(&mut rule, member, canary, cookie_path);
         }
-        self.add(condition, rule);
+        self.routes().paths.add(entry(condition, rule));
     }
 
     /// A canary without a ready pod gets nothing, as in ingress-nginx.
     fn join(
         &mut self,
         rule: &mut Rule,
-        main: usize,
-        (position, path): (usize, &IngressPath),
+        main: &Member,
+        (canary, path): (&Member, &IngressPath),
         cookie_path: Option<&str>,
     ) {
-        let behaviour = &self.members[position].behaviour;
-        self.shares[position].routes.push(rule.name.clone());
+        let behaviour = &canary.behaviour;
+        self.shares.of(canary).routes.push(rule.name.clone());
         let (Some(share), [first]) = (&behaviour.canary, &mut rule.backends[..]) else { return };
-        let backend = self.backend((position, main), &path.backend, share.weight);
+        let backend = self.backend(canary, &path.backend, &main.behaviour, share.weight);
         if backend.upstream.endpoints.is_ok() {
             first.weight = share.total - share.weight;
             rule.backends.push(backend);
             rule.canary = Some(share.rules.clone());
-            let own = behaviour.cookie.as_ref().map(|cookie| cookie.for_rule(cookie_path));
-            rule.affinity = rule.affinity.take().or(own);
+            rule.affinity = rule.affinity.take().or(behaviour.affinity(cookie_path));
         }
     }
 
-    fn add_app_root(&mut self, position: usize) {
-        let Some(location) = &self.members[position].behaviour.app_root else { return };
-        let name = label(self.host, "/");
-        if self.claim(position, Claim::Exact("/"), &name) {
-            let mut rule = self.guarded(position, name);
-            rule.policies.push(Arc::new(Redirect::always(StatusCode::FOUND, location.clone())));
-            self.add(Match::of_path(PathMatch::Exact("/".to_owned())), rule);
+    fn add_redirect(&mut self, member: &Member, path: PathMatch, redirect: Redirect) {
+        let mut rule = self.guarded(member, label(self.host, "/"));
+        rule.policies.push(Arc::new(redirect));
+        self.routes().paths.add(entry(Match::of_path(path), rule));
+    }
+
+    fn add_app_root(&mut self, member: &'c Member) {
+        let Some(location) = &member.behaviour.app_root else { return };
+        if self.claim(member, Claim::Exact("/"), &label(self.host, "/")) {
+            let redirect = Redirect::always(StatusCode::FOUND, location.clone());
+            self.add_redirect(member, PathMatch::Exact("/".to_owned()), redirect);
         }
     }
 
     /// Redirects to the Ingress's own host, if this one differs from that only by `www.`.
-    fn add_www_redirect(&mut self, position: usize) {
-        let member = self.members[position];
+    fn add_www_redirect(&mut self, member: &Member) {
         let own = member.hosts().find(|own| other_spelling(own).as_deref() == Some(self.host));
-        if let Some(own) = own.filter(|_| member.behaviour.redirects_www) {
-            let mut rule = self.guarded(position, label(self.host, "/"));
-            rule.policies.push(Arc::new(policies::to_host(own)));
-            self.add(Match::of_path(PathMatch::Remainder), rule);
-        }
+        let Some(own) = own.filter(|_| member.behaviour.redirects_www) else { return };
+        let origin = [Part::Scheme, Part::text(format!("://{own}")), Part::Port];
+        let location = Template::same_request_at(origin);
+        let redirect = Redirect::always(StatusCode::PERMANENT_REDIRECT, location);
+        self.add_redirect(member, PathMatch::Remainder, redirect);
     }
 
     /// A default backend serves its Ingress's hosts, or every host if the Ingress has no rules.
-    fn add_default_backends(&mut self, mains: &[usize]) {
-        let mut positions = mains.to_vec();
-        positions.sort_by_key(|position| {
-            let object = &self.members[*position].object;
-            (object.default_backend.is_none(), !object.rules.is_empty())
-        });
-        for position in positions {
-            let member = self.members[position];
-            let has_default = member.object.default_backend.is_some();
-            if self.host.is_empty() && member.object.rules.is_empty() && has_default {
-                let fallback = self.default_rule(position);
-                self.compiled.fallback = self.compiled.fallback.take().or(fallback);
-            }
-            if !member.has_host(self.host) {
-                continue;
-            }
+    fn add_default_backends(&mut self, mut mains: Vec<&'c Member>) {
+        mains.sort_by_key(|main| (main.object.default_backend.is_none(), !main.catches_all()));
+        for member in mains {
+            let is_oldest = self.with_rules.first().is_some_and(|first| first.rank == member.rank);
             // ingress-nginx gives the rest of a host the redirect of its oldest Ingress.
             let has_redirect = member.behaviour.redirect.is_some()
                 && !self.claims.contains_key(&Claim::DefaultBackend)
-                && (self.with_rules[0] == position || member.paths_on(self.host).next().is_none());
-            if (has_default || has_redirect)
-                && let Some(entry) = self.default_rule(position)
-            {
-                self.routes().default = Some(entry);
+                && (is_oldest || member.paths_on(self.host).next().is_none());
+            let has_default = has_redirect || member.object.default_backend.is_some();
+            if self.host.is_empty() && member.catches_all() {
+                self.compiled.fallback =
+                    self.default_rule(member).or(self.compiled.fallback.take());
+            } else if member.has_host(self.host) && has_default {
+                self.routes().default = self.default_rule(member).or(self.routes().default.take());
             }
         }
     }
 
     /// Returns `None` if an older Ingress has the host's default backend.
-    fn default_rule(&mut self, position: usize) -> Option<Arc<Entry>> {
+    fn default_rule(&mut self, member: &'c Member) -> Option<Arc<Entry>> {
         let what = format!("the default backend of {}", shown(self.host));
-        if !self.claim(position, Claim::DefaultBackend, &what) {
+        if !self.claim(member, Claim::DefaultBackend, &what) {
             return None;
         }
-        let (member, name) = (self.members[position], format!("{} (default)", shown(self.host)));
-        self.shares[position].routes.push(name.clone());
+        let name = format!("{} (default)", shown(self.host));
+        self.shares.of(member).routes.push(name.clone());
         // In ingress-nginx it is the path `/` of a named host, and so is rewritten too.
         let path = (!self.host.is_empty()).then_some("/");
-        let mut rule = self.rule(position, name, member.object.default_backend.as_ref(), path);
-        rule.affinity = member.behaviour.cookie.as_ref().map(|cookie| cookie.for_rule(None));
-        let condition = Match::of_path(PathMatch::Remainder);
-        Some(Arc::new(Entry { condition, rule: Arc::new(rule) }))
+        let mut rule = self.rule(member, name, member.object.default_backend.as_ref(), path);
+        rule.affinity = member.behaviour.affinity(None);
+        Some(entry(Match::of_path(PathMatch::Remainder), rule))
     }
 
     fn finish(self) -> CompiledHost {
-        for (position, path) in self.canaries.into_values() {
-            self.shares[position].warn(Reason::InvalidRule.because(format!(
-                "it is a canary, and no other Ingress has {} for it to join",
-                label(self.host, &path.path)
-            )));
+        for (canary, path) in self.canaries.into_values() {
+            let name = label(self.host, &path.path);
+            let warning = format!("it is a canary, and no other Ingress has {name} for it to join");
+            self.shares.warn(canary, Reason::InvalidRule.because(warning));
         }
         self.compiled
     }
+}
+
+pub(super) fn entry(condition: Match, rule: impl Into<Arc<Rule>>) -> Arc<Entry> {
+    Arc::new(Entry { condition, rule: rule.into() })
 }

@@ -1,5 +1,6 @@
 //! What kindlb writes on an Ingress, and what it takes back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::member::{HostShare, Member};
@@ -7,9 +8,10 @@ use crate::http::Upstream;
 use crate::model::text::join;
 use crate::model::{
     ANSWERS, Balancer, Condition, HostPort, Ingress, Owner, Problem, Published, Reason,
-    StatusAddress, StatusUpdate,
+    StatusAddress, StatusUpdate, push_unique,
 };
 use crate::plan::access::Provisioning;
+use crate::plan::proxied::Proxied;
 use crate::plan::service::status::Withdrawal;
 use crate::plan::status::StatusPlan;
 
@@ -19,9 +21,7 @@ pub struct IngressPlan {
     pub object: Arc<Ingress>,
     /// The Ingress's own problems, and then the shared balancer's.
     pub problems: Vec<Problem>,
-    /// Each is written `HOST/PATH`.
-    pub routes: Vec<String>,
-    pub upstreams: Vec<Arc<Upstream>>,
+    shares: Vec<Arc<HostShare>>,
     pub host_ports: Vec<HostPort>,
     /// One of its Secrets has not been fetched yet.
     pub awaits_secrets: bool,
@@ -33,37 +33,39 @@ pub struct IngressPlan {
 }
 
 impl IngressPlan {
-    /// `common` are the problems of the shared balancer.
-    pub(super) fn gather<'a>(
-        member: &'a Member,
-        shares: impl Iterator<Item = &'a HostShare> + Clone,
-        common: impl Iterator<Item = &'a Problem>,
-        answers: bool,
+    /// `balancer` and `proxied` are those that all Ingresses share.
+    pub(super) fn gather(
+        member: &Member,
+        shares: Vec<Arc<HostShare>>,
+        balancer: &Balancer,
+        proxied: &Proxied,
     ) -> Self {
         let mut problems = Vec::new();
-        let on_hosts = shares.clone().flat_map(|share| &share.problems);
+        let on_hosts = shares.iter().flat_map(|share| &share.problems);
+        let common = balancer.problems.iter().chain(&proxied.problem);
         for problem in member.problems.iter().chain(on_hosts).chain(common) {
-            if !problems.contains(problem) {
-                problems.push(problem.clone());
-            }
+            push_unique(&mut problems, problem.clone());
         }
-        let mut upstreams: Vec<Arc<Upstream>> = Vec::new();
-        for upstream in shares.clone().flat_map(|share| &share.upstreams) {
-            if upstreams.iter().all(|known| known.name != upstream.name) {
-                upstreams.push(upstream.clone());
-            }
-        }
-        let routes: Vec<String> = shares.clone().flat_map(|share| share.routes.clone()).collect();
+        let has_no_route = shares.iter().all(|share| share.routes.is_empty());
         Self {
             object: member.object.clone(),
             problems,
-            is_displaced: routes.is_empty() && shares.clone().any(|share| share.has_lost_a_rule),
-            routes,
-            upstreams,
+            is_displaced: has_no_route && shares.iter().any(|share| share.has_lost_a_rule),
+            shares,
             host_ports: member.host_ports.clone(),
             awaits_secrets: member.awaits_secrets,
-            answers,
+            answers: !proxied.is_pending && proxied.problem.is_none(),
         }
+    }
+
+    pub fn routes(&self) -> Vec<String> {
+        self.shares.iter().flat_map(|share| &share.routes).cloned().collect()
+    }
+
+    pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
+        let mut seen = HashSet::new();
+        let all = self.shares.iter().flat_map(|share| &share.upstreams);
+        all.filter(|upstream| seen.insert(&upstream.name)).cloned().collect()
     }
 
     /// Nothing is written while the address does not answer.
@@ -88,10 +90,8 @@ impl IngressPlan {
         } else {
             return StatusPlan::default();
         };
-        StatusPlan::of(
-            StatusUpdate::of_ingress(owner.clone(), &self.object, wanted),
-            !self.is_displaced,
-        )
+        let update = StatusUpdate::of_ingress(owner.clone(), &self.object, wanted);
+        StatusPlan::of(update, !self.is_displaced)
     }
 
     /// An Ingress has no conditions, so this returns its fields with the one that it would have.
@@ -115,7 +115,7 @@ impl IngressPlan {
         let condition = warnings.iter().find(is_fatal).map(Condition::from);
         Published {
             condition: condition.or_else(|| has_address.then(answers)),
-            ..self.object.published.clone()
+            ..published.clone()
         }
     }
 }

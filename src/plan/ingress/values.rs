@@ -12,9 +12,10 @@ use crate::model::{Ingress, NGINX_PREFIX, Problem, Reason, Sources};
 use crate::plan::service::annotations::parse_ranges;
 
 /// Hands out one Ingress's annotations, and notes what is wrong with them.
+#[derive(Default)]
 pub struct Reader<'a> {
     /// The annotations that have not been read yet, by their name without [`NGINX_PREFIX`].
-    unread: BTreeMap<&'a str, &'a str>,
+    pub unread: BTreeMap<&'a str, &'a str>,
     pub problems: Vec<Problem>,
     /// Why the Ingress fails closed.
     pub why_closed: Option<String>,
@@ -27,16 +28,7 @@ impl<'a> Reader<'a> {
         let given = ingress.annotations.iter();
         let given =
             given.filter_map(|(key, value)| Some((key.strip_prefix(NGINX_PREFIX)?, value.trim())));
-        Self {
-            unread: given.filter(|(_, value)| !value.is_empty()).collect(),
-            problems: Vec::new(),
-            why_closed: None,
-            has_heeded: false,
-        }
-    }
-
-    pub fn unread(&self) -> &BTreeMap<&'a str, &'a str> {
-        &self.unread
+        Self { unread: given.filter(|(_, value)| !value.is_empty()).collect(), ..Self::default() }
     }
 
     pub fn text(&mut self, name: &str) -> Option<&'a str> {
@@ -154,12 +146,9 @@ pub fn cookie_name(value: &str) -> Result<String, String> {
     header_name(value).map(|_| value.to_owned())
 }
 
-fn header_value(value: &str) -> Result<HeaderValue, String> {
-    value.parse().map_err(|_| is_not(value, "one line of text"))
-}
-
 pub fn header_list(value: &str) -> Result<HeaderValue, String> {
-    header_value(&join(entries(value), ", "))
+    let list = join(entries(value), ", ");
+    list.parse().map_err(|_| is_not(&list, "one line of text"))
 }
 
 pub fn cookie_attribute(value: &str) -> Result<&str, String> {

@@ -12,10 +12,8 @@ use crate::plan::output::{ClusterPlan, Plan};
 use crate::plan::served::Served;
 
 pub fn claims_differ(old: &ClusterPlan, new: &ClusterPlan) -> bool {
-    changes(&old.served, &new.served).any(|(_, old, new)| match old.zip(new) {
-        Some((old, new)) => !has_same_claims(old, new),
-        None => true,
-    })
+    changes(&old.served, &new.served)
+        .any(|(_, old, new)| old.zip(new).is_none_or(|(old, new)| !has_same_claims(old, new)))
 }
 
 fn has_same_claims(old: &Served, new: &Served) -> bool {

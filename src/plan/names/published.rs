@@ -21,11 +21,8 @@ pub fn published_claims(
     let mut claims = Vec::new();
     for (name, service) in &objects.services {
         let owner = Owner::service(cluster, name);
-        claims.extend(Claim::all(
-            &owner,
-            addresses_of(&owner),
-            wanted::of_service(&owner, service),
-        ));
+        let names = wanted::of_service(&owner, service);
+        claims.extend(Claim::all(&owner, addresses_of(&owner), names));
     }
     for (name, ingress) in objects.ingress.all().filter(|(_, ingress)| ingress.has_our_status()) {
         let owner = Owner::new(OwnerKind::Ingress, cluster, name);

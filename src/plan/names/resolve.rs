@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::wanted::{TEST, WantedName};
 use crate::model::text::shorten;
-use crate::model::{HostName, Hosts, Owner, Problem, Reason};
+use crate::model::{HostName, Hosts, Owner, Problem, Reason, push_unique};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NameSettings {
@@ -19,10 +19,7 @@ pub struct NameSettings {
 #[derive(Debug)]
 pub struct Claim {
     pub owner: Owner,
-    /// The creation time of the object that contains the name.
-    pub created: i64,
-    /// The name as the manifest spells it.
-    pub name: String,
+    pub wanted: WantedName,
     pub addresses: Vec<IpAddr>,
 }
 
@@ -40,12 +37,7 @@ impl Claim {
         addresses: &[IpAddr],
         names: impl Iterator<Item = WantedName>,
     ) -> Vec<Self> {
-        let claim = |WantedName { created, name }| Self {
-            owner: owner.clone(),
-            created,
-            name,
-            addresses: addresses.to_vec(),
-        };
+        let claim = |wanted| Self { owner: owner.clone(), wanted, addresses: addresses.to_vec() };
         if addresses.is_empty() { Vec::new() } else { names.map(claim).collect() }
     }
 }
@@ -81,47 +73,36 @@ impl NameSettings {
         before: &Hosts,
     ) -> (Hosts, HashMap<Owner, Naming>) {
         let has_it = |claim: &Claim| {
-            claim
-                .name
-                .parse()
-                .is_ok_and(|name: HostName| before.get(&name) == Some(&claim.addresses))
+            let name = claim.wanted.name.parse::<HostName>();
+            name.is_ok_and(|name| before.get(&name) == Some(&claim.addresses))
         };
-        claims.sort_by_key(|claim| claim.created);
+        claims.sort_by_key(|claim| claim.wanted.created);
         let mut by_right = Vec::from_iter(&claims);
-        by_right.sort_by_cached_key(|claim| (claim.created, !has_it(claim)));
+        by_right.sort_by_cached_key(|claim| (claim.wanted.created, !has_it(claim)));
         let mut holders: BTreeMap<HostName, &Claim> = BTreeMap::new();
         for claim in by_right {
-            if let Ok(Some(name)) = self.read(&claim.name) {
+            if let Ok(Some(name)) = self.read(&claim.wanted.name) {
                 holders.entry(name).or_insert(claim);
             }
         }
         let mut namings: HashMap<Owner, Naming> = HashMap::new();
         for claim in &claims {
-            let Some(read) = self.read(&claim.name).transpose() else { continue };
-            let granted =
-                read.map_err(|cause| Reason::NameNotWritten.because(cause)).and_then(|name| {
-                    let holder = holders[&name];
-                    if holder.addresses == claim.addresses {
-                        return Ok(name.to_string());
-                    }
-                    let Claim { owner, .. } = holder;
-                    Err(Reason::NameConflict.because(format!(
-                        "the name {name} leads to the older {} {owner}; change one of them",
-                        owner.kind
-                    )))
-                });
-            let naming = namings.entry(claim.owner.clone()).or_default();
-            match granted {
-                Ok(name) if !naming.names.contains(&name) => naming.names.push(name),
-                Err(problem) if !naming.problems.contains(&problem) => {
-                    naming.problems.push(problem)
+            let Some(read) = self.read(&claim.wanted.name).transpose() else { continue };
+            let Naming { names, problems } = namings.entry(claim.owner.clone()).or_default();
+            match read.map(|name| (holders[&name], name)) {
+                Ok((holder, name)) if holder.addresses == claim.addresses => {
+                    push_unique(names, name.to_string());
                 }
-                Ok(_) | Err(_) => {}
+                Ok((Claim { owner, .. }, name)) => {
+                    let holder = format!("{} {owner}", owner.kind);
+                    let cause =
+                        format!("the name {name} leads to the older {holder}; change one of them");
+                    push_unique(problems, Reason::NameConflict.because(cause));
+                }
+                Err(cause) => push_unique(problems, Reason::NameNotWritten.because(cause)),
             }
         }
-        (
-            holders.into_iter().map(|(name, claim)| (name, claim.addresses.clone())).collect(),
-            namings,
-        )
+        let hosts = holders.into_iter().map(|(name, claim)| (name, claim.addresses.clone()));
+        (hosts.collect(), namings)
     }
 }

@@ -1,7 +1,5 @@
 //! The names that each kind of object asks for.
 
-use std::collections::BTreeMap;
-
 use crate::model::gateway::{GatewaySpec, ListenerEntry, ListenerSetSpec, Meta, Object, RouteSpec};
 use crate::model::text::entries;
 use crate::model::{HOSTNAMES, Ingress, ObjectName, Owner, Service};
@@ -30,7 +28,8 @@ pub fn of_service(owner: &Owner, service: &Service) -> impl Iterator<Item = Want
 pub fn of_ingress(ingress: &Ingress) -> impl Iterator<Item = WantedName> {
     let of_rules = ingress.rules.iter().map(|rule| &rule.host);
     let hosts = of_rules.chain(ingress.tls.iter().flat_map(|entry| &entry.hosts));
-    since(ingress.created, hosts.cloned().chain(annotated(&ingress.annotations)))
+    let annotations = ingress.annotations.iter().map(|(key, value)| (key, value));
+    since(ingress.created, hosts.cloned().chain(annotated(annotations)))
 }
 
 pub fn of_gateway(
@@ -54,9 +53,12 @@ fn since(created: i64, names: impl Iterator<Item = String>) -> impl Iterator<Ite
     names.map(move |name| WantedName { created, name })
 }
 
-fn annotated(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = String> {
-    let lists = HOSTNAMES.iter().filter_map(|key| annotations.get(*key));
-    lists.flat_map(|list| entries(list)).map(str::to_owned)
+fn annotated<'a>(
+    annotations: impl IntoIterator<Item = (&'a String, &'a String)> + Clone,
+) -> impl Iterator<Item = String> {
+    let lists =
+        HOSTNAMES.map(|wanted| annotations.clone().into_iter().find(|(key, _)| *key == wanted));
+    lists.into_iter().flatten().flat_map(|(_, list)| entries(list)).map(str::to_owned)
 }
 
 /// Yields the names of a Gateway or of a ListenerSet.

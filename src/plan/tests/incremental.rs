@@ -142,10 +142,10 @@ fn change_ingress(world: &mut World, [which, what, value]: [usize; 3]) {
         }
         6 => edited.class = [None, Some("traefik".into())][value % 2].clone(),
         7 => edited.deleting = value % 2 == 0,
-        8 => drop(edited.annotations.insert(
-            "kindlb.dev/host-ports".into(),
-            pick(&["80:8080,443:8443", "typo", ""], value).into(),
-        )),
+        8 => {
+            _ = edited
+                .annotate("kindlb.dev/host-ports", pick(&["80:8080,443:8443", "typo", ""], value))
+        }
         _ => edited.version.push('+'),
     }
 }

@@ -97,10 +97,7 @@ fn http_is_redirected_unasked_only_where_the_manifest_is_for_nginx() {
 #[test]
 fn a_client_on_a_host_port_is_redirected_to_the_host_port_of_https() {
     let mut world = annotated(&[("force-ssl-redirect", "true")]);
-    world
-        .edit_ingress("shop")
-        .annotations
-        .insert("kindlb.dev/host-ports".into(), "80:8080,443:8443".into());
+    world.edit_ingress("shop").annotate("kindlb.dev/host-ports", "80:8080,443:8443");
     assert_answers(
         &mut world,
         &[

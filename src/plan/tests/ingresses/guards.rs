@@ -10,7 +10,7 @@ fn guard(ingress: &mut Ingress) -> &mut Ingress {
 
 fn with_foreign(key: &str, value: &str) -> World {
     let mut world = world();
-    world.ingress("shop", &["shop.test/ web"]).annotations.insert(key.into(), value.into());
+    world.ingress("shop", &["shop.test/ web"]).annotate(key, value);
     world
 }
 

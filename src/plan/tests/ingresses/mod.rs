@@ -88,7 +88,13 @@ impl World {
 
 impl Ingress {
     pub fn nginx(&mut self, key: &str, value: &str) -> &mut Self {
-        self.annotations.insert(format!("{NGINX_PREFIX}{key}"), value.into());
+        self.annotate(&format!("{NGINX_PREFIX}{key}"), value)
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) -> &mut Self {
+        self.annotations.retain(|(other, _)| other != key);
+        self.annotations.push((key.into(), value.into()));
+        self.annotations.sort();
         self
     }
 
