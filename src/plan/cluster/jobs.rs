@@ -196,7 +196,7 @@ impl ClusterPlanner {
         context: &ClusterContext<'_>,
     ) {
         let (job, owner) = (Job::Service(name.clone()), Owner::service(context.cluster, name));
-        let Some(mut input) = self.service_input(inputs, name) else {
+        let Some(input) = self.service_input(inputs, name) else {
             let service = inputs.objects.services.get(name);
             let unserved =
                 service.filter(|service| context.settings.answers_for(service)).map(|service| {

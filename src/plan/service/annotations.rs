@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use clap::ValueEnum;
 use ipnet::IpNet;
 
 use super::Mode;
@@ -47,10 +48,9 @@ pub fn parse_addresses(list: &str) -> Result<Vec<IpAddr>, String> {
 }
 
 pub fn parse_mode(value: &str) -> Result<Option<Mode>, String> {
-    let lower_case = value.to_ascii_lowercase();
-    let mode = match entries(&lower_case).collect::<Vec<_>>()[..] {
+    let mode = match entries(value).collect::<Vec<_>>()[..] {
         [] => return Ok(None),
-        [word] => Mode::named(word),
+        [word] => Mode::from_str(word, true).ok(),
         _ => None,
     };
     mode.map(Some).ok_or_else(|| format!("{} is not nodeport, passthrough or pod", quoted(value)))
@@ -147,15 +147,11 @@ impl Service {
 
     pub fn sources(&self) -> Result<Sources, Problem> {
         let (place, parsed) = if self.source_ranges.is_empty() {
-            (
-                SOURCE_RANGES,
-                sized(self.annotation(SOURCE_RANGES)).and_then(|list| parse_ranges(entries(list))),
-            )
+            let list = sized(self.annotation(SOURCE_RANGES));
+            (SOURCE_RANGES, list.and_then(|list| parse_ranges(entries(list))))
         } else {
-            (
-                "spec.loadBalancerSourceRanges",
-                parse_ranges(self.source_ranges.iter().map(String::as_str)),
-            )
+            let ranges = self.source_ranges.iter().map(String::as_str);
+            ("spec.loadBalancerSourceRanges", parse_ranges(ranges))
         };
         parsed.map_err(|cause| {
             Reason::InvalidSourceRanges

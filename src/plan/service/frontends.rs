@@ -1,78 +1,68 @@
-//! Plans the frontends of a Service that has its addresses. Each mode adds its part in its own file.
+//! Plans the frontends of a Service that has its addresses, in three steps. The mode gives each
+//! [port](PortPlan) its backends and its state. [`Readiness`] sums up the states, for the status.
+//! Then the [stage](super::stage) of each port decides whether it takes new connections.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::input::ServiceInput;
 use super::mode::Mode;
 use super::names::Names;
-use super::nodes::Demand;
 use super::plan::ServicePlan;
-use super::port_state::TcpEvidence;
-use super::readiness::{Findings, NoEndpoints, Readiness};
-use super::stage::{Endpoints, Stage};
+use super::port::{PortPlan, PortState};
+use super::readiness::{Findings, Readiness};
+use super::stage::{PortStage, PortStages, Stage};
+use crate::model::text::join_first;
 use crate::model::{
     Backend, Balancer, Cadence, Endpoint, EndpointState, Family, Front, Frontend, IpMode, Policy,
-    Port, Problem, Protocol, Reason, Routing, ServicePort, Sources, Target, Weights, fingerprint,
+    Port, Problem, Protocol, Reason, Routing, Service, ServicePort, Slice, Sources, Target,
+    Weights, fingerprint,
 };
 use crate::plan::Phase;
-use crate::plan::address::Assignment;
 use crate::plan::context::ClusterContext;
 use crate::plan::reads::Reads;
+use crate::plan::served::PlannedService;
 
 /// To kube-proxy a probe is this machine's traffic, so frequent probes keep this machine's affinity
 /// from expiring. For timeouts up to this, probes are spaced out. Longer ones would make them too rare.
 const LONGEST_AWAITED_AFFINITY: u32 = 300;
 
 pub(super) struct ServicePlanner<'a, 'b> {
-    pub input: &'b ServiceInput<'a>,
+    pub service: &'a Arc<Service>,
+    pub slices: Vec<&'a Slice>,
+    pub previous: Option<PlannedService<'b>>,
     pub context: &'b ClusterContext<'b>,
     pub reads: &'b mut Reads<'a>,
     pub names: Names<'a>,
+    pub mode: Mode,
     /// The status has the addresses and the `ipMode` that are planned.
     pub is_published: bool,
     pub cadence: Cadence,
-    /// The frontend of each port and family in the last plan, even if the address has changed since.
-    pub current: BTreeMap<(Port, Family), &'b Frontend>,
     pub tcp: TcpEvidence,
-    /// What each TCP port has for endpoints, with the NodePorts of their nodes.
-    pub endpoints: BTreeMap<Front, (Endpoints, Vec<Backend>)>,
-    /// The passthrough ports that have answered through every node.
-    pub proven: BTreeSet<Front>,
-    pub findings: Findings,
+    pub findings: Findings<'b>,
     pub balancer: Balancer,
-    pub plan: ServicePlan,
 }
 
-/// One port on one address, and where its connections could go.
-pub(super) struct Candidates<'a> {
-    pub front: Front,
-    pub port: &'a ServicePort,
-    pub endpoints: Vec<&'a Endpoint>,
-    pub nodes: Vec<IpAddr>,
-    /// The backends from endpoints that are DNS names.
-    pub named: Vec<Backend>,
-    /// The backends that the port has in the last plan.
-    pub current: &'a [Backend],
-    /// Something that answers on the NodePort without an endpoint counts as one.
-    pub has_ready_endpoint: bool,
+/// What the TCP ports of one address have shown of each node. UDP and SCTP ports follow this.
+#[derive(Default)]
+pub(super) struct TcpEvidence {
+    /// The nodes that answer on a port that has no endpoints.
+    pub without_endpoints: BTreeSet<IpAddr>,
+    pub answering: BTreeSet<IpAddr>,
+    pub silent: BTreeSet<IpAddr>,
 }
 
 pub fn plan<'a>(
     input: &ServiceInput<'a>,
-    assignment: Assignment,
+    mut balancer: Balancer,
     context: &ClusterContext<'_>,
     reads: &mut Reads<'a>,
 ) -> (Balancer, ServicePlan) {
-    let Assignment { addresses, problems } = assignment;
-    if addresses.is_empty() {
-        return input.pending(problems);
-    }
-    let service = input.service;
-    let mut balancer = Balancer { addresses, problems, ..Balancer::new(input.owner.clone()) };
+    let (service, slices) = (input.service, reads.slices(&input.owner.object));
     let chosen_mode = input.read_annotations(&mut balancer);
-    let names = Names::resolve(&input.slices, context.ours, reads, &mut balancer.problems);
+    let names = Names::resolve(&slices, context.ours, reads, &mut balancer.problems);
     let has_node_ports = service.ports.iter().all(|port| port.node_port.is_some());
     let mode =
         chosen_mode.unwrap_or(context.settings.mode).adapted(names.is_used(), has_node_ports);
@@ -80,35 +70,37 @@ pub fn plan<'a>(
     let has_addresses = service.published.addresses().eq(balancer.addresses.iter().copied());
     let is_published = has_addresses
         && service.published.ip_mode().is_none_or(|ip_mode| ip_mode == mode.ip_mode());
+    // Kubernetes writes a slice for each family a moment after the Service, even with no pods.
+    let has_slice = |family: &Family| slices.iter().any(|slice| slice.family == Some(*family));
+    let awaits_slices = !service.selector.is_empty() && !service.families.iter().all(has_slice);
     let findings = Findings {
         config_problem: service.sources().err(),
-        endpoints_pending: names.pending || input.awaits_slices(),
+        endpoints_pending: names.pending || awaits_slices,
         is_unannounced: mode.ip_mode() == IpMode::Vip && !is_published,
         published_message: (service.published.condition.as_ref())
             .filter(|condition| is_published && condition.reachable)
             .map(|condition| condition.message.clone()),
-        no_endpoints: input.why_no_endpoints(),
         ..Findings::default()
     };
-    let plan = ServicePlan { mode, object: Some(service.clone()), ..ServicePlan::default() };
-    let previous = input.previous().into_iter().flat_map(|previous| &previous.balancer.frontends);
-    let current =
-        previous.map(|(front, frontend)| ((front.port, front.family()), frontend)).collect();
-    let (cadence, tcp) = (input.cadence(mode), TcpEvidence::default());
+    let affinity = (service.affinity)
+        .filter(|seconds| mode != Mode::Pod && *seconds <= LONGEST_AWAITED_AFFINITY);
+    let cadence = Cadence::Paced {
+        revision: fingerprint((&service.ports, service.policy, &slices)),
+        shortest_pause: Duration::from_secs(2 * u64::from(affinity.unwrap_or(0))),
+    };
     ServicePlanner {
-        input,
+        service,
+        slices,
+        previous: input.previous(),
         context,
         reads,
         names,
+        mode,
         is_published,
         cadence,
-        current,
-        tcp,
-        endpoints: BTreeMap::new(),
-        proven: BTreeSet::new(),
+        tcp: TcpEvidence::default(),
         findings,
         balancer,
-        plan,
     }
     .finish()
 }
@@ -137,192 +129,140 @@ impl ServiceInput<'_> {
         });
         mode
     }
-
-    fn cadence(&self, mode: Mode) -> Cadence {
-        let is_awaited =
-            |seconds: &u32| mode.uses_kube_proxy() && *seconds <= LONGEST_AWAITED_AFFINITY;
-        let affinity = self.service.affinity.filter(is_awaited);
-        Cadence::Paced {
-            revision: fingerprint((&self.service.ports, self.service.policy, &self.slices)),
-            shortest_pause: Duration::from_secs(
-                affinity.map_or(0, |seconds| u64::from(seconds) * 2),
-            ),
-        }
-    }
-
-    /// Returns what there is to say if no endpoint turns out to be ready.
-    fn why_no_endpoints(&self) -> NoEndpoints {
-        let mut unready: Vec<String> =
-            self.slices.iter().flat_map(|slice| slice.unready.clone()).collect();
-        unready.sort();
-        unready.dedup();
-        let has_others = self.slices.iter().any(|slice| !slice.endpoints.is_empty());
-        match (unready.is_empty(), has_others, self.service.selector.is_empty()) {
-            (false, ..) => NoEndpoints::NotReady(unready),
-            (true, _, true) => NoEndpoints::NoSelector,
-            (true, true, false) => NoEndpoints::NoneForThesePorts,
-            (true, false, false) => NoEndpoints::NoPod,
-        }
-    }
-
-    /// Kubernetes writes a slice for each family a moment after the Service, even with no pods.
-    fn awaits_slices(&self) -> bool {
-        let has_slice =
-            |family: &Family| self.slices.iter().any(|slice| slice.family == Some(*family));
-        !self.service.selector.is_empty() && !self.service.families.iter().all(has_slice)
-    }
 }
 
 impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
     fn finish(mut self) -> (Balancer, ServicePlan) {
-        let service = self.input.service;
+        self.plan_ports();
+        self.check_endpoints();
+        let mut readiness = self.judge_readiness();
+        let mut stages = PortStages::new();
+        for port in std::mem::take(&mut self.findings.ports) {
+            let mut frontend = Frontend {
+                owner: self.balancer.owner.as_stored(),
+                keeps_clients: self.keeps_clients(&port),
+                target: Target::to(port.backends.clone()),
+                routing: port.routing,
+                sources: port.sources.clone(),
+                affinity: self.service.affinity,
+                weights: Weights::default(),
+            };
+            let (before, now) = (self.previous_stage(port.front), self.context.now);
+            let stand_ins = || self.stand_ins(&port);
+            let stage = before.advance(&port, &mut frontend, &mut readiness, now, stand_ins);
+            if stage != PortStage::default() {
+                stages.insert(port.front, stage);
+            }
+            // Connections of an earlier mode may be open for as long as the port is.
+            if let Some(earlier) = port.earlier {
+                frontend.routing = frontend.routing.and(earlier.routing);
+            }
+            self.balancer.frontends.push((port.front, frontend));
+            if let Some(cause) = port.state.why_closed() {
+                self.balancer.closed.insert(port.front, cause.to_owned());
+            }
+        }
+        let (object, mode, names) = (Some(self.service.clone()), self.mode, self.names.all);
+        (self.balancer, ServicePlan { object, mode, readiness, stages, names })
+    }
+
+    fn plan_ports(&mut self) {
+        let earlier = self.previous.into_iter().flat_map(|previous| &previous.balancer.frontends);
+        let earlier: BTreeMap<(Port, Family), &Frontend> =
+            earlier.map(|(front, frontend)| ((front.port, front.family()), frontend)).collect();
+        // TCP ports come first, because UDP and SCTP ports follow the TCP probes.
+        let mut specs = Vec::from_iter(&self.service.ports);
+        specs.sort_by_key(|spec| spec.port.protocol != Protocol::Tcp);
+        // Whatever answers on a NodePort without an endpoint has no pod to go to.
+        let may_lack_pods = self.service.selector.is_empty() && self.slices.is_empty();
+
         for address in self.balancer.addresses.clone() {
-            if service.has_yielded(address) {
+            if self.service.has_yielded(address) {
                 continue;
             }
             let sources = self.balancer.sources.of_family(Family::of(address));
             self.check_sources(address, &sources);
-            // TCP ports come first, because UDP and SCTP ports follow the TCP probes.
-            let mut ports: Vec<&ServicePort> = service.ports.iter().collect();
-            ports.sort_by_key(|port| port.port.protocol != Protocol::Tcp);
             self.tcp = TcpEvidence::default();
-            for port in ports {
-                self.add_frontend(Front { address, port: port.port }, port, &sources);
+            for spec in &specs {
+                let earlier = earlier.get(&(spec.port, Family::of(address))).copied();
+                let mut port = self.new_port(address, spec, sources.clone(), earlier);
+                match self.mode {
+                    Mode::Pod if !may_lack_pods => self.straight_to_pods(&mut port),
+                    Mode::NodePort | Mode::Pod => self.through_node_ports(&mut port),
+                    Mode::Passthrough => self.pass_through(&mut port),
+                }
+                self.findings.ports.push(port);
             }
         }
-        self.check_endpoints();
-        self.judge_readiness();
-        self.advance_stages();
-        self.keep_earlier_routing();
-        (self.balancer, ServicePlan { names: self.names.all, ..self.plan })
     }
 
-    fn add_frontend(&mut self, front: Front, port: &'a ServicePort, sources: &Sources) {
-        // Whatever answers on a NodePort without an endpoint has no pod to go to.
-        let may_lack_pods = self.input.service.selector.is_empty() && self.input.slices.is_empty();
-        let (routing, backends) = match self.plan.mode {
-            Mode::Pod if !may_lack_pods => (Routing::TO_PODS, self.straight_to_pods(front, port)),
-            Mode::NodePort | Mode::Pod => {
-                let candidates = self.candidates(front, port);
-                self.through_node_ports(&candidates)
-            }
-            Mode::Passthrough => {
-                let candidates = self.candidates(front, port);
-                self.pass_through(&candidates)
-            }
-        };
-        let frontend = Frontend {
-            owner: self.input.owner.as_stored(),
-            keeps_clients: self.keeps_clients(front, &backends),
-            target: Target::to(backends),
-            routing,
-            sources: sources.clone(),
-            affinity: self.input.service.affinity,
-            weights: Weights::default(),
-        };
-        self.balancer.frontends.push((front, frontend));
+    /// Returns a port that has only the backends from endpoints which are DNS names.
+    fn new_port(
+        &self,
+        address: IpAddr,
+        spec: &'a ServicePort,
+        sources: Sources,
+        earlier: Option<&'b Frontend>,
+    ) -> PortPlan<'b> {
+        let front = Front { address, port: spec.port };
+        let endpoints: Vec<&Endpoint> =
+            self.endpoints(spec, front.family()).into_iter().map(|(own, _)| own).collect();
+        let earlier_backends = earlier.map_or(&[][..], Frontend::backends);
+        let mut backends = self.names.backends(spec, front.family());
+        let has_same_names = self.previous.is_some_and(|previous| {
+            previous.plan.object.is_none() || previous.plan.names == self.names.all
+        });
+        if backends.is_empty() && endpoints.is_empty() && self.names.incomplete && has_same_names {
+            // The last good answer of an earlier process stands until DNS gives a new one.
+            backends.extend(earlier_backends.iter().filter(|own| matches!(own, Backend::Dnat(_))));
+        }
+        let is_ready = !backends.is_empty()
+            || endpoints.iter().any(|endpoint| endpoint.state == EndpointState::Ready);
+        let is_warming =
+            matches!(self.previous_stage(front).stage, Stage::NoEndpoint | Stage::Warming { .. });
+        PortPlan {
+            front,
+            spec,
+            policy: self.service.policy,
+            cadence: self.cadence,
+            sources,
+            endpoints,
+            earlier,
+            serving: if is_warming { &[] } else { earlier_backends },
+            routing: Routing::ORDINARY,
+            backends,
+            state: if is_ready { PortState::Unchecked } else { PortState::NoEndpoint },
+            warmup: None,
+            is_proven: false,
+        }
     }
 
     /// Tells whether the pods could see a client's own address, if the forwarder left it alone.
-    fn keeps_clients(&self, front: Front, backends: &[Backend]) -> bool {
-        let is_worth_it = match self.plan.mode {
-            Mode::NodePort => self.input.service.policy != Policy::Cluster,
+    fn keeps_clients(&self, port: &PortPlan<'_>) -> bool {
+        let subnets = &self.context.network.subnets;
+        let is_worth_it = match self.mode {
+            Mode::NodePort => port.policy != Policy::Cluster,
             // Beyond the subnets, a client would obey the ICMP redirect to its node, and bypass the rules.
-            Mode::Passthrough => {
-                self.context.network.subnets.iter().any(|subnet| subnet.contains(front.address))
-            }
+            Mode::Passthrough => subnets.iter().any(|subnet| subnet.contains(port.front.address)),
             Mode::Pod => true,
         };
         // Any other container could be its own client.
         let is_node =
             |backend: &Backend| self.context.nodes.with_address(backend.next_hop()).is_some();
-        is_worth_it && backends.iter().all(is_node)
-    }
-
-    /// Connections of an earlier mode may be open for as long as the port is.
-    fn keep_earlier_routing(&mut self) {
-        for (front, frontend) in &mut self.balancer.frontends {
-            if let Some(earlier) = self.current.get(&(front.port, front.family())) {
-                frontend.routing = frontend.routing.and(earlier.routing);
-            }
-        }
+        is_worth_it && port.backends.iter().all(is_node)
     }
 
     /// Returns the endpoints that have this port, each with its own number for it.
     pub fn endpoints(&self, port: &ServicePort, family: Family) -> Vec<(&'a Endpoint, u16)> {
-        self.input.slices.iter().flat_map(|slice| slice.endpoints_for(port, family)).collect()
+        self.slices.iter().flat_map(|slice| slice.endpoints_for(port, family)).collect()
     }
 
-    /// Returns the backends that come from endpoints which are DNS names.
-    pub fn named_backends(
-        &self,
-        front: Front,
-        port: &ServicePort,
-        lacks_other_endpoints: bool,
-    ) -> Vec<Backend> {
-        let named = self.names.backends(port, front.family());
-        let has_same_names = self.input.previous().is_some_and(|previous| {
-            previous.plan.object.is_none() || previous.plan.names == self.names.all
-        });
-        if named.is_empty() && lacks_other_endpoints && self.names.incomplete && has_same_names {
-            // The last good answer of an earlier process stands until DNS gives a new one.
-            let current = self.current_backends(front).iter().copied();
-            return current.filter(|backend| matches!(backend, Backend::Dnat(_))).collect();
+    pub fn previous_stage(&self, front: Front) -> PortStage {
+        if self.is_observed() {
+            return PortStage::ROUTED;
         }
-        named
-    }
-
-    fn candidates(&mut self, front: Front, port: &'a ServicePort) -> Candidates<'b> {
-        let (input, family) = (self.input, front.family());
-        let endpoints: Vec<&Endpoint> =
-            self.endpoints(port, family).into_iter().map(|(endpoint, _)| endpoint).collect();
-        // The backends of a warm-up have served nothing yet, so each must prove itself.
-        let is_warming =
-            matches!(self.previous_stage(front).stage, Stage::NoEndpoint | Stage::Warming { .. });
-        let current = if is_warming { &[] } else { self.current_backends(front) };
-        let policy = input.service.policy;
-        let demand = Demand { policy, family, current, cadence: self.cadence };
-        let is_beyond_kube_proxy = input.service.selector.is_empty()
-            && !self.names.is_used()
-            && match policy {
-                Policy::Cluster => endpoints.is_empty(),
-                Policy::Local { .. } => endpoints.iter().all(|endpoint| endpoint.node.is_none()),
-            };
-        let nodes = if is_beyond_kube_proxy {
-            self.nodes_that_answer(&demand, port)
-        } else {
-            self.context.nodes.choose(&demand, &endpoints, self.reads)
-        };
-
-        let named = self.named_backends(front, port, endpoints.is_empty());
-        let has_ready_endpoint = !named.is_empty()
-            || (is_beyond_kube_proxy && !nodes.is_empty())
-            || endpoints.iter().any(|endpoint| endpoint.state == EndpointState::Ready);
-        self.findings.has_ready_endpoint |= has_ready_endpoint;
-        let candidates =
-            Candidates { front, port, endpoints, nodes, named, current, has_ready_endpoint };
-        self.note_endpoints(&candidates);
-        candidates
-    }
-
-    /// Without a selector the endpoints may be a placeholder, so the NodePort itself decides.
-    fn nodes_that_answer(&mut self, demand: &Demand<'_>, port: &ServicePort) -> Vec<IpAddr> {
-        let Some(node_port) = port.node_port else { return Vec::new() };
-        if port.port.protocol != Protocol::Tcp {
-            return self.tcp.without_endpoints.iter().copied().collect();
-        }
-        let mut nodes = self.context.nodes.without_endpoints(demand, self.reads);
-        nodes.retain(|node| {
-            let outcome = self.accepts(SocketAddr::new(*node, node_port), 1);
-            self.findings.endpoints_pending |= outcome.is_none();
-            demand.is_up(outcome, *node)
-        });
-        self.tcp.without_endpoints.extend(&nodes);
-        nodes
-    }
-
-    pub fn current_backends(&self, front: Front) -> &'b [Backend] {
-        self.current.get(&(front.port, front.family())).map_or(&[], |frontend| frontend.backends())
+        let previous = self.previous.and_then(|previous| previous.plan.stages.get(&front));
+        previous.copied().unwrap_or_default()
     }
 
     pub fn is_observed(&self) -> bool {
@@ -349,21 +289,19 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
     }
 
     fn check_endpoints(&mut self) {
-        let service = self.input.service;
-        for problem in self.names.lacking(&service.families) {
+        let ports = &self.findings.ports;
+        let lacks_backends = ports.iter().all(|port| port.backends.is_empty());
+        let lacks_endpoints = !ports.iter().any(PortPlan::has_ready_endpoint);
+        self.findings.no_endpoints = lacks_endpoints.then(|| self.why_no_endpoints());
+        for problem in self.names.lacking(&self.service.families) {
             self.balancer.add_problem(problem);
         }
-        let lacks_backends =
-            self.balancer.frontends.iter().all(|(_, frontend)| frontend.backends().is_empty());
-        if !self.names.is_used() && self.plan.mode.uses_kube_proxy() {
-            let endpoints: Vec<&Endpoint> =
-                self.input.slices.iter().flat_map(|slice| &slice.endpoints).collect();
-            if let Some(problem) = self.context.nodes.problem(service.policy, &endpoints) {
+        if !self.names.is_used() && self.mode != Mode::Pod {
+            let endpoints = Vec::from_iter(self.slices.iter().flat_map(|slice| &slice.endpoints));
+            if let Some(problem) = self.context.nodes.problem(self.service.policy, &endpoints) {
                 self.add_config_problem(problem);
             }
-        } else if (lacks_backends || !self.findings.has_ready_endpoint)
-            && self.findings.config_problem.is_none()
-        {
+        } else if (lacks_backends || lacks_endpoints) && self.findings.config_problem.is_none() {
             let is_about_endpoints = |problem: &&Problem| {
                 matches!(problem.reason, Reason::EndpointRefused | Reason::EndpointNotResolved)
             };
@@ -372,25 +310,38 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         }
     }
 
-    fn judge_readiness(&mut self) {
-        let service = self.input.service;
-        let mut findings = std::mem::take(&mut self.findings);
-        let is_vip = self.plan.mode.ip_mode() == IpMode::Vip;
+    fn why_no_endpoints(&self) -> Problem {
+        let unready = BTreeSet::from_iter(self.slices.iter().flat_map(|slice| &slice.unready));
+        let cause = if !unready.is_empty() {
+            let verb = if unready.len() == 1 { "is" } else { "are" };
+            &format!("{} {verb} not ready", join_first(3, unready, ", "))
+        } else if self.service.selector.is_empty() {
+            "it has no selector, no EndpointSlice has one for its ports, and no NodePort of it accepts connections"
+        } else if self.slices.iter().any(|slice| !slice.endpoints.is_empty()) {
+            "its endpoints are terminating, or have none of its ports"
+        } else {
+            "the selector matches no running pod"
+        };
+        Reason::NoEndpoints.because(format!("no endpoint is ready: {cause}"))
+    }
+
+    fn judge_readiness(&mut self) -> Readiness {
+        let (service, findings) = (self.service, &mut self.findings);
+        let is_vip = self.mode.ip_mode() == IpMode::Vip;
         let as_vip =
             is_vip.then_some((&self.balancer.addresses, self.is_published, &service.source_ranges));
-        let programmed = (&service.ports, &service.families, findings.has_ready_endpoint, as_vip);
-        findings.fingerprint = fingerprint(programmed);
-        for (front, state) in &findings.ports {
-            self.balancer.closed.extend(state.why_closed().map(|cause| (*front, cause.to_owned())));
-        }
+        let has_endpoints = findings.no_endpoints.is_none();
+        findings.fingerprint =
+            fingerprint((&service.ports, &service.families, has_endpoints, as_vip));
 
         // The wait for an answer starts when there is a forwarder to give one.
         let is_starting = self.context.forwarding.phase == Phase::Starting;
-        let previous = self.input.previous().filter(|_| !is_starting);
+        let previous = self.previous.filter(|_| !is_starting);
         let previous = previous.map(|previous| &previous.plan.readiness);
-        self.plan.readiness = Readiness::judge(findings, previous, self.context.now);
+        let mut readiness = Readiness::judge(findings, previous, self.context.now);
         if is_starting {
-            self.plan.readiness.stop_timers();
+            readiness.stop_timers();
         }
+        readiness
     }
 }

@@ -1,10 +1,8 @@
-//! One Service with its slices and its last result, as the input of its job.
+//! One Service with its last result, as the input of its job.
 
 use std::sync::Arc;
 
-use super::plan::ServicePlan;
-use super::readiness::Readiness;
-use crate::model::{Balancer, Owner, Problem, Reason, Service, Slice};
+use crate::model::{Owner, Problem, Reason, Service};
 use crate::plan::limits;
 use crate::plan::served::{PlannedService, Served};
 
@@ -12,7 +10,6 @@ use crate::plan::served::{PlannedService, Served};
 pub struct ServiceInput<'a> {
     pub(super) owner: Owner,
     pub(super) service: &'a Arc<Service>,
-    pub(super) slices: Vec<&'a Slice>,
     pub(super) previous: Option<Arc<Served>>,
     /// The Service is within the limit of Services in a cluster.
     is_admitted: bool,
@@ -27,7 +24,7 @@ impl<'a> ServiceInput<'a> {
         is_admitted: bool,
     ) -> Self {
         let previous = previous.filter(|served| served.uid().is_none_or(|uid| uid == service.uid));
-        Self { owner, service, slices: Vec::new(), previous: previous.cloned(), is_admitted }
+        Self { owner, service, previous: previous.cloned(), is_admitted }
     }
 
     pub(super) fn previous(&self) -> Option<PlannedService<'_>> {
@@ -44,18 +41,5 @@ impl<'a> ServiceInput<'a> {
             return None;
         };
         Some(Reason::LimitExceeded.because(message))
-    }
-
-    /// Plans the Service without an address, for the reasons in `problems`.
-    pub(super) fn pending(&self, problems: Vec<Problem>) -> (Balancer, ServicePlan) {
-        let cause = problems.iter().find(|problem| {
-            !matches!(problem.reason, Reason::InvalidAnnotation | Reason::UnsupportedAnnotation)
-        });
-        let plan = ServicePlan {
-            object: Some(self.service.clone()),
-            readiness: Readiness::with_problem(cause.cloned()),
-            ..ServicePlan::default()
-        };
-        (Balancer { problems, ..Balancer::new(self.owner.clone()) }, plan)
     }
 }

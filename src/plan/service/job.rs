@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use super::frontends;
 use super::input::ServiceInput;
+use super::plan::ServicePlan;
+use crate::model::Balancer;
+use crate::plan::address::Assignment;
 use crate::plan::context::ClusterContext;
 use crate::plan::names;
 use crate::plan::reads::Reads;
@@ -12,20 +15,16 @@ use crate::plan::served::{Served, Source};
 impl<'a> ServiceInput<'a> {
     /// Returns the result, and whether it has settled. A plan depends on the one before it, so a
     /// Service is planned until the two are equal.
-    pub fn plan(
-        &mut self,
-        context: &ClusterContext<'_>,
-        reads: &mut Reads<'a>,
-    ) -> (Arc<Served>, bool) {
-        self.slices = reads.slices(&self.owner.object);
-        let (balancer, plan) = match self.exceeded_limit() {
-            Some(problem) => self.pending(vec![problem]),
-            None => frontends::plan(
-                self,
-                context.ours.allocator.assignment(&self.owner),
-                context,
-                reads,
-            ),
+    pub fn plan(&self, context: &ClusterContext<'_>, reads: &mut Reads<'a>) -> (Arc<Served>, bool) {
+        let Assignment { addresses, mut problems } = context.ours.allocator.assignment(&self.owner);
+        // A Service that exceeds a limit has made no request, and so has no address.
+        problems.extend(self.exceeded_limit());
+        let balancer = Balancer { addresses, problems, ..Balancer::new(self.owner.clone()) };
+        let (balancer, plan) = if balancer.addresses.is_empty() {
+            let plan = ServicePlan::pending(self.service, &balancer);
+            (balancer, plan)
+        } else {
+            frontends::plan(self, balancer, context, reads)
         };
         plan.readiness.expires.inspect(|deadline| reads.rerun_at(*deadline));
 

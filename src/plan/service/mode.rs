@@ -29,10 +29,6 @@ impl Mode {
         }
     }
 
-    pub(super) fn named(word: &str) -> Option<Self> {
-        Self::value_variants().iter().copied().find(|mode| mode.name() == word)
-    }
-
     pub(super) fn ip_mode(self) -> IpMode {
         match self {
             Self::NodePort | Self::Pod => IpMode::Proxy,
@@ -68,14 +64,6 @@ impl Mode {
             Self::NodePort | Self::Passthrough if has_names => Self::NodePort,
             Self::NodePort if has_node_ports => Self::NodePort,
             Self::NodePort | Self::Passthrough => Self::Passthrough,
-        }
-    }
-
-    /// Tells whether connections pass kube-proxy, or whatever replaces it.
-    pub fn uses_kube_proxy(self) -> bool {
-        match self {
-            Self::NodePort | Self::Passthrough => true,
-            Self::Pod => false,
         }
     }
 }

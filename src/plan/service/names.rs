@@ -28,30 +28,29 @@ impl<'a> Names<'a> {
         reads: &mut Reads<'a>,
         problems: &mut Vec<Problem>,
     ) -> Self {
-        let mut names = Self {
-            slices: slices.iter().copied().filter(|s| s.family.is_none()).collect(),
-            ..Self::default()
-        };
-        let all: BTreeSet<&str> =
-            names.slices.iter().flat_map(|s| &s.endpoints).map(|e| e.address.as_str()).collect();
-        names.all = all.iter().map(|name| (*name).to_owned()).collect();
+        let slices = Vec::from_iter(slices.iter().copied().filter(|slice| slice.family.is_none()));
+        let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
+        let all = BTreeSet::from_iter(endpoints.map(|endpoint| endpoint.address.as_str()));
+        let owned = all.iter().map(|name| (*name).to_owned()).collect();
+        let mut names = Self { slices, all: owned, ..Self::default() };
+        let mut report = |reason: Reason, message: String| problems.push(reason.because(message));
         if all.len() > limits::NAMES_PER_SERVICE {
             let limit = limits::NAMES_PER_SERVICE;
-            problems.push(
-                Reason::LimitExceeded
-                    .because(format!("only the first {limit} endpoint names are used")),
+            report(
+                Reason::LimitExceeded,
+                format!("only the first {limit} endpoint names are used"),
             );
         }
         for name in all.into_iter().take(limits::NAMES_PER_SERVICE) {
             let addresses = match reads.resolve(name) {
                 Some(Ok(addresses)) => addresses,
-                unanswered => {
+                Some(Err(error)) => {
                     names.incomplete = true;
-                    names.pending |= unanswered.is_none();
-                    let error = unanswered.and_then(|answer| answer.as_ref().err());
-                    problems.extend(error.map(|e| {
-                        Reason::EndpointNotResolved.because(format!("cannot resolve {name}: {e}"))
-                    }));
+                    report(Reason::EndpointNotResolved, format!("cannot resolve {name}: {error}"));
+                    continue;
+                }
+                None => {
+                    (names.incomplete, names.pending) = (true, true);
                     continue;
                 }
             };
@@ -60,15 +59,13 @@ impl<'a> Names<'a> {
             if let Some((address, kind)) = addresses.iter().find_map(forbidden) {
                 let message =
                     format!("{name} resolves to {address}, {kind}, so nothing is forwarded to it");
-                problems.push(Reason::EndpointRefused.because(message));
+                report(Reason::EndpointRefused, message);
                 continue;
             }
             let limit = limits::ADDRESSES_PER_NAME;
             if addresses.len() > limit {
-                problems.push(
-                    Reason::LimitExceeded
-                        .because(format!("only the first {limit} addresses of {name} are used")),
-                );
+                let message = format!("only the first {limit} addresses of {name} are used");
+                report(Reason::LimitExceeded, message);
             }
             names.resolved.insert(name, &addresses[..addresses.len().min(limit)]);
         }
@@ -94,26 +91,21 @@ impl<'a> Names<'a> {
         !self.slices.is_empty()
     }
 
+    /// Returns the ready endpoints, or else those that are terminating and still serve.
     pub fn backends(&self, port: &ServicePort, family: Family) -> Vec<Backend> {
-        let in_state = |state| -> Vec<Backend> {
-            let mut backends = Vec::new();
-            for slice in &self.slices {
-                let Some(target) = slice.port(&port.name, port.port.protocol) else { continue };
-                let endpoints = slice.endpoints.iter().filter(|endpoint| endpoint.state == state);
-                let addresses = endpoints
-                    .filter_map(|e| self.resolved.get(e.address.as_str()))
-                    .copied()
-                    .flatten();
-                backends.extend(
-                    addresses
-                        .filter(|a| family.holds(**a))
-                        .map(|a| Backend::Dnat(SocketAddr::new(*a, target))),
-                );
+        let mut by_state: BTreeMap<EndpointState, Vec<Backend>> = BTreeMap::new();
+        for slice in &self.slices {
+            let Some(target) = slice.port(&port.name, port.port.protocol) else { continue };
+            for endpoint in &slice.endpoints {
+                let Some(addresses) = self.resolved.get(endpoint.address.as_str()) else {
+                    continue;
+                };
+                for address in addresses.iter().filter(|address| family.holds(**address)) {
+                    let backend = Backend::Dnat(SocketAddr::new(*address, target));
+                    by_state.entry(endpoint.state).or_default().push(backend);
+                }
             }
-            backends
-        };
-        Some(in_state(EndpointState::Ready))
-            .filter(|ready| !ready.is_empty())
-            .unwrap_or_else(|| in_state(EndpointState::Draining))
+        }
+        by_state.into_values().next().unwrap_or_default()
     }
 }

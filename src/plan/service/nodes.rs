@@ -5,8 +5,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use ipnet::IpNet;
-
+use super::port::PortPlan;
 use crate::model::text::join;
 use crate::model::{
     Backend, Balancer, Cadence, Cluster, Container, ContainerState, EXCLUSION_LABEL, Endpoint,
@@ -17,40 +16,26 @@ use crate::plan::reads::Reads;
 
 const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
 
-struct Candidate<'a> {
-    name: &'a str,
-    addresses: Vec<IpAddr>,
-    health: Option<ProbeResult>,
-}
-
 /// Why a node cannot be a backend, whatever its probes would say.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 enum Absence {
+    #[error("is stopped")]
     Stopped,
+    #[error("is paused")]
     Paused,
+    #[error("has no Node object")]
     NotRegistered,
+    #[error("is being deleted")]
     Leaving,
+    #[error("has the label {EXCLUSION_LABEL}")]
     Excluded,
+    #[error("has another address than its Node object says")]
     OtherAddress,
-}
-
-impl fmt::Display for Absence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stopped => f.write_str("is stopped"),
-            Self::Paused => f.write_str("is paused"),
-            Self::NotRegistered => f.write_str("has no Node object"),
-            Self::Leaving => f.write_str("is being deleted"),
-            Self::Excluded => write!(f, "has the label {EXCLUSION_LABEL}"),
-            Self::OtherAddress => f.write_str("has another address than its Node object says"),
-        }
-    }
 }
 
 /// The nodes of one cluster.
 pub struct Nodes<'a> {
     cluster: &'a str,
-    candidates: Vec<Candidate<'a>>,
     absent: Vec<(&'a str, Absence)>,
     /// Every node whose pods can be reached, including nodes that take no other traffic.
     hosts: Vec<Host<'a>>,
@@ -60,15 +45,42 @@ pub struct Nodes<'a> {
 
 pub struct Host<'a> {
     name: &'a str,
+    /// The addresses on which it may be used, with the primary one first.
     pub addresses: Vec<IpAddr>,
-    pod_ranges: &'a [IpNet],
+    node: &'a Node,
+    /// Only a node that takes traffic has its health checked.
+    health: Option<ProbeResult>,
 }
 
-impl Host<'_> {
+impl<'a> Host<'a> {
+    fn new(container: &'a Container, objects: &'a Objects) -> Result<Self, Absence> {
+        let name = &container.name;
+        let node = match container.state {
+            ContainerState::Stopped => Err(Absence::Stopped),
+            ContainerState::Paused => Err(Absence::Paused),
+            ContainerState::Running => objects.nodes.get(name).ok_or(Absence::NotRegistered),
+        }?;
+        // Where the engine and the Node disagree, one of them is about an earlier life of the node.
+        let agreed = |address: &IpAddr| {
+            node.addresses.contains(address) || Family::of(*address).pick(&node.addresses).is_none()
+        };
+        let mut addresses = Vec::from_iter(container.addresses.iter().copied().filter(agreed));
+        addresses.sort_by_key(|address| {
+            node.addresses.iter().position(|a| a == address).unwrap_or(usize::MAX)
+        });
+        if addresses.is_empty() {
+            return Err(Absence::OtherAddress);
+        }
+        Ok(Self { name, addresses, node, health: None })
+    }
+
+    fn health_target(&self) -> SocketAddr {
+        SocketAddr::new(self.addresses[0], KUBE_PROXY_HEALTH_PORT)
+    }
+
     /// The health check also fails when only kube-proxy is unwell, so a bare connection must fail too.
     pub fn is_silent(&self, reads: &mut Reads<'_>) -> bool {
-        let target = SocketAddr::new(self.addresses[0], KUBE_PROXY_HEALTH_PORT);
-        [Probe::Health(target), Probe::Accepts(target, 1)]
+        [Probe::Health(self.health_target()), Probe::Accepts(self.health_target(), 1)]
             .into_iter()
             .all(|probe| reads.probe(probe, Cadence::EverySecond) == Some(ProbeResult::Down))
     }
@@ -107,53 +119,6 @@ fn uses(balancer: &Balancer) -> BTreeSet<(IpAddr, Use)> {
     used.chain(balancer.left_out.keys().map(|node| (*node, Use::LeftOut))).collect()
 }
 
-/// What the choice of nodes for one port depends on.
-pub struct Demand<'a> {
-    pub policy: Policy,
-    pub family: Family,
-    /// The backends that the port has in the last plan.
-    pub current: &'a [Backend],
-    /// The cadence of the Service's own health checks.
-    pub cadence: Cadence,
-}
-
-impl Demand<'_> {
-    /// A node whose probe has not answered yet counts only if it serves already, so that a restart
-    /// drops no backend and a new node gets no traffic too early.
-    pub fn is_up(&self, outcome: Option<ProbeResult>, node: IpAddr) -> bool {
-        match outcome {
-            Some(outcome) => outcome == ProbeResult::Up,
-            None => self.current.iter().any(|backend| backend.next_hop() == node),
-        }
-    }
-
-    fn passes(&self, node: IpAddr, health_port: u16, reads: &mut Reads<'_>) -> bool {
-        let probe = Probe::Health(SocketAddr::new(node, health_port));
-        self.is_up(reads.probe(probe, self.cadence), node)
-    }
-}
-
-/// Returns the Node, and the addresses on which it may be used with the primary one first.
-fn usable_node<'a>(
-    container: &Container,
-    objects: &'a Objects,
-) -> Result<(&'a Node, Vec<IpAddr>), Absence> {
-    let node = match container.state {
-        ContainerState::Stopped => Err(Absence::Stopped),
-        ContainerState::Paused => Err(Absence::Paused),
-        ContainerState::Running => objects.nodes.get(&container.name).ok_or(Absence::NotRegistered),
-    }?;
-    // Where the engine and the Node disagree, one of them is about an earlier life of the node.
-    let agreed = |address: &IpAddr| {
-        node.addresses.contains(address) || Family::of(*address).pick(&node.addresses).is_none()
-    };
-    let mut addresses: Vec<IpAddr> = container.addresses.iter().copied().filter(agreed).collect();
-    addresses.sort_by_key(|address| {
-        node.addresses.iter().position(|a| a == address).unwrap_or(usize::MAX)
-    });
-    if addresses.is_empty() { Err(Absence::OtherAddress) } else { Ok((node, addresses)) }
-}
-
 impl<'a> Nodes<'a> {
     pub fn new(
         cluster: &'a Cluster,
@@ -163,38 +128,31 @@ impl<'a> Nodes<'a> {
     ) -> Self {
         let mut foreign = inventory.node_addresses(&cluster.network);
         foreign.retain(|_, of| *of != cluster.name);
-        let mut nodes = Self {
-            cluster: &cluster.name,
-            candidates: Vec::new(),
-            absent: Vec::new(),
-            hosts: Vec::new(),
-            foreign,
-        };
+        let (mut hosts, mut absent) = (Vec::new(), Vec::new());
         for container in cluster.nodes.iter().filter(|node| node.role != NodeRole::ApiBalancer) {
-            let name = &container.name;
-            let (node, addresses) = match usable_node(container, objects) {
-                Ok(usable) => usable,
+            let mut host = match Host::new(container, objects) {
+                Ok(host) => host,
                 Err(absence) => {
-                    nodes.absent.push((name, absence));
+                    absent.push((container.name.as_str(), absence));
                     continue;
                 }
             };
-            nodes.hosts.push(Host {
-                name,
-                addresses: addresses.clone(),
-                pod_ranges: &node.pod_ranges,
-            });
-            if node.leaving {
-                nodes.absent.push((name, Absence::Leaving));
-            } else if node.excluded {
-                nodes.absent.push((name, Absence::Excluded));
+            if host.node.leaving {
+                absent.push((host.name, Absence::Leaving));
+            } else if host.node.excluded {
+                absent.push((host.name, Absence::Excluded));
             } else {
-                let probe = Probe::Health(SocketAddr::new(addresses[0], KUBE_PROXY_HEALTH_PORT));
-                let health = reads.probe(probe, Cadence::EverySecond);
-                nodes.candidates.push(Candidate { name, addresses, health });
+                host.health =
+                    reads.probe(Probe::Health(host.health_target()), Cadence::EverySecond);
             }
+            hosts.push(host);
         }
-        nodes
+        Self { cluster: &cluster.name, absent, hosts, foreign }
+    }
+
+    /// Yields the nodes that may take traffic.
+    fn candidates(&self) -> impl Iterator<Item = &Host<'a>> {
+        self.hosts.iter().filter(|host| !host.node.leaving && !host.node.excluded)
     }
 
     /// Returns the node that has this address itself, as it does for a pod with `hostNetwork`.
@@ -227,38 +185,36 @@ impl<'a> Nodes<'a> {
         }
         // A slice that is written by hand need not name a node, and any node knows the way to any pod.
         let in_range =
-            |host: &&Host<'_>| host.pod_ranges.iter().any(|range| range.contains(&address));
+            |host: &&Host<'_>| host.node.pod_ranges.iter().any(|range| range.contains(&address));
         let host = self.hosts.iter().find(in_range).or(self.hosts.first());
         host.ok_or_else(|| sentences(self.absent.iter().copied()))
     }
 
     fn addresses_where(
         &self,
-        family: Family,
-        mut test: impl FnMut(&Candidate<'_>, IpAddr) -> bool,
+        port: &PortPlan<'_>,
+        mut test: impl FnMut(&Host<'_>, IpAddr) -> bool,
     ) -> Vec<IpAddr> {
-        let address = |node: &Candidate<'_>| {
-            family.pick(&node.addresses).filter(|address| test(node, *address))
+        let address = |node: &Host<'_>| {
+            port.front.family().pick(&node.addresses).filter(|address| test(node, *address))
         };
-        self.candidates.iter().filter_map(address).collect()
+        self.candidates().filter_map(address).collect()
     }
 
-    /// Returns the nodes that one of `endpoints` is on, whatever their health checks say.
-    pub fn hosting(&self, endpoints: &[&Endpoint], family: Family) -> Vec<IpAddr> {
-        self.addresses_where(family, |node, _| {
-            endpoints.iter().any(|endpoint| endpoint.node.as_deref() == Some(node.name))
-        })
+    /// Returns the nodes that one of the port's endpoints is on, whatever their health checks say.
+    pub(super) fn hosting(&self, port: &PortPlan<'_>) -> Vec<IpAddr> {
+        self.addresses_where(port, |node, _| on_node(node.name, &port.endpoints).next().is_some())
     }
 
-    fn healthy(&self, demand: &Demand<'_>) -> Vec<IpAddr> {
-        self.addresses_where(demand.family, |node, address| match node.health {
-            None => demand.is_up(None, address),
+    fn healthy(&self, port: &PortPlan<'_>) -> Vec<IpAddr> {
+        self.addresses_where(port, |node, address| match node.health {
+            None => port.is_up(None, address),
             Some(_) => !self.fails(node),
         })
     }
 
     /// A refusal means "kube-proxy is down" only where some node does run one.
-    fn fails(&self, node: &Candidate<'_>) -> bool {
+    fn fails(&self, node: &Host<'_>) -> bool {
         match node.health {
             None | Some(ProbeResult::Up) => false,
             Some(ProbeResult::Refused) => self.has_kube_proxy(),
@@ -266,21 +222,36 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    /// Returns the nodes through which kube-proxy leads to `endpoints`.
-    pub fn choose(
-        &self,
-        demand: &Demand<'_>,
-        endpoints: &[&Endpoint],
-        reads: &mut Reads<'_>,
-    ) -> Vec<IpAddr> {
-        if endpoints.is_empty() {
+    /// Returns the nodes through which kube-proxy leads to the port's endpoints.
+    pub(super) fn choose(&self, port: &PortPlan<'_>, reads: &mut Reads<'_>) -> Vec<IpAddr> {
+        if port.endpoints.is_empty() {
             return Vec::new();
         }
-        let passing = self.passing(demand, endpoints, reads);
+        let passing = match port.policy {
+            Policy::Cluster => self.healthy(port),
+            Policy::Local { .. } => self.local(port, reads),
+        };
         if !passing.is_empty() {
             return passing;
         }
-        self.last_resort(demand, |name| is_wanted(name, demand.policy, endpoints), reads)
+        self.last_resort(port, |name| is_wanted(name, port.policy, &port.endpoints), reads)
+    }
+
+    /// Returns the nodes that have a ready endpoint and pass the Service's health check, or else
+    /// those that have a terminating one.
+    fn local(&self, port: &PortPlan<'_>, reads: &mut Reads<'_>) -> Vec<IpAddr> {
+        // The node's own check runs every second, so it is the first to notice a silent node.
+        let has = |node: &Host<'_>, state| {
+            node.health != Some(ProbeResult::Down)
+                && on_node(node.name, &port.endpoints).any(|endpoint| endpoint.state == state)
+        };
+        let ready = self.addresses_where(port, |node, address| {
+            has(node, EndpointState::Ready) && passes_own_check(port, address, reads)
+        });
+        if !ready.is_empty() {
+            return ready;
+        }
+        self.addresses_where(port, |node, _| has(node, EndpointState::Draining))
     }
 
     /// Returns the nodes that serve now and are not silent, whatever their health checks say.
@@ -289,70 +260,46 @@ impl<'a> Nodes<'a> {
     /// the last node for that would refuse every connection.
     fn last_resort(
         &self,
-        demand: &Demand<'_>,
+        port: &PortPlan<'_>,
         is_wanted: impl Fn(&str) -> bool,
         reads: &mut Reads<'_>,
     ) -> Vec<IpAddr> {
-        self.addresses_where(demand.family, |node, address| {
-            demand.current.iter().any(|backend| leads_to_kube_proxy(backend, node))
+        self.addresses_where(port, |node, _| {
+            let leads_to_its_kube_proxy = |backend: &Backend| {
+                !matches!(backend, Backend::Pod { .. })
+                    && node.addresses.contains(&backend.next_hop())
+            };
+            port.serving.iter().any(leads_to_its_kube_proxy)
                 && is_wanted(node.name)
-                && self.with_address(address).is_some_and(|host| !host.is_silent(reads))
+                && !node.is_silent(reads)
         })
-    }
-
-    fn passing(
-        &self,
-        demand: &Demand<'_>,
-        endpoints: &[&Endpoint],
-        reads: &mut Reads<'_>,
-    ) -> Vec<IpAddr> {
-        match demand.policy {
-            Policy::Cluster => self.healthy(demand),
-            Policy::Local { health_port } => {
-                let hosts = |node: &Candidate<'_>, state| {
-                    endpoints
-                        .iter()
-                        .any(|e| e.state == state && e.node.as_deref() == Some(node.name))
-                };
-                // The node's own check runs every second, so it is the first to notice a silent node.
-                let is_there = |node: &Candidate<'_>| node.health != Some(ProbeResult::Down);
-                let ready = self.addresses_where(demand.family, |node, address| {
-                    hosts(node, EndpointState::Ready)
-                        && is_there(node)
-                        && demand.passes(address, health_port, reads)
-                });
-                if !ready.is_empty() {
-                    return ready;
-                }
-                self.addresses_where(demand.family, |node, _| {
-                    hosts(node, EndpointState::Draining) && is_there(node)
-                })
-            }
-        }
     }
 
     /// Returns the nodes on which something other than kube-proxy may serve a port that has no
     /// endpoints, as Cilium serves its Ingresses and Gateways.
-    pub fn without_endpoints(&self, demand: &Demand<'_>, reads: &mut Reads<'_>) -> Vec<IpAddr> {
-        let healthy = self.healthy(demand);
+    pub(super) fn without_endpoints(
+        &self,
+        port: &PortPlan<'_>,
+        reads: &mut Reads<'_>,
+    ) -> Vec<IpAddr> {
+        let healthy = self.healthy(port);
         if healthy.is_empty() {
-            return self.last_resort(demand, |_| true, reads);
+            return self.last_resort(port, |_| true, reads);
         }
-        let Policy::Local { health_port } = demand.policy else { return healthy };
         let mut passing = healthy.clone();
-        passing.retain(|node| demand.passes(*node, health_port, reads));
+        passing.retain(|node| passes_own_check(port, *node, reads));
         // The health port may be kube-proxy's, which knows nothing of the other program.
         if passing.is_empty() { healthy } else { passing }
     }
 
     /// A cluster in which no kube-proxy answers has a replacement for it, or is still booting.
     pub fn has_kube_proxy(&self) -> bool {
-        self.candidates.iter().any(|node| node.health == Some(ProbeResult::Up))
+        self.hosts.iter().any(|node| node.health == Some(ProbeResult::Up))
     }
 
     /// Returns each node that is out for every Service, with the reason.
     fn out(&self) -> BTreeMap<String, String> {
-        let failing = self.candidates.iter().filter(|node| self.fails(node)).map(|node| {
+        let failing = self.candidates().filter(|node| self.fails(node)).map(|node| {
             (node.name, format!("fails the health check on port {KUBE_PROXY_HEALTH_PORT}"))
         });
         let absent = self.absent.iter().map(|(name, absence)| (*name, absence.to_string()));
@@ -362,7 +309,7 @@ impl<'a> Nodes<'a> {
     /// Returns each node that takes no traffic from any balancer although it should, with the reason.
     pub fn absent(&self, usage: &NodeUsage) -> BTreeMap<String, String> {
         let mut absent = self.out();
-        for node in &self.candidates {
+        for node in self.candidates() {
             let has =
                 |role| node.addresses.iter().any(|address| usage.0.contains(&(*address, role)));
             if self.fails(node) && has(Use::ThroughKubeProxy) {
@@ -376,19 +323,17 @@ impl<'a> Nodes<'a> {
         absent
     }
 
-    /// Says why [`choose`](Self::choose) has found no node for these endpoints.
-    pub fn why_none(&self, policy: Policy, endpoints: &[&Endpoint]) -> String {
+    /// Says why [`choose`](Self::choose) has found no node.
+    pub(super) fn why_none(&self, port: &PortPlan<'_>) -> String {
         let mut out = self.out();
-        out.retain(|name, _| is_wanted(name, policy, endpoints));
-        match (policy, out.is_empty()) {
-            (_, false) => format!("no node is healthy: {}", sentences(out)),
-            (Policy::Cluster, true) => "no node has passed its health check yet".to_owned(),
-            (Policy::Local { .. }, true)
-                if endpoints.iter().all(|endpoint| endpoint.node.is_none()) =>
-            {
+        out.retain(|name, _| is_wanted(name, port.policy, &port.endpoints));
+        match port.policy {
+            _ if !out.is_empty() => format!("no node is healthy: {}", sentences(out)),
+            Policy::Cluster => "no node has passed its health check yet".to_owned(),
+            _ if port.endpoints.iter().all(|endpoint| endpoint.node.is_none()) => {
                 "no endpoint has a nodeName, which the policy Local needs".to_owned()
             }
-            (Policy::Local { health_port }, true) => {
+            Policy::Local { health_port } => {
                 format!("no node with an endpoint passes the health check on port {health_port}")
             }
         }
@@ -396,14 +341,15 @@ impl<'a> Nodes<'a> {
 
     /// Says why no node can ever be chosen as things stand, if that is so.
     pub fn problem(&self, policy: Policy, endpoints: &[&Endpoint]) -> Option<Problem> {
-        if self.candidates.iter().any(|node| is_wanted(node.name, policy, endpoints)) {
+        if self.candidates().any(|node| is_wanted(node.name, policy, endpoints)) {
             return None;
         }
-        let wanted: Vec<(&str, Absence)> = (self.absent.iter().copied())
-            .filter(|(name, _)| self.candidates.is_empty() || is_wanted(name, policy, endpoints))
-            .collect();
-        if wanted.is_empty() && !self.candidates.is_empty() {
-            return None;
+        let mut wanted = self.absent.clone();
+        if self.candidates().next().is_some() {
+            wanted.retain(|(name, _)| is_wanted(name, policy, endpoints));
+            if wanted.is_empty() {
+                return None;
+            }
         }
         let mut message =
             format!("no node can take traffic: {}", sentences(wanted.iter().copied()));
@@ -419,13 +365,18 @@ impl<'a> Nodes<'a> {
     }
 }
 
-fn leads_to_kube_proxy(backend: &Backend, node: &Candidate<'_>) -> bool {
-    !matches!(backend, Backend::Pod { .. }) && node.addresses.contains(&backend.next_hop())
+/// Only a Service with the policy Local has a health check of its own.
+fn passes_own_check(port: &PortPlan<'_>, node: IpAddr, reads: &mut Reads<'_>) -> bool {
+    let Policy::Local { health_port } = port.policy else { return true };
+    port.is_up(reads.probe(Probe::Health(SocketAddr::new(node, health_port)), port.cadence), node)
+}
+
+fn on_node<'a>(node: &str, endpoints: &[&'a Endpoint]) -> impl Iterator<Item = &'a Endpoint> {
+    endpoints.iter().copied().filter(move |endpoint| endpoint.node.as_deref() == Some(node))
 }
 
 fn is_wanted(node: &str, policy: Policy, endpoints: &[&Endpoint]) -> bool {
-    policy == Policy::Cluster
-        || endpoints.iter().any(|endpoint| endpoint.node.as_deref() == Some(node))
+    policy == Policy::Cluster || on_node(node, endpoints).next().is_some()
 }
 
 fn sentences(nodes: impl IntoIterator<Item = (impl fmt::Display, impl fmt::Display)>) -> String {

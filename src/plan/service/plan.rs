@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::mode::Mode;
 use super::readiness::Readiness;
 use super::stage::{PortStage, PortStages};
-use crate::model::{Balancer, Service};
+use crate::model::{Balancer, Reason, Service};
 
 /// What is planned for a Service, beside its balancer.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +20,16 @@ pub struct ServicePlan {
 }
 
 impl ServicePlan {
+    /// Plans a Service that has no address, for a reason among its balancer's problems.
+    pub(super) fn pending(service: &Arc<Service>, balancer: &Balancer) -> Self {
+        let mut plan = Self { object: Some(service.clone()), ..Self::default() };
+        let cause = balancer.problems.iter().find(|problem| {
+            !matches!(problem.reason, Reason::InvalidAnnotation | Reason::UnsupportedAnnotation)
+        });
+        plan.readiness.problem = cause.cloned();
+        plan
+    }
+
     /// Infers what it can from a balancer that was read back from a kernel.
     pub(in crate::plan) fn adopted(balancer: &Balancer) -> Self {
         let mode = balancer.frontends.last().map(|(_, frontend)| Mode::of_frontend(frontend));

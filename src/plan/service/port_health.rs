@@ -1,13 +1,10 @@
-//! Probes each backend of one port, drops the backends that fail, and gives the port a [`PortState`].
-//!
-//! This is the first of three steps. [`readiness`](super::readiness) sums up the ports' states for the
-//! Service's status, and [`stage`](super::stage) decides which ports take new connections.
+//! Finds the nodes on which a port answers. The modes `nodeport` and `passthrough` both start from these.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use super::frontends::{Candidates, ServicePlanner};
-use super::port_state::{PortState, TcpEvidence};
-use crate::model::{Backend, Probe, ProbeResult, Protocol};
+use super::frontends::{ServicePlanner, TcpEvidence};
+use super::port::{PortPlan, PortState, Warmup};
+use crate::model::{Backend, Policy, Probe, ProbeResult};
 
 /// Whether a new backend may get traffic while none is known to work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,80 +14,130 @@ pub enum Trust {
     OnlyProven,
 }
 
-/// One backend, and what its probe says.
-struct Probed {
-    backend: Backend,
-    target: SocketAddr,
-    outcome: Option<ProbeResult>,
-}
-
 impl ServicePlanner<'_, '_> {
     pub(super) fn accepts(&mut self, target: SocketAddr, times: u8) -> Option<ProbeResult> {
         self.reads.probe(Probe::Accepts(target, times), self.cadence)
     }
 
-    /// Leaves out the backends that fail while another works.
-    pub(super) fn keep_working(
-        &mut self,
-        candidates: &Candidates<'_>,
-        backends: &mut Vec<Backend>,
-        trust: Trust,
-    ) -> PortState {
-        if !candidates.has_ready_endpoint {
-            return PortState::NoEndpoint;
-        }
-        if backends.is_empty() {
-            let policy = self.input.service.policy;
-            return PortState::Failing(self.context.nodes.why_none(policy, &candidates.endpoints));
-        }
-        if candidates.front.port.protocol != Protocol::Tcp {
-            self.follow_tcp(backends);
-            return PortState::Unchecked;
-        }
-        let mut probed = Vec::new();
-        for &backend in backends.iter() {
-            let Some(target) = backend.probed_at(candidates.port.node_port) else {
-                return PortState::Unchecked;
-            };
-            probed.push(Probed { backend, target, outcome: self.accepts(target, 1) });
-        }
+    /// Translates each connection to a node's address and NodePort.
+    pub(super) fn through_node_ports(&mut self, port: &mut PortPlan<'_>) {
+        let nodes = self.choose_nodes(port);
+        port.backends.extend(port.node_ports(nodes));
+        port.backends.sort();
 
-        if probed.iter().any(|probe| probe.outcome == Some(ProbeResult::Up)) {
-            *backends = self.healthy_backends(&probed, candidates.current);
-            return PortState::Open;
-        }
-        // Where all have failed, the cause is the pods, and no node is better than another.
-        let unanswered = probed.iter().find(|probe| probe.outcome.is_none());
-        if trust == Trust::OnlyProven || (unanswered.is_some() && candidates.keeps_any_of(backends))
-        {
-            backends.retain(|backend| candidates.current.contains(backend));
-        }
-        let reported = unanswered.unwrap_or(&probed[0]);
-        PortState::of_probe(reported.target, reported.outcome)
+        let is_unprobed = !port.is_tcp() && !self.names.is_used();
+        self.findings.needs_sync_period |= port.has_ready_endpoint() && is_unprobed;
+        self.keep_working(port, Trust::UntilProbed);
     }
 
-    /// Returns the backends that accept connections, or that serve already and have not failed.
-    fn healthy_backends(&mut self, probed: &[Probed], current: &[Backend]) -> Vec<Backend> {
-        let mut kept = Vec::new();
-        for &Probed { backend, target, outcome } in probed {
-            let node = backend.next_hop();
-            match outcome {
-                Some(ProbeResult::Up) => {
-                    self.tcp.answering.insert(node);
-                    kept.push(backend);
+    pub(super) fn choose_nodes(&mut self, port: &mut PortPlan<'_>) -> Vec<IpAddr> {
+        let is_beyond_kube_proxy = self.service.selector.is_empty()
+            && !self.names.is_used()
+            && match port.policy {
+                Policy::Cluster => port.endpoints.is_empty(),
+                Policy::Local { .. } => port.endpoints.iter().all(|own| own.node.is_none()),
+            };
+        let nodes = if is_beyond_kube_proxy {
+            self.nodes_that_answer(port)
+        } else {
+            self.context.nodes.choose(port, self.reads)
+        };
+        if is_beyond_kube_proxy && !nodes.is_empty() {
+            port.state = PortState::Unchecked;
+        }
+        port.warmup = self.warmup(port);
+        nodes
+    }
+
+    /// Without a selector the endpoints may be a placeholder, so the NodePort itself decides.
+    fn nodes_that_answer(&mut self, port: &PortPlan<'_>) -> Vec<IpAddr> {
+        let Some(node_port) = port.spec.node_port else { return Vec::new() };
+        if !port.is_tcp() {
+            return self.tcp.without_endpoints.iter().copied().collect();
+        }
+        let mut nodes = self.context.nodes.without_endpoints(port, self.reads);
+        nodes.retain(|node| {
+            let outcome = self.accepts(SocketAddr::new(*node, node_port), 1);
+            self.findings.endpoints_pending |= outcome.is_none();
+            port.is_up(outcome, *node)
+        });
+        self.tcp.without_endpoints.extend(&nodes);
+        nodes
+    }
+
+    fn warmup(&self, port: &PortPlan<'_>) -> Option<Warmup> {
+        if !port.is_tcp() || self.findings.endpoints_pending {
+            return None;
+        }
+        if !port.has_ready_endpoint() {
+            return port.endpoints.is_empty().then_some(Warmup::NoEndpoint);
+        }
+        let previous = self.previous.filter(|previous| previous.plan.object.is_some());
+        let mut earlier = previous.into_iter().flat_map(|previous| &previous.balancer.frontends);
+        let is_added = self.is_published
+            && port.earlier.is_none()
+            && earlier.any(|(front, _)| front.address == port.front.address);
+        let node_ports = port.node_ports(self.context.nodes.hosting(port));
+        Some(Warmup::Ready { node_ports, is_added })
+    }
+
+    /// Leaves out the backends that fail while another works, and gives the port its state.
+    pub(super) fn keep_working(&mut self, port: &mut PortPlan<'_>, trust: Trust) {
+        if !port.has_ready_endpoint() {
+            return;
+        }
+        if port.backends.is_empty() {
+            port.state = PortState::Failing(self.context.nodes.why_none(port));
+            return;
+        }
+        if !port.is_tcp() {
+            return self.follow_tcp(&mut port.backends);
+        }
+        let mut probed = Vec::new();
+        for backend in &port.backends {
+            let Some(target) = backend.probed_at(port.spec.node_port) else { return };
+            probed.push((target, self.accepts(target, 1)));
+        }
+
+        if probed.iter().any(|(_, outcome)| *outcome == Some(ProbeResult::Up)) {
+            port.state = PortState::Open;
+            for (backend, (target, outcome)) in
+                std::mem::take(&mut port.backends).into_iter().zip(probed)
+            {
+                self.note_probe(target, outcome);
+                match outcome {
+                    Some(ProbeResult::Up) => port.backends.push(backend),
+                    None if port.serving.contains(&backend) => port.backends.push(backend),
+                    _ => {}
                 }
-                None => kept.extend(Some(backend).filter(|_| current.contains(&backend))),
-                Some(ProbeResult::Down) => drop(self.tcp.silent.insert(node)),
-                Some(ProbeResult::Refused) => {}
             }
-            if let Some(observed) = PortState::of_probe(target, outcome).why_closed() {
-                self.findings.straggler.get_or_insert_with(|| observed.to_owned());
-                if outcome.is_some() {
-                    self.balancer.left_out.entry(node).or_insert_with(|| observed.to_owned());
-                }
+            return;
+        }
+        // Where all have failed, the cause is the pods, and no node is better than another.
+        let unanswered = probed.iter().find(|(_, outcome)| outcome.is_none());
+        let serves = |backend: &Backend| port.serving.contains(backend);
+        if trust == Trust::OnlyProven || (unanswered.is_some() && port.backends.iter().any(serves))
+        {
+            port.backends.retain(serves);
+        }
+        let (target, outcome) = *unanswered.unwrap_or(&probed[0]);
+        port.state = PortState::of_probe(target, outcome);
+    }
+
+    /// Notes what a probe says of one backend of a port that is open.
+    fn note_probe(&mut self, target: SocketAddr, outcome: Option<ProbeResult>) {
+        let node = target.ip();
+        match outcome {
+            Some(ProbeResult::Up) => drop(self.tcp.answering.insert(node)),
+            Some(ProbeResult::Down) => drop(self.tcp.silent.insert(node)),
+            Some(ProbeResult::Refused) | None => {}
+        }
+        if let Some(observed) = PortState::of_probe(target, outcome).why_closed() {
+            self.findings.straggler.get_or_insert_with(|| observed.to_owned());
+            if outcome.is_some() {
+                self.balancer.left_out.entry(node).or_insert_with(|| observed.to_owned());
             }
         }
-        kept
     }
 
     /// UDP and SCTP cannot be probed, so they leave the nodes on which no TCP port answers at all.
@@ -102,12 +149,5 @@ impl ServicePlanner<'_, '_> {
         if backends.iter().any(works) {
             backends.retain(works);
         }
-    }
-}
-
-impl Candidates<'_> {
-    /// Tells whether one of `backends` serves already, and so can take the traffic of a new one.
-    fn keeps_any_of(&self, backends: &[Backend]) -> bool {
-        backends.iter().any(|backend| self.current.contains(backend))
     }
 }

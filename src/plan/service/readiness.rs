@@ -1,14 +1,10 @@
 //! Decides when a Service's address may be published, and when the Service counts as reachable.
-//!
-//! This is the second of three steps. [`port_health`](super::port_health) gives each port a
-//! [`PortState`] from its probes. This file sums those up into one [`Readiness`], for the status.
-//! [`stage`](super::stage) then uses both to decide which ports take new connections.
 
 use std::time::{Duration, Instant};
 
-use super::port_state::PortState;
+use super::port::{PortPlan, PortState};
 use crate::model::text::join_first;
-use crate::model::{ANSWERS, Front, Problem, Reason};
+use crate::model::{ANSWERS, Problem, Reason};
 use crate::plan::deadlines::bring_forward;
 
 /// Scripts wait for the address and then connect once, so the first status waits for an answer.
@@ -25,14 +21,14 @@ pub const SYNC_PENDING: &str = "kube-proxy has not had its sync period";
 
 /// What planning a Service's frontends found out about them.
 #[derive(Default)]
-pub struct Findings {
+pub struct Findings<'a> {
     /// A problem that waiting will not fix.
     pub config_problem: Option<Problem>,
-    pub has_ready_endpoint: bool,
+    /// What the Service has in place of a ready endpoint, if no port has one.
+    pub no_endpoints: Option<Problem>,
     /// The Service's EndpointSlices or DNS answers have not arrived yet.
     pub endpoints_pending: bool,
-    pub no_endpoints: NoEndpoints,
-    pub ports: Vec<(Front, PortState)>,
+    pub ports: Vec<PortPlan<'a>>,
     /// The first backend that does not accept connections although another one of its port does.
     pub straggler: Option<String>,
     pub admits_this_machine: bool,
@@ -46,40 +42,10 @@ pub struct Findings {
     pub is_unannounced: bool,
 }
 
-/// What a Service has in place of a ready endpoint.
-#[derive(Default)]
-pub enum NoEndpoints {
-    #[default]
-    NoPod,
-    NoSelector,
-    NotReady(Vec<String>),
-    NoneForThesePorts,
-}
-
-impl NoEndpoints {
-    fn problem(&self) -> Problem {
-        Reason::NoEndpoints.because(match self {
-            Self::NoPod => "no endpoint is ready: the selector matches no running pod".to_owned(),
-            Self::NoSelector => {
-                "no endpoint is ready: it has no selector, no EndpointSlice has one for its ports, and no NodePort of it accepts connections"
-                    .to_owned()
-            }
-            Self::NotReady(names) => {
-                let verb = if names.len() == 1 { "is" } else { "are" };
-                format!("no endpoint is ready: {} {verb} not ready", join_first(3, names, ", "))
-            }
-            Self::NoneForThesePorts => {
-                "no endpoint is ready: its endpoints are terminating, or have none of its ports"
-                    .to_owned()
-            }
-        })
-    }
-}
-
-impl Findings {
+impl Findings<'_> {
     /// Tells whether some port is known to work or, where none can be probed, is not known to fail.
     fn has_working_port(&self) -> bool {
-        let states = || self.ports.iter().map(|(_, state)| state);
+        let states = || self.ports.iter().map(|port| &port.state);
         states().any(|state| *state == PortState::Open)
             || states().all(|state| matches!(state, PortState::Unchecked | PortState::NoEndpoint))
     }
@@ -87,8 +53,8 @@ impl Findings {
     /// Names the ports that do not answer, each with what was observed.
     fn closed_ports(&self) -> Option<String> {
         let is_dual_stack =
-            self.ports.windows(2).any(|pair| pair[0].0.family() != pair[1].0.family());
-        let describe = |(front, state): &(Front, PortState)| {
+            self.ports.windows(2).any(|pair| pair[0].front.family() != pair[1].front.family());
+        let describe = |PortPlan { front, state, .. }: &PortPlan<'_>| {
             let cause = state.why_closed()?;
             let family = if is_dual_stack { format!("{} ", front.family()) } else { String::new() };
             Some(format!("{family}port {} ({cause})", front.port))
@@ -107,22 +73,19 @@ impl Findings {
     fn is_settling(&self, awaits_sync: bool) -> bool {
         let awaits_nodes = awaits_sync || self.is_unannounced || self.unanswered().is_some();
         self.config_problem.is_none()
-            && (self.endpoints_pending || (self.has_ready_endpoint && awaits_nodes))
+            && (self.endpoints_pending || (self.no_endpoints.is_none() && awaits_nodes))
     }
 
     /// kube-proxy learns a VIP from the status, so that status cannot wait for the probes.
     fn must_announce(&self) -> bool {
-        let is_failing = self.ports.iter().any(|(_, state)| matches!(state, PortState::Failing(_)));
+        let is_failing = self.ports.iter().any(|port| matches!(port.state, PortState::Failing(_)));
         self.is_unannounced && !self.endpoints_pending && !is_failing
     }
 
     /// Returns why the Service is not reachable, trying the most basic cause first.
     fn problem(&self, awaits_sync: bool, awaits_stragglers: bool) -> Option<Problem> {
-        if let Some(problem) = &self.config_problem {
+        if let Some(problem) = self.config_problem.as_ref().or(self.no_endpoints.as_ref()) {
             return Some(problem.clone());
-        }
-        if !self.has_ready_endpoint {
-            return Some(self.no_endpoints.problem());
         }
         if let Some(unanswered) = self.unanswered()
             && (awaits_stragglers || !self.has_working_port())
@@ -157,7 +120,7 @@ pub struct Timers {
 
 impl Timers {
     /// The waits for kube-proxy and for stragglers start again whenever the fingerprint changes.
-    fn next(previous: Option<Self>, findings: &Findings, now: Instant) -> Self {
+    fn next(previous: Option<Self>, findings: &Findings<'_>, now: Instant) -> Self {
         let fresh = Self {
             first_seen: now,
             fingerprint: findings.fingerprint,
@@ -191,65 +154,54 @@ pub struct Readiness {
     pub hold_status: bool,
     /// When to judge again even if no input changes.
     pub expires: Option<Instant>,
+    is_unannounced: bool,
     timers: Option<Timers>,
 }
 
 impl Readiness {
-    /// Tells whether kube-proxy has had the time to learn of the Service as it is.
-    pub fn kube_proxy_has_had_time(&mut self, now: Instant) -> bool {
-        self.is_past_sync(Duration::ZERO, now)
+    pub fn is_because_of(&self, reason: Reason) -> bool {
+        self.problem.as_ref().is_some_and(|problem| problem.reason == reason)
     }
 
-    /// Tells whether kube-proxy has had its sync period, and the Service's TCP ports answer.
-    pub fn kube_proxy_has_caught_up(&mut self, now: Instant) -> bool {
-        let is_silent =
-            self.problem.as_ref().is_some_and(|problem| problem.reason == Reason::WaitingForNodes);
-        self.is_past_sync(if is_silent { SILENCE_WAIT } else { Duration::ZERO }, now)
+    /// Tells whether kube-proxy has had its sync period since the address was published. A UDP or
+    /// SCTP port also waits for the Service's TCP ports to answer.
+    pub fn kube_proxy_knows(&mut self, port: &PortPlan<'_>, now: Instant) -> bool {
+        let Some(timers) = self.timers.filter(|_| !self.is_unannounced) else { return false };
+        let awaits_tcp = !port.is_tcp() && self.is_because_of(Reason::WaitingForNodes);
+        let silence = if awaits_tcp { SILENCE_WAIT } else { Duration::ZERO };
+        !self.waits_for(timers.synced_at + silence, now)
     }
 
-    /// Tells whether the sync was at least `by` ago. If it was not, notes when to ask again.
-    fn is_past_sync(&mut self, by: Duration, now: Instant) -> bool {
-        let Some(timers) = self.timers else { return false };
-        let due = timers.synced_at + by;
+    /// Tells whether `due` is still to come, and if so has the Service judged again then.
+    pub fn waits_for(&mut self, due: Instant, now: Instant) -> bool {
         if now < due {
-            self.expire_by(due);
+            bring_forward(&mut self.expires, due);
         }
-        now >= due
-    }
-
-    pub fn expire_by(&mut self, due: Instant) {
-        bring_forward(&mut self.expires, due);
+        now < due
     }
 
     pub fn stop_timers(&mut self) {
         (self.timers, self.expires) = (None, None);
     }
 
-    pub fn with_problem(problem: Option<Problem>) -> Self {
-        Self { problem, ..Self::default() }
-    }
+    pub fn judge(findings: &Findings<'_>, previous: Option<&Self>, now: Instant) -> Self {
+        let timers = Timers::next(previous.and_then(|previous| previous.timers), findings, now);
+        let is_unannounced = findings.is_unannounced;
+        let mut new = Self { is_unannounced, timers: Some(timers), ..Self::default() };
+        let awaits_sync = findings.needs_sync_period && new.waits_for(timers.synced_at, now);
+        let awaits_stragglers =
+            findings.has_working_port() && new.waits_for(timers.stragglers_due, now);
+        let awaits_first_status = findings.is_settling(awaits_sync)
+            && new.waits_for(timers.first_seen + FIRST_STATUS_WAIT, now);
 
-    pub fn judge(findings: Findings, previous: Option<&Self>, now: Instant) -> Self {
-        let timers = Timers::next(previous.and_then(|previous| previous.timers), &findings, now);
-
-        // Each wait is its deadline for as long as it applies.
-        let wait =
-            |applies: bool, deadline: Instant| (applies && now < deadline).then_some(deadline);
-        let sync_wait = wait(findings.needs_sync_period, timers.synced_at);
-        let straggler_wait = wait(findings.has_working_port(), timers.stragglers_due);
-        let first_status_wait =
-            wait(findings.is_settling(sync_wait.is_some()), timers.first_seen + FIRST_STATUS_WAIT);
-
+        new.hold_status = awaits_first_status && !findings.must_announce();
         // A restart leaves a reachable Service's condition alone until the first probes are in.
-        let keeps_condition = first_status_wait.is_some() && timers.was_reachable_before;
-        let kept_message = findings.published_message.clone().filter(|_| keeps_condition);
-        let problem = findings.problem(sync_wait.is_some(), straggler_wait.is_some());
-        Self {
-            problem: problem.filter(|_| !keeps_condition),
-            message: kept_message.unwrap_or_else(|| findings.message()),
-            hold_status: first_status_wait.is_some() && !findings.must_announce(),
-            expires: [sync_wait, straggler_wait, first_status_wait].into_iter().flatten().min(),
-            timers: Some(timers),
+        if awaits_first_status && timers.was_reachable_before {
+            new.message = findings.published_message.clone().unwrap_or_else(|| findings.message());
+        } else {
+            new.message = findings.message();
+            new.problem = findings.problem(awaits_sync, awaits_stragglers);
         }
+        new
     }
 }

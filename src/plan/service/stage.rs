@@ -1,8 +1,5 @@
 //! The state machine that decides whether a port takes new connections.
 //!
-//! This is the last of three steps: [`port_health`](super::port_health) has judged each port, and
-//! [`readiness`](super::readiness) the Service. [`hold`](super::hold) applies the stage to the frontend.
-//!
 //! A port that looks ready may not be, for two reasons, and its SYNs are held back meanwhile:
 //!
 //! - kube-proxy has not learnt of its first endpoint. A script that has waited for its pods connects
@@ -20,7 +17,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::model::{Backend, Front, Frontend};
+use super::port::{PortPlan, Warmup};
+use super::readiness::Readiness;
+use crate::model::{Backend, Front, Frontend, Reason, Routing, Target};
 
 /// A pod that is ready and does not listen looks the same as a slow kube-proxy, and must get its refusal.
 const LONGEST_WARMUP: Duration = Duration::from_secs(5);
@@ -60,72 +59,70 @@ pub struct PortStage {
 /// A port that is missing has the default stage.
 pub type PortStages = BTreeMap<Front, PortStage>;
 
-/// What has been found out about a port in this run.
-pub struct Observed {
-    /// This is `None` where a first endpoint is not waited for: for datagrams, which cannot wait, in
-    /// pod mode, and while the Service's slices are on their way.
-    pub endpoints: Option<Endpoints>,
-    pub node_path: NodePath,
-    /// Some backend accepts connections.
-    pub answers: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Endpoints {
-    None,
-    Ready,
-    /// The port was added to an address that is already published, so no status could wait for it.
-    ReadyForAddedPort,
-}
-
-/// How the port's packets can reach a node.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum NodePath {
-    Dnat,
-    /// Passthrough has no node, for this reason.
-    NoNode(Loss),
-    /// Passthrough has nodes, whose kube-proxy may not know the address.
-    Unsynced {
-        has_stand_ins: bool,
-    },
-    Synced {
-        is_proven: bool,
-    },
-}
-
 impl PortStage {
     pub const ROUTED: Self = Self { stage: Stage::Routed { is_proven: true }, loss: None };
 
-    pub fn next(self, observed: &Observed, now: Instant) -> Self {
-        let (stage, loss, is_served) = match observed.node_path {
-            NodePath::Synced { is_proven } => {
-                return Self { stage: Stage::Routed { is_proven }, loss: None };
+    /// Returns the next stage, and holds the frontend back if it must wait. `stand_ins` finds the
+    /// backends that could serve a passthrough port meanwhile.
+    pub fn advance(
+        self,
+        port: &PortPlan<'_>,
+        frontend: &mut Frontend,
+        readiness: &mut Readiness,
+        now: Instant,
+        stand_ins: impl FnOnce() -> Vec<Backend>,
+    ) -> Self {
+        let mut is_silent = port.state.why_closed().is_some();
+        let (stage, loss) = if !port.routing.to_nodes {
+            (Stage::Open, None)
+        } else if port.backends.is_empty() {
+            let lacks_endpoints = readiness.is_because_of(Reason::NoEndpoints);
+            let loss = if lacks_endpoints { Loss::Endpoints } else { Loss::Nodes };
+            (Stage::Syncing, self.has_been_routed().then_some(loss))
+        } else if self.is_routed() || readiness.kube_proxy_knows(port, now) {
+            return Self { stage: Stage::Routed { is_proven: port.is_proven }, loss: None };
+        } else {
+            // kube-proxy gets a NodePort back no sooner than the address.
+            let stand_ins = if self.has_been_routed() { Vec::new() } else { stand_ins() };
+            if stand_ins.is_empty() {
+                // This hold is the wait for kube-proxy, so no warm-up is added to it.
+                is_silent = false;
+                frontend.target.hold();
+            } else {
+                let to_pods =
+                    stand_ins.iter().any(|backend| matches!(backend, Backend::Pod { .. }));
+                frontend.routing = Routing { to_nodes: false, to_pods };
+                frontend.target = Target::to(stand_ins);
             }
-            NodePath::Dnat => (Stage::Open, None, observed.answers),
-            NodePath::NoNode(loss) => {
-                (Stage::Syncing, self.has_been_routed().then_some(loss), false)
-            }
-            NodePath::Unsynced { has_stand_ins } => {
-                (Stage::Syncing, self.loss, !has_stand_ins || observed.answers)
-            }
+            (Stage::Syncing, self.loss)
         };
-        let warming_until = match (observed.endpoints, self.stage) {
-            (Some(Endpoints::None), _) => return Self { stage: Stage::NoEndpoint, loss },
-            (Some(_), Stage::Warming { until }) => Some(until),
-            (Some(_), Stage::NoEndpoint) | (Some(Endpoints::ReadyForAddedPort), _) => {
-                Some(now + LONGEST_WARMUP)
-            }
-            (Some(Endpoints::Ready) | None, _) => None,
+
+        let (node_ports, is_added) = match &port.warmup {
+            None => return Self { stage, loss },
+            Some(Warmup::NoEndpoint) => return Self { stage: Stage::NoEndpoint, loss },
+            Some(Warmup::Ready { node_ports, is_added }) => (node_ports, *is_added),
         };
-        let warming_until = warming_until.filter(|until| !is_served && now < *until);
-        Self { stage: warming_until.map_or(stage, |until| Stage::Warming { until }), loss }
+        let until = match self.stage {
+            Stage::Warming { until } => until,
+            before if before == Stage::NoEndpoint || is_added => now + LONGEST_WARMUP,
+            _ => return Self { stage, loss },
+        };
+        if !is_silent || !readiness.waits_for(until, now) {
+            return Self { stage, loss };
+        }
+        // Under the policy Local no node is chosen before kube-proxy's health check passes.
+        if frontend.backends().is_empty() {
+            frontend.target = Target::to(node_ports.clone());
+        }
+        frontend.target.hold();
+        Self { stage: Stage::Warming { until }, loss }
     }
 
     pub fn is_routed(self) -> bool {
         matches!(self.stage, Stage::Routed { .. })
     }
 
-    pub fn has_been_routed(self) -> bool {
+    fn has_been_routed(self) -> bool {
         self.is_routed() || self.loss.is_some()
     }
 
