@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::claims::{self, Claim, Grant, Request};
+use super::claims;
 use super::pool::Spaces;
 use super::request::{AddressRequest, Assignment};
-use crate::model::text::join;
-use crate::model::{Balancer, Owner, Reason, push_unique};
+use crate::model::{Balancer, Owner, Reason};
 
 #[derive(Clone, Default)]
 pub struct Allocator {
@@ -62,7 +61,9 @@ impl Allocator {
 
     pub fn allocate(&mut self, spaces: &Spaces<'_>) -> Reallocation {
         let contenders = self.take_contenders();
-        let mut assignments = self.decide(&contenders, spaces);
+        let with_request = |owner| Some((owner, self.entries[owner].request.as_deref()?));
+        let requests = contenders.iter().filter_map(with_request).collect();
+        let mut assignments = claims::settle(requests, spaces, &self.reserved, &self.holders);
         let mut reallocation = Reallocation::default();
         for owner in contenders {
             let new = assignments.remove(&owner).unwrap_or_default();
@@ -74,9 +75,8 @@ impl Allocator {
                 self.waiting.insert(owner.clone());
             }
             if entry.assignment != new {
-                reallocation
-                    .addresses
-                    .extend(entry.assignment.addresses.iter().chain(&new.addresses));
+                reallocation.addresses.extend(&entry.assignment.addresses);
+                reallocation.addresses.extend(&new.addresses);
                 reallocation.owners.push(owner.clone());
             }
             entry.assignment = new;
@@ -105,61 +105,4 @@ impl Allocator {
         }
         contenders
     }
-
-    fn decide(
-        &self,
-        contenders: &BTreeSet<Owner>,
-        spaces: &Spaces<'_>,
-    ) -> BTreeMap<Owner, Assignment> {
-        let with_request = |owner| Some((owner, self.entries[owner].request.as_deref()?));
-        let mut requests: Vec<(&Owner, &AddressRequest)> =
-            contenders.iter().filter_map(with_request).collect();
-        // Whoever adds a port that a sharer of its address already serves is the one who must yield.
-        requests.sort_by_key(|(owner, request)| {
-            (request.has_new_port, request.created, &owner.cluster)
-        });
-        let claims: Vec<Claim<'_>> = (requests.iter())
-            .flat_map(|(owner, request)| Claim::all_of(owner, request, &spaces[&*request.network]))
-            .collect();
-        let is_taken = |address: IpAddr| self.holders.contains_key(&address);
-        let mut granted = claims.iter().zip(claims::settle(&claims, &self.reserved, &is_taken));
-        let assign = |(owner, request): (&Owner, &AddressRequest)| {
-            let own: Vec<_> = granted.by_ref().take(request.families.len()).collect();
-            (owner.clone(), assignment(request, &own))
-        };
-        requests.into_iter().map(assign).collect()
-    }
-}
-
-/// `grants` has one for each of the request's families.
-fn assignment(request: &AddressRequest, grants: &[(&Claim<'_>, Grant)]) -> Assignment {
-    // A dual-stack request is all or nothing, except for an address that is already in use.
-    let is_unmet = grants
-        .iter()
-        .any(|(claim, grant)| claim.request != Request::Any && grant.address.is_none());
-    let was_in_use = grants.iter().any(|(claim, _)| claim.is_in_use());
-    let has_lost_named = grants
-        .iter()
-        .any(|(claim, grant)| claim.request != Request::Any && grant.why_evicted.is_some());
-    let mut addresses = Vec::new();
-    if !is_unmet || (was_in_use && !has_lost_named) {
-        addresses.extend(grants.iter().filter_map(|(_, grant)| grant.address));
-    }
-
-    let mut problems = request.problems.clone();
-    problems
-        .retain(|problem| problem.reason != Reason::AddressMoved || addresses == request.serving);
-    for (claim, grant) in grants {
-        if let Some(why_unmet) = &grant.why_unmet {
-            let kept =
-                grant.address.map_or(String::new(), |kept| format!("; it keeps {kept} meanwhile"));
-            problems.push(Reason::AllocationFailed.because(format!("{why_unmet}{kept}")));
-        } else if let (Some(cause), Request::Any) = (&grant.why_evicted, claim.request) {
-            let moved = format!("moved to {}, because {cause}", join(grant.address, ""));
-            if !addresses.is_empty() {
-                push_unique(&mut problems, Reason::AddressMoved.because(moved));
-            }
-        }
-    }
-    Assignment { addresses, problems }
 }

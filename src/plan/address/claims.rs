@@ -3,18 +3,22 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
-use super::pool::AddressSpace;
-use super::request::AddressRequest;
+use super::pool::{AddressSpace, Spaces};
+use super::request::{AddressRequest, Assignment};
 use crate::model::text::join;
-use crate::model::{Family, Owner, OwnerKind, Port, stable_hash};
+use crate::model::{Family, Owner, OwnerKind, Port, Reason, push_unique, stable_hash};
 
-/// One owner's need for an address of one family.
-pub struct Claim<'a> {
+/// One owner's need for an address of one family, and what it has been granted.
+struct Claim<'a> {
     owner: &'a Owner,
     space: &'a AddressSpace<'a>,
     family: Family,
-    pub request: Request,
-    terms: &'a AddressRequest,
+    request: &'a AddressRequest,
+    address: Option<IpAddr>,
+    /// Why it did not get what it asked for, or any address.
+    why_unmet: Option<String>,
+    /// Why it lost the address that it was serving on.
+    why_evicted: Option<String>,
 }
 
 /// Where an owner has an address already. The earlier place gives the stronger claim.
@@ -25,97 +29,93 @@ enum Evidence {
     Annotation,
 }
 
-impl<'a> Claim<'a> {
-    pub fn all_of(
-        owner: &'a Owner,
-        terms: &'a AddressRequest,
-        space: &'a AddressSpace<'a>,
-    ) -> impl Iterator<Item = Self> {
-        terms.families.iter().map(move |&family| {
-            let request = match &terms.named {
-                Some(addresses) => family.pick(addresses).map_or(Request::Any, Request::Exactly),
-                None => Request::Unclear,
-            };
-            Self { owner, space, family, request, terms }
-        })
-    }
-
+impl Claim<'_> {
     fn existing(&self, evidence: Evidence) -> Option<IpAddr> {
         self.family.pick(match evidence {
-            Evidence::Kernel => &self.terms.serving,
-            Evidence::Status => &self.terms.published,
-            Evidence::Annotation => &self.terms.recorded,
+            Evidence::Kernel => &self.request.serving,
+            Evidence::Status => &self.request.published,
+            Evidence::Annotation => &self.request.recorded,
         })
     }
 
-    /// Tells whether clients may be using an address of this family.
-    pub fn is_in_use(&self) -> bool {
-        self.existing(Evidence::Kernel).or(self.existing(Evidence::Status)).is_some()
+    fn named(&self) -> Option<IpAddr> {
+        self.family.pick(self.request.named.as_ref()?)
+    }
+
+    /// An owner that asks for something unreadable may keep an address, but gets no new one.
+    fn takes_any(&self) -> bool {
+        self.request.named.is_some() && self.named().is_none()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
-    Any,
-    Exactly(IpAddr),
-    /// It asks for something unreadable, so it may keep an address but gets no new one.
-    Unclear,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Grant {
-    pub address: Option<IpAddr>,
-    /// Why it did not get what it asked for, or any address.
-    pub why_unmet: Option<String>,
-    /// Why it lost the address that it was serving on.
-    pub why_evicted: Option<String>,
-}
-
-/// Of two `claims` the earlier wins. `is_taken` tells which addresses other owners hold, and no claim
-/// mentions a taken address.
+/// `taken` has the addresses that other owners hold. No request mentions one of those.
 pub fn settle(
-    claims: &[Claim<'_>],
+    mut requests: Vec<(&Owner, &AddressRequest)>,
+    spaces: &Spaces<'_>,
     reserved: &BTreeMap<IpAddr, Owner>,
-    is_taken: &dyn Fn(IpAddr) -> bool,
-) -> Vec<Grant> {
-    let grants = vec![Grant::default(); claims.len()];
-    let mut contest = Contest { claims, reserved, is_taken, grants, holders: HashMap::new() };
+    taken: &BTreeMap<IpAddr, Vec<Owner>>,
+) -> BTreeMap<Owner, Assignment> {
+    // Of two claims the earlier wins. Whoever adds a port that a sharer of its address already
+    // serves is the one who must yield.
+    requests
+        .sort_by_key(|(owner, request)| (request.has_new_port, request.created, &owner.cluster));
+    let mut claims = Vec::new();
+    for &(owner, request) in &requests {
+        let space = &spaces[&*request.network];
+        for &family in &request.families {
+            let (address, why_unmet, why_evicted) = (None, None, None);
+            claims.push(Claim { owner, space, family, request, address, why_unmet, why_evicted });
+        }
+    }
+    let mut contest = Contest { claims, reserved, taken, holders: HashMap::new() };
     // Existing addresses are adopted before any is handed out.
     for evidence in [Evidence::Kernel, Evidence::Status, Evidence::Annotation] {
-        for (index, claim) in claims.iter().enumerate() {
-            let Some(address) =
-                claim.existing(evidence).filter(|_| contest.grants[index].address.is_none())
-            else {
-                continue;
-            };
-            let sharers = contest.holders.get(&address).into_iter().flatten();
-            // Balancers that are serving side by side go on doing so, whatever a typo says.
-            let stays = evidence == Evidence::Kernel
-                && sharers.clone().next().is_some()
-                && sharers.into_iter().all(|other| common_port(claim, &claims[*other]).is_none());
-            match contest.why_unavailable(index, address).filter(|_| !stays) {
-                None => contest.grant(index, address),
-                Some(why) if evidence != Evidence::Annotation => {
-                    contest.grants[index].why_evicted = Some(format!("{address} {why}"))
-                }
-                Some(_) => {}
-            }
-        }
+        contest.adopt(evidence);
     }
-    for (index, claim) in claims.iter().enumerate() {
-        let Request::Exactly(address) = claim.request else { continue };
-        match contest.why_unavailable(index, address) {
-            None => contest.grant(index, address),
-            Some(why) => {
-                contest.grants[index].why_unmet =
-                    Some(format!("the requested address {address} {why}"))
-            }
-        }
-    }
+    contest.grant_named();
     // All first choices go before any second, so that one collision does not cause another.
     contest.fill(1);
     contest.fill(usize::MAX);
-    contest.grants
+
+    let mut claims = contest.claims.iter();
+    let assign = |(owner, request): (&Owner, &AddressRequest)| {
+        let own = Vec::from_iter(claims.by_ref().take(request.families.len()));
+        (owner.clone(), assignment(request, &own))
+    };
+    requests.into_iter().map(assign).collect()
+}
+
+/// `claims` has one for each of the request's families.
+fn assignment(request: &AddressRequest, claims: &[&Claim<'_>]) -> Assignment {
+    // A dual-stack request is all or nothing, except for an address that is already in use.
+    let named = || claims.iter().filter(|claim| !claim.takes_any());
+    let is_unmet = named().any(|claim| claim.address.is_none());
+    let has_lost_named = named().any(|claim| claim.why_evicted.is_some());
+    let was_in_use = (claims.iter()).any(|claim| {
+        claim.existing(Evidence::Kernel).or(claim.existing(Evidence::Status)).is_some()
+    });
+    let mut addresses = Vec::new();
+    if !is_unmet || (was_in_use && !has_lost_named) {
+        addresses.extend(claims.iter().filter_map(|claim| claim.address));
+    }
+
+    let mut problems = request.problems.clone();
+    problems
+        .retain(|problem| problem.reason != Reason::AddressMoved || addresses == request.serving);
+    for claim in claims {
+        if let Some(why_unmet) = &claim.why_unmet {
+            let kept =
+                claim.address.map_or(String::new(), |kept| format!("; it keeps {kept} meanwhile"));
+            problems.push(Reason::AllocationFailed.because(format!("{why_unmet}{kept}")));
+        } else if let (Some(cause), Some(address)) = (&claim.why_evicted, claim.address)
+            && claim.takes_any()
+            && !addresses.is_empty()
+        {
+            let moved = format!("moved to {address}, because {cause}");
+            push_unique(&mut problems, Reason::AddressMoved.because(moved));
+        }
+    }
+    Assignment { addresses, problems }
 }
 
 /// Users rely on the same Service getting the same address in every release. Other kinds add their
@@ -132,63 +132,87 @@ fn held_by(holder: &Owner) -> String {
 }
 
 struct Contest<'a> {
-    claims: &'a [Claim<'a>],
+    claims: Vec<Claim<'a>>,
     reserved: &'a BTreeMap<IpAddr, Owner>,
-    is_taken: &'a dyn Fn(IpAddr) -> bool,
-    grants: Vec<Grant>,
+    taken: &'a BTreeMap<IpAddr, Vec<Owner>>,
     holders: HashMap<IpAddr, Vec<usize>>,
 }
 
-impl Contest<'_> {
+impl<'a> Contest<'a> {
+    fn adopt(&mut self, evidence: Evidence) {
+        for index in 0..self.claims.len() {
+            let claim = &self.claims[index];
+            let (None, Some(address)) = (claim.address, claim.existing(evidence)) else { continue };
+            // Balancers that are serving side by side go on doing so, whatever a typo says.
+            let stays = evidence == Evidence::Kernel
+                && self.others(index, address).next().is_some()
+                && self.others(index, address).all(|other| common_port(claim, other).is_none());
+            match self.why_unavailable(index, address).filter(|_| !stays) {
+                None => self.grant(index, address),
+                Some(_) if evidence == Evidence::Annotation => {}
+                Some(why) => self.claims[index].why_evicted = Some(format!("{address} {why}")),
+            }
+        }
+    }
+
+    fn grant_named(&mut self) {
+        for index in 0..self.claims.len() {
+            let Some(address) = self.claims[index].named() else { continue };
+            match self.why_unavailable(index, address) {
+                None => self.grant(index, address),
+                Some(why) => {
+                    let why = format!("the requested address {address} {why}");
+                    self.claims[index].why_unmet = Some(why);
+                }
+            }
+        }
+    }
+
+    fn fill(&mut self, attempts: usize) {
+        let mut exhausted = HashSet::new();
+        for index in 0..self.claims.len() {
+            let claim @ &Claim { owner, space, family, .. } = &self.claims[index];
+            if !claim.takes_any() || claim.address.is_some() {
+                continue;
+            }
+            let pool = (&space.network.name, family);
+            let is_free = |address: &IpAddr| {
+                !self.taken.contains_key(address)
+                    && self.others(index, *address).next().is_none()
+                    && self.why_unavailable(index, *address).is_none()
+            };
+            let attempts = if exhausted.contains(&pool) { 0 } else { attempts };
+            match space.candidates(family, first_choice(owner)).take(attempts).find(is_free) {
+                Some(address) => self.grant(index, address),
+                None if attempts == 1 => {}
+                None => {
+                    exhausted.insert(pool);
+                    self.claims[index].why_unmet = Some(why_no_address(claim));
+                }
+            }
+        }
+    }
+
     fn grant(&mut self, index: usize, address: IpAddr) {
-        if let Some(old) = self.grants[index].address.replace(address) {
+        if let Some(old) = self.claims[index].address.replace(address) {
             self.holders.entry(old).or_default().retain(|holder| *holder != index);
         }
-        self.grants[index].why_unmet = None;
         self.holders.entry(address).or_default().push(index);
+    }
+
+    /// Yields the other claims that hold the address.
+    fn others(&self, index: usize, address: IpAddr) -> impl Iterator<Item = &Claim<'a>> {
+        let holders = self.holders.get(&address).into_iter().flatten();
+        holders.filter(move |other| **other != index).map(|other| &self.claims[*other])
     }
 
     fn why_unavailable(&self, index: usize, address: IpAddr) -> Option<String> {
         let claim = &self.claims[index];
         let reserved = || self.reserved.get(&address).map(held_by);
-        let mut others =
-            self.holders.get(&address).into_iter().flatten().filter(|other| **other != index);
-        let held = || {
-            others.find_map(|other| {
-                let other = &self.claims[*other];
-                why_not_shared(claim, other).map(|why| held_by(other.owner) + &why)
-            })
-        };
+        let conflict =
+            |other: &Claim<'_>| why_not_shared(claim, other).map(|why| held_by(other.owner) + &why);
+        let held = || self.others(index, address).find_map(conflict);
         claim.space.why_unusable(address).or_else(reserved).or_else(held)
-    }
-
-    fn fill(&mut self, attempts: usize) {
-        let mut exhausted = HashSet::new();
-        for (index, claim) in self.claims.iter().enumerate() {
-            if claim.request != Request::Any || self.grants[index].address.is_some() {
-                continue;
-            }
-            let pool = (&claim.space.network.name, claim.family);
-            let free = |address: &IpAddr| {
-                !(self.is_taken)(*address)
-                    && self.holders.get(address).is_none_or(Vec::is_empty)
-                    && self.why_unavailable(index, *address).is_none()
-            };
-            let attempts = if exhausted.contains(&pool) { 0 } else { attempts };
-            match claim
-                .space
-                .candidates(claim.family, first_choice(claim.owner))
-                .take(attempts)
-                .find(free)
-            {
-                Some(address) => self.grant(index, address),
-                None if attempts == 1 => {}
-                None => {
-                    exhausted.insert(pool);
-                    self.grants[index].why_unmet = Some(why_no_address(claim));
-                }
-            }
-        }
     }
 }
 
@@ -206,7 +230,7 @@ fn why_no_address(claim: &Claim<'_>) -> String {
 
 /// Says why the two cannot share an address, as the end of a sentence about `holder`.
 fn why_not_shared(claim: &Claim<'_>, holder: &Claim<'_>) -> Option<String> {
-    let (Some(ours), Some(theirs)) = (&claim.terms.sharing, &holder.terms.sharing) else {
+    let (Some(ours), Some(theirs)) = (&claim.request.sharing, &holder.request.sharing) else {
         return Some(
             "; ask for another, or give both the same metallb.io/allow-shared-ip".to_owned(),
         );
@@ -226,5 +250,5 @@ fn why_not_shared(claim: &Claim<'_>, holder: &Claim<'_>) -> Option<String> {
 }
 
 fn common_port(one: &Claim<'_>, other: &Claim<'_>) -> Option<Port> {
-    one.terms.ports.iter().copied().find(|port| other.terms.ports.contains(port))
+    one.request.ports.iter().copied().find(|port| other.request.ports.contains(port))
 }

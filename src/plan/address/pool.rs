@@ -150,14 +150,12 @@ impl<'a> AddressSpace<'a> {
             |pool: &Range| reach == Reach::Anywhere && !all.values().any(|n| touches(pool, n));
         let mut usable = Vec::new();
         for family in Family::BOTH {
-            let Some(subnet) = network.subnets.iter().find(|subnet| subnet.family() == family)
-            else {
-                continue;
-            };
-            let given = pools
-                .iter()
-                .filter(|p| family.holds(p.first) && (touches(p, network) || unclaimed(p)));
-            let given: Vec<Range> = given.copied().collect();
+            let subnet = network.subnets.iter().find(|subnet| subnet.family() == family);
+            let Some(subnet) = subnet else { continue };
+            let mut given = pools.to_vec();
+            given.retain(|pool| {
+                family.holds(pool.first) && (touches(pool, network) || unclaimed(pool))
+            });
             usable.extend(if given.is_empty() { vec![Range::default_for(subnet)] } else { given });
         }
         Self { network, pools: usable, probe: probe_address(network) }

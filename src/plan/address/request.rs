@@ -63,11 +63,7 @@ impl AddressRequest {
 
     /// Yields each address to which it has some claim.
     pub(super) fn mentioned(&self) -> impl Iterator<Item = &IpAddr> {
-        self.named
-            .iter()
-            .flatten()
-            .chain(&self.serving)
-            .chain(&self.published)
-            .chain(&self.recorded)
+        let existing = [&self.serving, &self.published, &self.recorded];
+        self.named.iter().chain(existing).flatten()
     }
 }

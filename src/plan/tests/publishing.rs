@@ -194,6 +194,33 @@ fn a_move_is_reported_once_even_if_the_pass_that_made_it_is_never_published() {
 }
 
 #[test]
+fn a_move_that_repeats_is_reported_each_time() {
+    let mut stage = Stage::served();
+    stage.world.edit("web").annotations.clear();
+    for moves in 1..=3 {
+        let address = stage.world.planned("web").addresses[0];
+        stage.world.occupy(address, "intruder");
+        stage.pass();
+        stage.pass();
+        assert_eq!(stage.reasons.iter().filter(|reason| *reason == "AddressMoved").count(), moves);
+    }
+}
+
+#[test]
+fn a_service_that_is_left_without_any_address_is_not_said_to_have_moved() {
+    let mut world = World::new();
+    world.add("web").ask("172.18.7.7").families.push(Family::V6);
+    world.replan();
+    world.after(2000);
+    let addresses = Vec::from_iter(world.publish("web").addresses());
+    assert_eq!(addresses.len(), 2);
+    addresses.into_iter().for_each(|address| world.occupy(address, "intruder"));
+    let web = world.planned("web");
+    let reasons = Vec::from_iter(web.problems.iter().map(|problem| problem.reason));
+    assert_eq!((web.addresses.len(), reasons), (0, vec![Reason::AllocationFailed]));
+}
+
+#[test]
 fn a_writer_that_keeps_removing_our_fields_is_given_way_to_and_the_service_stays_served() {
     let mut stage = Stage::served();
     let mut writes_after_a_removal = |milliseconds| {
