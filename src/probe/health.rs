@@ -7,12 +7,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::check::Check;
 use super::pacer::{Pacer, SECOND};
-use super::prober::Checker;
+use super::prober::Prober;
 use crate::model::{Cadence, ProbeResult};
 
 pub async fn watch(
     target: SocketAddr,
-    prober: &impl Checker,
+    prober: &Prober,
     pacer: &Pacer,
     mut cadence: watch::Receiver<Cadence>,
     report: impl Fn(ProbeResult),

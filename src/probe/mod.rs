@@ -20,14 +20,12 @@ use tokio::sync::watch;
 
 pub use self::check::Check;
 use self::pacer::Pacer;
-use self::prober::Checker;
 pub use self::prober::Prober;
-use crate::model::{
-    Cadence, DnsAnswer, Observations, OrdMap, OrdSet, Probe, ProbeResult, assign, changes,
-};
+use crate::model::{Cadence, Observations, OrdMap, OrdSet, Probe, ProbeResult, assign, changes};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// Runs one task for each open question.
+#[derive(Default)]
 pub struct Probes {
     observations: Shared<Observations>,
     wake: Wake,
@@ -37,7 +35,7 @@ pub struct Probes {
     names: BTreeMap<Arc<str>, Task>,
     /// Each cluster's latest questions.
     clusters: BTreeMap<String, Questions>,
-    pacer: Pacer,
+    pacer: Arc<Pacer>,
 }
 
 /// The probes and DNS look-ups that one cluster's plan asks for.
@@ -49,12 +47,6 @@ pub struct Questions {
     pub names: OrdSet<Arc<str>>,
 }
 
-impl Questions {
-    fn askable(&self) -> OrdMap<Probe, Cadence> {
-        if self.prober.is_some() { self.probes.clone() } else { OrdMap::new() }
-    }
-}
-
 struct Running {
     prober: Prober,
     cadence: watch::Sender<Cadence>,
@@ -63,8 +55,8 @@ struct Running {
 
 async fn run(
     probe: Probe,
-    prober: impl Checker,
-    pacer: Pacer,
+    prober: Prober,
+    pacer: Arc<Pacer>,
     cadence: watch::Receiver<Cadence>,
     report: impl Fn(ProbeResult),
 ) {
@@ -78,15 +70,7 @@ async fn run(
 
 impl Probes {
     pub fn new(wake: Wake) -> Self {
-        Self {
-            observations: Shared::default(),
-            wake,
-            probes: HashMap::new(),
-            paced: 0,
-            names: BTreeMap::new(),
-            clusters: BTreeMap::new(),
-            pacer: Pacer::default(),
-        }
+        Self { wake, ..Self::default() }
     }
 
     pub fn observations(&self) -> MutexGuard<'_, Observations> {
@@ -95,20 +79,23 @@ impl Probes {
 
     /// Starts and ends the tasks for which a cluster's questions differ from its last ones. An answer
     /// is forgotten with its question, so one that is asked again starts as unknown.
-    pub fn ask(&mut self, cluster: &str, new: Questions) {
+    pub fn ask(&mut self, cluster: &str, mut new: Questions) {
         let old = self.clusters.remove(cluster).unwrap_or_default();
-        let [old_probes, new_probes] = [&old, &new].map(Questions::askable);
-        let unchanged = if old.prober == new.prober { &old_probes } else { &OrdMap::new() };
-        for (probe, _, cadence) in changes(&old_probes, &new_probes) {
-            let is_shared = self.clusters.values().any(|other| other.askable().contains_key(probe));
+        if new.prober.is_none() {
+            new.probes.clear();
+        }
+        for (probe, _, cadence) in changes(&old.probes, &new.probes) {
+            let is_shared = self.clusters.values().any(|other| other.probes.contains_key(probe));
             if cadence.is_none() && !is_shared {
-                self.stop(probe);
+                self.take(probe);
+                self.observations.lock().probes.remove(probe);
             }
         }
-        for (probe, _, cadence) in changes(unchanged, &new_probes) {
-            cadence
-                .zip(new.prober.as_ref())
-                .inspect(|(cadence, prober)| self.start(*probe, **cadence, prober));
+        let unchanged = if old.prober == new.prober { &old.probes } else { &OrdMap::new() };
+        for (probe, _, cadence) in changes(unchanged, &new.probes) {
+            if let (Some(cadence), Some(prober)) = (cadence, &new.prober) {
+                self.start(*probe, *cadence, prober);
+            }
         }
         self.pacer.share_among(self.paced);
 
@@ -159,21 +146,15 @@ impl Probes {
         Some(running)
     }
 
-    fn stop(&mut self, probe: &Probe) {
-        self.take(probe);
-        self.observations.lock().probes.remove(probe);
-    }
-
     fn resolve(&mut self, name: &Arc<str>) {
-        let (observations, wake, key) =
-            (self.observations.clone(), self.wake.clone(), name.to_string());
-        let report = move |answer: DnsAnswer| {
+        let (observations, wake) = (self.observations.clone(), self.wake.clone());
+        let key = name.to_string();
+        let report = move |answer| {
             if assign(&mut observations.lock().names, &key, Some(answer)) {
                 wake.now();
             }
         };
-        self.names
-            .entry(name.clone())
-            .or_insert_with(|| spawn(dns::follow(name.to_string(), report)));
+        let follow = || spawn(dns::follow(name.to_string(), report));
+        self.names.entry(name.clone()).or_insert_with(follow);
     }
 }

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout};
 
-use super::prober::Checker;
+use super::prober::Prober;
 use crate::task::Shared;
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -23,18 +23,16 @@ const ATTEMPTS_AT_ONCE: usize = 384;
 pub const FIRST_VERDICTS_AT_ONCE: usize = 16;
 const ALARM_INTERVAL: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
 pub struct Pacer {
     epoch: Instant,
     /// How many probes share the budget.
     paced: Shared<usize>,
     /// Only a few probes may be eager, so that many new Services cause no storm.
-    eager: Arc<Semaphore>,
-    attempts: Arc<Semaphore>,
-    first_verdicts: Arc<Semaphore>,
+    eager: Semaphore,
+    pub attempts: Semaphore,
+    pub first_verdicts: Semaphore,
     /// kube-proxy programs all new Services at once, so one probe's success wakes the others to retry.
-    success: Arc<Notify>,
-    last_success: Shared<Option<Instant>>,
+    success: Broadcast,
     hosts: Shared<HashMap<IpAddr, Weak<Host>>>,
 }
 
@@ -43,11 +41,10 @@ impl Default for Pacer {
         Self {
             epoch: Instant::now(),
             paced: Shared::default(),
-            eager: Arc::new(Semaphore::new(EAGER_PROBES)),
-            attempts: Arc::new(Semaphore::new(ATTEMPTS_AT_ONCE)),
-            first_verdicts: Arc::new(Semaphore::new(FIRST_VERDICTS_AT_ONCE)),
-            success: Arc::default(),
-            last_success: Shared::default(),
+            eager: Semaphore::new(EAGER_PROBES),
+            attempts: Semaphore::new(ATTEMPTS_AT_ONCE),
+            first_verdicts: Semaphore::new(FIRST_VERDICTS_AT_ONCE),
+            success: Broadcast::default(),
             hosts: Shared::default(),
         }
     }
@@ -60,41 +57,28 @@ impl Pacer {
     }
 
     /// Returns how long one attempt of every paced probe takes within the budget.
-    pub fn round(&self, prober: &impl Checker) -> Duration {
+    pub fn round(&self, prober: &Prober) -> Duration {
         let probes = *self.paced.lock();
         let per_second = if prober.is_local() { 8 + probes / 64 } else { 2 + probes / 256 };
         Duration::from_secs(probes.div_ceil(per_second) as u64)
     }
 
-    /// Rounds up to a whole second of a clock that all probes share, so that they wake the process together.
-    pub fn tick_after(&self, pause: Duration) -> Instant {
-        let due = Instant::now() + pause - self.epoch;
+    /// Rounds to the nearest whole second of a clock that all probes share, so that they wake the process together.
+    pub fn tick_near(&self, pause: Duration) -> Instant {
+        let due = Instant::now() + (pause - SECOND / 2) - self.epoch;
         self.epoch + Duration::from_secs(due.as_secs() + u64::from(due.subsec_nanos() > 0))
-    }
-
-    pub async fn attempt_permit(&self) -> SemaphorePermit<'_> {
-        self.attempts.acquire().await.expect("the semaphore is never closed")
-    }
-
-    pub async fn first_verdict_permit(&self) -> SemaphorePermit<'_> {
-        self.first_verdicts.acquire().await.expect("the semaphore is never closed")
     }
 
     /// Pauses after a failure. The longer ago `since` is, the longer the pause, up to `longest`.
     pub async fn retry(&self, since: Instant, longest: Duration) {
         let eager = self.eager.try_acquire().ok().filter(|_| since.elapsed() < EAGER_FOR);
         let backoff = (since.elapsed() / 5).min(longest).max(SECOND);
-        timeout(if eager.is_some() { EAGER_INTERVAL } else { backoff }, self.success.notified())
-            .await
-            .ok();
+        let pause = if eager.is_some() { EAGER_INTERVAL } else { backoff };
+        timeout(pause, self.success.waiters.notified()).await.ok();
     }
 
     pub fn succeeded(&self) {
-        let mut last = self.last_success.lock();
-        if last.is_none_or(|last| last.elapsed() > SUCCESS_BROADCAST_INTERVAL) {
-            *last = Some(Instant::now());
-            self.success.notify_waiters();
-        }
+        self.success.send(SUCCESS_BROADCAST_INTERVAL);
     }
 
     pub fn host(&self, address: IpAddr) -> Arc<Host> {
@@ -109,27 +93,31 @@ impl Pacer {
 /// probed every second or two. When one times out, all the others are checked at once.
 #[derive(Default)]
 pub struct Host {
-    pub alarm: Notify,
-    last_alarm: Shared<Option<Instant>>,
-    is_silent: Shared<bool>,
+    pub alarm: Broadcast,
+    /// One of the node's ports has timed out, and none has answered since.
+    pub is_silent: Shared<bool>,
 }
 
 impl Host {
-    /// Tells whether one of the node's ports has timed out, and none has answered since.
-    pub fn is_silent(&self) -> bool {
-        *self.is_silent.lock()
-    }
-
-    pub fn mark_answering(&self) {
-        *self.is_silent.lock() = false;
-    }
-
     pub fn mark_silent(&self) {
         *self.is_silent.lock() = true;
-        let mut last = self.last_alarm.lock();
-        if last.is_none_or(|last| last.elapsed() > ALARM_INTERVAL) {
+        self.alarm.send(ALARM_INTERVAL);
+    }
+}
+
+/// Wakes all its waiters, but not too often.
+#[derive(Default)]
+pub struct Broadcast {
+    pub waiters: Notify,
+    last: Shared<Option<Instant>>,
+}
+
+impl Broadcast {
+    fn send(&self, interval: Duration) {
+        let mut last = self.last.lock();
+        if last.is_none_or(|last| last.elapsed() > interval) {
             *last = Some(Instant::now());
-            self.alarm.notify_waiters();
+            self.waiters.notify_waiters();
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +12,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::check::Check;
-use super::pacer::{Host, Pacer, SECOND};
-use super::prober::Checker;
-use crate::model::{Cadence, ProbeResult};
+use super::pacer::{Host, Pacer};
+use super::prober::Prober;
+use crate::model::{Cadence, ProbeResult, fingerprint};
 use crate::task::{Shared, sleep_until};
 
 /// Confirming a timeout takes 2.7 s, so a failed node is removed within 10 s.
@@ -33,9 +32,9 @@ const FIRST_VERDICT_DELAY: Duration = Duration::from_millis(50);
 /// A node on this machine accepts a connection in microseconds.
 const HEDGED_TIMEOUT: Duration = Duration::from_millis(5);
 
-struct PortWatch<'a, P> {
+struct PortWatch<'a> {
     target: SocketAddr,
-    prober: &'a P,
+    prober: &'a Prober,
     pacer: &'a Pacer,
     host: Arc<Host>,
     cadence: watch::Receiver<Cadence>,
@@ -49,7 +48,7 @@ struct PortWatch<'a, P> {
 pub async fn watch(
     target: SocketAddr,
     times: u8,
-    prober: &impl Checker,
+    prober: &Prober,
     pacer: &Pacer,
     cadence: watch::Receiver<Cadence>,
     report: impl Fn(ProbeResult),
@@ -70,7 +69,7 @@ pub async fn watch(
     }
 }
 
-impl<P: Checker> PortWatch<'_, P> {
+impl PortWatch<'_> {
     async fn until_it_accepts(&self, times: u8, report: &impl Fn(ProbeResult)) {
         let mut cadence = self.cadence.clone();
         let (mut since, mut accepted, mut contrary) = (Instant::now(), 0, 0);
@@ -101,7 +100,7 @@ impl<P: Checker> PortWatch<'_, P> {
     async fn first_verdict(&self, report: &impl Fn(ProbeResult)) -> Infallible {
         sleep(FIRST_VERDICT_DELAY).await;
         while self.failure.lock().is_none() {
-            let permit = self.pacer.first_verdict_permit().await;
+            let permit = self.pacer.first_verdicts.acquire().await;
             let failure = self.confirmed_failure().await;
             *self.failure.lock() = failure.inspect(|failure| report(*failure));
             drop(permit);
@@ -112,17 +111,16 @@ impl<P: Checker> PortWatch<'_, P> {
 
     async fn until_it_fails(&mut self) -> ProbeResult {
         // Ports that were new together are spread over the round.
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.target);
-        let first = Duration::from_secs(1 + hash % self.round().as_secs());
-        let mut regular = self.pacer.tick_after(first.max(self.shortest_pause()) - SECOND / 2);
+        let first = Duration::from_secs(1 + fingerprint(self.target) % self.round().as_secs());
+        let mut regular = self.next_attempt(first);
         let mut extra: BTreeSet<Instant> = BTreeSet::new();
         loop {
             tokio::select! {
                 () = sleep_until(extra.first().copied()) => drop(extra.pop_first()),
                 () = sleep_until(Some(regular)) => {}
-                () = self.host.alarm.notified() => {}
+                () = self.host.alarm.waiters.notified() => {}
                 Ok(()) = self.cadence.changed() => {
-                    extra.extend(AFTER_A_CHANGE.map(|pause| self.pacer.tick_after(pause - SECOND / 2)));
+                    extra.extend(AFTER_A_CHANGE.map(|pause| self.pacer.tick_near(pause)));
                     continue;
                 }
             }
@@ -130,8 +128,7 @@ impl<P: Checker> PortWatch<'_, P> {
                 return failure;
             }
             if regular <= Instant::now() {
-                regular =
-                    self.pacer.tick_after(self.round().max(self.shortest_pause()) - SECOND / 2);
+                regular = self.next_attempt(self.round());
             }
         }
     }
@@ -140,20 +137,18 @@ impl<P: Checker> PortWatch<'_, P> {
         self.pacer.round(self.prober).max(SHORTEST_ROUND)
     }
 
-    fn shortest_pause(&self) -> Duration {
-        match *self.cadence.borrow() {
-            Cadence::EverySecond => SECOND,
-            Cadence::Paced { shortest_pause, .. } => shortest_pause,
-        }
+    fn next_attempt(&self, pause: Duration) -> Instant {
+        self.pacer.tick_near(match *self.cadence.borrow() {
+            Cadence::EverySecond => pause,
+            Cadence::Paced { shortest_pause, .. } => pause.max(shortest_pause),
+        })
     }
 
     /// Returns `None` as soon as one attempt is accepted, or could not be made.
     async fn confirmed_failure(&self) -> Option<ProbeResult> {
         // If the whole node is timing out, one more timeout is enough.
-        if self.host.is_silent()
-            && self.attempt().await? == ProbeResult::Down
-            && self.host.is_silent()
-        {
+        let is_silent = || *self.host.is_silent.lock();
+        if is_silent() && self.attempt().await? == ProbeResult::Down && is_silent() {
             return Some(ProbeResult::Down);
         }
         let count = if *self.is_flaky.lock() { CONFIRMATIONS_IF_FLAKY } else { CONFIRMATIONS };
@@ -201,10 +196,10 @@ impl<P: Checker> PortWatch<'_, P> {
     }
 
     async fn attempt(&self) -> Option<ProbeResult> {
-        let _permit = self.pacer.attempt_permit().await;
+        let _permit = self.pacer.attempts.acquire().await;
         let outcome = self.prober.check(Check::Connect, self.target).await;
         if matches!(outcome, Some(ProbeResult::Up | ProbeResult::Refused)) {
-            self.host.mark_answering();
+            *self.host.is_silent.lock() = false;
         }
         outcome
     }

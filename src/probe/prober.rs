@@ -1,6 +1,5 @@
 //! Where probes are sent from: here, or inside the forwarder when nodes cannot be reached from here.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,48 +20,21 @@ use crate::engine::Engine;
 use crate::model::{Family, PROBE_PORTS, PROBE_TTL, ProbeResult};
 use crate::task::spawn;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Prober {
     Local,
     InContainer(Arc<Remote>),
-}
-
-/// The part of a [`Prober`] that the probe loops use.
-pub trait Checker: Send + Sync {
-    fn check(
-        &self,
-        check: Check,
-        target: SocketAddr,
-    ) -> impl Future<Output = Option<ProbeResult>> + Send;
-
-    /// In a container each attempt is a process, which costs far more and does not end when it is dropped.
-    fn is_local(&self) -> bool;
-}
-
-impl Checker for Prober {
-    async fn check(&self, check: Check, target: SocketAddr) -> Option<ProbeResult> {
-        Prober::check(self, check, target).await
-    }
-
-    fn is_local(&self) -> bool {
-        *self == Self::Local
-    }
-}
-
-impl PartialEq for Prober {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Local, Self::Local) => true,
-            (Self::InContainer(ours), Self::InContainer(theirs)) => Arc::ptr_eq(ours, theirs),
-            _ => false,
-        }
-    }
 }
 
 impl Prober {
     pub async fn in_container(engine: &Engine, container: &str) -> Result<Self> {
         let session = engine.run_script(container, include_str!("probes.sh")).await?;
         Ok(Self::InContainer(Arc::new(Remote::new(session))))
+    }
+
+    /// In a container each attempt is a process, which costs far more and does not end when it is dropped.
+    pub(super) fn is_local(&self) -> bool {
+        *self == Self::Local
     }
 
     /// Returns `None` if the probe could not be made.
@@ -85,19 +57,14 @@ async fn check_locally(check: Check, target: SocketAddr) -> Option<ProbeResult> 
         Check::Connect => connect_for_probe(target).await,
         Check::Healthz => TcpStream::connect(target).await,
     };
-    let stream = match connected {
-        Ok(stream) => stream,
-        Err(error) => {
-            return match error.kind() {
-                io::ErrorKind::ConnectionRefused => Some(ProbeResult::Refused),
-                _ if crate::os::is_out_of_descriptors(&error) => None,
-                _ => Some(ProbeResult::Down),
-            };
+    let is_up = match connected {
+        Ok(_) if check == Check::Connect => true,
+        Ok(stream) => get_healthz(stream, target).await.is_ok_and(|got| got == StatusCode::OK),
+        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            return Some(ProbeResult::Refused);
         }
-    };
-    let is_up = match check {
-        Check::Connect => true,
-        Check::Healthz => get_healthz(stream, target).await.is_ok_and(|got| got == StatusCode::OK),
+        Err(error) if crate::os::is_out_of_descriptors(&error) => return None,
+        Err(_) => false,
     };
     Some(if is_up { ProbeResult::Up } else { ProbeResult::Down })
 }
@@ -114,20 +81,19 @@ async fn get_healthz(stream: TcpStream, target: SocketAddr) -> Result<StatusCode
 
 /// Opens a connection that is only meant to be closed again.
 async fn connect_for_probe(target: SocketAddr) -> io::Result<TcpStream> {
-    let (first, count) = (*PROBE_PORTS.start(), PROBE_PORTS.len() as u64);
+    let family = Family::of(target.ip());
     let attempts = if crate::os::CAN_SHARE_KERNEL { 8 } else { 0 };
-    for attempt in 0..attempts {
-        let port = first + (RandomState::new().hash_one(attempt) % count) as u16;
-        let socket = probe_socket(Family::of(target.ip()))?;
+    for _ in 0..attempts {
+        let socket = probe_socket(family)?;
         socket.set_reuseaddr(true)?;
-        if socket.bind((Family::of(target.ip()).unspecified(), port).into()).is_ok() {
+        if socket.bind((family.unspecified(), fastrand::u16(PROBE_PORTS)).into()).is_ok() {
             match socket.connect(target).await {
                 Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
                 outcome => return outcome,
             }
         }
     }
-    probe_socket(Family::of(target.ip()))?.connect(target).await
+    probe_socket(family)?.connect(target).await
 }
 
 fn probe_socket(family: Family) -> io::Result<TcpSocket> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
 
 use super::check::{Check, TIMEOUT};
@@ -15,17 +15,22 @@ use crate::task::{Shared, Task, spawn};
 /// A container with queued probes counts as hung after this long without output.
 const HANG_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Where the script's words about each probe go, by its ID: first `started`, and then the outcome.
+type Pending = Shared<HashMap<u64, mpsc::UnboundedSender<String>>>;
+
 pub struct Remote {
     /// The script's input, and the ID of the last request.
     input: Mutex<(SessionInput, u64)>,
-    pending: Shared<HashMap<u64, PendingProbe>>,
+    pending: Pending,
     last_output: Shared<Instant>,
     _reader: Task,
 }
 
-struct PendingProbe {
-    started: Option<oneshot::Sender<()>>,
-    answer: oneshot::Sender<ProbeResult>,
+/// Each is a session of its own, even in the same container.
+impl PartialEq for Remote {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
 }
 
 impl Remote {
@@ -38,60 +43,53 @@ impl Remote {
     /// Returns `None` if the probe could not be made.
     pub async fn check(&self, check: Check, target: SocketAddr) -> Option<ProbeResult> {
         let kind = if check == Check::Connect { "connect" } else { "healthz" };
-        let mut answer = self.start(&format!("{kind} {} {}", target.ip(), target.port())).await?;
-        if let Ok(outcome) = timeout(TIMEOUT, &mut answer).await {
-            return outcome.ok();
-        }
-        // The engine may be what hangs. Blame the node only if a control probe, which fails at once, gets
-        // its answer.
-        let control = self.start("connect 127.0.0.1 1").await?;
-        timeout(TIMEOUT, control).await.ok()?.ok()?;
-        Some(answer.try_recv().unwrap_or(ProbeResult::Down))
+        let mut words = self.start(&format!("{kind} {} {}", target.ip(), target.port())).await?;
+        let word = match timeout(TIMEOUT, words.recv()).await {
+            Ok(word) => word?,
+            // The engine may be what hangs. Blame the node only if a control probe, which fails at
+            // once, gets its answer.
+            Err(_) => {
+                let mut control = self.start("connect 127.0.0.1 1").await?;
+                timeout(TIMEOUT, control.recv()).await.ok()??;
+                words.try_recv().unwrap_or_default()
+            }
+        };
+        Some(match word.as_str() {
+            "up" => ProbeResult::Up,
+            "refused" => ProbeResult::Refused,
+            _ => ProbeResult::Down,
+        })
     }
 
     /// Returns once the container has started the probe.
-    async fn start(&self, request: &str) -> Option<oneshot::Receiver<ProbeResult>> {
-        let ((started, mut has_started), (answer, answered)) =
-            (oneshot::channel(), oneshot::channel());
+    async fn start(&self, request: &str) -> Option<mpsc::UnboundedReceiver<String>> {
+        let (sender, mut words) = mpsc::unbounded_channel();
         {
             let (input, id) = &mut *self.input.lock().await;
             *id += 1;
-            self.pending.lock().retain(|_, probe| !probe.answer.is_closed());
-            self.pending.lock().insert(*id, PendingProbe { started: Some(started), answer });
+            self.pending.lock().retain(|_, probe| !probe.is_closed());
+            self.pending.lock().insert(*id, sender);
             input.send(&format!("{id} {request}\n")).await.ok()?;
         }
         // Keep waiting while the queue moves. Retrying would lengthen it until every answer came too late.
-        while timeout(HANG_TIMEOUT, &mut has_started).await.is_err() {
+        while timeout(HANG_TIMEOUT, words.recv()).await.is_err() {
             if self.last_output.lock().elapsed() >= HANG_TIMEOUT {
                 return None;
             }
         }
-        Some(answered)
+        Some(words)
     }
 }
 
-async fn read_answers(
-    mut output: SessionOutput,
-    pending: Shared<HashMap<u64, PendingProbe>>,
-    last_output: Shared<Instant>,
-) {
+async fn read_answers(mut output: SessionOutput, pending: Pending, last_output: Shared<Instant>) {
     while let Ok(line) = output.line().await {
         *last_output.lock() = Instant::now();
-        let Some((Ok(id), word)) = line.split_once(' ').map(|(id, word)| (id.parse(), word)) else {
-            continue;
-        };
-        let mut pending = pending.lock();
-        let outcome = match word {
-            "started" => {
-                let started = pending.get_mut(&id).and_then(|probe| probe.started.take());
-                started.map(|started| started.send(()));
-                continue;
-            }
-            "up" => ProbeResult::Up,
-            "refused" => ProbeResult::Refused,
-            _ => ProbeResult::Down,
-        };
-        pending.remove(&id).map(|probe| probe.answer.send(outcome));
+        if let Some((id, word)) = line.split_once(' ')
+            && let Ok(id) = id.parse()
+            && let Some(probe) = pending.lock().get(&id)
+        {
+            probe.send(word.to_owned()).ok();
+        }
     }
 }
 

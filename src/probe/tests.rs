@@ -3,11 +3,15 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::FutureExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, duplex, split};
 use tokio::time::sleep;
 
 use super::check::TIMEOUT;
 use super::pacer::{EAGER_PROBES, FIRST_VERDICTS_AT_ONCE};
+use super::remote::Remote;
 use super::*;
+use crate::engine::Session;
 use crate::model::ProbeResult::{Down, Refused, Up};
 
 /// Nodes that answer as the test says, and what the probes have reported of them.
@@ -19,12 +23,13 @@ struct Lab {
     dead: Shared<Option<u8>>,
     attempts: Shared<usize>,
     verdicts: Shared<HashMap<SocketAddr, ProbeResult>>,
-    pacer: Pacer,
-    is_in_container: bool,
+    pacer: Arc<Pacer>,
+    /// Without one the probes are local.
+    container: Option<Prober>,
 }
 
-impl Checker for Lab {
-    async fn check(&self, _: Check, target: SocketAddr) -> Option<ProbeResult> {
+impl Lab {
+    async fn check(self, target: SocketAddr) -> Option<ProbeResult> {
         *self.attempts.lock() += 1;
         let mut answer = {
             let answers = self.answers.lock();
@@ -39,8 +44,30 @@ impl Checker for Lab {
         Some(answer)
     }
 
-    fn is_local(&self) -> bool {
-        !self.is_in_container
+    fn prober(&self) -> Prober {
+        let lab = self.clone();
+        fake::replace_with(Box::new(move |_, target| lab.clone().check(target).boxed()));
+        self.container.clone().unwrap_or(Prober::Local)
+    }
+
+    /// Sends the probes through a stand-in for `probes.sh`. Every port is open, but for the dead node's.
+    fn move_into_container(&mut self) -> Task {
+        let (ours, theirs) = duplex(1 << 20);
+        let (output, input) = split(ours);
+        let session = Session::new(Box::pin(input), Box::pin(BufReader::new(output)));
+        self.container = Some(Prober::InContainer(Arc::new(Remote::new(session))));
+        let dead = self.dead.clone();
+        spawn(async move {
+            let mut stream = BufReader::new(theirs).lines();
+            while let Ok(Some(line)) = stream.next_line().await {
+                let words: Vec<&str> = line.split(' ').collect();
+                let mut reply = format!("{} started\n", words[0]);
+                if dead.lock().is_none_or(|node| at(node, 0).ip().to_string() != words[2]) {
+                    reply += &format!("{} up\n", words[0]);
+                }
+                stream.get_mut().write_all(reply.as_bytes()).await.unwrap();
+            }
+        })
     }
 }
 
@@ -58,7 +85,7 @@ impl Lab {
         let (sender, receiver) = watch::channel(cadence);
         let verdicts = self.verdicts.clone();
         let report = move |verdict| _ = verdicts.lock().insert(target, verdict);
-        (sender, spawn(run(probe, self.clone(), self.pacer.clone(), receiver, report)))
+        (sender, spawn(run(probe, self.prober(), self.pacer.clone(), receiver, report)))
     }
 
     /// Starts to probe so many Services on the nodes 2 and 3.
@@ -139,7 +166,7 @@ async fn one_good_pod_among_three_keeps_a_node_port_up_for_hours() {
         let (_sender, cadence) = watch::channel(paced(0));
         let report = |verdict| assert_eq!(verdict, Up);
         let probe =
-            run(Probe::Accepts(at(2, 0), 1), lab.clone(), lab.pacer.clone(), cadence, report);
+            run(Probe::Accepts(at(2, 0), 1), lab.prober(), lab.pacer.clone(), cadence, report);
         tokio::time::timeout(Duration::from_secs(2 * 3600), probe).await.unwrap_err();
         assert!(lab.take_attempts() > 1400);
     }
@@ -168,7 +195,8 @@ async fn a_node_that_falls_silent_is_down_for_every_service_within_ten_seconds()
         [(1, false), (100, false), (1000, false), (1, true), (12, true), (100, true)]
     {
         for moment in (60_000..65_000).step_by(1700) {
-            let lab = Lab { is_in_container, ..Lab::default() };
+            let mut lab = Lab::default();
+            let _script = is_in_container.then(|| lab.move_into_container());
             let _probes = lab.services(services);
             lab.answer(&[Up], moment).await;
             *lab.dead.lock() = Some(3);
