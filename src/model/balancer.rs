@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Front, Frontend, Owner, Port, Problem, Sources, push_unique};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Balancer {
     pub owner: Owner,
     /// It has at most one for each family, and none while it is pending.
@@ -31,19 +31,7 @@ pub struct Balancer {
 impl Balancer {
     /// Makes a balancer that has no address yet.
     pub fn new(owner: Owner) -> Self {
-        Self {
-            owner,
-            addresses: Vec::new(),
-            frontends: Vec::new(),
-            sources: Sources::Anyone,
-            host_ports: Vec::new(),
-            local: BTreeMap::new(),
-            cannot_reach_proxy: BTreeSet::new(),
-            problems: Vec::new(),
-            closed: BTreeMap::new(),
-            left_out: BTreeMap::new(),
-            pod_names: BTreeMap::new(),
-        }
+        Self { owner, ..Self::default() }
     }
 
     pub fn add_problem(&mut self, problem: Problem) {

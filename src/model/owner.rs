@@ -13,8 +13,9 @@ const LONGEST_LABEL: usize = 63;
 /// No Kubernetes name has an underscore.
 const ALL: &str = "_";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum OwnerKind {
+    #[default]
     Service,
     Gateway,
     Ingress,
@@ -54,7 +55,7 @@ impl fmt::Display for ObjectName {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
     pub kind: OwnerKind,
     pub cluster: Arc<str>,

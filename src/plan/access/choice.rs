@@ -11,18 +11,16 @@ pub enum ForwarderChoice {
 
 /// Says why tunnels will be needed, if that is certain or all but certain before any probe.
 pub fn foreseen_tunnels(options: &Options, info: Option<&EngineInfo>) -> Option<String> {
-    match (options.access, info) {
-        (Some(Access::Tunnel), _) => Some("--access tunnel was asked for".to_owned()),
-        (
-            None,
-            Some(EngineInfo {
-                placement: Placement::Isolated(runtime), own_container: None, ..
-            }),
-        ) if !options.port_mapping && options.forwarder != Some(ForwarderKind::Host) => {
-            Some(format!("the containers of {runtime} cannot be routed to"))
-        }
-        _ => None,
+    if options.access == Some(Access::Tunnel) {
+        return Some("--access tunnel was asked for".to_owned());
     }
+    let EngineInfo { placement: Placement::Isolated(runtime), own_container: None, .. } = info?
+    else {
+        return None;
+    };
+    let is_left_open = options.access.is_none() && options.forwarder != Some(ForwarderKind::Host);
+    (is_left_open && !options.port_mapping)
+        .then(|| format!("the containers of {runtime} cannot be routed to"))
 }
 
 /// `usable_bridge` gives the network's bridge if this process can program it, or says why not.

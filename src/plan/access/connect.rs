@@ -3,45 +3,39 @@
 use std::net::IpAddr;
 
 use super::parse_portmaps;
+use super::path::tunnel;
 use crate::model::{
-    Front, ListenerKind, ListenerSpec, ObjectName, Objects, Owner, OwnerKind, PORTMAPS, Port,
-    Published, RelayConfig, ServicePort, Sources,
+    Front, ListenerSpec, Objects, Owner, OwnerKind, PORTMAPS, Published, ServicePort,
 };
 use crate::plan::ingress;
 use crate::plan::service::annotations::HOST_PORTS;
 
 /// Yields each load balancer, each of kindlb's Gateways and one of its Ingresses, with what has been written on it and its ports.
-pub fn candidates<'a>(
-    cluster: &'a str,
-    objects: &'a Objects,
-) -> impl Iterator<Item = (Owner, Published, Vec<ServicePort>)> + 'a {
-    let owner = move |kind, name: &ObjectName| Owner::new(kind, cluster, name);
-    let services = (objects.services.iter().filter(|(_, service)| service.is_load_balancer)).map(
-        move |(name, service)| {
-            (owner(OwnerKind::Service, name), service.published.clone(), service.ports.clone())
-        },
-    );
-    let gateways = objects.gateway.gateways.iter().map(move |(name, gateway)| {
+pub fn candidates(
+    cluster: &str,
+    objects: &Objects,
+) -> impl Iterator<Item = (Owner, Published, Vec<ServicePort>)> {
+    let mut found = Vec::new();
+    for (name, service) in objects.services.iter().filter(|(_, own)| own.is_load_balancer) {
+        let owner = Owner::service(cluster, name);
+        found.push((owner, service.published.clone(), service.ports.clone()));
+    }
+    for (name, gateway) in &objects.gateway.gateways {
         let published = gateway.published();
         // A ListenerSet can add ports, so only the annotation has them all.
-        let portmaps =
-            published.portmaps.as_deref().and_then(|annotation| parse_portmaps(annotation).ok());
-        let port = |port: Port| ServicePort {
-            name: String::new(),
-            port,
-            node_port: None,
-            app_protocol: None,
-        };
-        let ports = portmaps.unwrap_or_default().into_keys().map(port).collect();
-        (owner(OwnerKind::Gateway, name), published, ports)
-    });
-    let served = objects.ingress.all().find(|(_, ingress)| ingress.has_our_status());
-    let ingresses = served.map(|(_, first)| {
-        (Owner::of_all_ingresses(cluster), first.published.clone(), ingress::ports().to_vec())
-    });
-    services
-        .chain(gateways.filter(|(_, published, _)| published.assigned.is_some()))
-        .chain(ingresses)
+        let portmaps = parse_portmaps(published.portmaps.as_deref().unwrap_or_default());
+        let unnamed =
+            |port| ServicePort { name: String::new(), port, node_port: None, app_protocol: None };
+        let ports = portmaps.unwrap_or_default().into_keys().map(unnamed).collect();
+        if published.assigned.is_some() {
+            found.push((Owner::new(OwnerKind::Gateway, cluster, name), published, ports));
+        }
+    }
+    if let Some((_, first)) = objects.ingress.all().find(|(_, own)| own.has_our_status()) {
+        let owner = Owner::of_all_ingresses(cluster);
+        found.push((owner, first.published.clone(), ingress::ports().to_vec()));
+    }
+    found.into_iter()
 }
 
 /// Anyone who can edit an object can write its status and annotations, so both are checked.
@@ -67,19 +61,8 @@ pub fn tunnels(
         }
         for port in ports.iter().map(|port| port.port) {
             let Some(portmap) = portmaps.get(&port) else { continue };
-            // Only this machine gets in, and the portmap turns it away where the source ranges say so.
-            let relay = RelayConfig {
-                upstreams: vec![*portmap],
-                this_machine: true,
-                others: Sources::nobody(),
-            };
-            let front = Front { address, port };
-            tunnels.push(ListenerSpec {
-                owner: owner.clone(),
-                kind: ListenerKind::Alias,
-                front,
-                relay,
-            });
+            // The portmap turns this machine away where the source ranges say so.
+            tunnels.push(tunnel(owner, Front { address, port }, *portmap, true));
         }
     }
     Ok(tunnels)

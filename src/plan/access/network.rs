@@ -50,32 +50,28 @@ impl AccessPlan {
     fn remove(&mut self, balancer: &Balancer) {
         assign(&mut self.provisioning, &balancer.owner, None);
         assign(&mut self.listeners, &balancer.owner, None);
-        for (front, _) in
-            balancer.frontends.iter().filter(|_| balancer.owner.kind == OwnerKind::System)
-        {
-            self.dial_addresses.remove(front);
+        if balancer.owner.kind == OwnerKind::System {
+            for (front, _) in &balancer.frontends {
+                self.dial_addresses.remove(front);
+            }
         }
     }
 
     fn add(&mut self, balancer: &Balancer, facts: &AccessFacts<'_>) {
-        let owner = &balancer.owner;
-        if owner.kind == OwnerKind::System {
-            let fronts = balancer.frontends.iter().map(|(front, _)| front);
-            let dial_addresses =
-                fronts.filter_map(|front| Some((*front, (facts.dial_address_of)(front)?)));
-            return self.dial_addresses.extend(dial_addresses);
+        if balancer.owner.kind == OwnerKind::System {
+            for (front, _) in &balancer.frontends {
+                assign(&mut self.dial_addresses, front, (facts.dial_address_of)(front));
+            }
+            return;
         }
-        let (mut provisioning, listeners) = facts
-            .path
-            .as_ref()
-            .map(|path| provision(balancer, path, facts.slot_of))
-            .unwrap_or_default();
+        let provided = facts.path.as_ref().map(|path| provision(balancer, path, facts.slot_of));
+        let (mut provisioning, listeners) = provided.unwrap_or_default();
         provisioning.pending |= !facts.is_ready;
-        assign(
-            &mut self.provisioning,
-            owner,
-            Some(provisioning).filter(|own| *own != Provisioning::default()),
-        );
-        assign(&mut self.listeners, owner, Some(listeners).filter(|own| !own.is_empty()));
+        if provisioning != Provisioning::default() {
+            self.provisioning.insert(balancer.owner.clone(), provisioning);
+        }
+        if !listeners.is_empty() {
+            self.listeners.insert(balancer.owner.clone(), listeners);
+        }
     }
 }

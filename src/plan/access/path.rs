@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::slots::Gate;
 use crate::model::{
-    Access, Balancer, Family, Front, Frontend, HostPort, ListenerKind, ListenerSpec, OwnerKind,
-    Port, Protocol, RelayConfig, Sources, Subnet,
+    Access, Balancer, Family, Front, Frontend, HostPort, ListenerKind, ListenerSpec, Owner,
+    OwnerKind, Port, Protocol, RelayConfig, Sources, Subnet,
 };
 
 /// How this machine reaches one network.
@@ -74,20 +74,11 @@ impl AccessPath<'_> {
             return Vec::new();
         }
         let admitting = self.admitting(balancer);
-        let tunnel = |(front, _): &(Front, Frontend)| {
-            let relay = RelayConfig {
-                upstreams: vec![*balancer.local.get(&front.port).or(portmaps.get(&front.port))?],
-                this_machine: admitting.contains(&front.family()),
-                others: Sources::nobody(),
-            };
-            Some(ListenerSpec {
-                owner: balancer.owner.clone(),
-                kind: ListenerKind::Alias,
-                front: *front,
-                relay,
-            })
+        let listener = |(front, _): &(Front, Frontend)| {
+            let upstream = balancer.local.get(&front.port).or(portmaps.get(&front.port))?;
+            Some(tunnel(&balancer.owner, *front, *upstream, admitting.contains(&front.family())))
         };
-        balancer.frontends.iter().filter_map(tunnel).collect()
+        balancer.frontends.iter().filter_map(listener).collect()
     }
 
     pub(super) fn host_ports(
@@ -110,18 +101,22 @@ impl AccessPath<'_> {
                     Vec::from_iter(portmaps.get(&front.port).copied())
                 }
             };
+            let port = Port { number: wanted.host, ..front.port };
             Some(ListenerSpec {
                 owner: balancer.owner.clone(),
                 kind: ListenerKind::HostPort,
-                front: Front {
-                    address: self.listen_address,
-                    port: Port { number: wanted.host, ..front.port },
-                },
+                front: Front { address: self.listen_address, port },
                 relay: RelayConfig { upstreams, this_machine, others: balancer.sources.clone() },
             })
         };
         balancer.host_ports.iter().filter_map(listener).collect()
     }
+}
+
+/// Returns a listener on a balancer's own front. It lets in nobody but `this_machine`.
+pub fn tunnel(owner: &Owner, front: Front, to: SocketAddr, this_machine: bool) -> ListenerSpec {
+    let relay = RelayConfig { upstreams: vec![to], this_machine, others: Sources::nobody() };
+    ListenerSpec { owner: owner.clone(), kind: ListenerKind::Alias, front, relay }
 }
 
 /// Yields one frontend for each port: IPv4 where there is a choice, which every runtime can publish.

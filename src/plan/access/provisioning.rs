@@ -56,13 +56,10 @@ impl NetworkOutcome {
 
     /// Tells whether the two differ at most in `provisioning`. All else is rare, and is not compared by owner.
     pub fn is_alike_for_all(&self, other: &Self) -> bool {
-        (&self.listener_problems, &self.rejected_addresses, &self.failure, self.is_retrying)
-            == (
-                &other.listener_problems,
-                &other.rejected_addresses,
-                &other.failure,
-                other.is_retrying,
-            )
+        self.listener_problems == other.listener_problems
+            && self.rejected_addresses == other.rejected_addresses
+            && self.failure == other.failure
+            && self.is_retrying == other.is_retrying
     }
 }
 
@@ -135,10 +132,8 @@ pub fn provision(
             provisioning.failure = Some(Reason::AccessFailed.because(cause));
         } else {
             let ports = join_first(4, ports, ", ");
-            provisioning.warnings.push(
-                Reason::ProtocolNotTunnelled
-                    .because(format!("only the kind network reaches {ports}, because {cause}")),
-            );
+            let message = format!("only the kind network reaches {ports}, because {cause}");
+            provisioning.warnings.push(Reason::ProtocolNotTunnelled.because(message));
         }
     }
     provisioning.portmaps = format_portmaps(&portmaps);

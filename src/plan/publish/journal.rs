@@ -15,15 +15,11 @@ use crate::plan::url::url;
 pub struct Journal {
     addresses: Vec<StatusAddress>,
     portmaps: Option<String>,
-    problems: Vec<Problem>,
+    pub problems: Vec<Problem>,
     next_hops: Vec<IpAddr>,
 }
 
 impl Journal {
-    pub fn problems(&self) -> &[Problem] {
-        &self.problems
-    }
-
     pub fn has_announced(&self) -> bool {
         !self.addresses.is_empty()
     }
@@ -50,8 +46,8 @@ impl Journal {
             served.balancer.frontends.iter().flat_map(|(_, frontend)| frontend.backends());
         let next_hops: BTreeSet<IpAddr> = backends.map(|backend| backend.next_hop()).collect();
         if !next_hops.iter().eq(&self.next_hops) && self.has_announced() {
-            out.notices
-                .push(Notice::Debug(format!("{owner}: backends [{}]", join(&next_hops, ", "))));
+            let backends = join(&next_hops, ", ");
+            out.notices.push(Notice::Debug(format!("{owner}: backends [{backends}]")));
             let message = "Updated load balancer with new hosts";
             out.events.push(Event::normal(owner, uid, "UpdatedLoadBalancer", message));
         }
@@ -69,11 +65,8 @@ impl Journal {
             let of_address = |address| served.ports().iter().map(move |port| url(address, port));
             let urls = join_first(6, written.addresses().flat_map(of_address), " ");
             let portmaps = self.portmaps.as_ref().map(|portmaps| format!(" (portmaps {portmaps})"));
-            out.notices.push(Notice::Info(format!(
-                "{}: {urls}{}",
-                served.owner,
-                portmaps.unwrap_or_default()
-            )));
+            let line = format!("{}: {urls}{}", served.owner, portmaps.unwrap_or_default());
+            out.notices.push(Notice::Info(line));
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::journal::Journal;
 use super::publication::{Notice, Publication};
-use super::rivals::{BackOff, GatewayContest, StatusContest};
+use super::rivals::{GatewayContest, StatusContest};
 use crate::model::text::printable;
 use crate::model::{OrdMap, Owner, OwnerKind, Problem, Update, Updates, assign, changed_keys};
 use crate::plan::access::NetworkOutcome;
@@ -61,13 +61,6 @@ enum Orphan {
     No,
     ReportAt(Instant),
     Reported,
-}
-
-/// The writes and the deadline of one item.
-#[derive(Default)]
-struct Findings {
-    updates: Vec<Update>,
-    deadline: Option<Instant>,
 }
 
 impl Publisher {
@@ -143,26 +136,23 @@ impl Publisher {
             self.updates.remove(&subject);
         }
         for item in stale {
-            let mut findings = Findings::default();
-            match &item {
-                Item::Owner(owner) => self.publish_owner(owner, plan, now, &mut findings, out),
+            let (updates, mut deadline) = match &item {
+                Item::Owner(owner) => self.publish_owner(owner, now, out),
+                Item::GatewayUpdate(_) if !plan.is_gateway_api_complete() => (Vec::new(), None),
                 Item::GatewayUpdate(subject) => {
-                    let update = plan
-                        .gateway_updates
-                        .get(subject)
-                        .filter(|_| plan.is_gateway_api_complete());
-                    findings.updates.extend(update.cloned().map(Update::Gateway));
+                    let update = plan.gateway_updates.get(subject).cloned();
+                    (Vec::from_iter(update.map(Update::Gateway)), None)
                 }
-            }
-            for update in findings.updates {
+            };
+            for update in updates {
                 let subject = update.subject();
                 self.subjects.entry(item.clone()).or_default().push(subject.clone());
                 match self.pause_for(&update, now) {
-                    Some(until) => bring_forward(&mut findings.deadline, until),
+                    Some(until) => bring_forward(&mut deadline, until),
                     None => drop(self.updates.insert(subject, update)),
                 }
             }
-            self.deadlines.set(&item, findings.deadline);
+            self.deadlines.set(&item, deadline);
         }
     }
 
@@ -198,15 +188,14 @@ impl Publisher {
         self.gateway_contests.get(&update.subject)?.pause_for(&update.action, now)
     }
 
+    /// Returns the writes that the owner needs, and when to look at it again.
     fn publish_owner(
         &mut self,
         owner: &Owner,
-        plan: &ClusterPlan,
         now: Instant,
-        findings: &mut Findings,
         out: &mut Publication,
-    ) {
-        let (served, unserved) = (plan.served.get(owner), plan.unserved.get(owner));
+    ) -> (Vec<Update>, Option<Instant>) {
+        let (served, unserved) = (self.plan.served.get(owner), self.plan.unserved.get(owner));
         let uid = served.and_then(|served| served.uid());
         let mut record = self.records.remove(owner).unwrap_or_default();
         if uid != Some(&record.uid) {
@@ -214,42 +203,30 @@ impl Publisher {
         }
         let Some(uid) = uid.or(unserved.map(|unserved| unserved.withdrawal.uid.as_str())) else {
             assign(&mut self.warnings, owner, None);
-            return;
+            return (Vec::new(), None);
         };
         if record.uid != uid {
             record = Record { uid: uid.to_owned(), ..Record::default() };
         }
 
-        let mut updates = Vec::new();
-        if let Some(served) = served {
-            updates = record.follow(served, plan, &self.outcome, out);
-        } else if let Some(withdrawal) = unserved.map(|unserved| &unserved.withdrawal) {
-            updates.extend(
-                (withdrawal.from != withdrawal.to)
-                    .then(|| Update::Status(withdrawal.clone().into())),
-            );
-        }
+        let mut updates = match (served, unserved.map(|unserved| &unserved.withdrawal)) {
+            (Some(served), _) => record.follow(served, &self.plan, &self.outcome, out),
+            (None, Some(own)) if own.from != own.to => vec![Update::Status(own.clone().into())],
+            (None, _) => Vec::new(),
+        };
         let orphaned = unserved.and_then(|unserved| unserved.orphaned.as_deref());
-        findings.deadline = record.note_orphan(owner, orphaned, now, out);
+        let mut deadline = record.note_orphan(owner, orphaned, now, out);
 
-        let mut warnings = record.journal.problems().to_vec();
-        for mut update in updates {
-            if let Update::Status(status) = &mut update
-                && let Some(BackOff { until, rival, is_new }) =
-                    record.contest.give_way(Arc::make_mut(status), now)
-            {
-                bring_forward(&mut findings.deadline, until);
-                rival.iter().filter(|_| is_new).for_each(|problem| out.warn(owner, uid, problem));
-                // A Service has this in its condition.
-                warnings.extend(rival.filter(|_| owner.kind != OwnerKind::Service));
-                if status.from == status.to {
-                    continue;
-                }
-            }
-            findings.updates.push(update);
-        }
+        let mut warnings = record.journal.problems.clone();
+        updates.retain_mut(|update| {
+            let Update::Status(status) = update else { return true };
+            let until = record.contest.give_way(Arc::make_mut(status), &mut warnings, now, out);
+            until.inspect(|until| bring_forward(&mut deadline, *until));
+            status.from != status.to
+        });
         assign(&mut self.warnings, owner, (!warnings.is_empty()).then_some(warnings));
         self.records.insert(owner.clone(), record);
+        (updates, deadline)
     }
 }
 
@@ -306,13 +283,13 @@ fn note_nodes(old: &ClusterPlan, new: &ClusterPlan, out: &mut Publication) {
     if old.balancers.is_empty() || new.balancers.is_empty() {
         return;
     }
-    for (node, why) in
-        new.absent_nodes.iter().filter(|(node, _)| !old.absent_nodes.contains_key(*node))
-    {
-        out.notices.push(Notice::Info(format!("node {node}: leaves, because it {why}")));
+    for (node, why) in &new.absent_nodes {
+        if !old.absent_nodes.contains_key(node) {
+            out.notices.push(Notice::Info(format!("node {node}: leaves, because it {why}")));
+        }
     }
-    for node in old.absent_nodes.keys().filter(|node| !new.absent_nodes.contains_key(*node)) {
-        if new.nodes.contains(node) {
+    for node in old.absent_nodes.keys() {
+        if !new.absent_nodes.contains_key(node) && new.nodes.contains(node) {
             out.notices.push(Notice::Info(format!("node {node}: returns")));
         }
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::publication::Publication;
 use crate::model::gateway::Action;
 use crate::model::text::join;
 use crate::model::{
@@ -127,14 +128,6 @@ pub struct StatusContest {
     removed: BTreeSet<Field>,
 }
 
-/// An update that kindlb holds back, wholly or in part.
-pub struct BackOff {
-    pub until: Instant,
-    /// Another provider's addresses stay in the status. Otherwise only removed fields stay out.
-    pub rival: Option<Problem>,
-    pub is_new: bool,
-}
-
 impl StatusContest {
     /// Takes note of an update that the API server has accepted.
     pub fn wrote(&mut self, update: &StatusUpdate, now: Instant) {
@@ -167,14 +160,26 @@ impl StatusContest {
         }
     }
 
-    /// Takes out of `update` whatever another writer would only undo again.
-    pub fn give_way(&mut self, update: &mut StatusUpdate, now: Instant) -> Option<BackOff> {
-        if let Some(back_off) = self.yield_addresses(update, now) {
-            // Only a Service has a condition in which to say so.
-            let condition =
-                back_off.rival.as_ref().filter(|_| update.owner.kind == OwnerKind::Service);
-            update.to = Published { condition: condition.map(Into::into), ..update.from.clone() };
-            return Some(back_off);
+    /// Takes out of `update` whatever another writer would only undo again, and returns until when.
+    /// `warnings` are those that stand for the object.
+    pub fn give_way(
+        &mut self,
+        update: &mut StatusUpdate,
+        warnings: &mut Vec<Problem>,
+        now: Instant,
+        out: &mut Publication,
+    ) -> Option<Instant> {
+        let overwrites = update.from.ingress != update.to.ingress && update.is_serving();
+        if overwrites && !is_ours(update) && self.addresses.writes > 0 {
+            self.look_for_rival(update, now, out);
+            if let (Some(until), Some(rival)) = (self.addresses.pause_after(now), &self.rival) {
+                // Only a Service has a condition in which to say so.
+                let is_service = update.owner.kind == OwnerKind::Service;
+                let condition = is_service.then(|| rival.into());
+                warnings.extend((!is_service).then(|| rival.clone()));
+                update.to = Published { condition, ..update.from.clone() };
+                return Some(until);
+            }
         }
         let until = self.fields.pause_after(now)?;
         for field in &self.removed {
@@ -182,35 +187,30 @@ impl StatusContest {
                 field.remove_from(&mut update.to);
             }
         }
-        Some(BackOff { until, rival: None, is_new: false })
+        Some(until)
     }
 
-    fn yield_addresses(&mut self, update: &StatusUpdate, now: Instant) -> Option<BackOff> {
-        let overwrites = update.from.ingress != update.to.ingress && update.is_serving();
-        if !overwrites || is_ours(update) || self.addresses.writes == 0 {
-            return None;
-        }
+    /// Begins a pause if the addresses that `update` would overwrite are another provider's.
+    fn look_for_rival(&mut self, update: &StatusUpdate, now: Instant, out: &mut Publication) {
         let (kind, manager) = (update.owner.kind, update.status_writer.as_deref());
         let known = manager.and_then(|manager| known_provider(kind, manager));
+        let is_persistent = self.addresses.is_too_long() && self.addresses.is_running(now);
         // Until the watch has brought our own write, nobody has answered it.
-        let is_new = self.rival.is_none()
-            && self.written_on != update.version
-            && (known.is_some()
-                || (self.addresses.is_too_long() && self.addresses.is_running(now)));
-        if is_new {
+        let is_answer = self.written_on != update.version;
+        if self.rival.is_none() && is_answer && (known.is_some() || is_persistent) {
             let remedy = match kind {
                 OwnerKind::Service => {
                     format!("re-create the Service with `loadBalancerClass: {CLASS}`")
                 }
                 _ => format!("give the {kind} a class that only one of them serves"),
             };
-            self.rival = Some(Reason::AnotherProvider.because(format!(
+            let rival = Reason::AnotherProvider.because(format!(
                 "{} also writes this {kind}'s status, so kindlb is backing off; stop one of them, or {remedy}",
                 known.or(manager).unwrap_or("another controller")
-            )));
+            ));
+            out.warn(&update.owner, &update.uid, self.rival.insert(rival));
             self.addresses.pause(now);
         }
-        Some(BackOff { until: self.addresses.pause_after(now)?, rival: self.rival.clone(), is_new })
     }
 
     /// Returns the Warning for a Service that is left without some of our fields.
