@@ -77,14 +77,9 @@ impl Listeners {
         });
         let (mut before, mut problems) = (std::mem::take(&mut self.open), Vec::new());
         for ListenerSpec { owner, kind, front, relay: config } in wanted {
-            let reason = if kind == ListenerKind::Alias {
-                Reason::AccessFailed
-            } else {
-                Reason::HostPortUnavailable
-            };
-            let relay = if let Some(error) =
-                alias_errors.get(&front.address).filter(|_| kind == ListenerKind::Alias)
-            {
+            let is_alias = kind == ListenerKind::Alias;
+            let reason = if is_alias { Reason::AccessFailed } else { Reason::HostPortUnavailable };
+            let relay = if is_alias && let Some(error) = alias_errors.get(&front.address) {
                 Err(explain(error))
             } else if let Some(holder) = self.open.get(&front) {
                 let holder = &holder.owner;
@@ -96,7 +91,7 @@ impl Listeners {
                 open.relay.reconfigure(config);
                 Ok(open.relay)
             } else {
-                let redirected = kind == ListenerKind::Alias && self.can_redirect;
+                let redirected = is_alias && self.can_redirect;
                 let address =
                     SocketAddr::new(front.address, if redirected { 0 } else { front.port.number });
                 let handover = match kind {

@@ -8,48 +8,34 @@ use super::{Owner, OwnerKind};
 /// `[KIND/][[CLUSTER/]NAMESPACE/]NAME`. A namespace may well be called `ingress`, so a text can be
 /// read in several ways, and the first that fits anything counts.
 #[derive(Clone, Debug)]
-pub struct NamePattern {
-    text: String,
-    readings: Vec<Reading>,
+pub struct NamePattern(String);
+
+enum Reading<'a> {
+    /// The last parts of `CLUSTER/NAMESPACE/NAME`, for one kind or for any.
+    Suffix(Option<OwnerKind>, Vec<&'a str>),
+    /// All Ingresses of a cluster.
+    IngressesOf(&'a str),
 }
 
-/// A part that is `None` fits anything.
-#[derive(Clone, Debug)]
-struct Reading {
-    kind: Option<OwnerKind>,
-    cluster: Option<String>,
-    namespace: Option<String>,
-    name: Option<String>,
-}
-
-impl Reading {
-    fn fits(&self, owner: &Owner) -> bool {
-        let is =
-            |part: &Option<String>, found: &str| part.as_ref().is_none_or(|part| part == found);
-        self.kind.is_none_or(|kind| kind == owner.kind)
-            && is(&self.cluster, &owner.cluster)
-            && is(&self.namespace, &owner.object.namespace)
-            && is(&self.name, &owner.object.name)
+impl Reading<'_> {
+    fn fits(&self, Owner { kind, cluster, object }: &Owner) -> bool {
+        match self {
+            Self::Suffix(wanted, parts) => {
+                wanted.is_none_or(|wanted| wanted == *kind)
+                    && [&**cluster, &*object.namespace, &*object.name].ends_with(parts)
+            }
+            Self::IngressesOf(wanted) => *kind == OwnerKind::Ingress && **cluster == **wanted,
+        }
     }
 }
 
-fn readings(kind: Option<OwnerKind>, parts: &[&str]) -> Vec<Reading> {
-    let reading = |cluster: Option<&str>, namespace: Option<&str>, name: &str| Reading {
-        kind,
-        cluster: cluster.map(str::to_owned),
-        namespace: namespace.map(str::to_owned),
-        name: Some(name.to_owned()),
-    };
+fn readings<'a>(kind: Option<OwnerKind>, parts: &[&'a str]) -> Vec<Reading<'a>> {
+    let as_written = Reading::Suffix(kind, parts.to_vec());
     match *parts {
-        [name] => vec![reading(None, Some("default"), name), reading(None, None, name)],
+        [name] => vec![Reading::Suffix(kind, vec!["default", name]), as_written],
         // The log has this name for the balancer that a cluster's Ingresses share.
-        [cluster, name @ "ingresses"] if kind.is_none() => {
-            let shared = reading(Some(cluster), None, name);
-            let shared = Reading { kind: Some(OwnerKind::Ingress), name: None, ..shared };
-            vec![reading(None, Some(cluster), name), shared]
-        }
-        [namespace, name] => vec![reading(None, Some(namespace), name)],
-        [cluster, namespace, name] => vec![reading(Some(cluster), Some(namespace), name)],
+        [cluster, "ingresses"] if kind.is_none() => vec![as_written, Reading::IngressesOf(cluster)],
+        [_, _] | [_, _, _] => vec![as_written],
         _ => Vec::new(),
     }
 }
@@ -69,32 +55,37 @@ impl FromStr for NamePattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // A name that is copied from the log has a colon behind it.
-        let text = text.trim().trim_end_matches(':').to_ascii_lowercase();
-        let parts: Vec<&str> = text.split('/').collect();
-        let mut all = readings(None, &parts);
-        if let Some(kind) = kind_named(parts[0]) {
-            all.extend(readings(Some(kind), &parts[1..]));
-        }
-        if all.is_empty() || parts.contains(&"") {
+        let pattern = Self(text.trim().trim_end_matches(':').to_ascii_lowercase());
+        if pattern.readings().is_empty() || pattern.0.split('/').any(str::is_empty) {
             return Err(
                 "expected NAME, NAMESPACE/NAME or CLUSTER/NAMESPACE/NAME, with svc/, gateway/ or ingress/ in front where needed",
             );
         }
-        Ok(Self { text, readings: all })
+        Ok(pattern)
     }
 }
 
 impl fmt::Display for NamePattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(&self.0)
     }
 }
 
 impl NamePattern {
+    fn readings(&self) -> Vec<Reading<'_>> {
+        let parts: Vec<&str> = self.0.split('/').collect();
+        let mut all = readings(None, &parts);
+        if let Some(kind) = kind_named(parts[0]) {
+            all.extend(readings(Some(kind), &parts[1..]));
+        }
+        all
+    }
+
     /// Returns those of `owners` that it means, which are several if it is ambiguous.
     pub fn select(&self, mut owners: Vec<Owner>) -> Vec<Owner> {
+        let readings = self.readings();
         let reading =
-            self.readings.iter().find(|reading| owners.iter().any(|owner| reading.fits(owner)));
+            readings.iter().find(|reading| owners.iter().any(|owner| reading.fits(owner)));
         owners.retain(|owner| reading.is_some_and(|reading| reading.fits(owner)));
         owners
     }

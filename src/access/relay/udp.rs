@@ -10,10 +10,10 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, interval, sleep};
+use tokio::time::{Instant, sleep};
 
 use super::{Account, RelayConfig};
-use crate::task::{Shared, Task, spawn};
+use crate::task::{Shared, Task, spawn, ticks};
 
 pub const IDLE: Duration = Duration::from_secs(60);
 const MAX_DATAGRAM: usize = 65_535;
@@ -37,8 +37,7 @@ pub fn prepare(socket: Socket) -> io::Result<UdpSocket> {
 pub async fn serve(listener: UdpSocket, config: Shared<Arc<RelayConfig>>, account: Account) {
     let (listener, mut datagram) = (Arc::new(listener), Vec::with_capacity(MAX_DATAGRAM));
     let mut sessions: HashMap<SocketAddr, Session> = HashMap::new();
-    let mut sweeps = interval(IDLE / 12);
-    sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    let mut sweeps = ticks(IDLE / 12);
     loop {
         datagram.clear();
         let client = tokio::select! {
