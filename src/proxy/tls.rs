@@ -88,7 +88,7 @@ impl Configs {
 
     pub fn client(&self, tls: &ClientTls, is_http2: bool) -> Result<Arc<ClientConfig>> {
         cached(&self.clients, fingerprint((tls.id, is_http2)), || {
-            let verifier = Arc::new(BackendVerifier::new(tls.check.as_ref(), &crypto()));
+            let verifier = Arc::new(BackendVerifier::new(tls.check.as_ref()));
             let builder = ClientConfig::builder_with_provider(crypto())
                 .with_safe_default_protocol_versions()?
                 .dangerous()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
     verify_tls13_signature_with_raw_key,
 };
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -17,7 +17,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use super::x509v1::Certificate;
+use super::x509v1::{Certificate, has_signed};
 use crate::http::BackendCheck;
 use crate::model::gateway::AltName;
 use crate::model::{Authorities, crypto, names_host};
@@ -38,13 +38,13 @@ struct Trust {
 }
 
 impl BackendVerifier {
-    pub fn new(check: Option<&BackendCheck>, provider: &CryptoProvider) -> Self {
+    pub fn new(check: Option<&BackendCheck>) -> Self {
         let of_this_machine = || Authorities(rustls_native_certs::load_native_certs().certs.into());
         let trust = check.map(|check| {
             let authorities = check.authorities.clone().unwrap_or_else(of_this_machine);
             Trust { roots: authorities.roots(), authorities, alt_names: check.alt_names.clone() }
         });
-        Self { trust, algorithms: provider.signature_verification_algorithms }
+        Self { trust, algorithms: crypto().signature_verification_algorithms }
     }
 }
 
@@ -131,7 +131,7 @@ impl ServerCertVerifier for BackendVerifier {
 #[derive(Debug)]
 pub struct ClientVerifier {
     standard: Arc<dyn ClientCertVerifier>,
-    authorities: Authorities,
+    roots: Arc<RootCertStore>,
     /// Requests a certificate, but accepts any or none.
     admits_anyone: bool,
     algorithms: WebPkiSupportedAlgorithms,
@@ -142,12 +142,10 @@ impl ClientVerifier {
         authorities: &Authorities,
         admits_anyone: bool,
     ) -> Result<Self, VerifierBuilderError> {
-        let provider = crypto();
+        let (roots, provider) = (Arc::new(authorities.roots()), crypto());
         let algorithms = provider.signature_verification_algorithms;
-        let standard =
-            WebPkiClientVerifier::builder_with_provider(authorities.roots().into(), provider)
-                .build()?;
-        Ok(Self { standard, authorities: authorities.clone(), admits_anyone, algorithms })
+        let standard = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider);
+        Ok(Self { standard: standard.build()?, roots, admits_anyone, algorithms })
     }
 }
 
@@ -169,10 +167,10 @@ impl ClientCertVerifier for ClientVerifier {
         if self.admits_anyone {
             return Ok(ClientCertVerified::assertion());
         }
-        let Some(version_1) = Certificate::if_version_1(leaf) else {
+        let Ok(version_1) = Certificate::parse(leaf) else {
             return self.standard.verify_client_cert(leaf, intermediates, now);
         };
-        version_1.verify(&self.authorities, self.algorithms.all, now)?;
+        version_1.verify(&self.roots, self.algorithms.all, now)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -182,12 +180,12 @@ impl ClientCertVerifier for ClientVerifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let Some(version_1) = Certificate::if_version_1(leaf) else {
+        let Ok(version_1) = Certificate::parse(leaf) else {
             return self.standard.verify_tls12_signature(message, leaf, signed);
         };
         let of_scheme = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme);
         if of_scheme.is_some_and(|(_, algorithms)| {
-            version_1.has_signed(algorithms, message, signed.signature())
+            has_signed(&version_1.public_key, algorithms, message, signed.signature())
         }) {
             return Ok(HandshakeSignatureValid::assertion());
         }
@@ -200,12 +198,12 @@ impl ClientCertVerifier for ClientVerifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let Some(version_1) = Certificate::if_version_1(leaf) else {
+        let Ok(version_1) = Certificate::parse(leaf) else {
             return self.standard.verify_tls13_signature(message, leaf, signed);
         };
         verify_tls13_signature_with_raw_key(
             message,
-            version_1.public_key(),
+            &version_1.public_key,
             signed,
             &self.algorithms,
         )

@@ -3,24 +3,21 @@
 //! OpenSSL 3.0's `x509 -req` makes v1 certificates, as in the guides of Istio and ingress-nginx. They have
 //! no extensions, so only the dates and the CA's signature need checking.
 
-use rustls::CertificateError;
 use rustls::pki_types::{
-    CertificateDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime,
+    SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, TrustAnchor, UnixTime,
 };
+use rustls::{CertificateError, RootCertStore};
 use webpki::RawPublicKeyEntity;
-use yasna::tags::TAG_UTCTIME;
-use yasna::{ASN1Error, ASN1ErrorKind, ASN1Result, BERReader, Tag};
-
-use crate::model::Authorities;
+use yasna::tags::{TAG_INTEGER, TAG_UTCTIME};
+use yasna::{ASN1Error, ASN1ErrorKind, ASN1Result, BERReader};
 
 type Algorithm = &'static dyn SignatureVerificationAlgorithm;
 
-/// The parts of a certificate of any version, each still in DER.
+/// The parts of a certificate, each still in DER.
 pub struct Certificate {
-    has_version: bool,
+    /// Without its tag and length, like the subject of a trust anchor.
     issuer: Vec<u8>,
-    subject: Vec<u8>,
-    public_key: SubjectPublicKeyInfoDer<'static>,
+    pub public_key: SubjectPublicKeyInfoDer<'static>,
     /// Unix timestamps.
     not_before: i64,
     not_after: i64,
@@ -44,13 +41,8 @@ fn read_time(reader: BERReader<'_, '_>) -> ASN1Result<i64> {
 }
 
 impl Certificate {
-    /// Returns `None` for any other version, or if `der` is not a certificate.
-    pub fn if_version_1(der: &CertificateDer<'_>) -> Option<Self> {
-        Self::parse(der).ok().filter(|certificate| !certificate.has_version)
-    }
-
-    /// The fields are those of RFC 5280, section 4.1.
-    fn parse(der: &[u8]) -> ASN1Result<Self> {
+    /// Fails for any other version. The fields are those of RFC 5280, section 4.1.
+    pub fn parse(der: &[u8]) -> ASN1Result<Self> {
         let (signed, signature_algorithm, (signature, _bits)) = yasna::parse_der(der, |whole| {
             whole.read_sequence(|fields| {
                 Ok((
@@ -62,24 +54,19 @@ impl Certificate {
         })?;
         yasna::parse_der(&signed, |whole| {
             whole.read_sequence(|fields| {
-                let version = fields.read_optional(|field| {
-                    field.read_tagged(Tag::context(0), |inner| inner.read_der())
-                })?;
-                let (_serial, _algorithm) = (fields.next().read_der()?, fields.next().read_der()?);
-                let issuer = fields.next().read_der()?;
+                // Later versions put their number before the serial.
+                if fields.next().read_tagged_der()?.tag() != TAG_INTEGER {
+                    return Err(ASN1Error::new(ASN1ErrorKind::Invalid));
+                }
+                let _algorithm = fields.next().read_der()?;
+                let issuer = fields.next().read_tagged_der()?.value().to_vec();
                 let (not_before, not_after) = fields.next().read_sequence(|times| {
                     Ok((read_time(times.next())?, read_time(times.next())?))
                 })?;
-                let (subject, public_key) = (fields.next().read_der()?, fields.next().read_der()?);
-                // Only later versions have further fields.
-                while version.is_some() && fields.read_optional(|field| field.read_der())?.is_some()
-                {
-                }
+                let _subject = fields.next().read_der()?;
                 Ok(Self {
-                    has_version: version.is_some(),
                     issuer,
-                    subject,
-                    public_key: public_key.into(),
+                    public_key: fields.next().read_der()?.into(),
                     not_before,
                     not_after,
                     signed: signed.clone(),
@@ -93,7 +80,7 @@ impl Certificate {
     /// Succeeds if the certificate is valid now and signed directly by one of the authorities.
     pub fn verify(
         &self,
-        authorities: &Authorities,
+        authorities: &RootCertStore,
         algorithms: &[Algorithm],
         now: UnixTime,
     ) -> Result<(), CertificateError> {
@@ -108,34 +95,26 @@ impl Certificate {
             self.signature_algorithm.ends_with(&algorithm.signature_alg_id())
         };
         let algorithms = Vec::from_iter(algorithms.iter().filter(is_signature_algorithm).copied());
-        let has_signed = |der: &CertificateDer<'_>| {
+        let is_issuer = |authority: &TrustAnchor<'_>| {
+            let key = webpki::spki_for_anchor(authority);
             // Name constraints are not checked here, so an authority that has any does not count.
-            webpki::anchor_from_trusted_cert(der)
-                .is_ok_and(|anchor| anchor.name_constraints.is_none())
-                && Self::parse(der).is_ok_and(|authority| {
-                    authority.subject == self.issuer
-                        && authority.has_signed(&algorithms, &self.signed, &self.signature)
-                })
+            authority.name_constraints.is_none()
+                && *authority.subject == self.issuer
+                && has_signed(&key, &algorithms, &self.signed, &self.signature)
         };
-        if authorities.0.iter().any(has_signed) {
-            Ok(())
-        } else {
-            Err(CertificateError::UnknownIssuer)
-        }
+        authorities.roots.iter().any(is_issuer).then_some(()).ok_or(CertificateError::UnknownIssuer)
     }
+}
 
-    /// Verifies a signature with this certificate's key, by any of the algorithms.
-    pub fn has_signed(&self, algorithms: &[Algorithm], message: &[u8], signature: &[u8]) -> bool {
-        RawPublicKeyEntity::try_from(&self.public_key).is_ok_and(|key| {
-            algorithms
-                .iter()
-                .any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
-        })
-    }
-
-    pub fn public_key(&self) -> &SubjectPublicKeyInfoDer<'static> {
-        &self.public_key
-    }
+/// Verifies a signature by any of the algorithms.
+pub fn has_signed(
+    key: &SubjectPublicKeyInfoDer<'_>,
+    algorithms: &[Algorithm],
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    let Ok(key) = RawPublicKeyEntity::try_from(key) else { return false };
+    algorithms.iter().any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
 }
 
 #[cfg(test)]
