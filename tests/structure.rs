@@ -120,14 +120,6 @@ fn the_model_the_routes_and_the_plan_do_no_io() {
     assert_eq!(problems, [""; 0]);
 }
 
-/// The import cycles that are allowed, each as the files in it. Add none.
-const KNOWN_CYCLES: &[&str] = &[
-    // These types are recursive: a rule holds its policies, and a policy gets the request's context,
-    // which holds the rule that matched.
-    "http/matching.rs http/policy/mod.rs http/request.rs http/routes.rs http/stickiness.rs
-     http/table.rs",
-];
-
 #[test]
 fn no_files_import_each_other_in_a_cycle() {
     let graph = imports::graph(&source_root());
@@ -135,20 +127,14 @@ fn no_files_import_each_other_in_a_cycle() {
     assert!(graph["cli/running.rs"].contains("control/peer.rs"), "a re-export is not followed");
     assert!(!graph["control/mod.rs"].contains("control/peer.rs"), "a re-export counts as a use");
 
-    let known: BTreeSet<BTreeSet<&str>> =
-        KNOWN_CYCLES.iter().map(|files| files.split_whitespace().collect()).collect();
-    let found = imports::cycles(&graph);
     let mut problems = Vec::new();
-    for cycle in found.difference(&known) {
+    for cycle in &imports::cycles(&graph) {
         problems
             .push(format!("these files form a cycle: {}", Vec::from_iter(cycle.clone()).join(" ")));
         for file in cycle {
             let used = cycle.iter().filter(|other| graph[*file].contains(**other));
             problems.push(format!("    {file} uses {:?}", Vec::from_iter(used)));
         }
-    }
-    for cycle in known.difference(&found) {
-        problems.push(format!("this entry of KNOWN_CYCLES is out of date: {cycle:?}"));
     }
     assert!(problems.is_empty(), "{}", problems.join("\n"));
 }

@@ -2,6 +2,7 @@
 //!
 //! Gateways and Ingresses are both compiled to these values, and nothing here asks which it was.
 
+mod chain;
 mod headers;
 mod hosts;
 mod matching;
@@ -12,21 +13,27 @@ mod reply;
 mod request;
 mod retry;
 mod routes;
+mod rule;
 mod stickiness;
 mod table;
 mod target;
 mod template;
+mod upstream;
 
+pub use self::chain::PolicyChain;
 pub use self::headers::{is_grpc, may_switch_protocols, strip_hop_by_hop, upgrade_of};
 pub use self::hosts::{HostMap, Hostname};
-pub use self::matching::{Entry, Match, PathIndex, PathMatch, TextMatch};
+pub use self::matching::{Match, PathMatch, TextMatch};
+pub use self::path::ACME_CHALLENGES;
 pub use self::pattern::Pattern;
 pub use self::policy::{Policies, Policy};
 pub use self::reply::{Refusal, Reply};
 pub use self::request::{Connection, Head, RequestContext, Transport};
-pub use self::retry::{Attempts, Outcome};
-pub use self::routes::{ACME_CHALLENGES, HostRoutes, Matched, Routes, Security};
-pub use self::stickiness::{Affinity, Canary, Choice};
-pub use self::table::*;
+pub use self::retry::{Attempts, Outcome, Retry};
+pub use self::routes::{Entry, HostRoutes, Matched, PathIndex, Routes};
+pub use self::rule::{Choice, Rule, Stalls, Timeouts, WeightedBackend};
+pub use self::stickiness::{Affinity, Canary};
+pub use self::table::{Handling, ListenerTable, PortTable, Security, ServerTls};
 pub use self::target::{Syntax, Target};
 pub use self::template::{Part, Template};
+pub use self::upstream::{BackendCheck, ClientTls, Upstream, UpstreamEndpoint};

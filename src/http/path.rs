@@ -20,6 +20,9 @@ pub(super) const ESCAPED: &AsciiSet = &CONTROLS
     .add(b'|')
     .add(b'}');
 
+/// An ACME server fetches its challenge from here, with no certificate and no password.
+pub const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
+
 const NO_SLASH: &str = "the path does not begin with a slash";
 
 /// Returns RFC 3986's normal form: needless escapes are decoded, and dot segments resolved. An escaped

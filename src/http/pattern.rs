@@ -1,8 +1,6 @@
 //! Regular expressions from manifests.
 
-use std::borrow::Borrow;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
@@ -14,7 +12,7 @@ const SIZE_LIMIT: usize = 1024 * 1024;
 /// A valid expression. It is compiled for the first request that needs it, because the compiled
 /// form takes more memory than all the rest of its route.
 #[derive(Clone)]
-pub struct Pattern(Arc<(Box<str>, OnceLock<Regex>)>);
+pub struct Pattern(Arc<(Arc<str>, OnceLock<Regex>)>);
 
 /// `\w` is ASCII, as in Envoy and nginx.
 fn compile(text: &str) -> Result<Regex, regex::Error> {
@@ -31,7 +29,7 @@ impl Pattern {
         Arc::strong_count(&self.0) > 1
     }
 
-    fn text(&self) -> &str {
+    pub fn text(&self) -> &Arc<str> {
         &self.0.0
     }
 }
@@ -48,25 +46,5 @@ impl Deref for Pattern {
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.text().fmt(f)
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.text() == other.text()
-    }
-}
-
-impl Eq for Pattern {}
-
-impl Hash for Pattern {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.text().hash(state);
-    }
-}
-
-impl Borrow<str> for Pattern {
-    fn borrow(&self) -> &str {
-        self.text()
     }
 }

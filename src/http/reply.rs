@@ -3,7 +3,8 @@
 use http::{HeaderMap, StatusCode};
 
 /// An error that the proxy answers with. Its cause is the body.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[error("{cause}")]
 pub struct Refusal {
     pub status: StatusCode,
     pub cause: String,

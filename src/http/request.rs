@@ -1,16 +1,14 @@
-//! One request on its way through the policies of its rule and of its backend.
+//! One request, as the policies see it.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use http::header::{EXPECT, HOST, ORIGIN};
+use http::header::{EXPECT, HOST};
 use http::{HeaderMap, HeaderValue, Method, Uri, Version, request, response};
 use rustls::pki_types::CertificateDer;
 
-use super::{
-    Choice, Matched, Refusal, Reply, Rule, Target, Upstream, strip_hop_by_hop, upgrade_of,
-};
+use super::{PathMatch, Refusal, Target, Upstream, strip_hop_by_hop, upgrade_of};
 
 /// What is known about a client's connection, before any request.
 #[derive(Debug)]
@@ -84,59 +82,15 @@ pub trait Transport: Sync {
 pub struct RequestContext<'a> {
     pub connection: &'a Connection,
     pub transport: &'a dyn Transport,
-    pub matched: &'a Matched,
+    pub path_match: &'a PathMatch,
     pub head: Head,
     /// The client's `Origin`, whatever a policy has since done to the headers.
     pub origin: Option<HeaderValue>,
-    /// `None` until the rule's policies have passed.
-    choice: Option<Choice<'a>>,
 }
 
-impl<'a> RequestContext<'a> {
-    pub fn new(
-        connection: &'a Connection,
-        transport: &'a dyn Transport,
-        matched: &'a Matched,
-        head: Head,
-    ) -> Self {
-        let origin = head.headers.get(ORIGIN).cloned();
-        Self { connection, transport, matched, head, origin, choice: None }
-    }
-
-    pub fn rule(&self) -> &'a Rule {
-        &self.matched.entry.rule
-    }
-
+impl RequestContext<'_> {
     /// Returns the port in the Host header, or else the dialled one.
     pub fn requested_port(&self) -> u16 {
         self.head.target.authority.port_u16().unwrap_or(self.connection.dialled_port())
-    }
-
-    /// Applies the guards, then the rule's policies, and then those of the backend that `random` picks.
-    pub async fn apply_policies(&mut self, random: u64) -> Result<Choice<'a>, Reply> {
-        let (matched, rule) = (self.matched, self.rule());
-        matched.check()?;
-        for other in &matched.guards {
-            for guard in other.policies.iter().filter(|policy| policy.is_guard()) {
-                guard.on_request(self).await.map_err(|reply| other.name_in(reply))?;
-            }
-        }
-        for policy in &rule.policies {
-            policy.on_request(self).await.map_err(|reply| rule.name_in(reply))?;
-        }
-        let choice = rule.choose(&self.head.headers, random)?;
-        self.choice = Some(choice);
-        for policy in &choice.backend.policies {
-            policy.on_request(self).await.map_err(|reply| rule.name_in(reply))?;
-        }
-        Ok(choice)
-    }
-
-    /// Applies the same policies to the response, even one that the proxy generated.
-    pub fn edit_response(&self, response: &mut response::Parts) {
-        let of_backend = self.choice.iter().flat_map(|choice| &choice.backend.policies);
-        for policy in self.rule().policies.iter().chain(of_backend) {
-            policy.on_response(self, response);
-        }
     }
 }

@@ -4,10 +4,16 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 
-use super::Retry;
-
 /// A pod can die before its endpoint is removed. An unsent request tries this many other endpoints.
 const OTHER_ENDPOINTS: usize = 2;
+
+#[derive(Debug)]
+pub struct Retry {
+    pub codes: Vec<u16>,
+    /// The number of retries, not counting the first attempt.
+    pub attempts: u32,
+    pub backoff: Duration,
+}
 
 /// How one attempt has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,17 +1,15 @@
 //! From a request's host and path to its rule.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use compact_str::CompactString;
+use foldhash::HashMap;
 use http::StatusCode;
 use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::{
-    Entry, Handling, HostMap, ListenerTable, PathIndex, PortTable, Refusal, Rule, Syntax, Target,
-};
-
-/// An ACME server fetches its challenge from here, with no certificate and no password.
-pub const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
+use super::{ACME_CHALLENGES, HostMap, Match, PathMatch, Refusal, Rule, Syntax, Target};
 
 /// The rules of one listener.
 #[derive(Debug)]
@@ -56,7 +54,7 @@ impl Routes {
         Self { description, syntax, hosts: HostMap::default(), fallback: None }
     }
 
-    fn find(&self, request: &Parts, target: &mut Target) -> Result<Matched, Refusal> {
+    pub(super) fn find(&self, request: &Parts, target: &mut Target) -> Result<Matched, Refusal> {
         let path = target.read_path(request, self.syntax)?;
         let (host, mut guards, mut found) = (target.host(), SmallVec::new(), None);
         for (position, routes) in self.hosts.matching(&host).enumerate() {
@@ -106,73 +104,76 @@ impl HostRoutes {
     }
 }
 
-/// How a client has connected.
-#[derive(Clone, Copy, Debug)]
-pub enum Security<'a> {
-    Plain,
-    /// `client_check` is that of the listener which `server_name` chose at the handshake.
-    Tls {
-        server_name: &'a str,
-        client_check: u64,
-    },
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub condition: Match,
+    pub rule: Arc<Rule>,
 }
 
-impl PortTable {
-    /// Returns the listener for a host or a server name. Only the most specific one is ever asked.
-    pub fn listener(&self, host: &str) -> Option<&ListenerTable> {
-        self.listeners.matching(host).next()
-    }
+/// Most paths have one entry. It is stored inline, like a short path, because among
+/// thousands of routes each further pointer is a cache miss.
+type Entries = SmallVec<[Arc<Entry>; 1]>;
 
-    /// Tells whether the certificate for a server name may be in a Secret that is still being read.
-    pub fn awaits_certificate(&self, server_name: &str) -> bool {
-        let lacks_one = |listener: &ListenerTable| match &listener.handling {
-            Handling::Https(tls, _) => tls.self_signed.is_some(),
-            other => matches!(other, Handling::Broken(_)),
+/// The rules of one host. Except for patterns, a look-up costs the same however many paths there are.
+#[derive(Clone, Debug, Default)]
+pub struct PathIndex {
+    exact: HashMap<CompactString, Entries>,
+    patterns: Entries,
+    prefixes: HashMap<CompactString, Entries>,
+    longest_prefix: usize,
+    starts: HashMap<CompactString, Entries>,
+    start_lengths: BTreeSet<usize>,
+    methods: HashMap<CompactString, Entries>,
+    remainders: Entries,
+}
+
+impl PathIndex {
+    /// Of two entries that rank the same, the one that is added first wins.
+    pub fn add(&mut self, entry: Arc<Entry>) {
+        let entries = match &entry.condition.path {
+            PathMatch::Exact(path) => self.exact.entry(path.into()).or_default(),
+            PathMatch::Pattern(_) => &mut self.patterns,
+            PathMatch::StartsWith(start) => {
+                self.start_lengths.insert(start.len());
+                self.starts.entry(start.into()).or_default()
+            }
+            PathMatch::Prefix(prefix) => {
+                self.longest_prefix = self.longest_prefix.max(prefix.len());
+                self.prefixes.entry(prefix.into()).or_default()
+            }
+            PathMatch::Method(name) => self.methods.entry(name.into()).or_default(),
+            PathMatch::Remainder => &mut self.remainders,
         };
-        self.awaits_secrets && self.listener(server_name).is_some_and(lacks_one)
+        let place =
+            entries.partition_point(|other| other.condition.rank() <= entry.condition.rank());
+        entries.insert(place, entry);
     }
 
-    /// Returns the rule for a request, and the target to forward.
-    pub fn route(
-        &self,
-        security: Security<'_>,
-        request: &Parts,
-    ) -> Result<(Matched, Target), Refusal> {
-        let mut target = Target::of(request)?;
-        let matched = self.routes_for(security, &target.host())?.find(request, &mut target)?;
-        Ok((matched, target))
-    }
-
-    fn https_routes<'a>(&'a self, listener: &'a ListenerTable) -> Option<&'a Arc<Routes>> {
-        let Handling::Https(_, own) = &listener.handling else { return None };
-        own.as_ref().or(self.shared_routes.as_ref())
-    }
-
-    fn routes_for(&self, security: Security<'_>, host: &str) -> Result<&Routes, Refusal> {
-        let listener = self.listener(host).ok_or_else(|| {
-            let (owner, port) = (&self.port.owner, self.port.number);
-            let (kind, name) = (owner.kind, &owner.object);
-            let cause =
-                format!("no listener of the {kind} {name} on port {port} is for the host {host}");
-            Refusal::new(StatusCode::NOT_FOUND, cause)
-        })?;
-        match (&listener.handling, security) {
-            (Handling::Http(routes), Security::Plain) => Ok(routes),
-            (Handling::Https(tls, _), Security::Tls { server_name, client_check })
-                if let Some(routes) = self.https_routes(listener)
-                    && let Some(chosen) = self.listener(server_name)
-                    && self.https_routes(chosen).is_some_and(|own| Arc::ptr_eq(own, routes))
-                    && tls.client_check == client_check =>
-            {
-                Ok(routes)
-            }
-            (Handling::Broken(cause), Security::Plain) => {
-                Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))
-            }
-            _ => Err(Refusal::new(
-                StatusCode::MISDIRECTED_REQUEST,
-                format!("this connection was not made for the host {host}; open another"),
-            )),
+    /// `bytes` is the path in the form that is matched, which need not be UTF-8.
+    pub fn find(&self, request: &Parts, target: &Target, bytes: &[u8]) -> Option<&Arc<Entry>> {
+        let path = &*String::from_utf8_lossy(bytes);
+        let admits = |entry: &&Arc<Entry>| entry.condition.admits(request, target);
+        if let Some(exact) = self.exact.get(path).into_iter().flatten().find(admits) {
+            return Some(exact);
         }
+        let ends = [path.len()].into_iter().chain(path.rmatch_indices('/').map(|(end, _)| end));
+        let prefixes = ends
+            .filter(|end| (1..=self.longest_prefix).contains(end))
+            .filter_map(|end| self.prefixes.get(&path[..end]));
+        let starts =
+            self.start_lengths.iter().rev().filter_map(|end| self.starts.get(path.get(..*end)?));
+        let prefix = prefixes.chain(starts).flatten().find(admits);
+        let patterns = self.patterns.iter().filter(|entry| {
+            let own = &entry.condition;
+            prefix.is_none_or(|prefix| own.weight() >= prefix.condition.weight())
+                && matches!(&own.path, PathMatch::Pattern(regex) if regex.is_match(bytes))
+        });
+        let method = path.rsplit_once('/').and_then(|(_, method)| self.methods.get(method));
+        patterns
+            .chain(prefix)
+            .chain(method.into_iter().flatten())
+            .chain(self.prefixes.get("").into_iter().flatten())
+            .chain(&self.remainders)
+            .find(admits)
     }
 }

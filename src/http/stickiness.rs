@@ -3,7 +3,7 @@
 use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{Refusal, Rule, TextMatch, UpstreamEndpoint, WeightedBackend};
+use super::{TextMatch, UpstreamEndpoint};
 
 #[derive(Debug)]
 pub struct Affinity {
@@ -23,23 +23,6 @@ pub struct Canary {
     pub ignores_affinity: bool,
 }
 
-/// Where a request goes.
-#[derive(Clone, Copy, Debug)]
-pub struct Choice<'a> {
-    pub backend: &'a WeightedBackend,
-    /// The position of the endpoint that the client's cookie names.
-    pub pinned: Option<usize>,
-}
-
-impl Choice<'_> {
-    pub fn is_pinned_to(&self, endpoint: &UpstreamEndpoint) -> bool {
-        let mut endpoints = self.backend.upstream.endpoints.iter().flatten();
-        self.pinned
-            .and_then(|position| endpoints.nth(position))
-            .is_some_and(|pinned| pinned.id == endpoint.id)
-    }
-}
-
 fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
     let lines = headers.get_all(COOKIE).into_iter();
     let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
@@ -56,7 +39,7 @@ fn always_or_never(value: &[u8]) -> Option<bool> {
 
 impl Canary {
     /// Returns `None` for a request that is left to the weights.
-    fn takes(&self, headers: &HeaderMap) -> Option<bool> {
+    pub(super) fn takes(&self, headers: &HeaderMap) -> Option<bool> {
         let by_header = self.header.as_ref().and_then(|(name, wanted)| {
             let value = headers.get(name)?;
             match wanted {
@@ -69,7 +52,7 @@ impl Canary {
 }
 
 impl Affinity {
-    fn endpoint_id(&self, headers: &HeaderMap) -> Option<u64> {
+    pub(super) fn endpoint_id(&self, headers: &HeaderMap) -> Option<u64> {
         u64::from_str_radix(str::from_utf8(cookie(headers, &self.cookie)?).ok()?, 16).ok()
     }
 
@@ -77,23 +60,5 @@ impl Affinity {
     pub fn pin_to(&self, endpoint: &UpstreamEndpoint, scheme: &str) -> Option<HeaderValue> {
         let secure = if self.is_secure || scheme == "https" { "; Secure" } else { "" };
         format!("{}={:016x}{}{secure}", self.cookie, endpoint.id, self.attributes).parse().ok()
-    }
-}
-
-impl Rule {
-    /// The order is ingress-nginx's: affinity, the canary's header, its cookie, and then the weights.
-    pub fn choose(&self, headers: &HeaderMap, random: u64) -> Result<Choice<'_>, Refusal> {
-        let id = self.affinity.as_ref().and_then(|affinity| affinity.endpoint_id(headers));
-        let pinned_in = |backend: &WeightedBackend| {
-            let id = id?;
-            backend.upstream.endpoints.iter().flatten().position(|endpoint| endpoint.id == id)
-        };
-        let for_canary = self.canary.as_ref().and_then(|canary| {
-            let kept = self.backends.iter().find(|backend| pinned_in(backend).is_some());
-            kept.filter(|_| !canary.ignores_affinity)
-                .or_else(|| self.backends.get(usize::from(canary.takes(headers)?)))
-        });
-        let backend = for_canary.map_or_else(|| self.pick(random), Ok)?;
-        Ok(Choice { backend, pinned: pinned_in(backend) })
     }
 }

@@ -1,15 +1,12 @@
-//! The route tables as plain values.
+//! The listeners of a port, and which of them serves a connection or a request.
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::StatusCode;
-use smallvec::SmallVec;
+use http::request::Parts;
 
-use super::{Affinity, Canary, HostMap, Policies, Refusal, Reply, Routes};
-use crate::model::gateway::AltName;
-use crate::model::{Authorities, Front, KeyPair, OrdSet, ProxiedPort};
+use super::{HostMap, Matched, Refusal, Routes, Rule, Target};
+use crate::model::{Authorities, KeyPair, OrdSet, ProxiedPort};
 
 /// All listeners on one port of one Gateway, or of a cluster's Ingresses.
 #[derive(Debug)]
@@ -59,140 +56,73 @@ pub struct ServerTls {
     pub client_check: u64,
 }
 
-#[derive(Debug, Default)]
-pub struct Rule {
-    /// Formatted as `HTTPRoute NAMESPACE/NAME` or `Ingress NAMESPACE/NAME`.
-    pub route: Arc<str>,
-    /// The rule's name or index, or for an Ingress its host and path.
-    pub name: String,
-    /// Why the rule answers every request with 500.
-    pub fault: Option<String>,
-    pub policies: Policies,
-    pub backends: SmallVec<[WeightedBackend; 1]>,
-    pub timeouts: Timeouts,
-    pub retry: Option<Retry>,
-    /// A request with a longer body gets 413.
-    pub body_limit: Option<u64>,
-    pub affinity: Option<Arc<Affinity>>,
-    /// Selects the requests that go to the second backend, whatever the weights.
-    pub canary: Option<Canary>,
+/// How a client has connected.
+#[derive(Clone, Copy, Debug)]
+pub enum Security<'a> {
+    Plain,
+    /// `client_check` is that of the listener which `server_name` chose at the handshake.
+    Tls {
+        server_name: &'a str,
+        client_check: u64,
+    },
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Timeouts {
-    /// For all attempts together, and the response's body.
-    pub request: Option<Duration>,
-    /// The same for one attempt.
-    pub backend: Option<Duration>,
-    pub stalls: Stalls,
-}
-
-/// How long a backend may make no progress. Unlike a timeout, none of these ends a stream that flows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stalls {
-    pub connect: Option<Duration>,
-    pub send: Option<Duration>,
-    pub read: Option<Duration>,
-}
-
-#[derive(Debug)]
-pub struct WeightedBackend {
-    pub weight: u32,
-    pub policies: Policies,
-    pub upstream: Arc<Upstream>,
-}
-
-#[derive(Debug)]
-pub struct Retry {
-    pub codes: Vec<u16>,
-    /// The number of retries, not counting the first attempt.
-    pub attempts: u32,
-    pub backoff: Duration,
-}
-
-impl Rule {
-    pub fn refusal(&self, status: StatusCode, cause: &str) -> Refusal {
-        Refusal::new(status, format!("{}, rule {}: {cause}", self.route, self.name))
+impl PortTable {
+    /// Returns the listener for a host or a server name. Only the most specific one is ever asked.
+    pub fn listener(&self, host: &str) -> Option<&ListenerTable> {
+        self.listeners.matching(host).next()
     }
 
-    /// Prefixes a policy's refusal with the rule's name.
-    pub(super) fn name_in(&self, reply: Reply) -> Reply {
-        match reply {
-            Reply::Refusal(Refusal { status, cause }) => self.refusal(status, &cause).into(),
-            Reply::Empty(..) => reply,
-        }
+    /// Tells whether the certificate for a server name may be in a Secret that is still being read.
+    pub fn awaits_certificate(&self, server_name: &str) -> bool {
+        let lacks_one = |listener: &ListenerTable| match &listener.handling {
+            Handling::Https(tls, _) => tls.self_signed.is_some(),
+            other => matches!(other, Handling::Broken(_)),
+        };
+        self.awaits_secrets && self.listener(server_name).is_some_and(lacks_one)
     }
 
-    /// Tells whether the rule denies some or all clients.
-    pub fn is_guarded(&self) -> bool {
-        self.fault.is_some() || self.policies.iter().any(|policy| policy.is_guard())
+    /// Returns the rule for a request, and the target to forward.
+    pub fn route(
+        &self,
+        security: Security<'_>,
+        request: &Parts,
+    ) -> Result<(Matched, Target), Refusal> {
+        let mut target = Target::of(request)?;
+        let matched = self.routes_for(security, &target.host())?.find(request, &mut target)?;
+        Ok((matched, target))
     }
 
-    /// Checks a TLS stream's client, whose requests the proxy never sees.
-    pub fn check_stream(&self, client: IpAddr) -> Result<(), Refusal> {
-        self.check()?;
-        let checked = self.policies.iter().try_for_each(|policy| policy.on_stream(client));
-        checked.map_err(|Refusal { status, cause }| self.refusal(status, &cause))
+    fn https_routes<'a>(&'a self, listener: &'a ListenerTable) -> Option<&'a Arc<Routes>> {
+        let Handling::Https(_, own) = &listener.handling else { return None };
+        own.as_ref().or(self.shared_routes.as_ref())
     }
 
-    /// Fails for a rule that asks for something which kindlb does not do.
-    pub fn check(&self) -> Result<(), Refusal> {
-        self.fault
-            .as_ref()
-            .map_or(Ok(()), |fault| Err(self.refusal(StatusCode::INTERNAL_SERVER_ERROR, fault)))
-    }
-
-    /// Gives each backend its weight's share of the values of `random`.
-    pub fn pick(&self, random: u64) -> Result<&WeightedBackend, Refusal> {
-        let total: u64 = self.backends.iter().map(|backend| u64::from(backend.weight)).sum();
-        let mut left = random.checked_rem(total).unwrap_or(0);
-        for backend in &self.backends {
-            match left.checked_sub(backend.weight.into()) {
-                Some(rest) => left = rest,
-                None => return Ok(backend),
+    fn routes_for(&self, security: Security<'_>, host: &str) -> Result<&Routes, Refusal> {
+        let listener = self.listener(host).ok_or_else(|| {
+            let (owner, port) = (&self.port.owner, self.port.number);
+            let (kind, name) = (owner.kind, &owner.object);
+            let cause =
+                format!("no listener of the {kind} {name} on port {port} is for the host {host}");
+            Refusal::new(StatusCode::NOT_FOUND, cause)
+        })?;
+        match (&listener.handling, security) {
+            (Handling::Http(routes), Security::Plain) => Ok(routes),
+            (Handling::Https(tls, _), Security::Tls { server_name, client_check })
+                if let Some(routes) = self.https_routes(listener)
+                    && let Some(chosen) = self.listener(server_name)
+                    && self.https_routes(chosen).is_some_and(|own| Arc::ptr_eq(own, routes))
+                    && tls.client_check == client_check =>
+            {
+                Ok(routes)
             }
+            (Handling::Broken(cause), Security::Plain) => {
+                Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))
+            }
+            _ => Err(Refusal::new(
+                StatusCode::MISDIRECTED_REQUEST,
+                format!("this connection was not made for the host {host}; open another"),
+            )),
         }
-        Err(self.refusal(StatusCode::INTERNAL_SERVER_ERROR, "it has no backend with a weight"))
     }
-}
-
-/// One port of a Service, as the proxy reaches it for one balancer.
-#[derive(Debug)]
-pub struct Upstream {
-    /// Formatted as `NAMESPACE/NAME:PORT`.
-    pub name: String,
-    /// Stable across plans, so that round robin keeps its position.
-    pub id: u64,
-    /// The list is never empty.
-    pub endpoints: Result<Vec<UpstreamEndpoint>, Refusal>,
-    pub is_http2: bool,
-    pub tls: Option<Arc<ClientTls>>,
-}
-
-#[derive(Clone, Debug, Hash)]
-pub struct UpstreamEndpoint {
-    /// Identifies the pod, and is stable across restarts of kindlb.
-    pub id: u64,
-    /// The private frontend that leads to the pod.
-    pub front: Front,
-    /// The pod's name and address, for messages.
-    pub label: String,
-}
-
-#[derive(Debug)]
-pub struct ClientTls {
-    /// Differs between any two different TLS configurations.
-    pub id: u64,
-    /// With `None` any certificate is accepted, and no SNI is sent.
-    pub check: Option<BackendCheck>,
-    pub identity: Option<KeyPair>,
-}
-
-#[derive(Debug)]
-pub struct BackendCheck {
-    pub server_name: String,
-    /// `None` stands for the system's trust store.
-    pub authorities: Option<Authorities>,
-    /// If not empty, the backend's certificate must match one of these instead of `server_name`.
-    pub alt_names: Vec<AltName>,
 }

@@ -116,7 +116,7 @@ impl Template {
         let (connection, target) = (request.connection, &request.head.target);
         // Most templates have no capture, and the others match the pattern only once.
         let decoded = LazyCell::new(|| path::decode(request.head.uri.path()).ok());
-        let captures = LazyCell::new(|| match &request.matched.entry.condition.path {
+        let captures = LazyCell::new(|| match request.path_match {
             PathMatch::Pattern(pattern) => pattern.captures(&decoded.as_ref()?.bytes),
             _ => None,
         });
@@ -159,7 +159,10 @@ impl Template {
 
 fn with_prefix(request: &RequestContext<'_>, new: &str) -> String {
     let path = &request.head.target.path;
-    let rest = path.strip_prefix(request.matched.entry.prefix()).unwrap_or(path);
+    let rest = match request.path_match {
+        PathMatch::Prefix(prefix) => path.strip_prefix(prefix).unwrap_or(path),
+        _ => path,
+    };
     let edited = format!("{}{rest}", new.trim_end_matches('/'));
     if edited.starts_with('/') { edited } else { format!("/{edited}") }
 }

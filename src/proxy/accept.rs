@@ -18,7 +18,7 @@ use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::admission::Admission;
-use super::batching::Batching;
+use super::batching::{AfterReset, Batching};
 use super::client::Client;
 use super::connection::Io;
 use super::http1::{ClientStream, last_response};
@@ -84,10 +84,10 @@ pub async fn serve(
             counts: core.metrics.counts_of(&owner),
             tls: None,
             is_outdated: AtomicBool::new(false),
-            _permit,
         };
+        let socket = Socket { stream, _permit, _frontend: None };
         tokio::spawn(async move {
-            if let Err(error) = client.serve(stream).await {
+            if let Err(error) = client.serve(socket).await {
                 tracing::debug!(
                     "{owner}: the connection from {from} has ended: {}",
                     describe(&error)
@@ -108,22 +108,23 @@ async fn reject_overloaded(mut stream: TcpStream, is_plain: bool) -> std::io::Re
 }
 
 impl Client {
-    async fn serve(self, stream: TcpStream) -> Result<()> {
+    async fn serve(self, socket: Socket) -> Result<()> {
+        let stream = &socket.stream;
         // A probe closes without sending anything, which is not worth logging.
         if !matches!(timeout(HEAD_TIMEOUT, stream.peek(&mut [0])).await, Ok(Ok(1))) {
             return Ok(());
         }
         stream.set_nodelay(true)?;
         // Keep-alives free the permit of a client that has disappeared.
-        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(HEAD_TIMEOUT))?;
+        SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(HEAD_TIMEOUT))?;
         let is_tls = self
             .core
             .wait_for(TABLE_WAIT, |tables| Some(tables.ports.get(&self.port)?.is_tls))
             .await;
         // Both futures are boxed, so that a plain connection does not pay for the size of the TLS one.
         match is_tls.context("the port is not served")? {
-            true => Box::pin(self.serve_tls(Socket(stream))).await,
-            false => Box::pin(self.serve_http(Socket(stream))).await,
+            true => Box::pin(self.serve_tls(socket)).await,
+            false => Box::pin(self.serve_http(socket)).await,
         }
     }
 
@@ -181,9 +182,10 @@ impl Client {
         mut stream: impl Io,
         hello: Option<Vec<u8>>,
     ) -> Result<()> {
-        rule.check_stream(self.connection.address).map_err(|refusal| anyhow!(refusal.cause))?;
-        let opened = exchange::open_stream(&self.core, &rule, hello.is_none()).await;
-        let (mut backend, _reservation) = opened.map_err(|refusal| anyhow!(refusal.cause))?;
+        rule.check_stream(self.connection.address)?;
+        let upstream = &rule.pick(fastrand::u64(..))?.upstream;
+        let opened = exchange::open_stream(&self.core, upstream, hello.is_none()).await;
+        let mut backend = opened.map_err(|refusal| rule.name_in(refusal))?;
         tracing::debug!(
             "{}: a TLS connection from {} goes by the {}",
             self.port.owner,
@@ -212,7 +214,10 @@ impl Client {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
 
-        let stream = ClientStream::new(Batching::new(stream), self.awaits_response.clone());
+        let stream = ClientStream::new(
+            Batching::new(stream, AfterReset::Fail),
+            self.awaits_response.clone(),
+        );
         let (client, has_request) = (Arc::new(self), AtomicBool::new(false));
         let service = service_fn(|request| {
             has_request.store(true, Ordering::Relaxed);

@@ -5,7 +5,7 @@
 //! serves many writes.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -19,6 +19,25 @@ pub const TASKS_BETWEEN_POLLS: u32 = 1024;
 /// A longer write is most likely part of a body, whose reader is awake already.
 const MAX_BATCH_BYTES: usize = 16 * 1024;
 
+/// What a write does once the peer has closed the connection.
+#[derive(Clone, Copy)]
+pub enum AfterReset {
+    Fail,
+    /// A pod may answer and close mid-upload. After a failed write hyper would discard the response that is
+    /// waiting in the socket, so only the read side ends the connection.
+    Discard,
+}
+
+impl AfterReset {
+    fn apply<T>(self, outcome: io::Result<T>, as_if_done: T) -> io::Result<T> {
+        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
+        outcome.or_else(|error| match (self, error.kind()) {
+            (Self::Discard, BrokenPipe | ConnectionReset | ConnectionAborted) => Ok(as_if_done),
+            _ => Err(error),
+        })
+    }
+}
+
 /// Buffers a small write, and sends it on flush or drop.
 ///
 /// Returning `Pending` once would save the copy. But hyper and Tokio keep reading meanwhile, and discard
@@ -27,20 +46,22 @@ const MAX_BATCH_BYTES: usize = 16 * 1024;
 /// Wrap this around TLS, not inside: TLS tries only once to write the alert of a failed handshake.
 pub struct Batching<T: AsyncWrite + Unpin> {
     stream: T,
+    after_reset: AfterReset,
     pending: Vec<u8>,
     /// Yield only once per flush, or the task would spin on a full socket.
     has_yielded: bool,
 }
 
 impl<T: AsyncWrite + Unpin> Batching<T> {
-    pub fn new(stream: T) -> Self {
-        Self { stream, pending: Vec::new(), has_yielded: false }
+    pub fn new(stream: T, after_reset: AfterReset) -> Self {
+        Self { stream, after_reset, pending: Vec::new(), has_yielded: false }
     }
 
     fn poll_write_pending(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.pending.is_empty() {
-            match ready!(Pin::new(&mut self.stream).poll_write(context, &self.pending))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            let written = ready!(Pin::new(&mut self.stream).poll_write(context, &self.pending));
+            match self.after_reset.apply(written, self.pending.len())? {
+                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
                 written => drop(self.pending.drain(..written)),
             }
         }
@@ -84,7 +105,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Batching<T> {
         let length: usize = pieces.iter().map(|piece| piece.len()).sum();
         if self.pending.len() + length > MAX_BATCH_BYTES {
             ready!(self.poll_write_pending(context))?;
-            return Pin::new(&mut self.stream).poll_write_vectored(context, pieces);
+            let written = Pin::new(&mut self.stream).poll_write_vectored(context, pieces);
+            return written.map(|written| self.after_reset.apply(written, length));
         }
         self.pending.reserve(length);
         pieces.iter().for_each(|piece| self.pending.extend_from_slice(piece));
@@ -102,7 +124,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Batching<T> {
             return Poll::Pending;
         }
         ready!(self.poll_write_pending(context))?;
-        Pin::new(&mut self.stream).poll_flush(context)
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        flushed.map(|flushed| self.after_reset.apply(flushed, ()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::StatusCode;
-use hyper::body::{Body as HttpBody, Bytes, Frame, Incoming};
+use hyper::body::{Body as _, Bytes, Frame, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 use tokio::time::Instant;
 
@@ -22,6 +22,7 @@ use crate::task::Shared;
 const REPLAYED_BYTES: usize = 64 * 1024;
 /// A mirror that falls this far behind is cut off, so that it never slows the request.
 const MIRROR_LAG_BYTES: usize = 1024 * 1024;
+const MIRROR_CUT_OFF: &str = "the mirror has fallen behind, or the request was broken off";
 /// The most that one body may buffer. Bytes beyond a body's first `REPLAYED_BYTES` also count against the
 /// shared `BUFFERS`, so large uploads cannot stop small ones from getting a Content-Length.
 const BUFFERED_BYTES: usize = 32 * 1024 * 1024;
@@ -35,6 +36,10 @@ pub type Body = UnsyncBoxBody<Bytes, Error>;
 
 pub fn full(text: impl Into<Bytes>) -> Body {
     Full::new(text.into()).map_err(Error::from).boxed_unsync()
+}
+
+fn polled_by(poll_frame: impl FnMut(&mut Context<'_>) -> Polled + Send + 'static) -> Body {
+    Body::new(StreamBody::new(futures::stream::poll_fn(poll_frame)))
 }
 
 fn copy(frame: &Frame<Bytes>) -> Frame<Bytes> {
@@ -51,6 +56,7 @@ fn cost(frame: &Frame<Bytes>) -> usize {
 /// A request's body, shared by all attempts. Holds `None` if there is no body.
 pub struct RequestBody(Option<Shared<Source>>);
 
+#[derive(Default)]
 struct Source {
     /// The unread part of the client's body, or `None` once it has ended or been aborted.
     rest: Option<Incoming>,
@@ -62,6 +68,8 @@ struct Source {
     replay_capacity: usize,
     /// Only the latest attempt may read.
     attempt: u32,
+    /// How many frames the latest attempt has read.
+    position: usize,
     reader: Option<Waker>,
     mirrors: Vec<(mpsc::UnboundedSender<MirrorMessage>, Arc<Semaphore>)>,
     length: u64,
@@ -72,8 +80,9 @@ struct Source {
 }
 
 /// How far a body has got on its way to the backend.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Progress {
+    #[default]
     AwaitingClient,
     /// The backend's connection took a frame at this time, and has not asked for the next.
     Writing(Instant),
@@ -90,17 +99,9 @@ impl RequestBody {
     pub fn new(body: Incoming, limit: Option<u64>) -> Self {
         let source = |rest| Source {
             rest: Some(rest),
-            buffered: VecDeque::new(),
-            buffer_permits: Vec::new(),
             replay: Some(Vec::new()),
-            replay_capacity: 0,
-            attempt: 0,
-            reader: None,
-            mirrors: Vec::new(),
-            length: 0,
             limit: limit.unwrap_or(u64::MAX),
-            error: None,
-            progress: Progress::AwaitingClient,
+            ..Source::default()
         };
         Self((!body.is_end_stream()).then(|| Shared::new(source(body))))
     }
@@ -160,15 +161,21 @@ impl RequestBody {
         let mut source = shared.lock();
         source.replay.as_ref()?;
         source.supersede_attempt();
-        Some(Attempt { source: shared.clone(), number: source.attempt, position: 0 }.boxed_unsync())
+        let (shared, number) = (shared.clone(), source.attempt);
+        Some(polled_by(move |context| shared.lock().poll_attempt(number, context)))
     }
 
     /// Returns a body that gets each frame as the attempts read it.
     pub fn mirror(&self) -> Body {
         let Some(source) = &self.0 else { return Body::default() };
-        let (sender, receiver) = mpsc::unbounded_channel();
+        let (sender, mut receiver) = mpsc::unbounded_channel();
         source.lock().mirrors.push((sender, Arc::new(Semaphore::new(MIRROR_LAG_BYTES))));
-        Mirrored(receiver).boxed_unsync()
+        polled_by(move |context| {
+            receiver.poll_recv(context).map(|copied| match copied {
+                Some(message) => message.map(|(frame, _permit)| Ok(frame)),
+                None => Some(Err(MIRROR_CUT_OFF.into())),
+            })
+        })
     }
 }
 
@@ -189,6 +196,7 @@ impl Source {
     /// Wakes the previous attempt, whose connection would otherwise wait forever.
     fn supersede_attempt(&mut self) {
         self.attempt += 1;
+        self.position = 0;
         self.reader.take().into_iter().for_each(Waker::wake);
     }
 
@@ -238,70 +246,41 @@ impl Source {
             permit.is_some_and(|permit| sender.send(Some((copy(frame), permit))).is_ok())
         });
     }
-}
 
-struct Attempt {
-    source: Shared<Source>,
-    number: u32,
-    position: usize,
-}
+    fn note_progress(&mut self, is_sent: bool) {
+        let now = Instant::now();
+        self.progress = if is_sent { Progress::Sent(Some(now)) } else { Progress::Writing(now) };
+    }
 
-impl HttpBody for Attempt {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
-        let Self { source, number, position } = self.get_mut();
-        let mut source = source.lock();
-        if source.attempt != *number {
+    fn poll_attempt(&mut self, number: u32, context: &mut Context<'_>) -> Polled {
+        if self.attempt != number {
             return Poll::Ready(Some(Err("the attempt is over".into())));
         }
-        if let Some(frame) = source.replay.as_ref().and_then(|replay| replay.get(*position)) {
-            *position += 1;
-            let frame = copy(frame);
-            source.progress =
-                match source.replay.as_ref().is_some_and(|replay| replay.len() == *position)
-                    && source.has_ended()
-                {
-                    true => Progress::Sent(Some(Instant::now())),
-                    false => Progress::Writing(Instant::now()),
-                };
+        if let Some(replay) = &self.replay
+            && let Some(frame) = replay.get(self.position).map(copy)
+        {
+            self.position += 1;
+            self.note_progress(self.position == replay.len() && self.has_ended());
             return Poll::Ready(Some(Ok(frame)));
         }
-        source.reader = Some(context.waker().clone());
-        source.progress = Progress::AwaitingClient;
-        let next = match source.buffered.pop_front() {
+        self.reader = Some(context.waker().clone());
+        self.progress = Progress::AwaitingClient;
+        let next = match self.buffered.pop_front() {
             Some(frame) => Some(Ok(frame)),
-            None => ready!(source.poll_client(context)),
+            None => ready!(self.poll_client(context)),
         };
-        let next = next.map(|frame| frame.map_err(|refusal| refusal.cause.into()));
-        *position += 1;
+        self.position += 1;
         match &next {
-            Some(Ok(frame)) => source.note(frame),
+            Some(Ok(frame)) => self.note(frame),
             // A truncated body must not be replayed as if it were complete.
-            Some(Err(_)) => (source.replay, source.mirrors) = (None, Vec::new()),
+            Some(Err(_)) => (self.replay, self.mirrors) = (None, Vec::new()),
             None => {}
         }
-        source.progress = Progress::Writing(Instant::now());
-        if next.is_none() || source.has_ended() {
-            source.progress = Progress::Sent(Some(Instant::now()));
-            source.mirrors.drain(..).for_each(|(sender, _)| drop(sender.send(None)));
+        let is_sent = next.is_none() || self.has_ended();
+        self.note_progress(is_sent);
+        if is_sent {
+            self.mirrors.drain(..).for_each(|(sender, _)| drop(sender.send(None)));
         }
-        Poll::Ready(next)
-    }
-}
-
-struct Mirrored(mpsc::UnboundedReceiver<MirrorMessage>);
-
-impl HttpBody for Mirrored {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
-        self.0.poll_recv(context).map(|copied| match copied {
-            Some(Some((frame, _permit))) => Some(Ok(frame)),
-            Some(None) => None,
-            None => Some(Err("the mirror has fallen behind, or the request was broken off".into())),
-        })
+        Poll::Ready(next).map_err(Error::from)
     }
 }

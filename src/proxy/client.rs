@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tokio::sync::OwnedSemaphorePermit;
-
 use super::metrics::Counts;
 use super::multiplex::Multiplexed;
 use super::shared::Core;
@@ -23,6 +21,4 @@ pub struct Client {
     pub is_outdated: AtomicBool,
     /// Shared with `ClientStream`, which detects disconnects.
     pub awaits_response: Arc<AtomicBool>,
-    /// Held for as long as the connection is open, also after an upgrade.
-    pub _permit: OwnedSemaphorePermit,
 }

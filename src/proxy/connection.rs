@@ -2,17 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::batching::Batching;
 use super::body::Body;
-use super::early_response::IgnoringResets;
 use super::limits::{CONNECTION_WINDOW, MAX_HEAD_BYTES, STREAM_WINDOW};
 use crate::task::Shared;
 
@@ -22,16 +19,7 @@ const MAX_STREAMS: usize = 100;
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
-pub type PodStream = TokioIo<Batching<IgnoringResets<Box<dyn Io>>>>;
-
-/// Shared by a connection and all its streams.
-pub type Reservation = Arc<Reserved>;
-
-/// Counts against the connection limit, and keeps the plan from removing the private frontend.
-pub struct Reserved {
-    pub _frontend: Arc<()>,
-    pub _permit: OwnedSemaphorePermit,
-}
+pub type PodStream = TokioIo<Batching<Box<dyn Io>>>;
 
 pub enum Connection {
     Http1(http1::SendRequest<Body>),
@@ -46,7 +34,7 @@ pub struct Http2Connection {
 }
 
 impl Http2Connection {
-    pub async fn open(stream: PodStream, reservation: Reservation) -> hyper::Result<Self> {
+    pub async fn open(stream: PodStream) -> hyper::Result<Self> {
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             // Until the pod's SETTINGS arrive, a second stream could exceed its limit.
             .initial_max_send_streams(1)
@@ -58,7 +46,7 @@ impl Http2Connection {
         let connection = Self { sender, driver: Shared::new(Some(driver)) };
         let shared = connection.driver.clone();
         tokio::spawn(poll_fn(move |context| {
-            let (_held, mut driver) = (&reservation, shared.lock());
+            let mut driver = shared.lock();
             if let Some(running) = driver.as_mut() {
                 ready!(Pin::new(running).poll(context)).ok();
             }

@@ -1,6 +1,5 @@
 //! Takes a request, or a stream, to one of a backend's endpoints.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::body::{Body, RequestBody};
 use super::client::Client;
-use super::connection::{Io, Reservation};
+use super::connection::Io;
 use super::multiplex::Multiplexed;
 use super::pool::{ConnectTimeout, Destination, Lease};
 use super::response_body::ResponseBody;
@@ -76,78 +75,71 @@ fn request_for(
     Ok(request)
 }
 
-/// A backend's response.
-pub struct BackendResponse<'a> {
-    pub response: Response<Body>,
-    pub endpoint: &'a UpstreamEndpoint,
-    pub reservation: Reservation,
-}
-
-fn backend_refusal(upstream: &Upstream, status: StatusCode, cause: &str) -> Refusal {
+fn refusal(upstream: &Upstream, status: StatusCode, cause: &str) -> Refusal {
     Refusal::new(status, format!("the backend {}: {cause}", upstream.name))
 }
 
-/// Like [`backend_refusal`], and also names the rule.
-fn refusal(rule: &Rule, upstream: &Upstream, status: StatusCode, cause: &str) -> Refusal {
-    rule.refusal(status, &backend_refusal(upstream, status, cause).cause)
+/// How an attempt has failed, and the cause.
+type Failure = (Outcome, String);
+
+/// Returns the refusal for a last attempt that has failed.
+fn give_up(upstream: &Upstream, to: &Destination<'_>, (outcome, cause): Failure) -> Refusal {
+    let status = match outcome {
+        Outcome::TimedOut | Outcome::NotConnectedInTime => StatusCode::GATEWAY_TIMEOUT,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+    refusal(upstream, status, &format!("{}: {cause}", to.endpoint.label))
 }
 
-fn endpoints<'a>(rule: &Rule, upstream: &'a Upstream) -> Result<&'a [UpstreamEndpoint], Refusal> {
-    upstream
-        .endpoints
-        .as_deref()
-        .map_err(|error| refusal(rule, upstream, error.status, &error.cause))
+fn endpoints(upstream: &Upstream) -> Result<&[UpstreamEndpoint], Refusal> {
+    upstream.endpoints.as_deref().map_err(|error| refusal(upstream, error.status, &error.cause))
 }
 
 /// Returns the first reachable endpoint from `index` on, wrapping around.
 async fn reachable<'a>(
     core: &Core,
-    endpoints: &'a [UpstreamEndpoint],
+    upstream: &'a Upstream,
     index: usize,
     limit: Option<Duration>,
-) -> Option<(&'a UpstreamEndpoint, SocketAddr)> {
-    let (earlier, later) = endpoints.split_at(index.checked_rem(endpoints.len())?);
-    core.wait_for(limit.map_or(SLOT_WAIT, |limit| limit.min(SLOT_WAIT)), |tables| {
-        later
-            .iter()
-            .chain(earlier)
-            .find_map(|endpoint| Some((endpoint, *tables.dial_addresses.get(&endpoint.front)?)))
-    })
-    .await
+) -> Result<Destination<'a>, Refusal> {
+    let endpoints = endpoints(upstream)?;
+    let (earlier, later) = endpoints.split_at(index.checked_rem(endpoints.len()).unwrap_or(0));
+    let found = core.wait_for(limit.map_or(SLOT_WAIT, |limit| limit.min(SLOT_WAIT)), |tables| {
+        let mut in_turn = later.iter().chain(earlier);
+        in_turn.find_map(|endpoint| Some((endpoint, *tables.dial_addresses.get(&endpoint.front)?)))
+    });
+    let (endpoint, address) =
+        found.await.ok_or_else(|| refusal(upstream, StatusCode::SERVICE_UNAVAILABLE, NO_SLOT))?;
+    let (is_http2, tls) = (upstream.is_http2, upstream.tls.as_deref());
+    Ok(Destination { endpoint, address, is_http2, tls, stalls: Stalls::default() })
 }
 
-fn no_slot(rule: &Rule, upstream: &Upstream) -> Refusal {
-    refusal(rule, upstream, StatusCode::SERVICE_UNAVAILABLE, NO_SLOT)
-}
-
+/// Returns the response, and the endpoint that it came from.
 pub async fn forward<'a>(
     client: &Client,
     rule: &Rule,
     choice: Choice<'a>,
     head: &Head,
     body: &RequestBody,
-) -> Result<BackendResponse<'a>, Refusal> {
-    let check_body =
-        || body.check().map_err(|refused| rule.refusal(refused.status, &refused.cause));
-    check_body()?;
+) -> Result<(Response<Body>, &'a UpstreamEndpoint), Refusal> {
+    body.check()?;
     let (core, upstream) = (&*client.core, &*choice.backend.upstream);
     let Timeouts { request: request_timeout, backend: backend_timeout, stalls } = rule.timeouts;
-    let endpoints = endpoints(rule, upstream)?;
-    let mut attempts = Attempts::new(rule.retry.as_ref(), &head.method, endpoints.len());
+    let mut attempts = Attempts::new(rule.retry.as_ref(), &head.method, endpoints(upstream)?.len());
     if attempts.may_replay() || upstream.is_http2 {
         body.keep_for_replay();
     }
+    // Only HTTP/1.1 can switch protocols.
+    let is_http2 = upstream.is_http2 && !head.headers.contains_key(UPGRADE);
     let overall = request_timeout.map(|limit| Instant::now() + limit);
     let mut index = choice.pinned.unwrap_or_else(|| core.pool.next_index(upstream));
     let mut next_body = body.attempt().unwrap_or_default();
     loop {
-        let (endpoint, address) = reachable(core, endpoints, index, request_timeout)
-            .await
-            .ok_or_else(|| no_slot(rule, upstream))?;
+        let mut to = reachable(core, upstream, index, request_timeout).await?;
+        (to.is_http2, to.stalls) = (is_http2, stalls);
         let deadline =
             backend_timeout.map(|limit| Instant::now() + limit).into_iter().chain(overall).min();
-        let route = AttemptTarget { upstream, endpoint, address, multiplexed: &client.multiplexed };
-        let sending = send(core, route, head, next_body, (stalls, body));
+        let sending = send(core, &client.multiplexed, &to, head, next_body, body);
         let sent = match deadline {
             Some(deadline) => {
                 (Box::pin(timeout_at(deadline, sending)).await).unwrap_or_else(|_| {
@@ -157,78 +149,54 @@ pub async fn forward<'a>(
             None => sending.await,
         };
 
-        if sent.is_err() {
-            check_body()?;
-        }
-        let outcome = sent.as_ref().map_or_else(
-            |(outcome, _)| *outcome,
-            |(response, _)| Outcome::Answered(response.status()),
-        );
-        let pause = attempts
-            .next(outcome)
-            .filter(|pause| overall.is_none_or(|end| Instant::now() + *pause < end));
-        if let Some((pause, replayed)) = pause.and_then(|pause| Some((pause, body.attempt()?))) {
+        let outcome = match &sent {
+            Ok((response, _)) => Outcome::Answered(response.status()),
+            Err((outcome, _)) => body.check().map(|()| *outcome)?,
+        };
+        if let Some(pause) = attempts.next(outcome)
+            && overall.is_none_or(|end| Instant::now() + pause < end)
+            && let Some(replayed) = body.attempt()
+        {
             drop(sent);
             Box::pin(sleep(pause)).await;
             (index, next_body) = (index.wrapping_add(1), replayed);
             continue;
         }
-        let (response, lease) = sent.map_err(|(outcome, cause)| {
-            let status = if matches!(outcome, Outcome::TimedOut | Outcome::NotConnectedInTime) {
-                StatusCode::GATEWAY_TIMEOUT
-            } else {
-                StatusCode::BAD_GATEWAY
-            };
-            refusal(rule, upstream, status, &format!("{}: {cause}", endpoint.label))
-        })?;
-        let reservation = lease.reservation.clone();
+        let (response, lease) = sent.map_err(|failure| give_up(upstream, &to, failure))?;
         // After a redirect or an error, the pod does not need the rest of the body.
         let aborter = (response.status().as_u16() >= 300).then(|| body.abort_on_drop());
         let response = response
             .map(|inner| ResponseBody::boxed(inner, deadline, stalls.read, (lease, aborter)));
-        return Ok(BackendResponse { response, endpoint, reservation });
+        return Ok((response, to.endpoint));
     }
 }
 
-/// Where one attempt goes.
-struct AttemptTarget<'a> {
-    upstream: &'a Upstream,
-    endpoint: &'a UpstreamEndpoint,
-    address: SocketAddr,
-    multiplexed: &'a Multiplexed,
-}
-
+/// Makes one attempt. `source` tells how far `body` has got.
 async fn send(
     core: &Core,
-    AttemptTarget { upstream, endpoint, address, multiplexed }: AttemptTarget<'_>,
+    multiplexed: &Multiplexed,
+    to: &Destination<'_>,
     head: &Head,
     body: Body,
-    (stalls, source): (Stalls, &RequestBody),
-) -> Result<(Response<Incoming>, Lease), (Outcome, String)> {
-    // Only HTTP/1.1 can switch protocols.
-    let is_http2 = upstream.is_http2 && !head.headers.contains_key(UPGRADE);
-    let tls = upstream.tls.as_deref();
-    let to =
-        Destination { front: endpoint.front, address, is_http2, tls, connect_time: stalls.connect };
+    source: &RequestBody,
+) -> Result<(Response<Incoming>, Lease), Failure> {
+    let not_connected = |error: anyhow::Error| {
+        let is_late = to.stalls.connect.is_some() && error.is::<ConnectTimeout>();
+        (if is_late { Outcome::NotConnectedInTime } else { Outcome::NotSent }, describe(&error))
+    };
     let mut request =
-        request_for(head, &to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
+        request_for(head, to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
     loop {
-        let mut lease = match core.pool.take_idle(&to, multiplexed) {
+        let mut lease = match core.pool.take_idle(to, multiplexed) {
             Some(lease) => lease,
-            None => Box::pin(core.pool.connect(&to, &core.configs, multiplexed)).await.map_err(
-                |error| {
-                    let is_late = stalls.connect.is_some() && error.is::<ConnectTimeout>();
-                    (
-                        if is_late { Outcome::NotConnectedInTime } else { Outcome::NotSent },
-                        describe(&error),
-                    )
-                },
-            )?,
+            None => Box::pin(core.pool.connect(to, &core.configs, multiplexed))
+                .await
+                .map_err(not_connected)?,
         };
-        let sent = if stalls.send.or(stalls.read).is_none() {
+        let sent = if to.stalls.send.or(to.stalls.read).is_none() {
             lease.send(request).await
         } else {
-            Box::pin(stall::unless_stalled(lease.send(request), stalls, source))
+            Box::pin(stall::unless_stalled(lease.send(request), to.stalls, source))
                 .await
                 .map_err(|cause| (Outcome::TimedOut, cause))?
         };
@@ -261,21 +229,14 @@ fn outcome_of(error: &hyper::Error) -> Outcome {
 /// Sends a mirror request or a sub-request to the next endpoint, without retries.
 async fn send_internal(
     core: &Core,
-    (upstream, multiplexed): (&Upstream, &Multiplexed),
+    multiplexed: &Multiplexed,
+    upstream: &Upstream,
     head: &Head,
     body: Body,
 ) -> Result<(Response<Incoming>, Lease), Refusal> {
-    let failed = |status, cause: &str| backend_refusal(upstream, status, cause);
-    let endpoints =
-        upstream.endpoints.as_ref().map_err(|refused| failed(refused.status, &refused.cause))?;
-    let found = reachable(core, endpoints, core.pool.next_index(upstream), None).await;
-    let (endpoint, address) =
-        found.ok_or_else(|| failed(StatusCode::SERVICE_UNAVAILABLE, NO_SLOT))?;
-    let route = AttemptTarget { upstream, endpoint, address, multiplexed };
-    let sent = send(core, route, head, body, (Stalls::default(), &RequestBody::NONE)).await;
-    sent.map_err(|(_, cause)| {
-        failed(StatusCode::BAD_GATEWAY, &format!("{}: {cause}", endpoint.label))
-    })
+    let to = reachable(core, upstream, core.pool.next_index(upstream), None).await?;
+    let sent = send(core, multiplexed, &to, head, body, &RequestBody::NONE).await;
+    sent.map_err(|failure| give_up(upstream, &to, failure))
 }
 
 /// A connection can be used again only once its response has been read.
@@ -291,10 +252,10 @@ pub async fn sub_request(
     let mut head = Head { has_body: false, ..head.clone() };
     head.headers.remove(CONTENT_LENGTH);
     let sending =
-        send_internal(&client.core, (upstream, &client.multiplexed), &head, Body::default());
+        send_internal(&client.core, &client.multiplexed, upstream, &head, Body::default());
     let (response, lease) = timeout(INTERNAL_REQUEST_TIMEOUT, sending).await.map_err(|_| {
         let cause = format!("no answer within {INTERNAL_REQUEST_TIMEOUT:?}");
-        backend_refusal(upstream, StatusCode::GATEWAY_TIMEOUT, &cause)
+        refusal(upstream, StatusCode::GATEWAY_TIMEOUT, &cause)
     })??;
     let (parts, body) = response.into_parts();
     tokio::spawn(timeout(INTERNAL_REQUEST_TIMEOUT, discard(body, lease)));
@@ -308,7 +269,7 @@ pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &Re
     tokio::spawn(timeout(INTERNAL_REQUEST_TIMEOUT, async move {
         let (_permit, multiplexed) = (permit, Multiplexed::default());
         if let Ok((response, lease)) =
-            send_internal(&core, (&upstream, &multiplexed), &head, body).await
+            send_internal(&core, &multiplexed, &upstream, &head, body).await
         {
             discard(response.into_body(), lease).await;
         }
@@ -318,31 +279,18 @@ pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &Re
 /// Connects to a backend of a TLSRoute. A BackendTLSPolicy applies only if the client's TLS was terminated.
 pub async fn open_stream(
     core: &Core,
-    rule: &Rule,
+    upstream: &Upstream,
     is_terminated: bool,
-) -> Result<(Box<dyn Io>, Reservation), Refusal> {
-    let upstream = &rule.pick(fastrand::u64(..))?.upstream;
-    let endpoints = endpoints(rule, upstream)?;
-    let mut attempts = Attempts::new(None, &Method::CONNECT, endpoints.len());
+) -> Result<Box<dyn Io>, Refusal> {
+    let mut attempts = Attempts::new(None, &Method::CONNECT, endpoints(upstream)?.len());
     let mut index = core.pool.next_index(upstream);
     loop {
-        let (endpoint, address) =
-            reachable(core, endpoints, index, None).await.ok_or_else(|| no_slot(rule, upstream))?;
-        let tls = upstream.tls.as_deref().filter(|_| is_terminated);
-        let to = Destination {
-            front: endpoint.front,
-            address,
-            is_http2: false,
-            tls,
-            connect_time: None,
-        };
+        let mut to = reachable(core, upstream, index, None).await?;
+        (to.is_http2, to.tls) = (false, to.tls.filter(|_| is_terminated));
         match core.pool.dial(&to, &core.configs).await {
-            Ok(opened) => return Ok(opened),
+            Ok(stream) => return Ok(stream),
             Err(_) if attempts.next(Outcome::NotSent).is_some() => index = index.wrapping_add(1),
-            Err(error) => {
-                let cause = format!("{}: {}", endpoint.label, describe(&error));
-                return Err(refusal(rule, upstream, StatusCode::BAD_GATEWAY, &cause));
-            }
+            Err(error) => return Err(give_up(upstream, &to, (Outcome::NotSent, describe(&error)))),
         }
     }
 }

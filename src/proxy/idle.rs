@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use hyper::client::conn::http1;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
-use super::body::Body;
-use super::connection::{Connection, Http2Connection, Reservation};
+use super::connection::Connection;
 use crate::model::Front;
 use crate::task::Shared;
 
@@ -34,7 +32,6 @@ struct State {
 
 struct Entry {
     connection: Connection,
-    reservation: Reservation,
     since: Instant,
 }
 
@@ -44,25 +41,16 @@ impl IdleConnections {
         let entries = state.connections.get_mut(&key)?;
         let mut fresh =
             std::iter::from_fn(|| entries.pop().filter(|entry| now < entry.since + IDLE_TIMEOUT));
-        let Entry { connection, reservation, .. } =
-            fresh.find(|entry| match &entry.connection {
-                Connection::Http1(sender) => sender.is_ready(),
-                Connection::Http2(connection) => !connection.sender.is_closed(),
-            })?;
-        Some((connection, ReturnHandle { key, reservation, idle: self.clone(), since: now }))
+        let entry = fresh.find(|entry| match &entry.connection {
+            Connection::Http1(sender) => sender.is_ready(),
+            Connection::Http2(connection) => !connection.sender.is_closed(),
+        })?;
+        Some((entry.connection, ReturnHandle { key, idle: self.clone(), since: now }))
     }
 
     /// Returns the handle for a connection that has just been opened.
-    pub fn return_handle(&self, key: Key, reservation: Reservation) -> ReturnHandle {
-        ReturnHandle { key, reservation, idle: self.clone(), since: Instant::now() }
-    }
-
-    fn put(&self, key: Key, entry: Entry) {
-        let mut state = self.0.lock();
-        state.connections.entry(key).or_default().push(entry);
-        if !std::mem::replace(&mut state.is_being_swept, true) {
-            in_background(self.clone().sweep());
-        }
+    pub fn return_handle(&self, key: Key) -> ReturnHandle {
+        ReturnHandle { key, idle: self.clone(), since: Instant::now() }
     }
 
     /// Closes expired connections, and exits when none are left.
@@ -85,22 +73,23 @@ impl IdleConnections {
 /// Returns a connection to the pool.
 pub struct ReturnHandle {
     pub key: Key,
-    pub reservation: Reservation,
     idle: IdleConnections,
     /// When the connection was leased. The pod's idle timer may start long before a slow client is done.
     since: Instant,
 }
 
 impl ReturnHandle {
-    pub fn put_http1(self, sender: http1::SendRequest<Body>) {
-        let Self { key, reservation, idle, since } = self;
-        idle.put(key, Entry { connection: Connection::Http1(sender), reservation, since });
-    }
-
-    /// An HTTP/2 server sends GOAWAY before it closes, so the idle time can safely start now.
-    pub fn put_http2(&self, connection: Http2Connection) {
-        let (connection, reservation) = (Connection::Http2(connection), self.reservation.clone());
-        self.idle.put(self.key, Entry { connection, reservation, since: Instant::now() });
+    pub fn put(&self, connection: Connection) {
+        let since = match connection {
+            Connection::Http1(_) => self.since,
+            // An HTTP/2 server sends GOAWAY before it closes, so the idle time can safely start now.
+            Connection::Http2(_) => Instant::now(),
+        };
+        let mut state = self.idle.0.lock();
+        state.connections.entry(self.key).or_default().push(Entry { connection, since });
+        if !std::mem::replace(&mut state.is_being_swept, true) {
+            in_background(self.idle.clone().sweep());
+        }
     }
 }
 

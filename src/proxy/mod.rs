@@ -8,7 +8,6 @@ mod batching;
 mod body;
 mod client;
 mod connection;
-mod early_response;
 mod exchange;
 mod http1;
 mod idle;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use hyper::client::conn::http2;
 
 use super::body::Body;
-use super::connection::{Http2Connection, Reservation};
+use super::connection::{Connection, Http2Connection};
 use super::idle::{Key, ReturnHandle};
 use crate::task::Shared;
 
@@ -20,7 +20,7 @@ struct InUse {
 
 impl Drop for InUse {
     fn drop(&mut self) {
-        self.return_handle.put_http2(self.connection.clone());
+        self.return_handle.put(Connection::Http2(self.connection.clone()));
     }
 }
 
@@ -33,10 +33,6 @@ struct StreamPermit(Arc<InUse>);
 impl Stream {
     pub fn sender(&self) -> http2::SendRequest<Body> {
         self.0.0.connection.sender.clone()
-    }
-
-    pub fn reservation(&self) -> Reservation {
-        self.0.0.return_handle.reservation.clone()
     }
 }
 

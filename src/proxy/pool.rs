@@ -19,35 +19,35 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::batching::Batching;
+use super::batching::{AfterReset, Batching};
 use super::body::Body;
-use super::connection::{Connection, Http2Connection, Io, Reservation, Reserved};
-use super::early_response::IgnoringResets;
+use super::connection::{Connection, Http2Connection, Io};
 use super::idle::{IdleConnections, Key, ReturnHandle, in_background};
 use super::multiplex::{Multiplexed, Stream};
 use super::socket::Socket;
 use super::tls::Configs;
-use crate::http::{ClientTls, Upstream};
+use crate::http::{ClientTls, Stalls, Upstream, UpstreamEndpoint};
 use crate::model::Front;
 use crate::task::Shared;
 
 const MAX_POSITIONS: usize = 65_536;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const AT_CONNECTION_LIMIT: &str =
+    "the proxy has as many connections to pods as its limit allows; raise the hard `ulimit -n`";
 
 /// One endpoint, and how to speak to it.
 pub struct Destination<'a> {
-    pub front: Front,
-    /// The address to dial for `front`: the frontend itself, or its slot.
+    pub endpoint: &'a UpstreamEndpoint,
+    /// The address to dial: the endpoint's private frontend, or its slot.
     pub address: SocketAddr,
     pub is_http2: bool,
     pub tls: Option<&'a ClientTls>,
-    /// Overrides the default connect timeout.
-    pub connect_time: Option<Duration>,
+    pub stalls: Stalls,
 }
 
 impl Destination<'_> {
     fn key(&self) -> Key {
-        Key { front: self.front, is_http2: self.is_http2, tls: self.tls.map(|tls| tls.id) }
+        Key { front: self.endpoint.front, is_http2: self.is_http2, tls: self.tls.map(|tls| tls.id) }
     }
 }
 
@@ -59,7 +59,6 @@ pub struct ConnectTimeout(Duration);
 pub struct Lease {
     /// `None` only while the lease is being dropped.
     sender: Option<Sender>,
-    pub reservation: Reservation,
     pub is_reused: bool,
 }
 
@@ -68,16 +67,16 @@ enum Sender {
     Http2(Stream),
 }
 
-impl Lease {
+impl Sender {
     fn new(connection: Connection, return_handle: ReturnHandle, client: &Multiplexed) -> Self {
-        let reservation = return_handle.reservation.clone();
-        let sender = match connection {
-            Connection::Http1(sender) => Sender::Http1(sender, return_handle),
-            Connection::Http2(connection) => Sender::Http2(client.adopt(connection, return_handle)),
-        };
-        Self { sender: Some(sender), reservation, is_reused: false }
+        match connection {
+            Connection::Http1(sender) => Self::Http1(sender, return_handle),
+            Connection::Http2(connection) => Self::Http2(client.adopt(connection, return_handle)),
+        }
     }
+}
 
+impl Lease {
     pub fn send(
         &mut self,
         request: Request<Body>,
@@ -109,12 +108,12 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let Some(Sender::Http1(mut sender, return_handle)) = self.sender.take() else { return };
         if sender.is_ready() {
-            return return_handle.put_http1(sender);
+            return return_handle.put(Connection::Http1(sender));
         }
         // One of the two bodies is still on its way, or the connection is closing.
         in_background(async move {
             if sender.ready().await.is_ok() {
-                return_handle.put_http1(sender);
+                return_handle.put(Connection::Http1(sender));
             }
         });
     }
@@ -140,16 +139,16 @@ impl Pool {
 
     pub fn connected(&self) -> BTreeSet<Front> {
         let mut frontends_in_use = self.frontends_in_use.lock();
-        frontends_in_use.retain(|_, reservation| reservation.strong_count() > 0);
+        frontends_in_use.retain(|_, holders| holders.strong_count() > 0);
         frontends_in_use.keys().copied().collect()
     }
 
-    fn reserve(&self, front: Front) -> Result<Reservation> {
-        let _permit = self.permits.clone().try_acquire_owned().ok().context("the proxy has as many connections to pods as its limit allows; raise the hard `ulimit -n`")?;
+    /// The frontend counts as connected until the result is dropped.
+    fn hold(&self, front: Front) -> Arc<()> {
         let mut frontends_in_use = self.frontends_in_use.lock();
-        let _frontend = frontends_in_use.get(&front).and_then(Weak::upgrade).unwrap_or_default();
-        frontends_in_use.insert(front, Arc::downgrade(&_frontend));
-        Ok(Arc::new(Reserved { _frontend, _permit }))
+        let held = frontends_in_use.get(&front).and_then(Weak::upgrade).unwrap_or_default();
+        frontends_in_use.insert(front, Arc::downgrade(&held));
+        held
     }
 
     /// Advances the upstream's round-robin position.
@@ -168,16 +167,25 @@ impl Pool {
     }
 
     /// Opens an unpooled connection.
-    pub async fn dial(
-        &self,
-        to: &Destination<'_>,
-        configs: &Configs,
-    ) -> Result<(Box<dyn Io>, Reservation)> {
-        let reservation = self.reserve(to.front)?;
-        let limit = to.connect_time.unwrap_or(CONNECT_TIMEOUT);
-        let stream =
-            timeout(limit, open(to, configs)).await.map_err(|_| ConnectTimeout(limit))??;
-        Ok((stream, reservation))
+    pub async fn dial(&self, to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
+        let limit = to.stalls.connect.unwrap_or(CONNECT_TIMEOUT);
+        timeout(limit, self.open(to, configs)).await.map_err(|_| ConnectTimeout(limit))?
+    }
+
+    async fn open(&self, to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
+        let _permit = self.permits.clone().try_acquire_owned().ok().context(AT_CONNECTION_LIMIT)?;
+        let _frontend = Some(self.hold(to.endpoint.front));
+        let stream = TcpStream::connect(to.address).await.context("cannot connect")?;
+        stream.set_nodelay(true)?;
+        let stream = Socket { stream, _permit, _frontend };
+        let Some(tls) = to.tls else { return Ok(Box::new(stream)) };
+        let name = match &tls.check {
+            Some(check) => ServerName::try_from(check.server_name.clone())?,
+            // rustls sends no SNI for an IP address.
+            None => to.address.ip().into(),
+        };
+        let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
+        Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
     }
 
     pub async fn connect(
@@ -186,45 +194,28 @@ impl Pool {
         configs: &Configs,
         client: &Multiplexed,
     ) -> Result<Lease> {
-        let (stream, reservation) = self.dial(to, configs).await?;
-        let (stream, held) =
-            (TokioIo::new(Batching::new(IgnoringResets(stream))), reservation.clone());
+        let stream = self.dial(to, configs).await?;
+        let stream = TokioIo::new(Batching::new(stream, AfterReset::Discard));
         let connection = if to.is_http2 {
-            Connection::Http2(Http2Connection::open(stream, held).await?)
+            Connection::Http2(Http2Connection::open(stream).await?)
         } else {
             let (sender, driver) = http1::handshake(stream).await?;
-            tokio::spawn(async move { (driver.with_upgrades().await, held) });
+            tokio::spawn(driver.with_upgrades());
             Connection::Http1(sender)
         };
-        let return_handle = self.idle.return_handle(to.key(), reservation);
-        Ok(Lease::new(connection, return_handle, client))
+        let sender = Sender::new(connection, self.idle.return_handle(to.key()), client);
+        Ok(Lease { sender: Some(sender), is_reused: false })
     }
 
     pub fn take_idle(&self, to: &Destination<'_>, client: &Multiplexed) -> Option<Lease> {
-        let key = to.key();
-        if key.is_http2
-            && let Some(stream) = client.join(key)
+        let sender = if to.is_http2
+            && let Some(stream) = client.join(to.key())
         {
-            let (reservation, sender) = (stream.reservation(), Some(Sender::Http2(stream)));
-            return Some(Lease { sender, reservation, is_reused: true });
-        }
-        let (connection, return_handle) = self.idle.take(key)?;
-        let mut lease = Lease::new(connection, return_handle, client);
-        lease.is_reused = true;
-        Some(lease)
+            Sender::Http2(stream)
+        } else {
+            let (connection, return_handle) = self.idle.take(to.key())?;
+            Sender::new(connection, return_handle, client)
+        };
+        Some(Lease { sender: Some(sender), is_reused: true })
     }
-}
-
-async fn open(to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
-    let stream = TcpStream::connect(to.address).await.context("cannot connect")?;
-    stream.set_nodelay(true)?;
-    let stream = Socket(stream);
-    let Some(tls) = to.tls else { return Ok(Box::new(stream)) };
-    let name = match &tls.check {
-        Some(check) => ServerName::try_from(check.server_name.clone())?,
-        // rustls sends no SNI for an IP address.
-        None => to.address.ip().into(),
-    };
-    let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
-    Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
 }

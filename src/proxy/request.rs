@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use futures::future::BoxFuture;
 use hyper::body::Incoming;
@@ -15,17 +14,14 @@ use hyper::http::request::Parts;
 use hyper::http::{HeaderValue, response};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
-use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::time::Instant;
 
 use super::body::{Body, RequestBody, full};
 use super::client::Client;
-use super::connection::Reservation;
-use super::exchange::{self, BackendResponse};
-use super::stall;
+use super::{exchange, stall};
 use crate::http::{
-    Choice, Head, Matched, Refusal, Reply, RequestContext, Security, Target, Transport, Upstream,
+    Choice, Head, Matched, PolicyChain, Refusal, Reply, Security, Target, Transport, Upstream,
     is_grpc, may_switch_protocols, strip_hop_by_hop, upgrade_of,
 };
 use crate::model::text::{printable, shorten};
@@ -36,7 +32,7 @@ const ESCAPED_IN_GRPC: &AsciiSet = &CONTROLS.add(b'%');
 
 /// A request in flight, with the data for its log line and metrics.
 struct InFlight<'a> {
-    client: &'a Arc<Client>,
+    client: &'a Client,
     is_grpc: bool,
     may_switch: bool,
     started: Instant,
@@ -89,24 +85,24 @@ pub async fn respond(
     };
     let head = Head::new(parts, target, !transport.body.is_empty());
     let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
-    let mut request = RequestContext::new(&client.connection, &transport, &matched, head);
+    let mut chain = PolicyChain::new(&client.connection, &transport, &matched, head);
 
-    let response = match request.apply_policies(fastrand::u64(..)).await {
-        Ok(choice) => match in_flight.forward(&request, choice, &transport.body, upgrade).await {
+    let response = match chain.apply_policies(fastrand::u64(..)).await {
+        Ok(choice) => match in_flight.forward(&chain, choice, &transport.body, upgrade).await {
             Ok(response) => response,
-            Err(refusal) => in_flight.refuse(refusal),
+            Err(refusal) => in_flight.refuse(chain.rule().name_in(refusal)),
         },
         Err(Reply::Refusal(refusal)) => in_flight.refuse(refusal),
         Err(Reply::Empty(status, headers)) => {
             in_flight
-                .note_outcome(|| format!("answered by a filter of the {}", request.rule().route));
+                .note_outcome(|| format!("answered by a filter of the {}", chain.rule().route));
             let mut response = own_response(status, Body::default());
             response.headers_mut().extend(*headers);
             response
         }
     };
     let (mut parts, body) = response.into_parts();
-    request.edit_response(&mut parts);
+    chain.edit_response(&mut parts);
     Ok(in_flight.finish(Response::from_parts(parts, body)))
 }
 
@@ -134,7 +130,7 @@ impl Transport for ClientTransport<'_> {
 }
 
 impl<'a> InFlight<'a> {
-    fn new(client: &'a Arc<Client>, parts: &Parts) -> Self {
+    fn new(client: &'a Client, parts: &Parts) -> Self {
         let log = tracing::enabled!(tracing::Level::DEBUG).then(|| {
             let host = parts.uri.host().or_else(|| parts.headers.get(HOST)?.to_str().ok());
             // A query may carry a token, so the log leaves it out.
@@ -198,13 +194,13 @@ impl<'a> InFlight<'a> {
     /// The body is not read until a backend takes it, so a client that waits for `100 Continue` is spared the upload.
     async fn forward(
         &mut self,
-        request: &RequestContext<'_>,
+        chain: &PolicyChain<'_>,
         choice: Choice<'_>,
         body: &RequestBody,
         upgrade: Option<OnUpgrade>,
     ) -> Result<Response<Body>, Refusal> {
-        let rule = request.rule();
-        let BackendResponse { mut response, endpoint, reservation } =
+        let (rule, request) = (chain.rule(), &chain.request);
+        let (mut response, endpoint) =
             exchange::forward(self.client, rule, choice, &request.head, body).await?;
         self.note_outcome(|| format!("{} by the {}", endpoint.label, rule.route));
         if let Some(affinity) = rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
@@ -214,14 +210,12 @@ impl<'a> InFlight<'a> {
         }
         let mut switched_to = None;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let unasked = || {
-                rule.refusal(
-                    StatusCode::BAD_GATEWAY,
-                    &format!("{} has switched protocols unasked", endpoint.label),
-                )
+            let Some(client) = upgrade else {
+                let cause = format!("{} has switched protocols unasked", endpoint.label);
+                return Err(Refusal::new(StatusCode::BAD_GATEWAY, cause));
             };
-            let sides = (upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
-            tokio::spawn(join(sides, rule.timeouts.stalls.read, reservation, self.client.clone()));
+            let backend = hyper::upgrade::on(&mut response);
+            tokio::spawn(stall::join(client, backend, rule.timeouts.stalls.read));
             switched_to = upgrade_of(response.headers());
         }
         if response.headers().contains_key(TRANSFER_ENCODING) {
@@ -268,16 +262,4 @@ fn own_response(status: StatusCode, body: Body) -> Response<Body> {
     *response.status_mut() = status;
     response.headers_mut().insert(SERVER, HeaderValue::from_static("kindlb"));
     response
-}
-
-/// Copies between the client and the backend once both have switched protocols.
-async fn join(
-    (client, backend): (OnUpgrade, OnUpgrade),
-    stall_timeout: Option<Duration>,
-    _reservation: Reservation,
-    _permit: Arc<Client>,
-) {
-    if let Ok((client, backend)) = tokio::try_join!(client, backend) {
-        stall::join(TokioIo::new(client), TokioIo::new(backend), stall_timeout).await;
-    }
 }

@@ -1,9 +1,12 @@
 //! Notices a backend that makes no progress, as nginx's timeouts for sending and reading do.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
-use tokio::time::{Instant, sleep_until};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::copy_bidirectional;
+use tokio::time::{Instant, timeout};
 use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::body::{Progress, RequestBody};
@@ -16,47 +19,31 @@ pub async fn unless_stalled<T>(
     stalls: Stalls,
     body: &RequestBody,
 ) -> Result<T, String> {
-    tokio::select! {
-        biased;
-        response = response => Ok(response),
-        cause = stalled(stalls, body) => Err(cause),
-    }
-}
-
-async fn stalled(stalls: Stalls, body: &RequestBody) -> String {
-    let Some(shortest) = stalls.send.into_iter().chain(stalls.read).min() else {
-        return std::future::pending().await;
-    };
-    let started = Instant::now();
+    let [send, read] = [stalls.send, stalls.read].map(|limit| limit.unwrap_or(Duration::MAX));
+    let (mut response, started) = (pin!(response), Instant::now());
     loop {
         let (since, limit, failing) = match body.progress() {
-            Progress::Writing(since) => (since, stalls.send, "taken none of the request"),
-            Progress::Sent(since) => (since.unwrap_or(started), stalls.read, "sent no response"),
+            Progress::Writing(since) => (since, send, "taken none of the request"),
+            Progress::Sent(since) => (since.unwrap_or(started), read, "sent no response"),
             // Time spent waiting for the client does not count.
-            Progress::AwaitingClient => (started, None, ""),
+            Progress::AwaitingClient => (started, Duration::MAX, ""),
         };
-        let (now, deadline) = (Instant::now(), limit.map(|limit| since.max(started) + limit));
-        match limit.zip(deadline) {
-            Some((limit, deadline)) if deadline <= now => {
-                return format!("it has {failing} for {limit:?}");
-            }
-            // Wake in time for a later phase of the body, which may have a shorter limit.
-            _ => {
-                sleep_until(
-                    deadline.map_or(now + shortest, |deadline| deadline.min(now + shortest)),
-                )
-                .await
-            }
+        let left = limit.saturating_sub(since.max(started).elapsed());
+        if left.is_zero() {
+            return Err(format!("it has {failing} for {limit:?}"));
+        }
+        // Wake in time for a later phase of the body, which may have a shorter limit.
+        if let Ok(response) = timeout(left.min(send).min(read), &mut response).await {
+            return Ok(response);
         }
     }
 }
 
-/// Copies both ways until both end, or nothing has moved in either for `limit`.
-pub async fn join(
-    mut client: impl AsyncRead + AsyncWrite + Unpin,
-    backend: impl AsyncRead + AsyncWrite + Unpin,
-    limit: Option<Duration>,
-) {
+/// Once both sides have switched protocols, copies both ways until both end, or nothing has moved in either
+/// for `limit`.
+pub async fn join(client: OnUpgrade, backend: OnUpgrade, limit: Option<Duration>) {
+    let Ok((client, backend)) = tokio::try_join!(client, backend) else { return };
+    let (mut client, backend) = (TokioIo::new(client), TokioIo::new(backend));
     let last = Shared::new(Instant::now());
     let note = |_: &[u8]| *last.lock() = Instant::now();
     let mut backend = InspectWriter::new(InspectReader::new(backend, note), note);

@@ -4,8 +4,7 @@ use http::header::LOCATION;
 use http::{HeaderMap, StatusCode};
 
 use super::{Policy, Verdict, now};
-use crate::http::routes::ACME_CHALLENGES;
-use crate::http::{Reply, RequestContext, Template};
+use crate::http::{ACME_CHALLENGES, Reply, RequestContext, Template};
 
 #[derive(Clone, Debug)]
 pub struct Redirect {

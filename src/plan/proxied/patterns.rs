@@ -1,13 +1,14 @@
 //! Regular expressions from manifests. Routes with the same one share it, compiled or not.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use crate::http::Pattern;
 use crate::model::text::shorten;
 
 #[derive(Clone, Default)]
 pub struct Patterns {
-    known: HashSet<Pattern>,
+    known: HashMap<Arc<str>, Pattern>,
     /// How many were left when the unused ones were last dropped.
     in_use: usize,
 }
@@ -26,10 +27,10 @@ impl Patterns {
             format!("the regular expression {:?} cannot be used: {cause}", shorten(text, 80))
         })?;
         if self.known.len() > 2 * self.in_use {
-            self.known.retain(Pattern::has_other_holders);
+            self.known.retain(|_, pattern| pattern.has_other_holders());
             self.in_use = self.known.len();
         }
-        self.known.insert(pattern.clone());
+        self.known.insert(pattern.text().clone(), pattern.clone());
         Ok(pattern)
     }
 }

@@ -6,7 +6,7 @@ use http::{HeaderMap, response};
 
 use super::*;
 use crate::http::{
-    Connection, Head, PortTable, Refusal, Reply, RequestContext, Security, Transport, Upstream,
+    Connection, Head, PolicyChain, PortTable, Refusal, Reply, Security, Transport, Upstream,
 };
 
 pub fn pod(address: &str) -> Endpoint {
@@ -74,10 +74,10 @@ pub fn handle(
         Ok(routed) => routed,
         Err(refusal) => return Handled { summary: refused(&refusal), ..Default::default() },
     };
-    let mut request =
-        RequestContext::new(connection, &NoTransport, &matched, Head::new(parts, target, false));
+    let mut chain =
+        PolicyChain::new(connection, &NoTransport, &matched, Head::new(parts, target, false));
     let (mut response, ()) = http::Response::new(()).into_parts();
-    let summary = match request.apply_policies(random).now_or_never().unwrap() {
+    let summary = match chain.apply_policies(random).now_or_never().unwrap() {
         Err(Reply::Refusal(refusal)) => refused(&refusal),
         Err(Reply::Empty(status, headers)) => {
             let location = headers.get("location").map_or("", |value| value.to_str().unwrap());
@@ -87,17 +87,17 @@ pub fn handle(
             Ok(endpoints) => {
                 let endpoint = &endpoints[choice.pinned.unwrap_or(0)];
                 let affinity =
-                    request.rule().affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint));
+                    chain.rule().affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint));
                 let cookie = affinity.and_then(|it| it.pin_to(endpoint, connection.scheme));
                 response.headers.extend(cookie.map(|value| (http::header::SET_COOKIE, value)));
                 let service = choice.backend.upstream.name.split(['/', ':']).nth(1).unwrap();
-                format!("{service} {}", request.head.target.path_and_query())
+                format!("{service} {}", chain.request.head.target.path_and_query())
             }
             Err(refusal) => refused(refusal),
         },
     };
-    request.edit_response(&mut response);
-    let Head { target, headers, .. } = request.head;
+    chain.edit_response(&mut response);
+    let Head { target, headers, .. } = chain.request.head;
     Handled {
         summary,
         host: target.authority.to_string(),
