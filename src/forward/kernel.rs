@@ -1,14 +1,14 @@
 //! The interface that both back ends implement: netlink, and `nft` in a container.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
 
+use super::Segment;
 use super::flows::StaleFlows;
-use super::routing::Route;
+use super::routing::{Route, Verb};
 use super::rules::{Change, Listing};
-use super::{Name, Segment};
 use crate::task::{Shared, Wake};
 
 /// The operations on a kernel that a [`Forwarder`](super::Forwarder) is made of.
@@ -18,16 +18,11 @@ use crate::task::{Shared, Wake};
 )]
 pub trait Kernel {
     async fn list(&mut self) -> Result<Listing>;
-    async fn counters(&mut self) -> Result<BTreeMap<Name, u64>>;
     /// Makes all of the changes or none. It fails with [`TooLarge`](super::TooLarge) if they do not fit one message.
-    async fn commit(&mut self, changes: &[Change]) -> Result<()>;
-    /// Tells whether the kernel would accept the changes, and makes none.
-    async fn check(&mut self, changes: &[Change]) -> Result<()>;
+    async fn send(&mut self, changes: &[Change], mode: Mode) -> Result<()>;
     async fn routes(&mut self) -> Result<BTreeSet<Route>>;
-    /// A route that exists already is no error.
-    async fn add_routes(&mut self, routes: &[&Route]) -> Result<()>;
-    /// A route that is gone already is no error.
-    async fn remove_routes(&mut self, routes: &[&Route]) -> Result<()>;
+    /// Goes through `routes` in their order. One that exists already, or is gone already, is no error.
+    async fn change_routes(&mut self, verb: Verb, routes: &[&Route]) -> Result<()>;
     /// Gives the links the settings that `segments` need, and all others their old ones.
     async fn configure_links(&mut self, segments: &[Segment]) -> Result<()>;
     /// Fails if the kernel cannot take the replies to a neighbour off a bridge, and changes nothing.
@@ -42,6 +37,13 @@ pub trait Kernel {
         self.forget(flows).await
     }
     fn drift(&self) -> &Drift;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Commit,
+    /// Only tells whether the kernel would accept the changes.
+    Check,
 }
 
 /// Where a kernel reports that somebody else has changed it.

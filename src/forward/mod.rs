@@ -21,11 +21,11 @@ use anyhow::Result;
 
 use self::delta::Delta;
 use self::flows::{LastPods, StaleFlows};
-pub use self::kernel::{Drift, Kernel};
+pub use self::kernel::{Drift, Kernel, Mode};
 pub use self::name::Name;
 pub use self::pods::PodRoutes;
-use self::routing::{Route, Transition};
-use self::rules::{Listing, build, diff};
+use self::routing::{Route, Transition, Verb};
+use self::rules::{Listing, TABLE, build, diff};
 pub use self::site::*;
 pub use self::traffic::{Counts, OpenFlows};
 pub use self::transaction::TooLarge;
@@ -35,10 +35,10 @@ use crate::model::{Front, Frontend, Frontends};
 /// Keeps a kernel at the wanted segments, writing only what differs.
 pub struct Forwarder<K> {
     kernel: K,
-    /// The segments in the kernel, or `None` if they are unknown.
-    rules: Option<Vec<Segment>>,
-    /// The routes that were last written, and whether the kernel is known to hold just those.
-    routes: BTreeSet<Route>,
+    /// The segments that were last written.
+    written: Vec<Segment>,
+    /// Whether the kernel is known to hold just their rules, and just their routes.
+    knows_rules: bool,
     knows_routes: bool,
     /// `None` until a frontend first needs pod routes. They are then read back from the kernel.
     pod_routes: Option<PodRoutes>,
@@ -57,8 +57,8 @@ impl<K: Kernel> Forwarder<K> {
     pub fn new(kernel: K) -> Self {
         Self {
             kernel,
-            rules: None,
-            routes: BTreeSet::new(),
+            written: Vec::new(),
+            knows_rules: false,
             knows_routes: false,
             pod_routes: None,
             last_pods: LastPods::default(),
@@ -79,16 +79,10 @@ impl<K: Kernel> Forwarder<K> {
         Ok(self.kernel.list().await?.frontends())
     }
 
-    /// Returns the connections so far, by [`Name::of_frontend`].
-    pub async fn counters(&mut self) -> Result<BTreeMap<Name, u64>> {
-        self.kernel.counters().await
-    }
-
     /// Looks for damage that no event announced. The next [`apply`](Self::apply) repairs it.
     pub async fn audit(&mut self) -> Result<()> {
         self.knows_routes = false;
-        if let Some(segments) = &self.rules
-            && !self.kernel.list().await?.resembles(&build::ruleset(segments))
+        if self.knows_rules && !self.kernel.list().await?.resembles(&build::ruleset(&self.written))
         {
             self.kernel.drift().in_rules();
         }
@@ -102,57 +96,53 @@ impl<K: Kernel> Forwarder<K> {
         self.complete_sites(&mut wanted).await?;
         let drifted = self.kernel.drift().take();
         if drifted.rules {
-            tracing::warn!(
-                "something else changed the nftables table inet {}; restoring it",
-                rules::TABLE
-            );
-            (self.rules, self.was_damaged) = (None, true);
+            tracing::warn!("something else changed the nftables table inet {TABLE}; restoring it");
+            (self.knows_rules, self.was_damaged) = (false, true);
             // Packets that met the damaged rules left entries that bypass the repaired ones.
             let fronts = wanted.iter().flat_map(|segment| segment.frontends.keys());
             self.stale.extend(fronts.map(|front| flows::bypassing(*front)));
         }
-        if drifted.routes {
-            self.knows_routes = false;
-        }
-        if self.rules.as_ref() == Some(&wanted) && self.knows_routes && self.stale.is_empty() {
+        let is_known = self.knows_rules && self.knows_routes && !drifted.routes;
+        if is_known && self.written == wanted && self.stale.is_empty() {
             return Ok(());
         }
 
         // Every step runs whatever became of the others, so that a removal leaves as little as it can.
-        let is_known = std::mem::take(&mut self.knows_routes);
-        let delta = match &self.rules {
-            Some(old) if is_known => Delta::between(old, &wanted),
-            old => Delta::whole(old.as_deref().unwrap_or_default(), &wanted),
-        };
+        self.knows_routes = false;
+        let compare = if is_known { Delta::between } else { Delta::whole };
+        let delta = compare(&self.written, &wanted);
         let mut routes = routing::routes(&delta.new);
         routes.extend(self.routes_to_pods());
-        let is_known = is_known && self.rules.is_some();
-        let read = if is_known { Ok(()) } else { self.read_routes().await };
-        let held = match delta.fronts {
-            Some(_) => routing::routes(&delta.old).into_iter().chain(old_pod_routes).collect(),
-            None => self.routes.clone(),
-        };
+        let mut held = routing::routes(&delta.old);
+        held.extend(old_pod_routes);
+        let read =
+            if is_known { Ok(()) } else { self.kernel.routes().await.map(|found| held = found) };
         let is_wanted =
             |address| wanted.iter().any(|own| own.frontends.at(address).next().is_some());
         self.rejected_addresses.retain(|address, _| is_known && is_wanted(*address));
         let steps = Transition::new(&held, &routes);
-        let released = self.kernel.remove_routes(&steps.released).await;
-        let links_changed =
-            !is_known || self.rules.as_deref().map(link_needs) != Some(link_needs(&wanted));
+        let released = self.kernel.change_routes(Verb::Remove, &steps.released).await;
+        let links_changed = !is_known || link_needs(&self.written) != link_needs(&wanted);
         let configured =
             if links_changed { self.kernel.configure_links(&wanted).await } else { Ok(()) };
         let prepared = self.add_routes(&steps.prepared, &wanted).await;
-        let superseded = self.kernel.remove_routes(&steps.superseded).await;
+        let superseded = self.kernel.change_routes(Verb::Remove, &steps.superseded).await;
         let inherited = self.last_pods.follow(&delta);
         if !inherited.is_empty() {
             self.conntrack_error.track(self.kernel.forget(inherited).await);
         }
-        self.write_rules(&delta, &wanted).await?;
+        let can_update = std::mem::take(&mut self.knows_rules);
+        let stale = if can_update {
+            self.update(&delta, &wanted).await?
+        } else {
+            self.reload(&wanted).await?
+        };
+        self.stale.extend(stale);
 
         let added = if is_known { steps.added } else { routes.iter().collect() };
         let added = self.add_routes(&added, &wanted).await;
-        self.rules = Some(wanted);
-        let removed = self.kernel.remove_routes(&steps.obsolete).await;
+        (self.written, self.knows_rules) = (wanted, true);
+        let removed = self.kernel.change_routes(Verb::Remove, &steps.obsolete).await;
         self.announce(&held, &routes).await;
         let was_damaged = std::mem::take(&mut self.was_damaged);
         if !self.stale.is_empty() {
@@ -165,10 +155,6 @@ impl<K: Kernel> Forwarder<K> {
             };
             self.conntrack_error.track(forgotten);
         }
-        for route in &held {
-            self.routes.remove(route);
-        }
-        self.routes.extend(routes);
         read.and(released).and(configured).and(prepared).and(superseded).and(added).and(removed)?;
         self.knows_routes = true;
         Ok(())
@@ -201,11 +187,6 @@ impl<K: Kernel> Forwarder<K> {
         Ok(())
     }
 
-    async fn read_routes(&mut self) -> Result<()> {
-        self.routes = self.kernel.routes().await?;
-        Ok(())
-    }
-
     fn routes_to_pods(&self) -> Vec<Route> {
         self.pod_routes.as_ref().map(PodRoutes::routes).unwrap_or_default()
     }
@@ -213,11 +194,11 @@ impl<K: Kernel> Forwarder<K> {
     /// An address that cannot be held, as when IPv6 has been switched off, fails alone. The next
     /// event on a link, or the next audit, tries it again.
     async fn add_routes(&mut self, routes: &[&Route], wanted: &[Segment]) -> Result<()> {
-        if self.kernel.add_routes(routes).await.is_ok() {
+        if self.kernel.change_routes(Verb::Add, routes).await.is_ok() {
             return Ok(());
         }
         for route in routes {
-            if let Err(error) = self.kernel.add_routes(&[route]).await {
+            if let Err(error) = self.kernel.change_routes(Verb::Add, &[route]).await {
                 if matches!(route, Route::Policy { .. }) {
                     return Err(error);
                 }
@@ -234,15 +215,6 @@ impl<K: Kernel> Forwarder<K> {
         &self.rejected_addresses
     }
 
-    async fn write_rules(&mut self, delta: &Delta, wanted: &[Segment]) -> Result<()> {
-        let changed = match self.rules.take() {
-            Some(_) => self.update(delta, wanted).await,
-            None => self.reload(wanted).await,
-        };
-        self.stale.extend(changed?);
-        Ok(())
-    }
-
     async fn update(&mut self, delta: &Delta, new: &[Segment]) -> Result<Vec<StaleFlows>> {
         let before = delta.old.iter().flat_map(|segment| segment.frontends.iter()).collect();
         let mut stale = stale_flows(before, &delta.new);
@@ -250,9 +222,7 @@ impl<K: Kernel> Forwarder<K> {
         stale.retain(|flows| !flows::bypasses_private(flows, new));
         let [old_rules, new_rules] = build::partial_rulesets(delta);
         let changes = diff::update(&old_rules, &new_rules);
-        if !changes.is_empty()
-            && let Err(error) = transaction::commit(&mut self.kernel, changes).await
-        {
+        if let Err(error) = transaction::commit(&mut self.kernel, changes).await {
             tracing::debug!("reloading the rules, because an update failed: {error:#}");
             return self.reload(new).await;
         }
@@ -264,16 +234,14 @@ impl<K: Kernel> Forwarder<K> {
             Ok(found) => found,
             // The table can be removed without knowing what is in it.
             Err(_) if new.is_empty() => {
-                self.kernel.commit(&diff::removal()).await?;
+                self.kernel.send(&diff::removal(), Mode::Commit).await?;
                 return Ok(Vec::new());
             }
             Err(error) => return Err(error),
         };
         let rules = build::ruleset(new);
         let changes = diff::reload(&found, &rules);
-        if !changes.is_empty()
-            && let Err(error) = transaction::commit(&mut self.kernel, changes).await
-        {
+        if let Err(error) = transaction::commit(&mut self.kernel, changes).await {
             // An object of the right name and the wrong type only goes with the table.
             tracing::debug!("replacing the table, because a reload failed: {error:#}");
             let changes = [diff::removal(), diff::reload(&Listing::default(), &rules)].concat();

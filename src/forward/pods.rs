@@ -31,6 +31,12 @@ struct NodeRoutes {
     ranges: BTreeSet<IpNet>,
 }
 
+impl NodeRoutes {
+    fn new(mark: Mark, interface: &str, cluster: Option<String>) -> Self {
+        Self { mark, interface: interface.to_owned(), cluster, ranges: BTreeSet::new() }
+    }
+}
+
 /// One route covers a pod and its likely neighbours, so that most new pods need none. A default
 /// route would not do: replies carry the mark too, and must find their client by the ordinary routes.
 fn range_around(pod: IpAddr) -> IpNet {
@@ -40,14 +46,9 @@ fn range_around(pod: IpAddr) -> IpNet {
 impl PodRoutes {
     pub fn adopt(routes: &BTreeSet<Route>) -> Self {
         let mut nodes = BTreeMap::new();
-        for route in routes {
-            if let Route::Pods { range, mark, node, interface } = route {
-                let first = || NodeRoutes {
-                    mark: *mark,
-                    interface: interface.clone(),
-                    cluster: None,
-                    ranges: BTreeSet::new(),
-                };
+        for route in routes.iter().filter(|route| route.address().is_none()) {
+            if let Route::Via { range, mark, node, interface } = route {
+                let first = || NodeRoutes::new(*mark, interface, None);
                 nodes.entry(*node).or_insert_with(first).ranges.insert(*range);
             }
         }
@@ -83,27 +84,18 @@ impl PodRoutes {
             let before = before.map(|old| old.frontends).unwrap_or_default();
             let segment = Segment { site: site.clone(), frontends: frontends.clone() };
             self.covered.insert(site.interface.clone(), segment);
-            for frontend in changes(&before, frontends).filter_map(|(_, _, new)| new) {
-                for (pod, node) in
-                    frontend.backends().iter().filter_map(|backend| backend.behind_node())
+            let changed = changes(&before, frontends).filter_map(|(_, _, new)| new);
+            let backends = changed.flat_map(|frontend| frontend.backends());
+            for (pod, node) in backends.filter_map(|backend| backend.behind_node()) {
+                if !self.by_node.contains_key(&node)
+                    && let Some(cluster) = site.nodes.get(&node)
+                    && let Some(mark) = Mark::take(&mut free[Family::of(node).either(0, 1)], node)
                 {
-                    let cluster =
-                        site.nodes.get(&node).filter(|_| !self.by_node.contains_key(&node));
-                    if let Some(cluster) = cluster
-                        && let Some(mark) =
-                            Mark::take(&mut free[Family::of(node).either(0, 1)], node)
-                    {
-                        let routes = NodeRoutes {
-                            mark,
-                            interface: site.interface.clone(),
-                            cluster: Some(cluster.clone()),
-                            ranges: BTreeSet::new(),
-                        };
-                        self.by_node.insert(node, routes);
-                    }
-                    if let Some(routes) = self.by_node.get_mut(&node) {
-                        routes.ranges.insert(range_around(pod));
-                    }
+                    let routes = NodeRoutes::new(mark, &site.interface, Some(cluster.clone()));
+                    self.by_node.insert(node, routes);
+                }
+                if let Some(routes) = self.by_node.get_mut(&node) {
+                    routes.ranges.insert(range_around(pod));
                 }
             }
             let here = self.by_node.iter().filter(|(node, _)| site.nodes.contains_key(node));
@@ -125,7 +117,7 @@ impl PodRoutes {
         for (&node, NodeRoutes { mark, interface, ranges, .. }) in &self.by_node {
             all.push(Route::Policy { family: Family::of(node), mark: Some(*mark) });
             for &range in ranges {
-                all.push(Route::Pods { range, mark: *mark, node, interface: interface.clone() });
+                all.push(Route::Via { range, mark: *mark, node, interface: interface.clone() });
             }
         }
         all

@@ -23,10 +23,8 @@ const LOWEST_TO_OVERTAKE: u32 = 10;
 /// The order is the one in which they must be added.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
-    /// Takes a passthrough address to the node that has this mark.
-    Hop { address: IpAddr, mark: Mark, node: IpAddr, interface: String },
-    /// Takes a range of pod addresses to the node that has this mark.
-    Pods { range: IpNet, mark: Mark, node: IpAddr, interface: String },
+    /// Takes a range of pod addresses, or a single passthrough address, to the node that has this mark.
+    Via { range: IpNet, mark: Mark, node: IpAddr, interface: String },
     /// Sends packets with the mark to its table, or all others to the passthrough table.
     Policy { family: Family, mark: Option<Mark> },
     /// Holds an address. Unlike `ip address add` it makes `source`, not the address itself, the
@@ -34,6 +32,12 @@ pub enum Route {
     Local { address: IpAddr, table: u32, interface: String, source: Option<IpAddr> },
     /// Answers neighbour solicitations for an IPv6 address.
     Neighbour { address: IpAddr, interface: String },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Add,
+    Remove,
 }
 
 pub fn table_of(mark: Option<Mark>) -> u32 {
@@ -78,7 +82,8 @@ pub fn routes(segments: &[Segment]) -> BTreeSet<Route> {
             }
             // Every node, because connections outlive their node's removal as a backend.
             for (&node, &mark) in marks_of(family).filter(|_| is_routed) {
-                routes.insert(Route::Hop { address, mark, node, interface: interface() });
+                let range = IpNet::from(address);
+                routes.insert(Route::Via { range, mark, node, interface: interface() });
             }
         }
     }
@@ -136,24 +141,14 @@ fn tables(routes: &BTreeSet<Route>) -> BTreeMap<IpAddr, u32> {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Hop { address, mark, node, interface } => {
+            Self::Via { range, mark, node, interface } => {
+                let to = self.address().map_or(range.to_string(), |address| address.to_string());
                 let table = table_of(Some(*mark));
-                write!(
-                    f,
-                    "route {address} via {node} dev {interface} table {table} proto {PROTOCOL}"
-                )
-            }
-            Self::Pods { range, mark, node, interface } => {
-                let table = table_of(Some(*mark));
-                write!(f, "route {range} via {node} dev {interface} table {table} proto {PROTOCOL}")
+                write!(f, "route {to} via {node} dev {interface} table {table} proto {PROTOCOL}")
             }
             Self::Policy { mark, .. } => {
-                write!(
-                    f,
-                    "rule priority {} table {} protocol {PROTOCOL}",
-                    priority_of(*mark, &[]),
-                    table_of(*mark)
-                )?;
+                let (priority, table) = (priority_of(*mark, &[]), table_of(*mark));
+                write!(f, "rule priority {priority} table {table} protocol {PROTOCOL}")?;
                 mark.map_or(Ok(()), |mark| write!(f, " fwmark {:#x}/{MARK_MASK:#x}", mark.bits()))
             }
             Self::Local { address, table, interface, source } => {
@@ -168,27 +163,22 @@ impl fmt::Display for Route {
 }
 
 impl Route {
-    /// Reads a route of ours that leads to a node. One for a single address is for passthrough.
-    pub fn via(node: IpAddr, range: IpNet, mark: Mark, interface: String) -> Self {
-        if range.prefix_len() == range.max_prefix_len() {
-            Self::Hop { address: range.addr(), mark, node, interface }
-        } else {
-            Self::Pods { range, mark, node, interface }
-        }
-    }
-
+    /// Returns the load balancer's address that this route is for. A route to pods has none.
     pub fn address(&self) -> Option<IpAddr> {
         match self {
-            Self::Policy { .. } | Self::Pods { .. } => None,
-            Self::Hop { address, .. }
-            | Self::Local { address, .. }
-            | Self::Neighbour { address, .. } => Some(*address),
+            Self::Via { range, .. } if range.prefix_len() == range.max_prefix_len() => {
+                Some(range.addr())
+            }
+            Self::Via { .. } | Self::Policy { .. } => None,
+            Self::Local { address, .. } | Self::Neighbour { address, .. } => Some(*address),
         }
     }
 
     /// Returns the addresses that do not work without this route.
     pub fn needed_by(&self, segments: &[Segment]) -> Vec<IpAddr> {
-        let Self::Pods { node, .. } = self else { return Vec::from_iter(self.address()) };
+        let (Self::Via { node, .. }, None) = (self, self.address()) else {
+            return Vec::from_iter(self.address());
+        };
         let frontends = segments.iter().flat_map(|segment| segment.frontends.iter());
         let users = frontends.filter(|(_, frontend)| {
             frontend.routing.to_pods
@@ -208,10 +198,8 @@ impl Route {
     pub fn family(&self) -> Family {
         match self {
             Self::Policy { family, .. } => *family,
-            Self::Pods { node, .. } => Family::of(*node),
-            Self::Hop { address, .. }
-            | Self::Local { address, .. }
-            | Self::Neighbour { address, .. } => Family::of(*address),
+            Self::Via { node, .. } => Family::of(*node),
+            Self::Local { address, .. } | Self::Neighbour { address, .. } => Family::of(*address),
         }
     }
 }

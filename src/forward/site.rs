@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use crate::model::{Backend, Family, Feature, Frontend, Frontends, Routing, Subnet, octets};
+use crate::model::{Family, Feature, Frontends, Routing, Subnet, octets};
 
 /// How a kernel stands to the addresses that it serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     /// The forwarder owns the bridge and is the nodes' gateway, so replies pass through it by themselves.
+    #[default]
     Bridge,
     /// The forwarder is one more container on the network.
     Container,
@@ -19,7 +20,7 @@ pub enum Role {
 }
 
 /// One link of a kernel, and what lives on it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Site {
     pub role: Role,
     pub interface: String,
@@ -79,25 +80,11 @@ impl Mark {
 
 impl Site {
     pub fn new(role: Role, interface: &str, subnets: Vec<Subnet>, own: Vec<IpAddr>) -> Self {
-        Self {
-            role,
-            interface: interface.to_owned(),
-            subnets,
-            own,
-            nodes: BTreeMap::new(),
-            pod_marks: BTreeMap::new(),
-            must_masquerade: false,
-            relays: Vec::new(),
-            machine: Vec::new(),
-            hidden_from: Vec::new(),
-            proxy_namespace: Vec::new(),
-        }
+        Self { role, interface: interface.to_owned(), subnets, own, ..Self::default() }
     }
 
-    /// Returns the socket that a frontend leads to, if it is the proxy's on this kernel.
-    pub fn proxy_socket(&self, frontend: &Frontend) -> Option<SocketAddr> {
-        let [Backend::Dnat(socket)] = frontend.backends() else { return None };
-        (frontend.owner.kind.uses_proxy() && self.own.contains(&socket.ip())).then_some(*socket)
+    pub fn subnets_of(&self, family: Family) -> impl Iterator<Item = &Subnet> {
+        self.subnets.iter().filter(move |subnet| subnet.family() == family)
     }
 
     /// Returns the marks for passthrough. A node's is the last byte of its address wherever that is

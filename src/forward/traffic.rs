@@ -12,14 +12,19 @@ use crate::model::{Backend, BackendTraffic, Front, Frontend, Traffic};
 #[derive(Debug, Default)]
 pub struct OpenFlows(HashMap<Front, HashMap<(SocketAddr, Mark), u64>>);
 
-impl OpenFlows {
-    pub fn add(&mut self, flow: Flow, count: u64) {
-        let Flow { front, server, mark } = flow;
-        if !flow.is_untouched() && ![Mark::REFUSED, Mark::DENIED].contains(&mark) {
-            *self.0.entry(front).or_default().entry((server, mark)).or_default() += count;
+impl FromIterator<(Flow, u64)> for OpenFlows {
+    fn from_iter<I: IntoIterator<Item = (Flow, u64)>>(counts: I) -> Self {
+        let mut open = Self::default();
+        for (flow @ Flow { front, server, mark }, count) in counts {
+            if !flow.is_untouched() && ![Mark::REFUSED, Mark::DENIED].contains(&mark) {
+                *open.0.entry(front).or_default().entry((server, mark)).or_default() += count;
+            }
         }
+        open
     }
+}
 
+impl OpenFlows {
     fn count(&self, front: &Front, picks: impl Fn(SocketAddr, Mark) -> bool) -> u64 {
         let flows = self.0.get(front).into_iter().flatten();
         flows.filter(|((server, mark), _)| picks(*server, *mark)).map(|(_, count)| count).sum()

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::Kernel;
 use super::rules::{Change, pieces, requirements};
+use super::{Kernel, Mode};
 use crate::error::describe;
 
 #[derive(Debug, thiserror::Error)]
@@ -11,10 +11,13 @@ use crate::error::describe;
 pub struct TooLarge;
 
 pub async fn commit(kernel: &mut impl Kernel, changes: Vec<Change>) -> Result<()> {
-    match kernel.commit(&changes).await {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    match kernel.send(&changes, Mode::Commit).await {
         Err(error) if error.is::<TooLarge>() => {
             for piece in pieces::cut(changes) {
-                kernel.commit(&piece).await?;
+                kernel.send(&piece, Mode::Commit).await?;
             }
             Ok(())
         }
@@ -25,9 +28,9 @@ pub async fn commit(kernel: &mut impl Kernel, changes: Vec<Change>) -> Result<()
 /// Returns an error that names the first missing kernel option, if any.
 pub async fn missing_option(kernel: &mut impl Kernel) -> Option<anyhow::Error> {
     // If even an empty transaction fails, the cause is not a missing option.
-    kernel.check(&[]).await.ok()?;
+    kernel.send(&[], Mode::Check).await.ok()?;
     for requirement in requirements::all() {
-        if let Err(error) = kernel.check(&requirement.trial).await {
+        if let Err(error) = kernel.send(&requirement.trial, Mode::Check).await {
             return Some(requirement.failure(&describe(&error)).into());
         }
     }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use strum::{Display, FromRepr};
 
 /// Source ports that Linux gives to no client. A probe that reaches a node before kube-proxy knows
 /// its passthrough address leaves a conntrack entry there, which breaks that port for two minutes.
@@ -13,7 +14,8 @@ pub const PROBE_PORTS: std::ops::RangeInclusive<u16> = 61_000..=65_535;
 /// kindlb's probes have this TTL, which no system gives its own packets. The rules do not count them.
 pub const PROBE_TTL: u8 = 107;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[strum(prefix = "IP", serialize_all = "lowercase")]
 pub enum Family {
     V4,
     V6,
@@ -48,12 +50,6 @@ impl Family {
     }
 }
 
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.either("IPv4", "IPv6"))
-    }
-}
-
 /// Returns the address in network byte order.
 pub fn octets(address: IpAddr) -> Vec<u8> {
     match address {
@@ -62,32 +58,33 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    FromRepr,
+)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "lowercase")]
+#[repr(u8)]
 pub enum Protocol {
-    Tcp,
-    Udp,
-    Sctp,
+    Tcp = 6,
+    Udp = 17,
+    Sctp = 132,
 }
 
 impl Protocol {
     /// Returns the IANA protocol number.
     pub fn number(self) -> u8 {
-        match self {
-            Self::Tcp => 6,
-            Self::Udp => 17,
-            Self::Sctp => 132,
-        }
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-        })
+        self as u8
     }
 }
 

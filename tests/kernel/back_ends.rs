@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::rules::{Change, Listing, Table, build, diff, divert, text};
-use kindlb::forward::{Kernel, Name, PodRoutes, Role, Segment};
+use kindlb::forward::{Kernel, Mode, Name, PodRoutes, Role, Segment};
 use kindlb::model::{
     Backend, Family, Front, Frontend, ObjectName, Owner, OwnerKind, Port, Protocol, Routing,
     Sources, Target,
@@ -224,7 +224,7 @@ fn a_transaction_with_one_bad_change_changes_nothing_and_names_it() {
         let mut kernel = HostKernel::open(Wake::default()).await.unwrap();
         let mut changes = diff::reload(&Listing::default(), &build::ruleset(&web(&NODES, |_| {})));
         changes.push(Change::DeleteChain(Name::new("absent")));
-        let error = kernel.commit(&changes).await.unwrap_err().to_string();
+        let error = kernel.send(&changes, Mode::Commit).await.unwrap_err().to_string();
         assert!(error.contains("`delete chain inet kindlb absent`"), "{error}");
         assert_eq!(sh("nft list ruleset"), "");
     });

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::rules::{Change, Table, build, diff, pieces, requirements, text};
-use kindlb::forward::{Forwarder, Kernel, Name, Segment, TooLarge};
+use kindlb::forward::{Forwarder, Kernel, Mode, Name, Segment, TooLarge};
 use kindlb::model::{Family, Front, Frontend, Port, Sources};
 use kindlb::task::Wake;
 
@@ -49,7 +49,11 @@ fn in_a_user_namespace_a_transaction_can_be_too_large() {
     rootless(async {
         let mut kernel = HostKernel::open(Wake::default()).await.unwrap();
         assert!(
-            kernel.commit(&vec![Change::AddTable; changes]).await.unwrap_err().is::<TooLarge>()
+            kernel
+                .send(&vec![Change::AddTable; changes], Mode::Commit)
+                .await
+                .unwrap_err()
+                .is::<TooLarge>()
         );
     });
 }
@@ -80,10 +84,8 @@ fn a_table_that_fits_no_message_is_loaded_changed_and_reloaded_in_pieces() {
             assert!(listing.resembles(&build::ruleset(&wanted)));
         }
         // The table was never replaced, or the counter of the first port would have started again.
-        assert_eq!(
-            second.counters().await.unwrap()[&Name::new("svc/kind/default/large/v4/tcp/1")],
-            3
-        );
+        let listing = HostKernel::open(Wake::default()).await.unwrap().list().await.unwrap();
+        assert_eq!(listing.counters[&Name::new("svc/kind/default/large/v4/tcp/1")], 3);
     });
 }
 

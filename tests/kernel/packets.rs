@@ -162,7 +162,7 @@ fn a_hold_refuses_datagrams_and_lets_a_waiting_connection_through_when_it_ends()
         forwarder.apply(web(&NODES[..1], passthrough)).await.unwrap();
         assert_eq!(waiting.map(|client| client.join().unwrap()), [NODES[0]; 2]);
         assert_eq!(senders.map(|sender| ask_udp(&sender).unwrap().0), [NODES[0]; 2]);
-        let counters = forwarder.counters().await.unwrap();
+        let counters = forwarder.kernel().meter().counters().await.unwrap();
         assert_eq!(counters[&Name::new("svc/kind/default/web/v4/tcp/80")], 1);
     });
 }
@@ -211,7 +211,7 @@ fn source_ranges_are_checked_before_masquerading() {
             );
         }
         // Only the neighbour got as far as being counted.
-        let counters = forwarder.counters().await.unwrap();
+        let counters = forwarder.kernel().meter().counters().await.unwrap();
         for (front, frontend) in web(&NODES, |_| {})[0].frontends.iter() {
             let name = Name::of_frontend(&frontend.owner, front);
             assert_eq!(counters[&name], 1);
@@ -239,7 +239,8 @@ fn affinity_and_counters_survive_a_new_backend_and_a_restart() {
         assert_eq!(sh("nft list sets | grep -c expires"), "2\n");
         assert_eq!(Family::BOTH.map(nodes_seen), [[NODES[1]].into(), [NODES[1]].into()]);
         assert_eq!(
-            second.counters().await.unwrap()[&Name::new("svc/kind/default/web/v6/tcp/80")],
+            second.kernel().meter().counters().await.unwrap()
+                [&Name::new("svc/kind/default/web/v6/tcp/80")],
             81
         );
 

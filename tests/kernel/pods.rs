@@ -224,7 +224,7 @@ fn five_hundred_pods_share_the_connections_evenly_however_they_are_spread_over_n
         let on_first = (0..2000).filter(|_| ask_tcp(Family::V4).0 == NODES[0]).count();
         assert!((290..510).contains(&on_first), "{on_first}");
         // About 9 pods are expected to get none.
-        let counters = forwarder.counters().await.unwrap();
+        let counters = forwarder.kernel().meter().counters().await.unwrap();
         let used: BTreeSet<_> = counters
             .iter()
             .filter(|(name, count)| name.as_str().contains("/pod/") && **count > 0)
@@ -280,7 +280,7 @@ fn among_many_pods_a_client_keeps_its_own_and_every_chain_fits_one_piece() {
         assert!(forwarder.read_back().await.unwrap() == wanted[0].frontends);
 
         let nodes: BTreeSet<u8> = (0..40).map(|_| ask_tcp(Family::V4).0).collect();
-        let counters = forwarder.counters().await.unwrap();
+        let counters = forwarder.kernel().meter().counters().await.unwrap();
         let used =
             counters.iter().filter(|(name, count)| name.as_str().contains("/pod/") && **count > 0);
         assert_eq!((nodes.len(), used.count()), (1, 1));

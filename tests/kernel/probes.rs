@@ -48,6 +48,9 @@ fn a_probe_of_the_address_is_not_counted() {
             ask_tcp(family);
         }
         // Each real connection counts as admitted, as served, and for its backend.
-        assert_eq!(forwarder.counters().await.unwrap().into_values().sum::<u64>(), 6);
+        assert_eq!(
+            forwarder.kernel().meter().counters().await.unwrap().into_values().sum::<u64>(),
+            6
+        );
     });
 }

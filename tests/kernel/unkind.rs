@@ -1,15 +1,15 @@
 //! The real kernel, with the shortcomings of others.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use kindlb::forward::flows::StaleFlows;
 use kindlb::forward::host::HostKernel;
-use kindlb::forward::routing::Route;
+use kindlb::forward::routing::{Route, Verb};
 use kindlb::forward::rules::text::Command;
 use kindlb::forward::rules::{Change, Listing, Table};
-use kindlb::forward::{Drift, Kernel, Name, Segment, TooLarge};
+use kindlb::forward::{Drift, Kernel, Mode, Segment, TooLarge};
 use kindlb::task::{Shared, Wake};
 
 pub struct Unkind {
@@ -56,26 +56,13 @@ impl Kernel for Unkind {
         self.real.list().await
     }
 
-    async fn counters(&mut self) -> Result<BTreeMap<Name, u64>> {
-        self.real.counters().await
-    }
-
-    async fn commit(&mut self, changes: &[Change]) -> Result<()> {
+    async fn send(&mut self, changes: &[Change], mode: Mode) -> Result<()> {
         self.accept(changes)?;
-        self.real.commit(changes).await
+        self.real.send(changes, mode).await
     }
 
-    async fn check(&mut self, changes: &[Change]) -> Result<()> {
-        self.accept(changes)?;
-        self.real.check(changes).await
-    }
-
-    async fn add_routes(&mut self, routes: &[&Route]) -> Result<()> {
-        self.real.add_routes(routes).await
-    }
-
-    async fn remove_routes(&mut self, routes: &[&Route]) -> Result<()> {
-        self.real.remove_routes(routes).await
+    async fn change_routes(&mut self, verb: Verb, routes: &[&Route]) -> Result<()> {
+        self.real.change_routes(verb, routes).await
     }
 
     async fn configure_links(&mut self, segments: &[Segment]) -> Result<()> {

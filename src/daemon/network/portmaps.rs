@@ -258,7 +258,7 @@ impl Portmaps {
             if !self.slots.0.iter().any(is_unproven) {
                 continue;
             }
-            let counters = pool.counters().await?;
+            let counters = pool.kernel().shell().counters().await?;
             for slot in self.slots.0.iter_mut().filter(|slot| is_unproven(slot)) {
                 let front = front_of(slot, &pool.kernel().helper.addresses);
                 let count =

@@ -8,20 +8,20 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use crate::forward::flows::{Flow, FlowFilter, StaleFlows};
-use crate::forward::routing::{self, Route};
+use crate::forward::routing::{self, Route, Verb};
 use crate::forward::{MARK_MASK, Mark};
 use crate::model::{Family, Front, Port};
 
-pub fn add(route: &Route) -> String {
-    with_verb(route, if matches!(route, Route::Policy { .. }) { "add" } else { "replace" })
-}
+/// A line for `ip -batch`, which takes only one family at a time.
+pub type IpCommand = (Family, String);
 
-pub fn remove(route: &Route) -> String {
-    with_verb(route, "delete")
-}
-
-fn with_verb(route: &Route, verb: &str) -> String {
-    route.to_string().replacen(' ', &format!(" {verb} "), 1)
+pub fn change(verb: Verb, route: &Route) -> IpCommand {
+    let word = match (verb, route) {
+        (Verb::Add, Route::Policy { .. }) => " add ",
+        (Verb::Add, _) => " replace ",
+        (Verb::Remove, _) => " delete ",
+    };
+    (route.family(), route.to_string().replacen(' ', word, 1))
 }
 
 /// Tells whether a line of `ip -batch` output only says that there was nothing to do.
@@ -38,18 +38,20 @@ pub fn is_harmless(line: &str) -> bool {
 
 /// Adds an address temporarily. Setting a link's MAC, even to its current value, then makes the kernel
 /// announce the address.
-pub fn add_temporary(interface: &str, address: IpAddr) -> String {
+pub fn add_temporary(interface: &str, address: IpAddr) -> IpCommand {
+    let family = Family::of(address);
     // The address is deprecated, so that meanwhile it is not picked as the source for masquerading.
-    let flags = Family::of(address).either("", " nodad noprefixroute preferred_lft 0");
-    format!("address replace {} dev {interface}{flags}", IpNet::from(address))
+    let flags = family.either("", " nodad noprefixroute preferred_lft 0");
+    (family, format!("address replace {} dev {interface}{flags}", IpNet::from(address)))
 }
 
-pub fn remove_temporary(interface: &str, address: IpAddr) -> Vec<String> {
-    let mut commands = vec![format!("address delete {} dev {interface}", IpNet::from(address))];
+pub fn remove_temporary(interface: &str, address: IpAddr) -> Vec<IpCommand> {
+    let delete = format!("address delete {} dev {interface}", IpNet::from(address));
+    let mut commands = vec![(Family::of(address), delete)];
     if address.is_ipv6() {
         // The deletion can take the proxy entry's multicast membership with it.
         let proxy = Route::Neighbour { address, interface: interface.to_owned() };
-        commands.extend([remove(&proxy), add(&proxy)]);
+        commands.extend([change(Verb::Remove, &proxy), change(Verb::Add, &proxy)]);
     }
     commands
 }
@@ -112,9 +114,8 @@ pub fn parse_routes(json: &str) -> Result<BTreeSet<Route>> {
     let listed: Vec<Listed> =
         serde_json::from_str(json).context("cannot read the container's routes")?;
     let mut routes = BTreeSet::new();
-    for route in
-        listed.into_iter().filter(|route| route.protocol == Some(routing::PROTOCOL.to_string()))
-    {
+    let ours = Some(routing::PROTOCOL.to_string());
+    for route in listed.into_iter().filter(|route| route.protocol == ours) {
         let table = route.table.and_then(|table| table.parse().ok());
         let range = route.dst.parse().or_else(|_| route.dst.parse::<IpAddr>().map(IpNet::from));
         let (Ok(range), Some(interface), Some(table)) = (range, route.dev, table) else {
@@ -124,13 +125,11 @@ pub fn parse_routes(json: &str) -> Result<BTreeSet<Route>> {
         let (family, mark) = (Family::of(address), routing::mark_of(table));
         routes.extend((table != routing::LOCAL_TABLE).then_some(Route::Policy { family, mark }));
         if let Some((node, mark)) = route.gateway.zip(mark) {
-            routes.insert(Route::via(node, range, mark, interface));
+            routes.insert(Route::Via { range, mark, node, interface });
         } else {
-            routes.extend(
-                address
-                    .is_ipv6()
-                    .then(|| Route::Neighbour { address, interface: interface.clone() }),
-            );
+            if address.is_ipv6() {
+                routes.insert(Route::Neighbour { address, interface: interface.clone() });
+            }
             routes.insert(Route::Local { address, table, interface, source: route.prefsrc });
         }
     }

@@ -75,10 +75,8 @@ impl HelperFactory {
     pub async fn survivors(&self, role: HelperRole) -> Result<Vec<Helper>> {
         let mut helpers = self.engine.helpers().await?;
         helpers.retain(|helper| helper.network == self.network.name);
-        for helper in helpers
-            .iter()
-            .filter(|helper| !helper.running || helper.role == HelperRole::Placeholder)
-        {
+        let is_spent = |helper: &&Helper| !helper.running || helper.role == HelperRole::Placeholder;
+        for helper in helpers.iter().filter(is_spent) {
             self.engine.remove_container(&helper.id).await?;
         }
         helpers.retain(|helper| helper.running && helper.role == role);

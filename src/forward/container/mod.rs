@@ -4,19 +4,19 @@ mod commands;
 mod factory;
 mod shell;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Result, bail};
 
+use self::commands::IpCommand;
 pub use self::factory::HelperFactory;
 pub use self::shell::Shell;
 use super::flows::{StaleFlows, StaleIndex};
-use super::routing::Route;
+use super::routing::{Route, Verb};
 use super::rules::{Change, Listing, Table, text};
-use super::{Drift, Kernel, Name, Segment, TooLarge};
+use super::{Drift, Kernel, Mode, Segment, TooLarge};
 use crate::engine::{Engine, Helper, Session};
-
 use crate::model::{Failure, Family, Protocol};
 use crate::task::{Job, Wake, within};
 
@@ -60,31 +60,11 @@ impl ContainerKernel {
         &self.shell
     }
 
-    async fn announce_batch(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()> {
-        let mut additions = Vec::new();
-        let mut removals = Vec::new();
-        for &address in addresses {
-            let family = Family::of(address);
-            additions.push((family, commands::add_temporary(interface, address)));
-            removals.extend(
-                commands::remove_temporary(interface, address)
-                    .into_iter()
-                    .map(|line| (family, line)),
-            );
-        }
-        self.ip(additions).await?;
-        let announced = self.shell.run("announce", "").await;
-        self.ip(removals).await.and(announced.map(drop))
-    }
-
     /// Runs `ip` commands, all of them even if some fail.
-    async fn ip(&mut self, commands: Vec<(Family, String)>) -> Result<()> {
+    async fn ip(&mut self, commands: Vec<IpCommand>) -> Result<()> {
         for family in Family::BOTH {
-            let batch: String = commands
-                .iter()
-                .filter(|(of, _)| *of == family)
-                .map(|(_, line)| format!("{line}\n"))
-                .collect();
+            let lines = commands.iter().filter(|(of, _)| *of == family);
+            let batch: String = lines.map(|(_, line)| format!("{line}\n")).collect();
             if batch.is_empty() {
                 continue;
             }
@@ -123,21 +103,14 @@ impl Kernel for ContainerKernel {
         Ok(text::parse_listing(&self.shell.run("table", "").await?))
     }
 
-    async fn counters(&mut self) -> Result<BTreeMap<Name, u64>> {
-        self.shell.counters().await
-    }
-
-    async fn commit(&mut self, changes: &[Change]) -> Result<()> {
-        match self.shell.run("nft", &text::script(Table::Inet, changes)).await {
+    async fn send(&mut self, changes: &[Change], mode: Mode) -> Result<()> {
+        let verb = if mode == Mode::Check { "check" } else { "nft" };
+        match self.shell.run(verb, &text::script(Table::Inet, changes)).await {
             Err(error) if error.to_string().contains("Message too long") => {
                 Err(error.context(TooLarge))
             }
             outcome => outcome.map(drop),
         }
-    }
-
-    async fn check(&mut self, changes: &[Change]) -> Result<()> {
-        self.shell.run("check", &text::script(Table::Inet, changes)).await.map(drop)
     }
 
     async fn routes(&mut self) -> Result<BTreeSet<Route>> {
@@ -148,13 +121,8 @@ impl Kernel for ContainerKernel {
         Ok(routes)
     }
 
-    async fn add_routes(&mut self, routes: &[&Route]) -> Result<()> {
-        self.ip(routes.iter().map(|route| (route.family(), commands::add(route))).collect()).await
-    }
-
-    async fn remove_routes(&mut self, routes: &[&Route]) -> Result<()> {
-        self.ip(routes.iter().map(|route| (route.family(), commands::remove(route))).collect())
-            .await
+    async fn change_routes(&mut self, verb: Verb, routes: &[&Route]) -> Result<()> {
+        self.ip(routes.iter().map(|route| commands::change(verb, route)).collect()).await
     }
 
     /// The container was created with every setting that any segment can need.
@@ -165,7 +133,11 @@ impl Kernel for ContainerKernel {
     async fn announce(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()> {
         // The kernel walks a link's addresses to add or remove one.
         for batch in addresses.chunks(ANNOUNCED_AT_ONCE) {
-            self.announce_batch(interface, batch).await?;
+            let add = |address: &IpAddr| commands::add_temporary(interface, *address);
+            let remove = |address: &IpAddr| commands::remove_temporary(interface, *address);
+            self.ip(batch.iter().map(add).collect()).await?;
+            let announced = self.shell.run("announce", "").await;
+            self.ip(batch.iter().flat_map(remove).collect()).await.and(announced)?;
         }
         Ok(())
     }

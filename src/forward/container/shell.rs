@@ -51,24 +51,14 @@ impl Shell {
     async fn run_separately(&self, script: &'static str) -> Result<String> {
         within(SLOW_DEADLINE, async {
             let mut session = self.engine.run_script(&self.container, script).await?;
-            let mut output = String::new();
-            loop {
-                match session.output.line().await?.as_str() {
-                    "end" => return anyhow::Ok(output),
-                    line => output.extend([line, "\n"]),
-                }
-            }
+            anyhow::Ok(read_until(&mut session, |line| line == "end").await?.0)
         })
         .await
     }
 
     pub async fn open_flows(&self) -> Result<OpenFlows> {
         let script = concat!(include_str!("flows.sh"), include_str!("open.sh"));
-        let mut open = OpenFlows::default();
-        for (flow, count) in commands::parse_flows(&self.run_separately(script).await?) {
-            open.add(flow, count);
-        }
-        Ok(open)
+        Ok(commands::parse_flows(&self.run_separately(script).await?).collect())
     }
 
     /// Returns the addresses by which a container reaches the machine that its runtime runs on.
@@ -87,12 +77,8 @@ impl Shell {
     /// Returns what the tool printed, and fails if the tool did.
     pub(super) async fn run(&self, verb: &str, input: &str) -> Result<String> {
         let (succeeded, output) = self.request(verb, input).await?;
-        ensure!(
-            succeeded,
-            "{verb} failed in the container {}: {}",
-            self.container,
-            shorten(output.trim(), 400)
-        );
+        let printed = || shorten(output.trim(), 400);
+        ensure!(succeeded, "{verb} failed in the container {}: {}", self.container, printed());
         Ok(output)
     }
 
@@ -102,18 +88,23 @@ impl Shell {
         let mut session = guard.take().context("its shell has ended")?;
         let exchange = within(DEADLINE + Duration::from_secs(input.len() as u64 / 50_000), async {
             session.input.send(&format!("{verb} {}\n{input}", input.len())).await?;
-            let mut output = String::new();
-            loop {
-                let line = session.output.line().await?;
-                match line.strip_prefix("#end ") {
-                    Some(status) => return anyhow::Ok((status == "0", output)),
-                    None => output.extend([&line, "\n"]),
-                }
-            }
+            read_until(&mut session, |line| line.starts_with("#end ")).await
         });
         let lost = || format!("lost the container {} during the request `{verb}`", self.container);
-        let answer = exchange.await.with_context(lost)?;
+        let (output, end) = exchange.await.with_context(lost)?;
         *guard = Some(session);
-        Ok(answer)
+        Ok((end == "#end 0", output))
+    }
+}
+
+/// Returns the output before the line that ends it, and that line.
+async fn read_until(session: &mut Session, is_end: fn(&str) -> bool) -> Result<(String, String)> {
+    let mut output = String::new();
+    loop {
+        let line = session.output.line().await?;
+        if is_end(&line) {
+            return Ok((output, line));
+        }
+        output.extend([&line, "\n"]);
     }
 }

@@ -22,12 +22,8 @@ pub fn send(interface: &str, addresses: &[IpAddr]) -> Result<()> {
     for address in addresses {
         match (address, &icmp) {
             (IpAddr::V4(address), _) => {
-                _ = sendto(
-                    frames.as_raw_fd(),
-                    &arp::announcement(mac, *address),
-                    &link,
-                    MsgFlags::empty(),
-                )?
+                let frame = arp::announcement(mac, *address);
+                sendto(frames.as_raw_fd(), &frame, &link, MsgFlags::empty())?;
             }
             (IpAddr::V6(address), Ok(icmp)) => {
                 // Receivers ignore neighbour discovery with any other hop limit.

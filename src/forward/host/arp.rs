@@ -27,40 +27,12 @@ type Mac = [u8; 6];
 
 #[derive(Default)]
 pub struct Responders {
-    /// The local routes of each address. An address has two while it moves to another table.
-    held: Shared<BTreeMap<IpAddr, BTreeSet<Route>>>,
+    /// The routes that the kernel has.
+    pub routes: Shared<BTreeSet<Route>>,
     by_bridge: BTreeMap<String, (LinkAddr, Task)>,
 }
 
 impl Responders {
-    pub fn note_added(&self, routes: &[&Route]) {
-        let mut held = self.held.lock();
-        for &route in routes {
-            if let Some((_, address)) = route.holding() {
-                held.entry(address).or_default().insert(route.clone());
-            }
-        }
-    }
-
-    pub fn note_removed(&self, routes: &[&Route]) {
-        let mut held = self.held.lock();
-        for &route in routes {
-            if let Some((_, address)) = route.holding()
-                && let Some(known) = held.get_mut(&address)
-                && known.remove(route)
-                && known.is_empty()
-            {
-                held.remove(&address);
-            }
-        }
-    }
-
-    /// Replaces the known routes with the kernel's listing.
-    pub fn note_listed(&self, routes: &BTreeSet<Route>) {
-        self.held.lock().clear();
-        self.note_added(&Vec::from_iter(routes));
-    }
-
     /// Listens on these bridges, and on no others.
     pub fn listen_on<'a>(&mut self, bridges: impl Iterator<Item = &'a str>) -> Result<()> {
         let mut before = std::mem::take(&mut self.by_bridge);
@@ -82,19 +54,13 @@ impl Responders {
         bind(socket.as_raw_fd(), &link)?;
         // Tokio has no packet socket type, and `UdpSocket` makes the same system calls.
         let socket = UdpSocket::from_std(socket.into())?;
-        let (held, bridge) = (self.held.clone(), bridge.to_owned());
+        let (routes, bridge) = (self.routes.clone(), bridge.to_owned());
         Ok(spawn(async move {
             let mut frame = [0; FRAME_LENGTH];
             loop {
                 // A link that goes down fails one call.
                 let Ok(FRAME_LENGTH) = socket.recv(&mut frame).await else { continue };
-                let is_held = |address: Ipv4Addr| {
-                    let wanted = Some((bridge.as_str(), address.into()));
-                    let is_on_bridge = |route: &Route| route.holding() == wanted;
-                    held.lock()
-                        .get(&address.into())
-                        .is_some_and(|routes| routes.iter().any(is_on_bridge))
-                };
+                let is_held = |address: Ipv4Addr| holds(&routes.lock(), &bridge, address.into());
                 if let Some(reply) = reply_to(&frame, mac, is_held) {
                     // A neighbour that gets no answer asks again.
                     socket.send(&reply).await.ok();
@@ -102,6 +68,13 @@ impl Responders {
             }
         }))
     }
+}
+
+/// An address has two local routes while it moves to another table or link.
+fn holds(routes: &BTreeSet<Route>, bridge: &str, address: IpAddr) -> bool {
+    let first = Route::Local { address, table: 0, interface: String::new(), source: None };
+    let holdings = routes.range(first..).map_while(Route::holding);
+    holdings.take_while(|(_, held)| *held == address).any(|(link, _)| link == bridge)
 }
 
 pub fn link_address(interface: &str) -> Result<LinkAddr> {

@@ -12,6 +12,7 @@ use netlink_packet_route::link::{
     InfoBridgePort, InfoPortData, InfoPortKind, LinkAttribute, LinkInfo, LinkMessage,
 };
 use nix::libc::{ENODEV, EOPNOTSUPP};
+use strum::{Display, EnumString};
 
 use crate::error::failure;
 use crate::forward::LinkNeeds;
@@ -20,7 +21,8 @@ use crate::os::rtnl::{self, Link, Rtnl};
 
 const RECORD_START: &str = "[kindlb: ";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
+#[strum(serialize_all = "snake_case")]
 enum Setting {
     /// With bridge-nf-call-iptables on, a connection sent back to its own node is bridged, not routed.
     Hairpin,
@@ -38,26 +40,6 @@ enum Setting {
 type Values = BTreeMap<Setting, u32>;
 
 impl Setting {
-    const ALL: [Self; 6] = [
-        Self::Hairpin,
-        Self::AcceptLocal,
-        Self::SrcValidMark,
-        Self::ProxyNdp,
-        Self::ProxyDelay,
-        Self::ArpIgnore,
-    ];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Hairpin => "hairpin",
-            Self::AcceptLocal => "accept_local",
-            Self::SrcValidMark => "src_valid_mark",
-            Self::ProxyNdp => "proxy_ndp",
-            Self::ProxyDelay => "proxy_delay",
-            Self::ArpIgnore => "arp_ignore",
-        }
-    }
-
     fn sysctl(self, link: &str) -> Option<String> {
         let folder = match self {
             Self::Hairpin => return None,
@@ -65,7 +47,7 @@ impl Setting {
             Self::ProxyNdp => "ipv6/conf",
             Self::ProxyDelay => "ipv6/neigh",
         };
-        Some(format!("/proc/sys/net/{folder}/{link}/{}", self.name()))
+        Some(format!("/proc/sys/net/{folder}/{link}/{self}"))
     }
 
     fn read(self, link: &Link) -> io::Result<u32> {
@@ -85,7 +67,8 @@ impl Setting {
     }
 }
 
-pub fn check_writable(bridge: &str) -> Result<()> {
+/// Fails if the bridge's sysctls are read-only, as they are in a container.
+pub fn check_bridge(bridge: &str) -> Result<()> {
     let path = Setting::AcceptLocal.sysctl(bridge).unwrap_or_default();
     fs::OpenOptions::new().write(true).open(&path).map(drop).map_err(|error| {
         failure(
@@ -97,17 +80,13 @@ pub fn check_writable(bridge: &str) -> Result<()> {
 
 pub async fn configure(rtnl: &Rtnl, bridges: &BTreeMap<&str, LinkNeeds>) -> Result<()> {
     let links = rtnl::links().await?;
-    let served = |index: u32| {
-        let bridge = links.iter().find(|link| link.index == index);
-        matches!(
-            bridge.and_then(|link| bridges.get(&*link.name)),
-            Some(LinkNeeds::Forwarding { .. })
-        )
-    };
+    let is_served =
+        |link: &&Link| matches!(bridges.get(&*link.name), Some(LinkNeeds::Forwarding { .. }));
+    let served: Vec<u32> = links.iter().filter(is_served).map(|link| link.index).collect();
     let mut outcome = Ok(());
     for link in &links {
         let mut wanted = Values::new();
-        if link.bridge.is_some_and(served) {
+        if link.bridge.is_some_and(|bridge| served.contains(&bridge)) {
             wanted.insert(Setting::Hairpin, 1);
         }
         match bridges.get(&*link.name) {
@@ -120,10 +99,8 @@ pub async fn configure(rtnl: &Rtnl, bridges: &BTreeMap<&str, LinkNeeds>) -> Resu
             Some(LinkNeeds::HidingAliases) => drop(wanted.insert(Setting::ArpIgnore, 1)),
             None => {}
         }
-        let configured = configure_link(rtnl, link, &wanted).await;
-        outcome = outcome.and(
-            configured.with_context(|| format!("cannot change the settings of {}", link.name)),
-        );
+        let what = || format!("cannot change the settings of {}", link.name);
+        outcome = outcome.and(configure_link(rtnl, link, &wanted).await.with_context(what));
     }
     outcome
 }
@@ -170,10 +147,7 @@ fn parse_alias(alias: &str) -> (&str, Values) {
     };
     let values = record.trim_end_matches(']').split(' ').filter_map(|pair| {
         let (name, value) = pair.split_once('=')?;
-        Some((
-            Setting::ALL.into_iter().find(|setting| setting.name() == name)?,
-            value.parse().ok()?,
-        ))
+        Some((name.parse().ok()?, value.parse().ok()?))
     });
     (own, values.collect())
 }
@@ -182,6 +156,6 @@ fn format_alias(own: &str, values: &Values) -> String {
     if values.is_empty() {
         return own.to_owned();
     }
-    let pairs = values.iter().map(|(setting, value)| format!("{}={value}", setting.name()));
+    let pairs = values.iter().map(|(setting, value)| format!("{setting}={value}"));
     format!("{own}{RECORD_START}{}]", join(pairs, " "))
 }

@@ -17,17 +17,19 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 
+pub use self::links::check_bridge;
 use self::netfilter::Netfilter;
+pub use self::routes::installed_routes;
 use super::flows::StaleFlows;
-use super::routing::Route;
-use super::rules::{Change, Listing, Ruleset, Table, diff, divert};
-use super::{Drift, Kernel, Name, OpenFlows, Role, Segment, Site, link_needs, transaction};
+use super::routing::{Route, Verb};
+use super::rules::{Change, Listing, Ruleset, Table, diff, divert, requirements};
+use super::{Drift, Kernel, Mode, Name, OpenFlows, Role, Segment, Site, link_needs, transaction};
 use crate::model::{ConntrackUsage, Family, Subnet};
 use crate::os::rtnl::{self, Rtnl};
 use crate::task::{Shared, Task, Wake};
 
 pub struct HostKernel {
-    netfilter: SharedNetfilter,
+    netfilter: Shared<Netfilter>,
     rtnl: Rtnl,
     drift: Drift,
     monitors: Vec<Task>,
@@ -39,11 +41,11 @@ impl HostKernel {
     pub async fn open(wake: Wake) -> Result<Self> {
         let netfilter = Netfilter::open()?;
         let (rtnl, drift) = (Rtnl::open()?, Drift::new(wake));
-        let port = netfilter.port();
-        let netfilter = SharedNetfilter(Shared::new(netfilter));
+        let port = netfilter.port;
+        let netfilter = Shared::new(netfilter);
         let mut kernel =
             Self { netfilter, rtnl, drift, monitors: Vec::new(), arp: Default::default() };
-        if let Err(error) = kernel.check(&nftables::every_kind_of_rule()).await {
+        if let Err(error) = kernel.send(&requirements::every_kind_of_rule(), Mode::Check).await {
             return Err(transaction::missing_option(&mut kernel).await.unwrap_or(error));
         }
         kernel.monitors = vec![
@@ -58,18 +60,18 @@ impl HostKernel {
         HostMeter(self.netfilter.clone())
     }
 
+    async fn send_to(&self, table: Table, changes: Vec<Change>, mode: Mode) -> Result<()> {
+        run(&self.netfilter, move |socket| nftables::send(socket, table, &changes, mode)).await
+    }
+
     /// Reconciles the bridge table with `segments`.
     async fn divert_replies(&self, segments: &[Segment]) -> Result<()> {
-        let found =
-            self.netfilter.run(|netfilter| nftables::list(netfilter, Table::Bridge)).await?;
+        let found = run(&self.netfilter, |socket| nftables::list(socket, Table::Bridge)).await?;
         let wanted = bridge_table(segments, &found).await?;
         if found.resembles(&wanted) {
             return Ok(());
         }
-        let changes = diff::reload(&found, &wanted);
-        self.netfilter
-            .run(move |netfilter| nftables::commit(netfilter, Table::Bridge, &changes))
-            .await
+        self.send_to(Table::Bridge, diff::reload(&found, &wanted), Mode::Commit).await
     }
 }
 
@@ -85,27 +87,22 @@ pub async fn bridge_table(segments: &[Segment], found: &Listing) -> Result<Rules
     Ok(divert::ruleset(&sites))
 }
 
-#[derive(Clone)]
-struct SharedNetfilter(Shared<Netfilter>);
-
-impl SharedNetfilter {
-    /// Netfilter does its work inside `send`, which takes long for thousands of rules.
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Netfilter) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let netfilter = self.0.clone();
-        tokio::task::spawn_blocking(move || work(&mut netfilter.lock())).await?
-    }
+/// Netfilter does its work inside `send`, which takes long for thousands of rules.
+async fn run<T: Send + 'static>(
+    netfilter: &Shared<Netfilter>,
+    work: impl FnOnce(&mut Netfilter) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let netfilter = netfilter.clone();
+    tokio::task::spawn_blocking(move || work(&mut netfilter.lock())).await?
 }
 
 /// Reads the counters without the task that programs the kernel.
 #[derive(Clone)]
-pub struct HostMeter(SharedNetfilter);
+pub struct HostMeter(Shared<Netfilter>);
 
 impl HostMeter {
     pub async fn counters(&self) -> Result<BTreeMap<Name, u64>> {
-        let counters = self.0.run(|netfilter| nftables::counters(netfilter, Table::Inet));
+        let counters = run(&self.0, |socket| nftables::counters(socket, Table::Inet));
         counters.await.context("cannot read the nftables counters")
     }
 }
@@ -115,61 +112,38 @@ pub async fn open_flows() -> Result<OpenFlows> {
     tokio::task::spawn_blocking(|| conntrack::open_flows(&mut Netfilter::open()?)).await?
 }
 
-/// Fails if the bridge's sysctls are read-only, as they are in a container.
-pub fn check_bridge(bridge: &str) -> Result<()> {
-    links::check_writable(bridge)
-}
-
 /// Reads how full the conntrack table of this network namespace is.
 pub fn conntrack_usage() -> Option<ConntrackUsage> {
     let read = |name| std::fs::read_to_string(format!("/proc/sys/net/netfilter/{name}")).ok();
     ConntrackUsage::parse(&(read("nf_conntrack_count")? + &read("nf_conntrack_max")?))
 }
 
-/// Returns the routes that any kindlb has in this network namespace. Asking needs no privilege.
-pub async fn installed_routes() -> Result<BTreeSet<Route>> {
-    routes::list().await
-}
-
 impl Kernel for HostKernel {
     async fn list(&mut self) -> Result<Listing> {
-        self.netfilter
-            .run(|netfilter| nftables::list(netfilter, Table::Inet))
-            .await
-            .context("cannot read the nftables table")
+        let listing = run(&self.netfilter, |socket| nftables::list(socket, Table::Inet));
+        listing.await.context("cannot read the nftables table")
     }
 
-    async fn counters(&mut self) -> Result<BTreeMap<Name, u64>> {
-        self.meter().counters().await
-    }
-
-    async fn check(&mut self, changes: &[Change]) -> Result<()> {
-        let changes = changes.to_vec();
-        self.netfilter.run(move |netfilter| nftables::check(netfilter, Table::Inet, &changes)).await
-    }
-
-    async fn commit(&mut self, changes: &[Change]) -> Result<()> {
-        let changes = changes.to_vec();
-        self.netfilter
-            .run(move |netfilter| nftables::commit(netfilter, Table::Inet, &changes))
-            .await
+    async fn send(&mut self, changes: &[Change], mode: Mode) -> Result<()> {
+        self.send_to(Table::Inet, changes.to_vec(), mode).await
     }
 
     async fn routes(&mut self) -> Result<BTreeSet<Route>> {
-        let routes = routes::list().await.context("cannot read the routes")?;
-        self.arp.note_listed(&routes);
+        let routes = installed_routes().await.context("cannot read the routes")?;
+        self.arp.routes.lock().clone_from(&routes);
         Ok(routes)
     }
 
-    async fn add_routes(&mut self, wanted: &[&Route]) -> Result<()> {
-        routes::add(&self.rtnl, wanted).await?;
-        self.arp.note_added(wanted);
+    async fn change_routes(&mut self, verb: Verb, routes: &[&Route]) -> Result<()> {
+        // ARP is answered for an address only while the kernel holds it.
+        if verb == Verb::Remove {
+            routes.iter().for_each(|route| _ = self.arp.routes.lock().remove(*route));
+        }
+        routes::change(&self.rtnl, verb, routes).await?;
+        if verb == Verb::Add {
+            self.arp.routes.lock().extend(routes.iter().copied().cloned());
+        }
         Ok(())
-    }
-
-    async fn remove_routes(&mut self, unwanted: &[&Route]) -> Result<()> {
-        self.arp.note_removed(unwanted);
-        routes::remove(&self.rtnl, unwanted).await
     }
 
     async fn configure_links(&mut self, segments: &[Segment]) -> Result<()> {
@@ -187,9 +161,7 @@ impl Kernel for HostKernel {
         let subnet = Subnet { prefix: gateway.into(), gateway };
         let site = Site::new(Role::Bridge, "trial", vec![subnet], vec![gateway]);
         let changes = diff::reload(&Listing::default(), &divert::ruleset(&[(&site, [0; 6])]));
-        self.netfilter
-            .run(move |netfilter| nftables::check(netfilter, Table::Bridge, &changes))
-            .await
+        self.send_to(Table::Bridge, changes, Mode::Check).await
     }
 
     async fn announce(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<()> {
@@ -197,7 +169,7 @@ impl Kernel for HostKernel {
     }
 
     async fn forget(&mut self, flows: Vec<StaleFlows>) -> Result<()> {
-        let deleted = self.netfilter.run(move |netfilter| conntrack::delete(netfilter, &flows));
+        let deleted = run(&self.netfilter, move |socket| conntrack::delete(socket, &flows));
         deleted.await.context("cannot delete stale conntrack entries")
     }
 

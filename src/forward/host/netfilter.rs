@@ -20,9 +20,11 @@ const NETLINK_HEADER: usize = 16;
 /// The kernel fills at most 32 KiB at a time.
 pub const DATAGRAM: usize = 64 * 1024;
 
+pub type Message<'a> = NetlinkBuffer<&'a [u8]>;
+
 pub struct Netfilter {
     socket: Socket,
-    port: u32,
+    pub port: u32,
     buffer: Vec<u8>,
 }
 
@@ -42,10 +44,6 @@ impl Netfilter {
         Ok(Self { socket, port, buffer: Vec::with_capacity(DATAGRAM) })
     }
 
-    pub fn port(&self) -> u32 {
-        self.port
-    }
-
     /// Sends messages that ask for no acknowledgement, and returns the first error.
     ///
     /// The kernel processes the messages inside `send`, so any error is queued when that returns. One
@@ -61,10 +59,7 @@ impl Netfilter {
         let mut first = None;
         loop {
             match self.receive(libc::MSG_DONTWAIT) {
-                Ok(()) => {
-                    first =
-                        first.or_else(|| split(&self.buffer).find_map(|message| error_in(&message)))
-                }
+                Ok(()) => first = first.or_else(|| split(&self.buffer).find_map(error_in)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(first),
                 // The errors overflowed the queue, but the first one is still in it.
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
@@ -76,19 +71,12 @@ impl Netfilter {
     /// Lists objects of one type, and keeps what `read` makes of each whole message.
     pub fn dump<T>(
         &mut self,
-        message_type: u16,
+        message_type: i32,
         family: u8,
         filter: &[u8],
-        read: impl Fn(&NetlinkBuffer<&[u8]>) -> Option<T>,
+        read: impl Fn(&Message) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let mut request = vec![0; NETLINK_HEADER];
-        request.extend([family, 0, 0, 0].iter().chain(filter));
-        let length = u32::try_from(request.len())?;
-        let mut header = NetlinkBuffer::new(&mut request);
-        header.set_length(length);
-        header.set_message_type(message_type);
-        header.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
-
+        let request = request(message_type, NLM_F_DUMP, family, filter);
         for _attempt in 0..20 {
             self.socket.send(&request, 0)?;
             let (mut found, mut interrupted, mut done) = (Vec::new(), false, false);
@@ -96,7 +84,7 @@ impl Netfilter {
                 self.receive(0)?;
                 for message in split(&self.buffer) {
                     interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
-                    match (message.message_type(), error_in(&message)) {
+                    match (message.message_type(), error_in(message.clone())) {
                         (_, Some(rejected)) if rejected.error.kind() != io::ErrorKind::NotFound => {
                             return Err(rejected.error.into());
                         }
@@ -123,8 +111,18 @@ impl Netfilter {
     }
 }
 
+pub fn request(message_type: i32, flags: u16, family: u8, attributes: &[u8]) -> Vec<u8> {
+    let mut request = [&[0; NETLINK_HEADER][..], &[family, 0, 0, 0], attributes].concat();
+    let length = request.len() as u32;
+    let mut header = NetlinkBuffer::new(&mut request);
+    header.set_length(length);
+    header.set_message_type(message_type as u16);
+    header.set_flags(NLM_F_REQUEST | flags);
+    request
+}
+
 /// Yields the messages in one datagram.
-pub fn split(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
+pub fn split(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
     std::iter::from_fn(move || {
         let length = NetlinkBuffer::new_checked(datagram).ok()?.length() as usize;
         let message = NetlinkBuffer::new(&datagram[..length]);
@@ -133,7 +131,7 @@ pub fn split(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> 
     })
 }
 
-fn error_in(message: &NetlinkBuffer<&[u8]>) -> Option<KernelError> {
+fn error_in(message: Message) -> Option<KernelError> {
     let code = i32::from_ne_bytes(*message.payload().first_chunk()?);
     (matches!(message.message_type(), NLMSG_ERROR | NLMSG_DONE) && code < 0).then(|| KernelError {
         sequence: message.sequence_number(),
@@ -142,7 +140,7 @@ fn error_in(message: &NetlinkBuffer<&[u8]>) -> Option<KernelError> {
 }
 
 /// Returns the value of one of a message's attributes.
-pub fn attribute<'a>(message: &NetlinkBuffer<&'a [u8]>, kind: u16) -> Option<&'a [u8]> {
+pub fn attribute<'a>(message: &Message<'a>, kind: u16) -> Option<&'a [u8]> {
     nested(message.payload().get(FAMILY_HEADER..)?, kind)
 }
 

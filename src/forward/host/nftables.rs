@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::{Context, Result};
-use netlink_packet_core::NetlinkBuffer;
 use nix::libc;
 
-use super::encode::{self, NFT_MSG_GETOBJ, Transaction};
-use super::netfilter::{Netfilter, attribute, encode_attribute, nested};
+use super::encode;
+use super::netfilter::{Message, Netfilter, attribute, encode_attribute, nested};
 use crate::error::failure;
 use crate::forward::rules::text::Command;
-use crate::forward::rules::{Change, Listing, TABLE, Table, build, diff};
-use crate::forward::{Name, Role, Segment, Site, TooLarge};
+use crate::forward::rules::{Change, Listing, TABLE, Table};
+use crate::forward::{Mode, Name, TooLarge};
 use crate::model::text::shorten;
-use crate::model::{Backend, Family, Front, Frontend, Owner, Port, Routing, Sources, Target};
 
+const NFT_MSG_GETOBJ: i32 = 19;
 /// In a message about a table or anything in one, attribute 1 is the table's name.
 const TABLE_NAME: u16 = 1;
 const NFTA_CHAIN_NAME: u16 = 3;
@@ -26,44 +25,14 @@ const NFTA_OBJ_NAME: u16 = 2;
 const NFTA_OBJ_DATA: u16 = 4;
 const NFTA_COUNTER_PACKETS: u16 = 2;
 
-pub fn commit(netfilter: &mut Netfilter, table: Table, changes: &[Change]) -> Result<()> {
-    send(netfilter, &encode::transaction(table, TABLE, changes), table, changes)
-}
-
-/// Dry-runs the changes in a separate table.
-pub fn check(netfilter: &mut Netfilter, table: Table, changes: &[Change]) -> Result<()> {
-    send(
-        netfilter,
-        &encode::transaction(table, "kindlb-trial", changes).unfinished(),
-        table,
-        changes,
-    )
-}
-
-pub fn every_kind_of_rule() -> Vec<Change> {
-    let address = Family::V4.loopback();
-    let mut site = Site::new(Role::Container, "trial", Vec::new(), vec![address]);
-    site.nodes.insert(address, String::new());
-    let frontend = Frontend {
-        owner: Owner::system("trial"),
-        target: Target::Backends(vec![Backend::Routed { node: address }; 2]),
-        routing: Routing::TO_NODES,
-        sources: Sources::only([address.into()]),
-        affinity: Some(1),
-        weights: Default::default(),
-        keeps_clients: false,
-    };
-    let frontends = [(Front { address, port: Port::tcp(1) }, frontend)].into();
-    diff::reload(&Listing::default(), &build::ruleset(&[Segment { site, frontends }]))
-}
-
-fn send(
-    netfilter: &mut Netfilter,
-    transaction: &Transaction,
-    table: Table,
-    changes: &[Change],
-) -> Result<()> {
-    let sent = match netfilter.send(transaction.bytes()) {
+pub fn send(netfilter: &mut Netfilter, table: Table, changes: &[Change], mode: Mode) -> Result<()> {
+    let name = if mode == Mode::Check { "kindlb-trial" } else { TABLE };
+    let mut transaction = encode::transaction(table, name, changes);
+    if mode == Mode::Check {
+        // Without its end marker the kernel checks a batch and then aborts it, as for `nft --check`.
+        transaction.bytes.truncate(transaction.end_marker);
+    }
+    let sent = match netfilter.send(&transaction.bytes) {
         Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => return Err(TooLarge.into()),
         sent => sent.context("cannot send an nftables transaction")?,
     };
@@ -74,11 +43,12 @@ fn send(
             "run `sudo kindlb`, or `kindlb --forwarder container`, which needs no privilege",
         ));
     }
-    let culprit = transaction
-        .change_at(rejected.sequence)
-        .map(|index| Command(table, &changes[index]).to_string());
-    let culprit =
-        culprit.map_or("the transaction".to_owned(), |text| format!("`{}`", shorten(&text, 300)));
+    let culprit = match transaction.origins.get(rejected.sequence as usize) {
+        Some(&Some(index)) => {
+            format!("`{}`", shorten(&Command(table, &changes[index]).to_string(), 300))
+        }
+        _ => "the transaction".to_owned(),
+    };
     Err(failure(
         format!("the kernel refused {culprit}: {}", rejected.error),
         "kindlb needs Linux 5.11 or later",
@@ -91,10 +61,8 @@ pub fn list(netfilter: &mut Netfilter, table: Table) -> Result<Listing> {
     })?;
     let mut chains = BTreeMap::from_iter(chains);
     let rules = dump(netfilter, table, libc::NFT_MSG_GETRULE, |message| {
-        Some((
-            name(message, NFTA_RULE_CHAIN)?,
-            attribute(message, NFTA_RULE_USERDATA).and_then(comment),
-        ))
+        let comment = attribute(message, NFTA_RULE_USERDATA).and_then(comment);
+        Some((name(message, NFTA_RULE_CHAIN)?, comment))
     })?;
     for (chain, comment) in rules {
         chains.entry(chain).or_default().push(comment);
@@ -115,7 +83,7 @@ pub fn counters(netfilter: &mut Netfilter, table: Table) -> Result<BTreeMap<Name
     Ok(counters.into_iter().collect())
 }
 
-pub fn concerns(table: Table, message: &NetlinkBuffer<&[u8]>) -> bool {
+pub fn concerns(table: Table, message: &Message) -> bool {
     message.payload().first() == Some(&(encode::family_of(table) as u8))
         && attribute(message, TABLE_NAME).and_then(string) == Some(TABLE)
 }
@@ -124,16 +92,16 @@ fn dump<T>(
     netfilter: &mut Netfilter,
     table: Table,
     request: i32,
-    read: impl Fn(&NetlinkBuffer<&[u8]>) -> Option<T>,
+    read: impl Fn(&Message) -> Option<T>,
 ) -> Result<Vec<T>> {
     let filter = encode_attribute(TABLE_NAME, format!("{TABLE}\0").into_bytes());
-    let message_type = (libc::NFNL_SUBSYS_NFTABLES << 8 | request) as u16;
+    let message_type = libc::NFNL_SUBSYS_NFTABLES << 8 | request;
     // A dump of chains ignores the filter.
-    let read = |message: &NetlinkBuffer<&[u8]>| concerns(table, message).then(|| read(message))?;
+    let read = |message: &Message| concerns(table, message).then(|| read(message))?;
     netfilter.dump(message_type, encode::family_of(table) as u8, &filter, read)
 }
 
-fn name(message: &NetlinkBuffer<&[u8]>, kind: u16) -> Option<Name> {
+fn name(message: &Message, kind: u16) -> Option<Name> {
     attribute(message, kind).and_then(string).map(Name::new)
 }
 

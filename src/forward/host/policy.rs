@@ -1,6 +1,9 @@
 //! Our policy rules, which are kept ahead of other programs' rules.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
+use futures::TryStreamExt;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::RouteNetlinkMessage as Request;
 use netlink_packet_route::route::RouteProtocol;
@@ -8,7 +11,7 @@ use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use nix::libc::{EEXIST, ENOENT};
 use rtnetlink::IpVersion;
 
-use crate::forward::routing::{self, Route};
+use crate::forward::routing::{self, Route, Verb};
 use crate::forward::{MARK_MASK, Mark};
 use crate::model::Family;
 use crate::os::rtnl::{self, Rtnl, address_family};
@@ -18,91 +21,76 @@ pub fn is_ours(protocol: RouteProtocol) -> bool {
     u8::from(protocol) == routing::PROTOCOL
 }
 
-/// The policy rules of one family, as the kernel has them.
-pub struct Policies {
-    family: Family,
-    /// The mark and priority of each of our rules.
-    ours: Vec<(Option<Mark>, u32)>,
-    /// The priorities of other programs' rules.
-    others: Vec<u32>,
+/// A policy rule, as the kernel has it.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Listed {
+    pub is_ours: bool,
+    pub mark: Option<Mark>,
+    priority: u32,
 }
 
-impl Policies {
-    pub async fn read(family: Family) -> Result<Self> {
-        let version = family.either(IpVersion::V4, IpVersion::V6);
-        let listed = rtnl::dump(|handle| handle.rule().get(version).execute()).await;
-        let mut policies = Self { family, ours: Vec::new(), others: Vec::new() };
-        for message in listed.context("cannot list the policy rules")? {
-            let (mut priority, mut table, mut is_own) = (0, 0, false);
-            for attribute in message.attributes {
-                match attribute {
-                    RuleAttribute::Priority(value) => priority = value,
-                    RuleAttribute::Table(value) => table = value,
-                    RuleAttribute::Protocol(protocol) => is_own = is_ours(protocol),
-                    _ => {}
-                }
-            }
-            if is_own {
-                policies.ours.push((routing::mark_of(table), priority));
-            } else {
-                policies.others.push(priority);
+pub async fn list(family: Family) -> Result<Vec<Listed>> {
+    let parse = |message: RuleMessage| {
+        let mut rule = Listed::default();
+        for attribute in message.attributes {
+            match attribute {
+                RuleAttribute::Priority(priority) => rule.priority = priority,
+                RuleAttribute::Table(table) => rule.mark = routing::mark_of(table),
+                RuleAttribute::Protocol(protocol) => rule.is_ours = is_ours(protocol),
+                _ => {}
             }
         }
-        Ok(policies)
-    }
+        rule
+    };
+    let version = family.either(IpVersion::V4, IpVersion::V6);
+    let listed = rtnl::dump(|handle| handle.rule().get(version).execute().map_ok(parse));
+    listed.await.context("cannot list the policy rules")
+}
 
-    pub fn routes(&self) -> impl Iterator<Item = Route> {
-        self.ours.iter().map(|(mark, _)| Route::Policy { family: self.family, mark: *mark })
-    }
-
-    /// Adds the rules for `marks`, or moves them to where they belong now.
-    ///
-    /// The rule without a mark would also match marked packets if it came first. So it is added last and
-    /// deleted first.
-    pub async fn place(&self, rtnl: &Rtnl, mut marks: Vec<Option<Mark>>) -> Result<()> {
-        let priority_for = |mark: Option<Mark>| routing::priority_of(mark, &self.others);
-        marks.sort();
+/// Adds or removes the rules for `marks`. Adding a rule that exists moves it to where it belongs now.
+///
+/// The rule without a mark would also match marked packets if it came first. So it is added last and
+/// deleted first.
+pub async fn change(
+    rtnl: &Rtnl,
+    verb: Verb,
+    family: Family,
+    marks: &BTreeSet<Option<Mark>>,
+) -> Result<()> {
+    let (mut ours, others): (Vec<_>, Vec<_>) =
+        list(family).await?.into_iter().partition(|rule| rule.is_ours);
+    ours.retain(|rule| marks.contains(&rule.mark));
+    if verb == Verb::Add {
+        let others: Vec<u32> = others.iter().map(|rule| rule.priority).collect();
         for &mark in marks.iter().rev() {
-            let request = Request::NewRule(self.message(mark, priority_for(mark)));
+            let priority = routing::priority_of(mark, &others);
+            let request = Request::NewRule(message(family, mark, priority));
             let added = rtnl.request(request, NLM_F_CREATE | NLM_F_EXCL, &[EEXIST]).await;
-            added.with_context(|| {
-                format!("cannot add `{}`", Route::Policy { family: self.family, mark })
-            })?;
+            added.with_context(|| format!("cannot add `{}`", Route::Policy { family, mark }))?;
+            ours.retain(|rule| (rule.mark, rule.priority) != (mark, priority));
         }
-        self.delete(rtnl, |mark, priority| marks.contains(&mark) && priority != priority_for(mark))
-            .await
     }
+    ours.sort();
+    let mut outcome = Ok(());
+    for rule in ours {
+        let request = Request::DelRule(message(family, rule.mark, rule.priority));
+        outcome = outcome.and(rtnl.request(request, 0, &[ENOENT]).await);
+    }
+    outcome.context("cannot remove a policy rule")
+}
 
-    pub async fn remove(&self, rtnl: &Rtnl, marks: &[Option<Mark>]) -> Result<()> {
-        self.delete(rtnl, |mark, _| marks.contains(&mark)).await
+fn message(family: Family, mark: Option<Mark>, priority: u32) -> RuleMessage {
+    let mut message = RuleMessage::default();
+    message.header.family = address_family(family);
+    message.header.action = RuleAction::ToTable;
+    message.attributes = vec![
+        RuleAttribute::Priority(priority),
+        RuleAttribute::Table(routing::table_of(mark)),
+        RuleAttribute::Protocol(routing::PROTOCOL.into()),
+    ];
+    if let Some(mark) = mark {
+        message.attributes.push(RuleAttribute::FwMark(mark.bits()));
+        message.attributes.push(RuleAttribute::FwMask(MARK_MASK));
     }
-
-    async fn delete(&self, rtnl: &Rtnl, picks: impl Fn(Option<Mark>, u32) -> bool) -> Result<()> {
-        let mut selected = self.ours.clone();
-        selected.retain(|(mark, priority)| picks(*mark, *priority));
-        selected.sort();
-        let mut outcome = Ok(());
-        for (mark, priority) in selected {
-            let request = Request::DelRule(self.message(mark, priority));
-            outcome = outcome.and(rtnl.request(request, 0, &[ENOENT]).await);
-        }
-        outcome.context("cannot remove a policy rule")
-    }
-
-    fn message(&self, mark: Option<Mark>, priority: u32) -> RuleMessage {
-        let mut message = RuleMessage::default();
-        message.header.family = address_family(self.family);
-        message.header.action = RuleAction::ToTable;
-        message.attributes = vec![
-            RuleAttribute::Priority(priority),
-            RuleAttribute::Table(routing::table_of(mark)),
-            RuleAttribute::Protocol(routing::PROTOCOL.into()),
-        ];
-        if let Some(mark) = mark {
-            message
-                .attributes
-                .extend([RuleAttribute::FwMark(mark.bits()), RuleAttribute::FwMask(MARK_MASK)]);
-        }
-        message
-    }
+    message
 }

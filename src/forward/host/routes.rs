@@ -16,44 +16,32 @@ use netlink_packet_route::route::{
 };
 use nix::libc::{ENODEV, ENOENT, ESRCH};
 
-use super::policy::{Policies, is_ours};
-use crate::forward::Mark;
-use crate::forward::routing::{self, Route};
+use super::policy::{self, is_ours};
+use crate::forward::routing::{self, Route, Verb};
 use crate::model::Family;
 use crate::os::rtnl::{self, Link, Rtnl, address_family};
 
-pub async fn add(rtnl: &Rtnl, routes: &[&Route]) -> Result<()> {
-    change(rtnl, routes, Verb::Add).await
-}
-
-pub async fn remove(rtnl: &Rtnl, routes: &[&Route]) -> Result<()> {
-    change(rtnl, routes, Verb::Remove).await
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Verb {
-    Add,
-    Remove,
-}
-
 /// Continues after an error, so that one bad route blocks no other. Returns the first error.
-async fn change(rtnl: &Rtnl, routes: &[&Route], verb: Verb) -> Result<()> {
+pub async fn change(rtnl: &Rtnl, verb: Verb, routes: &[&Route]) -> Result<()> {
     if routes.is_empty() {
         return Ok(());
     }
     let (links, mut outcome) = (rtnl::links().await?, Ok(()));
-    // A policy rule is added after the routes that it leads to, and before the address that needs it.
-    let is_hop = |route: &&Route| matches!(route, Route::Hop { .. } | Route::Pods { .. });
-    let (hops, rest): (Vec<&Route>, Vec<&Route>) = routes.iter().copied().partition(is_hop);
-    let (first, last) = if verb == Verb::Add { (hops, rest) } else { (rest, hops) };
-    for route in first {
-        outcome = outcome.and(change_route(rtnl, route, &links, verb).await);
-    }
-    for family in Family::BOTH {
-        outcome = outcome.and(change_policies(rtnl, routes, family, verb).await);
-    }
-    for route in last {
-        outcome = outcome.and(change_route(rtnl, route, &links, verb).await);
+    let mark_of = |route: &&Route| match route {
+        Route::Policy { mark, .. } => Some(*mark),
+        _ => None,
+    };
+    // The policy rules of a family are changed together, because their order matters.
+    let policy_family = |route: &&Route| mark_of(route).map(|_| route.family());
+    for group in routes.chunk_by(|a, b| policy_family(a) == policy_family(b)) {
+        if let Some(family) = policy_family(&group[0]) {
+            let marks = group.iter().filter_map(mark_of).collect();
+            outcome = outcome.and(policy::change(rtnl, verb, family, &marks).await);
+        } else {
+            for route in group {
+                outcome = outcome.and(change_route(rtnl, route, &links, verb).await);
+            }
+        }
     }
     outcome
 }
@@ -69,22 +57,6 @@ async fn change_route(rtnl: &Rtnl, route: &Route, links: &[Link], verb: Verb) ->
     sent.with_context(|| format!("cannot {action} `{route}`"))
 }
 
-async fn change_policies(rtnl: &Rtnl, routes: &[&Route], family: Family, verb: Verb) -> Result<()> {
-    let mark_of = |route: &&Route| match route {
-        Route::Policy { family: of, mark } if *of == family => Some(*mark),
-        _ => None,
-    };
-    let marks: Vec<Option<Mark>> = routes.iter().filter_map(mark_of).collect();
-    if marks.is_empty() {
-        return Ok(());
-    }
-    let policies = Policies::read(family).await?;
-    match verb {
-        Verb::Add => policies.place(rtnl, marks).await,
-        Verb::Remove => policies.remove(rtnl, &marks).await,
-    }
-}
-
 fn request(route: &Route, links: &[Link], verb: Verb) -> Option<Request> {
     let link = |name: &str| links.iter().find(|link| link.name == name);
     let adding = verb == Verb::Add;
@@ -94,20 +66,18 @@ fn request(route: &Route, links: &[Link], verb: Verb) -> Option<Request> {
             let link = link(interface)?;
             let mut message = route_to((*address).into(), *table, link);
             (message.header.kind, message.header.scope) = (RouteType::Local, RouteScope::Host);
-            message
-                .attributes
-                .extend(source.map(|source| RouteAttribute::PrefSource(source.into())));
+            let attributes = &mut message.attributes;
+            attributes.extend(source.map(|source| RouteAttribute::PrefSource(source.into())));
             // Without the link's MTU this machine offers the loopback's MSS, and large uploads hang.
-            message
-                .attributes
-                .extend(adding.then(|| RouteAttribute::Metrics(vec![RouteMetric::Mtu(link.mtu)])));
+            let mtu = RouteAttribute::Metrics(vec![RouteMetric::Mtu(link.mtu)]);
+            attributes.extend(adding.then_some(mtu));
             as_route(message)
         }
-        Route::Hop { address, mark, node, interface } => {
-            as_route(route_via(*node, (*address).into(), *mark, link(interface)?))
-        }
-        Route::Pods { range, mark, node, interface } => {
-            as_route(route_via(*node, *range, *mark, link(interface)?))
+        Route::Via { range, mark, node, interface } => {
+            let mut message = route_to(*range, routing::table_of(Some(*mark)), link(interface)?);
+            message.header.kind = RouteType::Unicast;
+            message.attributes.push(RouteAttribute::Gateway((*node).into()));
+            as_route(message)
         }
         Route::Neighbour { address: IpAddr::V6(address), interface } => {
             let mut message = NeighbourMessage::default();
@@ -125,13 +95,6 @@ fn request(route: &Route, links: &[Link], verb: Verb) -> Option<Request> {
     })
 }
 
-fn route_via(node: IpAddr, range: IpNet, mark: Mark, link: &Link) -> RouteMessage {
-    let mut message = route_to(range, routing::table_of(Some(mark)), link);
-    message.header.kind = RouteType::Unicast;
-    message.attributes.push(RouteAttribute::Gateway(node.into()));
-    message
-}
-
 fn route_to(range: IpNet, table: u32, link: &Link) -> RouteMessage {
     let mut message = RouteMessage::default();
     message.header.address_family = address_family(Family::of(range.addr()));
@@ -145,7 +108,8 @@ fn route_to(range: IpNet, table: u32, link: &Link) -> RouteMessage {
     message
 }
 
-pub async fn list() -> Result<BTreeSet<Route>> {
+/// Returns the routes that any kindlb has in this network namespace. Asking needs no privilege.
+pub async fn installed_routes() -> Result<BTreeSet<Route>> {
     let links = rtnl::links().await?;
     let name =
         |index: u32| links.iter().find(|link| link.index == index).map(|link| link.name.clone());
@@ -158,26 +122,20 @@ pub async fn list() -> Result<BTreeSet<Route>> {
     found.extend(routes.await?.into_iter().filter_map(|message| parse_route(message, name)));
     for family in Family::BOTH {
         // A kernel without policy routing for the family answers with an error, and has none of ours.
-        if let Ok(policies) = Policies::read(family).await {
-            found.extend(policies.routes());
-        }
+        let rules = policy::list(family).await.unwrap_or_default();
+        let ours = rules.iter().filter(|rule| rule.is_ours);
+        found.extend(ours.map(|rule| Route::Policy { family, mark: rule.mark }));
     }
-    for message in rtnl::dump(|handle| handle.neighbours().get().proxies().execute()).await? {
-        let ours = message
-            .attributes
-            .iter()
-            .any(|attribute| matches!(attribute, NeighbourAttribute::Protocol(protocol) if is_ours(*protocol)));
-        found.extend(message.attributes.iter().filter(|_| ours).find_map(
-            |attribute| match attribute {
-                NeighbourAttribute::Destination(NeighbourAddress::Inet6(address)) => {
-                    Some(Route::Neighbour {
-                        address: (*address).into(),
-                        interface: name(message.header.ifindex)?,
-                    })
-                }
-                _ => None,
-            },
-        ));
+    let proxies = rtnl::dump(|handle| handle.neighbours().get().proxies().execute()).await?;
+    let stamp = NeighbourAttribute::Protocol(routing::PROTOCOL.into());
+    for message in proxies.iter().filter(|message| message.attributes.contains(&stamp)) {
+        for attribute in &message.attributes {
+            if let NeighbourAttribute::Destination(NeighbourAddress::Inet6(address)) = attribute
+                && let Some(interface) = name(message.header.ifindex)
+            {
+                found.insert(Route::Neighbour { address: (*address).into(), interface });
+            }
+        }
     }
     Ok(found)
 }
@@ -204,7 +162,7 @@ fn parse_route(message: RouteMessage, name: impl Fn(u32) -> Option<String>) -> O
         RouteType::Local => Route::Local { address, table, interface, source },
         _ => {
             let range = IpNet::new(address, message.header.destination_prefix_length).ok()?;
-            Route::via(node?, range, routing::mark_of(table)?, interface)
+            Route::Via { range, mark: routing::mark_of(table)?, node: node?, interface }
         }
     })
 }

@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use anyhow::Result;
 
 use super::flows::StaleFlows;
-use super::routing::Route;
+use super::routing::{Route, Verb};
 use super::rules::{Change, Listing, Ruleset};
-use super::{Drift, Kernel, Name, OpenFlows, Segment};
+use super::{Drift, Kernel, Mode, Name, OpenFlows, Segment};
 use crate::error::failure;
 use crate::model::ConntrackUsage;
 use crate::task::Wake;
@@ -63,15 +63,7 @@ impl Kernel for HostKernel {
         match *self {}
     }
 
-    async fn counters(&mut self) -> Result<BTreeMap<Name, u64>> {
-        match *self {}
-    }
-
-    async fn check(&mut self, _: &[Change]) -> Result<()> {
-        match *self {}
-    }
-
-    async fn commit(&mut self, _: &[Change]) -> Result<()> {
+    async fn send(&mut self, _: &[Change], _: Mode) -> Result<()> {
         match *self {}
     }
 
@@ -79,11 +71,7 @@ impl Kernel for HostKernel {
         match *self {}
     }
 
-    async fn add_routes(&mut self, _: &[&Route]) -> Result<()> {
-        match *self {}
-    }
-
-    async fn remove_routes(&mut self, _: &[&Route]) -> Result<()> {
+    async fn change_routes(&mut self, _: Verb, _: &[&Route]) -> Result<()> {
         match *self {}
     }
 

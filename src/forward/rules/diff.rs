@@ -2,7 +2,7 @@
 //!
 //! Counters and affinity sets that stay wanted are never deleted, so they keep their contents.
 
-use super::{Change, Listing, Ruleset};
+use super::{Change, Listing, Ruleset, SetKind};
 use crate::forward::Name;
 
 pub fn removal() -> Vec<Change> {
@@ -12,11 +12,8 @@ pub fn removal() -> Vec<Change> {
 
 /// Returns the changes for a kernel that is known to hold `old`.
 pub fn update(old: &Ruleset, new: &Ruleset) -> Vec<Change> {
-    if old == new {
-        return Vec::new();
-    }
     if new.chains.is_empty() {
-        return removal();
+        return if old.chains.is_empty() { Vec::new() } else { removal() };
     }
     let mut changes = Vec::new();
     if old.chains.is_empty() {
@@ -47,7 +44,8 @@ pub fn reload(found: &Listing, new: &Ruleset) -> Vec<Change> {
     }
     let mut changes = vec![Change::AddTable, Change::FlushTable];
     for (name, set) in &new.sets {
-        if found.sets.contains(name) && !set.kind.is_filled_by_packets() {
+        let is_filled_by_packets = matches!(set.kind, SetKind::Clients(_) | SetKind::Peers(_));
+        if found.sets.contains(name) && !is_filled_by_packets {
             changes.push(Change::FlushSet(name.clone(), set.kind));
         }
     }

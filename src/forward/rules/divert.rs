@@ -51,41 +51,30 @@ fn add_subnet(rules: &mut Ruleset, site: &Site, subnet: &Subnet, mac: [u8; 6]) {
         DETAILS
             .map(|detail| Step::RememberPeers(key(direction, detail), peers(site, family, detail)))
     };
-    let mut hook = |point, steps: Vec<Step>| {
-        let steps = [Step::EtherType(family)].into_iter().chain(steps);
-        rules.hook(ChainKind::Filter, point, BEFORE_BRIDGE_NETFILTER, rule(None, steps));
-    };
+    let of_family = |steps: Vec<Step>| rule(None, [vec![Step::EtherType(family)], steps].concat());
 
     let kept = [Step::PacketMarked(Mark::KEPT), Step::From(subnet.prefix)];
-    hook(HookPoint::Output, [kept, remember(Direction::ToBackend)].concat());
+    let learn = of_family([kept, remember(Direction::ToBackend)].concat());
+    rules.hook(ChainKind::Filter, HookPoint::Output, BEFORE_BRIDGE_NETFILTER, learn);
 
     // A client may also connect to the same NodePort by itself. Its requests are then diverted as
     // well, so that this machine's firewall sees a whole connection.
-    let directions = [(Direction::ToClient, "replies"), (Direction::ToBackend, "requests")];
-    let chains = directions.map(|(direction, kind)| {
-        (direction, Name::new(kind).child(family.either("v4", "v6")).child(&site.interface))
-    });
-    for (direction, chain) in &chains {
-        let steps = vec![
+    for (direction, kind) in [(Direction::ToClient, "replies"), (Direction::ToBackend, "requests")]
+    {
+        let chain = Name::new(kind).child(family.either("v4", "v6")).child(&site.interface);
+        let enter = of_family(vec![
             Step::To(subnet.prefix),
             Step::NotTo(subnet.gateway.into()),
-            known(*direction, Detail::Addresses),
+            known(direction, Detail::Addresses),
             Step::Goto(chain.clone()),
-        ];
-        hook(HookPoint::Prerouting, steps);
-    }
-
-    for (direction, chain) in chains {
+        ]);
+        rules.hook(ChainKind::Filter, HookPoint::Prerouting, BEFORE_BRIDGE_NETFILTER, enter);
         if rules.chains.contains_key(&chain) {
             continue;
         }
         let take = |matches: Vec<Step>| {
-            let steps = [
-                vec![Step::EtherType(family)],
-                matches,
-                vec![Step::TakeOffBridge(mac), Step::Return],
-            ];
-            rule(None, steps.concat()).recording(Record::Bridge(mac))
+            let taken = [Step::TakeOffBridge(mac), Step::Return];
+            of_family([&matches[..], &taken].concat()).recording(Record::bridge(mac))
         };
         // Other ports stay on the bridge, and so does neighbour discovery, which must not be routed.
         let by_port = vec![known(direction, Detail::AddressesAndPort)];

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::record::{FrontendRecord, Record, ranges_name};
+use super::record::{Record, ranges_name};
 use super::{Element, Rule, Ruleset, SetKind, Step, rule};
 use crate::forward::{Mark, Name, Role, Site};
 use crate::model::{Backend, Family, Front, Frontend, Protocol, Ranges, Sources, Target};
@@ -98,31 +98,22 @@ impl<'a> FrontendRules<'a> {
         // Declare every counter, so that its value survives while no rule refers to it.
         rules.counters.extend([name.clone(), name.served(), name.refused()]);
         rules.counters.extend(choices.iter().map(|choice| choice.name.clone()));
+        let closed = || Step::Goto(site_object("closed", self.site));
         let refused = frontend.weights.refused as usize;
         if refused > 0 && !is_closed {
-            let refuse = [
-                Step::Count(name.clone()),
-                Step::Count(name.refused()),
-                Step::Goto(site_object("closed", self.site)),
-            ];
-            rules.append(
-                name,
-                self.unless_probe(
-                    chance(refused, refused + weight_of(&choices)).into_iter().chain(refuse),
-                ),
-            );
+            let share = chance(refused, refused + weight_of(&choices));
+            let refuse = [Step::Count(name.clone()), Step::Count(name.refused()), closed()];
+            rules.append(name, self.unless_probe(share.into_iter().chain(refuse)));
         }
         let outcome = if is_closed { name.refused() } else { name.served() };
         let count = [Step::Count(name.clone()), Step::Count(outcome)];
-        let record = Record::Frontend(FrontendRecord::of(**front, frontend));
+        let record = Record::frontend(front, frontend);
         rules.append(name, self.unless_probe(count).recording(record));
         if is_closed {
-            rules.append(name, rule(None, [Step::Goto(site_object("closed", self.site))]));
+            rules.append(name, rule(None, [closed()]));
         }
 
-        if let [choice] = &choices[..] {
-            self.send_neighbours_to_namespace(rules, choice);
-        }
+        self.send_neighbours_to_namespace(rules, &choices);
         if let Some(seconds) = frontend.affinity {
             self.add_affinity(rules, &choices, seconds);
         }
@@ -133,19 +124,19 @@ impl<'a> FrontendRules<'a> {
     }
 
     /// Only neighbours go to the namespace. This machine's own connections go straight to the proxy's socket.
-    fn send_neighbours_to_namespace(&self, rules: &mut Ruleset, choice: &Choice) {
+    fn send_neighbours_to_namespace(&self, rules: &mut Ruleset, choices: &[Choice]) {
         let (site, family) = (self.site, self.front.family());
-        let Some((namespace, socket)) =
-            family.pick(&site.proxy_namespace).zip(site.proxy_socket(self.frontend))
-        else {
+        let Some(namespace) = family.pick(&site.proxy_namespace) else { return };
+        let [Choice { backend: Backend::Dnat(socket), name, .. }] = choices else { return };
+        if !self.frontend.owner.kind.uses_proxy() || !site.own.contains(&socket.ip()) {
             return;
-        };
-        for subnet in site.subnets.iter().filter(|subnet| subnet.family() == family) {
+        }
+        for subnet in site.subnets_of(family) {
             let steps = [
                 Step::From(subnet.prefix),
                 Step::NotFrom(socket.ip().into()),
                 Step::Protocol(Protocol::Tcp.number()),
-                Step::Count(choice.name.clone()),
+                Step::Count(name.clone()),
                 Step::Dnat(namespace, Some(socket.port())),
             ];
             rules.append(&self.name, rule(family, steps));
@@ -252,9 +243,8 @@ impl<'a> FrontendRules<'a> {
 
     fn add_backend_rules(&self, rules: &mut Ruleset, chain: &Name, choices: &[Choice]) {
         for (index, choice) in choices.iter().enumerate() {
-            let steps = chance(choice.weight, weight_of(&choices[index..]))
-                .into_iter()
-                .chain(choice.count_and_send());
+            let share = chance(choice.weight, weight_of(&choices[index..]));
+            let steps = share.into_iter().chain(choice.count_and_send());
             let record = Record::backend(choice.backend, self.front, self.frontend);
             rules.append(chain, self.unless_probe(steps).recording(record));
         }
@@ -287,7 +277,7 @@ pub fn add_ranges(rules: &mut Ruleset, family: Family, ranges: &Ranges) -> Name 
             merged.into_iter().map(Element::Range).collect();
         // No packet goes to this chain. It records the ranges as they were written.
         for range in ranges.list() {
-            rules.append(&name, rule(None, [Step::Return]).recording(Record::Source(*range)));
+            rules.append(&name, rule(None, [Step::Return]).recording(Record::source(*range)));
         }
     }
     name

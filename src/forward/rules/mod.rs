@@ -15,8 +15,10 @@ pub mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
+use strum::Display;
 
 pub use self::listing::Listing;
 use super::{Mark, Name};
@@ -25,7 +27,8 @@ use crate::model::{Family, Front};
 pub const TABLE: &str = "kindlb";
 
 /// The family of a `kindlb` table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Table {
     /// Holds the frontends.
     Inet,
@@ -53,14 +56,16 @@ pub struct Hook {
     pub priority: i32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum ChainKind {
     Nat,
     Filter,
     Route,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum HookPoint {
     Prerouting,
     Input,
@@ -72,7 +77,8 @@ pub enum HookPoint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub family: Option<Family>,
-    pub steps: Vec<Step>,
+    /// Shared, because a ruleset and the changes that load it hold the same rules.
+    pub steps: Arc<[Step]>,
     pub record: Option<record::Record>,
 }
 
@@ -171,12 +177,6 @@ pub enum SetKind {
 
 /// The kernel's default conntrack timeout for an established TCP connection.
 pub const PEER_SECONDS: u32 = 5 * 24 * 60 * 60;
-
-impl SetKind {
-    pub fn is_filled_by_packets(self) -> bool {
-        matches!(self, Self::Clients(_) | Self::Peers(_))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Element {

@@ -19,8 +19,9 @@ const ELEMENTS_PER_CHANGE: usize = 4;
 /// reload has a gap, in which the ports that are not yet back in their map are refused.
 pub fn cut(changes: Vec<Change>) -> Vec<Vec<Change>> {
     let flushes_table = changes.contains(&Change::FlushTable);
-    let (mut declarations, mut elements, mut deletions) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut declarations, mut deletions) = (Vec::new(), Vec::new());
     let mut chains: BTreeMap<Name, Vec<Change>> = BTreeMap::new();
+    let mut sets: BTreeMap<Name, Vec<Change>> = BTreeMap::new();
     for change in changes {
         if let (Change::AddChain(name, _) | Change::DeleteChain(name), true) =
             (&change, flushes_table)
@@ -37,8 +38,16 @@ pub fn cut(changes: Vec<Change>) -> Vec<Vec<Change>> {
             Change::FlushChain(ref name) | Change::AddRule(ref name, _) => {
                 chains.entry(name.clone()).or_default().push(change);
             }
-            Change::FlushSet(..) | Change::AddElements(..) | Change::DeleteElements(..) => {
-                elements.push(change);
+            Change::FlushSet(ref name, _) => sets.entry(name.clone()).or_default().push(change),
+            Change::AddElements(name, all) => {
+                let add = |few: &[_]| Change::AddElements(name.clone(), few.to_vec());
+                let small = all.chunks(ELEMENTS_PER_CHANGE).map(add);
+                sets.entry(name.clone()).or_default().extend(small);
+            }
+            Change::DeleteElements(name, all) => {
+                let delete = |few: &[_]| Change::DeleteElements(name.clone(), few.to_vec());
+                let small = all.chunks(ELEMENTS_PER_CHANGE).map(delete);
+                sets.entry(name.clone()).or_default().extend(small);
             }
             Change::DeleteSet(_) | Change::DeleteChain(_) | Change::DeleteCounter(_) => {
                 deletions.push(change);
@@ -47,15 +56,16 @@ pub fn cut(changes: Vec<Change>) -> Vec<Vec<Change>> {
     }
 
     // Source ranges must be complete before a frontend checks them, or it would turn its clients away.
-    let (ranges, elements): (Vec<_>, Vec<_>) = elements.into_iter().partition(is_about_ranges);
+    let (ranges, other_sets): (Vec<_>, Vec<_>) =
+        sets.into_values().partition(|changes| changes.iter().any(is_about_ranges));
     let jumped_to: BTreeSet<Name> = chains.values().flatten().filter_map(jump_target).collect();
     let (callees, callers): (Vec<_>, Vec<_>) =
         chains.into_iter().partition(|(name, _)| jumped_to.contains(name));
     let chains = callees.into_iter().chain(callers).map(|(_, changes)| changes);
 
     let mut pieces: Vec<Vec<Change>> = Vec::new();
-    let groups = [declarations].into_iter().chain(by_set(ranges)).chain(chains);
-    for group in groups.chain(by_set(elements)).chain([deletions]) {
+    let groups = [declarations].into_iter().chain(ranges).chain(chains);
+    for group in groups.chain(other_sets).chain([deletions]) {
         match pieces.last_mut() {
             Some(last) if last.len() + group.len() <= CHANGES_PER_PIECE => last.extend(group),
             _ => pieces.extend(group.chunks(CHANGES_PER_PIECE).map(<[Change]>::to_vec)),
@@ -76,28 +86,4 @@ fn jump_target(change: &Change) -> Option<Name> {
     let Change::AddRule(_, rule) = change else { return None };
     let Some(Step::Jump(target) | Step::Goto(target)) = rule.steps.last() else { return None };
     Some(target.clone())
-}
-
-/// Groups the changes to elements by their set, with only a few elements in each change.
-fn by_set(changes: Vec<Change>) -> impl Iterator<Item = Vec<Change>> {
-    let mut sets: BTreeMap<Name, Vec<Change>> = BTreeMap::new();
-    for change in changes {
-        match &change {
-            Change::AddElements(name, all) => {
-                let add = |few: &[_]| Change::AddElements(name.clone(), few.to_vec());
-                sets.entry(name.clone())
-                    .or_default()
-                    .extend(all.chunks(ELEMENTS_PER_CHANGE).map(add));
-            }
-            Change::DeleteElements(name, all) => {
-                let delete = |few: &[_]| Change::DeleteElements(name.clone(), few.to_vec());
-                sets.entry(name.clone())
-                    .or_default()
-                    .extend(all.chunks(ELEMENTS_PER_CHANGE).map(delete));
-            }
-            Change::FlushSet(name, _) => sets.entry(name.clone()).or_default().push(change),
-            _ => {}
-        }
-    }
-    sets.into_values()
 }

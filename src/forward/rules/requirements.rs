@@ -2,9 +2,11 @@
 //!
 //! docs/platforms.md lists them too.
 
-use super::{ChainKind, Change, Hook, HookPoint, Step, rule};
-use crate::forward::{Mark, Name};
-use crate::model::{Failure, Family};
+use super::{ChainKind, Change, Hook, HookPoint, Listing, Step, build, diff, rule};
+use crate::forward::{Mark, Name, Role, Segment, Site};
+use crate::model::{
+    Backend, Failure, Family, Front, Frontend, Owner, Port, Routing, Sources, Target,
+};
 
 pub struct Requirement {
     pub option: &'static str,
@@ -52,4 +54,19 @@ pub fn all() -> Vec<Requirement> {
     ]
     .map(|(option, module, trial)| Requirement { option, module, trial })
     .into()
+}
+
+pub fn every_kind_of_rule() -> Vec<Change> {
+    let address = Family::V4.loopback();
+    let mut site = Site::new(Role::Container, "trial", Vec::new(), vec![address]);
+    site.nodes.insert(address, String::new());
+    let frontend = Frontend {
+        target: Target::Backends(vec![Backend::Routed { node: address }; 2]),
+        routing: Routing::TO_NODES,
+        sources: Sources::only([address.into()]),
+        affinity: Some(1),
+        ..Frontend::plain(&Owner::system("trial"), [])
+    };
+    let frontends = [(Front { address, port: Port::tcp(1) }, frontend)].into();
+    diff::reload(&Listing::default(), &build::ruleset(&[Segment { site, frontends }]))
 }

@@ -1,11 +1,12 @@
 //! The text back end: changes as input for `nft -f`, and `nft list` output as a listing.
 
 use std::fmt::{self, Display, Formatter};
+use std::net::SocketAddr;
 
 use super::record::mac_address;
 use super::{
-    ChainKind, Change, Detail, Direction, Element, HookPoint, Listing, PEER_SECONDS, PeerKey, Rule,
-    SetKind, Step, TABLE, Table,
+    Change, Detail, Direction, Element, Listing, PEER_SECONDS, PeerKey, Rule, SetKind, Step, TABLE,
+    Table,
 };
 use crate::forward::{MARK_MASK, Name};
 use crate::model::text::join;
@@ -51,11 +52,7 @@ pub fn parse_listing(output: &str) -> Listing {
 
 impl Display for Command<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let family = match self.0 {
-            Table::Inet => "inet",
-            Table::Bridge => "bridge",
-        };
-        let table = format_args!("{family} {TABLE}");
+        let table = format_args!("{} {TABLE}", self.0);
         let noun = |kind: &SetKind| if *kind == SetKind::Frontends { "map" } else { "set" };
         match self.1 {
             Change::AddTable => write!(f, "add table {table}"),
@@ -72,26 +69,22 @@ impl Display for Command<'_> {
             Change::AddRule(chain, rule) => write!(f, "add rule {table} {chain} {rule}"),
             Change::AddSet(name, family, kind) => {
                 let address = family.either("ipv4_addr", "ipv6_addr");
-                write!(f, "add {} {table} {name} {{ type ", noun(kind))?;
-                let expiring = |seconds: u32| format!("flags dynamic,timeout; timeout {seconds}s");
-                match kind {
-                    SetKind::Addresses => write!(f, "{address}"),
-                    SetKind::Ranges => write!(f, "{address}; flags interval"),
+                let expiring =
+                    |seconds: u32| format!("; flags dynamic,timeout; timeout {seconds}s");
+                let peers = format!("ether_addr . {address} . {address}");
+                let definition = match kind {
+                    SetKind::Addresses => address.to_owned(),
+                    SetKind::Ranges => format!("{address}; flags interval"),
                     SetKind::Frontends => {
-                        write!(f, "{address} . inet_proto . inet_service : verdict")
+                        format!("{address} . inet_proto . inet_service : verdict")
                     }
-                    SetKind::Clients(seconds) => write!(f, "{address}; {}", expiring(*seconds)),
-                    SetKind::Peers(detail) => {
-                        let port =
-                            if *detail == Detail::Addresses { "" } else { " . inet_service" };
-                        write!(
-                            f,
-                            "ether_addr . {address} . {address}{port}; {}",
-                            expiring(PEER_SECONDS)
-                        )
+                    SetKind::Clients(seconds) => format!("{address}{}", expiring(*seconds)),
+                    SetKind::Peers(Detail::Addresses) => peers + &expiring(PEER_SECONDS),
+                    SetKind::Peers(Detail::AddressesAndPort) => {
+                        peers + " . inet_service" + &expiring(PEER_SECONDS)
                     }
-                }?;
-                f.write_str("; }")
+                };
+                write!(f, "add {} {table} {name} {{ type {definition}; }}", noun(kind))
             }
             Change::FlushSet(name, kind) => write!(f, "flush {} {table} {name}", noun(kind)),
             Change::DeleteSet(name) => write!(f, "delete set {table} {name}"),
@@ -99,11 +92,8 @@ impl Display for Command<'_> {
                 write!(f, "add element {table} {set} {{ {} }}", join(elements, ", "))
             }
             Change::DeleteElements(set, elements) => {
-                write!(
-                    f,
-                    "delete element {table} {set} {{ {} }}",
-                    join(elements.iter().map(key), ", ")
-                )
+                let keys = join(elements.iter().map(key), ", ");
+                write!(f, "delete element {table} {set} {{ {keys} }}")
             }
             Change::AddCounter(name) => write!(f, "add counter {table} {name}"),
             Change::DeleteCounter(name) => write!(f, "delete counter {table} {name}"),
@@ -135,8 +125,8 @@ impl Display for Rule {
         if let Some(family) = self.family {
             write!(f, "meta nfproto {} ", family.either("ipv4", "ipv6"))?;
         }
-        f.write_str(&join(&self.steps, " "))?;
-        self.record.as_ref().map_or(Ok(()), |record| write!(f, " comment \"{record}\""))
+        f.write_str(&join(self.steps.iter(), " "))?;
+        self.record.as_ref().map_or(Ok(()), |record| write!(f, " comment \"{}\"", record.as_str()))
     }
 }
 
@@ -191,12 +181,7 @@ impl Display for Step {
             }
             Self::Dnat(address, None) => write!(f, "dnat {} to {address}", ip_of(*address)),
             Self::Dnat(address, Some(port)) => {
-                write!(
-                    f,
-                    "dnat {} to {}",
-                    ip_of(*address),
-                    std::net::SocketAddr::new(*address, *port)
-                )
+                write!(f, "dnat {} to {}", ip_of(*address), SocketAddr::new(*address, *port))
             }
             Self::Snat(address) => write!(f, "snat {} to {address}", ip_of(*address)),
             Self::Masquerade => f.write_str("masquerade"),
@@ -222,26 +207,5 @@ impl Display for PeerKey {
             Detail::Addresses => Ok(()),
             Detail::AddressesAndPort => write!(f, " . th {port}"),
         }
-    }
-}
-
-impl Display for ChainKind {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Nat => "nat",
-            Self::Filter => "filter",
-            Self::Route => "route",
-        })
-    }
-}
-
-impl Display for HookPoint {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Prerouting => "prerouting",
-            Self::Input => "input",
-            Self::Output => "output",
-            Self::Postrouting => "postrouting",
-        })
     }
 }

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 
 use crate::forward::flows::StaleFlows;
-use crate::forward::routing::Route;
+use crate::forward::routing::{Route, Verb};
 use crate::forward::rules::{Change, Element, Listing, Rule, Step};
-use crate::forward::{Drift, Kernel, Name, Segment};
+use crate::forward::{Drift, Kernel, Mode, Name, Segment};
 use crate::model::{Front, Frontends, Port};
 use crate::task::Wake;
 
@@ -107,7 +107,7 @@ impl FakeKernel {
 
 impl Table {
     fn listing(&self) -> Listing {
-        let comment = |rule: &Rule| rule.record.as_ref().map(ToString::to_string);
+        let comment = |rule: &Rule| rule.record.as_ref().map(|it| it.as_str().to_owned());
         let comments = |rules: &[Rule]| rules.iter().map(comment).collect();
         Listing {
             chains: self.chains.iter().map(|(name, it)| (name.clone(), comments(it))).collect(),
@@ -137,7 +137,7 @@ impl Table {
         let dispatched: BTreeMap<_, _> = self.dispatched().collect();
         ensure!(dispatched.len() == self.dispatched().count(), "a front is in the map twice");
         ensure!(dispatched.values().all(|it| self.chains.contains_key(it)), "a chain is missing");
-        for step in self.chains.values().flatten().flat_map(|rule| &rule.steps) {
+        for step in self.chains.values().flatten().flat_map(|rule| rule.steps.iter()) {
             ensure!(self.has_object_of(step), "a rule has lost its object: {step:?}");
         }
         Ok(self)
@@ -188,11 +188,10 @@ impl Kernel for RecordingKernel {
         Ok(self.state.borrow().table.listing())
     }
 
-    async fn counters(&mut self) -> Result<BTreeMap<Name, u64>> {
-        Ok(self.list().await?.counters)
-    }
-
-    async fn commit(&mut self, changes: &[Change]) -> Result<()> {
+    async fn send(&mut self, changes: &[Change], mode: Mode) -> Result<()> {
+        if mode == Mode::Check {
+            return Ok(());
+        }
         tokio::time::sleep(LATENCY).await;
         self.state.subscribe().wait_for(|state| state.commits != Commits::Hang).await.map(drop)?;
         ensure!(self.state.borrow().commits == Commits::Succeed, "the kernel has no memory");
@@ -207,21 +206,15 @@ impl Kernel for RecordingKernel {
         Ok(())
     }
 
-    async fn check(&mut self, _: &[Change]) -> Result<()> {
-        Ok(())
-    }
-
     async fn routes(&mut self) -> Result<BTreeSet<Route>> {
         Ok(self.state.borrow().routes.clone())
     }
 
-    async fn add_routes(&mut self, routes: &[&Route]) -> Result<()> {
-        self.state.send_modify(|state| state.routes.extend(routes.iter().copied().cloned()));
-        Ok(())
-    }
-
-    async fn remove_routes(&mut self, routes: &[&Route]) -> Result<()> {
-        self.state.send_modify(|state| state.routes.retain(|route| !routes.contains(&route)));
+    async fn change_routes(&mut self, verb: Verb, routes: &[&Route]) -> Result<()> {
+        self.state.send_modify(|state| match verb {
+            Verb::Add => state.routes.extend(routes.iter().copied().cloned()),
+            Verb::Remove => state.routes.retain(|route| !routes.contains(&route)),
+        });
         Ok(())
     }
 

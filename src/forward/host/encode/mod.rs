@@ -19,32 +19,13 @@ use crate::forward::rules::{
 };
 use crate::model::{Family, octets};
 
-const NFT_MSG_NEWOBJ: i32 = 18;
-pub const NFT_MSG_GETOBJ: i32 = 19;
-const NFT_MSG_DELOBJ: i32 = 20;
-
 #[derive(Default)]
 pub struct Transaction {
-    bytes: Vec<u8>,
-    /// For each message, the index of the change that it is part of.
-    origins: Vec<Option<usize>>,
-    end_marker: usize,
-}
-
-impl Transaction {
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub fn change_at(&self, sequence: u32) -> Option<usize> {
-        *self.origins.get(sequence as usize)?
-    }
-
-    /// Without its end marker the kernel checks a batch and then aborts it, as for `nft --check`.
-    pub fn unfinished(mut self) -> Self {
-        self.bytes.truncate(self.end_marker);
-        self
-    }
+    pub bytes: Vec<u8>,
+    /// For each message's sequence number, the index of the change that it is part of.
+    pub origins: Vec<Option<usize>>,
+    /// Where the last message starts, which ends the batch.
+    pub end_marker: usize,
 }
 
 pub fn family_of(table: Table) -> ProtoFamily {
@@ -55,10 +36,8 @@ pub fn family_of(table: Table) -> ProtoFamily {
 }
 
 pub fn transaction(table: Table, table_name: &str, changes: &[Change]) -> Transaction {
-    let family = family_of(table);
-    let table = nftnl::Table::new(c_string(table_name), family);
-    let mut encoder =
-        Encoder { batch: Batch::new(), table: &table, family, table_name, messages: 1 };
+    let table = nftnl::Table::new(c_string(table_name), family_of(table));
+    let mut encoder = Encoder { batch: Batch::new(), table: &table, table_name, messages: 1 };
     let mut transaction = Transaction { origins: vec![None], ..Default::default() };
     for (index, change) in changes.iter().enumerate() {
         encoder.change(change);
@@ -79,7 +58,6 @@ pub fn transaction(table: Table, table_name: &str, changes: &[Change]) -> Transa
 struct Encoder<'a> {
     batch: Batch,
     table: &'a nftnl::Table,
-    family: ProtoFamily,
     table_name: &'a str,
     messages: usize,
 }
@@ -87,44 +65,34 @@ struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     fn change(&mut self, change: &Change) {
         use MsgType::{Add, Del};
-        let rules = Attributes::default().text(sys::NFTNL_RULE_TABLE, self.table_name);
+        let rules = || Attributes::default().text(sys::NFTNL_RULE_TABLE, self.table_name);
         match change {
             Change::AddTable => self.put(Add, self.table),
             Change::DeleteTable => self.put(Del, self.table),
-            Change::FlushTable => self.put_raw(Del, libc::NFT_MSG_DELRULE, Body::Rules(rules)),
+            Change::FlushTable => self.put_raw(Del, Body::Rules(rules())),
             Change::AddChain(name, hook) => self.put(Add, &self.chain(name, *hook)),
             Change::DeleteChain(name) => self.put(Del, &self.chain(name, None)),
             Change::FlushChain(name) => {
-                let rules = rules.text(sys::NFTNL_RULE_CHAIN, name.as_str());
-                self.put_raw(Del, libc::NFT_MSG_DELRULE, Body::Rules(rules));
+                self.put_raw(Del, Body::Rules(rules().text(sys::NFTNL_RULE_CHAIN, name.as_str())));
             }
             Change::AddRule(name, rule) => {
                 let chain = self.chain(name, None);
-                let mut encoded = nftnl::Rule::new(&chain);
-                expressions::of(rule).iter().for_each(|expr| encoded.add_expr(expr));
+                let mut encoded = expressions::encode(rule, &chain);
                 if let Some(record) = &rule.record {
-                    encoded.set_comment(c_string(&record.to_string())).expect("records are short");
+                    encoded.set_comment(c_string(record.as_str())).expect("records are short");
                 }
                 self.put(Add, &encoded);
             }
             Change::AddSet(name, family, kind) => {
                 let set = self.set(name).u32(sys::NFTNL_SET_ID, self.messages as u32);
-                self.put_raw(Add, libc::NFT_MSG_NEWSET, Body::Set(typed(set, *family, *kind)));
+                self.put_raw(Add, Body::Set(typed(set, *family, *kind)));
             }
-            Change::DeleteSet(name) => {
-                self.put_raw(Del, libc::NFT_MSG_DELSET, Body::Set(self.set(name)))
-            }
-            Change::FlushSet(name, _) => {
-                self.put_raw(
-                    Del,
-                    libc::NFT_MSG_DELSETELEM,
-                    Body::Elements(self.set(name), Vec::new()),
-                );
-            }
+            Change::DeleteSet(name) => self.put_raw(Del, Body::Set(self.set(name))),
+            Change::FlushSet(name, _) => self.put_raw(Del, Body::Elements(self.set(name), &[])),
             Change::AddElements(name, elements) => self.elements(Add, name, elements),
             Change::DeleteElements(name, elements) => self.elements(Del, name, elements),
-            Change::AddCounter(name) => self.put_raw(Add, NFT_MSG_NEWOBJ, self.counter(name)),
-            Change::DeleteCounter(name) => self.put_raw(Del, NFT_MSG_DELOBJ, self.counter(name)),
+            Change::AddCounter(name) => self.put_raw(Add, self.counter(name)),
+            Change::DeleteCounter(name) => self.put_raw(Del, self.counter(name)),
         }
     }
 
@@ -134,8 +102,8 @@ impl<'a> Encoder<'a> {
     }
 
     /// Adds a message of a kind that the safe crate cannot make.
-    fn put_raw(&mut self, verb: MsgType, request: i32, body: Body) {
-        self.put(verb, &Message(request, body, self.family));
+    fn put_raw(&mut self, verb: MsgType, body: Body) {
+        self.put(verb, &Message(body, self.table.get_family()));
     }
 
     fn chain(&self, name: &Name, hook: Option<Hook>) -> Chain<'a> {
@@ -164,56 +132,46 @@ impl<'a> Encoder<'a> {
             .text(sys::NFTNL_SET_NAME, name.as_str())
     }
 
-    fn counter(&self, name: &Name) -> Body {
-        let counter = Attributes::default().u32(sys::NFTNL_OBJ_TYPE, NFT_OBJECT_COUNTER);
-        Body::Object(
-            counter
-                .text(sys::NFTNL_OBJ_TABLE, self.table_name)
-                .text(sys::NFTNL_OBJ_NAME, name.as_str()),
-        )
+    fn counter(&self, name: &Name) -> Body<'static> {
+        let counter = Attributes::numbers(&[(sys::NFTNL_OBJ_TYPE, NFT_OBJECT_COUNTER)])
+            .text(sys::NFTNL_OBJ_TABLE, self.table_name)
+            .text(sys::NFTNL_OBJ_NAME, name.as_str());
+        Body::Object(counter)
     }
 
     fn elements(&mut self, verb: MsgType, set: &Name, elements: &[Element]) {
-        let request =
-            if verb == MsgType::Add { libc::NFT_MSG_NEWSETELEM } else { libc::NFT_MSG_DELSETELEM };
         let encoded: Vec<Attributes> =
             elements.iter().flat_map(|each| element(each, verb)).collect();
         for chunk in encoded.chunks(ELEMENTS_PER_MESSAGE) {
-            self.put_raw(verb, request, Body::Elements(self.set(set), chunk.to_vec()));
+            self.put_raw(verb, Body::Elements(self.set(set), chunk));
         }
     }
 }
 
 fn typed(set: Attributes, family: Family, kind: SetKind) -> Attributes {
     // The kernel only stores the key's type, for `nft list`: nft's own numbers, six bits a field.
-    let (address_type, address_length) = family.either((7, 4), (8, 16));
-    let (mac_type, protocol_type, port_type) = (9, 12, 13);
-    let keyed = |set: Attributes, key_type, length| {
-        set.u32(sys::NFTNL_SET_KEY_TYPE, key_type).u32(sys::NFTNL_SET_KEY_LEN, length)
+    let (address, address_length) = family.either((7, 4), (8, 16));
+    let (mac, protocol, port) = (9, 12, 13);
+    let peers = mac << 12 | address << 6 | address;
+    let (key_type, key_length) = match kind {
+        SetKind::Addresses | SetKind::Ranges | SetKind::Clients(_) => (address, address_length),
+        SetKind::Frontends => (address << 12 | protocol << 6 | port, address_length + 8),
+        SetKind::Peers(Detail::Addresses) => (peers, 8 + 2 * address_length),
+        SetKind::Peers(Detail::AddressesAndPort) => (peers << 6 | port, 12 + 2 * address_length),
     };
+    let set = set.u32(sys::NFTNL_SET_KEY_TYPE, key_type).u32(sys::NFTNL_SET_KEY_LEN, key_length);
     let expiring = |set: Attributes, seconds: u32| {
         set.u32(sys::NFTNL_SET_FLAGS, (libc::NFT_SET_EVAL | libc::NFT_SET_TIMEOUT) as u32)
             .bytes(sys::NFTNL_SET_TIMEOUT, &(u64::from(seconds) * 1000).to_ne_bytes())
     };
     match kind {
-        SetKind::Addresses => keyed(set, address_type, address_length),
-        SetKind::Ranges => keyed(set, address_type, address_length)
-            .u32(sys::NFTNL_SET_FLAGS, libc::NFT_SET_INTERVAL as u32),
-        SetKind::Frontends => {
-            keyed(set, address_type << 12 | protocol_type << 6 | port_type, address_length + 8)
-                .u32(sys::NFTNL_SET_FLAGS, libc::NFT_SET_MAP as u32)
-                .u32(sys::NFTNL_SET_DATA_TYPE, libc::NFT_DATA_VERDICT)
-        }
-        SetKind::Clients(seconds) => expiring(keyed(set, address_type, address_length), seconds),
-        SetKind::Peers(detail) => {
-            let (key_type, length) =
-                (mac_type << 12 | address_type << 6 | address_type, 8 + 2 * address_length);
-            let set = match detail {
-                Detail::Addresses => keyed(set, key_type, length),
-                Detail::AddressesAndPort => keyed(set, key_type << 6 | port_type, length + 4),
-            };
-            expiring(set, PEER_SECONDS)
-        }
+        SetKind::Addresses => set,
+        SetKind::Ranges => set.u32(sys::NFTNL_SET_FLAGS, libc::NFT_SET_INTERVAL as u32),
+        SetKind::Frontends => set
+            .u32(sys::NFTNL_SET_FLAGS, libc::NFT_SET_MAP as u32)
+            .u32(sys::NFTNL_SET_DATA_TYPE, libc::NFT_DATA_VERDICT),
+        SetKind::Clients(seconds) => expiring(set, seconds),
+        SetKind::Peers(_) => expiring(set, PEER_SECONDS),
     }
 }
 
