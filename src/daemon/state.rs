@@ -62,6 +62,8 @@ pub struct NetworkState {
     pub prober: Option<Prober>,
     /// The forwarder container's shell, through which its counters are read.
     pub shell: Option<Shell>,
+    /// The addresses that the forwarder container has refused, with the reason.
+    pub rejected_addresses: BTreeMap<IpAddr, String>,
     /// The network's frontends that this machine's kernel must serve.
     pub host_segment: Option<Segment>,
     /// `None` while the network is opening.
@@ -72,8 +74,6 @@ pub struct NetworkState {
 pub struct Applied {
     pub pass: Arc<Pass>,
     pub access: AccessPlan,
-    /// The addresses that the forwarder container has refused, with the reason.
-    pub rejected_addresses: BTreeMap<IpAddr, String>,
 }
 
 /// The networks' states once this machine has done its part for them.
@@ -101,11 +101,8 @@ impl Snapshots {
     pub async fn nothing_servable(&self) -> Failure {
         let mut networks = self.networks.subscribe();
         loop {
-            let causes: Option<Vec<Failure>> = networks
-                .borrow_and_update()
-                .values()
-                .map(|state| state.unservable.clone())
-                .collect();
+            let cause = |state: &Arc<NetworkState>| state.unservable.clone();
+            let causes: Option<Vec<_>> = networks.borrow_and_update().values().map(cause).collect();
             if let Some(first) = causes.into_iter().flatten().next() {
                 return first;
             }
@@ -131,17 +128,15 @@ impl MachineState {
     /// Gathers what the network's task and the machine task have found out.
     pub fn outcome_on(&self, network: &str) -> NetworkOutcome {
         let Some(network) = self.networks.get(network) else { return NetworkOutcome::default() };
-        let mut outcome = NetworkOutcome {
+        let provisioning = network.applied.as_ref().map(|applied| &applied.access.provisioning);
+        let mut rejected_addresses = self.rejected_addresses.clone();
+        rejected_addresses.extend(network.rejected_addresses.clone());
+        NetworkOutcome {
+            provisioning: provisioning.cloned().unwrap_or_default(),
             listener_problems: self.listener_problems.clone(),
-            rejected_addresses: self.rejected_addresses.clone(),
+            rejected_addresses,
             failure: self.failure_of(network).map(str::to_owned),
             is_retrying: network.is_retrying,
-            ..NetworkOutcome::default()
-        };
-        if let Some(applied) = &network.applied {
-            outcome.provisioning = applied.access.provisioning.clone();
-            outcome.rejected_addresses.extend(applied.rejected_addresses.clone());
         }
-        outcome
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -84,11 +85,8 @@ pub fn candidates() -> Result<Vec<String>> {
         }));
         addresses.extend(podman_machines(Path::new("/var/folders")).into_iter().map(socket));
     }
-    let mut seen = std::collections::HashSet::new();
-    addresses.retain(|address| {
-        (cfg!(unix) || !address.starts_with("unix:")) && seen.insert(address.clone())
-    });
-    Ok(addresses)
+    addresses.retain(|address| cfg!(unix) || !address.starts_with("unix:"));
+    Ok(addresses.into_iter().unique().collect())
 }
 
 /// Finds the invoking user's Podman machines on a Mac. Their sockets are under that user's
@@ -102,10 +100,7 @@ fn podman_machines(root: &Path) -> Vec<PathBuf> {
     };
     let folders = children(root.to_owned()).flat_map(children).filter(is_the_users);
     let files = folders.flat_map(|folder| children(folder.join("T/podman")));
-    let mut sockets: Vec<PathBuf> =
-        files.filter(|path| path.to_string_lossy().ends_with("-api.sock")).collect();
-    sockets.sort();
-    sockets
+    files.filter(|path| path.to_string_lossy().ends_with("-api.sock")).sorted().collect()
 }
 
 fn context_host(config: &Path, name: &str) -> Result<String> {

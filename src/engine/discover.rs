@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use bollard::Docker;
+use itertools::Itertools;
 use tokio_util::task::TaskTracker;
 
 use super::candidates::candidates;
@@ -29,18 +30,16 @@ impl Engine {
         let attempts = futures::future::join_all(addresses.iter().map(|address| async move {
             let engine =
                 Self::connect(address).await.map_err(|error| unreachable(address, error))?;
-            let nodes = engine.list_containers(CLUSTER_LABEL, WAKING).await?;
+            let nodes = engine.containers_labelled(CLUSTER_LABEL, WAKING).await?;
             let has_nodes = nodes.iter().any(|node| state(node) == ContainerState::Running);
             Ok((engine, has_nodes))
         }));
-        let (live, failed): (Vec<_>, Vec<_>) = attempts.await.into_iter().partition(Result::is_ok);
-        if let Some((engine, _)) =
-            live.into_iter().flatten().min_by_key(|(_, has_nodes)| !has_nodes)
-        {
+        let (live, errors): (Vec<_>, Vec<anyhow::Error>) =
+            attempts.await.into_iter().partition_result();
+        if let Some((engine, _)) = live.into_iter().min_by_key(|(_, has_nodes)| !has_nodes) {
             return Ok(engine);
         }
         // A socket that exists and refuses us says more than one that is not there.
-        let errors: Vec<anyhow::Error> = failed.into_iter().filter_map(Result::err).collect();
         let telling =
             errors.into_iter().find(|error| addresses.len() == 1 || !error.is::<NoSocket>());
         Err(telling.unwrap_or_else(|| {
@@ -80,15 +79,12 @@ impl Engine {
 fn client(address: &str) -> Result<Docker> {
     // Every call has a deadline of its own, and streams must have none.
     const NO_TIMEOUT: Duration = Duration::from_secs(86_400);
-    Ok(match address.split_once("://") {
-        // This constructor names no version of the API, which an older engine would refuse.
-        Some(("unix" | "npipe" | "tcp" | "http" | "https", _)) => {
-            Docker::connect_with_host(address)?.with_timeout(NO_TIMEOUT)
-        }
-        _ => anyhow::bail!(
-            "only unix://, npipe:// and tcp:// are supported; `ssh -L` can forward a remote socket"
-        ),
-    })
+    ensure!(
+        matches!(address.split_once("://"), Some(("unix" | "npipe" | "tcp" | "http" | "https", _))),
+        "only unix://, npipe:// and tcp:// are supported; `ssh -L` can forward a remote socket"
+    );
+    // This constructor names no version of the API, which an older engine would refuse.
+    Ok(Docker::connect_with_host(address)?.with_timeout(NO_TIMEOUT))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,16 +97,14 @@ fn unreachable(address: &str, error: anyhow::Error) -> anyhow::Error {
         (error.chain().find_map(|cause| cause.downcast_ref::<io::Error>().map(io::Error::kind)))
             .or_else(|| socket?.metadata().err().map(|error| error.kind()));
     let what = |cause: &str| format!("cannot reach the container engine at {address}: {cause}");
+    let is_down = |cause: &str| Failure::new(what(cause), System::THIS.start_engine());
     match kind {
         Some(io::ErrorKind::PermissionDenied) => {
             failure(what("permission denied"), System::THIS.join_engine())
         }
-        Some(io::ErrorKind::NotFound) => anyhow::Error::new(NoSocket)
-            .context(Failure::new(what("no such socket"), System::THIS.start_engine())),
-        Some(io::ErrorKind::ConnectionRefused) => {
-            failure(what("connection refused"), System::THIS.start_engine())
-        }
-        _ => failure(what(&describe(&error)), System::THIS.start_engine()),
+        Some(io::ErrorKind::NotFound) => anyhow!(NoSocket).context(is_down("no such socket")),
+        Some(io::ErrorKind::ConnectionRefused) => is_down("connection refused").into(),
+        _ => is_down(&describe(&error)).into(),
     }
 }
 
@@ -139,7 +133,7 @@ async fn own_container(docker: &Docker) -> Option<OwnContainer> {
         .find_map(|line| line.split('/').find(is_id))?;
     let networks =
         within(QUICK, docker.inspect_container(id, None)).await.ok()?.network_settings?.networks?;
-    Some(OwnContainer { networks: networks.into_keys().collect() })
+    Some(OwnContainer { shares_host_network: networks.keys().eq(["host"]) })
 }
 
 #[cfg(test)]

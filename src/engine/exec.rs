@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use bollard::container::LogOutput;
 use bollard::exec::{CreateExecOptions, StartExecResults};
 use futures::TryStreamExt;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt, Lines};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, Lines};
 use tokio_util::io::StreamReader;
 
 use super::{Engine, QUICK};
@@ -18,9 +18,8 @@ pub struct Session {
     pub output: SessionOutput,
 }
 
-pub struct SessionInput(Pin<Box<dyn AsyncWrite + Send>>);
-
-pub struct SessionOutput(Lines<Pin<Box<dyn AsyncBufRead + Send>>>);
+pub type SessionInput = Pin<Box<dyn AsyncWrite + Send>>;
+pub type SessionOutput = Lines<Pin<Box<dyn AsyncBufRead + Send>>>;
 
 impl Engine {
     /// The script is a constant, so that no data is ever part of a command.
@@ -47,23 +46,11 @@ impl Engine {
 }
 
 impl Session {
-    pub fn new(
-        input: Pin<Box<dyn AsyncWrite + Send>>,
-        output: Pin<Box<dyn AsyncBufRead + Send>>,
-    ) -> Self {
-        Self { input: SessionInput(input), output: SessionOutput(output.lines()) }
+    pub fn new(input: SessionInput, output: Pin<Box<dyn AsyncBufRead + Send>>) -> Self {
+        Self { input, output: output.lines() }
     }
-}
 
-impl SessionInput {
-    pub async fn send(&mut self, text: &str) -> Result<()> {
-        self.0.write_all(text.as_bytes()).await?;
-        Ok(self.0.flush().await?)
-    }
-}
-
-impl SessionOutput {
     pub async fn line(&mut self) -> Result<String> {
-        self.0.next_line().await?.context("the container's shell has ended")
+        self.output.next_line().await?.context("the container's shell has ended")
     }
 }

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use tokio::time::sleep;
 
 use super::convert::{addresses, label, main_network, name, state};
-use super::{Engine, POLL, SLOW, is_not_found, status_of};
+use super::{Engine, POLL, QUICK, SLOW, is_not_found, status_of};
 use crate::model::{ContainerState, Port, Portmap};
 use crate::task::within;
 
@@ -39,7 +39,20 @@ pub struct Helper {
 
 impl Engine {
     pub async fn helpers(&self) -> Result<Vec<Helper>> {
-        Ok(self.containers_labelled(NETWORK_LABEL).await?.iter().map(helper).collect())
+        Ok(self.containers_labelled(NETWORK_LABEL, QUICK).await?.iter().map(helper).collect())
+    }
+
+    /// Returns the network's running containers of one role, and removes the exited ones.
+    pub async fn survivors(&self, network: &str, role: HelperRole) -> Result<Vec<Helper>> {
+        let mut helpers = self.helpers().await?;
+        helpers.retain(|helper| helper.network == network);
+        let is_spent = |helper: &&Helper| !helper.running || helper.role == HelperRole::Placeholder;
+        for helper in helpers.iter().filter(is_spent) {
+            self.remove_container(&helper.id).await?;
+        }
+        helpers.retain(|helper| helper.running && helper.role == role);
+        helpers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(helpers)
     }
 
     /// Returns once the container has gone, whoever removes it.
@@ -57,6 +70,15 @@ impl Engine {
             }
         };
         within(SLOW, removal).await.context("cannot remove a container of kindlb")
+    }
+
+    /// Finishes setting up a new container, and removes the container if that fails.
+    pub async fn set_up<T>(&self, id: &str, setup: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = setup.await;
+        if outcome.is_err() {
+            self.remove_container(id).await.ok();
+        }
+        outcome
     }
 
     /// Removes the helpers that `unwanted` picks, and goes on after a failure.

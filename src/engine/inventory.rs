@@ -39,7 +39,7 @@ impl Engine {
 
     pub(super) async fn inventory_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Inventory> {
         let mut inventory = Inventory::default();
-        for summary in self.containers_labelled(CLUSTER_LABEL).await? {
+        for summary in self.containers_labelled(CLUSTER_LABEL, QUICK).await? {
             let name = label(&summary, CLUSTER_LABEL);
             let Some((network, endpoint)) = main_network(&summary).filter(|_| is_plain_name(name))
             else {
@@ -60,13 +60,13 @@ impl Engine {
             let network = match inventory.networks.entry(name.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
-                    match within(QUICK, self.docker.inspect_network(name, None)).await {
-                        Ok(found) => new.insert(network(name, found)),
+                    let found = match within(QUICK, self.docker.inspect_network(name, None)).await {
                         Err(error) if is_not_found(&error) => continue,
-                        Err(error) => {
-                            return Err(error.context(format!("cannot inspect the network {name}")));
+                        found => {
+                            found.with_context(|| format!("cannot inspect the network {name}"))?
                         }
-                    }
+                    };
+                    new.insert(network(name, found))
                 }
             };
             // Podman before version 5 leaves a network's containers out of its description.
@@ -80,7 +80,7 @@ impl Engine {
 
     /// Returns the name of each running container that has the label, and the label's value.
     pub async fn running_with_label(&self, key: &str) -> Result<Vec<(String, String)>> {
-        let all = self.containers_labelled(key).await?.into_iter();
+        let all = self.containers_labelled(key, QUICK).await?.into_iter();
         let running = all.filter(|summary| state(summary) == ContainerState::Running);
         Ok(running.map(|summary| (name(&summary), label(&summary, key).to_owned())).collect())
     }
@@ -91,11 +91,7 @@ impl Engine {
         filter.names(cluster) || (filter.admits(cluster) && !has_own_provider)
     }
 
-    pub(super) async fn containers_labelled(&self, label: &str) -> Result<Vec<ContainerSummary>> {
-        self.list_containers(label, QUICK).await
-    }
-
-    pub(super) async fn list_containers(
+    pub(super) async fn containers_labelled(
         &self,
         label: &str,
         deadline: Duration,

@@ -46,25 +46,6 @@ enum Unstarted {
     RemoveAfter(Duration),
 }
 
-/// The verdict on another process's lock.
-#[derive(Debug, PartialEq, Eq)]
-enum Verdict {
-    Wait,
-    Free,
-    Held,
-    Remove { grace: Duration },
-}
-
-/// `watched_for` is how long the lock has been seen in its present state.
-fn judge(is_running: bool, watched_for: Duration, unstarted: Unstarted) -> Verdict {
-    match (is_running, unstarted) {
-        (true, _) if watched_for > GRACE => Verdict::Held,
-        (false, Unstarted::Leave) => Verdict::Free,
-        (false, Unstarted::RemoveAfter(grace)) if watched_for > grace => Verdict::Remove { grace },
-        _ => Verdict::Wait,
-    }
-}
-
 impl Lock {
     /// Any image with `bash` will do.
     pub async fn acquire(engine: &Engine, image: &str, lost: Wake) -> Result<Self> {
@@ -146,10 +127,10 @@ impl Lock {
             if watched != seen {
                 (watched, since) = (seen, Instant::now());
             }
-            match judge(is_running, since.elapsed(), unstarted) {
-                Verdict::Held => return Err(Self::held_by(&holder)),
-                Verdict::Free => return Ok(()),
-                Verdict::Remove { grace } => {
+            match (is_running, unstarted) {
+                (true, _) if since.elapsed() > GRACE => return Err(Self::held_by(&holder)),
+                (false, Unstarted::Leave) => return Ok(()),
+                (false, Unstarted::RemoveAfter(grace)) if since.elapsed() > grace => {
                     // The removal is not forced, so the engine refuses if it has started after all.
                     let options = RemoveContainerOptions { v: true, ..Default::default() };
                     let removed =
@@ -159,7 +140,7 @@ impl Lock {
                         return removed.context("cannot remove the container kindlb-lock");
                     }
                 }
-                Verdict::Wait => {}
+                _ => {}
             }
             tokio::time::sleep(POLL).await;
         }
@@ -185,10 +166,7 @@ impl Lock {
             within(SLOW, engine.docker.start_container(&id, None)).await?;
             anyhow::Ok(attached)
         };
-        let started = started.await;
-        if started.is_err() {
-            engine.remove_container(&id).await.ok();
-        }
+        let started = engine.set_up(&id, started).await;
         let mut attached = started.context("cannot start the container kindlb-lock")?;
         let holding = Job::start(&lost, async move {
             while within(QUICK, attached.input.write_all(b"\n")).await.is_ok()
@@ -223,22 +201,42 @@ fn holder_of(config: Option<ContainerConfig>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use tokio::time::timeout;
 
-    #[test]
-    fn a_running_lock_is_never_removed_and_counts_as_held_once_a_dead_ones_would_have_ended() {
+    use super::*;
+    use crate::engine::fake::FakeEngine;
+
+    /// Returns an engine on which another process has made the lock.
+    async fn with_foreign_lock(is_running: bool) -> FakeEngine {
+        let fake = FakeEngine::default();
+        let options = CreateContainerOptions { name: Some(NAME.to_owned()), ..Default::default() };
+        let lock = body(HelperRole::Lock, "none", "node");
+        fake.connect().docker.create_container(Some(options), lock).await.unwrap();
+        fake.set_running(NAME, is_running);
+        fake
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_running_lock_is_never_removed_and_counts_as_held_once_a_dead_ones_would_have_ended()
+    {
         for unstarted in [Unstarted::Leave, Unstarted::RemoveAfter(START_GRACE)] {
+            let fake = with_foreign_lock(true).await;
+            let started = Instant::now();
+            let error = Lock::wait_until_free(&fake.connect(), unstarted).await.unwrap_err();
+            assert!(error.is::<LockHeld>() && fake.lock_holder().is_some());
             let silence = Duration::from_secs(SILENCE) + HEARTBEAT;
-            assert_eq!(judge(true, silence, unstarted), Verdict::Wait);
-            assert_eq!(judge(true, GRACE + POLL, unstarted), Verdict::Held);
+            assert!((silence..GRACE + 2 * POLL).contains(&started.elapsed()));
         }
     }
 
-    #[test]
-    fn an_unstarted_lock_is_removed_only_after_its_grace_and_never_by_a_reader() {
-        let taker = Unstarted::RemoveAfter(START_GRACE);
-        assert_eq!(judge(false, START_GRACE, taker), Verdict::Wait);
-        assert_eq!(judge(false, START_GRACE + POLL, taker), Verdict::Remove { grace: START_GRACE });
-        assert_eq!(judge(false, SLOW, Unstarted::Leave), Verdict::Free);
+    #[tokio::test(start_paused = true)]
+    async fn an_unstarted_lock_is_removed_only_after_its_grace_and_never_by_a_reader() {
+        let fake = with_foreign_lock(false).await;
+        let engine = fake.connect();
+        Lock::check_free(&engine).await.unwrap();
+        timeout(START_GRACE, Lock::make_way(&engine)).await.unwrap_err();
+        assert!(fake.lock_holder().is_some());
+        timeout(START_GRACE + 3 * POLL, Lock::make_way(&engine)).await.unwrap().unwrap();
+        assert_eq!(fake.lock_holder(), None);
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bollard::models::{ContainerCreateBody, NetworkDisconnectRequest, PortBinding};
 use bollard::query_parameters::CreateContainerOptions;
 use futures::future::join_all;
+use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
 use super::helpers::body;
@@ -21,7 +22,6 @@ use crate::task::within;
 const WHOLE_LISTING_WAIT: Duration = Duration::from_secs(3);
 const LISTING_WAIT: Duration = Duration::from_secs(10);
 
-#[derive(Clone)]
 pub struct HelperSpec {
     pub role: HelperRole,
     pub network: Network,
@@ -37,11 +37,7 @@ impl Engine {
     pub async fn start_helper(&self, spec: HelperSpec) -> Result<Helper> {
         let (engine, ports) = (self.clone(), spec.portmaps.len());
         let id = self.starts.spawn(async move { engine.start_beside_nodes(&spec).await }).await??;
-        let listed = self.wait_for_listing(&id, ports).await;
-        if listed.is_err() {
-            self.remove_container(&id).await.ok();
-        }
-        listed
+        self.set_up(&id, self.wait_for_listing(&id, ports)).await
     }
 
     /// Waits until no container of ours is being started.
@@ -70,12 +66,12 @@ impl Engine {
         let placeholder =
             || self.create_and_start(None, body(HelperRole::Placeholder, name, &spec.image));
         let (placeholders, failures): (Vec<_>, Vec<_>) =
-            join_all((0..owed).map(|_| placeholder())).await.into_iter().partition(Result::is_ok);
+            join_all((0..owed).map(|_| placeholder())).await.into_iter().partition_result();
         let started = match failures.into_iter().next() {
-            Some(failure) => failure,
+            Some(failure) => Err(failure),
             None => self.start_under_free_name(spec).await,
         };
-        join_all(placeholders.iter().flatten().map(|id| self.remove_container(id))).await;
+        join_all(placeholders.iter().map(|id| self.remove_container(id))).await;
         started
     }
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use itertools::Itertools;
 
 use super::text::join;
-use super::{ClusterFilter, Failure, Subnet, push_unique};
+use super::{ClusterFilter, Failure, Subnet};
 
 /// The port on which a control plane node runs the API server.
 pub const API_PORT: u16 = 6443;
@@ -153,13 +154,11 @@ impl Inventory {
             let shares_node = |old: &&Cluster| {
                 old.nodes.iter().any(|old| cluster.nodes.iter().any(|node| node.id == old.id))
             };
-            if let Some(old) = earlier.clusters.get(name).filter(shares_node) {
-                cluster.id.clone_from(&old.id);
-                for node in cluster.nodes.iter_mut().filter(|node| node.addresses.is_empty()) {
-                    let old = old.nodes.iter().find(|old| old.id == node.id);
-                    node.former_addresses = old
-                        .map(|old| [&old.addresses[..], &old.former_addresses].concat())
-                        .unwrap_or_default();
+            let Some(old) = earlier.clusters.get(name).filter(shares_node) else { continue };
+            cluster.id.clone_from(&old.id);
+            for node in cluster.nodes.iter_mut().filter(|node| node.addresses.is_empty()) {
+                if let Some(old) = old.nodes.iter().find(|old| old.id == node.id) {
+                    node.former_addresses = [&old.addresses[..], &old.former_addresses].concat();
                 }
             }
         }
@@ -195,11 +194,8 @@ impl Inventory {
     pub fn node_images(&self, network: &str) -> Vec<String> {
         let running = self.containers_on(network).filter(|node| node.is_live_node());
         let all = self.clusters.values().flat_map(|cluster| &cluster.nodes);
-        let mut images = Vec::new();
-        for node in running.chain(all.filter(|node| node.role != NodeRole::ApiBalancer)) {
-            push_unique(&mut images, node.image.clone());
-        }
-        images
+        let nodes = running.chain(all.filter(|node| node.role != NodeRole::ApiBalancer));
+        nodes.map(|node| node.image.clone()).unique().collect()
     }
 }
 
@@ -227,13 +223,7 @@ pub enum Placement {
 
 #[derive(Debug)]
 pub struct OwnContainer {
-    pub networks: Vec<String>,
-}
-
-impl OwnContainer {
-    pub fn shares_host_network(&self) -> bool {
-        self.networks == ["host"]
-    }
+    pub shares_host_network: bool,
 }
 
 impl EngineInfo {

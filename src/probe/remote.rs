@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use tokio::io::AsyncWriteExt;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
 
@@ -69,7 +70,8 @@ impl Remote {
             *id += 1;
             self.pending.lock().retain(|_, probe| !probe.is_closed());
             self.pending.lock().insert(*id, sender);
-            input.send(&format!("{id} {request}\n")).await.ok()?;
+            input.write_all(format!("{id} {request}\n").as_bytes()).await.ok()?;
+            input.flush().await.ok()?;
         }
         // Keep waiting while the queue moves. Retrying would lengthen it until every answer came too late.
         while timeout(HANG_TIMEOUT, words.recv()).await.is_err() {
@@ -82,7 +84,7 @@ impl Remote {
 }
 
 async fn read_answers(mut output: SessionOutput, pending: Pending, last_output: Shared<Instant>) {
-    while let Ok(line) = output.line().await {
+    while let Ok(Some(line)) = output.next_line().await {
         *last_output.lock() = Instant::now();
         if let Some((id, word)) = line.split_once(' ')
             && let Ok(id) = id.parse()

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use kindlb::engine::{Engine, HelperRole, InventoryWatch};
-use kindlb::forward::container::{HelperFactory, INTERFACE};
+use kindlb::engine::{Engine, HelperRole, HelperSpec, InventoryWatch};
+use kindlb::forward::container::{ContainerKernel, INTERFACE};
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::{Forwarder, Kernel, Role, Segment, Site};
 use kindlb::model::*;
@@ -92,13 +92,19 @@ async fn container(count: u32) -> Result<Vec<Figure>> {
     let watch = InventoryWatch::start(engine.clone(), ClusterFilter::default(), wake.clone());
     let inventory = watch.await?.latest();
     let network = inventory.networks.get("kind").context("there is no cluster")?.clone();
-    let images = inventory.node_images("kind");
-    let source = HelperFactory { engine, network, inventory, images, wake };
-    let forwarder = source.start(HelperRole::Forwarder, &[]).await?;
-    let (helper, network) = (forwarder.kernel().helper.clone(), &source.network);
-    let site = Site::new(Role::Container, INTERFACE, network.subnets.clone(), helper.addresses);
-    let figures = forward(forwarder, Segment { site, frontends: frontends(network, count)? }).await;
-    source.engine.remove_container(&helper.id).await.and(figures)
+    let image = inventory.node_images("kind").into_iter().next().context("there is no node")?;
+    let (role, portmaps) = (HelperRole::Forwarder, Vec::new());
+    let spec = HelperSpec { role, network: network.clone(), inventory, image, portmaps };
+    let helper = engine.start_helper(spec).await?;
+    let figures = async {
+        let kernel = ContainerKernel::attach(&engine, helper.clone(), wake).await?;
+        let own = helper.addresses.clone();
+        let site = Site::new(Role::Container, INTERFACE, network.subnets.clone(), own);
+        let segment = Segment { site, frontends: frontends(&network, count)? };
+        forward(Forwarder::new(kernel), segment).await
+    };
+    let figures = figures.await;
+    engine.remove_container(&helper.id).await.and(figures)
 }
 
 fn frontends(network: &Network, count: u32) -> Result<Frontends> {

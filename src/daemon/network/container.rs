@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::context::{NetworkContext, container_segment, unservable};
+use super::context::{Container, NetworkContext, container_segment, unservable};
 use super::portmaps::Portmaps;
 use super::{connectivity, route};
 use crate::access::{ReachabilityWatch, check_tunnel_privilege};
 use crate::daemon::state::Pass;
 use crate::engine::HelperRole;
-use crate::error::{WarnOnce, explain};
-use crate::forward::Forwarder;
-use crate::forward::container::{ContainerKernel, Shell};
+use crate::error::{WarnOnce, explain, to_failure};
+use crate::forward::container::Shell;
 use crate::model::{Access, ContainerState, Frontends, OwnerKind, ProxyConnectivity};
 use crate::plan::access::choice::{given_access, unrouted_access};
 use crate::plan::address::Reach;
@@ -25,11 +24,12 @@ use crate::task::Job;
 /// `docker start` brings nodes up one after another, and a container of ours in between would delay them.
 const NODES_SETTLE: Duration = Duration::from_secs(3);
 
+#[derive(Default)]
 pub struct ContainerServing {
     /// Why the host forwarder is not used.
     reason: String,
     /// `None` if the container has not been started yet, or has gone.
-    pub forwarder: Option<Forwarder<ContainerKernel>>,
+    pub forwarder: Option<Container>,
     /// Runs inside the container, and is started only if the access is not direct.
     prober: Option<Prober>,
     pub access: Option<Access>,
@@ -37,9 +37,10 @@ pub struct ContainerServing {
     route_watch: Option<ReachabilityWatch>,
     /// Raised while the route has gone and no other access is possible. The route may come back.
     pub lost_route: WarnOnce,
-    /// `None` once the access mode is known to need no portmaps. Until then the forwarder
-    /// goes on trusting the existing portmaps.
-    pub portmaps: Option<Portmaps>,
+    /// False once the access is known to need no portmaps. Until then the forwarder goes on trusting
+    /// the existing ones.
+    pub publishes: bool,
+    pub portmaps: Portmaps,
     /// The address that this machine has towards the network, if that is not on it.
     machine_address: Option<IpAddr>,
     connectivity: Option<ProxyConnectivity>,
@@ -47,25 +48,12 @@ pub struct ContainerServing {
     /// in the background and holds up no Service.
     connectivity_search: Option<Job<ProxyConnectivity>>,
     nodes: BTreeSet<IpAddr>,
-    last_node_arrived: Instant,
+    last_node_arrived: Option<Instant>,
 }
 
 impl ContainerServing {
     pub fn new(reason: String) -> Self {
-        Self {
-            reason,
-            forwarder: None,
-            prober: None,
-            access: None,
-            route_watch: None,
-            lost_route: WarnOnce::default(),
-            portmaps: Some(Portmaps::default()),
-            machine_address: None,
-            connectivity: None,
-            connectivity_search: None,
-            nodes: BTreeSet::new(),
-            last_node_arrived: Instant::now(),
-        }
+        Self { reason, publishes: true, ..Self::default() }
     }
 
     pub fn forwarding(&self) -> Forwarding {
@@ -91,54 +79,45 @@ impl ContainerServing {
         if self.access == Some(Access::Direct) { Some(Prober::Local) } else { self.prober.clone() }
     }
 
-    /// Finds or starts the containers. What the forwarder serves already is added to `adopted`.
-    pub async fn prepare(
-        &mut self,
-        context: &NetworkContext,
-        adopted: &mut Frontends,
-    ) -> Result<()> {
-        let nodes = context.pass.inventory.node_addresses(&context.network.name);
-        let nodes: BTreeSet<IpAddr> = nodes.into_keys().collect();
+    /// Finds or starts the forwarder, unless it has one, and returns what that serves already.
+    pub async fn prepare(&mut self, context: &NetworkContext) -> Result<Frontends> {
+        let (name, inventory) = (&context.network.name, &context.pass.inventory);
+        let nodes: BTreeSet<IpAddr> = inventory.node_addresses(name).into_keys().collect();
         if !nodes.is_subset(&self.nodes) {
-            self.last_node_arrived = Instant::now();
+            self.last_node_arrived = Some(Instant::now());
         }
         self.nodes = nodes;
-        if !self.forwarder.as_ref().is_some_and(|forwarder| forwarder.kernel().is_attached()) {
-            self.attach(context, adopted).await?;
+        if self.forwarder.as_ref().is_some_and(|forwarder| forwarder.kernel().is_attached()) {
+            return Ok(Frontends::new());
         }
-        match &mut self.portmaps {
-            Some(portmaps) => portmaps.adopt(context).await,
-            None => Ok(()),
-        }
-    }
-
-    async fn attach(&mut self, context: &NetworkContext, adopted: &mut Frontends) -> Result<()> {
         // Looking for survivors removes the placeholders of any start that is under way.
-        self.finish_starts().await;
-        let factory = context.factory();
+        self.portmaps.finish_starts().await;
         // While the engine is away this fails, and the container counts as forwarding still.
-        let survivor = factory.survivors(HelperRole::Forwarder).await?.into_iter().next();
+        let survivors = context.engine().survivors(name, HelperRole::Forwarder).await?;
         (self.forwarder, self.prober) = (None, None);
-        let mut nodes = context.pass.inventory.containers_on(&context.network.name);
-        let more_nodes_may_start = nodes.any(|node| node.state == ContainerState::Stopped)
-            && self.last_node_arrived.elapsed() < NODES_SETTLE;
-        let mut forwarder = match survivor {
-            Some(helper) => factory.attach(helper).await?,
-            None if more_nodes_may_start => return Ok(()),
-            None => factory.start(HelperRole::Forwarder, &[]).await?,
+        let more_nodes_may_start =
+            inventory.containers_on(name).any(|node| node.state == ContainerState::Stopped)
+                && self.last_node_arrived.is_some_and(|arrived| arrived.elapsed() < NODES_SETTLE);
+        let mut forwarder = match survivors.into_iter().next() {
+            Some(helper) => context.attach(helper).await?,
+            None if more_nodes_may_start => return Ok(Frontends::new()),
+            None => context.start(HelperRole::Forwarder, &[]).await?,
         };
-        adopted.extend(forwarder.read_back().await?);
+        let adopted = forwarder.read_back().await?;
         self.forwarder = Some(forwarder);
-        Ok(())
+        Ok(adopted)
     }
 
     /// Programs the containers, and chooses the access once the forwarder can answer a probe.
     pub async fn apply(&mut self, context: &NetworkContext) -> Result<()> {
         let (network, Pass { inventory, plan, .. }) = (&context.network, &*context.pass);
+        if self.publishes {
+            self.portmaps.adopt(context).await?;
+        }
         let Some(forwarder) = &mut self.forwarder else { return Ok(()) };
         let helper = forwarder.kernel().helper.clone();
-        let shell = forwarder.kernel().shell().clone();
-        let relays = self.portmaps.as_ref().map(Portmaps::addresses).unwrap_or_default();
+        let shell = forwarder.kernel().shell.clone();
+        let relays = self.portmaps.addresses();
         let segment =
             container_segment(inventory, network, plan, &helper, relays, self.machine_address);
         forwarder.apply(vec![segment]).await?;
@@ -165,7 +144,7 @@ impl ContainerServing {
                 context.wake.now();
             }
         }
-        if let Some(portmaps) = &mut self.portmaps {
+        if self.publishes {
             let path = context.path(access);
             let proxy_uses_slots = self.connectivity.as_ref().is_some_and(|found| found.uses_slots);
             let slots = plan
@@ -178,7 +157,7 @@ impl ContainerServing {
             let backends = upstreams.filter(|_| proxy_uses_slots).map(|upstream| {
                 upstream.endpoints.iter().flatten().map(|endpoint| endpoint.front).collect()
             });
-            portmaps.apply(&slots, backends.collect(), context).await?;
+            self.portmaps.apply(&slots, backends.collect(), context).await?;
         }
         Ok(())
     }
@@ -192,7 +171,7 @@ impl ContainerServing {
         let chosen = if answers { Ok(Access::Direct) } else { fall_back(context) };
         match chosen {
             Ok(access) => self.set_access(access, &finding, context).await,
-            Err(error) if self.access.is_none() => return Err(unservable(&error)),
+            Err(error) if self.access.is_none() => return Err(unservable(to_failure(&error))),
             Err(error) => self.lost_route.raise(explain(&error)),
         }
         self.route_watch = Some(watch);
@@ -207,11 +186,10 @@ impl ContainerServing {
                 self.reason
             );
             (self.connectivity, self.connectivity_search) = (None, None);
-            let publishes = access != Access::Direct || context.options().port_mapping;
-            if !publishes {
-                self.finish_starts().await;
+            self.publishes = access != Access::Direct || context.options().port_mapping;
+            if !self.publishes {
+                std::mem::take(&mut self.portmaps).finish_starts().await;
             }
-            self.portmaps = publishes.then(|| self.portmaps.take().unwrap_or_default());
         }
         self.access = Some(access);
         self.lost_route.clear();
@@ -224,20 +202,10 @@ impl ContainerServing {
         if self.connectivity.as_ref().is_some_and(|found| found.listen_addresses.is_empty()) {
             self.connectivity_search = None;
         }
-        if let Some(forwarder) = &mut self.forwarder {
-            forwarder.audit().await?;
+        for container in self.forwarder.iter_mut().chain(self.portmaps.pools.values_mut()) {
+            container.audit().await?;
         }
-        match &mut self.portmaps {
-            Some(portmaps) => portmaps.audit().await,
-            None => Ok(()),
-        }
-    }
-
-    /// Lets a container that is just starting appear, so that it can be removed with the rest.
-    pub async fn finish_starts(&mut self) {
-        if let Some(portmaps) = &mut self.portmaps {
-            portmaps.finish_start().await;
-        }
+        Ok(())
     }
 }
 

@@ -1,21 +1,28 @@
-//! What a network's task needs to know in one pass.
+//! What a network's task needs to know in one pass, and how it gets a container from that.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use anyhow::Result;
+
 use crate::daemon::environment::Environment;
 use crate::daemon::state::Pass;
-use crate::engine::{Engine, Helper};
-use crate::error::to_failure;
-use crate::forward::container::{HelperFactory, INTERFACE};
-use crate::forward::{Role, Segment, Site};
-use crate::model::{Access, EngineInfo, Front, Frontend, Inventory, Network, Owner, Port};
+use crate::engine::{Engine, Helper, HelperRole, HelperSpec, is_not_found};
+use crate::error::describe;
+use crate::forward::container::{ContainerKernel, INTERFACE, UnsuitableImage, unsuitable_image};
+use crate::forward::{Forwarder, Role, Segment, Site};
+use crate::model::{
+    Access, EngineInfo, Failure, Front, Frontend, Inventory, Network, Owner, Port, PortmapRequest,
+};
 use crate::os;
 use crate::plan::access::AccessPath;
 use crate::plan::address::probe_address;
 use crate::plan::{Options, Plan};
 use crate::task::Wake;
 
+pub type Container = Forwarder<ContainerKernel>;
+
+#[derive(Clone)]
 pub struct NetworkContext {
     pub environment: Arc<Environment>,
     pub pass: Arc<Pass>,
@@ -33,18 +40,39 @@ impl NetworkContext {
         &self.environment.engine
     }
 
-    pub fn factory(&self) -> HelperFactory {
+    /// Starts a container from the first image that has the tools.
+    pub async fn start(&self, role: HelperRole, portmaps: &[PortmapRequest]) -> Result<Container> {
         let images = match &self.options().forwarder_image {
             Some(image) => vec![image.clone()],
             None => self.pass.inventory.node_images(&self.network.name),
         };
-        HelperFactory {
-            engine: self.engine().clone(),
-            network: self.network.clone(),
-            inventory: self.pass.inventory.clone(),
-            images,
-            wake: self.wake.clone(),
+        let mut outcome = Err(unsuitable_image("no node has an image"));
+        for image in images {
+            let (network, inventory) = (self.network.clone(), self.pass.inventory.clone());
+            let spec = HelperSpec { role, network, inventory, image, portmaps: portmaps.to_vec() };
+            outcome = self.start_from(spec).await;
+            if !outcome.as_ref().is_err_and(|error| error.is::<UnsuitableImage>()) {
+                break;
+            }
         }
+        outcome
+    }
+
+    async fn start_from(&self, spec: HelperSpec) -> Result<Container> {
+        let helper = self.engine().start_helper(spec).await.map_err(|error| {
+            let cause = describe(&error);
+            let lacks_bash = cause.contains("executable file") || cause.contains("\"bash\"");
+            if is_not_found(&error) || lacks_bash {
+                unsuitable_image(&cause)
+            } else {
+                error.context("cannot start a container")
+            }
+        })?;
+        self.engine().set_up(&helper.id, self.attach(helper.clone())).await
+    }
+
+    pub async fn attach(&self, helper: Helper) -> Result<Container> {
+        ContainerKernel::attach(self.engine(), helper, self.wake.clone()).await.map(Forwarder::new)
     }
 
     pub fn path(&self, access: Access) -> AccessPath<'_> {
@@ -53,7 +81,7 @@ impl NetworkContext {
             access,
             subnets: &self.network.subnets,
             listen_address: self.options().listen_address,
-            is_in_container: own_container.is_some_and(|own| !own.shares_host_network()),
+            is_in_container: own_container.is_some_and(|own| !own.shares_host_network),
         }
     }
 }
@@ -75,16 +103,12 @@ pub fn container_segment(
     relays: Vec<IpAddr>,
     machine: Option<IpAddr>,
 ) -> Segment {
+    let own = forwarder.addresses.clone();
     let site = Site {
         nodes: inventory.node_addresses(&network.name),
         relays,
         machine: Vec::from_iter(machine),
-        ..Site::new(
-            Role::Container,
-            INTERFACE,
-            network.subnets.clone(),
-            forwarder.addresses.clone(),
-        )
+        ..Site::new(Role::Container, INTERFACE, network.subnets.clone(), own)
     };
     let mut frontends = plan.frontends(&network.name);
     frontends.extend(probe_frontend(network));
@@ -114,6 +138,6 @@ pub fn probe_frontend(network: &Network) -> Option<(Front, Frontend)> {
 #[error("")]
 pub struct Unservable;
 
-pub fn unservable(error: &anyhow::Error) -> anyhow::Error {
-    anyhow::Error::new(Unservable).context(to_failure(error))
+pub fn unservable(cause: Failure) -> anyhow::Error {
+    anyhow::Error::new(Unservable).context(cause)
 }

@@ -103,7 +103,7 @@ impl NetworkTask {
             serving: Serving::Undecided,
             forwarding: None,
             last_inventory: Arc::default(),
-            retry: Retry::new(),
+            retry: Retry::default(),
             unservable: None,
             tidied_for: None,
             tidy_error: WarnOnce::default(),
@@ -139,15 +139,15 @@ impl NetworkTask {
         self.last_inventory = context.pass.inventory.clone();
 
         if self.retry.may_try() {
-            let mut adopted = Frontends::new();
-            let mut outcome = self.serving.prepare(&context, &mut adopted).await;
-            self.replan_if_needed(adopted).await;
+            let prepared = self.serving.prepare(&context).await;
+            self.replan_if_needed(prepared.as_ref().cloned().unwrap_or_default()).await;
 
             let Some(newest) = self.latest_context() else { return };
             context = newest;
-            if let (Ok(()), Some(container)) = (&outcome, self.serving.container_mut()) {
-                outcome = container.apply(&context).await;
-            }
+            let outcome = match self.serving.container_mut() {
+                Some(container) if prepared.is_ok() => container.apply(&context).await,
+                _ => prepared.map(drop),
+            };
             self.unservable =
                 outcome.as_ref().err().filter(|error| error.is::<Unservable>()).map(to_failure);
             self.retry.note(&self.name, &outcome);
@@ -251,7 +251,7 @@ impl NetworkTask {
     /// Keeps trying until it works, or until the network is back and a new task must take over.
     async fn remove_containers(&mut self) {
         if let Some(container) = self.serving.container_mut() {
-            container.finish_starts().await;
+            container.portmaps.finish_starts().await;
         }
         // Both hold shells in the containers.
         (self.serving, self.posted) = (Serving::Undecided, Arc::default());

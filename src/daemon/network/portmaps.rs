@@ -3,58 +3,49 @@
 //! A slot is a port that the engine publishes on this machine's loopback address. A pool is one
 //! container with its slots.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::net::{TcpStream, UdpSocket};
 
-use super::context::NetworkContext;
+use super::context::{Container, NetworkContext};
+use super::retry::Retry;
 use crate::engine::HelperRole;
 use crate::error::describe;
-use crate::forward::container::{ContainerKernel, INTERFACE};
-use crate::forward::{Forwarder, Name, Role, Segment, Site};
+use crate::forward::container::INTERFACE;
+use crate::forward::{Name, Role, Segment, Site};
 use crate::model::{EngineInfo, Failure, Front, Frontend, Owner, Port, Protocol, Sources};
 use crate::os;
 use crate::plan::access::slots::{
-    Gate, STANDING_KIND, Slot, SlotKind, SlotState, Slots, udp_ports,
+    Gate, STANDING_KIND, Slot, SlotKind, SlotState, Slots, kind_for, udp_ports,
 };
-use crate::task::{Backoff, Job, Task, spawn};
+use crate::task::{Job, Task, spawn};
 
 type ContainerId = String;
 
-const FIRST_START_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_START_RETRY: Duration = Duration::from_secs(10);
 /// A spare pool stays this long, in case its Service is only being replaced.
 const SPARE_POOL_GRACE: Duration = Duration::from_secs(5);
 /// A new slot is tested this often until it works, and one that is needed and dead less often.
 const TEST_INTERVAL: Duration = Duration::from_millis(100);
 const RETEST_INTERVAL: Duration = Duration::from_secs(2);
 
-type Pool = Forwarder<ContainerKernel>;
-
 #[derive(Default)]
 pub struct Portmaps {
-    pools: BTreeMap<ContainerId, Pool>,
-    slots: Slots,
+    pub pools: BTreeMap<ContainerId, Container>,
+    pub slots: Slots,
     /// The engine has been asked for the pools of an earlier process.
     has_adopted: bool,
     last_test: Option<Instant>,
     /// A pool takes seconds to start, which must hold up no other balancer.
-    starting: BTreeMap<SlotKind, Job<Result<Pool>>>,
-    failed_starts: BTreeMap<SlotKind, FailedStart>,
+    starting: BTreeMap<SlotKind, Job<Result<Container>>>,
+    failed_starts: BTreeMap<SlotKind, Retry>,
     /// The kinds of slot that are needed and do not exist yet.
     missing_slots: BTreeMap<SlotKind, usize>,
     /// Since when each spare pool has been one.
     spare_since: BTreeMap<String, Instant>,
     removals: Vec<Task>,
-}
-
-struct FailedStart {
-    cause: String,
-    backoff: Backoff,
-    retry_at: Instant,
 }
 
 impl Portmaps {
@@ -63,13 +54,9 @@ impl Portmaps {
         self.pools.values().flat_map(|pool| pool.kernel().helper.addresses.clone()).collect()
     }
 
-    pub fn by_front(&self) -> HashMap<Front, SocketAddr> {
-        self.slots.by_front()
-    }
-
     /// Returns how soon to call [`apply`](Self::apply) again even if nothing happens.
     pub fn next_wakeup(&self) -> Option<Duration> {
-        if self.slots.0.iter().any(|slot| matches!(slot.state, SlotState::Unverified { .. })) {
+        if self.slots.0.iter().any(Slot::is_unverified) {
             return Some(TEST_INTERVAL);
         }
         let is_waiting = self.missing_slots.keys().any(|kind| !self.starting.contains_key(kind));
@@ -78,10 +65,9 @@ impl Portmaps {
 
     /// Says why a front has no slot, unless one is just on its way.
     pub fn problem(&self, front: &Front, engine: &EngineInfo, network: &str) -> Option<Failure> {
-        let kind @ (protocol, family) = (front.port.protocol, front.family());
-        // A single failure may be a UDP port that another program happens to have.
-        match self.failed_starts.get(&kind).filter(|failed| failed.backoff.failures() > 1) {
-            Some(FailedStart { cause, .. }) => Some(Failure::new(
+        let kind @ (protocol, family) = kind_for(front);
+        match self.failed_starts.get(&kind).and_then(Retry::error) {
+            Some(cause) => Some(Failure::new(
                 format!("cannot publish {family} {protocol} ports: {cause}"),
                 "kindlb keeps trying",
             )),
@@ -94,21 +80,21 @@ impl Portmaps {
         if self.has_adopted && self.pools.values().all(|pool| pool.kernel().is_attached()) {
             return Ok(());
         }
-        self.finish_start().await;
-        let factory = context.factory();
-        let survivors = factory.survivors(HelperRole::Portmap).await?;
+        self.finish_starts().await;
+        let survivors =
+            context.engine().survivors(&context.network.name, HelperRole::Portmap).await?;
         self.pools.retain(|id, _| survivors.iter().any(|helper| helper.id == *id));
         self.slots.0.retain(|slot| self.pools.contains_key(&slot.pool));
         for helper in survivors {
             if self.pools.get(&helper.id).is_none_or(|pool| !pool.kernel().is_attached()) {
-                self.add(factory.attach(helper).await?, context).await?;
+                self.add(context.attach(helper).await?, context).await?;
             }
         }
         self.has_adopted = true;
         Ok(())
     }
 
-    async fn add(&mut self, mut pool: Pool, context: &NetworkContext) -> Result<()> {
+    async fn add(&mut self, mut pool: Container, context: &NetworkContext) -> Result<()> {
         let serving = pool.read_back().await?;
         let mut helper = pool.kernel().helper.clone();
         // From inside a container nothing can be sent to the machine's own 127.0.0.1.
@@ -163,16 +149,15 @@ impl Portmaps {
     /// A pool has one protocol and one family, so that a kind which this runtime cannot publish fails alone.
     fn start_pools(&mut self, context: &NetworkContext) {
         for (&kind, &missing) in &self.missing_slots {
-            let failed = self.failed_starts.get(&kind);
-            let is_due = failed.is_none_or(|failed| failed.retry_at <= Instant::now());
+            let is_due = self.failed_starts.get(&kind).is_none_or(Retry::may_try);
             if !is_due || self.starting.contains_key(&kind) || self.slots.is_hopeless(kind) {
                 continue;
             }
             // The ports are not tried here first, because WSL2 keeps a port from Windows for a while after.
             let mut ports = udp_ports(os::ephemeral_ports());
             fastrand::shuffle(&mut ports);
-            let (factory, pool) = (context.factory(), self.slots.new_pool(kind, missing, ports));
-            let start = async move { factory.start(HelperRole::Portmap, &pool).await };
+            let (starter, pool) = (context.clone(), self.slots.new_pool(kind, missing, ports));
+            let start = async move { starter.start(HelperRole::Portmap, &pool).await };
             self.starting.insert(kind, Job::start(&context.wake, start));
         }
     }
@@ -182,21 +167,15 @@ impl Portmaps {
             self.starting.iter_mut().find_map(|(kind, job)| Some((*kind, job.take()?)))
         {
             self.starting.remove(&kind);
-            let earlier = self.failed_starts.remove(&kind);
             match outcome {
                 Ok(pool) => {
+                    self.failed_starts.remove(&kind);
                     // The forwarder has yet to hear of the new container.
                     context.wake.now();
                     // A pool that cannot be read now is found again by the next adoption.
                     self.add(pool, context).await.inspect_err(|_| self.has_adopted = false)?;
                 }
-                Err(error) => {
-                    let first = || Backoff::new(FIRST_START_RETRY, LONGEST_START_RETRY);
-                    let mut backoff = earlier.map_or_else(first, |failed| failed.backoff);
-                    let retry_at = Instant::now() + backoff.fail();
-                    self.failed_starts
-                        .insert(kind, FailedStart { cause: describe(&error), backoff, retry_at });
-                }
+                Err(error) => self.failed_starts.entry(kind).or_default().fail(describe(&error)),
             }
         }
         Ok(())
@@ -220,29 +199,20 @@ impl Portmaps {
             let engine = context.engine().clone();
             self.removals.push(spawn(async move {
                 if let Err(error) = engine.remove_container(&id).await {
-                    tracing::warn!(
-                        "a spare container stays until kindlb stops: {}",
-                        describe(&error)
-                    );
+                    let cause = describe(&error);
+                    tracing::warn!("a spare container stays until kindlb stops: {cause}");
                 }
             }));
         }
     }
 
     /// Lets the pools that are just starting or going settle in the engine's list, for the next adoption.
-    pub async fn finish_start(&mut self) {
+    pub async fn finish_starts(&mut self) {
         for job in std::mem::take(&mut self.starting).into_values() {
             job.finish().await;
             self.has_adopted = false;
         }
         futures::future::join_all(self.removals.drain(..)).await;
-    }
-
-    pub async fn audit(&mut self) -> Result<()> {
-        for pool in self.pools.values_mut() {
-            pool.audit().await?;
-        }
-        Ok(())
     }
 
     /// A slot is live once its counter shows that a test packet has come through.
@@ -255,7 +225,7 @@ impl Portmaps {
             if !self.slots.0.iter().any(is_unproven) {
                 continue;
             }
-            let counters = pool.kernel().shell().counters().await?;
+            let counters = pool.kernel().shell.counters().await?;
             for slot in self.slots.0.iter_mut().filter(|slot| is_unproven(slot)) {
                 let front = front_of(slot, &pool.kernel().helper.addresses);
                 let count =

@@ -1,4 +1,4 @@
-//! When a network that has failed is tried again. Starting a container is too dear for every pass.
+//! When a network or a pool that has failed is tried again. Starting a container is too dear for every pass.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use crate::engine::EngineAway;
-use crate::error::{WarnOnce, explain};
+use crate::error::explain;
 use crate::task::Backoff;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -18,18 +18,16 @@ pub struct Retry {
     backoff: Backoff,
     /// `None` unless the last attempt has failed.
     due: Option<Instant>,
-    error: WarnOnce,
+    error: Option<String>,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY), due: None, error: None }
+    }
 }
 
 impl Retry {
-    pub fn new() -> Self {
-        Self {
-            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
-            due: None,
-            error: WarnOnce::default(),
-        }
-    }
-
     pub fn due(&self) -> Option<Instant> {
         self.due
     }
@@ -40,7 +38,7 @@ impl Retry {
 
     /// Says what has failed, once that is worth telling.
     pub fn error(&self) -> Option<&str> {
-        self.error.text()
+        self.error.as_deref()
     }
 
     /// Allows an attempt at once, because what made the last one fail may have changed.
@@ -49,9 +47,19 @@ impl Retry {
         self.due = None;
     }
 
+    /// A single failure is not worth telling. It is usually a container or a network that is just
+    /// going, or a UDP port that another program happens to have.
+    pub fn fail(&mut self, error: String) {
+        self.due = Some(Instant::now() + self.backoff.fail());
+        if self.backoff.failures() > 1 {
+            self.error = Some(error);
+        }
+    }
+
+    /// Takes in an attempt to serve the network, and logs what is news.
     pub fn note(&mut self, network: &str, outcome: &Result<()>) {
         let Err(error) = outcome else {
-            if self.error.clear() {
+            if self.error.take().is_some() {
                 tracing::info!("network {network}: working again");
             }
             return self.start_afresh();
@@ -61,10 +69,10 @@ impl Retry {
             self.due = Some(Instant::now() + ENGINE_RETRY);
             return;
         }
-        self.due = Some(Instant::now() + self.backoff.fail());
-        // A single failure is usually a container or a network that is just going.
-        if self.backoff.failures() > 1 {
-            self.error.raise(format!("network {network}: {}", explain(error)));
+        let logged = self.error.clone();
+        self.fail(format!("network {network}: {}", explain(error)));
+        if let Some(error) = self.error.as_ref().filter(|_| self.error != logged) {
+            tracing::warn!("{error}");
         }
     }
 }
@@ -87,7 +95,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_wait_doubles_up_to_ten_seconds_and_starts_afresh_after_a_success() {
-        let mut retry = Retry::new();
+        let mut retry = Retry::default();
         for expected in [250, 500, 1000, 2000, 4000, 8000, 10_000, 10_000] {
             assert_eq!(fail(&mut retry, anyhow!("no")).await, expected);
         }
@@ -98,7 +106,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_long_absence_of_the_engine_does_not_delay_the_recovery() {
-        let mut retry = Retry::new();
+        let mut retry = Retry::default();
         for _ in 0..10 {
             assert!(fail(&mut retry, EngineAway.into()).await <= 500);
         }
@@ -107,7 +115,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_second_failure_is_a_fault_and_an_absent_engine_never_is() {
-        let mut retry = Retry::new();
+        let mut retry = Retry::default();
         fail(&mut retry, anyhow!("no image")).await;
         assert_eq!(retry.error(), None);
         fail(&mut retry, EngineAway.into()).await;

@@ -1,7 +1,5 @@
 //! How a network is served: by this machine's kernel, or by a container.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 
 use super::container::ContainerServing;
@@ -10,7 +8,7 @@ use super::portmaps::Portmaps;
 use crate::access::alias;
 use crate::daemon::state::{Applied, NetworkState};
 use crate::engine::HelperRole;
-use crate::error::{failure, to_failure};
+use crate::error::to_failure;
 use crate::forward::routing::Route;
 use crate::forward::{Segment, host};
 use crate::model::{Access, Failure, ForwarderKind, Front, Frontends, Network, ProxyConnectivity};
@@ -60,7 +58,8 @@ impl Serving {
     }
 
     pub fn portmaps(&self) -> Option<&Portmaps> {
-        if let Self::Container(container) = self { container.portmaps.as_ref() } else { None }
+        let Self::Container(container) = self else { return None };
+        container.publishes.then_some(&container.portmaps)
     }
 
     pub fn uses(&self, role: HelperRole) -> bool {
@@ -71,22 +70,21 @@ impl Serving {
         }
     }
 
-    /// Gets a forwarder ready. What a container of an earlier process serves is added to `adopted`.
-    pub async fn prepare(
-        &mut self,
-        context: &NetworkContext,
-        adopted: &mut Frontends,
-    ) -> Result<()> {
+    /// Gets a forwarder ready, and returns what containers of an earlier process serve.
+    pub async fn prepare(&mut self, context: &NetworkContext) -> Result<Frontends> {
         if let Self::Undecided = self {
-            *self = Self::choose(context, adopted).await?;
+            *self = Self::choose(context).await?;
+            if let Self::Host { .. } = self {
+                return Ok(served_by_containers(context).await);
+            }
         }
         match self.container_mut() {
-            Some(container) => container.prepare(context, adopted).await,
-            None => Ok(()),
+            Some(container) => container.prepare(context).await,
+            None => Ok(Frontends::new()),
         }
     }
 
-    async fn choose(context: &NetworkContext, adopted: &mut Frontends) -> Result<Self> {
+    async fn choose(context: &NetworkContext) -> Result<Self> {
         let network = &context.network;
         let bridge = || usable_bridge(context);
         match choose_forwarder(context.options(), &context.engine().info, bridge)? {
@@ -95,19 +93,12 @@ impl Serving {
                     "network {}: host forwarder ({bridge} is here, and nftables works), direct access",
                     network.name
                 );
-                // A container that cannot be read is no reason not to serve: it is about to be removed.
-                let factory = context.factory();
-                for helper in factory.survivors(HelperRole::Forwarder).await.unwrap_or_default() {
-                    if let Ok(mut forwarder) = factory.attach(helper).await {
-                        adopted.extend(forwarder.read_back().await.unwrap_or_default());
-                    }
-                }
                 let connectivity = ProxyConnectivity::on_link(network.gateways());
                 Ok(Self::Host { bridge, connectivity })
             }
             ForwarderChoice::Container { reason } => {
                 if context.environment.host_problem.is_some() {
-                    check_no_host_leftovers(network).await.map_err(|error| unservable(&error))?;
+                    check_no_host_leftovers(network).await?;
                 }
                 Ok(Self::Container(Box::new(ContainerServing::new(reason))))
             }
@@ -121,14 +112,11 @@ impl Serving {
         let is_alike =
             self.portmaps().is_none() && last.access == access && last.forwarding == forwarding;
         let earlier = last.applied.as_ref().filter(|_| is_alike);
-        let mut applied = Applied {
-            pass: context.pass.clone(),
-            access: earlier.map(|earlier| earlier.access.clone()).unwrap_or_default(),
-            rejected_addresses: BTreeMap::new(),
-        };
-        self.provision(context, &mut applied.access);
+        let mut plan = earlier.map(|earlier| earlier.access.clone()).unwrap_or_default();
+        self.provision(context, &mut plan);
 
-        let mut state = NetworkState { access, forwarding, ..NetworkState::default() };
+        let applied = Some(Applied { pass: context.pass.clone(), access: plan });
+        let mut state = NetworkState { access, forwarding, applied, ..NetworkState::default() };
         match self {
             Self::Undecided => {}
             Self::Host { bridge, .. } => {
@@ -141,17 +129,17 @@ impl Serving {
                 state.prober = container.prober();
                 state.failure = container.lost_route.text().map(str::to_owned);
                 if let Some(forwarder) = &container.forwarder {
-                    state.shell = Some(forwarder.kernel().shell().clone());
-                    applied.rejected_addresses = forwarder.rejected_addresses().clone();
+                    state.shell = Some(forwarder.kernel().shell.clone());
+                    state.rejected_addresses = forwarder.rejected_addresses().clone();
                 }
             }
         }
-        NetworkState { applied: Some(applied), ..state }
+        state
     }
 
     fn provision(&self, context: &NetworkContext, access: &mut AccessPlan) {
         let portmaps = self.portmaps();
-        let published = portmaps.map(|portmaps| portmaps.by_front()).unwrap_or_default();
+        let published = portmaps.map(|portmaps| portmaps.slots.by_front()).unwrap_or_default();
         let slot_of = |front: &Front| match (portmaps, published.get(front)) {
             (None, _) => SlotStatus::NotNeeded,
             (Some(_), Some(portmap)) => SlotStatus::Published(*portmap),
@@ -171,6 +159,18 @@ impl Serving {
         };
         access.follow(&context.pass.plan, &context.network.name, &facts);
     }
+}
+
+/// A container that cannot be read is no reason not to serve: it is about to be removed.
+async fn served_by_containers(context: &NetworkContext) -> Frontends {
+    let survivors = context.engine().survivors(&context.network.name, HelperRole::Forwarder);
+    let mut served = Frontends::new();
+    for helper in survivors.await.unwrap_or_default() {
+        if let Ok(mut forwarder) = context.attach(helper).await {
+            served.extend(forwarder.read_back().await.unwrap_or_default());
+        }
+    }
+    served
 }
 
 fn bridge_segment(context: &NetworkContext, bridge: &str) -> Segment {
@@ -210,13 +210,13 @@ async fn check_no_host_leftovers(network: &Network) -> Result<()> {
         _ => false,
     };
     if host::installed_routes().await.unwrap_or_default().iter().any(is_on_network) {
-        return Err(failure(
+        return Err(unservable(Failure::new(
             format!(
                 "an earlier kindlb left routes and rules for the network {} on this machine, and this one may not remove them",
                 network.name
             ),
             "run `sudo kindlb cleanup`, or `sudo kindlb`",
-        ));
+        )));
     }
     Ok(())
 }

@@ -107,11 +107,8 @@ impl PlannerTask {
             if must_plan {
                 plan_due = self.replan(request)?;
             } else {
-                publish_due = self.publishers.publish(
-                    &self.environment.snapshots,
-                    &mut self.watches,
-                    &self.proxy,
-                );
+                let snapshots = &self.environment.snapshots;
+                publish_due = self.publishers.publish(snapshots, &mut self.watches, &self.proxy);
                 rest_due = Some(Instant::now() + REST);
             }
             self.note_readiness();

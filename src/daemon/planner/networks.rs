@@ -15,19 +15,19 @@ use crate::daemon::state::{MachineState, NetworkName};
 use crate::engine::Helper;
 use crate::model::{Frontends, Inventory, Network};
 use crate::plan::{Forwarding, Phase};
-use crate::task::{Shared, Task, Wake, spawn};
+use crate::task::{Job, Shared, Wake};
 
 pub struct NetworkTasks {
     environment: Arc<Environment>,
     requests: mpsc::UnboundedSender<ReplanRequest>,
     /// What this machine's kernel served for an earlier process, until the first networks are known.
-    inherited: Option<Frontends>,
+    inherited: Frontends,
     /// An entry stays until its task has ended.
     entries: BTreeMap<NetworkName, Entry>,
     tasks: JoinSet<NetworkName>,
     /// Removes the containers that an earlier process left on networks which are not served.
-    sweep: Option<Task>,
-    sweep_progress: Shared<SweepProgress>,
+    sweep: Option<Job>,
+    sweep_has_failed: Shared<bool>,
 }
 
 struct Entry {
@@ -35,13 +35,6 @@ struct Entry {
     forwarding: Forwarding,
     /// Tells the task to remove the network's containers, and to end.
     retire: CancellationToken,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum SweepProgress {
-    FirstAttempt,
-    Retrying,
-    Done,
 }
 
 impl NetworkTasks {
@@ -53,11 +46,11 @@ impl NetworkTasks {
         Self {
             environment: environment.clone(),
             requests,
-            inherited: Some(inherited),
+            inherited,
             entries: BTreeMap::new(),
             tasks: JoinSet::new(),
             sweep: None,
-            sweep_progress: Shared::new(SweepProgress::FirstAttempt),
+            sweep_has_failed: Shared::default(),
         }
     }
 
@@ -71,7 +64,7 @@ impl NetworkTasks {
                 states.send_if_modified(|states| states.remove(name).is_some());
             }
         }
-        let inherited = self.inherited.take().unwrap_or_default();
+        let inherited = std::mem::take(&mut self.inherited);
         for network in inventory.active_networks() {
             if !self.entries.contains_key(&network.name) {
                 self.start(network, inventory, &inherited);
@@ -95,19 +88,17 @@ impl NetworkTasks {
         self.entries.insert(network.name.clone(), entry);
     }
 
-    fn start_sweep(&self, wake: Wake) -> Task {
-        let (environment, progress) = (self.environment.clone(), self.sweep_progress.clone());
-        spawn(async move {
+    fn start_sweep(&self, wake: Wake) -> Job {
+        let (environment, has_failed) = (self.environment.clone(), self.sweep_has_failed.clone());
+        Job::start(&wake.clone(), async move {
             let served = &environment.snapshots.networks;
             let is_orphan = |helper: &Helper| !served.borrow().contains_key(&helper.network);
             while let Err(error) = environment.engine.remove_helpers(is_orphan).await {
                 tracing::debug!("{error:#}");
-                *progress.lock() = SweepProgress::Retrying;
+                *has_failed.lock() = true;
                 wake.now();
                 sleep(REMOVAL_RETRY).await;
             }
-            *progress.lock() = SweepProgress::Done;
-            wake.now();
         })
     }
 
@@ -135,8 +126,8 @@ impl NetworkTasks {
     /// Tells whether each network has settled, and the sweep has had its first attempt.
     pub fn have_settled(&self, machine: &MachineState) -> bool {
         let is_settled = |name| machine.networks.get(name).is_some_and(|state| state.is_settled);
-        self.entries.keys().all(is_settled)
-            && *self.sweep_progress.lock() != SweepProgress::FirstAttempt
+        let has_swept = self.sweep.as_ref().is_some_and(Job::is_finished);
+        self.entries.keys().all(is_settled) && (has_swept || *self.sweep_has_failed.lock())
     }
 
     /// Waits until a network's task has ended. It fails if the task has panicked.
@@ -150,7 +141,7 @@ impl NetworkTasks {
     /// must remove: until the sweep is done, those of an earlier process may be on any network.
     pub async fn abort(mut self) -> impl Fn(&Helper) -> bool {
         self.tasks.shutdown().await;
-        let has_swept = *self.sweep_progress.lock() == SweepProgress::Done;
+        let has_swept = self.sweep.is_some_and(|sweep| sweep.is_finished());
         let served = self.entries;
         move |helper| !has_swept || served.contains_key(&helper.network)
     }

@@ -1,7 +1,6 @@
 //! The kernel of one of our containers, programmed through its own `nft`, `ip` and `conntrack`.
 
 mod commands;
-mod factory;
 mod shell;
 
 use std::collections::BTreeSet;
@@ -10,7 +9,6 @@ use std::net::IpAddr;
 use anyhow::{Result, bail};
 
 use self::commands::IpCommand;
-pub use self::factory::HelperFactory;
 pub use self::shell::Shell;
 use super::flows::{StaleFlows, StaleIndex};
 use super::routing::{Route, Verb};
@@ -26,7 +24,7 @@ const ANNOUNCED_AT_ONCE: usize = 500;
 
 pub struct ContainerKernel {
     pub helper: Helper,
-    shell: Shell,
+    pub shell: Shell,
     drift: Drift,
     monitor: Job,
 }
@@ -38,7 +36,7 @@ impl ContainerKernel {
             engine.run_script(&helper.id, tools),
             engine.run_script(&helper.id, include_str!("monitor.sh"))
         )?;
-        let greeting = within(shell::DEADLINE, shell.output.line()).await?;
+        let greeting = within(shell::DEADLINE, shell.line()).await?;
         if greeting != "ready" {
             return Err(unsuitable_image(&greeting));
         }
@@ -56,10 +54,6 @@ impl ContainerKernel {
         !self.shell.has_ended() && !self.monitor.is_finished()
     }
 
-    pub fn shell(&self) -> &Shell {
-        &self.shell
-    }
-
     /// Runs `ip` commands, all of them even if some fail.
     async fn ip(&mut self, commands: Vec<IpCommand>) -> Result<()> {
         for family in Family::BOTH {
@@ -68,7 +62,7 @@ impl ContainerKernel {
             if batch.is_empty() {
                 continue;
             }
-            let (_, output) = self.shell.request(family.either("ip4", "ip6"), &batch).await?;
+            let output = self.shell.run(family.either("ip4", "ip6"), &batch).await?;
             if let Some(warning) = output.lines().find(|line| !commands::is_harmless(line)) {
                 bail!("ip failed in the container {}: {warning}", self.helper.name);
             }
@@ -80,16 +74,16 @@ impl ContainerKernel {
 /// Marks an error that is specific to the image, so the next image is worth trying.
 #[derive(Debug, thiserror::Error)]
 #[error("")]
-struct UnsuitableImage;
+pub struct UnsuitableImage;
 
-fn unsuitable_image(cause: &str) -> anyhow::Error {
+pub fn unsuitable_image(cause: &str) -> anyhow::Error {
     anyhow::Error::new(UnsuitableImage).context(Failure::new(
         format!("cannot run the forwarder container: {cause}"),
         "pass --forwarder-image with a local image that has bash, coreutils, grep, sed, nft, ip and conntrack, as kind's node images do since kind 0.23", ))
 }
 
 async fn monitor(mut session: Session, drift: Drift) {
-    while let Ok(line) = session.output.line().await {
+    while let Ok(line) = session.line().await {
         if line.starts_with("# new generation") {
             drift.in_rules();
         } else if line.starts_with("Deleted") {

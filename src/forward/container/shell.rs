@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 
 use super::commands;
@@ -76,24 +77,24 @@ impl Shell {
 
     /// Returns what the tool printed, and fails if the tool did.
     pub(super) async fn run(&self, verb: &str, input: &str) -> Result<String> {
-        let (succeeded, output) = self.request(verb, input).await?;
-        let printed = || shorten(output.trim(), 400);
-        ensure!(succeeded, "{verb} failed in the container {}: {}", self.container, printed());
-        Ok(output)
-    }
-
-    /// Returns whether the tool succeeded, and what it printed.
-    pub(super) async fn request(&self, verb: &str, input: &str) -> Result<(bool, String)> {
         let mut guard = self.session.lock().await;
         let mut session = guard.take().context("its shell has ended")?;
         let exchange = within(DEADLINE + Duration::from_secs(input.len() as u64 / 50_000), async {
-            session.input.send(&format!("{verb} {}\n{input}", input.len())).await?;
+            session.input.write_all(format!("{verb} {}\n{input}", input.len()).as_bytes()).await?;
+            session.input.flush().await?;
             read_until(&mut session, |line| line.starts_with("#end ")).await
         });
         let lost = || format!("lost the container {} during the request `{verb}`", self.container);
         let (output, end) = exchange.await.with_context(lost)?;
         *guard = Some(session);
-        Ok((end == "#end 0", output))
+        let printed = || shorten(output.trim(), 400);
+        ensure!(
+            end == "#end 0",
+            "{verb} failed in the container {}: {}",
+            self.container,
+            printed()
+        );
+        Ok(output)
     }
 }
 
@@ -101,7 +102,7 @@ impl Shell {
 async fn read_until(session: &mut Session, is_end: fn(&str) -> bool) -> Result<(String, String)> {
     let mut output = String::new();
     loop {
-        let line = session.output.line().await?;
+        let line = session.line().await?;
         if is_end(&line) {
             return Ok((output, line));
         }

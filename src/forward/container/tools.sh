@@ -53,8 +53,9 @@ while read -r verb bytes; do
     table) nft list tables | { ! grep -qx 'table inet kindlb'; } || nft --terse list table inet kindlb ;;
     counters) nft list counters ;;
     occupancy) cat /proc/sys/net/netfilter/nf_conntrack_{count,max} ;;
-    ip4) ip -4 -force -batch "$work/input" ;;
-    ip6) ip -6 -force -batch "$work/input" ;;
+    # Only the output tells a failure from a command that had nothing to do.
+    ip4) ip -4 -force -batch "$work/input" || true ;;
+    ip6) ip -6 -force -batch "$work/input" || true ;;
     routes4) ip -4 -N -json route show table all ;;
     routes6) ip -6 -N -json route show table all ;;
     announce) announce ;;

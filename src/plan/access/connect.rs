@@ -10,11 +10,8 @@ use crate::model::{
 use crate::plan::ingress;
 use crate::plan::service::annotations::HOST_PORTS;
 
-/// Yields each load balancer, each of kindlb's Gateways and one of its Ingresses, with what has been written on it and its ports.
-pub fn candidates(
-    cluster: &str,
-    objects: &Objects,
-) -> impl Iterator<Item = (Owner, Published, Vec<ServicePort>)> {
+/// Returns each load balancer, each of kindlb's Gateways and one of its Ingresses, with what has been written on it and its ports.
+pub fn candidates(cluster: &str, objects: &Objects) -> Vec<(Owner, Published, Vec<ServicePort>)> {
     let mut found = Vec::new();
     for (name, service) in objects.services.iter().filter(|(_, own)| own.is_load_balancer) {
         let owner = Owner::service(cluster, name);
@@ -35,7 +32,7 @@ pub fn candidates(
         let owner = Owner::of_all_ingresses(cluster);
         found.push((owner, first.published.clone(), ingress::ports().to_vec()));
     }
-    found.into_iter()
+    found
 }
 
 /// Anyone who can edit an object can write its status and annotations, so both are checked.

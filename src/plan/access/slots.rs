@@ -1,10 +1,13 @@
 //! Which published port serves which front. Docker cannot edit a container's portmaps, so spare
 //! ones are published in advance and pointed at fronts by rules.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
+
+use itertools::Itertools;
 
 use crate::model::{EngineInfo, Failure, Family, Front, Port, Portmap, PortmapRequest, Protocol};
 
@@ -53,7 +56,15 @@ pub struct Slot {
 
 pub type SlotKind = (Protocol, Family);
 
+pub fn kind_for(front: &Front) -> SlotKind {
+    (front.port.protocol, front.family())
+}
+
 impl Slot {
+    pub fn is_unverified(&self) -> bool {
+        matches!(self.state, SlotState::Unverified { .. })
+    }
+
     fn is_free(&self, kind: SlotKind) -> bool {
         self.state == SlotState::Live && self.target.is_none() && self.kind() == kind
     }
@@ -91,32 +102,26 @@ impl Slots {
 
         self.give_each_a_first(backends, wanted);
 
-        let mut by_address: BTreeMap<(SlotKind, IpAddr), Vec<Front>> = BTreeMap::new();
-        for front in wanted.keys() {
-            let kind = (front.port.protocol, front.family());
-            by_address.entry((kind, front.address)).or_default().push(*front);
-        }
+        let by_address = wanted.keys().into_group_map_by(|front| (kind_for(front), front.address));
+        let groups = by_address.into_iter().sorted_by_key(|(key, fronts)| (fronts.len(), *key));
         // The backends take turns, so that a small one is complete long before a large one.
         let turns: HashMap<&Front, usize> =
             backends.iter().flat_map(|fronts| fronts.iter().zip(0..)).collect();
-        by_address.values_mut().for_each(|fronts| fronts.sort_by_key(|front| turns.get(front)));
-        let mut groups = Vec::from_iter(by_address);
-        groups.sort_by_key(|(_, fronts)| fronts.len());
 
         let served = self.by_front();
         let mut shortage: BTreeMap<SlotKind, usize> = BTreeMap::new();
-        for ((kind, _), fronts) in groups {
+        for ((kind, _), mut fronts) in groups {
+            fronts.sort_by_key(|front| turns.get(front));
             let spared = if fronts.len() > RESERVE { RESERVE } else { 0 };
             let mut free = self.0.iter_mut().filter(|slot| slot.is_free(kind)).skip(spared);
             for front in fronts.into_iter().filter(|front| !served.contains_key(front)) {
                 match free.next() {
-                    Some(slot) => slot.target = Some(front),
+                    Some(slot) => slot.target = Some(*front),
                     None => *shortage.entry(kind).or_default() += 1,
                 }
             }
         }
-        for slot in self.0.iter().filter(|slot| matches!(slot.state, SlotState::Unverified { .. }))
-        {
+        for slot in self.0.iter().filter(|slot| slot.is_unverified()) {
             shortage.entry(slot.kind()).and_modify(|missing| *missing = missing.saturating_sub(1));
         }
         shortage.retain(|_, missing| *missing > 0);
@@ -133,8 +138,7 @@ impl Slots {
             if fronts.iter().any(|front| served.contains_key(front)) {
                 continue;
             }
-            let kind = (first.port.protocol, first.family());
-            if let Some(slot) = self.0.iter_mut().find(|slot| slot.is_free(kind)) {
+            if let Some(slot) = self.0.iter_mut().find(|slot| slot.is_free(kind_for(first))) {
                 slot.target = Some(*first);
                 served.insert(*first, slot.portmap.outside);
             }
@@ -147,23 +151,16 @@ impl Slots {
 
     /// Returns the pools that serve nothing and are not worth keeping in advance.
     pub fn spare_pools(&self, shortage: &BTreeMap<SlotKind, usize>) -> BTreeSet<String> {
-        let mut pools: BTreeMap<&String, Vec<&Slot>> = BTreeMap::new();
-        for slot in &self.0 {
-            pools.entry(&slot.pool).or_default().push(slot);
-        }
+        let pools = self.0.iter().into_group_map_by(|slot| &slot.pool);
         // Dead slots of a kind that is short stay, because they show that more would not help.
         let is_needed = |slot: &&Slot| {
-            slot.target.is_some()
-                || matches!(slot.state, SlotState::Unverified { .. })
-                || shortage.contains_key(&slot.kind())
+            slot.target.is_some() || slot.is_unverified() || shortage.contains_key(&slot.kind())
         };
-        let mut idle: Vec<_> =
-            pools.into_iter().filter(|(_, slots)| !slots.iter().any(is_needed)).collect();
-        idle.sort_by_key(|(_, slots)| std::cmp::Reverse(slots.len()));
+        let idle = pools.into_iter().filter(|(_, slots)| !slots.iter().any(is_needed));
 
         let mut free = self.0.iter().filter(|slot| slot.is_free(STANDING_KIND)).count();
         let mut spare = BTreeSet::new();
-        for (pool, slots) in idle {
+        for (pool, slots) in idle.sorted_by_key(|(pool, slots)| (Reverse(slots.len()), *pool)) {
             let own = slots.iter().filter(|slot| slot.is_free(STANDING_KIND)).count();
             let standing = slots.iter().filter(|slot| slot.kind() == STANDING_KIND).count();
             if free - own >= RESERVE || !(1..=SPARE_TCP).contains(&standing) {
