@@ -1,7 +1,8 @@
 //! Ingresses and their classes, reduced to what planning needs.
 
-use std::fmt;
 use std::sync::Arc;
+
+use derive_more::Display;
 
 use super::{FIELD_MANAGER, ObjectName, OrdMap, Published};
 
@@ -94,19 +95,10 @@ pub enum IngressBackend {
     Resource(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display)]
 pub enum PortReference {
     Number(u16),
     Name(String),
-}
-
-impl fmt::Display for PortReference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => write!(f, "{number}"),
-            Self::Name(name) => f.write_str(name),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

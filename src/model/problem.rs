@@ -1,11 +1,11 @@
 //! Why a balancer does not get all that it asks for.
 
-use std::fmt;
+use derive_more::Display;
 
 use super::text::{printable, shorten};
 
 /// The reason of a Warning Event, or of the condition `kindlb.dev/Reachable` when it is false.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum Reason {
     AllocationFailed,
     AddressMoved,
@@ -34,12 +34,6 @@ pub enum Reason {
     IngressClosed,
     NameConflict,
     NameNotWritten,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
