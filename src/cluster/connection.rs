@@ -91,23 +91,20 @@ impl Connection {
             permission == Permission::ReadWrite && gateway.channel.to_install().is_some();
         let installation =
             Shared::new(if installs { Installation::UnderWay } else { Installation::Done });
+        let reader = Reader { store: Store::new(wake), state: Shared::default(), installation };
+        let writer = Writer::new(written);
         let session = Arc::new(Session {
             engine,
             permission,
             gateway,
-            reader: Reader { store: Store::new(wake), state: Shared::default(), installation },
-            writer: Writer::new(written),
+            reader: reader.clone(),
+            writer: writer.clone(),
             containers: watch::Sender::new(cluster),
             tls_sources: watch::Sender::default(),
             events: EventQueue::default(),
         });
         let task = spawn(session.clone().keep_connected());
-        Self {
-            reader: session.reader.clone(),
-            writer: session.writer.clone(),
-            session,
-            _task: task,
-        }
+        Self { reader, writer, session, _task: task }
     }
 
     pub fn is_for(&self, cluster: &Cluster) -> bool {
@@ -178,7 +175,7 @@ impl Session {
             let was_awaited = self.reader.is_installing();
             self.reader.state.lock().error = Some(error.clone());
             if was_awaited {
-                self.reader.store.wake_planner();
+                self.reader.store.wake.now();
             }
             let is_overdue = silent_since.elapsed() > EXPECTED_SILENCE;
             if is_overdue && warning.text().is_none() && !addresses.is_empty() {
@@ -211,25 +208,21 @@ impl Session {
     /// Does the work that only the daemon needs.
     async fn serve(&self, client: &Client, name: &str) -> Result<Infallible> {
         let store = &self.reader.store;
-        let check_kube_proxy = async {
-            if let Some(warning) = kube_proxy::warning(client).await {
-                tracing::warn!("cluster {name}: {warning}");
-            }
-            std::future::pending().await
-        };
         let install = async {
             let installation = &self.reader.installation;
             while matches!(*installation.lock(), Installation::UnderWay | Installation::Postponed) {
                 let outcome = gateway::install(client, name, &self.gateway).await;
                 *installation.lock() = outcome;
-                store.wake_planner();
+                store.wake.now();
                 sleep(RETRY).await;
             }
+        };
+        let prepare = async {
+            tokio::join!(kube_proxy::check(client, name), install);
             std::future::pending().await
         };
         tokio::select! {
-            never = check_kube_proxy => never,
-            never = install => never,
+            never = prepare => never,
             never = self.writer.run(client) => Ok(never),
             never = self.events.run(client, &self.writer) => Ok(never),
             never = nodes::initialise(client, &self.engine, self.containers.subscribe(), store) => Ok(never),

@@ -1,5 +1,7 @@
 //! Turns Kubernetes objects into the plan's inputs.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -26,6 +28,13 @@ pub fn slice_key(meta: &ObjectMeta) -> (ObjectName, String) {
     let ObjectName { namespace, name } = object_name(meta);
     let owner = meta.labels.as_ref().and_then(|labels| labels.get("kubernetes.io/service-name"));
     (ObjectName { namespace, name: owner.map_or("", String::as_str).into() }, name.to_string())
+}
+
+/// Yields the annotations with their keys in lower case.
+pub fn annotations(
+    all: Option<BTreeMap<String, String>>,
+) -> impl Iterator<Item = (String, String)> {
+    all.into_iter().flatten().map(|(key, value)| (key.to_ascii_lowercase(), value))
 }
 
 fn port(number: i32, protocol: Option<&str>) -> Option<Port> {
@@ -84,8 +93,7 @@ pub fn service(object: core::Service) -> Service {
         selector: spec.selector.unwrap_or_default(),
         source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
         load_balancer_ip: spec.load_balancer_ip,
-        annotations: (meta.annotations.into_iter().flatten())
-            .map(|(key, value)| (key.to_ascii_lowercase(), value))
+        annotations: annotations(meta.annotations)
             .filter(|(key, _)| is_read_annotation(key))
             .collect(),
         published,

@@ -16,7 +16,7 @@ use super::DEADLINE;
 use super::kinds::resource_of;
 use super::requests::status_code;
 use super::writer::Writer;
-use crate::model::{Event, EventKind, FIELD_MANAGER, OwnerKind};
+use crate::model::{Event, FIELD_MANAGER, OwnerKind};
 use crate::task::{Shared, Wake, within};
 
 /// While an API server is away, the oldest Events beyond this many are dropped.
@@ -73,10 +73,6 @@ async fn create(client: &Client, event: Event, time: Timestamp, sequence: u16) -
     // Tools look for a Service's Events under the name of Kubernetes' own controller.
     let component =
         if event.owner.kind == OwnerKind::Service { "service-controller" } else { FIELD_MANAGER };
-    let kind = match event.kind {
-        EventKind::Normal => "Normal",
-        EventKind::Warning => "Warning",
-    };
     let body = core::Event {
         metadata: ObjectMeta { name: Some(name), ..Default::default() },
         involved_object: core::ObjectReference {
@@ -89,7 +85,7 @@ async fn create(client: &Client, event: Event, time: Timestamp, sequence: u16) -
         },
         source: Some(core::EventSource { component: Some(component.to_owned()), host: None }),
         reporting_component: Some(FIELD_MANAGER.to_owned()),
-        type_: Some(kind.to_owned()),
+        type_: Some(event.kind.to_string()),
         reason: Some(event.reason),
         message: Some(event.message),
         first_timestamp: Some(Time(time)),

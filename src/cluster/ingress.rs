@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::networking::v1 as networking;
 
-use super::convert::{port_number, status_writer};
+use super::convert::{annotations, port_number, status_writer};
 use crate::model::{
     ASSIGNED_IPS, Ingress, IngressBackend, IngressPath, IngressRule, IngressTls, NGINX_PREFIX,
     PORTMAPS, PathType, PortReference, Published, StatusAddress, foreign_guard, is_read_annotation,
@@ -15,13 +15,11 @@ const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 pub fn convert(object: networking::Ingress) -> Ingress {
     let status_writer = status_writer(&object.metadata);
     let (meta, spec) = (object.metadata, object.spec.unwrap_or_default());
-    let annotations = meta.annotations.into_iter().flatten();
-    let mut annotations: BTreeMap<String, String> =
-        annotations.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect();
+    let mut annotations = BTreeMap::from_iter(annotations(meta.annotations));
     let class = spec.ingress_class_name.or(annotations.remove(CLASS_ANNOTATION));
     let addresses = object.status.and_then(|status| status.load_balancer?.ingress);
     let published = Published {
-        ingress: compact(addresses, status_address),
+        ingress: compact(addresses, |entry| StatusAddress::read(&entry.ip.unwrap_or_default())),
         assigned: annotations.remove(ASSIGNED_IPS),
         portmaps: annotations.remove(PORTMAPS),
         ..Published::default()
@@ -57,11 +55,6 @@ fn compact<Given, T>(list: Option<Vec<Given>>, convert: impl Fn(Given) -> T) -> 
     let mut converted = Vec::with_capacity(list.as_ref().map_or(0, Vec::len));
     converted.extend(list.into_iter().flatten().map(convert));
     converted
-}
-
-fn status_address(entry: networking::IngressLoadBalancerIngress) -> StatusAddress {
-    let address = entry.ip.and_then(|address| address.parse().ok());
-    StatusAddress { address, ip_mode: None, ports: Vec::new() }
 }
 
 fn rule(given: networking::IngressRule) -> IngressRule {

@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{ApiResource, GroupVersionKind, PartialObjectMeta};
 
 use super::{convert, ingress};
+use crate::model::gateway::{ApiKind, GROUP};
 use crate::model::{self, ObjectName, Objects, OrdMap, OwnerKind, ServiceAndSliceName};
 
 /// A kind that can be watched. To add one, describe it here and follow it in `Connection`.
@@ -80,10 +81,13 @@ pub fn resource_of(kind: OwnerKind) -> Option<ApiResource> {
     match kind {
         OwnerKind::Service => Some(ApiResource::erase::<core::Service>(&())),
         OwnerKind::Ingress => Some(ApiResource::erase::<networking::Ingress>(&())),
-        OwnerKind::Gateway => {
-            let gateway = GroupVersionKind::gvk("gateway.networking.k8s.io", "v1", "Gateway");
-            Some(ApiResource::from_gvk_with_plural(&gateway, "gateways"))
-        }
+        OwnerKind::Gateway => Some(resource(ApiKind::Gateway, "v1")),
         OwnerKind::System => None,
     }
+}
+
+pub fn resource(kind: ApiKind, version: &str) -> ApiResource {
+    let group = if kind == ApiKind::Namespace { "" } else { GROUP };
+    let gvk = GroupVersionKind::gvk(group, version, kind.name());
+    ApiResource::from_gvk_with_plural(&gvk, &kind.plural())
 }

@@ -6,14 +6,16 @@ use kube::{Api, Client};
 use super::DEADLINE;
 use crate::task::within;
 
-/// Returns the warning that the cluster's configuration calls for, if it can be read and does.
-pub async fn warning(client: &Client) -> Option<&'static str> {
+/// Says nothing if the cluster's configuration cannot be read.
+pub async fn check(client: &Client, cluster: &str) {
     let maps = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
-    let data = within(DEADLINE, maps.get("kube-proxy")).await.ok()?.data?;
-    answers_arp(data.get("config.conf")?).then_some(
-        "kube-proxy runs in IPVS mode without strictARP, so nodes answer ARP for passthrough addresses, \
-         and before Kubernetes 1.30 for all; traffic may then bypass kindlb; set ipvs.strictARP to true",
-    )
+    let data = within(DEADLINE, maps.get("kube-proxy")).await.ok().and_then(|map| map.data);
+    if data.unwrap_or_default().get("config.conf").is_some_and(|config| answers_arp(config)) {
+        tracing::warn!(
+            "cluster {cluster}: kube-proxy runs in IPVS mode without strictARP, so nodes answer ARP for passthrough addresses, \
+             and before Kubernetes 1.30 for all; traffic may then bypass kindlb; set ipvs.strictARP to true"
+        );
+    }
 }
 
 /// kubeadm writes the configuration, always in this layout.

@@ -14,6 +14,7 @@ mod kube_proxy;
 mod nodes;
 mod patch;
 mod requests;
+mod send;
 mod store;
 mod tls_sources;
 mod updates;
@@ -26,10 +27,11 @@ use std::time::Duration;
 pub use self::connect::{connect, keep_alive};
 pub use self::connection::{Connection, ConnectionState, Permission, Reader};
 pub use self::credentials::connect_with_kubeconfig;
-pub use self::gateway::{follow_kinds as watch_gateway_api, withdraw_gateways};
+pub use self::gateway::follow_kinds as watch_gateway_api;
+pub use self::kinds::{INGRESSES, SERVICES};
 pub use self::store::Store;
 pub use self::watch::{watch_ingresses, watch_services};
-pub use self::withdraw::{withdraw_ingresses, withdraw_services};
+pub use self::withdraw::{withdraw, withdraw_gateways};
 
 /// The deadline of every request that is not a watch.
 const DEADLINE: Duration = Duration::from_secs(10);

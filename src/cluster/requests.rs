@@ -1,6 +1,7 @@
 //! What all writes to an API server share.
 
-use kube::api::PatchParams;
+use kube::api::{ApiResource, DynamicObject, PatchParams};
+use kube::{Api, Client};
 
 use crate::model::FIELD_MANAGER;
 
@@ -11,6 +12,14 @@ pub enum Sent {
     Written,
     /// The object has changed or gone.
     Outdated,
+}
+
+/// An empty namespace stands for the whole cluster.
+pub fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+    match namespace {
+        "" => Api::all_with(client.clone(), resource),
+        namespace => Api::namespaced_with(client.clone(), namespace, resource),
+    }
 }
 
 pub fn patch_params() -> PatchParams {

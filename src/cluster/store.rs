@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::watch;
 
 use super::kinds::{NODES, SERVICES, SLICES};
-use crate::model::gateway::GatewayObjects;
 use crate::model::{Node, Objects};
 use crate::task::{Shared, Wake};
 
@@ -17,7 +16,7 @@ pub struct Store {
     /// The kinds that have been listed, or have failed, since the connection was made.
     settled: watch::Sender<BTreeSet<&'static str>>,
     /// Woken on every change.
-    wake: Wake,
+    pub(super) wake: Wake,
     pub(super) nodes_changed: Wake,
 }
 
@@ -102,18 +101,10 @@ impl Store {
         self.settled.send_if_modified(|settled| settled.insert(kind));
     }
 
-    pub(super) fn wake_planner(&self) {
-        self.wake.now();
-    }
-
     /// `edit` returns whether it has changed anything.
     pub(super) fn edit(&self, edit: impl FnOnce(&mut Objects) -> bool) {
         if edit(&mut self.cache.lock().objects) {
             self.wake.now();
         }
-    }
-
-    pub(super) fn edit_gateway_api(&self, edit: impl FnOnce(&mut GatewayObjects) -> bool) {
-        self.edit(|objects| edit(&mut objects.gateway));
     }
 }

@@ -14,6 +14,7 @@ use futures::stream::FuturesUnordered;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMeta;
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::watch;
 
@@ -72,7 +73,9 @@ async fn follow<K: Source>(client: &Client, store: &Store, wanted: &Wanted) -> I
             continue;
         }
         let api = Api::<PartialObjectMeta<K>>::all(client.clone());
-        let mut updates = WatchStream::watch_with_retries(api, |object| {
+        // After an error this watch backs off and resumes by itself.
+        let events = watcher(api, watcher::Config::default()).default_backoff();
+        let mut updates = WatchStream::new(events, |object| {
             (object_name(&object.metadata), object.metadata.resource_version)
         });
         let mut in_flight = FuturesUnordered::new();

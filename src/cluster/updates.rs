@@ -6,7 +6,6 @@ use std::future::ready;
 use anyhow::{Context, Result};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
@@ -32,18 +31,10 @@ impl<T: Send + 'static> WatchStream<T> {
     /// After an error the caller should [`back_off`] and start a new watch.
     pub fn watch<K: Watchable>(api: Api<K>, convert: impl Fn(K) -> T + Send + 'static) -> Self {
         // Small pages keep the peak memory low.
-        Self::from_events(watcher(api, Config::default().page_size(100)), convert)
+        Self::new(watcher(api, Config::default().page_size(100)), convert)
     }
 
-    /// After an error this watch backs off and resumes by itself.
-    pub fn watch_with_retries<K: Watchable>(
-        api: Api<K>,
-        convert: impl Fn(K) -> T + Send + 'static,
-    ) -> Self {
-        Self::from_events(watcher(api, Config::default()).default_backoff(), convert)
-    }
-
-    fn from_events<K>(
+    pub fn new<K>(
         events: impl Stream<Item = watcher::Result<Event<K>>> + Send + 'static,
         convert: impl Fn(K) -> T + Send + 'static,
     ) -> Self {

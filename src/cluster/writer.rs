@@ -13,9 +13,9 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::requests::{IN_FLIGHT, Sent};
-use super::{gateway, patch};
+use super::send::send;
 use crate::error::describe;
-use crate::model::{Update, Updates};
+use crate::model::{Action, Update, Updates};
 use crate::task::{Backoff, Shared, Wake, sleep_until};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -41,7 +41,7 @@ struct Attempts {
 enum State {
     InFlight,
     /// This version needs no more writes, because the watch is about to bring a newer one.
-    Done(Option<String>),
+    Done(Arc<str>),
     RetryAt(Instant),
 }
 
@@ -79,7 +79,7 @@ impl Writer {
                 _ = wanted.changed() => {}
                 () = sleep_until(next_retry) => {}
                 Some((outcome, update)) = in_flight.next() => {
-                    if let Some(attempts) = attempts.get_mut(&update.subject()) {
+                    if let Some(attempts) = attempts.get_mut(&update.subject) {
                         self.conclude(update, outcome, attempts);
                     }
                 }
@@ -88,7 +88,7 @@ impl Writer {
     }
 
     fn conclude(&self, update: Update, outcome: Result<Sent>, attempts: &mut Attempts) {
-        attempts.state = State::Done(update.version().map(str::to_owned));
+        attempts.state = State::Done(update.version.clone());
         match outcome {
             Ok(Sent::Written) => {
                 self.written.lock().push(update);
@@ -98,26 +98,14 @@ impl Writer {
             Err(error) => {
                 attempts.state = State::RetryAt(Instant::now() + attempts.backoff.fail());
                 if attempts.backoff.failures() == QUIET_FAILURES + 1 {
-                    let (failure, cause) = (describe_failure(&update), describe(&error));
-                    tracing::warn!("{failure}, and trying again: {cause}");
+                    let failure = match &*update.action {
+                        Action::Publish(own) => format!("{}: cannot write its status", own.owner),
+                        _ => format!("cannot write the {}", update.subject),
+                    };
+                    tracing::warn!("{failure}, and trying again: {}", describe(&error));
                 }
             }
         }
-    }
-}
-
-async fn send(update: &Update, client: &Client) -> Result<Sent> {
-    match update {
-        Update::Status(update) => patch::send(update, client).await,
-        Update::Gateway(update) => gateway::send(update, client).await,
-    }
-}
-
-/// Returns the start of a line for the log.
-fn describe_failure(update: &Update) -> String {
-    match update {
-        Update::Status(update) => format!("{}: cannot write its status", update.owner),
-        Update::Gateway(update) => format!("cannot write the {}", update.subject),
     }
 }
 
@@ -148,7 +136,7 @@ fn take_due(
         match attempts.get(subject).map(|attempts| &attempts.state) {
             _ if due.len() == room => break,
             Some(State::InFlight) => {}
-            Some(State::Done(version)) if version.as_deref() == update.version() => {}
+            Some(State::Done(version)) if *version == update.version => {}
             Some(State::RetryAt(time)) if *time > now => retries.push(*time),
             _ => {
                 let first = || Attempts {

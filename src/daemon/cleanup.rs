@@ -10,7 +10,7 @@ use crate::cluster;
 use crate::engine::{Engine, HelperRole, Lock};
 use crate::error::{explain, failure};
 use crate::model::gateway::Channel;
-use crate::model::{Cluster, System};
+use crate::model::{Cluster, Owner, OwnerKind, StatusUpdate, System};
 use crate::plan::service::status::{Withdrawal, withdrawn};
 use crate::plan::{gateway, ingress};
 
@@ -99,10 +99,12 @@ pub(super) async fn withdraw_all(
     withdrawal: Withdrawal,
     channel: Channel,
 ) -> Result<()> {
-    let services =
-        cluster::withdraw_services(client, cluster, |service| withdrawn(service, withdrawal));
-    let ingresses = cluster::withdraw_ingresses(client, cluster, |object| {
-        ingress::withdrawn(object, withdrawal)
+    let services = cluster::withdraw(client, cluster::SERVICES, |name, service| {
+        StatusUpdate::new(Owner::service(cluster, name), service, withdrawn(service, withdrawal))
+    });
+    let ingresses = cluster::withdraw(client, cluster::INGRESSES, |name, object| {
+        let owner = Owner::new(OwnerKind::Ingress, cluster, name);
+        StatusUpdate::of_ingress(owner, object, ingress::withdrawn(object, withdrawal))
     });
     let gateways = async {
         if channel == Channel::Disabled {

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use serde::Serialize;
+
 use super::{Port, Problem, Reason};
 
 pub const ASSIGNED_IPS: &str = "kindlb.dev/assigned-ips";
@@ -49,7 +51,7 @@ impl Published {
 }
 
 /// One entry of `status.loadBalancer.ingress`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StatusAddress {
     /// This is `None` for another provider's host name.
     pub address: Option<IpAddr>,
@@ -58,12 +60,20 @@ pub struct StatusAddress {
     pub ports: Vec<Port>,
 }
 
+impl StatusAddress {
+    /// Reads an entry of an Ingress or a Gateway, which has only an address.
+    pub fn read(address: &str) -> Self {
+        Self { address: address.parse().ok(), ..Self::default() }
+    }
+}
+
 /// What a status tells kube-proxy about an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum IpMode {
     /// Packets arrive with another destination, so kube-proxy ignores the address.
     Proxy,
     /// Packets arrive addressed to it, so kube-proxy must learn it first.
+    #[serde(rename = "VIP")]
     Vip,
 }
 
@@ -73,6 +83,12 @@ pub struct Condition {
     pub reachable: bool,
     pub reason: String,
     pub message: String,
+}
+
+impl Condition {
+    pub fn reachable(message: String) -> Self {
+        Self { reachable: true, reason: "Reachable".to_owned(), message }
+    }
 }
 
 impl From<&Problem> for Condition {

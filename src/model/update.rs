@@ -1,45 +1,62 @@
 //! The writes that are due in a cluster: status updates and Events.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::gateway::{Action, GatewayUpdate};
-use super::{Ingress, OrdMap, Owner, OwnerKind, Problem, Published, Service};
+use derive_more::Display;
+use serde_json::Value;
+
+use super::gateway::Meta;
+use super::{Ingress, ObjectName, OrdMap, Owner, OwnerKind, Problem, Published, Service};
 
 /// A write that is due on one object.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Update {
-    Status(Arc<StatusUpdate>),
-    Gateway(GatewayUpdate),
+pub struct Update {
+    /// This names the object for people, and tells it from all others in its cluster.
+    pub subject: Arc<str>,
+    /// The update is made once for each value of this.
+    pub version: Arc<str>,
+    pub action: Arc<Action>,
 }
 
-/// All writes that are due in one cluster, by their [subject](Update::subject).
+/// All writes that are due in one cluster, by their subject.
 pub type Updates = OrdMap<Arc<str>, Update>;
 
+/// All but the first are for Gateway API.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Publish(Box<StatusUpdate>),
+    /// A `lastTransitionTime` that is null gets the time of the write.
+    Status {
+        meta: Meta,
+        status: Value,
+        annotations: BTreeMap<&'static str, Option<String>>,
+        /// Otherwise only the annotations need the write.
+        changes_status: bool,
+    },
+    CreateClass {
+        name: &'static str,
+        controller: &'static str,
+    },
+    /// These are the Service and the EndpointSlices that give a Gateway a name.
+    Apply(Vec<Value>),
+    Delete {
+        service: ObjectName,
+        slices: [String; 2],
+    },
+}
+
 impl Update {
-    /// Returns what tells its object from all others in the cluster.
-    pub fn subject(&self) -> Arc<str> {
-        match self {
-            Self::Status(update) => format!("{} {}", update.owner.kind, update.owner.object).into(),
-            Self::Gateway(update) => update.subject.clone(),
-        }
+    pub fn new(subject: String, version: &str, action: Action) -> Self {
+        Self { subject: subject.into(), version: version.into(), action: action.into() }
     }
 
     /// Returns the UID of its object, which tells it from an earlier object of the same name.
     pub fn uid(&self) -> Option<&str> {
-        match self {
-            Self::Status(update) => Some(&update.uid),
-            Self::Gateway(update) => match &*update.action {
-                Action::Status { meta, .. } => Some(&meta.uid),
-                _ => None,
-            },
-        }
-    }
-
-    /// Returns the resource version that it was planned for. It is sent once for each version.
-    pub fn version(&self) -> Option<&str> {
-        match self {
-            Self::Status(update) => update.version.as_deref(),
-            Self::Gateway(update) => Some(&update.version),
+        match &*self.action {
+            Action::Publish(update) => Some(&update.uid),
+            Action::Status { meta, .. } => Some(&meta.uid),
+            _ => None,
         }
     }
 }
@@ -81,13 +98,21 @@ impl StatusUpdate {
         }
     }
 
+    /// Returns the write, unless there is nothing to change.
+    pub fn into_update(self) -> Option<Update> {
+        if self.from == self.to {
+            return None;
+        }
+        let subject = format!("{} {}", self.owner.kind, self.owner.object);
+        let version = self.version.clone().unwrap_or_default();
+        Some(Update::new(subject, &version, Action::Publish(self.into())))
+    }
+
     /// Tells whether the object is kindlb's afterwards. Otherwise the update takes things back.
     pub fn is_serving(&self) -> bool {
         match self.owner.kind {
             OwnerKind::Ingress => self.to.assigned.is_some(),
-            OwnerKind::Service | OwnerKind::Gateway | OwnerKind::System => {
-                self.to.condition.is_some()
-            }
+            _ => self.to.condition.is_some(),
         }
     }
 }
@@ -102,7 +127,7 @@ pub struct Event {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum EventKind {
     Normal,
     Warning,

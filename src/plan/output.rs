@@ -11,10 +11,10 @@ use super::names::Naming;
 use super::proxied::Proxied;
 use super::served::{PlannedService, Served, Source};
 use crate::http::Upstream;
-use crate::model::gateway::{Channel, GatewayUpdate};
+use crate::model::gateway::Channel;
 use crate::model::{
     Balancer, Cluster, Frontends, Hosts, OrdMap, Owner, OwnerKind, Problem, ProxySocket,
-    StatusUpdate, assign,
+    StatusUpdate, Updates, assign,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -47,7 +47,7 @@ pub struct ClusterPlan {
     /// The Services and Ingresses that are not kindlb's, and need a write or a line in the log all the same.
     pub unserved: OrdMap<Owner, Arc<Unserved>>,
     /// The writes for Gateway API that do not depend on how carrying out the plan goes, by their subject.
-    pub gateway_updates: OrdMap<Arc<str>, GatewayUpdate>,
+    pub gateway_updates: Updates,
     /// The sockets and route tables of each balancer that uses the proxy.
     pub proxied: OrdMap<Owner, Arc<Proxied>>,
     pub upstreams: OrdMap<Arc<UpstreamKey>, Arc<Upstream>>,

@@ -16,9 +16,6 @@ impl StatusPlan {
         let StatusUpdate { from, to, .. } = &update;
         let is_written = from.ingress == to.ingress && from.portmaps == to.portmaps;
         let confirmed = (is_served && is_written).then(|| to.clone());
-        Self {
-            updates: Vec::from_iter((from != to).then(|| Update::Status(update.into()))),
-            confirmed,
-        }
+        Self { updates: Vec::from_iter(update.into_update()), confirmed }
     }
 }

@@ -6,38 +6,34 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kube::Client;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::{DynamicObject, ListParams, ObjectMeta};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::{VERSIONS, api, resource};
-use crate::cluster::convert::object_name;
+use crate::cluster::convert::{annotations, object_name};
+use crate::cluster::kinds::resource;
+use crate::cluster::requests::api;
 use crate::cluster::updates::WatchEvent;
 use crate::model::gateway::{ApiKind, GatewayObjects, Meta, Object, Table};
 use crate::model::{ASSIGNED_IPS, PORTMAPS, assign, assign_all, is_read_annotation};
 use crate::task::within;
 
-fn convert<Spec: DeserializeOwned + Default>(
-    kind: ApiKind,
-    api_version: &'static str,
-    mut object: DynamicObject,
-) -> Object<Spec> {
+/// Older releases serve some kinds in the later of these only.
+const VERSIONS: [&str; 4] = ["v1", "v1beta1", "v1alpha3", "v1alpha2"];
+
+fn meta(kind: ApiKind, api_version: &'static str, meta: ObjectMeta) -> Meta {
     let is_kept = |key: &str| is_read_annotation(key) || [ASSIGNED_IPS, PORTMAPS].contains(&key);
-    let (name, meta) = (object_name(&object.metadata), object.metadata);
-    let annotations = meta.annotations.into_iter().flatten();
-    let annotations = annotations.map(|(key, value)| (key.to_ascii_lowercase(), value));
-    let meta = Meta {
+    Meta {
         kind,
         api_version,
-        name,
+        name: object_name(&meta),
         uid: meta.uid.unwrap_or_default(),
         version: meta.resource_version.unwrap_or_default(),
         generation: meta.generation.unwrap_or_default(),
         created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
         labels: meta.labels.unwrap_or_default(),
-        annotations: annotations.filter(|(key, _)| is_kept(key)).collect(),
-    };
-    let status = object.data["status"].take();
-    Object::read(meta, &object.data["spec"], status)
+        annotations: annotations(meta.annotations).filter(|(key, _)| is_kept(key)).collect(),
+    }
 }
 
 /// An `Object<Spec>`, for the `Spec` of its kind.
@@ -45,7 +41,7 @@ type AnyObject = Arc<dyn Any + Send + Sync>;
 
 /// The table of one kind, whatever the type of its spec.
 pub(super) trait AnyTable {
-    fn converter(&self) -> fn(ApiKind, &'static str, DynamicObject) -> AnyObject;
+    fn reader(&self) -> fn(Meta, &Value, Value) -> AnyObject;
     /// Writes only the entries that differ, and returns whether any did.
     fn apply(&mut self, update: WatchEvent<AnyObject>) -> bool;
 }
@@ -53,8 +49,8 @@ pub(super) trait AnyTable {
 impl<Spec: DeserializeOwned + Default + PartialEq + Send + Sync + 'static> AnyTable
     for Table<Spec>
 {
-    fn converter(&self) -> fn(ApiKind, &'static str, DynamicObject) -> AnyObject {
-        |kind, api_version, object| Arc::new(convert::<Spec>(kind, api_version, object))
+    fn reader(&self) -> fn(Meta, &Value, Value) -> AnyObject {
+        |meta, spec, status| Arc::new(Object::<Spec>::read(meta, spec, status))
     }
 
     fn apply(&mut self, update: WatchEvent<AnyObject>) -> bool {
@@ -96,8 +92,11 @@ pub(super) fn converter(
     kind: ApiKind,
     api_version: &'static str,
 ) -> impl Fn(DynamicObject) -> AnyObject {
-    let convert = table(&mut GatewayObjects::default(), kind).converter();
-    move |object| convert(kind, api_version, object)
+    let read = table(&mut GatewayObjects::default(), kind).reader();
+    move |mut object| {
+        let status = object.data["status"].take();
+        read(meta(kind, api_version, object.metadata), &object.data["spec"], status)
+    }
 }
 
 /// Returns the newest version in which the cluster serves a kind, if there is one.
@@ -118,7 +117,7 @@ pub(super) async fn served_version(
 /// Reads all objects of Gateway API once. `deadline` applies to each request.
 pub async fn read_all(client: &Client, deadline: Duration) -> Result<GatewayObjects> {
     let mut objects = GatewayObjects::default();
-    for kind in ApiKind::CUSTOM {
+    for kind in ApiKind::custom() {
         let version = match within(deadline, served_version(client, kind)).await? {
             Some(version) => version,
             None if kind == ApiKind::GatewayClass => break,

@@ -84,9 +84,10 @@ async fn until_served(client: &Client, kinds: &[ApiKind]) -> Result<()> {
 /// Upstream's admission policy forbids creating a definition that exists, so this looks first.
 async fn missing(api: &Api<CustomResourceDefinition>) -> Result<Vec<ApiKind>> {
     let mut missing = Vec::new();
-    for kind in ApiKind::CUSTOM {
-        missing
-            .extend(api.get_metadata_opt(&definition_name(kind)).await?.is_none().then_some(kind));
+    for kind in ApiKind::custom() {
+        if api.get_metadata_opt(&definition_name(kind)).await?.is_none() {
+            missing.push(kind);
+        }
     }
     Ok(missing)
 }
@@ -230,7 +231,7 @@ mod tests {
     fn each_kind_has_a_digest_in_each_channel() {
         for (channel, kind) in ["standard", "experimental"]
             .into_iter()
-            .flat_map(|channel| ApiKind::CUSTOM.map(|kind| (channel, kind)))
+            .flat_map(|channel| ApiKind::custom().map(move |kind| (channel, kind)))
         {
             assert!(
                 DIGESTS.contains(&format!("  {channel}/{GROUP}_{}.yaml\n", kind.plural())),

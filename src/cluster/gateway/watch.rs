@@ -10,9 +10,12 @@ use kube::api::PartialObjectMeta;
 use kube::{Api, Client};
 
 use super::convert::{converter, served_version, table};
-use super::{api, definition_name, resource};
+use super::definition_name;
+use crate::cluster::kinds::resource;
+use crate::cluster::requests::api;
 use crate::cluster::updates::{WatchEvent, WatchStream, back_off};
 use crate::cluster::{DEADLINE, Store};
+use crate::model::Objects;
 use crate::model::gateway::{ApiKind, GROUP, GatewayObjects, Installed};
 use crate::task::{Backoff, Task, spawn, within};
 
@@ -33,8 +36,7 @@ struct Defined {
 
 fn read(definition: Definition) -> Option<(ApiKind, Defined)> {
     let meta = definition.metadata;
-    let kind =
-        ApiKind::CUSTOM.into_iter().find(|kind| meta.name == Some(definition_name(*kind)))?;
+    let kind = ApiKind::custom().find(|kind| meta.name == Some(definition_name(*kind)))?;
     let annotation = |key: &str| meta.annotations.as_ref()?.get(&format!("{GROUP}/{key}"));
     let is_experimental = annotation("channel").is_some_and(|channel| channel == "experimental");
     let release = || {
@@ -77,7 +79,7 @@ async fn watch_definitions(
         wanted.extend(defined.get(&ApiKind::Gateway).map(|own| (ApiKind::Namespace, own.clone())));
         // A kind whose definition has changed is watched anew, because its version may have gone.
         watches.retain(|kind, (watched, _)| wanted.get(kind) == Some(watched));
-        store.edit_gateway_api(|api| set_installed(api, &wanted));
+        store.edit(|objects| set_installed(&mut objects.gateway, &wanted));
         for (kind, defined) in wanted {
             let watch = || follow_kind(client.clone(), store.clone(), cluster.to_owned(), kind);
             watches.entry(kind).or_insert_with(|| (defined, spawn(watch())));
@@ -117,7 +119,7 @@ async fn watch_kind(
     let Some(version) = within(DEADLINE, served_version(client, kind)).await? else {
         // Such a kind counts as empty. One that merely fails does not, so the Gateways stay as they are.
         if backoff.failures() >= QUIET_FAILURES {
-            store.edit_gateway_api(|api| api.note_listed(kind));
+            store.edit(|objects| objects.gateway.note_listed(kind));
         }
         bail!("the API server serves none of the versions that kindlb knows");
     };
@@ -129,7 +131,7 @@ async fn watch_kind(
         if is_listing {
             backoff.reset();
         }
-        store.edit_gateway_api(|api| {
+        store.edit(|Objects { gateway: api, .. }| {
             // The kind may have gone just now, with this task about to be aborted.
             if api.installed(kind).is_none() {
                 return false;

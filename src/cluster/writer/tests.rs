@@ -19,8 +19,8 @@ fn writing(server: &FakeServer) -> (Writer, Task<Infallible>) {
 }
 
 fn by_subject(updates: Vec<StatusUpdate>) -> Updates {
-    let updates = updates.into_iter().map(|update| Update::Status(update.into()));
-    updates.map(|update| (update.subject(), update)).collect()
+    let updates = updates.into_iter().filter_map(StatusUpdate::into_update);
+    updates.map(|update| (update.subject.clone(), update)).collect()
 }
 
 async fn want(writer: &Writer, updates: Vec<StatusUpdate>, seconds: u64) {
@@ -50,7 +50,7 @@ async fn a_failing_write_is_retried_ever_more_slowly_and_holds_up_no_other() {
     server.fail("bad/status", Some(500));
     let (writer, _task) = writing(&server);
     want(&writer, vec![update("bad", "1"), update("good", "1")], 80).await;
-    assert_eq!(&*writer.take_written()[0].subject(), "Service default/good");
+    assert_eq!(&*writer.take_written()[0].subject, "Service default/good");
 
     let times = server.requests("bad/status");
     let tenths: Vec<_> =
@@ -58,7 +58,7 @@ async fn a_failing_write_is_retried_ever_more_slowly_and_holds_up_no_other() {
     assert_eq!(tenths, [2, 4, 8, 16, 32, 64, 128, 250, 250]);
     server.recover();
     sleep(LONGEST_RETRY).await;
-    assert_eq!(&*writer.take_written()[0].subject(), "Service default/bad");
+    assert_eq!(&*writer.take_written()[0].subject, "Service default/bad");
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,7 +93,7 @@ fn objects_that_have_gone_are_forgotten_although_there_is_always_something_to_wr
             &mut attempts,
             IN_FLIGHT,
         );
-        attempts.values_mut().for_each(|it| it.state = State::Done(Some("1".into())));
+        attempts.values_mut().for_each(|it| it.state = State::Done("1".into()));
     }
     assert!(attempts.len() < 10);
 }

@@ -4,56 +4,44 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, IntoEnumIterator, IntoStaticStr};
 
 use crate::model::ObjectName;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, IntoStaticStr,
+)]
 pub enum ApiKind {
     GatewayClass,
     Gateway,
     ListenerSet,
+    #[strum(serialize = "HTTPRoute")]
     HttpRoute,
+    #[strum(serialize = "GRPCRoute")]
     GrpcRoute,
+    #[strum(serialize = "TLSRoute")]
     TlsRoute,
+    #[strum(serialize = "TCPRoute")]
     TcpRoute,
+    #[strum(serialize = "UDPRoute")]
     UdpRoute,
     ReferenceGrant,
+    #[strum(serialize = "BackendTLSPolicy")]
     BackendTlsPolicy,
     /// This is Kubernetes' own. Listeners choose routes by its labels.
     Namespace,
 }
 
 impl ApiKind {
-    /// The kinds that have a CustomResourceDefinition.
-    pub const CUSTOM: [Self; 10] = [
-        Self::GatewayClass,
-        Self::Gateway,
-        Self::ListenerSet,
-        Self::HttpRoute,
-        Self::GrpcRoute,
-        Self::TlsRoute,
-        Self::TcpRoute,
-        Self::UdpRoute,
-        Self::ReferenceGrant,
-        Self::BackendTlsPolicy,
-    ];
+    /// Yields the kinds that have a CustomResourceDefinition.
+    pub fn custom() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|kind| *kind != Self::Namespace)
+    }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::GatewayClass => "GatewayClass",
-            Self::Gateway => "Gateway",
-            Self::ListenerSet => "ListenerSet",
-            Self::HttpRoute => "HTTPRoute",
-            Self::GrpcRoute => "GRPCRoute",
-            Self::TlsRoute => "TLSRoute",
-            Self::TcpRoute => "TCPRoute",
-            Self::UdpRoute => "UDPRoute",
-            Self::ReferenceGrant => "ReferenceGrant",
-            Self::BackendTlsPolicy => "BackendTLSPolicy",
-            Self::Namespace => "Namespace",
-        }
+        self.into()
     }
 
     /// Tells whether it is a kind of route that the proxy serves.
@@ -67,12 +55,6 @@ impl ApiKind {
             Self::BackendTlsPolicy => "backendtlspolicies".to_owned(),
             regular => format!("{}s", regular.name().to_ascii_lowercase()),
         }
-    }
-}
-
-impl fmt::Display for ApiKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

@@ -3,11 +3,11 @@
 mod meta;
 mod objects;
 mod route;
+mod settings;
 mod spec;
-mod update;
 
 pub use self::meta::*;
 pub use self::objects::*;
 pub use self::route::*;
+pub use self::settings::*;
 pub use self::spec::*;
-pub use self::update::*;

@@ -90,14 +90,11 @@ impl Object<GatewaySpec> {
         let status = self.status.read();
         let items = |field: &str| status[field].as_array().into_iter().flatten();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let address = |entry: &Value| StatusAddress {
-            address: text(&entry["value"]).parse().ok(),
-            ip_mode: None,
-            ports: Vec::new(),
-        };
         let programmed = items("conditions").find(|condition| condition["type"] == "Programmed");
         Published {
-            ingress: items("addresses").map(address).collect(),
+            ingress: items("addresses")
+                .map(|entry| StatusAddress::read(&text(&entry["value"])))
+                .collect(),
             finalizer: false,
             assigned: self.meta.annotations.get(ASSIGNED_IPS).cloned(),
             portmaps: self.meta.annotations.get(PORTMAPS).cloned(),

@@ -5,11 +5,10 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::conditions::{ConditionDetail, Verdict, conditions, detail, update};
-use crate::model::ObjectName;
 use crate::model::gateway::{
-    Action, ApiKind, Channel, ClassSpec, GatewayObjects, GatewayUpdate, OWN_CLASS, Object,
-    PREDECESSORS_CLASS,
+    ApiKind, Channel, ClassSpec, GatewayObjects, OWN_CLASS, Object, PREDECESSORS_CLASS,
 };
+use crate::model::{Action, ObjectName, Update};
 
 /// The features that pass the conformance suite. Each begins with the name of the kind that it needs.
 const FEATURES: &[&str] = &[
@@ -71,7 +70,7 @@ pub fn why_not_accepted(class: &Object<ClassSpec>) -> Option<ConditionDetail> {
     Some(detail("Unsupported", format!("kindlb does not implement spec.{field} of the {meta}")))
 }
 
-pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<GatewayUpdate> {
+pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Update> {
     let Some(crd) = api.installed(ApiKind::GatewayClass) else { return Vec::new() };
     let is_named =
         |class| api.gateways.values().any(|gateway| gateway.spec.gateway_class_name == class);
@@ -81,7 +80,7 @@ pub fn updates(api: &GatewayObjects, channel: Channel, now: Instant) -> Vec<Gate
         if is_wanted && !api.classes.contains_key(&ObjectName::new("", name)) {
             let subject = format!("the new GatewayClass {name}");
             let action = Action::CreateClass { name, controller };
-            updates.push(GatewayUpdate::new(subject, &format!("{now:?}"), action));
+            updates.push(Update::new(subject, &format!("{now:?}"), action));
         }
     }
     for class in api.our_classes() {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::model::gateway::{Action, GatewayUpdate, Object, Reference, is_our_controller};
+use crate::model::gateway::{Object, Reference, is_our_controller};
 use crate::model::text::{printable, shorten};
+use crate::model::{Action, Update};
 
 /// The `reason` and `message` of a Gateway API condition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +78,7 @@ pub fn update<Spec>(
     object: &Object<Spec>,
     status: Value,
     annotations: &[(&'static str, Option<String>)],
-) -> Option<GatewayUpdate> {
+) -> Option<Update> {
     let (meta, found) = (&object.meta, object.status.read());
     let differs = |(field, wanted): (&String, &Value)| match wanted {
         Value::Array(wanted) => wanted != items(&found[field]),
@@ -92,7 +93,7 @@ pub fn update<Spec>(
     // A write to a version of the API that has just gone gets 404, and must be made again in the new one.
     let version = format!("{}/{}", meta.api_version, meta.version);
     let action = Action::Status { meta: meta.clone(), status, annotations, changes_status };
-    Some(GatewayUpdate::new(meta.to_string(), &version, action))
+    Some(Update::new(meta.to_string(), &version, action))
 }
 
 /// What kindlb says of a route for one of its parents, or of a policy for one Gateway.
@@ -114,7 +115,7 @@ pub fn entries_update<Spec>(
     object: &Object<Spec>,
     (list, key): EntryList,
     wanted: &[&StatusEntry],
-) -> Option<GatewayUpdate> {
+) -> Option<Update> {
     let status = object.status.read();
     let is_ours = |found: &Value| found["controllerName"].as_str().is_some_and(is_our_controller);
     if wanted.is_empty() && !items(&status[list]).iter().any(is_ours) {

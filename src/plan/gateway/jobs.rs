@@ -11,12 +11,10 @@ use super::parent::Parent;
 use super::references::key_pair;
 use super::status::GatewayPlan;
 use super::{class, input, listener_status, naming, withdrawal};
-use crate::model::gateway::{
-    Action, ApiKind, ClassSpec, GatewayObjects, GatewaySpec, GatewayUpdate, Object,
-};
+use crate::model::gateway::{ApiKind, ClassSpec, GatewayObjects, GatewaySpec, Object};
 use crate::model::{
-    Balancer, ObjectName, Objects, OrdMap, Owner, OwnerKind, Reason, Service, assign, changed_keys,
-    changes,
+    Action, Balancer, ObjectName, Objects, OrdMap, Owner, OwnerKind, Reason, Service, Update,
+    assign, changed_keys, changes,
 };
 use crate::plan::address::Assignment;
 use crate::plan::memo::{Job, Key, Memo, RouteKey};
@@ -83,7 +81,7 @@ impl Gateways {
         for namespace in changed_keys(&old.namespaces, &new.namespaces) {
             memo.invalidate(&Key::Namespace(namespace.name.clone()));
         }
-        for kind in ApiKind::CUSTOM {
+        for kind in ApiKind::custom() {
             let [before, now] =
                 [old, new].map(|api| api.routes.get(&kind).cloned().unwrap_or_default());
             for (name, before, now) in changes(&before, &now) {
@@ -277,7 +275,7 @@ impl Gateways {
             updates.extend(stale.map(|(name, service)| naming::deletion(name, service)));
         }
 
-        let new: OrdMap<Arc<str>, GatewayUpdate> =
+        let new: OrdMap<Arc<str>, Update> =
             updates.into_iter().map(|update| (update.subject.clone(), update)).collect();
         let old = std::mem::replace(&mut self.other_subjects, new.keys().cloned().collect());
         for subject in old.iter().chain(new.keys()) {

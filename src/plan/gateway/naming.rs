@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::gateway::{
-    Action, DIGEST, GROUP, GatewaySpec, GatewayUpdate, MADE_BY_KINDLB, Object, SERVICE_SUFFIX,
-};
+use crate::model::gateway::{DIGEST, GROUP, GatewaySpec, MADE_BY_KINDLB, Object, SERVICE_SUFFIX};
 use crate::model::{
-    Balancer, Family, ObjectName, Reason, Service, ServicePort, is_user_annotation, stable_hash,
+    Action, Balancer, Family, ObjectName, Reason, Service, ServicePort, Update, is_user_annotation,
+    stable_hash,
 };
 use crate::plan::proxied::ProxyPlanner;
 
@@ -35,10 +34,10 @@ pub fn is_ours(name: &ObjectName, service: &Service) -> bool {
     service.annotations.contains_key(DIGEST) && name.name.ends_with(SERVICE_SUFFIX)
 }
 
-pub fn deletion(name: &ObjectName, service: &Service) -> GatewayUpdate {
+pub fn deletion(name: &ObjectName, service: &Service) -> Update {
     let slices = Family::BOTH.map(|family| slice_name(name, family));
     let action = Action::Delete { service: name.clone(), slices };
-    GatewayUpdate::new(format!("Service {name}"), &service.version, action)
+    Update::new(format!("Service {name}"), &service.version, action)
 }
 
 /// Returns the write that has the Gateway's Service lead to the balancer, unless it does already.
@@ -47,7 +46,7 @@ pub fn give_name(
     gateway: &Object<GatewaySpec>,
     ports: &[ServicePort],
     balancer: &mut Balancer,
-) -> Option<GatewayUpdate> {
+) -> Option<Update> {
     let (name, now) = (&service_of(&gateway.meta.name), proxy.context.now);
     let found = proxy.reads.service(name).map(|service| service.annotations.get(DIGEST));
     if found == Some(None) {
@@ -68,7 +67,7 @@ pub fn give_name(
     }
     objects[0]["metadata"]["annotations"][DIGEST] = json!(digest);
     proxy.reads.rerun_at(now + REPEAT_CREATION);
-    Some(GatewayUpdate::new(format!("Service {name}"), &format!("{now:?}"), Action::Apply(objects)))
+    Some(Update::new(format!("Service {name}"), &format!("{now:?}"), Action::Apply(objects)))
 }
 
 fn slice_name(service: &ObjectName, family: Family) -> String {

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::conditions::{ConditionDetail, Verdict, conditions, detail, items, update};
 use super::listener_status::{self, ListenerReport, SetPlan, acceptance};
 use super::routes::Attachment;
 use crate::http::Upstream;
-use crate::model::gateway::{
-    ClientValidation, GROUP, GatewaySpec, GatewayUpdate, ListenerSetSpec, Object,
-};
+use crate::model::gateway::{ClientValidation, GROUP, GatewaySpec, ListenerSetSpec, Object};
 use crate::model::text::{join, join_first};
 use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, OrdMap, PORTMAPS, Reason, Update};
 use crate::plan::access::Provisioning;
@@ -26,7 +25,7 @@ pub struct GatewayPlan {
     pub proxied: Arc<Proxied>,
     pub(in crate::plan) routes: OrdMap<RouteKey, Arc<Attachment>>,
     /// The write for the Service that gives it a name in its cluster.
-    pub(super) service_update: Option<GatewayUpdate>,
+    pub(super) service_update: Option<Update>,
     pub(super) not_accepted: Option<ConditionDetail>,
     /// Why `Programmed` is false, as far as the plan can tell.
     pub(super) not_programmed: Option<ConditionDetail>,
@@ -45,9 +44,7 @@ impl GatewayPlan {
     /// Returns the routes that some listener takes, each written `HTTPRoute NAMESPACE/NAME`.
     pub fn route_names(&self) -> Vec<String> {
         let taken = self.routes.values().filter(|route| !route.listeners.is_empty());
-        let mut names: Vec<String> = taken.map(|route| route.name.to_string()).collect();
-        names.sort_unstable();
-        names
+        taken.map(|route| route.name.to_string()).sorted_unstable().collect()
     }
 
     pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
@@ -62,16 +59,13 @@ impl GatewayPlan {
         let is_confirmed = written.is_reachable()
             && written.addresses().eq(balancer.addresses.iter().copied())
             && provisioning.portmaps == written.portmaps;
-        let updates =
-            self.updates(balancer, provisioning).into_iter().chain(self.service_update.clone());
-        StatusPlan {
-            updates: updates.map(Update::Gateway).collect(),
-            confirmed: is_confirmed.then_some(written),
-        }
+        let mut updates = self.updates(balancer, provisioning);
+        updates.extend(self.service_update.clone());
+        StatusPlan { updates, confirmed: is_confirmed.then_some(written) }
     }
 
     /// Returns the writes for the Gateway and its ListenerSets. There are none while provisioning is pending.
-    pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<GatewayUpdate> {
+    pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<Update> {
         let failure =
             provisioning.failure.as_ref().map(|failure| detail("NoResources", &failure.message));
         let not_programmed = self.not_programmed.clone().or(failure);
@@ -97,7 +91,7 @@ impl GatewayPlan {
         balancer: &Balancer,
         provisioning: &Provisioning,
         not_programmed: Option<&ConditionDetail>,
-    ) -> Option<GatewayUpdate> {
+    ) -> Option<Update> {
         let object = &self.object;
         let unreachable_proxy =
             balancer.problems.iter().filter(|problem| problem.reason == Reason::NoWayBack);
@@ -141,7 +135,7 @@ impl SetPlan {
     }
 
     /// `not_programmed` is the Gateway's.
-    fn update(&self, not_programmed: Option<&ConditionDetail>) -> Option<GatewayUpdate> {
+    fn update(&self, not_programmed: Option<&ConditionDetail>) -> Option<Update> {
         let accepted = self.acceptance();
         let programmed = match (&accepted, not_programmed) {
             (Verdict::No(_), _) => accepted.clone(),

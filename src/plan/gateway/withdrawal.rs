@@ -3,11 +3,9 @@
 use serde_json::{Value, json};
 
 use super::conditions::{ANCESTORS, PARENTS, entries_update, foreign, update};
-use crate::model::gateway::{
-    GatewayObjects, GatewaySpec, GatewayUpdate, OWN_CLASS, Object, PREDECESSORS_CLASS,
-};
+use crate::model::gateway::{GatewayObjects, GatewaySpec, OWN_CLASS, Object, PREDECESSORS_CLASS};
 use crate::model::text::join;
-use crate::model::{ASSIGNED_IPS, PORTMAPS};
+use crate::model::{ASSIGNED_IPS, PORTMAPS, Update};
 use crate::plan::service::status::Withdrawal;
 
 /// Returns a new object's default conditions, which the API server does not restore by itself.
@@ -33,7 +31,7 @@ fn release(
     api: &GatewayObjects,
     gateway: &Object<GatewaySpec>,
     assigned: Option<String>,
-) -> Vec<GatewayUpdate> {
+) -> Vec<Update> {
     let mut status = unserved(gateway);
     (status["addresses"], status["attachedListenerSets"]) = (Value::Null, Value::Null);
     let own = update(gateway, status, &[(ASSIGNED_IPS, assigned), (PORTMAPS, None)]);
@@ -46,7 +44,7 @@ fn names_a_class_of_ours(gateway: &Object<GatewaySpec>) -> bool {
 }
 
 /// Returns the writes for the Gateways that kindlb has served, and whose class is not its own now.
-pub fn abandoned(api: &GatewayObjects) -> Vec<GatewayUpdate> {
+pub fn abandoned(api: &GatewayObjects) -> Vec<Update> {
     let mut updates = Vec::new();
     for gateway in api.gateways.values().filter(|gateway| api.class_of(gateway).is_none()) {
         let Some(assigned) = gateway.meta.annotations.get(ASSIGNED_IPS) else { continue };
@@ -65,7 +63,7 @@ pub fn abandoned(api: &GatewayObjects) -> Vec<GatewayUpdate> {
 }
 
 /// Returns the writes that take back all that kindlb has said on a cluster's objects.
-pub fn withdrawn(api: &GatewayObjects, withdrawal: Withdrawal) -> Vec<GatewayUpdate> {
+pub fn withdrawn(api: &GatewayObjects, withdrawal: Withdrawal) -> Vec<Update> {
     let mut updates = abandoned(api);
     for gateway in api.gateways.values() {
         let assigned = gateway.meta.annotations.get(ASSIGNED_IPS);

@@ -1,14 +1,15 @@
 //! What kindlb writes on an Ingress, and what it takes back.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::member::{HostShare, Member};
 use crate::http::Upstream;
 use crate::model::text::join;
 use crate::model::{
     ANSWERS, Balancer, Condition, HostPort, Ingress, Owner, Problem, Published, Reason,
-    StatusAddress, StatusUpdate, push_unique,
+    StatusAddress, StatusUpdate,
 };
 use crate::plan::access::Provisioning;
 use crate::plan::proxied::Proxied;
@@ -40,12 +41,10 @@ impl IngressPlan {
         balancer: &Balancer,
         proxied: &Proxied,
     ) -> Self {
-        let mut problems = Vec::new();
         let on_hosts = shares.iter().flat_map(|share| &share.problems);
         let common = balancer.problems.iter().chain(&proxied.problem);
-        for problem in member.problems.iter().chain(on_hosts).chain(common) {
-            push_unique(&mut problems, problem.clone());
-        }
+        let problems =
+            member.problems.iter().chain(on_hosts).chain(common).unique().cloned().collect();
         let has_no_route = shares.iter().all(|share| share.routes.is_empty());
         Self {
             object: member.object.clone(),
@@ -63,9 +62,8 @@ impl IngressPlan {
     }
 
     pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
-        let mut seen = HashSet::new();
         let all = self.shares.iter().flat_map(|share| &share.upstreams);
-        all.filter(|upstream| seen.insert(&upstream.name)).cloned().collect()
+        all.unique_by(|upstream| &upstream.name).cloned().collect()
     }
 
     /// Nothing is written while the address does not answer.
@@ -76,8 +74,7 @@ impl IngressPlan {
         provisioning: &Provisioning,
     ) -> StatusPlan {
         let addresses = &balancer.addresses;
-        let entry =
-            |address| StatusAddress { address: Some(address), ip_mode: None, ports: Vec::new() };
+        let entry = |address| StatusAddress { address: Some(address), ..Default::default() };
         let wanted = if self.is_displaced {
             withdrawn(&self.object, Withdrawal::Cleanup)
         } else if self.answers && provisioning.is_complete() {
@@ -107,11 +104,7 @@ impl IngressPlan {
             | Reason::NoWayBack => !has_address,
             _ => false,
         };
-        let answers = || Condition {
-            reachable: true,
-            reason: "Reachable".to_owned(),
-            message: ANSWERS.to_owned(),
-        };
+        let answers = || Condition::reachable(ANSWERS.to_owned());
         let condition = warnings.iter().find(is_fatal).map(Condition::from);
         Published {
             condition: condition.or_else(|| has_address.then(answers)),

@@ -8,7 +8,9 @@ use super::journal::Journal;
 use super::publication::{Notice, Publication};
 use super::rivals::{GatewayContest, StatusContest};
 use crate::model::text::printable;
-use crate::model::{OrdMap, Owner, OwnerKind, Problem, Update, Updates, assign, changed_keys};
+use crate::model::{
+    Action, OrdMap, Owner, OwnerKind, Problem, Update, Updates, assign, changed_keys,
+};
 use crate::plan::access::NetworkOutcome;
 use crate::plan::deadlines::{Deadlines, bring_forward};
 use crate::plan::output::ClusterPlan;
@@ -85,33 +87,29 @@ impl Publisher {
 
     /// Takes note of an update that the API server has accepted.
     pub fn wrote(&mut self, cluster: &str, update: &Update, now: Instant, out: &mut Publication) {
-        match update {
-            Update::Status(update) => {
-                let record =
-                    self.records.get_mut(&update.owner).filter(|record| record.uid == update.uid);
-                record.into_iter().for_each(|record| record.contest.wrote(update, now));
-                self.stale.insert(Item::Owner(update.owner.clone()));
-                if update.owner.kind == OwnerKind::Service {
-                    out.events.extend(events_after(update));
-                }
+        if let Action::Publish(update) = &*update.action {
+            let record =
+                self.records.get_mut(&update.owner).filter(|record| record.uid == update.uid);
+            record.into_iter().for_each(|record| record.contest.wrote(update, now));
+            self.stale.insert(Item::Owner(update.owner.clone()));
+            if update.owner.kind == OwnerKind::Service {
+                out.events.extend(events_after(update));
             }
-            Update::Gateway(update) => {
-                let subject = &update.subject;
-                let contest = self.gateway_contests.entry(subject.clone()).or_default();
-                if contest.wrote(&update.action, now) {
-                    out.notices.push(Notice::Warning(format!(
-                        "cluster {cluster}: another controller keeps rewriting the status of the {subject}, so kindlb \
-                         stands back for two minutes; if cloud-provider-kind is still running, stop it"
-                    )));
-                }
-                let first = Item::Owner(Owner::first_of(OwnerKind::Gateway));
-                let after_last = Item::Owner(Owner::first_of(OwnerKind::Ingress));
-                self.stale
-                    .extend(self.subjects.range(first..after_last).map(|(item, _)| item.clone()));
-                self.stale.insert(Item::GatewayUpdate(subject.clone()));
-                self.contest_expiries.set(subject, contest.expiry().or(Some(now)));
-            }
+            return;
         }
+        let subject = &update.subject;
+        let contest = self.gateway_contests.entry(subject.clone()).or_default();
+        if contest.wrote(&update.action, now) {
+            out.notices.push(Notice::Warning(format!(
+                "cluster {cluster}: another controller keeps rewriting the status of the {subject}, so kindlb \
+                 stands back for two minutes; if cloud-provider-kind is still running, stop it"
+            )));
+        }
+        let first = Item::Owner(Owner::first_of(OwnerKind::Gateway));
+        let after_last = Item::Owner(Owner::first_of(OwnerKind::Ingress));
+        self.stale.extend(self.subjects.range(first..after_last).map(|(item, _)| item.clone()));
+        self.stale.insert(Item::GatewayUpdate(subject.clone()));
+        self.contest_expiries.set(subject, contest.expiry().or(Some(now)));
     }
 
     /// `plan` is the one that the kernels hold, and `outcome` says how loading it has gone.
@@ -140,14 +138,14 @@ impl Publisher {
                 Item::Owner(owner) => self.publish_owner(owner, now, out),
                 Item::GatewayUpdate(_) if !plan.is_gateway_api_complete() => (Vec::new(), None),
                 Item::GatewayUpdate(subject) => {
-                    let update = plan.gateway_updates.get(subject).cloned();
-                    (Vec::from_iter(update.map(Update::Gateway)), None)
+                    (Vec::from_iter(plan.gateway_updates.get(subject).cloned()), None)
                 }
             };
             for update in updates {
-                let subject = update.subject();
+                let subject = update.subject.clone();
                 self.subjects.entry(item.clone()).or_default().push(subject.clone());
-                match self.pause_for(&update, now) {
+                let contest = self.gateway_contests.get(&subject);
+                match contest.and_then(|contest| contest.pause_for(&update.action, now)) {
                     Some(until) => bring_forward(&mut deadline, until),
                     None => drop(self.updates.insert(subject, update)),
                 }
@@ -183,11 +181,6 @@ impl Publisher {
         self.stale.extend(subjects.into_iter().cloned().map(Item::GatewayUpdate));
     }
 
-    fn pause_for(&self, update: &Update, now: Instant) -> Option<Instant> {
-        let Update::Gateway(update) = update else { return None };
-        self.gateway_contests.get(&update.subject)?.pause_for(&update.action, now)
-    }
-
     /// Returns the writes that the owner needs, and when to look at it again.
     fn publish_owner(
         &mut self,
@@ -209,18 +202,17 @@ impl Publisher {
             record = Record { uid: uid.to_owned(), ..Record::default() };
         }
 
-        let mut updates = match (served, unserved.map(|unserved| &unserved.withdrawal)) {
-            (Some(served), _) => record.follow(served, &self.plan, &self.outcome, out),
-            (None, Some(own)) if own.from != own.to => vec![Update::Status(own.clone().into())],
-            (None, _) => Vec::new(),
+        let mut updates = match served {
+            Some(served) => record.follow(served, &self.plan, &self.outcome, out),
+            None => Vec::from_iter(unserved.and_then(|own| own.withdrawal.clone().into_update())),
         };
         let orphaned = unserved.and_then(|unserved| unserved.orphaned.as_deref());
         let mut deadline = record.note_orphan(owner, orphaned, now, out);
 
         let mut warnings = record.journal.problems.clone();
         updates.retain_mut(|update| {
-            let Update::Status(status) = update else { return true };
-            let until = record.contest.give_way(Arc::make_mut(status), &mut warnings, now, out);
+            let Action::Publish(status) = Arc::make_mut(&mut update.action) else { return true };
+            let until = record.contest.give_way(status, &mut warnings, now, out);
             until.inspect(|until| bring_forward(&mut deadline, *until));
             status.from != status.to
         });

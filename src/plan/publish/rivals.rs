@@ -6,14 +6,15 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use derive_more::Display;
 use serde_json::Value;
+use strum::{EnumIter, IntoEnumIterator};
 
 use super::publication::Publication;
-use crate::model::gateway::Action;
 use crate::model::text::join;
 use crate::model::{
-    ASSIGNED_IPS, CONDITION, FIELD_MANAGER, OwnerKind, PORTMAPS, Problem, Published, Reason,
-    StatusUpdate, fingerprint,
+    ASSIGNED_IPS, Action, CONDITION, FIELD_MANAGER, OwnerKind, PORTMAPS, Problem, Published,
+    Reason, StatusUpdate, fingerprint,
 };
 use crate::plan::options::CLASS;
 
@@ -58,26 +59,19 @@ impl Streak {
 }
 
 /// A field of ours that a Service can do without.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter)]
 enum Field {
+    #[display("the finalizer")]
     Finalizer,
+    #[display("the annotation {ASSIGNED_IPS}")]
     Assigned,
+    #[display("the annotation {PORTMAPS}")]
     Portmaps,
+    #[display("the condition {CONDITION}")]
     Condition,
 }
 
 impl Field {
-    const ALL: [Self; 4] = [Self::Finalizer, Self::Assigned, Self::Portmaps, Self::Condition];
-
-    fn name(self) -> String {
-        match self {
-            Self::Finalizer => "the finalizer".to_owned(),
-            Self::Assigned => format!("the annotation {ASSIGNED_IPS}"),
-            Self::Portmaps => format!("the annotation {PORTMAPS}"),
-            Self::Condition => format!("the condition {CONDITION}"),
-        }
-    }
-
     fn is_in(self, published: &Published) -> bool {
         match self {
             Self::Finalizer => published.finalizer,
@@ -144,7 +138,7 @@ impl StatusContest {
             (self.written_on, self.rival) = (update.version.clone(), None);
         }
 
-        let added = Field::ALL.into_iter().filter(|field| field.is_added_by(update));
+        let added = Field::iter().filter(|field| field.is_added_by(update));
         if changes_addresses || added.clone().next().is_none() {
             return;
         }
@@ -220,7 +214,7 @@ impl StatusContest {
             Reason::FieldsRemoved.because(format!(
                 "another writer keeps removing {}, so kindlb tries again only every two minutes; \
                  the Service is still served; let that writer keep what it does not own",
-                join(self.removed.iter().map(|field| field.name()), " and ")
+                join(&self.removed, " and ")
             ))
         })
     }

@@ -49,11 +49,7 @@ pub fn serving(
     };
     let reachable = || {
         let message = [&plan.readiness.message].into_iter().chain(provisioning.gaps());
-        Condition {
-            reachable: true,
-            reason: "Reachable".into(),
-            message: join_first(3, message, "; "),
-        }
+        Condition::reachable(join_first(3, message, "; "))
     };
     Published {
         ingress: addresses.iter().map(entry).collect(),

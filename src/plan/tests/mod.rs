@@ -236,8 +236,8 @@ impl World {
     fn announce(&mut self, publisher: &mut Publisher) -> (Vec<Update>, Publication) {
         let mut out = Publication::default();
         publisher.publish(&self.plan.clusters["a"], &NetworkOutcome::default(), self.now, &mut out);
-        let is_stale = |update: &&Update| match update {
-            Update::Status(update) if update.owner.kind == OwnerKind::Service => {
+        let is_stale = |update: &&Update| match &*update.action {
+            Action::Publish(update) if update.owner.kind == OwnerKind::Service => {
                 update.version.as_ref()
                     != Some(&self.objects["a"].services[&update.owner.object].version)
             }

@@ -78,10 +78,7 @@ fn describe(plan: &Plan) -> Vec<String> {
 }
 
 fn describe_served(served: &Served) -> String {
-    let write = |update: Update| match update {
-        Update::Gateway(update) => format!("{} {:?}", update.subject, update.action),
-        status => format!("{status:?}"),
-    };
+    let write = |update: Update| format!("{} {:?}", update.subject, update.action);
     let writes =
         Vec::from_iter(served.status(&Provisioning::default()).updates.into_iter().map(write));
     let (routes, upstreams) = (served.routes(), served.upstreams());

@@ -31,7 +31,7 @@ impl Stage {
     fn publish(&mut self) -> usize {
         let (updates, out) = self.world.announce(&mut self.publisher);
         for update in &updates {
-            let Update::Status(update) = update else { panic!("{update:?}") };
+            let Action::Publish(update) = &*update.action else { panic!("{update:?}") };
             let service = self.world.edit(&update.owner.object.name);
             if update.from.ingress != update.to.ingress {
                 service.status_writer = Some(FIELD_MANAGER.into());

@@ -42,7 +42,7 @@ pub fn to(service: &str) -> Value {
 pub fn world() -> World {
     let mut world = World::with_proxy();
     let installed = Installed { release: Some((1, 6)), is_experimental: false, is_listed: true };
-    world.api().installed = Some(ApiKind::CUSTOM.map(|kind| (kind, installed)).into());
+    world.api().installed = Some(ApiKind::custom().map(|kind| (kind, installed)).collect());
     let class = ObjectName::new("", "kindlb");
     let spec = json!({"controllerName": "kindlb.dev/gateway"});
     world.api().classes.insert(class.clone(), object(ApiKind::GatewayClass, class, 0, spec));
@@ -93,9 +93,9 @@ impl World {
     /// Returns the writes that are due, by their subject.
     fn writes(&mut self) -> BTreeMap<String, Action> {
         self.settle();
-        let write = |update| match update {
-            Update::Gateway(it) => Some((it.subject.to_string(), Action::clone(&it.action))),
-            Update::Status(_) => None,
+        let write = |update: Update| match &*update.action {
+            Action::Publish(_) => None,
+            action => Some((update.subject.to_string(), action.clone())),
         };
         self.announce(&mut Publisher::default()).0.into_iter().filter_map(write).collect()
     }

@@ -103,7 +103,7 @@ fn a_service_that_has_the_name_and_is_not_ours_is_left_alone() {
 fn round(world: &mut World, publisher: &mut Publisher) -> (bool, bool) {
     world.settle();
     let (updates, out) = world.announce(publisher);
-    let is_written = updates.iter().any(|it| &*it.subject() == "Gateway default/gate");
+    let is_written = updates.iter().any(|it| &*it.subject == "Gateway default/gate");
     let blames =
         |notice: &Notice| format!("{notice:?}").contains("status of the Gateway default/gate");
     (is_written, out.notices.iter().any(blames))

@@ -70,7 +70,7 @@ fn pass(world: &mut World, publisher: &mut Publisher) -> Pass {
     let (updates, Publication { events, notices }) = world.announce(publisher);
     let out = Pass { updates, events, notices, due: publisher.next_deadline() };
     for update in &out.updates {
-        let Update::Status(update) = update else { panic!("{update:?}") };
+        let Action::Publish(update) = &*update.action else { panic!("{update:?}") };
         let ingress = world.edit_ingress(&update.owner.object.name);
         if update.from.ingress != update.to.ingress {
             ingress.status_writer = (!update.to.ingress.is_empty()).then(|| FIELD_MANAGER.into());

@@ -1,37 +1,27 @@
-//! Makes the writes for Gateway API, and takes them back.
+//! Makes the requests that one update stands for.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
-};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::convert::read_all;
-use super::{api, resource};
-use crate::cluster::DEADLINE;
-use crate::cluster::patch::now;
-use crate::cluster::requests::{IN_FLIGHT, Sent, patch_params, sent};
-use crate::model::gateway::{
-    Action, ApiKind, DIGEST, GROUP, GatewayObjects, GatewayUpdate, MADE_BY_KINDLB, Meta,
-};
-use crate::model::{FIELD_MANAGER, ObjectName};
+use super::DEADLINE;
+use super::kinds::{resource, resource_of};
+use super::patch::{difference, now};
+use super::requests::{Sent, api, patch_params, sent};
+use crate::model::gateway::{ApiKind, MADE_BY_KINDLB, Meta};
+use crate::model::{Action, FIELD_MANAGER, ObjectName, StatusUpdate, Update};
 use crate::task::within;
 
-/// The timeout of each step of a stop, so that a dead server cannot hold it up.
-const STOP_DEADLINE: Duration = Duration::from_secs(3);
-
-pub async fn send(update: &GatewayUpdate, client: &Client) -> Result<Sent> {
+pub async fn send(update: &Update, client: &Client) -> Result<Sent> {
     within(DEADLINE, async { sent(write(client, &update.action).await) }).await
 }
 
 async fn write(client: &Client, action: &Action) -> kube::Result<()> {
     match action {
+        Action::Publish(update) => publish(client, update).await,
         Action::Status { meta, status, annotations, .. } => {
             write_status(client, meta, status.clone(), json!(annotations)).await
         }
@@ -39,6 +29,13 @@ async fn write(client: &Client, action: &Action) -> kube::Result<()> {
         Action::Apply(objects) => apply(client, objects).await,
         Action::Delete { service, slices } => delete(client, service, slices).await,
     }
+}
+
+async fn publish(client: &Client, update: &StatusUpdate) -> kube::Result<()> {
+    let ObjectName { namespace, name } = &update.owner.object;
+    let Some(resource) = resource_of(update.owner.kind) else { return Ok(()) };
+    let api = api(client, &resource, namespace);
+    api.patch_status(name, &patch_params(), &Patch::Strategic(difference(update))).await.map(drop)
 }
 
 fn stamp(value: &mut Value) {
@@ -106,60 +103,4 @@ async fn delete(client: &Client, service: &ObjectName, slices: &[String]) -> kub
     }
     let services_api = api(client, &ApiResource::erase::<Service>(&()), &service.namespace);
     services_api.delete(&service.name, &params).await.map(drop)
-}
-
-/// Makes the writes that `updates` returns, and deletes what kindlb has created. It goes on after a refusal.
-pub async fn withdraw_gateways(
-    client: &Client,
-    updates: impl Fn(&GatewayObjects) -> Vec<GatewayUpdate>,
-) -> Result<()> {
-    // An object that somebody else has changed just then needs another round.
-    let (mut objects, mut outcome) = (GatewayObjects::default(), Ok(()));
-    for _ in 0..3 {
-        objects = read_all(client, STOP_DEADLINE).await?;
-        let writes = futures::stream::iter(updates(&objects))
-            .map(|update| async move { send(&update, client).await });
-        let mut writes = writes.buffer_unordered(IN_FLIGHT);
-        let mut is_done = true;
-        while let Some(one) =
-            within(STOP_DEADLINE, async { anyhow::Ok(writes.next().await) }).await?
-        {
-            is_done &= !matches!(one, Ok(Sent::Outdated));
-            outcome = outcome.and(one.map(drop));
-        }
-        if is_done {
-            break;
-        }
-    }
-    if objects.classes.is_empty() && objects.gateways.is_empty() {
-        return outcome;
-    }
-
-    let (key, value) = MADE_BY_KINDLB;
-    let ours = ListParams::default().labels(&format!("{key}={value}"));
-    let kinds = [
-        ApiResource::erase::<Service>(&()),
-        ApiResource::erase::<EndpointSlice>(&()),
-        resource(ApiKind::GatewayClass, "v1"),
-    ];
-    for resource in kinds {
-        let found = within(STOP_DEADLINE, api(client, &resource, "").list(&ours)).await?;
-        // People label their own objects as they like, so the label alone is no proof.
-        let is_ours = |object: &DynamicObject| {
-            let mut owners = object.owner_references().iter();
-            object.annotations().contains_key(DIGEST)
-                || owners.any(|owner| owner.api_version.starts_with(GROUP))
-                || resource.group == GROUP
-        };
-        let deletions = futures::stream::iter(found.into_iter().filter(is_ours)).map(|object| {
-            let api = api(client, &resource, &object.namespace().unwrap_or_default());
-            within(STOP_DEADLINE, async move {
-                sent(api.delete(&object.name_any(), &DeleteParams::default()).await)
-            })
-        });
-        let deleted: Result<Vec<Sent>> = deletions.buffer_unordered(IN_FLIGHT).try_collect().await;
-        let context = || format!("cannot delete kindlb's {}", resource.plural);
-        outcome = outcome.and(deleted.map(drop).with_context(context));
-    }
-    outcome
 }
