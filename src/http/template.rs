@@ -26,11 +26,6 @@ pub enum Part {
     DialledPort,
     /// Like `DialledPort`, but a port in the Host header wins, because a portmap is visible only there.
     Port,
-    /// A colon and the host port `https`, for a client that has come by the host port `http`.
-    HostPortOfHttps {
-        http: u16,
-        https: u16,
-    },
     Path,
     /// The path, with this text in place of the prefix that it has matched.
     PathWithPrefix(String),
@@ -41,7 +36,7 @@ pub enum Part {
 
 fn variable(name: &str) -> Result<Vec<Part>, String> {
     Ok(vec![match name.to_ascii_lowercase().as_str() {
-        "request_uri" => return Ok(Template::REQUEST_URI.into()),
+        "request_uri" => return Ok(vec![Part::Path, Part::QueryMark, Part::Query]),
         "scheme" => Part::Scheme,
         "host" => Part::Host,
         "http_host" | "best_http_host" => Part::HostAndPort,
@@ -68,8 +63,6 @@ impl Part {
 }
 
 impl Template {
-    pub const REQUEST_URI: [Part; 3] = [Part::Path, Part::QueryMark, Part::Query];
-
     pub fn parse(text: &str) -> Result<Self, String> {
         if !text
             .chars()
@@ -93,11 +86,6 @@ impl Template {
             parts.push(Part::text(rest));
         }
         Ok(Self(parts))
-    }
-
-    /// Returns the URL of the same path and query, at the origin that these parts make.
-    pub fn same_request_at(origin: impl IntoIterator<Item = Part>) -> Self {
-        Self(origin.into_iter().chain(Self::REQUEST_URI).collect())
     }
 
     /// Tells whether the template is an absolute URL.
@@ -139,13 +127,6 @@ impl Template {
                 }
                 Part::Port => {
                     text += &Part::port_suffix(connection.scheme, request.requested_port())
-                }
-                Part::HostPortOfHttps { http, https } => {
-                    // Without a host port, port 80 may simply be the load balancer's own.
-                    let is_by_host_port = connection.host_port.is_some() || *http != 80;
-                    if is_by_host_port && request.requested_port() == *http {
-                        text += &Part::port_suffix("https", *https);
-                    }
                 }
                 Part::Path => text += &target.path,
                 Part::PathWithPrefix(new) => text += &with_prefix(request, new),

@@ -22,7 +22,7 @@ pub use self::cors::{Cors, Origins, Preflights};
 pub use self::forwarded::{AppendForwarded, ReplaceForwarded};
 pub use self::headers::{HeaderEdits, RequestHeaders, ResponseHeaders, SetFromTemplate};
 pub use self::mirror::Mirror;
-pub use self::redirect::{Redirect, RedirectScope};
+pub use self::redirect::{Redirect, RedirectToHttps};
 pub use self::rewrite::{Rewrite, RewriteWithQuery};
 pub use self::source_ranges::SourceRanges;
 use super::{Refusal, Reply, RequestContext};

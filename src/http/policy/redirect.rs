@@ -4,26 +4,12 @@ use http::header::LOCATION;
 use http::{HeaderMap, StatusCode};
 
 use super::{Policy, Verdict, now};
-use crate::http::{ACME_CHALLENGES, Reply, RequestContext, Template};
+use crate::http::{ACME_CHALLENGES, Part, Reply, RequestContext, Template};
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Redirect {
     pub status: StatusCode,
     pub location: Template,
-    pub scope: RedirectScope,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RedirectScope {
-    Everything,
-    /// Requests without TLS, except ACME challenges, which come before there is a certificate.
-    PlainHttp,
-}
-
-impl Redirect {
-    pub fn always(status: StatusCode, location: Template) -> Self {
-        Self { status, location, scope: RedirectScope::Everything }
-    }
 }
 
 pub(super) fn reply(status: StatusCode, location: &str) -> Reply {
@@ -33,13 +19,35 @@ pub(super) fn reply(status: StatusCode, location: &str) -> Reply {
 
 impl Policy for Redirect {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        let is_exempt = self.scope == RedirectScope::PlainHttp
-            && (request.connection.scheme == "https"
-                || request.head.target.path.starts_with(ACME_CHALLENGES));
-        now(if is_exempt { Ok(()) } else { Err(reply(self.status, &self.location.fill(request))) })
+        now(Err(reply(self.status, &self.location.fill(request))))
     }
 
     fn always_redirects(&self) -> bool {
-        self.scope == RedirectScope::Everything
+        true
+    }
+}
+
+/// Redirects requests without TLS, except ACME challenges, which come before there is a certificate.
+#[derive(Debug)]
+pub struct RedirectToHttps {
+    /// The host ports of HTTP and of HTTPS. A client that has come by the first is sent to the second.
+    pub host_ports: Option<(u16, u16)>,
+}
+
+impl Policy for RedirectToHttps {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        let (connection, target) = (request.connection, &request.head.target);
+        if connection.scheme == "https" || target.path.starts_with(ACME_CHALLENGES) {
+            return now(Ok(()));
+        }
+        let mut origin = format!("https://{}", target.host());
+        if let Some((http, https)) = self.host_ports
+            && request.requested_port() == http
+            // Without a host port, port 80 may simply be the load balancer's own.
+            && (connection.host_port.is_some() || http != 80)
+        {
+            origin += &Part::port_suffix("https", https);
+        }
+        now(Err(reply(StatusCode::PERMANENT_REDIRECT, &(origin + &target.path_and_query()))))
     }
 }

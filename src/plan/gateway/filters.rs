@@ -146,7 +146,7 @@ fn redirect(given: &RedirectSpec) -> Result<Redirect, String> {
         Part::QueryMark,
         Part::Query,
     ];
-    Ok(Redirect::always(status, Template(location)))
+    Ok(Redirect { status, location: Template(location) })
 }
 
 fn cors(given: &CorsSpec) -> Result<Cors, String> {

@@ -224,7 +224,10 @@ fn location(value: &str) -> Result<Template, String> {
 fn redirect(reader: &mut Reader<'_>) -> Option<Arc<Redirect>> {
     let mut read = |name: &str, usual| {
         let status = reader.read(&format!("{name}-code"), values::redirect_code);
-        Some(Arc::new(Redirect::always(status.unwrap_or(usual), reader.read(name, location)?)))
+        Some(Arc::new(Redirect {
+            status: status.unwrap_or(usual),
+            location: reader.read(name, location)?,
+        }))
     };
     let temporal = read("temporal-redirect", StatusCode::FOUND);
     temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, StatusCode};
+use http::HeaderName;
 
 use super::member::{HTTP, HTTPS, Member};
 use super::nginx::Behaviour;
 use super::rules::Compiler;
+use crate::http::Policies;
 use crate::http::policy::{
-    Redirect, RedirectScope, ReplaceForwarded, Rewrite, RewriteWithQuery, SetFromTemplate,
-    SourceRanges,
+    RedirectToHttps, ReplaceForwarded, Rewrite, RewriteWithQuery, SetFromTemplate, SourceRanges,
 };
-use crate::http::{Part, Policies, Template};
 use crate::model::text::join;
-use crate::model::{HostPort, Port, Reason, Sources};
+use crate::model::{Port, Reason, Sources};
 
 impl Compiler<'_, '_> {
     /// These run before all others.
@@ -44,7 +43,8 @@ impl Compiler<'_, '_> {
         let mut policies: Policies =
             vec![Arc::new(ReplaceForwarded { drops_unusual_names: behaviour.is_for_nginx })];
         if behaviour.redirects_to_https || (behaviour.redirects_if_tls && self.has_tls) {
-            policies.push(Arc::new(to_https(self.host_ports)));
+            let host_ports = self.host_port(HTTP).zip(self.host_port(HTTPS));
+            policies.push(Arc::new(RedirectToHttps { host_ports }));
         }
         if let Some(cors) = &behaviour.cors {
             policies.push(cors.clone());
@@ -65,18 +65,8 @@ impl Compiler<'_, '_> {
         }
         policies
     }
-}
 
-fn to_https(host_ports: &[HostPort]) -> Redirect {
-    let host_port = |number| {
-        host_ports.iter().find(|open| open.port == Port::tcp(number)).map(|open| open.host)
-    };
-    let both = host_port(HTTP).zip(host_port(HTTPS));
-    let port = both.map(|(http, https)| Part::HostPortOfHttps { http, https });
-    let origin = [Part::text("https://"), Part::Host].into_iter().chain(port);
-    Redirect {
-        status: StatusCode::PERMANENT_REDIRECT,
-        location: Template::same_request_at(origin),
-        scope: RedirectScope::PlainHttp,
+    fn host_port(&self, number: u16) -> Option<u16> {
+        self.host_ports.iter().find(|open| open.port == Port::tcp(number)).map(|open| open.host)
     }
 }

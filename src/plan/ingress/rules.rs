@@ -277,7 +277,7 @@ impl<'c> Compiler<'_, 'c> {
     fn add_app_root(&mut self, member: &'c Member) {
         let Some(location) = &member.behaviour.app_root else { return };
         if self.claim(member, Claim::Exact("/"), &label(self.host, "/")) {
-            let redirect = Redirect::always(StatusCode::FOUND, location.clone());
+            let redirect = Redirect { status: StatusCode::FOUND, location: location.clone() };
             self.add_redirect(member, PathMatch::Exact("/".to_owned()), redirect);
         }
     }
@@ -286,9 +286,10 @@ impl<'c> Compiler<'_, 'c> {
     fn add_www_redirect(&mut self, member: &Member) {
         let own = member.hosts().find(|own| other_spelling(own).as_deref() == Some(self.host));
         let Some(own) = own.filter(|_| member.behaviour.redirects_www) else { return };
-        let origin = [Part::Scheme, Part::text(format!("://{own}")), Part::Port];
-        let location = Template::same_request_at(origin);
-        let redirect = Redirect::always(StatusCode::PERMANENT_REDIRECT, location);
+        let host = Part::text(format!("://{own}"));
+        let parts = vec![Part::Scheme, host, Part::Port, Part::Path, Part::QueryMark, Part::Query];
+        let redirect =
+            Redirect { status: StatusCode::PERMANENT_REDIRECT, location: Template(parts) };
         self.add_redirect(member, PathMatch::Remainder, redirect);
     }
 
