@@ -10,34 +10,23 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, response};
 use super::{Policy, Verdict, now};
 use crate::http::{Reply, RequestContext};
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Cors {
-    pub origins: Origins,
-    pub preflights: Preflights,
+    pub dialect: CorsDialect,
+    /// These are in lower case, and may have one `*`.
+    pub origins: Vec<String>,
     /// Added to each response to an allowed origin.
     pub response_headers: HeaderMap,
     /// Also added to the response to a preflight.
     pub preflight_headers: HeaderMap,
 }
 
-/// Listed origins are in lower case, and may have one `*`.
-#[derive(Clone, Debug)]
-pub enum Origins {
-    /// Always answers `*`, so browsers send no credentials.
-    Anonymous,
-    /// A `*` stands for one label.
-    ByLabel(Vec<String>),
-    /// A `*` stands for any text.
-    ByText(Vec<String>),
-}
-
-/// Which requests the policy answers itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Preflights {
-    /// Every OPTIONS with an origin and a requested method. The backend's CORS headers are overridden.
-    All,
-    /// Each OPTIONS from an allowed origin. The backend may allow other origins.
-    OfAllowedOrigins,
+pub enum CorsDialect {
+    /// A `*` stands for any text. Every preflight is answered, and the backend's CORS headers are overridden.
+    GatewayApi,
+    /// A `*` stands for one label. Each OPTIONS from an allowed origin is answered, and the backend may allow others.
+    Nginx,
 }
 
 /// A browser omits the scheme's default port, but a manifest may include it.
@@ -50,30 +39,30 @@ fn is_label(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
-impl Origins {
+impl Cors {
+    /// Tells whether the allowed origin is always `*`, so that browsers send no credentials.
+    fn is_anonymous(&self) -> bool {
+        self.dialect == CorsDialect::Nginx && self.origins.iter().any(|origin| origin == "*")
+    }
+
     /// Returns the value for `Access-Control-Allow-Origin`, if the origin is allowed.
     fn allow(&self, origin: Option<&HeaderValue>) -> Option<HeaderValue> {
-        let (listed, matches_wildcard): (_, fn(&str) -> bool) = match self {
-            Self::Anonymous => return Some(HeaderValue::from_static("*")),
-            Self::ByLabel(listed) => (listed, is_label),
-            Self::ByText(listed) => (listed, |_| true),
-        };
+        if self.is_anonymous() {
+            return Some(HeaderValue::from_static("*"));
+        }
         let given = origin?.to_str().ok()?.to_ascii_lowercase();
         let given = without_default_port(&given);
         let covers = |allowed: &str| match allowed.split_once('*') {
             Some((start, end)) => {
                 let middle = given.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-                middle.is_some_and(matches_wildcard)
+                middle.is_some_and(|text| self.dialect == CorsDialect::GatewayApi || is_label(text))
             }
             None => allowed == given,
         };
-        origin
-            .filter(|_| listed.iter().any(|allowed| covers(without_default_port(allowed))))
-            .cloned()
+        let is_listed = self.origins.iter().any(|allowed| covers(without_default_port(allowed)));
+        origin.filter(|_| is_listed).cloned()
     }
-}
 
-impl Cors {
     fn preflight_response(&self, request: &HeaderMap) -> HeaderMap {
         let mut answer = self.preflight_headers.clone();
         // With credentials a browser takes `*` literally, so echo the requested values.
@@ -96,12 +85,12 @@ impl Policy for Cors {
             return now(Ok(()));
         }
         let (origin, headers) = (request.origin.as_ref(), &request.head.headers);
-        let is_allowed = self.origins.allow(origin).is_some();
-        let is_ours = match self.preflights {
-            Preflights::All => {
+        let is_allowed = self.allow(origin).is_some();
+        let is_ours = match self.dialect {
+            CorsDialect::GatewayApi => {
                 origin.is_some() && headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
             }
-            Preflights::OfAllowedOrigins => is_allowed,
+            CorsDialect::Nginx => is_allowed,
         };
         if !is_ours {
             return now(Ok(()));
@@ -112,14 +101,14 @@ impl Policy for Cors {
 
     fn on_response(&self, request: &RequestContext<'_>, response: &mut response::Parts) {
         let headers = &mut response.headers;
-        if self.preflights == Preflights::All {
+        if self.dialect == CorsDialect::GatewayApi {
             headers.remove(ACCESS_CONTROL_ALLOW_ORIGIN);
             headers.remove(ACCESS_CONTROL_ALLOW_CREDENTIALS);
         }
-        if !matches!(self.origins, Origins::Anonymous) {
+        if !self.is_anonymous() {
             headers.append(VARY, HeaderValue::from_static("Origin"));
         }
-        if let Some(allowed) = self.origins.allow(request.origin.as_ref()) {
+        if let Some(allowed) = self.allow(request.origin.as_ref()) {
             headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, allowed);
             headers.extend(self.response_headers.clone());
         }

@@ -18,7 +18,7 @@ use futures::future::{BoxFuture, Either};
 use http::response;
 
 pub use self::buffer_body::BufferBody;
-pub use self::cors::{Cors, Origins, Preflights};
+pub use self::cors::{Cors, CorsDialect};
 pub use self::forwarded::{AppendForwarded, ReplaceForwarded};
 pub use self::headers::{HeaderEdits, RequestHeaders, ResponseHeaders, SetFromTemplate};
 pub use self::mirror::Mirror;

@@ -12,8 +12,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::compiler::Compiler;
 use crate::http::policy::{
-    Cors, HeaderEdits, Mirror, Origins, Preflights, Redirect, RequestHeaders, ResponseHeaders,
-    Rewrite,
+    Cors, CorsDialect, HeaderEdits, Mirror, Redirect, RequestHeaders, ResponseHeaders, Rewrite,
 };
 use crate::http::{Part, Policies, Policy, Template};
 use crate::model::gateway::{
@@ -168,10 +167,5 @@ fn cors(given: &CorsSpec) -> Result<Cors, String> {
     preflight_headers.extend(list(ACCESS_CONTROL_ALLOW_METHODS, &given.allow_methods)?);
     preflight_headers.extend(list(ACCESS_CONTROL_ALLOW_HEADERS, &given.allow_headers)?);
     let origins = given.allow_origins.iter().map(|origin| origin.to_ascii_lowercase()).collect();
-    Ok(Cors {
-        origins: Origins::ByText(origins),
-        preflights: Preflights::All,
-        response_headers,
-        preflight_headers,
-    })
+    Ok(Cors { dialect: CorsDialect::GatewayApi, origins, response_headers, preflight_headers })
 }

@@ -10,7 +10,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::values::{self, Reader, is_not};
-use crate::http::policy::{Cors, Origins, Preflights, Redirect};
+use crate::http::policy::{Cors, CorsDialect, Redirect};
 use crate::http::{Affinity, Canary, Stalls, Template, TextMatch};
 use crate::model::text::entries;
 use crate::model::{GuardScope, Ingress, NGINX_PREFIX, Problem, Reason, Sources, foreign_guard};
@@ -259,12 +259,10 @@ fn cors(reader: &mut Reader<'_>) -> Option<Arc<Cors>> {
         headers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
     }
     let listed = reader.text("cors-allow-origin").unwrap_or("*");
-    let origins: Vec<String> =
-        entries(listed).map(|origin| origin.trim_end_matches('/').to_ascii_lowercase()).collect();
-    let is_any = origins.iter().any(|origin| origin == "*");
+    let origins = entries(listed).map(|origin| origin.trim_end_matches('/').to_ascii_lowercase());
     let cors = Cors {
-        origins: if is_any { Origins::Anonymous } else { Origins::ByLabel(origins) },
-        preflights: Preflights::OfAllowedOrigins,
+        dialect: CorsDialect::Nginx,
+        origins: origins.collect(),
         response_headers: headers,
         preflight_headers: HeaderMap::new(),
     };
