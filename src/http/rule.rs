@@ -20,12 +20,12 @@ pub struct Rule {
     pub policies: Policies,
     pub backends: SmallVec<[WeightedBackend; 1]>,
     pub timeouts: Timeouts,
-    pub retry: Option<Retry>,
+    pub retry: Option<Box<Retry>>,
     /// A request with a longer body gets 413.
     pub body_limit: Option<u64>,
     pub affinity: Option<Arc<Affinity>>,
     /// Selects the requests that go to the second backend, whatever the weights.
-    pub canary: Option<Canary>,
+    pub canary: Option<Arc<Canary>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,10 +62,8 @@ pub struct Choice<'a> {
 
 impl Choice<'_> {
     pub fn is_pinned_to(&self, endpoint: &UpstreamEndpoint) -> bool {
-        let mut endpoints = self.backend.upstream.endpoints.iter().flatten();
-        self.pinned
-            .and_then(|position| endpoints.nth(position))
-            .is_some_and(|pinned| pinned.id == endpoint.id)
+        let endpoints = self.backend.upstream.endpoints.as_deref().unwrap_or_default();
+        self.pinned.is_some_and(|position| endpoints[position].id == endpoint.id)
     }
 }
 

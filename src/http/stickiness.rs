@@ -5,16 +5,17 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{TextMatch, UpstreamEndpoint};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Affinity {
     pub cookie: String,
-    /// Appended to the cookie's value. Each attribute starts with a semicolon.
+    pub path: Option<String>,
+    /// The cookie's other attributes. Each starts with a semicolon.
     pub attributes: String,
     /// The cookie is `Secure` even if the request came without TLS.
     pub is_secure: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub struct Canary {
     /// Without a value to match, the header says `always` or `never`, as the cookie does.
     pub header: Option<(HeaderName, Option<TextMatch>)>,
@@ -58,7 +59,9 @@ impl Affinity {
 
     /// Returns the `Set-Cookie` that brings the client back to this endpoint.
     pub fn pin_to(&self, endpoint: &UpstreamEndpoint, scheme: &str) -> Option<HeaderValue> {
-        let secure = if self.is_secure || scheme == "https" { "; Secure" } else { "" };
-        format!("{}={:016x}{}{secure}", self.cookie, endpoint.id, self.attributes).parse().ok()
+        let Self { cookie, path, attributes, is_secure } = self;
+        let path = path.as_deref().unwrap_or("/");
+        let secure = if *is_secure || scheme == "https" { "; Secure" } else { "" };
+        format!("{cookie}={:016x}; Path={path}{attributes}{secure}", endpoint.id).parse().ok()
     }
 }

@@ -125,7 +125,8 @@ pub async fn forward<'a>(
     body.check()?;
     let (core, upstream) = (&*client.core, &*choice.backend.upstream);
     let Timeouts { request: request_timeout, backend: backend_timeout, stalls } = rule.timeouts;
-    let mut attempts = Attempts::new(rule.retry.as_ref(), &head.method, endpoints(upstream)?.len());
+    let mut attempts =
+        Attempts::new(rule.retry.as_deref(), &head.method, endpoints(upstream)?.len());
     if attempts.may_replay() || upstream.is_http2 {
         body.keep_for_replay();
     }

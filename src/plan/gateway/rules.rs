@@ -64,7 +64,7 @@ impl Compiler<'_, '_> {
         };
         rule.timeouts.request = timeout(&spec.timeouts.request);
         rule.timeouts.backend = timeout(&spec.timeouts.backend_request);
-        rule.retry = spec.retry.as_ref().and_then(|spec| self.check(retry(spec)));
+        rule.retry = spec.retry.as_ref().and_then(|spec| self.check(retry(spec))).map(Box::new);
         rule.policies = vec![Arc::new(AppendForwarded)];
         rule.policies.extend(self.filters(&spec.filters));
         rule

@@ -6,12 +6,13 @@ use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
     ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
 };
-use http::uri::Authority;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::values::{self, Reader, is_not};
-use crate::http::policy::{Cors, CorsDialect, Redirect};
-use crate::http::{Affinity, Canary, Stalls, Template, TextMatch};
+use crate::http::policy::{
+    Cors, CorsDialect, Redirect, Rewrite, RewriteWithQuery, SetFromTemplate,
+};
+use crate::http::{Affinity, Canary, Policy, Stalls, Template, TextMatch};
 use crate::model::text::entries;
 use crate::model::{GuardScope, Ingress, NGINX_PREFIX, Problem, Reason, Sources, foreign_guard};
 use crate::plan::proxied::Patterns;
@@ -48,24 +49,23 @@ pub struct Behaviour {
     pub is_for_nginx: bool,
     pub buffers_requests: bool,
     uses_regex: bool,
-    /// The target as it was written, and as it was read.
-    rewrite: Option<(String, Template)>,
+    /// The target as it was written, and its policy.
+    rewrite: Option<(String, Arc<dyn Policy>)>,
     pub protocol: Option<BackendProtocol>,
     pub redirects_if_tls: bool,
     pub redirects_to_https: bool,
     pub passes_tls_through: bool,
     pub app_root: Option<Template>,
-    pub redirect: Option<Arc<Redirect>>,
+    pub redirect: Option<Arc<dyn Policy>>,
     pub redirects_www: bool,
-    /// Pods get this as the `Host`.
-    pub host: Option<Authority>,
-    pub forwarded_prefix: Option<Template>,
-    pub cors: Option<Arc<Cors>>,
+    pub upstream_host: Option<Arc<dyn Policy>>,
+    pub forwarded_prefix: Option<Arc<dyn Policy>>,
+    pub cors: Option<Arc<dyn Policy>>,
     pub stalls: Stalls,
     pub body_limit: Option<u64>,
     pub allowed: Option<Sources>,
     pub denied: Option<Sources>,
-    cookie: Option<Box<Cookie>>,
+    affinity: Option<Box<Affinity>>,
     pub canary: Option<Box<CanaryShare>>,
 }
 
@@ -75,15 +75,8 @@ pub struct BackendProtocol {
     pub has_tls: bool,
 }
 
-struct Cookie {
-    name: String,
-    path: Option<String>,
-    attributes: String,
-    is_secure: bool,
-}
-
 pub struct CanaryShare {
-    pub rules: Canary,
+    pub rules: Arc<Canary>,
     pub weight: u32,
     pub total: u32,
 }
@@ -102,8 +95,8 @@ impl Behaviour {
         let older_spelling = reader.guard("whitelist-source-range", values::ranges);
         // A path that was meant as a pattern must still match, to be closed.
         let has_rewrite = reader.unread.contains_key("rewrite-target");
-        let rewrite = reader
-            .guard("rewrite-target", |target| Ok((target.to_owned(), Template::parse(target)?)));
+        let rewrite =
+            reader.guard("rewrite-target", |target| Ok((target.into(), rewrite(target)?)));
         let passes_tls_through = reader.is_on("ssl-passthrough");
         let of_passthrough =
             passes_tls_through.then_some(BackendProtocol { is_http2: false, has_tls: true });
@@ -119,14 +112,14 @@ impl Behaviour {
             app_root: reader.read("app-root", app_root),
             redirect: redirect(reader),
             redirects_www: reader.is_on("from-to-www-redirect"),
-            host: reader.read("upstream-vhost", host).flatten(),
-            forwarded_prefix: reader.read("x-forwarded-prefix", Template::parse),
+            upstream_host: reader.read("upstream-vhost", upstream_host).flatten(),
+            forwarded_prefix: reader.read("x-forwarded-prefix", forwarded_prefix),
             cors: cors(reader),
             stalls,
             body_limit: reader.read("proxy-body-size", values::size).filter(|limit| *limit > 0),
             allowed: reader.guard("allowlist-source-range", values::ranges).or(older_spelling),
             denied: reader.guard("denylist-source-range", values::ranges),
-            cookie: cookie(reader).map(Box::new),
+            affinity: affinity(reader).map(Box::new),
             canary: canary(reader, patterns).map(Box::new),
             ..Self::default()
         };
@@ -154,21 +147,16 @@ impl Behaviour {
     }
 
     /// ingress-nginx rewrites nothing where the target is the path itself.
-    pub fn rewrite_of(&self, path: &str) -> Option<&Template> {
-        self.rewrite.as_ref().filter(|(target, _)| target != path).map(|(_, template)| template)
+    pub fn rewrite_of(&self, path: &str) -> Option<&Arc<dyn Policy>> {
+        self.rewrite.as_ref().filter(|(target, _)| target != path).map(|(_, policy)| policy)
     }
 
     /// `path` is the rule's, unless that is a pattern.
     pub fn affinity(&self, path: Option<&str>) -> Option<Arc<Affinity>> {
-        let cookie = self.cookie.as_ref()?;
+        let mut affinity = self.affinity.as_deref()?.clone();
         let of_rule = path.and_then(|path| values::cookie_attribute(path).ok());
-        let path = cookie.path.as_deref().or(of_rule).unwrap_or("/");
-        let attributes = format!("; Path={path}{}", cookie.attributes);
-        Some(Arc::new(Affinity {
-            cookie: cookie.name.clone(),
-            attributes,
-            is_secure: cookie.is_secure,
-        }))
+        affinity.path = affinity.path.or(of_rule.map(str::to_owned));
+        Some(Arc::new(affinity))
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -221,28 +209,35 @@ fn location(value: &str) -> Result<Template, String> {
     if is_valid { Ok(template) } else { Err(is_not(value, "a URL such as https://shop.test")) }
 }
 
-fn redirect(reader: &mut Reader<'_>) -> Option<Arc<Redirect>> {
+fn redirect(reader: &mut Reader<'_>) -> Option<Arc<dyn Policy>> {
     let mut read = |name: &str, usual| {
         let status = reader.read(&format!("{name}-code"), values::redirect_code);
-        Some(Arc::new(Redirect {
-            status: status.unwrap_or(usual),
-            location: reader.read(name, location)?,
-        }))
+        Some(Redirect { status: status.unwrap_or(usual), location: reader.read(name, location)? })
     };
     let temporal = read("temporal-redirect", StatusCode::FOUND);
-    temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))
+    Some(Arc::new(temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))?))
 }
 
-fn host(value: &str) -> Result<Option<Authority>, String> {
+fn rewrite(target: &str) -> Result<Arc<dyn Policy>, String> {
+    Ok(Arc::new(RewriteWithQuery(Template::parse(target)?)))
+}
+
+fn forwarded_prefix(value: &str) -> Result<Arc<dyn Policy>, String> {
+    let name = HeaderName::from_static("x-forwarded-prefix");
+    Ok(Arc::new(SetFromTemplate(name, Template::parse(value)?)))
+}
+
+fn upstream_host(value: &str) -> Result<Option<Arc<dyn Policy>>, String> {
     // These name the host that the request has already.
     if ["$host", "$http_host", "$best_http_host"].contains(&value) {
         return Ok(None);
     }
     let host = value.parse().ok().filter(|_| !value.contains(['$', '@']));
-    host.map(Some).ok_or_else(|| is_not(value, "a host"))
+    let host = host.ok_or_else(|| is_not(value, "a host"))?;
+    Ok(Some(Arc::new(Rewrite { host: Some(host), path: None })))
 }
 
-fn cors(reader: &mut Reader<'_>) -> Option<Arc<Cors>> {
+fn cors(reader: &mut Reader<'_>) -> Option<Arc<dyn Policy>> {
     let mut headers = HeaderMap::new();
     for (name, header, usual) in [
         ("cors-allow-methods", ACCESS_CONTROL_ALLOW_METHODS, Some(CORS_METHODS)),
@@ -266,10 +261,10 @@ fn cors(reader: &mut Reader<'_>) -> Option<Arc<Cors>> {
         response_headers: headers,
         preflight_headers: HeaderMap::new(),
     };
-    reader.is_on("enable-cors").then(|| Arc::new(cors))
+    if reader.is_on("enable-cors") { Some(Arc::new(cors)) } else { None }
 }
 
-fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {
+fn affinity(reader: &mut Reader<'_>) -> Option<Affinity> {
     let mut attributes = String::from("; HttpOnly");
     if let Some(domain) = reader.read("session-cookie-domain", values::cookie_attribute) {
         attributes += &format!("; Domain={domain}");
@@ -286,8 +281,8 @@ fn cookie(reader: &mut Reader<'_>) -> Option<Cookie> {
     });
     attributes.extend(same_site.map(|name| format!("; SameSite={name}")));
     let name = reader.read("session-cookie-name", values::cookie_name);
-    let cookie = Cookie {
-        name: name.unwrap_or("INGRESSCOOKIE".to_owned()),
+    let cookie = Affinity {
+        cookie: name.unwrap_or("INGRESSCOOKIE".to_owned()),
         path: reader.read("session-cookie-path", values::cookie_attribute).map(str::to_owned),
         attributes,
         is_secure: reader.is_on("session-cookie-secure"),
@@ -302,13 +297,13 @@ fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShar
         reader.text("canary-by-header-value").map(|value| TextMatch::Exact(value.to_owned()));
     let pattern = reader.read("canary-by-header-pattern", |text| patterns.get("", text, ""));
     let wanted = exact.or(pattern.map(TextMatch::Pattern));
-    let rules = Canary {
+    let rules = Arc::new(Canary {
         header: reader.read("canary-by-header", values::header_name).map(|name| (name, wanted)),
         cookie: reader.read("canary-by-cookie", values::cookie_name),
         ignores_affinity: reader
             .text("affinity-canary-behavior")
             .is_some_and(|value| value.eq_ignore_ascii_case("legacy")),
-    };
+    });
     // ingress-nginx lets the total be raised only.
     let total = reader.read("canary-weight-total", values::number).unwrap_or(0).max(100);
     let weight = reader

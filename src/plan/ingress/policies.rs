@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 
-use http::HeaderName;
-
 use super::member::{HTTP, HTTPS, Member};
 use super::nginx::Behaviour;
 use super::rules::Compiler;
 use crate::http::Policies;
-use crate::http::policy::{
-    RedirectToHttps, ReplaceForwarded, Rewrite, RewriteWithQuery, SetFromTemplate, SourceRanges,
-};
+use crate::http::policy::{RedirectToHttps, ReplaceForwarded, SourceRanges};
 use crate::model::text::join;
 use crate::model::{Port, Reason, Sources};
 
@@ -46,23 +42,13 @@ impl Compiler<'_, '_> {
             let host_ports = self.host_port(HTTP).zip(self.host_port(HTTPS));
             policies.push(Arc::new(RedirectToHttps { host_ports }));
         }
-        if let Some(cors) = &behaviour.cors {
-            policies.push(cors.clone());
-        }
-        if let Some(redirect) = &behaviour.redirect {
-            policies.push(redirect.clone());
-        }
+        let Behaviour { cors, redirect, forwarded_prefix, upstream_host, .. } = behaviour;
+        policies.extend(cors.clone());
+        policies.extend(redirect.clone());
         // Rewrites come last, because the other policies need the request as the client sent it.
-        if let Some(prefix) = behaviour.forwarded_prefix.clone() {
-            let name = HeaderName::from_static("x-forwarded-prefix");
-            policies.push(Arc::new(SetFromTemplate(name, prefix)));
-        }
-        if let Some(target) = path.and_then(|path| behaviour.rewrite_of(path)) {
-            policies.push(Arc::new(RewriteWithQuery(target.clone())));
-        }
-        if let Some(host) = behaviour.host.clone() {
-            policies.push(Arc::new(Rewrite { host: Some(host), path: None }));
-        }
+        policies.extend(forwarded_prefix.clone());
+        policies.extend(path.and_then(|path| behaviour.rewrite_of(path)).cloned());
+        policies.extend(upstream_host.clone());
         policies
     }
 
