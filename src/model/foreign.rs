@@ -1,13 +1,5 @@
 //! Annotations for other load balancers, without which a Service behaves differently than its author meant.
 
-/// What such an annotation asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ForeignRequest {
-    ProxyProtocol,
-    TlsTermination,
-    Address,
-}
-
 /// Every cloud has its own spelling, but they all use one of these prefixes.
 const CLOUD_PREFIXES: [&str; 5] = [
     "service.beta.kubernetes.io/",
@@ -22,22 +14,19 @@ const TLS_WORDS: [&str; 5] =
 const ADDRESS_KEYS: [&str; 3] =
     ["lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips", "kube-vip.io/loadbalancerIPs"];
 
-impl ForeignRequest {
-    /// Returns a lower-case key as its own project spells it, so that a search of the manifest finds it.
-    pub fn spelling(key: &str) -> &str {
-        ADDRESS_KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)).unwrap_or(key)
+/// Takes a key in lower case. Returns it as its own project spells it, so that a search of the
+/// manifest finds it, and what kindlb does differently.
+pub fn foreign_annotation(key: &str) -> Option<(&str, &'static str)> {
+    if let Some(known) = ADDRESS_KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)) {
+        return Some((known, "kindlb does not read it; ask for the address with kindlb.dev/ips"));
     }
-    /// `key` is in lower case.
-    pub fn of_key(key: &str) -> Option<Self> {
-        if ADDRESS_KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)) {
-            return Some(Self::Address);
-        }
-        let name = CLOUD_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?;
-        let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
-        if has_any(&PROXY_PROTOCOL_WORDS) {
-            Some(Self::ProxyProtocol)
-        } else {
-            has_any(&TLS_WORDS).then_some(Self::TlsTermination)
-        }
+    let name = CLOUD_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?;
+    let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    if has_any(&PROXY_PROTOCOL_WORDS) {
+        Some((key, "kindlb sends no PROXY protocol header, so turn that off in the pods"))
+    } else if has_any(&TLS_WORDS) {
+        Some((key, "kindlb does not terminate TLS, so the pods get it as the client sends it"))
+    } else {
+        None
     }
 }

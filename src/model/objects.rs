@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use super::gateway::GatewayObjects;
 use super::{
-    ASSIGNED_IPS, Family, ForeignRequest, IngressObjects, ObjectName, OrdMap, PORTMAPS, Port,
-    PortReference, Protocol, Published, TlsData, TlsSource,
+    ASSIGNED_IPS, Family, IngressObjects, ObjectName, OrdMap, PORTMAPS, Port, PortReference,
+    Protocol, Published, TlsData, TlsSource, foreign_annotation,
 };
 
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -25,7 +25,7 @@ pub fn is_user_annotation(key: &str) -> bool {
     let ours = key.starts_with("kindlb.dev/") && ![ASSIGNED_IPS, PORTMAPS].contains(&key);
     ours || key == SOURCE_RANGES
         || METALLB_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
-        || ForeignRequest::of_key(key).is_some()
+        || foreign_annotation(key).is_some()
 }
 
 /// Tells whether a plan looks at an annotation with this lower-case key.

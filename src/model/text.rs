@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use itertools::Itertools;
+
 /// Escapes whatever could start a new log line, steer a terminal or reorder the text.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
@@ -24,13 +26,17 @@ pub fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
+pub fn is_not(value: &str, expected: &str) -> String {
+    format!("{:?} is not {expected}", shorten(value, 80))
+}
+
 /// Splits a list into its entries, however it is spaced and wherever its commas stray.
 pub fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty())
 }
 
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items.into_iter().join(separator)
 }
 
 /// Joins the first few of `items`, and says how many more there are.

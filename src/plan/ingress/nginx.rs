@@ -8,12 +8,12 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::values::{self, Reader, is_not};
+use super::values::{self, Reader};
 use crate::http::policy::{
     Cors, CorsDialect, Redirect, Rewrite, RewriteWithQuery, SetFromTemplate,
 };
 use crate::http::{Affinity, Canary, Policy, Stalls, Template, TextMatch};
-use crate::model::text::entries;
+use crate::model::text::{entries, is_not};
 use crate::model::{GuardScope, Ingress, NGINX_PREFIX, Problem, Reason, Sources, foreign_guard};
 use crate::plan::proxied::Patterns;
 

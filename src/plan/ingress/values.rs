@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, StatusCode};
 use ipnet::IpNet;
 
-use crate::model::text::{entries, join, shorten};
+use crate::model::text::{entries, is_not, join};
 use crate::model::{Ingress, NGINX_PREFIX, Problem, Reason, Sources};
 use crate::plan::service::annotations::parse_ranges;
 
@@ -67,10 +67,6 @@ impl<'a> Reader<'a> {
     pub fn is_on(&mut self, name: &str) -> bool {
         self.read(name, switch).unwrap_or(false)
     }
-}
-
-pub fn is_not(value: &str, expected: &str) -> String {
-    format!("{:?} is not {expected}", shorten(value, 80))
 }
 
 pub fn switch(value: &str) -> Result<bool, String> {

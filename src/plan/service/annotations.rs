@@ -7,20 +7,16 @@ use clap::ValueEnum;
 use ipnet::IpNet;
 
 use super::Mode;
-use crate::model::text::{entries, shorten};
+use crate::model::text::{entries, is_not};
 use crate::model::{
-    Family, ForeignRequest, HostPort, METALLB_PREFIXES, Problem, Protocol, Reason, SOURCE_RANGES,
-    Service, Sources, parse_port_number, push_unique,
+    Family, HostPort, METALLB_PREFIXES, Problem, Protocol, Reason, SOURCE_RANGES, Service, Sources,
+    foreign_annotation, parse_port_number, push_unique,
 };
 use crate::plan::limits;
 
 pub const IPS: &str = "kindlb.dev/ips";
 pub const MODE: &str = "kindlb.dev/mode";
 pub const HOST_PORTS: &str = "kindlb.dev/host-ports";
-
-fn quoted(text: &str) -> String {
-    format!("{:?}", shorten(text, 80))
-}
 
 fn sized(value: &str) -> Result<&str, String> {
     if value.len() > limits::ANNOTATION_BYTES {
@@ -32,8 +28,7 @@ fn sized(value: &str) -> Result<&str, String> {
 pub fn parse_addresses(list: &str) -> Result<Vec<IpAddr>, String> {
     let mut addresses = Vec::new();
     for entry in entries(sized(list)?) {
-        let address: IpAddr =
-            entry.parse().map_err(|_| format!("{} is not an IP address", quoted(entry)))?;
+        let address: IpAddr = entry.parse().map_err(|_| is_not(entry, "an IP address"))?;
         match Family::of(address).pick(&addresses) {
             Some(other) if other != address => {
                 return Err(format!(
@@ -53,13 +48,13 @@ pub fn parse_mode(value: &str) -> Result<Option<Mode>, String> {
         [word] => Mode::from_str(word, true).ok(),
         _ => None,
     };
-    mode.map(Some).ok_or_else(|| format!("{} is not nodeport, passthrough or pod", quoted(value)))
+    mode.map(Some).ok_or_else(|| is_not(value, "nodeport, passthrough or pod"))
 }
 
 pub fn parse_host_ports(list: &str) -> Result<Vec<HostPort>, String> {
     let mut ports = Vec::new();
     for entry in entries(sized(list)?) {
-        let shape = || format!("{} is not SERVICE_PORT[/udp]:HOST_PORT", quoted(entry));
+        let shape = || is_not(entry, "SERVICE_PORT[/udp]:HOST_PORT");
         let (service, host) = entry.split_once(':').ok_or_else(shape)?;
         // Docker's own spelling puts the protocol last.
         let (service, host) = match host.split_once('/') {
@@ -77,8 +72,7 @@ pub fn parse_host_ports(list: &str) -> Result<Vec<HostPort>, String> {
 
 pub fn parse_ranges<'a>(ranges: impl Iterator<Item = &'a str>) -> Result<Sources, String> {
     let parse = |range: &str| {
-        let cause =
-            |_| format!("{} is not a range such as 10.0.0.0/8 or 10.1.2.3/32", quoted(range));
+        let cause = |_| is_not(range, "a range such as 10.0.0.0/8 or 10.1.2.3/32");
         range.trim().parse::<IpNet>().map(|range| range.trunc()).map_err(cause)
     };
     let ranges = ranges.map(parse).collect::<Result<BTreeSet<_>, _>>()?;
@@ -162,22 +156,9 @@ impl Service {
     /// Reports what another load balancer would do for this Service, and kindlb does not.
     pub fn unsupported_annotations(&self) -> impl Iterator<Item = Problem> {
         self.annotations.iter().filter_map(|(key, value)| {
-            let request = ForeignRequest::of_key(key)?;
+            let (key, effect) = foreign_annotation(key)?;
             let is_off =
                 ["", "false", "none"].contains(&value.trim().to_ascii_lowercase().as_str());
-            let effect = match request {
-                ForeignRequest::ProxyProtocol => {
-                    "kindlb sends no PROXY protocol header, so turn that off in the pods".to_owned()
-                }
-                ForeignRequest::TlsTermination => {
-                    "kindlb does not terminate TLS, so the pods get it as the client sends it"
-                        .to_owned()
-                }
-                ForeignRequest::Address => {
-                    format!("kindlb does not read it; ask for the address with {IPS}")
-                }
-            };
-            let key = ForeignRequest::spelling(key);
             (!is_off).then(|| Reason::UnsupportedAnnotation.because(format!("{key}: {effect}")))
         })
     }
