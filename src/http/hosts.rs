@@ -87,9 +87,7 @@ impl<T: Clone> HostMap<T> {
             None => self.set(&Hostname::new(Some(host)), value),
         }
     }
-}
 
-impl<T> HostMap<T> {
     pub fn values(&self) -> impl Iterator<Item = &T> {
         let all = self.exact.values().chain(self.by_parent.values()).chain(self.by_suffix.values());
         all.map(Arc::as_ref)

@@ -37,14 +37,9 @@ impl Refusal {
 }
 
 /// What ends a request before it reaches a backend.
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub enum Reply {
     Empty(StatusCode, Box<HeaderMap>),
+    #[from]
     Refusal(Refusal),
-}
-
-impl From<Refusal> for Reply {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refusal(refusal)
-    }
 }

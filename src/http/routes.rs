@@ -50,10 +50,6 @@ impl Matched {
 }
 
 impl Routes {
-    pub fn new(description: String, syntax: Syntax) -> Self {
-        Self { description, syntax, hosts: HostMap::default(), fallback: None }
-    }
-
     pub(super) fn find(&self, request: &Parts, target: &mut Target) -> Result<Matched, Refusal> {
         let path = target.read_path(request, self.syntax)?;
         let (host, mut guards, mut found) = (target.host(), SmallVec::new(), None);

@@ -1,14 +1,13 @@
 //! The names that kindlb puts into the hosts file.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
 pub type Hosts = BTreeMap<HostName, Vec<IpAddr>>;
 
 /// A name of letters, digits, hyphens and dots, so it can add nothing else to a line of that file.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub struct HostName(String);
 
 impl FromStr for HostName {
@@ -25,11 +24,5 @@ impl FromStr for HostName {
             return Err("has a part that is empty, or is longer than DNS allows");
         }
         Ok(Self(text.to_ascii_lowercase()))
-    }
-}
-
-impl fmt::Display for HostName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -1,13 +1,12 @@
 //! The names by which commands are told of a Service, a Gateway or an Ingress.
 
-use std::fmt;
 use std::str::FromStr;
 
 use super::{Owner, OwnerKind};
 
 /// `[KIND/][[CLUSTER/]NAMESPACE/]NAME`. A namespace may well be called `ingress`, so a text can be
 /// read in several ways, and the first that fits anything counts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
 pub struct NamePattern(String);
 
 enum Reading<'a> {
@@ -62,12 +61,6 @@ impl FromStr for NamePattern {
             );
         }
         Ok(pattern)
-    }
-}
-
-impl fmt::Display for NamePattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -27,10 +27,6 @@ pub struct HostsFile {
 }
 
 impl HostsFile {
-    pub fn of_this_machine() -> Self {
-        Self::at(os::hosts_file())
-    }
-
     pub fn at(path: PathBuf) -> Self {
         Self { path, warning: WarnOnce::default() }
     }

@@ -33,7 +33,7 @@ pub fn meter(kernel: &HostKernel) -> Option<HostMeter> {
 }
 
 pub fn hosts_file() -> HostsFile {
-    HostsFile::of_this_machine()
+    HostsFile::at(crate::os::hosts_file())
 }
 
 pub async fn daemon_for(engine: &Engine) -> Result<Option<Peer>> {

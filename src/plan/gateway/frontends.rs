@@ -113,7 +113,7 @@ fn listener_tables(port: &ProxiedPort, sharing: &[OnPort<'_>]) -> HostMap<Listen
         let requests = || {
             let description = format!("a route on the listener {name} of the Gateway {gateway}");
             let hosts = routes.requests.clone();
-            Arc::new(Routes { hosts, ..Routes::new(description, Syntax::Rfc3986) })
+            Arc::new(Routes { description, syntax: Syntax::Rfc3986, hosts, fallback: None })
         };
         let handling = match (&listener.report.not_programmed, protocol, listener.tls.clone()) {
             (Some(not_programmed), ..) => Handling::Broken(format!(

@@ -78,11 +78,7 @@ fn version_1_is_served_and_admits_a_client_only_with_the_authoritys_own_signatur
             ..ServerTls::default()
         };
         let gateway = Gateway::new(rule(&Pod::new()));
-        gateway.serve_routes(
-            Routes::new(String::new(), Syntax::Rfc3986),
-            Some(tls),
-            Default::default(),
-        );
+        gateway.serve_routes(no_routes(String::new()), Some(tls), Default::default());
         for versions in ["--tls-max 1.2", "--tlsv1.3"] {
             for (client, status) in [("client", "404"), ("stranger", "000")] {
                 let answer = recipes.run(&format!(

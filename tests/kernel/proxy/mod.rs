@@ -143,7 +143,7 @@ impl Gateway {
 
         let condition = Match::of_path(PathMatch::Prefix("/app".into()));
         let description = "a route on the listener http of the Gateway default/gate".to_owned();
-        let mut routes = Routes::new(description, Syntax::Rfc3986);
+        let mut routes = no_routes(description);
         routes
             .hosts
             .get_or_insert(&Hostname::default(), HostRoutes::default)
@@ -189,4 +189,8 @@ impl Gateway {
 fn sorted(mut lines: Vec<String>) -> Vec<String> {
     lines[1..].sort();
     lines
+}
+
+fn no_routes(description: String) -> Routes {
+    Routes { description, syntax: Syntax::Rfc3986, hosts: HostMap::default(), fallback: None }
 }
