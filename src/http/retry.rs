@@ -36,7 +36,7 @@ pub struct Attempts<'a> {
     by_rule: u32,
     after_no_connection: usize,
     after_declined: usize,
-    after_break: bool,
+    after_break: usize,
     is_idempotent: bool,
 }
 
@@ -50,14 +50,14 @@ impl<'a> Attempts<'a> {
             by_rule: rule.map_or(0, |retry| retry.attempts),
             after_no_connection: others.min(endpoints.saturating_sub(1)),
             after_declined: others,
-            after_break: is_enabled && method.is_idempotent(),
+            after_break: usize::from(is_enabled && method.is_idempotent()),
             is_idempotent: method.is_idempotent(),
         }
     }
 
     /// Tells whether a body that has been sent may be needed again.
     pub fn may_replay(&self) -> bool {
-        self.by_rule > 0 || self.after_break
+        self.by_rule > 0 || self.after_break > 0
     }
 
     /// Returns how long to wait before the next attempt, if there is to be one.
@@ -65,13 +65,11 @@ impl<'a> Attempts<'a> {
         let harmless = match outcome {
             Outcome::NotSent | Outcome::NotConnectedInTime => &mut self.after_no_connection,
             Outcome::Declined => &mut self.after_declined,
-            Outcome::Answered(_) | Outcome::Broken | Outcome::TimedOut => &mut 0,
+            Outcome::Broken => &mut self.after_break,
+            Outcome::Answered(_) | Outcome::TimedOut => &mut 0,
         };
         if *harmless > 0 {
             *harmless -= 1;
-            return Some(Duration::ZERO);
-        }
-        if outcome == Outcome::Broken && std::mem::take(&mut self.after_break) {
             return Some(Duration::ZERO);
         }
         let retry = self.rule.filter(|retry| match outcome {

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 
 use super::text::join;
 use super::{Family, stable_hash};
@@ -43,10 +44,8 @@ impl PartialEq for Ranges {
 
 impl Sources {
     pub fn only(ranges: impl IntoIterator<Item = IpNet>) -> Self {
-        let mut list = Vec::from_iter(ranges);
-        list.sort();
-        list.dedup();
-        Self::Only(Ranges { digest: stable_hash(&join(&list, ",")), list: list.into() })
+        let list: Arc<[IpNet]> = ranges.into_iter().sorted().dedup().collect();
+        Self::Only(Ranges { digest: stable_hash(&join(list.iter(), ",")), list })
     }
 
     pub fn nobody() -> Self {

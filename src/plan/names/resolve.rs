@@ -1,8 +1,9 @@
 //! Which names go into the hosts file, and who gets one that two objects claim.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::wanted::{TEST, WantedName};
@@ -50,20 +51,18 @@ impl NameSettings {
     }
 
     /// Returns `None` for a name outside the domains. Charts are full of such names, so that is no problem.
-    fn read(&self, given: &str) -> Result<Option<HostName>, String> {
+    fn read(&self, given: &str) -> Option<Result<HostName, String>> {
         let name = given.trim().trim_end_matches('.').to_ascii_lowercase();
         if !self.allows(&name) {
-            return Ok(None);
+            return None;
         }
         let shown = shorten(given, 80);
         if name.starts_with("*.") {
-            return Err(format!(
+            return Some(Err(format!(
                 "{shown} gets no name, because a hosts file has no wildcards; list each host that you need"
-            ));
+            )));
         }
-        name.parse()
-            .map(Some)
-            .map_err(|cause| format!("{shown:?} gets no name, because it {cause}"))
+        Some(name.parse().map_err(|cause| format!("{shown:?} gets no name, because it {cause}")))
     }
 
     /// `before` decides between two objects that were created in the same second.
@@ -77,19 +76,17 @@ impl NameSettings {
             name.is_ok_and(|name| before.get(&name) == Some(&claim.addresses))
         };
         claims.sort_by_key(|claim| claim.wanted.created);
-        let mut by_right = Vec::from_iter(&claims);
-        by_right.sort_by_cached_key(|claim| (claim.wanted.created, !has_it(claim)));
-        let mut holders: BTreeMap<HostName, &Claim> = BTreeMap::new();
-        for claim in by_right {
-            if let Ok(Some(name)) = self.read(&claim.wanted.name) {
-                holders.entry(name).or_insert(claim);
-            }
-        }
+        let read: Vec<(&Claim, Result<HostName, String>)> = claims
+            .iter()
+            .filter_map(|claim| Some((claim, self.read(&claim.wanted.name)?)))
+            .collect();
+        let valid = read.iter().filter_map(|(claim, name)| Some((name.as_ref().ok()?, *claim)));
+        let holders =
+            valid.into_grouping_map().min_by_key(|_, claim| (claim.wanted.created, !has_it(claim)));
         let mut namings: HashMap<Owner, Naming> = HashMap::new();
-        for claim in &claims {
-            let Some(read) = self.read(&claim.wanted.name).transpose() else { continue };
+        for (claim, name) in &read {
             let Naming { names, problems } = namings.entry(claim.owner.clone()).or_default();
-            match read.map(|name| (holders[&name], name)) {
+            match name.as_ref().map(|name| (holders[name], name)) {
                 Ok((holder, name)) if holder.addresses == claim.addresses => {
                     push_unique(names, name.to_string());
                 }
@@ -102,7 +99,8 @@ impl NameSettings {
                 Err(cause) => push_unique(problems, Reason::NameNotWritten.because(cause)),
             }
         }
-        let hosts = holders.into_iter().map(|(name, claim)| (name, claim.addresses.clone()));
+        let hosts =
+            holders.into_iter().map(|(name, claim)| (name.clone(), claim.addresses.clone()));
         (hosts.collect(), namings)
     }
 }

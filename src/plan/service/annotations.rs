@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use clap::ValueEnum;
 use ipnet::IpNet;
+use itertools::Itertools;
 
 use super::Mode;
 use crate::model::text::{entries, is_not};
@@ -29,15 +30,13 @@ pub fn parse_addresses(list: &str) -> Result<Vec<IpAddr>, String> {
     let mut addresses = Vec::new();
     for entry in entries(sized(list)?) {
         let address: IpAddr = entry.parse().map_err(|_| is_not(entry, "an IP address"))?;
-        match Family::of(address).pick(&addresses) {
-            Some(other) if other != address => {
-                return Err(format!(
-                    "{other} and {address} are of one family; give one address per family"
-                ));
-            }
-            Some(_) => {}
-            None => addresses.push(address),
+        if let Some(other) = Family::of(address).pick(&addresses).filter(|other| *other != address)
+        {
+            return Err(format!(
+                "{other} and {address} are of one family; give one address per family"
+            ));
         }
+        push_unique(&mut addresses, address);
     }
     Ok(addresses)
 }
@@ -106,18 +105,16 @@ impl Service {
         let mut requested: Vec<(&str, IpAddr)> = Vec::new();
         for (way, value) in ways.into_iter().flatten() {
             for address in parse_addresses(value).map_err(|cause| format!("{way}: {cause}"))? {
-                match requested.iter().find(|(_, other)| Family::of(address).holds(*other)) {
-                    Some((first, other)) if *other != address => {
-                        return Err(format!(
-                            "{first} asks for {other} but {way} for {address}; remove one"
-                        ));
-                    }
-                    Some(_) => {}
-                    None => requested.push((way, address)),
+                let earlier = requested.iter().find(|(_, other)| Family::of(address).holds(*other));
+                if let Some((first, other)) = earlier.filter(|(_, other)| *other != address) {
+                    return Err(format!(
+                        "{first} asks for {other} but {way} for {address}; remove one"
+                    ));
                 }
+                requested.push((way, address));
             }
         }
-        Ok(requested.into_iter().map(|(_, address)| address).collect())
+        Ok(requested.into_iter().map(|(_, address)| address).unique().collect())
     }
 
     pub fn sharing_key(&self) -> Option<&str> {
