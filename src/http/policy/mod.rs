@@ -18,11 +18,11 @@ use futures::future::{BoxFuture, Either};
 use http::response;
 
 pub use self::buffer_body::BufferBody;
-pub use self::cors::{Cors, Origins, Preflights};
+pub use self::cors::{Cors, CorsDialect};
 pub use self::forwarded::{AppendForwarded, ReplaceForwarded};
 pub use self::headers::{HeaderEdits, RequestHeaders, ResponseHeaders, SetFromTemplate};
 pub use self::mirror::Mirror;
-pub use self::redirect::{Redirect, RedirectScope};
+pub use self::redirect::{Redirect, RedirectToHttps};
 pub use self::rewrite::{Rewrite, RewriteWithQuery};
 pub use self::source_ranges::SourceRanges;
 use super::{Refusal, Reply, RequestContext};

@@ -2,18 +2,13 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, StatusCode};
-
 use super::member::{HTTP, HTTPS, Member};
 use super::nginx::Behaviour;
 use super::rules::Compiler;
-use crate::http::policy::{
-    Redirect, RedirectScope, ReplaceForwarded, Rewrite, RewriteWithQuery, SetFromTemplate,
-    SourceRanges,
-};
-use crate::http::{Part, Policies, Template};
+use crate::http::Policies;
+use crate::http::policy::{RedirectToHttps, ReplaceForwarded, SourceRanges};
 use crate::model::text::join;
-use crate::model::{HostPort, Port, Reason, Sources};
+use crate::model::{Port, Reason, Sources};
 
 impl Compiler<'_, '_> {
     /// These run before all others.
@@ -44,39 +39,20 @@ impl Compiler<'_, '_> {
         let mut policies: Policies =
             vec![Arc::new(ReplaceForwarded { drops_unusual_names: behaviour.is_for_nginx })];
         if behaviour.redirects_to_https || (behaviour.redirects_if_tls && self.has_tls) {
-            policies.push(Arc::new(to_https(self.host_ports)));
+            let host_ports = self.host_port(HTTP).zip(self.host_port(HTTPS));
+            policies.push(Arc::new(RedirectToHttps { host_ports }));
         }
-        if let Some(cors) = &behaviour.cors {
-            policies.push(cors.clone());
-        }
-        if let Some(redirect) = &behaviour.redirect {
-            policies.push(redirect.clone());
-        }
+        let Behaviour { cors, redirect, forwarded_prefix, upstream_host, .. } = behaviour;
+        policies.extend(cors.clone());
+        policies.extend(redirect.clone());
         // Rewrites come last, because the other policies need the request as the client sent it.
-        if let Some(prefix) = behaviour.forwarded_prefix.clone() {
-            let name = HeaderName::from_static("x-forwarded-prefix");
-            policies.push(Arc::new(SetFromTemplate(name, prefix)));
-        }
-        if let Some(target) = path.and_then(|path| behaviour.rewrite_of(path)) {
-            policies.push(Arc::new(RewriteWithQuery(target.clone())));
-        }
-        if let Some(host) = behaviour.host.clone() {
-            policies.push(Arc::new(Rewrite { host: Some(host), path: None }));
-        }
+        policies.extend(forwarded_prefix.clone());
+        policies.extend(path.and_then(|path| behaviour.rewrite_of(path)).cloned());
+        policies.extend(upstream_host.clone());
         policies
     }
-}
 
-fn to_https(host_ports: &[HostPort]) -> Redirect {
-    let host_port = |number| {
-        host_ports.iter().find(|open| open.port == Port::tcp(number)).map(|open| open.host)
-    };
-    let both = host_port(HTTP).zip(host_port(HTTPS));
-    let port = both.map(|(http, https)| Part::HostPortOfHttps { http, https });
-    let origin = [Part::text("https://"), Part::Host].into_iter().chain(port);
-    Redirect {
-        status: StatusCode::PERMANENT_REDIRECT,
-        location: Template::same_request_at(origin),
-        scope: RedirectScope::PlainHttp,
+    fn host_port(&self, number: u16) -> Option<u16> {
+        self.host_ports.iter().find(|open| open.port == Port::tcp(number)).map(|open| open.host)
     }
 }
