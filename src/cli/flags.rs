@@ -219,7 +219,7 @@ mod tests {
 
     #[test]
     fn the_flags_of_a_daemon_that_cannot_be_read_are_not_taken_for_none() {
-        let options = Some(serde_json::json!({"forwarder": "later"}));
+        let options = serde_json::json!({"forwarder": "later"});
         let error = Flags::of_daemon(&Identity { options, ..Identity::default() }).unwrap_err();
         assert!(error.to_string().contains("cannot read the flags"), "{error}");
     }

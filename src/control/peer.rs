@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use super::{Change, DEADLINE, Ending, Identity, Starting, transport};
@@ -44,12 +43,12 @@ impl Peer {
             let help = format!("resume it with `kill -CONT {pid}`, or `fg` in its terminal");
             return Some(Err(failure(format!("kindlb (pid {pid}) is suspended"), help)));
         }
-        let Ok(answer) = timeout(ANSWER_DEADLINE, ask::<Identity>(stream, "identity")).await else {
+        let Ok(answer) = timeout(ANSWER_DEADLINE, ask(stream, "identity")).await else {
             let which = pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
             let help = "resume it if it is suspended; otherwise kill it, then run `kindlb cleanup`";
             return Some(Err(failure(format!("kindlb{which} does not answer"), help)));
         };
-        Some(Ok(Self { identity: answer.ok()?, address }))
+        Some(Ok(Self { identity: serde_json::from_str(&answer.ok()?).ok()?, address }))
     }
 
     /// Finds the daemon that serves `engine`, or any daemon for `None`, preferring our own network
@@ -86,9 +85,9 @@ impl Peer {
 
     pub async fn report(&self) -> Result<Report> {
         let asking = async { ask(transport::connect(&self.address).await?, "status").await };
-        within(ANSWER_DEADLINE, asking)
-            .await
-            .with_context(|| format!("{} does not answer", self.identity))
+        let answer = within(ANSWER_DEADLINE, asking).await;
+        let report = answer.and_then(|answer| Ok(serde_json::from_str(&answer)?));
+        report.with_context(|| format!("{} does not answer", self.identity))
     }
 
     /// Returns once the process has exited. Fails if its cleanup failed.
@@ -110,22 +109,18 @@ impl Peer {
 
     /// `awaited` completes the timeout message "kindlb does not ...".
     async fn request(&self, request: &str, awaited: &str) -> Result<Change> {
-        let mut answer = Vec::new();
-        let exchange = async {
-            let mut stream = transport::connect(&self.address).await?;
-            stream.write_all(format!("{request}\n").as_bytes()).await?;
-            stream.read_to_end(&mut answer).await
-        };
-        let Ok(exchanged) = timeout(CHANGE_DEADLINE, exchange).await else {
+        let asking = async { ask(transport::connect(&self.address).await?, request).await };
+        let Ok(asked) = timeout(CHANGE_DEADLINE, asking).await else {
             let help = "kill it, then run `kindlb cleanup`";
             return Err(failure(format!("{} does not {awaited}", self.identity), help));
         };
-        if let Some(error) = exchanged.err().filter(|error| !means_ended(error)) {
-            return Err(error).context(format!("cannot reach {}", self.identity));
-        }
-        match serde_json::from_slice::<Failure>(&answer) {
+        let answer = match asked {
+            Err(error) if means_ended(&error) => return Ok(Change::Ended),
+            asked => asked.with_context(|| format!("cannot reach {}", self.identity))?,
+        };
+        match serde_json::from_str::<Failure>(&answer) {
             Ok(failure) => Err(failure.into()),
-            Err(_) => Ok(serde_json::from_slice(&answer).unwrap_or(Change::Ended)),
+            Err(_) => Ok(serde_json::from_str(&answer).unwrap_or(Change::Ended)),
         }
     }
 }
@@ -136,9 +131,9 @@ fn means_ended(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe)
 }
 
-async fn ask<T: DeserializeOwned>(mut stream: transport::Connected, request: &str) -> Result<T> {
+async fn ask(mut stream: transport::Connected, request: &str) -> io::Result<String> {
     let mut answer = String::new();
     stream.write_all(format!("{request}\n").as_bytes()).await?;
     BufReader::new(stream).read_line(&mut answer).await?;
-    Ok(serde_json::from_str(&answer)?)
+    Ok(answer)
 }

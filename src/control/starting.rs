@@ -19,18 +19,15 @@ const LOCK_RETRIES: ConstantBuilder =
 /// Each starting process holds a shared lock on one file. The file is private to its user, because anyone
 /// who can lock it can keep kindlb from starting.
 pub struct Starting {
-    _lock: Option<File>,
+    _lock: File,
 }
 
 impl Starting {
     /// A kindlb that has no state folder will have no control socket either.
-    pub fn announce() -> Self {
-        let lock = || {
-            let file = os::private_file().open(os::state_folder().ok()?.join(FILE)).ok()?;
-            file.lock_shared().ok()?;
-            Some(file)
-        };
-        Self { _lock: lock() }
+    pub fn announce() -> Option<Self> {
+        let file = os::private_file().open(os::state_folder().ok()?.join(FILE)).ok()?;
+        file.lock_shared().ok()?;
+        Some(Self { _lock: file })
     }
 
     pub(super) async fn wait_for_all() {
@@ -43,27 +40,22 @@ impl Starting {
 
 /// Serialises one user's `start`, `stop` and `restart`. The engine's lock exists only while a node runs,
 /// so two concurrent starts could otherwise make two daemons.
-pub struct CommandLock {
-    _lock: Option<File>,
-}
-
-impl CommandLock {
-    /// Root's lock file is closed even to the sudo user, who could otherwise keep root from starting.
-    pub async fn wait(limit: Duration) -> Result<Self> {
-        // Without a state folder no kindlb can be started, but a running one can still be found.
-        let Ok(folder) = os::state_folder() else { return Ok(Self { _lock: None }) };
-        let path = folder.join(COMMAND_LOCK_FILE);
-        let opened = os::private_file().open(&path);
-        let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
-        let locking = (|| async { file.try_lock() }).retry(LOCK_RETRIES.without_max_times());
-        within(limit, locking.when(is_held)).await.map_err(|error| {
-            failure(
-                format!("cannot lock {}: {error}", path.display()),
-                "end the other `kindlb start`, `stop` or `restart`",
-            )
-        })?;
-        Ok(Self { _lock: Some(file) })
-    }
+///
+/// Root's lock file is closed even to the sudo user, who could otherwise keep root from starting.
+pub async fn lock_commands(limit: Duration) -> Result<Option<File>> {
+    // Without a state folder no kindlb can be started, but a running one can still be found.
+    let Ok(folder) = os::state_folder() else { return Ok(None) };
+    let path = folder.join(COMMAND_LOCK_FILE);
+    let opened = os::private_file().open(&path);
+    let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
+    let locking = (|| async { file.try_lock() }).retry(LOCK_RETRIES.without_max_times());
+    within(limit, locking.when(is_held)).await.map_err(|error| {
+        failure(
+            format!("cannot lock {}: {error}", path.display()),
+            "end the other `kindlb start`, `stop` or `restart`",
+        )
+    })?;
+    Ok(Some(file))
 }
 
 fn is_held(error: &TryLockError) -> bool {

@@ -4,15 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use super::cleanup::withdraw_from;
 use super::environment::Environment;
 use super::state::{MachineState, Pass};
-use crate::control::{Change, ClusterControl};
+use crate::control::Change;
 use crate::error::{describe, failure};
 use crate::model::{Cluster, ClusterFilter};
 use crate::plan::service::status::Withdrawal;
@@ -20,6 +19,7 @@ use crate::plan::service::status::Withdrawal;
 /// The first cluster of a network may need the lock and a forwarder container started.
 const DEADLINE: Duration = Duration::from_secs(60);
 
+/// `serve` and `release` return once the change has taken effect.
 pub struct ServedClusters {
     filter: watch::Sender<ClusterFilter>,
     environment: Arc<Environment>,
@@ -28,26 +28,16 @@ pub struct ServedClusters {
     is_ending: Mutex<bool>,
 }
 
-impl ClusterControl for ServedClusters {
-    fn filter(&self) -> ClusterFilter {
-        self.filter.borrow().clone()
-    }
-
-    fn serve<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>> {
-        self.add(clusters).boxed()
-    }
-
-    fn release<'a>(&'a self, clusters: &'a [String]) -> BoxFuture<'a, Result<Change>> {
-        self.remove(clusters).boxed()
-    }
-}
-
 impl ServedClusters {
     pub fn new(filter: watch::Sender<ClusterFilter>, environment: Arc<Environment>) -> Self {
         Self { filter, environment, is_ending: Mutex::new(false) }
     }
 
-    async fn add(&self, clusters: &[String]) -> Result<Change> {
+    pub fn filter(&self) -> ClusterFilter {
+        self.filter.borrow().clone()
+    }
+
+    pub async fn serve(&self, clusters: &[String]) -> Result<Change> {
         let is_ending = self.is_ending.lock().await;
         if *is_ending {
             return Ok(Change::Ended);
@@ -61,7 +51,7 @@ impl ServedClusters {
                 // A job whose start has failed may never stop, and its name would keep kindlb running.
                 let new: Vec<_> =
                     clusters.iter().filter(|name| !before.admits(name)).cloned().collect();
-                return match self.remove(&new).await {
+                return match self.release(&new).await {
                     Ok(Change::Ended) => Ok(Change::Ended),
                     _ => Err(error),
                 };
@@ -70,7 +60,7 @@ impl ServedClusters {
         Ok(Change::Made)
     }
 
-    async fn remove(&self, clusters: &[String]) -> Result<Change> {
+    pub async fn release(&self, clusters: &[String]) -> Result<Change> {
         let mut is_ending = self.is_ending.lock().await;
         let Some(rest) = self.filter().without(clusters).filter(|_| !*is_ending) else {
             *is_ending = true;

@@ -8,19 +8,20 @@ use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 
 use super::clusters::ServedClusters;
+use super::controls::{self, Controls};
 use super::environment::Environment;
-use super::local;
 use super::machine::{Machine, MachineTask};
+use super::measures::Measures;
 use super::names::Names;
 use super::options::check_early;
 use super::planner::PlannerTask;
-use super::reporter::SnapshotReporter;
+use super::reporter::Reporter;
 use super::state::Snapshots;
 use super::stop::{judge_removal, running_clusters, take_down};
 use super::watches::Watches;
+use super::{local, metrics};
 use crate::cluster::Permission;
-use crate::control::metrics::{self, Measures};
-use crate::control::{self, Controls, Ending, Identity, Launch, Starting};
+use crate::control::{Ending, Identity, Launch, Starting};
 use crate::engine::{Engine, Lock};
 use crate::error::{explain, failure};
 use crate::model::{EngineInfo, ForwarderKind, Frontends, System};
@@ -36,9 +37,8 @@ pub(super) struct Daemon {
     environment: Arc<Environment>,
     planner: PlannerTask,
     machine: MachineTask,
-    reporter: Arc<SnapshotReporter>,
-    identity: Shared<Identity>,
-    pub measures: Measures,
+    pub controls: Arc<Controls>,
+    stops: mpsc::UnboundedReceiver<Ending>,
 }
 
 /// Runs the daemon until a signal or `kindlb stop` ends it.
@@ -50,20 +50,17 @@ pub async fn run(options: Options, launch: Launch) -> Result<()> {
         () = signals.wait() => return Ok(()),
     };
     let _metrics = match daemon.environment.options.metrics_address {
-        Some(address) => {
-            Some(metrics::serve(address, daemon.reporter.clone(), daemon.measures.clone()).await?)
-        }
+        Some(address) => Some(metrics::serve(address, daemon.controls.clone()).await?),
         None => None,
     };
     // Serving does not depend on the control socket, and some containers have nowhere to put one.
-    let (stop, mut stops) = mpsc::unbounded_channel();
-    let control = control::serve(daemon.controls(stop));
+    let control = controls::serve(daemon.controls.clone());
     drop(starting);
     if let Err(error) = &control {
         tracing::warn!("`kindlb status` and `kindlb stop` will not work: {}", explain(error));
     }
     let outcome = tokio::select! {
-        outcome = daemon.serve(&mut stops) => outcome,
+        outcome = daemon.serve() => outcome,
         () = signals.wait() => Ok(Ending::Stop),
     };
     let asked = outcome.as_ref().ok().copied();
@@ -111,49 +108,43 @@ impl Daemon {
             launch,
             takes_changes: true,
             released: BTreeSet::new(),
-            options: serde_json::to_value(&options).ok(),
+            options: serde_json::to_value(&options)?,
         });
 
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
         let snapshots = Snapshots::default();
         let environment = Arc::new(Environment { options, engine, host_problem, snapshots });
-        let snapshots = &environment.snapshots;
         let metrics = proxy::Metrics::default();
-        let measures = Measures::new(metrics.clone(), snapshots.planned_objects.clone());
-        let reporter = Arc::new(SnapshotReporter::new(&environment, snapshots, machine.meter()));
+        let measures =
+            Measures::new(metrics.clone(), environment.snapshots.planned_objects.clone());
+        let reporter = Reporter::new(environment.clone(), machine.meter());
+        let clusters =
+            ServedClusters::new(watches.inventory_watch.filter.clone(), environment.clone());
         let machine = MachineTask::start(machine, &environment, &measures);
         let proxy = Proxy::new(metrics, handover);
         let planner =
             PlannerTask::new(&environment, watches, inherited, identity.clone(), proxy, names);
-        Ok(Self { environment, planner, machine, reporter, identity, measures })
+        let (stop, stops) = mpsc::unbounded_channel();
+        let controls = Arc::new(Controls { identity, reporter, measures, clusters, stop });
+        Ok(Self { environment, planner, machine, controls, stops })
     }
 
     /// Works until it is asked to end, or cannot go on.
-    pub async fn serve(&mut self, stops: &mut mpsc::UnboundedReceiver<Ending>) -> Result<Ending> {
+    pub async fn serve(&mut self) -> Result<Ending> {
         tokio::select! {
             Err(error) = self.planner.run() => Err(error),
             error = self.machine.failure() => Err(error),
             cause = self.environment.snapshots.nothing_servable() => Err(cause.into()),
-            Some(ending) = stops.recv() => Ok(ending),
-        }
-    }
-
-    pub fn controls(&self, stop: mpsc::UnboundedSender<Ending>) -> Controls {
-        let filter = self.planner.watches.inventory_watch.filter.clone();
-        Controls {
-            identity: self.identity.clone(),
-            reporter: self.reporter.clone(),
-            clusters: Arc::new(ServedClusters::new(filter, self.environment.clone())),
-            stop,
+            Some(ending) = self.stops.recv() => Ok(ending),
         }
     }
 
     /// `asked` is `None` if a failure has ended the daemon.
     pub async fn stop(self, asked: Option<Ending>) -> Result<()> {
         let was_asked = asked.is_some();
-        let Self { environment, mut planner, machine, reporter, .. } = self;
-        reporter.note_stopping();
+        let Self { environment, mut planner, machine, controls, .. } = self;
+        controls.reporter.note_stopping();
         // A start that failed has published nothing, and leaves what it found as it was.
         let has_served = was_asked || planner.publishers.has_announced();
         let keep_on_exit = environment.options.keep_on_exit || asked == Some(Ending::Replace);

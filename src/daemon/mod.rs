@@ -9,12 +9,15 @@
 pub mod cleanup;
 mod clusters;
 pub mod connect;
+mod controls;
 mod environment;
 mod lifecycle;
 #[cfg_attr(test, path = "tests/support/local.rs")]
 mod local;
 mod lock;
 mod machine;
+mod measures;
+mod metrics;
 mod names;
 mod network;
 mod options;

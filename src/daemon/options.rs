@@ -1,6 +1,7 @@
 //! Checks the options for a new daemon, and reads those of a running one.
 
 use anyhow::Result;
+use serde::Deserialize;
 
 use crate::access::check_tunnel_privilege;
 use crate::control::{Identity, Peer};
@@ -20,14 +21,12 @@ pub fn options_in_force(given: Options, daemon: Option<&Peer>) -> Options {
 }
 
 pub fn options_of(daemon: &Identity) -> Result<Options> {
-    let unreadable = |cause: &dyn std::fmt::Display| {
+    let mut options = Options::deserialize(&daemon.options).map_err(|error| {
         failure(
-            format!("this version cannot read the flags of {daemon}: {cause}"),
+            format!("this version cannot read the flags of {daemon}: {error}"),
             "run `kindlb stop`, and then `kindlb start` with the flags that you want",
         )
-    };
-    let given = daemon.options.clone().ok_or_else(|| unreadable(&"it does not tell them"))?;
-    let mut options: Options = serde_json::from_value(given).map_err(|error| unreadable(&error))?;
+    })?;
     options.clusters.released.clone_from(&daemon.released);
     Ok(options)
 }

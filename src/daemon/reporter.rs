@@ -1,20 +1,17 @@
-//! Answers `status`, the metrics and the health checks from the snapshots.
-//!
-//! Only the counts are read on demand.
+//! Answers `status`, the metrics and the health checks from the snapshots, so that no reader waits
+//! for the daemon's work. Only the counts are read on demand.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
-
+use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use super::environment::Environment;
 use super::readings::Readings;
-use super::state::{MachineState, NetworkState, Pass, Snapshots};
-use crate::control::{Health, Reporter};
+use super::state::{MachineState, NetworkState, Pass};
+use crate::control::DEADLINE;
 use crate::forward::host::{self, HostMeter};
 use crate::forward::{Counts, Name, OpenFlows, passthrough_marks};
 use crate::model::{
@@ -23,13 +20,13 @@ use crate::model::{
 };
 use crate::plan::report::{Facts, describe, describe_pods, describe_proxied};
 use crate::plan::{Options, Source, Warnings};
+use crate::task::within;
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
 const THIS_MACHINE: &str = "";
 
-pub struct SnapshotReporter {
+pub struct Reporter {
     environment: Arc<Environment>,
-    snapshots: Snapshots,
     host: Option<HostMeter>,
     counters: Readings<BTreeMap<Name, u64>>,
     open_flows: Readings<OpenFlows>,
@@ -44,45 +41,10 @@ struct Reading {
     conntrack: Option<ConntrackUsage>,
 }
 
-impl Reporter for SnapshotReporter {
-    fn report(&self) -> BoxFuture<'_, Result<Report>> {
-        async {
-            self.stopping.run_until_cancelled(self.gather()).await.context("kindlb is stopping")?
-        }
-        .boxed()
-    }
-
-    fn health(&self) -> Health {
-        if self.stopping.is_cancelled() {
-            return Health::Stopping;
-        }
-        if self.snapshots.latest_pass().is_none() {
-            return Health::NotReady("kindlb is starting".to_owned());
-        }
-        let machine = self.snapshots.machine_state();
-        let networks = self.snapshots.networks.borrow().clone();
-        for name in networks.keys() {
-            let state = machine.networks.get(name);
-            if let Some(failure) = state.and_then(|state| machine.failure_of(state)) {
-                return Health::NotReady(failure.to_owned());
-            }
-            if state.is_none_or(|state| state.access.is_none()) {
-                return Health::NotReady(format!("network {name}: starting"));
-            }
-        }
-        Health::Ready
-    }
-}
-
-impl SnapshotReporter {
-    pub fn new(
-        environment: &Arc<Environment>,
-        snapshots: &Snapshots,
-        host: Option<HostMeter>,
-    ) -> Self {
+impl Reporter {
+    pub fn new(environment: Arc<Environment>, host: Option<HostMeter>) -> Self {
         Self {
-            environment: environment.clone(),
-            snapshots: snapshots.clone(),
+            environment,
             host,
             counters: Readings::default(),
             open_flows: Readings::default(),
@@ -95,12 +57,41 @@ impl SnapshotReporter {
         self.stopping.cancel();
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_cancelled()
+    }
+
+    /// Names the network that is not being served, if there is one.
+    pub fn why_not_ready(&self) -> Option<String> {
+        let snapshots = &self.environment.snapshots;
+        if snapshots.latest_pass().is_none() {
+            return Some("kindlb is starting".to_owned());
+        }
+        let machine = snapshots.machine_state();
+        for name in snapshots.networks.borrow().keys() {
+            let state = machine.networks.get(name);
+            if let Some(failure) = state.and_then(|state| machine.failure_of(state)) {
+                return Some(failure.to_owned());
+            }
+            if state.is_none_or(|state| state.access.is_none()) {
+                return Some(format!("network {name}: starting"));
+            }
+        }
+        None
+    }
+
+    pub async fn report(&self) -> Result<Report> {
+        let gathering = within(DEADLINE, self.gather());
+        self.stopping.run_until_cancelled(gathering).await.context("kindlb is stopping")?
+    }
+
     async fn gather(&self) -> Result<Report> {
-        self.snapshots.pass.subscribe().wait_for(Option::is_some).await?;
-        let latest = self.snapshots.latest_pass().context("there is no plan yet")?;
-        let machine = self.snapshots.machine_state();
+        let Environment { options, engine, snapshots, .. } = &*self.environment;
+        snapshots.pass.subscribe().wait_for(Option::is_some).await?;
+        let latest = snapshots.latest_pass().context("there is no plan yet")?;
+        let machine = snapshots.machine_state();
         // A network that the machine task has not seen yet is shown as it was first posted.
-        let mut networks = self.snapshots.networks.borrow().clone();
+        let mut networks = snapshots.networks.borrow().clone();
         for (name, state) in &mut networks {
             *state = machine.networks.get(name).unwrap_or(state).clone();
         }
@@ -115,8 +106,8 @@ impl SnapshotReporter {
         let mut report = Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
-            engine: self.environment.engine.info.address.clone(),
-            unserved: unserved(&latest, &self.environment.options),
+            engine: engine.info.address.clone(),
+            unserved: unserved(&latest, options),
             ..Report::default()
         };
         for (name, state) in &networks {
@@ -141,7 +132,7 @@ impl SnapshotReporter {
             // Report the pass that has reached the kernels, if there is one.
             let pass = machine.pass_of(network).unwrap_or(&latest);
             let reading = readings.get(network).unwrap_or(&host);
-            let warnings = self.snapshots.warnings.lock().get(name).cloned().unwrap_or_default();
+            let warnings = snapshots.warnings.lock().get(name).cloned().unwrap_or_default();
             add_balancers(&mut report, name, pass, &machine, &warnings, reading);
         }
         Ok(report)

@@ -6,7 +6,7 @@ use super::{LOCK_DEADLINE, NotStarted, cluster_line, describe, launch};
 use crate::cli::flags::Flags;
 use crate::cli::parse::parse;
 use crate::cli::running::check_no_unreachable_daemon;
-use crate::control::{CommandLock, Ending, Identity, Peer, Starting};
+use crate::control::{Ending, Identity, Peer, Starting, lock_commands};
 use crate::error::{explain, failure};
 use crate::model::System;
 use crate::model::text::join;
@@ -14,9 +14,9 @@ use crate::os;
 
 /// `typed` names the flags in `given` that come from the command line.
 pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
-    let _lock = CommandLock::wait(LOCK_DEADLINE).await?;
+    let _lock = lock_commands(LOCK_DEADLINE).await?;
     let found = Peer::current().await?;
-    let mut starting = Some(Starting::announce());
+    let mut starting = Starting::announce();
     let Some(peer) = found else {
         check_no_unreachable_daemon().await?;
         return Ok(describe("is running", &launch(given, &mut starting, None).await?));

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{LOCK_DEADLINE, NotStarted, cluster_line, describe, launch};
 use crate::cli::flags::Flags;
 use crate::cli::running::unreachable_daemon;
-use crate::control::{Change, CommandLock, Identity, Peer, Starting};
+use crate::control::{Change, Identity, Peer, Starting, lock_commands};
 use crate::engine::Engine;
 use crate::error::failure;
 use crate::model::text::{join, printable};
@@ -14,8 +14,8 @@ use crate::os;
 
 /// `given` are the flags that were typed or set by a variable. Returns the text for the user.
 pub async fn start(given: &Flags) -> Result<String> {
-    let _lock = CommandLock::wait(LOCK_DEADLINE).await?;
-    let mut starting = Some(Starting::announce());
+    let _lock = lock_commands(LOCK_DEADLINE).await?;
+    let mut starting = Starting::announce();
     if let Some(joined) = join_running(given).await? {
         return Ok(joined);
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{LOCK_DEADLINE, cluster_line};
 use crate::cli::flags::Flags;
 use crate::cli::running::check_no_unreachable_daemon;
-use crate::control::{Change, CommandLock, Ending, Peer};
+use crate::control::{Change, Ending, Peer, lock_commands};
 use crate::daemon::cleanup::has_leftovers;
 use crate::model::System;
 use crate::model::text::{join, printable};
@@ -19,8 +19,8 @@ const SHORT_LOCK_DEADLINE: Duration = Duration::from_secs(10);
 pub async fn stop(clusters: &[String]) -> Result<String> {
     // Wait out a restart, or the new process would miss this command.
     let _lock = match clusters {
-        [] => CommandLock::wait(SHORT_LOCK_DEADLINE).await.ok(),
-        _ => Some(CommandLock::wait(LOCK_DEADLINE).await?),
+        [] => lock_commands(SHORT_LOCK_DEADLINE).await.ok(),
+        _ => Some(lock_commands(LOCK_DEADLINE).await?),
     };
     let Some(peer) = Peer::current().await? else {
         if has_leftovers(check_no_unreachable_daemon().await?.as_ref()).await {

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Machine;
-use crate::control::metrics::Measures;
 use crate::daemon::environment::{AUDIT_INTERVAL, Environment};
+use crate::daemon::measures::Measures;
 use crate::daemon::state::{MachineState, Networks};
 use crate::error::WarnOnce;
 use crate::model::{Inventory, ListenerKind, Placement};

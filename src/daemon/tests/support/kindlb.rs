@@ -1,19 +1,19 @@
 //! A daemon in this process, with the controls that its socket would offer.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use super::eventually;
 use crate::cluster::fake::merge;
-use crate::control::metrics::Measures;
-use crate::control::{Change, Controls, Ending, Health, Launch};
+use crate::control::{Change, Ending, Launch};
+use crate::daemon::controls::Controls;
 use crate::daemon::lifecycle::Daemon;
 use crate::task::{Task, spawn};
 
 pub struct Kindlb {
-    controls: Controls,
-    measures: Measures,
+    controls: Arc<Controls>,
     task: Task<Result<()>>,
 }
 
@@ -30,15 +30,13 @@ impl Kindlb {
         });
         merge(&mut options, &changes);
         let mut daemon = Daemon::open(serde_json::from_value(options)?, Launch::default()).await?;
-        let (stop, mut stops) = mpsc::unbounded_channel();
-        let controls = daemon.controls(stop);
-        let measures = daemon.measures.clone();
+        let controls = daemon.controls.clone();
         let task = spawn(async move {
-            let outcome = daemon.serve(&mut stops).await;
+            let outcome = daemon.serve().await;
             let asked = outcome.as_ref().ok().copied();
             outcome.and(daemon.stop(asked).await)
         });
-        Ok(Self { controls, measures, task })
+        Ok(Self { controls, task })
     }
 
     /// Tells whether `kindlb start` would have returned.
@@ -51,12 +49,12 @@ impl Kindlb {
     }
 
     pub fn is_healthy(&self) -> bool {
-        matches!(self.controls.reporter.health(), Health::Ready)
+        !self.controls.reporter.is_stopping() && self.controls.reporter.why_not_ready().is_none()
     }
 
     /// Returns the metric `kindlb_errors_total`.
     pub fn errors_total(&self) -> u64 {
-        self.measures.errors.get()
+        self.controls.measures.errors.get()
     }
 
     /// Returns the output of `kindlb status -o json`.

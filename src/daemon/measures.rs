@@ -39,7 +39,7 @@ impl Measures {
         Self { passes, errors, registry: Arc::new(registry) }
     }
 
-    pub(super) fn encode_with(&self, report: &Report) -> Result<String> {
+    pub fn encode_with(&self, report: &Report) -> Result<String> {
         let mut scrape = Scrape(Registry::with_prefix(PREFIX));
         scrape.add_traffic(report);
         scrape.add_health(report);

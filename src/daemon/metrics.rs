@@ -1,7 +1,5 @@
 //! Serves /metrics, /healthz and /readyz on `--metrics-address`.
 
-mod encode;
-
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +13,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-pub use self::encode::Measures;
-use super::{Health, Reporter};
+use super::controls::Controls;
 use crate::error::failure;
 use crate::os;
 use crate::task::{Task, spawn, within};
@@ -27,11 +24,7 @@ const MAX_HEAD_BYTES: usize = 16 * 1024;
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve(
-    address: SocketAddr,
-    reporter: Arc<dyn Reporter>,
-    measures: Measures,
-) -> Result<Task> {
+pub async fn serve(address: SocketAddr, controls: Arc<Controls>) -> Result<Task> {
     let listener = TcpListener::bind(address).await.map_err(|error| {
         let what = format!("cannot serve metrics on {address}: {error}");
         failure(what, "choose another --metrics-address")
@@ -41,39 +34,32 @@ pub async fn serve(
     Ok(spawn(async move {
         while let Ok(permit) = permits.clone().acquire_owned().await {
             let (stream, _) = os::accept(&listener, "metrics: ").await;
-            let serving = serve_client(stream, reporter.clone(), measures.clone());
+            let serving = serve_client(stream, controls.clone());
             tokio::spawn(async move { (within(DEADLINE, serving).await, permit) });
         }
     }))
 }
 
-async fn serve_client(
-    stream: TcpStream,
-    reporter: Arc<dyn Reporter>,
-    measures: Measures,
-) -> Result<()> {
-    let service = service_fn(|request| answer(request, &*reporter, &measures));
+async fn serve_client(stream: TcpStream, controls: Arc<Controls>) -> Result<()> {
+    let service = service_fn(|request| answer(request, &controls));
     let mut server = http1::Builder::new();
     // An idle keep-alive connection would occupy one of the few permits.
     server.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(MAX_HEAD_BYTES);
     Ok(server.serve_connection(TokioIo::new(stream), service).await?)
 }
 
-async fn answer(
-    request: Request<Incoming>,
-    reporter: &dyn Reporter,
-    measures: &Measures,
-) -> Result<Response<String>> {
+async fn answer(request: Request<Incoming>, controls: &Controls) -> Result<Response<String>> {
+    let Controls { reporter, measures, .. } = controls;
     let plain = |status, text: &str| response(status, PLAIN_TEXT, format!("{text}\n"));
     let unavailable = |why: &str| plain(StatusCode::SERVICE_UNAVAILABLE, why);
-    match (request.uri().path(), reporter.health()) {
-        ("/metrics", _) => match within(super::DEADLINE, reporter.report()).await {
+    match request.uri().path() {
+        "/metrics" => match reporter.report().await {
             Ok(report) => response(StatusCode::OK, OPEN_METRICS, measures.encode_with(&report)?),
             Err(error) => unavailable(&error.to_string()),
         },
-        ("/healthz" | "/readyz", Health::Stopping) => unavailable("kindlb is stopping"),
-        ("/readyz", Health::NotReady(why)) => unavailable(&why),
-        ("/healthz" | "/readyz", _) => plain(StatusCode::OK, "ok"),
+        "/healthz" | "/readyz" if reporter.is_stopping() => unavailable("kindlb is stopping"),
+        "/readyz" if let Some(why) = reporter.why_not_ready() => unavailable(&why),
+        "/healthz" | "/readyz" => plain(StatusCode::OK, "ok"),
         _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     }
 }

@@ -1,0 +1,125 @@
+//! The daemon's side of the [control socket](crate::control).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+
+use super::clusters::ServedClusters;
+use super::measures::Measures;
+use super::reporter::Reporter;
+use crate::control::transport::{Accepted, Listener};
+use crate::control::{Change, DEADLINE, Ending, Identity};
+use crate::error::to_failure;
+use crate::model::ClusterFilter;
+use crate::task::{Shared, Task, spawn, within};
+
+const MAX_REQUEST_BYTES: u64 = 64 * 1024;
+
+/// The parts of the daemon that requests reach.
+pub struct Controls {
+    pub identity: Shared<Identity>,
+    pub reporter: Reporter,
+    pub measures: Measures,
+    pub clusters: ServedClusters,
+    pub stop: mpsc::UnboundedSender<Ending>,
+}
+
+pub struct Server {
+    task: Task,
+    /// The clients that have asked for a stop.
+    waiting: Shared<Vec<Accepted>>,
+}
+
+impl Server {
+    /// Tells the waiting clients how the stop went, and removes the socket.
+    pub async fn close(self, outcome: &Result<()>) {
+        self.task.abort();
+        self.task.await.ok();
+        let failure =
+            outcome.as_ref().err().and_then(|error| serde_json::to_vec(&to_failure(error)).ok());
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        for mut stream in waiting {
+            if let Some(failure) = &failure {
+                within(DEADLINE, stream.write_all(failure)).await.ok();
+            }
+            // Leak the stream: the client takes its closing for the exit of the process.
+            std::mem::forget(stream);
+        }
+    }
+}
+
+/// Answers until the server is closed.
+pub fn serve(controls: Arc<Controls>) -> Result<Server> {
+    let mut listener = Listener::bind().context("cannot open the control socket")?;
+    let waiting = Shared::new(Vec::new());
+    let stoppers = waiting.clone();
+    let task = spawn(async move {
+        loop {
+            let Ok(stream) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            tokio::spawn(answer(stream, controls.clone(), stoppers.clone()));
+        }
+    });
+    Ok(Server { task, waiting })
+}
+
+enum Reply {
+    Json(String),
+    End(Ending),
+}
+
+async fn answer(
+    mut stream: Accepted,
+    controls: Arc<Controls>,
+    stoppers: Shared<Vec<Accepted>>,
+) -> Result<()> {
+    let mut request = String::new();
+    let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
+    within(DEADLINE, reader.read_line(&mut request)).await?;
+    match controls.reply_to(request.trim()).await? {
+        Reply::Json(answer) => within(DEADLINE, stream.write_all((answer + "\n").as_bytes())).await,
+        Reply::End(ending) => {
+            stoppers.lock().push(stream);
+            Ok(controls.stop.send(ending)?)
+        }
+    }
+}
+
+impl Controls {
+    fn current_identity(&self) -> Identity {
+        let ClusterFilter { named, released } = self.clusters.filter();
+        let mut identity = Identity { released, ..self.identity.lock().clone() };
+        identity.options["clusters"] = named.into();
+        identity
+    }
+
+    async fn reply_to(&self, request: &str) -> Result<Reply> {
+        let (word, list) = request.split_once(' ').unwrap_or((request, "[]"));
+        let clusters: Vec<String> = serde_json::from_str(list)?;
+        let change = match word {
+            "identity" => return json(&self.current_identity()),
+            "status" => return json(&self.reporter.report().await?),
+            "stop" => return Ok(Reply::End(Ending::Stop)),
+            "replace" => return Ok(Reply::End(Ending::Replace)),
+            "serve" | "release" if self.reporter.is_stopping() => Ok(Change::Ended),
+            "serve" => self.clusters.serve(&clusters).await,
+            "release" => self.clusters.release(&clusters).await,
+            _ => bail!("the request is unknown"),
+        };
+        match change {
+            Ok(Change::Made) => json(&Change::Made),
+            Ok(Change::Ended) => Ok(Reply::End(Ending::Stop)),
+            Err(error) => json(&to_failure(&error)),
+        }
+    }
+}
+
+fn json(answer: &impl Serialize) -> Result<Reply> {
+    Ok(Reply::Json(serde_json::to_string(answer)?))
+}
