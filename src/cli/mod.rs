@@ -94,12 +94,7 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
         Command::Rules(flags) => {
             let (options, engine) = (options(&flags), Engine::discover().await?);
             let running = Peer::find(Some(&engine.info.address)).await?;
-            let options = daemon::options_in_force(options, running.as_ref());
-            let report = match running {
-                Some(daemon) => daemon.report().await.ok(),
-                None => None,
-            };
-            print(Survey::take(engine, &options).await?.rules(report.as_ref()).await?)?
+            print(Survey::take(engine, options, Ok(running)).await?.rules().await?)?
         }
         Command::Connect { kubeconfig, context, names } => {
             daemon::connect::run(kubeconfig, context, or_usage_error(names.settings())).await?

@@ -32,6 +32,5 @@ mod tests;
 mod watches;
 
 pub use self::lifecycle::run;
-pub use self::network::is_routed;
-pub use self::options::{check_early, options_in_force, options_of};
-pub use self::survey::{NetworkView, Survey};
+pub use self::options::{check_early, options_of};
+pub use self::survey::{Installed, NetworkView, Survey};

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use crate::access::check_tunnel_privilege;
-use crate::control::{Identity, Peer};
+use crate::control::Identity;
 use crate::error::failure;
 use crate::model::EngineInfo;
 use crate::plan::Options;
@@ -13,11 +13,6 @@ use crate::plan::access::choice::foreseen_tunnels;
 /// Fails now for a privilege that is certain, or all but certain, to be missing later.
 pub fn check_early(options: &Options, info: Option<&EngineInfo>) -> Result<()> {
     foreseen_tunnels(options, info).map_or(Ok(()), |why| check_tunnel_privilege(&why))
-}
-
-/// Returns the options by which `daemon` serves, or the given ones if none runs.
-pub fn options_in_force(given: Options, daemon: Option<&Peer>) -> Options {
-    given.overruled_by(daemon.and_then(|daemon| options_of(&daemon.identity).ok()))
 }
 
 pub fn options_of(daemon: &Identity) -> Result<Options> {

@@ -1,25 +1,36 @@
-//! One look at the clusters and their plan, for `rules` and `doctor`. It changes nothing.
+//! One look at the daemon, the clusters and their plan, for `rules` and `doctor`. It changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
-use super::network::{bridge_site, container_segment, local_bridge, machine_address};
+use super::network::{bridge_site, container_segment, is_routed, local_bridge, machine_address};
+use super::options::options_of;
 use super::state::{ClusterName, NetworkName};
 use super::watches::Watches;
 use crate::cluster::{Permission, Reader};
+use crate::control::Peer;
 use crate::engine::{Engine, Helper, HelperRole};
 use crate::error::failure;
+use crate::forward::container::ContainerKernel;
+use crate::forward::host::{self, HostKernel};
+use crate::forward::routing::Route;
 use crate::forward::rules::{Listing, Ruleset, Table, build, diff, text};
-use crate::forward::{PodRoutes, Segment, host};
+use crate::forward::{Kernel, PodRoutes, Segment};
 use crate::model::text::printable;
-use crate::model::{Access, Inventory, Network, Probe, ProbeResult, Report};
-use crate::plan::{Forwarding, Options, Phase, Plan, Planner, Settings};
+use crate::model::{
+    Access, BalancerReport, Inventory, Network, NetworkReport, Owner, PortReport, Probe,
+    ProbeResult, Report,
+};
+use crate::plan::access::choice::given_access;
+use crate::plan::{Forwarding, Options, Phase, Plan, Planner};
 use crate::probe::Prober;
+use crate::task::Wake;
 
 /// Whatever has not answered by then is shown as it stands.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -28,6 +39,10 @@ const POLL: Duration = Duration::from_millis(100);
 
 pub struct Survey {
     pub engine: Engine,
+    /// The running daemon's options, or the given ones if none runs.
+    pub options: Options,
+    /// The report of a daemon that seems to be there, or why it cannot be asked.
+    pub daemon: Option<Result<Report>>,
     pub inventory: Arc<Inventory>,
     pub readers: BTreeMap<ClusterName, Reader>,
     /// Only the networks that have a running node.
@@ -43,6 +58,15 @@ pub struct NetworkView {
     relays: Vec<IpAddr>,
     /// `None` if nodes can be reached neither from here nor through a forwarder.
     pub prober: Option<Prober>,
+    installed: OnceCell<Installed>,
+}
+
+/// What a network's forwarder holds, and how this machine reaches it.
+pub struct Installed {
+    /// `None` if this user may not read the rules.
+    pub rules: Option<Listing>,
+    pub routes: BTreeSet<Route>,
+    pub access: Access,
 }
 
 impl NetworkView {
@@ -62,7 +86,7 @@ impl NetworkView {
         let mut pools: Vec<&Helper> = with_role(HelperRole::Portmap).collect();
         pools.sort_by_key(|pool| &pool.id);
         let relays = pools.iter().flat_map(|pool| pool.addresses.clone()).collect();
-        Self { bridge, forwarder, relays, prober }
+        Self { bridge, forwarder, relays, prober, installed: OnceCell::new() }
     }
 
     fn forwarding(&self) -> Forwarding {
@@ -76,8 +100,15 @@ impl NetworkView {
 }
 
 impl Survey {
-    pub async fn take(engine: Engine, options: &Options) -> Result<Self> {
-        let mut watches = Watches::open(engine.clone(), options, Permission::ReadOnly).await?;
+    /// `found` is the outcome of looking for the engine's daemon.
+    pub async fn take(engine: Engine, given: Options, found: Result<Option<Peer>>) -> Result<Self> {
+        let (theirs, daemon) = match found {
+            Ok(Some(peer)) => (options_of(&peer.identity).ok(), Some(peer.report().await)),
+            Ok(None) => (None, None),
+            Err(error) => (None, Some(Err(error))),
+        };
+        let options = given.overruled_by(theirs);
+        let mut watches = Watches::open(engine.clone(), &options, Permission::ReadOnly).await?;
         watches.refresh();
         let inventory = watches.inventory.clone();
         let helpers = engine.helpers().await?;
@@ -86,29 +117,22 @@ impl Survey {
             networks
                 .insert(network.name.clone(), NetworkView::of(network, &engine, &helpers).await);
         }
-        let mut survey =
-            Self { engine, inventory, readers: watches.readers(), networks, plan: Plan::default() };
+        let (readers, plan) = (watches.readers(), Plan::default());
+        let mut survey = Self { engine, options, daemon, inventory, readers, networks, plan };
         let deadline = Instant::now() + DEADLINE;
         let mut planner = Planner::default();
-        while !survey.replan(&mut watches, &mut planner, &options.settings)
-            && Instant::now() < deadline
-        {
+        while !survey.replan(&mut watches, &mut planner) && Instant::now() < deadline {
             timeout(POLL, watches.changed.wait()).await.ok();
         }
         Ok(survey)
     }
 
     /// Plans once more, and returns whether every question had its answer.
-    fn replan(
-        &mut self,
-        watches: &mut Watches,
-        planner: &mut Planner,
-        settings: &Settings,
-    ) -> bool {
+    fn replan(&mut self, watches: &mut Watches, planner: &mut Planner) -> bool {
         let forwarding =
             self.networks.iter().map(|(name, view)| (name.clone(), view.forwarding())).collect();
         let known = watches.probes.observations().clone();
-        watches.plan(planner, settings, &forwarding);
+        watches.plan(planner, &self.options.settings, &forwarding);
         self.plan = planner.plan().clone();
 
         let mut is_answered = true;
@@ -137,16 +161,69 @@ impl Survey {
         is_answered
     }
 
-    /// Returns the rules for all networks, as one script for `nft -f`. `daemon` is the report of a
-    /// running kindlb.
-    pub async fn rules(&self, daemon: Option<&Report>) -> Result<String> {
+    pub fn report(&self) -> Option<&Report> {
+        self.daemon.as_ref()?.as_ref().ok()
+    }
+
+    pub fn reported(&self, network: &str) -> Option<&NetworkReport> {
+        self.report()?.network(network)
+    }
+
+    pub fn report_on(&self, owner: &Owner) -> Option<&BalancerReport> {
+        self.report()?.balancer(owner)
+    }
+
+    pub fn reported_ports(&self, owner: &Owner) -> &[PortReport] {
+        self.report_on(owner).map_or(&[], |report| &report.ports)
+    }
+
+    /// Returns `None` if no node of the owner's network is running.
+    pub fn view_for(&self, owner: &Owner) -> Option<&NetworkView> {
+        self.networks.get(&self.plan.clusters.get(&*owner.cluster)?.network)
+    }
+
+    /// Returns the access that the daemon has, or that one would have without a probe.
+    pub fn access(&self, network: &str) -> Option<Access> {
+        let given = || Some(given_access(&self.options, &self.engine.info)?.0);
+        self.reported(network).and_then(|network| network.access).or_else(given)
+    }
+
+    /// A forwarder is read once, when it is first asked for.
+    pub async fn installed(&self, network: &Network) -> Option<&Installed> {
+        let view = self.networks.get(&network.name)?;
+        Some(view.installed.get_or_init(|| self.read_forwarder(network, view)).await)
+    }
+
+    async fn read_forwarder(&self, network: &Network, view: &NetworkView) -> Installed {
+        let (rules, routes) = match view.forwarder.clone() {
+            Some(helper) => {
+                match ContainerKernel::attach(&self.engine, helper, Wake::default()).await {
+                    Ok(mut kernel) => (kernel.list().await.ok(), kernel.routes().await),
+                    Err(error) => (None, Err(error)),
+                }
+            }
+            None => {
+                let listing = async { HostKernel::open(Wake::default()).await?.list().await };
+                (listing.await.ok(), host::installed_routes().await)
+            }
+        };
+        let access = match self.access(&network.name) {
+            Some(access) => access,
+            None if view.bridge.is_some() => Access::Direct,
+            None if is_routed(network, &self.engine.info).await => Access::Direct,
+            None if self.options.port_mapping => Access::Portmap,
+            None => Access::Tunnel,
+        };
+        Installed { rules, routes: routes.unwrap_or_default(), access }
+    }
+
+    /// Returns the rules for all networks, as one script for `nft -f`.
+    pub async fn rules(&self) -> Result<String> {
         let mut header = String::new();
         let mut segments: Vec<Segment> = Vec::new();
         for (name, view) in &self.networks {
             self.check_read(name)?;
-            let reported =
-                daemon.iter().flat_map(|report| &report.networks).find(|known| known.name == *name);
-            let mut segment = self.segment(name, view, reported.and_then(|network| network.access));
+            let mut segment = self.segment(name, view);
             // Each container calls its link the same, and here they all stand in one table.
             if segments.iter().any(|other| other.site.interface == segment.site.interface) {
                 segment.site.interface.clone_from(name);
@@ -178,22 +255,17 @@ impl Survey {
         Ok(script)
     }
 
-    fn segment(&self, name: &str, view: &NetworkView, access: Option<Access>) -> Segment {
+    fn segment(&self, name: &str, view: &NetworkView) -> Segment {
         let network = &self.inventory.networks[name];
         let Some(helper) = &view.forwarder else {
             let bridge = view.bridge.as_ref().unwrap_or(&network.bridge);
             let site = bridge_site(&self.inventory, network, bridge);
             return Segment { site, frontends: self.plan.frontends(name) };
         };
+        let access = self.reported(name).and_then(|network| network.access);
         let machine = access.and_then(|access| machine_address(network, access, &self.engine.info));
-        container_segment(
-            &self.inventory,
-            network,
-            &self.plan,
-            helper,
-            view.relays.clone(),
-            machine,
-        )
+        let relays = view.relays.clone();
+        container_segment(&self.inventory, network, &self.plan, helper, relays, machine)
     }
 
     /// Fails if a cluster on the network could not be read.

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use futures::future::join_all;
 use ipnet::IpNet;
 
-use super::context::{Context, Installed};
 use super::{Diagnosis, Finding, Status};
+use crate::daemon::{Installed, Survey};
 use crate::forward::routing::Route;
 use crate::model::text::{join, shorten};
 use crate::model::{
@@ -29,13 +29,13 @@ fn start() -> String {
     )
 }
 
-pub async fn walk(diagnosis: &mut Diagnosis, context: &Context, served: &Served) -> Option<()> {
-    let inventory = &context.survey.inventory;
+pub async fn walk(diagnosis: &mut Diagnosis, survey: &Survey, served: &Served) -> Option<()> {
+    let inventory = &survey.inventory;
     let network =
         inventory.networks.get(&inventory.clusters.get(&*served.owner.cluster)?.network)?;
-    let installed = context.installed(&network.name).await?;
+    let installed = survey.installed(network).await?;
     let published = served.published(&[]);
-    let hops = Hops { context, balancer: &served.balancer, published, installed };
+    let hops = Hops { survey, balancer: &served.balancer, published, installed };
 
     diagnosis.note("rules", &served.owner, hops.rules())?;
     if hops.published.portmaps.is_some() || installed.access != Access::Direct {
@@ -48,7 +48,7 @@ pub async fn walk(diagnosis: &mut Diagnosis, context: &Context, served: &Served)
 }
 
 struct Hops<'a> {
-    context: &'a Context,
+    survey: &'a Survey,
     balancer: &'a Balancer,
     published: Published,
     installed: &'a Installed,
@@ -57,7 +57,7 @@ struct Hops<'a> {
 impl Hops<'_> {
     fn rules(&self) -> Finding {
         let Balancer { owner, frontends, closed, .. } = self.balancer;
-        let help = if self.context.report.is_some() { RETRY.to_owned() } else { start() };
+        let help = if self.survey.report().is_some() { RETRY.to_owned() } else { start() };
         let holds = |front: &Front| {
             self.installed.routes.iter().any(
                 |route| matches!(route, Route::Local { address, .. } if *address == front.address),
@@ -97,15 +97,14 @@ impl Hops<'_> {
         let annotation = self.published.portmaps.as_deref();
         let annotated = annotation.and_then(|annotation| parse_portmaps(annotation).ok());
         // Another writer may keep removing the annotation.
-        let reported =
-            self.context.reported_ports(&self.balancer.owner).iter().filter_map(|port| {
-                Some((Port { number: port.port, protocol: port.protocol }, port.portmap?))
-            });
+        let reported = self.survey.reported_ports(&self.balancer.owner).iter().filter_map(|port| {
+            Some((Port { number: port.port, protocol: port.protocol }, port.portmap?))
+        });
         let mut portmaps = annotated.unwrap_or_else(|| reported.collect());
         if portmaps.is_empty() {
             return self.lacks("it has no portmaps");
         }
-        if self.context.survey.engine.info.own_container.is_some() {
+        if self.survey.engine.info.own_container.is_some() {
             return Finding::skipped("from a container, the machine's 127.0.0.1 is out of reach");
         }
         let is_closed = |port: &Port| self.balancer.closed.keys().any(|front| front.port == *port);
@@ -154,7 +153,7 @@ impl Hops<'_> {
             }
         }
         let goes_to_pods = tcp().any(|(_, frontend)| frontend.routing.to_pods);
-        let help = if self.context.report.is_none() {
+        let help = if self.survey.report().is_none() {
             start()
         } else if owner.kind == OwnerKind::Service && goes_to_pods {
             format!("check that the pods listen on the targetPort; {}", remedy_for_silence())

@@ -4,7 +4,6 @@ use std::fs;
 
 use ipnet::IpNet;
 
-use super::context::Context;
 use super::{Diagnosis, Finding};
 use crate::access::alias;
 use crate::daemon::{NetworkView, Survey, check_early};
@@ -21,41 +20,41 @@ use crate::task::Wake;
 
 const CLOUD_PROVIDER_KIND_LABEL: &str = "io.x-k8s.cloud-provider-kind.loadbalancer.name";
 
-pub async fn walk(diagnosis: &mut Diagnosis, context: &Context) -> Option<()> {
-    let Survey { engine, inventory, networks, .. } = &context.survey;
+pub async fn walk(diagnosis: &mut Diagnosis, survey: &Survey) -> Option<()> {
+    let Survey { engine, inventory, networks, .. } = survey;
     let found = Finding::ok(format!("{} at {}", engine.info.product, engine.info.address));
     diagnosis.note("engine", "", found)?;
     // The other hops work without a daemon.
-    if context.report.is_none() {
-        diagnosis.note("daemon", "", absent_daemon(context).await)?;
+    if survey.report().is_none() {
+        diagnosis.note("daemon", "", absent_daemon(survey).await)?;
     }
-    diagnosis.note("privileges", "", privileges(context).await)?;
-    diagnosis.note("kernel", "", kernel(context).await)?;
+    diagnosis.note("privileges", "", privileges(survey).await)?;
+    diagnosis.note("kernel", "", kernel(survey).await)?;
     for (name, view) in networks {
         let network = &inventory.networks[name];
-        diagnosis.note("forwarding", name, forwarding(context, network, view))?;
+        diagnosis.note("forwarding", name, forwarding(survey, network, view))?;
         let routes = match &view.bridge {
-            Some(bridge) => routes(&context.survey, network, bridge),
-            None => overlaps(context, network),
+            Some(bridge) => routes(survey, network, bridge),
+            None => overlaps(survey, network),
         };
         diagnosis.note("routes", name, routes)?;
-        if let Some(error) = context.reported(name).and_then(|network| network.error.as_ref()) {
+        if let Some(error) = survey.reported(name).and_then(|network| network.error.as_ref()) {
             let finding = Finding::failed("kindlb cannot serve this network", error);
             diagnosis.note("rules", name, finding)?;
         }
     }
-    diagnosis.note("provider", "", provider(context).await)
+    diagnosis.note("provider", "", provider(survey).await)
 }
 
 fn sysctl(path: &str) -> Option<u64> {
     fs::read_to_string(format!("/proc/sys/net/{path}")).ok()?.trim().parse().ok()
 }
 
-async fn absent_daemon(context: &Context) -> Finding {
-    if let Some(error) = &context.daemon_error {
+async fn absent_daemon(survey: &Survey) -> Finding {
+    if let Some(Err(error)) = &survey.daemon {
         return Finding::of_error(error);
     }
-    match Lock::check_free(&context.survey.engine).await {
+    match Lock::check_free(&survey.engine).await {
         Err(error) if error.is::<LockHeld>() => Finding::skipped(error.to_string()),
         _ => Finding::warning(
             "kindlb is not running, so new Services stay pending, addresses follow no change, \
@@ -65,16 +64,16 @@ async fn absent_daemon(context: &Context) -> Finding {
     }
 }
 
-async fn privileges(context: &Context) -> Finding {
-    if let Some(report) = &context.report {
+async fn privileges(survey: &Survey) -> Finding {
+    if let Some(report) = survey.report() {
         return Finding::ok(format!("kindlb is running as pid {}", report.pid));
     }
-    if let Err(error) = check_early(&context.options, Some(&context.survey.engine.info)) {
+    if let Err(error) = check_early(&survey.options, Some(&survey.engine.info)) {
         return Finding::of_error(&error);
     }
     match HostKernel::open(Wake::default()).await {
         _ if alias::is_permitted() => Finding::ok("enough for every forwarder and access"),
-        Err(error) if context.options.forwarder == Some(ForwarderKind::Host) => {
+        Err(error) if survey.options.forwarder == Some(ForwarderKind::Host) => {
             Finding::of_error(&error)
         }
         _ => Finding::ok(format!(
@@ -84,8 +83,8 @@ async fn privileges(context: &Context) -> Finding {
     }
 }
 
-async fn kernel(context: &Context) -> Finding {
-    let networks = context.report.iter().flat_map(|report| &report.networks);
+async fn kernel(survey: &Survey) -> Finding {
+    let networks = survey.report().into_iter().flat_map(|report| &report.networks);
     let mut tables =
         networks.filter_map(|network| network.conntrack).chain(host::conntrack_usage());
     if let Some(ConntrackUsage { entries, limit }) = tables.find(|table| table.is_full()) {
@@ -102,7 +101,7 @@ async fn kernel(context: &Context) -> Finding {
     }
     match HostKernel::open(Wake::default()).await {
         Ok(_) => Finding::ok("nftables accepts every kind of rule that kindlb writes"),
-        Err(error) if context.options.forwarder == Some(ForwarderKind::Host) => {
+        Err(error) if survey.options.forwarder == Some(ForwarderKind::Host) => {
             Finding::of_error(&error)
         }
         Err(error) => {
@@ -111,13 +110,13 @@ async fn kernel(context: &Context) -> Finding {
     }
 }
 
-fn forwarding(context: &Context, network: &Network, view: &NetworkView) -> Finding {
+fn forwarding(survey: &Survey, network: &Network, view: &NetworkView) -> Finding {
     let Some(bridge) = view.bridge.as_ref().filter(|_| view.forwarder.is_none()) else {
         return Finding::skipped("the forwarder container has settings of its own");
     };
     let mut needed = vec!["ipv4/ip_forward".to_owned(), format!("ipv4/conf/{bridge}/forwarding")];
     // kind asks for IPv6 even where nobody uses it.
-    let frontends = context.survey.plan.frontends(&network.name);
+    let frontends = survey.plan.frontends(&network.name);
     if frontends.keys().any(|front| front.family() == Family::V6) {
         needed.extend(["all", bridge].map(|link| format!("ipv6/conf/{link}/forwarding")));
     }
@@ -150,11 +149,11 @@ fn routes(survey: &Survey, network: &Network, bridge: &str) -> Finding {
 }
 
 /// Checks a network whose bridge is elsewhere.
-fn overlaps(context: &Context, network: &Network) -> Finding {
-    let engine = &context.survey.engine.info;
+fn overlaps(survey: &Survey, network: &Network) -> Finding {
+    let engine = &survey.engine.info;
     // OrbStack puts the Mac on each container network.
     if engine.placement == Placement::RoutedVm
-        || context.access(&network.name).is_some_and(|access| access != Access::Tunnel)
+        || survey.access(&network.name).is_some_and(|access| access != Access::Tunnel)
     {
         return Finding::skipped("no alias is needed, so no network can clash with one");
     }
@@ -180,10 +179,10 @@ fn clash(detail: String, Network { name, .. }: &Network) -> Finding {
     Finding::failed(detail, help)
 }
 
-async fn provider(Context { survey, options, .. }: &Context) -> Finding {
+async fn provider(survey: &Survey) -> Finding {
     for (cluster, reader) in &survey.readers {
         for (name, service) in reader.store.objects().iter().flat_map(|objects| &objects.services) {
-            if options.settings.serves(service)
+            if survey.options.settings.serves(service)
                 && service.published.condition.is_some()
                 && let Some(writer) = &service.status_writer
                 && let Some(rival) = known_provider(OwnerKind::Service, writer)

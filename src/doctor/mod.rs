@@ -1,7 +1,6 @@
 //! `kindlb doctor`: walks a packet's path, and stops at the first hop that fails.
 
 mod balancer;
-mod context;
 mod diagnosis;
 mod machine;
 mod proxied;
@@ -11,9 +10,11 @@ use std::collections::HashSet;
 
 use hyper::Uri;
 
-use self::context::Context;
 pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
 use self::service::ServiceWalk;
+use crate::control::Peer;
+use crate::daemon::Survey;
+use crate::engine::Engine;
 use crate::model::text::join;
 use crate::model::{NamePattern, Objects, Owner, OwnerKind};
 use crate::plan::Options;
@@ -33,15 +34,20 @@ pub async fn examine(options: Options, wanted: Option<Subject>) -> Diagnosis {
 }
 
 async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subject>) -> Option<()> {
-    let context = match Context::gather(options).await {
-        Ok(context) => context,
+    let surveying = async {
+        let engine = Engine::discover().await?;
+        let daemon = Peer::find(Some(&engine.info.address)).await;
+        Survey::take(engine, options, daemon).await
+    };
+    let survey = match surveying.await {
+        Ok(survey) => survey,
         Err(error) => return diagnosis.note("engine", "", Finding::of_error(&error)),
     };
-    machine::walk(diagnosis, &context).await?;
-    let clusters = check_clusters(diagnosis, &context)?;
+    machine::walk(diagnosis, &survey).await?;
+    let clusters = check_clusters(diagnosis, &survey)?;
     let named = match &wanted {
-        Some(Subject::Url(url)) => return proxied::walk_url(diagnosis, &context, url).await,
-        Some(Subject::Named(pattern)) => Some(find(diagnosis, &context, &clusters, pattern)?),
+        Some(Subject::Url(url)) => return proxied::walk_url(diagnosis, &survey, url).await,
+        Some(Subject::Named(pattern)) => Some(find(diagnosis, &survey, &clusters, pattern)?),
         None => None,
     };
     let named = named.as_deref();
@@ -50,9 +56,9 @@ async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subjec
     for (cluster, objects) in &clusters {
         for (name, service) in &objects.services {
             let owner = Owner::service(cluster, name);
-            let is_served = context.options.settings.serves(service);
+            let is_served = survey.options.settings.serves(service);
             if named.map_or(is_served, |named| named.contains(&owner)) {
-                services.push(ServiceWalk { context: &context, objects, owner, service });
+                services.push(ServiceWalk { survey: &survey, objects, owner, service });
             }
         }
     }
@@ -63,7 +69,7 @@ async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subjec
         service.run(diagnosis).await;
     }
 
-    let mut walks = proxied::all(&context);
+    let mut walks = proxied::all(&survey);
     walks.retain(|walk| named.is_none_or(|named| named.contains(&walk.served.owner)));
     for walk in &walks {
         walk.run(diagnosis, None).await;
@@ -77,20 +83,19 @@ async fn walk(diagnosis: &mut Diagnosis, options: Options, wanted: Option<Subjec
             diagnosis.note("gateway", gateway, finding);
         }
     }
-    proxied::note_unserved(diagnosis, &context, named);
+    proxied::note_unserved(diagnosis, &survey, named);
     Some(())
 }
 
 /// Checks each API server, and returns the clusters that are served and can be read.
 fn check_clusters<'a>(
     diagnosis: &mut Diagnosis,
-    context: &'a Context,
+    survey: &'a Survey,
 ) -> Option<Vec<(&'a str, Objects)>> {
-    let readers = &context.survey.readers;
-    if let Some(mismatch) = context.options.clusters.mismatch(&context.survey.inventory) {
+    if let Some(mismatch) = survey.options.clusters.mismatch(&survey.inventory) {
         diagnosis.note("api-server", "", Finding::failed(mismatch.what, mismatch.help))?;
     }
-    if readers.is_empty() {
+    if survey.readers.is_empty() {
         let none = Finding::failed(
             "there is no kind cluster on this engine",
             "create one with `kind create cluster`",
@@ -98,10 +103,8 @@ fn check_clusters<'a>(
         diagnosis.note("api-server", "", none)?;
     }
     let mut readable = Vec::new();
-    for (cluster, reader) in readers {
-        if let Some(reason) =
-            context.report.as_ref().and_then(|report| report.why_unserved(cluster))
-        {
+    for (cluster, reader) in &survey.readers {
+        if let Some(reason) = survey.report().and_then(|report| report.why_unserved(cluster)) {
             let help = format!("add it with `kindlb start --cluster {cluster}`");
             let finding = Finding::failed(format!("it is not served: {reason}"), help);
             diagnosis.note("daemon", cluster, finding);
@@ -117,7 +120,7 @@ fn check_clusters<'a>(
             continue;
         };
         diagnosis.note("api-server", cluster, Finding::ok("it answers"));
-        let report = context.report.as_ref().and_then(|report| report.cluster(cluster));
+        let report = survey.report().and_then(|report| report.cluster(cluster));
         for warning in report.iter().flat_map(|report| &report.warnings) {
             let (what, help) = warning.rsplit_once("; ").unwrap_or((warning, "see `kindlb logs`"));
             diagnosis.note("gateway", cluster, Finding::failed(what, help));
@@ -130,7 +133,7 @@ fn check_clusters<'a>(
 /// Returns the objects that the name means. If there is none, the walk ends.
 fn find(
     diagnosis: &mut Diagnosis,
-    context: &Context,
+    survey: &Survey,
     clusters: &[(&str, Objects)],
     pattern: &NamePattern,
 ) -> Option<Vec<Owner>> {
@@ -150,18 +153,18 @@ fn find(
         found.retain(|owner| !internal.contains(owner));
     }
     if found.is_empty() {
-        diagnosis.note("service", pattern, missing(context))?;
+        diagnosis.note("service", pattern, missing(survey))?;
     }
     Some(found)
 }
 
-fn missing(Context { survey, options, .. }: &Context) -> Finding {
+fn missing(survey: &Survey) -> Finding {
     let detail = match survey.inventory.ignored.first() {
         None => "no cluster has this Service, Gateway or Ingress".to_owned(),
         Some(first) => format!(
             "no served cluster has this Service, Gateway or Ingress, and {} went unread: {}",
             join(&survey.inventory.ignored, ", "),
-            options.clusters.why_not(first)
+            survey.options.clusters.why_not(first)
         ),
     };
     let list =

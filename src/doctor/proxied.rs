@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures::future::join_all;
 use hyper::{Request, Uri};
 
-use super::context::Context;
 use super::{Diagnosis, Finding, balancer};
+use crate::daemon::Survey;
 use crate::http::{Handling, PortTable, Refusal, Rule, Security, Target, Upstream};
 use crate::model::text::{join, join_first};
 use crate::model::{Owner, OwnerKind, ProbeResult};
@@ -19,28 +19,28 @@ use crate::probe::Check;
 type Routed = Result<Arc<Rule>, Refusal>;
 
 pub struct ProxiedWalk<'a> {
-    context: &'a Context,
+    survey: &'a Survey,
     pub served: &'a Served,
     /// All Ingresses of a cluster share their tables.
     tables: &'a [Arc<PortTable>],
 }
 
-pub fn all(context: &Context) -> Vec<ProxiedWalk<'_>> {
+pub fn all(survey: &Survey) -> Vec<ProxiedWalk<'_>> {
     let mut walks = Vec::new();
-    for cluster in context.survey.plan.clusters.values() {
+    for cluster in survey.plan.clusters.values() {
         for served in cluster.served.values() {
             let Some(proxied) = cluster.proxied.get(&served.balancer.owner) else { continue };
-            walks.push(ProxiedWalk { context, served, tables: &proxied.tables });
+            walks.push(ProxiedWalk { survey, served, tables: &proxied.tables });
         }
     }
     walks
 }
 
 /// Notes each Ingress that kindlb leaves alone, and that no other controller is known to serve.
-pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Option<&[Owner]>) {
-    for (cluster, reader) in &context.survey.readers {
+pub fn note_unserved(diagnosis: &mut Diagnosis, survey: &Survey, wanted: Option<&[Owner]>) {
+    for (cluster, reader) in &survey.readers {
         let Some(objects) = reader.store.objects() else { continue };
-        for (name, server) in context.options.settings.ingress.servers(&objects.ingress) {
+        for (name, server) in survey.options.settings.ingress.servers(&objects.ingress) {
             let owner = Owner::new(OwnerKind::Ingress, cluster, name);
             if wanted.is_some_and(|wanted| !wanted.contains(&owner)) {
                 continue;
@@ -64,9 +64,9 @@ pub fn note_unserved(diagnosis: &mut Diagnosis, context: &Context, wanted: Optio
 }
 
 /// Walks each Gateway and Ingress that has the rule for a GET of the URL, or else says why none has.
-pub async fn walk_url(diagnosis: &mut Diagnosis, context: &Context, url: &Uri) -> Option<()> {
+pub async fn walk_url(diagnosis: &mut Diagnosis, survey: &Survey, url: &Uri) -> Option<()> {
     let mut routed = Vec::new();
-    for walk in all(context) {
+    for walk in all(survey) {
         let Some(table) = walk.table_for(url) else { continue };
         let (rule, owner) = (rule_for(table, url), &walk.served.owner);
         // A cluster's Ingresses share their tables, so only the one that has the rule is walked.
@@ -78,7 +78,7 @@ pub async fn walk_url(diagnosis: &mut Diagnosis, context: &Context, url: &Uri) -
     routed.dedup_by_key(|(_, walk)| &walk.served.balancer.owner);
     let has_match = routed.iter().any(|(rule, _)| rule.is_ok());
     if !has_match {
-        note_unserved(diagnosis, context, None);
+        note_unserved(diagnosis, survey, None);
     }
     if routed.is_empty() {
         let none = Finding::failed(
@@ -132,7 +132,7 @@ impl<'a> ProxiedWalk<'a> {
     fn table_for(&self, url: &Uri) -> Option<&'a PortTable> {
         let usual = if url.scheme_str() == Some("https") { 443 } else { 80 };
         let number = url.port_u16().unwrap_or(usual);
-        let local = self.context.reported_ports(&self.served.owner).iter().find(|port| {
+        let local = self.survey.reported_ports(&self.served.owner).iter().find(|port| {
             port.host_ports.iter().chain(&port.portmap).any(|local| local.port() == number)
         });
         let is_localhost =
@@ -167,7 +167,7 @@ impl<'a> ProxiedWalk<'a> {
             let subject = format!("{owner}: {}", upstream.name);
             diagnosis.note("pods", subject, self.pods(upstream).await);
         }
-        balancer::walk(diagnosis, self.context, self.served).await
+        balancer::walk(diagnosis, self.survey, self.served).await
     }
 
     fn object(&self, kind: &str) -> Finding {
@@ -176,7 +176,7 @@ impl<'a> ProxiedWalk<'a> {
             "see `kubectl --context kind-{} describe {kind} -n {} {}`",
             owner.cluster, owner.object.namespace, owner.object.name
         );
-        let Some(report) = self.context.report_on(owner) else {
+        let Some(report) = self.survey.report_on(owner) else {
             let detail = "no kindlb serves it, and its proxy is part of that process";
             return Finding::failed(detail, "run `kindlb start`");
         };
@@ -202,11 +202,10 @@ impl<'a> ProxiedWalk<'a> {
             );
         }
         let owner = &self.served.owner;
-        let Some(prober) = self.context.view_for(owner).and_then(|view| view.prober.as_ref())
-        else {
+        let Some(prober) = self.survey.view_for(owner).and_then(|view| view.prober.as_ref()) else {
             return Finding::skipped("nothing here can send a probe to its network");
         };
-        let report = self.context.report.as_ref().and_then(|report| report.proxied(owner));
+        let report = self.survey.report().and_then(|report| report.proxied(owner));
         let known = report.iter().flat_map(|report| &report.endpoints);
         let pods: Vec<_> = known.filter(|pod| pod.backend == upstream.name).collect();
         if pods.is_empty() {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::context::Context;
 use super::{Check, Diagnosis, Finding, balancer};
+use crate::daemon::Survey;
 use crate::model::text::{join, join_first};
 use crate::model::{
     Balancer, Objects, Owner, ProbeResult, Problem, Protocol, Reason, Service, System,
@@ -11,7 +11,7 @@ use crate::model::{
 use crate::plan::Served;
 
 pub struct ServiceWalk<'a> {
-    pub context: &'a Context,
+    pub survey: &'a Survey,
     pub objects: &'a Objects,
     pub owner: Owner,
     pub service: &'a Service,
@@ -21,7 +21,7 @@ impl ServiceWalk<'_> {
     pub async fn run(&self, diagnosis: &mut Diagnosis) {
         let (owner, first) = (&self.owner, diagnosis.checks.len());
         let mut warnings = Vec::new();
-        if let Some(cluster) = self.context.survey.plan.clusters.get(&*owner.cluster) {
+        if let Some(cluster) = self.survey.plan.clusters.get(&*owner.cluster) {
             match cluster.served.get(owner) {
                 Some(served) => {
                     warnings.extend(served.problems().iter().map(|problem| &problem.message));
@@ -31,7 +31,7 @@ impl ServiceWalk<'_> {
             };
         }
         // Only the daemon knows of some Warnings.
-        let reported = self.context.report_on(owner).into_iter().flat_map(|own| &own.warnings);
+        let reported = self.survey.report_on(owner).into_iter().flat_map(|own| &own.warnings);
         warnings.extend(reported.map(|warning| &warning.message));
         for message in warnings {
             let says_it = |Check { finding, .. }: &Check| {
@@ -46,7 +46,7 @@ impl ServiceWalk<'_> {
     async fn walk(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
         let Served { owner, balancer, .. } = served;
         diagnosis.note("service", owner, self.spec(balancer))?;
-        let can_probe = self.context.view_for(owner)?.prober.is_some();
+        let can_probe = self.survey.view_for(owner)?.prober.is_some();
         let unready = &served.as_service()?.readiness.problem;
         diagnosis.note("endpoints", owner, self.endpoints(balancer, unready.as_ref()))?;
         let goes_to_pods = balancer.frontends.iter().any(|(_, frontend)| frontend.routing.to_pods);
@@ -61,7 +61,7 @@ impl ServiceWalk<'_> {
                 diagnosis.note(hop, owner, finding);
             }
         }
-        balancer::walk(diagnosis, self.context, served).await
+        balancer::walk(diagnosis, self.survey, served).await
     }
 
     fn kubectl(&self, verb: &str) -> String {
@@ -74,7 +74,7 @@ impl ServiceWalk<'_> {
 
     fn why_unserved(&self) -> Finding {
         let Service { deleting, is_load_balancer, class, published, .. } = self.service;
-        if *deleting && published.finalizer && self.context.report.is_none() {
+        if *deleting && published.finalizer && self.survey.report().is_none() {
             let detail = "it is being deleted, and waits for kindlb to remove its finalizer";
             return Finding::failed(detail, System::THIS.start_or_clean_up());
         }
@@ -90,7 +90,7 @@ impl ServiceWalk<'_> {
             Some(class) => format!("its loadBalancerClass is {class}"),
             None => "it has no loadBalancerClass".to_owned(),
         };
-        let flag = self.context.options.settings.classes.flag_with(class.as_deref());
+        let flag = self.survey.options.settings.classes.flag_with(class.as_deref());
         Finding::failed(detail, format!("start or restart kindlb with `{flag}`"))
     }
 
@@ -104,7 +104,7 @@ impl ServiceWalk<'_> {
         if let Some(message) = first_message(&balancer.problems, &in_spec) {
             return Finding::failed(message, format!("correct it with `{}`", self.kubectl("edit")));
         }
-        if self.service.published.ingress.is_empty() && self.context.report.is_none() {
+        if self.service.published.ingress.is_empty() && self.survey.report().is_none() {
             let help = format!("run {}", System::THIS.privileged("kindlb start"));
             return Finding::failed("it is pending, because kindlb is not running", help);
         }
