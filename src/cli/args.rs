@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{
+    BoolishValueParser, PossibleValue, PossibleValuesParser, TypedValueParser, ValueParser,
+};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use hyper::Uri;
 use k8s_openapi::jiff::SignedDuration;
@@ -145,11 +147,13 @@ pub struct UrlFlags {
 #[command(next_help_heading = "Serving")]
 pub struct RunFlags {
     /// Where traffic is forwarded: on this machine, or in a container beside the nodes
-    #[arg(long, env = "KINDLB_FORWARDER", value_enum, default_value_t, ignore_case = true)]
-    forwarder: ForwarderFlag,
+    #[arg(long, env = "KINDLB_FORWARDER", default_value = "auto", ignore_case = true)]
+    #[arg(value_parser = or_auto::<ForwarderKind>("This machine if kindlb has root and the engine runs on it, else a container"))]
+    forwarder: OrAuto<ForwarderKind>,
     /// How programs on this machine reach an address
-    #[arg(long, env = "KINDLB_ACCESS", value_enum, default_value_t, ignore_case = true)]
-    access: AccessFlag,
+    #[arg(long, env = "KINDLB_ACCESS", default_value = "auto", ignore_case = true)]
+    #[arg(value_parser = or_auto::<Access>("Direct where that works, else a tunnel"))]
+    access: OrAuto<Access>,
     /// Serve only this cluster; may be repeated
     #[arg(long, env = "KINDLB_CLUSTER", value_name = "NAME", value_delimiter = ',')]
     cluster: Vec<String>,
@@ -297,28 +301,13 @@ fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     spelled_out.parse().map_err(|_| "expected an address and a port, such as 127.0.0.1:9107")
 }
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-enum ForwarderFlag {
-    /// This machine if kindlb has root and the engine runs on it, else a container
-    #[default]
-    Auto,
-    /// This machine's kernel: the fastest, and needs Linux and root
-    Host,
-    /// A small container: works on every engine, and needs no root
-    Container,
-}
+/// `None` is `auto`. The alias keeps clap from taking it for a flag that was not given.
+type OrAuto<T> = Option<T>;
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-enum AccessFlag {
-    /// Direct where that works, else a tunnel
-    #[default]
-    Auto,
-    /// Straight to the address, as with Docker Engine on Linux or OrbStack
-    Direct,
-    /// The same address, relayed by kindlb, as Docker Desktop requires; needs root
-    Tunnel,
-    /// A port of 127.0.0.1 in place of the address; needs no root
-    Portmap,
+fn or_auto<T: ValueEnum + Send + Sync + 'static>(help: &'static str) -> ValueParser {
+    let mut choices = vec![PossibleValue::new("auto").help(help)];
+    choices.extend(T::value_variants().iter().filter_map(T::to_possible_value));
+    PossibleValuesParser::new(choices).map(|name| T::from_str(&name, true).ok()).into()
 }
 
 impl RunFlags {
@@ -331,17 +320,8 @@ impl RunFlags {
         let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let ingress_classes = self.ingress_class.iter().filter_map(given);
         Options {
-            forwarder: match self.forwarder {
-                ForwarderFlag::Auto => None,
-                ForwarderFlag::Host => Some(ForwarderKind::Host),
-                ForwarderFlag::Container => Some(ForwarderKind::Container),
-            },
-            access: match self.access {
-                AccessFlag::Auto => None,
-                AccessFlag::Direct => Some(Access::Direct),
-                AccessFlag::Tunnel => Some(Access::Tunnel),
-                AccessFlag::Portmap => Some(Access::Portmap),
-            },
+            forwarder: self.forwarder,
+            access: self.access,
             port_mapping: self.enable_lb_port_mapping,
             clusters: ClusterFilter::only(self.clusters()),
             settings: Settings {

@@ -2,28 +2,31 @@
 
 use std::net::SocketAddr;
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::{Family, Front, Owner, Port, Sources};
 
 /// Whose kernel holds a network's addresses and rules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum ForwarderKind {
+    /// This machine's kernel: the fastest, and needs Linux and root
     Host,
+    /// A small container: works on every engine, and needs no root
     Container,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Access {
-    /// This machine has a route to the forwarder.
+    /// Straight to the address, as with Docker Engine on Linux or OrbStack
     Direct,
-    /// Each address is a loopback alias, from which a relay leads to a portmap.
+    /// The same address, relayed by kindlb, as Docker Desktop requires; needs root
     Tunnel,
-    /// Only the portmaps answer on this machine.
+    /// A port of 127.0.0.1 in place of the address; needs no root
     Portmap,
 }
 
