@@ -232,10 +232,8 @@ impl Survey {
                 Some(helper) => format!("the container {}, and not for this machine", helper.name),
                 None => "the host forwarder".to_owned(),
             };
-            header += &format!(
-                "# {}\n",
-                printable(&format!("The rules of the network {name} are for {place}."))
-            );
+            header += &printable(&format!("# The rules of the network {name} are for {place}."));
+            header.push('\n');
             segments.push(segment);
         }
         if !self.plan.proxy_sockets().is_empty() {

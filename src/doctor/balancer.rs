@@ -30,9 +30,8 @@ fn start() -> String {
 }
 
 pub async fn walk(diagnosis: &mut Diagnosis, survey: &Survey, served: &Served) -> Option<()> {
-    let inventory = &survey.inventory;
-    let network =
-        inventory.networks.get(&inventory.clusters.get(&*served.owner.cluster)?.network)?;
+    let cluster = survey.inventory.clusters.get(&*served.owner.cluster)?;
+    let network = survey.inventory.networks.get(&cluster.network)?;
     let installed = survey.installed(network).await?;
     let published = served.published(&[]);
     let hops = Hops { survey, balancer: &served.balancer, published, installed };
