@@ -9,12 +9,15 @@
 pub mod cleanup;
 mod clusters;
 pub mod connect;
+mod controls;
 mod environment;
 mod lifecycle;
 #[cfg_attr(test, path = "tests/support/local.rs")]
 mod local;
 mod lock;
 mod machine;
+mod measures;
+mod metrics;
 mod names;
 mod network;
 mod options;
@@ -29,6 +32,5 @@ mod tests;
 mod watches;
 
 pub use self::lifecycle::run;
-pub use self::network::is_routed;
-pub use self::options::{check_early, options_in_force, options_of};
-pub use self::survey::{NetworkView, Survey};
+pub use self::options::{check_early, options_of};
+pub use self::survey::{Installed, NetworkView, Survey};
