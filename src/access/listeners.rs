@@ -4,13 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
+use anyhow::anyhow;
+
 use super::alias::Aliases;
 use super::relay::{Budget, Limit, Relay, UDP_SESSIONS_PER_PORT};
 use crate::error::explain;
 use crate::handover::Handover;
 use crate::model::{Front, ListenerKind, ListenerSpec, Owner, Problem, Reason, System};
-
 use crate::task::Wake;
+
+const ALIASES_TAKEN: &str =
+    "another kindlb owns this machine's aliases; they are taken over when it ends";
 
 pub struct Listeners {
     /// `None` if this process lacks the privilege, or another kindlb owns the aliases.
@@ -30,25 +34,18 @@ struct Open {
     relay: Relay,
 }
 
-/// An alias's port, and the free port on which its relay really listens.
-pub struct Redirect<'a> {
-    pub owner: &'a Owner,
-    pub front: Front,
-    pub relay: SocketAddr,
-}
-
 impl Listeners {
-    pub fn new(aliases: Option<Aliases>, can_redirect: bool, wake: Wake) -> Self {
+    pub fn new(wake: Wake) -> Self {
         Self {
-            aliases,
-            can_redirect,
+            aliases: None,
+            can_redirect: false,
             open: BTreeMap::new(),
             budget: Budget::for_this_process(wake),
             handover: Handover::default(),
         }
     }
 
-    /// Takes over the aliases of another kindlb that has exited.
+    /// Takes the aliases, once no other kindlb has them.
     pub fn take_over(&mut self, aliases: Option<Aliases>, can_redirect: bool) {
         (self.aliases, self.can_redirect) = (aliases, can_redirect);
     }
@@ -63,12 +60,7 @@ impl Listeners {
         let aliased: BTreeSet<IpAddr> = on_aliases.map(|spec| spec.front.address).collect();
         let alias_errors = match &mut self.aliases {
             Some(aliases) => aliases.apply(&aliased, bridges).await,
-            None => aliased
-                .iter()
-                .map(|address| {
-                    (*address, anyhow::anyhow!("another kindlb owns this machine's aliases; they are taken over when it ends"))
-                })
-                .collect(),
+            None => aliased.iter().map(|address| (*address, anyhow!(ALIASES_TAKEN))).collect(),
         };
 
         // A port's current owner has priority.
@@ -124,16 +116,13 @@ impl Listeners {
         }
     }
 
-    /// Returns the redirects that nftables must make.
-    pub fn redirects(&self) -> impl Iterator<Item = Redirect<'_>> {
-        self.open
+    /// Returns each alias's port that nftables must redirect, with the free port on which its relay listens.
+    pub fn redirects(&self) -> impl Iterator<Item = (&Owner, Front, SocketAddr)> {
+        let open = self
+            .open
             .iter()
-            .filter(|(_, open)| open.kind == ListenerKind::Alias && self.can_redirect)
-            .map(|(front, open)| Redirect {
-                owner: &open.owner,
-                front: *front,
-                relay: open.relay.address(),
-            })
+            .filter(|(_, open)| open.kind == ListenerKind::Alias && self.can_redirect);
+        open.map(|(front, open)| (&open.owner, *front, open.relay.address()))
     }
 
     /// Returns the host ports that are open, with their owners.

@@ -7,7 +7,7 @@ pub mod namespace;
 mod reachability;
 pub mod relay;
 
-pub use self::listeners::{Listeners, Redirect};
+pub use self::listeners::Listeners;
 pub use self::reachability::ReachabilityWatch;
 use crate::error::failure;
 use crate::os;

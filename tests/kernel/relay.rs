@@ -106,7 +106,8 @@ fn a_full_udp_port_refuses_a_new_client_and_wakes_the_daemon() {
     sealed(async {
         let (server, old, wake) = (udp_socket().await, udp_socket().await, Wake::default());
         let config = to(server.local_addr().unwrap());
-        let budget = Budget::for_this_process(wake.clone()).with_udp_sessions_per_port(SESSIONS);
+        let mut budget = Budget::for_this_process(wake.clone());
+        budget.udp_sessions_per_port = SESSIONS;
         let relay = Relay::open(
             ANY_PORT.parse().unwrap(),
             Protocol::Udp,

@@ -18,7 +18,7 @@ const REPORT_WINDOW: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Budget {
     descriptors: Arc<Semaphore>,
-    udp_sessions_per_port: usize,
+    pub udp_sessions_per_port: usize,
     /// Signalled when a relay starts refusing clients.
     wake: Wake,
 }
@@ -38,10 +38,6 @@ impl Budget {
             udp_sessions_per_port: UDP_SESSIONS_PER_PORT,
             wake,
         }
-    }
-
-    pub fn with_udp_sessions_per_port(self, udp_sessions_per_port: usize) -> Self {
-        Self { udp_sessions_per_port, ..self }
     }
 
     /// Records no refusal and wakes nobody, so a listener that cannot open waits for its next retry.

@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
 use tokio::sync::OwnedSemaphorePermit;
 
 use self::budget::Account;
@@ -41,12 +42,9 @@ impl Relay {
             .take(1)
             .ok_or_else(|| io::Error::new(io::ErrorKind::QuotaExceeded, "out of descriptors"))?;
         let is_tcp = protocol == Protocol::Tcp;
+        let socket_type = if is_tcp { Type::STREAM } else { Type::DGRAM };
         let bind = |address: SocketAddr| {
-            let socket = Socket::new(
-                Domain::for_address(address),
-                if is_tcp { Type::STREAM } else { Type::DGRAM },
-                None,
-            )?;
+            let socket = Socket::new(Domain::for_address(address), socket_type, None)?;
             socket.set_reuse_address(System::THIS.reuses_address(protocol))?;
             socket.set_nonblocking(true)?;
             socket.bind(&address.into()).map(|()| socket)
@@ -61,15 +59,16 @@ impl Relay {
         let (config, account) = (Shared::new(Arc::new(config)), budget.account());
         let _task = if is_tcp {
             socket.listen(4096)?;
+            let listener = TcpListener::from_std(socket.into())?;
             spawn(tcp::serve(
-                tokio::net::TcpListener::from_std(socket.into())?,
+                listener,
                 address.ip(),
                 config.clone(),
                 account.clone(),
                 handover.clone(),
             ))
         } else {
-            spawn(udp::serve(udp::prepare(socket)?, config.clone(), account.clone()))
+            spawn(udp::serve(udp::prepare(socket)?, address.ip(), config.clone(), account.clone()))
         };
         Ok(Self { address, config, account, _task, _permit })
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -75,7 +75,7 @@ async fn pump(
     has_one_ended: &AtomicBool,
 ) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(SMALL_BUFFER);
-    while tokio::io::AsyncReadExt::read_buf(&mut from, &mut buffer).await? > 0 {
+    while from.read_buf(&mut buffer).await? > 0 {
         // Cork the last bytes, so that they share a packet with the FIN.
         #[cfg(target_os = "linux")]
         if buffer.len() < buffer.capacity() && has_ended(&from) {

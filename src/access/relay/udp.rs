@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ const MAX_DATAGRAM: usize = 65_535;
 
 struct Session {
     upstream: Arc<UdpSocket>,
+    /// The configuration by which `upstream` was last checked.
     config: Arc<RelayConfig>,
     last_active: Shared<Instant>,
     replies: Task,
@@ -34,7 +35,12 @@ pub fn prepare(socket: Socket) -> io::Result<UdpSocket> {
     UdpSocket::from_std(socket.into())
 }
 
-pub async fn serve(listener: UdpSocket, config: Shared<Arc<RelayConfig>>, account: Account) {
+pub async fn serve(
+    listener: UdpSocket,
+    address: IpAddr,
+    config: Shared<Arc<RelayConfig>>,
+    account: Account,
+) {
     let (listener, mut datagram) = (Arc::new(listener), Vec::with_capacity(MAX_DATAGRAM));
     let mut sessions: HashMap<SocketAddr, Session> = HashMap::new();
     let mut sweeps = ticks(IDLE / 12);
@@ -56,18 +62,20 @@ pub async fn serve(listener: UdpSocket, config: Shared<Arc<RelayConfig>>, accoun
             }
         };
         let config = config.lock().clone();
-        let session = sessions
-            .remove(&client)
-            .and_then(|session| session.reconfigured(&config, client, &listener))
-            .or_else(|| {
-                let target = config.upstream_for(client, listener.local_addr().ok()?.ip())?;
-                let permit = account.take_udp_session(sessions.len())?;
-                Session::open(&listener, client, target, config, permit)
-            });
+        let target = || config.upstream_for(client, address);
+        let is_current = |session: &Session| {
+            !session.replies.is_finished()
+                && (Arc::ptr_eq(&session.config, &config)
+                    || target() == session.upstream.peer_addr().ok())
+        };
+        let session = sessions.remove(&client).filter(is_current).or_else(|| {
+            let (target, permit) = (target()?, account.take_udp_session(sessions.len())?);
+            Session::open(&listener, client, target, config.clone(), permit)
+        });
         if let Some(session) = session {
             *session.last_active.lock() = Instant::now();
             session.upstream.send(&datagram).await.ok();
-            sessions.insert(client, session);
+            sessions.insert(client, Session { config, ..session });
         }
     }
 }
@@ -87,19 +95,6 @@ impl Session {
         let replies =
             spawn(pass_replies(upstream.clone(), listener.clone(), client, last_active.clone()));
         Some(Self { upstream, config, last_active, replies, _permit })
-    }
-
-    /// Returns the session, unless it has failed or the relay has been reconfigured away from it.
-    fn reconfigured(
-        self,
-        config: &Arc<RelayConfig>,
-        client: SocketAddr,
-        listener: &UdpSocket,
-    ) -> Option<Self> {
-        let stays = Arc::ptr_eq(&self.config, config)
-            || config.upstream_for(client, listener.local_addr().ok()?.ip())
-                == self.upstream.peer_addr().ok();
-        (stays && !self.replies.is_finished()).then(|| Self { config: config.clone(), ..self })
     }
 }
 

@@ -8,8 +8,8 @@ use anyhow::Result;
 
 pub use self::task::MachineTask;
 use super::local::{self, Claim, HostKernel, ProxyNamespaces};
+use crate::access::Listeners;
 use crate::access::namespace::Attachment;
-use crate::access::{Listeners, Redirect};
 use crate::error::to_failure;
 use crate::forward::host::HostMeter;
 use crate::forward::{Forwarder, Role, Segment, Site};
@@ -31,7 +31,7 @@ impl Machine {
     /// Changes nothing yet.
     pub async fn open() -> Result<Self> {
         let changed = Wake::default();
-        let listeners = Listeners::new(None, false, changed.clone());
+        let listeners = Listeners::new(changed.clone());
         let mut machine = Self {
             host: Err(local::taken()),
             listeners,
@@ -114,7 +114,7 @@ fn redirects(listeners: &Listeners, bridges: &[String]) -> Segment {
     let site =
         Site { hidden_from: bridges.to_vec(), ..Site::new(Role::Loopback, "lo", Vec::new(), own) };
     // A redirect is kindlb's own, because it dies with its relay and must never be adopted.
-    let frontend = |Redirect { owner, front, relay }: Redirect<'_>| {
+    let frontend = |(owner, front, relay): (&Owner, _, _)| {
         let purpose = match owner.kind {
             OwnerKind::Service => format!("tun/{}", owner.as_stored()),
             kind => format!("tun/{kind}/{}", owner.as_stored()),
