@@ -16,7 +16,7 @@ use super::body::{Body, RequestBody};
 use super::client::Client;
 use super::connection::Io;
 use super::multiplex::Multiplexed;
-use super::pool::{ConnectTimeout, Destination, Lease};
+use super::pool::{Destination, Failure, Lease};
 use super::response_body::ResponseBody;
 use super::shared::Core;
 use super::stall;
@@ -78,9 +78,6 @@ fn request_for(
 fn refusal(upstream: &Upstream, status: StatusCode, cause: &str) -> Refusal {
     Refusal::new(status, format!("the backend {}: {cause}", upstream.name))
 }
-
-/// How an attempt has failed, and the cause.
-type Failure = (Outcome, String);
 
 /// Returns the refusal for a last attempt that has failed.
 fn give_up(upstream: &Upstream, to: &Destination<'_>, (outcome, cause): Failure) -> Refusal {
@@ -180,18 +177,12 @@ async fn send(
     body: Body,
     source: &RequestBody,
 ) -> Result<(Response<Incoming>, Lease), Failure> {
-    let not_connected = |error: anyhow::Error| {
-        let is_late = to.stalls.connect.is_some() && error.is::<ConnectTimeout>();
-        (if is_late { Outcome::NotConnectedInTime } else { Outcome::NotSent }, describe(&error))
-    };
     let mut request =
         request_for(head, to, body).map_err(|error| (Outcome::NotSent, error.to_string()))?;
     loop {
         let mut lease = match core.pool.take_idle(to, multiplexed) {
             Some(lease) => lease,
-            None => Box::pin(core.pool.connect(to, &core.configs, multiplexed))
-                .await
-                .map_err(not_connected)?,
+            None => Box::pin(core.pool.connect(to, &core.configs, multiplexed)).await?,
         };
         let sent = if to.stalls.send.or(to.stalls.read).is_none() {
             lease.send(request).await
@@ -290,7 +281,7 @@ pub async fn open_stream(
         match core.pool.dial(&to, &core.configs).await {
             Ok(stream) => return Ok(stream),
             Err(_) if attempts.next(Outcome::NotSent).is_some() => index = index.wrapping_add(1),
-            Err(error) => return Err(give_up(upstream, &to, (Outcome::NotSent, describe(&error)))),
+            Err(failure) => return Err(give_up(upstream, &to, failure)),
         }
     }
 }

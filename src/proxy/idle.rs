@@ -20,15 +20,9 @@ pub struct Key {
     pub tls: Option<u64>,
 }
 
+/// Each key's most recently used connection is last. A sweeping task runs for as long as there is a key.
 #[derive(Clone, Default)]
-pub struct IdleConnections(Shared<State>);
-
-#[derive(Default)]
-struct State {
-    /// The most recently used connection is last.
-    connections: HashMap<Key, Vec<Entry>>,
-    is_being_swept: bool,
-}
+pub struct IdleConnections(Shared<HashMap<Key, Vec<Entry>>>);
 
 struct Entry {
     connection: Connection,
@@ -37,8 +31,8 @@ struct Entry {
 
 impl IdleConnections {
     pub fn take(&self, key: Key) -> Option<(Connection, ReturnHandle)> {
-        let (mut state, now) = (self.0.lock(), Instant::now());
-        let entries = state.connections.get_mut(&key)?;
+        let (mut connections, now) = (self.0.lock(), Instant::now());
+        let entries = connections.get_mut(&key)?;
         let mut fresh =
             std::iter::from_fn(|| entries.pop().filter(|entry| now < entry.since + IDLE_TIMEOUT));
         let entry = fresh.find(|entry| match &entry.connection {
@@ -57,13 +51,12 @@ impl IdleConnections {
     async fn sweep(self) {
         loop {
             sleep(IDLE_TIMEOUT / 4).await;
-            let mut state = self.0.lock();
-            state.connections.retain(|_, entries| {
+            let mut connections = self.0.lock();
+            connections.retain(|_, entries| {
                 entries.retain(|entry| entry.since.elapsed() < IDLE_TIMEOUT);
                 !entries.is_empty()
             });
-            if state.connections.is_empty() {
-                state.is_being_swept = false;
+            if connections.is_empty() {
                 return;
             }
         }
@@ -85,11 +78,11 @@ impl ReturnHandle {
             // An HTTP/2 server sends GOAWAY before it closes, so the idle time can safely start now.
             Connection::Http2(_) => Instant::now(),
         };
-        let mut state = self.idle.0.lock();
-        state.connections.entry(self.key).or_default().push(Entry { connection, since });
-        if !std::mem::replace(&mut state.is_being_swept, true) {
+        let mut connections = self.idle.0.lock();
+        if connections.is_empty() {
             in_background(self.idle.clone().sweep());
         }
+        connections.entry(self.key).or_default().push(Entry { connection, since });
     }
 }
 

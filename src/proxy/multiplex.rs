@@ -24,15 +24,12 @@ impl Drop for InUse {
     }
 }
 
-/// One stream's share of a connection. The request's body holds a clone, because it may outlive the response.
-#[derive(Clone)]
-pub struct Stream(Arc<StreamPermit>);
-
-struct StreamPermit(Arc<InUse>);
+/// One stream's share of a connection. The request's body holds it too, because it may outlive the response.
+pub struct Stream(Arc<InUse>);
 
 impl Stream {
     pub fn sender(&self) -> http2::SendRequest<Body> {
-        self.0.0.connection.sender.clone()
+        self.0.connection.sender.clone()
     }
 }
 
@@ -42,20 +39,20 @@ pub struct Multiplexed(Shared<Vec<(Key, Weak<InUse>)>>);
 
 impl Multiplexed {
     /// Opens a stream on a connection to this pod that has spare capacity.
-    pub(super) fn join(&self, key: Key) -> Option<Stream> {
+    pub fn join(&self, key: Key) -> Option<Arc<Stream>> {
         let mut all = self.0.lock();
         all.retain(|(_, connection)| connection.strong_count() > 0);
         let to_pod = all.iter().filter(|(own, _)| *own == key);
         let has_room = |used: &Arc<InUse>| Arc::strong_count(used) <= used.connection.max_streams();
         let used = to_pod.filter_map(|(_, connection)| connection.upgrade()).find(has_room)?;
-        Some(Stream(Arc::new(StreamPermit(used))))
+        Some(Arc::new(Stream(used)))
     }
 
     /// Assigns an idle connection to this client, and opens its first stream.
-    pub(super) fn adopt(&self, connection: Http2Connection, return_handle: ReturnHandle) -> Stream {
+    pub fn adopt(&self, connection: Http2Connection, return_handle: ReturnHandle) -> Arc<Stream> {
         let key = return_handle.key;
         let used = Arc::new(InUse { connection, return_handle });
         self.0.lock().push((key, Arc::downgrade(&used)));
-        Stream(Arc::new(StreamPermit(used)))
+        Arc::new(Stream(used))
     }
 }

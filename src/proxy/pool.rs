@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -26,7 +26,8 @@ use super::idle::{IdleConnections, Key, ReturnHandle, in_background};
 use super::multiplex::{Multiplexed, Stream};
 use super::socket::Socket;
 use super::tls::Configs;
-use crate::http::{ClientTls, Stalls, Upstream, UpstreamEndpoint};
+use crate::error::describe;
+use crate::http::{ClientTls, Outcome, Stalls, Upstream, UpstreamEndpoint};
 use crate::model::Front;
 use crate::task::Shared;
 
@@ -51,9 +52,12 @@ impl Destination<'_> {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("no connection within {0:?}")]
-pub struct ConnectTimeout(Duration);
+/// How an attempt has failed, and the cause.
+pub type Failure = (Outcome, String);
+
+fn not_sent(error: impl Into<anyhow::Error>) -> Failure {
+    (Outcome::NotSent, describe(&error.into()))
+}
 
 /// One request's use of a connection.
 pub struct Lease {
@@ -64,7 +68,7 @@ pub struct Lease {
 
 enum Sender {
     Http1(http1::SendRequest<Body>, ReturnHandle),
-    Http2(Stream),
+    Http2(Arc<Stream>),
 }
 
 impl Sender {
@@ -92,7 +96,7 @@ impl Lease {
 }
 
 /// Wraps the body so that it keeps `stream` alive while it is being sent.
-fn with_stream(stream: &Stream, body: Body) -> Body {
+fn with_stream(stream: &Arc<Stream>, body: Body) -> Body {
     if body.is_end_stream() {
         return body;
     }
@@ -122,7 +126,8 @@ impl Drop for Lease {
 pub struct Pool {
     permits: Arc<Semaphore>,
     idle: IdleConnections,
-    frontends_in_use: Shared<HashMap<Front, Weak<()>>>,
+    /// Each open socket holds a clone of its frontend's value.
+    frontends_in_use: Shared<HashMap<Front, Arc<()>>>,
     /// The round-robin position of each upstream, by its ID.
     positions: Shared<HashMap<u64, usize>>,
 }
@@ -139,16 +144,8 @@ impl Pool {
 
     pub fn connected(&self) -> BTreeSet<Front> {
         let mut frontends_in_use = self.frontends_in_use.lock();
-        frontends_in_use.retain(|_, holders| holders.strong_count() > 0);
+        frontends_in_use.retain(|_, holders| Arc::strong_count(holders) > 1);
         frontends_in_use.keys().copied().collect()
-    }
-
-    /// The frontend counts as connected until the result is dropped.
-    fn hold(&self, front: Front) -> Arc<()> {
-        let mut frontends_in_use = self.frontends_in_use.lock();
-        let held = frontends_in_use.get(&front).and_then(Weak::upgrade).unwrap_or_default();
-        frontends_in_use.insert(front, Arc::downgrade(&held));
-        held
     }
 
     /// Advances the upstream's round-robin position.
@@ -167,14 +164,23 @@ impl Pool {
     }
 
     /// Opens an unpooled connection.
-    pub async fn dial(&self, to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
-        let limit = to.stalls.connect.unwrap_or(CONNECT_TIMEOUT);
-        timeout(limit, self.open(to, configs)).await.map_err(|_| ConnectTimeout(limit))?
+    pub async fn dial(
+        &self,
+        to: &Destination<'_>,
+        configs: &Configs,
+    ) -> Result<Box<dyn Io>, Failure> {
+        let (limit, if_late) = match to.stalls.connect {
+            Some(limit) => (limit, Outcome::NotConnectedInTime),
+            None => (CONNECT_TIMEOUT, Outcome::NotSent),
+        };
+        let opened = timeout(limit, self.open(to, configs)).await;
+        opened.map_err(|_| (if_late, format!("no connection within {limit:?}")))?.map_err(not_sent)
     }
 
     async fn open(&self, to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
         let _permit = self.permits.clone().try_acquire_owned().ok().context(AT_CONNECTION_LIMIT)?;
-        let _frontend = Some(self.hold(to.endpoint.front));
+        let _frontend =
+            Some(self.frontends_in_use.lock().entry(to.endpoint.front).or_default().clone());
         let stream = TcpStream::connect(to.address).await.context("cannot connect")?;
         stream.set_nodelay(true)?;
         let stream = Socket { stream, _permit, _frontend };
@@ -193,13 +199,13 @@ impl Pool {
         to: &Destination<'_>,
         configs: &Configs,
         client: &Multiplexed,
-    ) -> Result<Lease> {
+    ) -> Result<Lease, Failure> {
         let stream = self.dial(to, configs).await?;
         let stream = TokioIo::new(Batching::new(stream, AfterReset::Discard));
         let connection = if to.is_http2 {
-            Connection::Http2(Http2Connection::open(stream).await?)
+            Connection::Http2(Http2Connection::open(stream).await.map_err(not_sent)?)
         } else {
-            let (sender, driver) = http1::handshake(stream).await?;
+            let (sender, driver) = http1::handshake(stream).await.map_err(not_sent)?;
             tokio::spawn(driver.with_upgrades());
             Connection::Http1(sender)
         };
