@@ -22,7 +22,7 @@ impl Wake {
 }
 
 /// A value that a task keeps current for others to read.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Shared<T>(Arc<Mutex<T>>);
 
 impl<T> Shared<T> {

@@ -18,16 +18,11 @@ pub enum TlsSourceKind {
     ConfigMap,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("the {kind:?} {object}")]
 pub struct TlsSource {
     pub kind: TlsSourceKind,
     pub object: ObjectName,
-}
-
-impl fmt::Display for TlsSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the {:?} {}", self.kind, self.object)
-    }
 }
 
 /// Each error is the end of a sentence about the object, and quotes nothing of its contents.

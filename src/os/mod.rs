@@ -13,10 +13,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 pub use self::native::*;
 pub use self::process::{describe_process, is_suspended, managed_restart};
+use crate::model::Family;
 
 /// Only on Linux can the engine's containers be on this machine's own kernel.
 pub const CAN_SHARE_KERNEL: bool = cfg!(target_os = "linux");
@@ -68,6 +69,10 @@ pub fn is_own_address(address: IpAddr) -> bool {
     listed.get_or_insert_with(|| (Instant::now(), list())).1.contains(&address)
 }
 
+pub fn tcp_socket(family: Family) -> std::io::Result<TcpSocket> {
+    if family == Family::V4 { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
+}
+
 /// Accepts the next client. Pauses after an error, because EMFILE repeats until a descriptor is free.
 pub async fn accept(listener: &TcpListener, log_prefix: &str) -> (TcpStream, SocketAddr) {
     loop {
@@ -101,8 +106,7 @@ pub fn ephemeral_ports() -> Option<std::ops::RangeInclusive<u16>> {
 
 /// Returns the source address of a connection from here to `target`, without sending a packet.
 pub fn source_towards(target: IpAddr) -> Option<IpAddr> {
-    let socket =
-        std::net::UdpSocket::bind((crate::model::Family::of(target).unspecified(), 0)).ok()?;
+    let socket = std::net::UdpSocket::bind((Family::of(target).unspecified(), 0)).ok()?;
     socket.connect((target, 9)).ok()?;
     Some(socket.local_addr().ok()?.ip())
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::LookupIpStrategy;
+use itertools::Itertools;
 use tokio::time::sleep;
 
 use crate::error::describe;
@@ -51,9 +52,7 @@ async fn resolve(name: &str, family: Family) -> Result<(Vec<IpAddr>, Duration)> 
         Err(error) if error.is_no_records_found() => return Ok((Vec::new(), MAX_TTL)),
         Err(error) => return Err(error.into()),
     };
-    let mut addresses: Vec<IpAddr> =
-        found.iter().filter(|address| family.holds(*address)).collect();
-    addresses.sort();
-    addresses.dedup();
+    let addresses =
+        found.iter().filter(|address| family.holds(*address)).sorted().dedup().collect();
     Ok((addresses, found.valid_until().saturating_duration_since(Instant::now())))
 }

@@ -18,6 +18,7 @@ use super::check::{Check, TIMEOUT};
 use super::remote::Remote;
 use crate::engine::Engine;
 use crate::model::{Family, PROBE_PORTS, PROBE_TTL, ProbeResult};
+use crate::os;
 use crate::task::spawn;
 
 #[derive(Clone, PartialEq)]
@@ -63,7 +64,7 @@ async fn check_locally(check: Check, target: SocketAddr) -> Option<ProbeResult> 
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
             return Some(ProbeResult::Refused);
         }
-        Err(error) if crate::os::is_out_of_descriptors(&error) => return None,
+        Err(error) if os::is_out_of_descriptors(&error) => return None,
         Err(_) => false,
     };
     Some(if is_up { ProbeResult::Up } else { ProbeResult::Down })
@@ -82,7 +83,7 @@ async fn get_healthz(stream: TcpStream, target: SocketAddr) -> Result<StatusCode
 /// Opens a connection that is only meant to be closed again.
 async fn connect_for_probe(target: SocketAddr) -> io::Result<TcpStream> {
     let family = Family::of(target.ip());
-    let attempts = if crate::os::CAN_SHARE_KERNEL { 8 } else { 0 };
+    let attempts = if os::CAN_SHARE_KERNEL { 8 } else { 0 };
     for _ in 0..attempts {
         let socket = probe_socket(family)?;
         socket.set_reuseaddr(true)?;
@@ -97,7 +98,7 @@ async fn connect_for_probe(target: SocketAddr) -> io::Result<TcpStream> {
 }
 
 fn probe_socket(family: Family) -> io::Result<TcpSocket> {
-    let socket = if family == Family::V4 { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = os::tcp_socket(family)?;
     let options = SockRef::from(&socket);
     match family {
         Family::V4 => options.set_ttl_v4(PROBE_TTL.into())?,

@@ -1,6 +1,8 @@
 //! Accepts clients' connections, and serves each as HTTP or TLS.
 
 use std::future::poll_fn;
+use std::io;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,13 +13,13 @@ use hyper::StatusCode;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use ipnet::IpNet;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncWriteExt, copy_bidirectional};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
 
-use super::admission::Admission;
 use super::batching::{AfterReset, Batching};
 use super::client::Client;
 use super::connection::Io;
@@ -29,11 +31,11 @@ use super::socket::Socket;
 use super::tls::Hello;
 use super::{exchange, request};
 use crate::error::describe;
-use crate::handover::Handed;
+use crate::handover::{Handed, Handover};
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
-use crate::model::ProxiedPort;
+use crate::model::{Family, ProxiedPort, ProxySocket};
 use crate::os;
-use crate::task::within;
+use crate::task::{Task, spawn, within};
 
 /// The timeout for a handshake and for each request's head, and so also HTTP/1's idle timeout. Bodies and
 /// streams have none.
@@ -45,9 +47,37 @@ const MAX_STREAMS: u32 = 1024;
 const SECRET_WAIT: Duration = Duration::from_secs(30);
 const AT_CONNECTION_LIMIT: &str = "the proxy has as many connections as its limit allows; close some, or raise the hard `ulimit -n`";
 
+/// Returns the port that the system has picked, and the task that serves it.
+pub fn listen(
+    wanted: &ProxySocket,
+    handover: &Handover,
+    core: Arc<Core>,
+) -> io::Result<(u16, Task)> {
+    let socket = os::tcp_socket(Family::of(wanted.address))?;
+    socket.bind((wanted.address, 0).into())?;
+    let listener = socket.listen(4096)?;
+    let (address, network) = (listener.local_addr()?, network_of(wanted.address)?);
+    let handed = handover.receive_for(address);
+    Ok((address.port(), spawn(serve(listener, network, handed, wanted.port.clone(), core))))
+}
+
+fn network_of(address: IpAddr) -> io::Result<IpNet> {
+    // No network lies behind loopback, so the interfaces need not be listed.
+    let all = if address.is_loopback() { Vec::new() } else { os::local_addresses()? };
+    let own = all.into_iter().find(|own| own.address == address);
+    Ok(own.map_or(address.into(), |own| own.network))
+}
+
+/// The engine's firewall isolates Services from other networks in the `forward` chain. Packets to the
+/// proxy are delivered locally and bypass that chain, so the proxy checks for itself.
+fn is_admitted(client: IpAddr, network: IpNet) -> bool {
+    network.contains(&client) || client.is_loopback() || os::is_own_address(client)
+}
+
 /// `handed` delivers the connections that a relay or a namespace has already accepted and admitted.
-pub async fn serve(
-    (listener, admission): (TcpListener, Admission),
+async fn serve(
+    listener: TcpListener,
+    network: IpNet,
     mut handed: Receiver<Handed>,
     port: ProxiedPort,
     core: Arc<Core>,
@@ -56,7 +86,7 @@ pub async fn serve(
     loop {
         let (stream, from, host_port) = tokio::select! {
             (stream, from) = os::accept(&listener, &log_prefix) => {
-                if !admission.admits(from.ip()) {
+                if !is_admitted(from.ip(), network) {
                     tracing::debug!("{log_prefix}{from} is kept out: it is on neither this machine nor the kind network");
                     stream.set_zero_linger().ok();
                     continue;
@@ -70,7 +100,7 @@ pub async fn serve(
             },
         };
         let Ok(_permit) = core.client_permits.clone().try_acquire_owned() else {
-            let is_plain = core.table(&port).is_some_and(|table| !table.is_tls);
+            let is_plain = core.tables.borrow().ports.get(&port).is_some_and(|table| !table.is_tls);
             timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
             continue;
         };
@@ -98,11 +128,11 @@ pub async fn serve(
 }
 
 /// Answers 503. Reads the request before closing, because closing with unread data sends a reset.
-async fn reject_overloaded(mut stream: TcpStream, is_plain: bool) -> std::io::Result<()> {
+async fn reject_overloaded(mut stream: TcpStream, is_plain: bool) -> io::Result<()> {
     if is_plain {
         let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);
         stream.write_all(&last_response(&refusal)).await?;
-        tokio::io::AsyncReadExt::read(&mut stream, &mut [0; 4096]).await.map(drop)?;
+        stream.read(&mut [0; 4096]).await.map(drop)?;
     }
     Ok(())
 }
@@ -143,11 +173,8 @@ impl Client {
             .listener(&name)
             .with_context(|| format!("no listener is for the server name {name:?}"))?;
         let rule_for = |routes: &HostMap<Arc<Rule>>| {
-            routes
-                .matching(&name)
-                .next()
-                .cloned()
-                .with_context(|| format!("no TLSRoute is for the server name {name:?}"))
+            let rule = routes.matching(&name).next().cloned();
+            rule.with_context(|| format!("no TLSRoute is for the server name {name:?}"))
         };
         match &listener.handling {
             Handling::Https(tls, _) => {

@@ -22,14 +22,14 @@ use crate::task::Shared;
 const FIRST_BUCKET: f64 = 0.000_25;
 const BUCKETS: u16 = 17;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Metrics(Shared<HashMap<Owner, Counts>>);
 
 /// One balancer's series, by route. Unmatched requests count under the empty name.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Counts(Shared<HashMap<Arc<str>, Box<Series>>>);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct Series {
     /// The number of responses with each status.
     statuses: SmallVec<[(u16, u64); 1]>,
@@ -94,12 +94,6 @@ fn labels(owner: &Owner, route: &str) -> Labels {
         ("route_kind", kind.to_owned()),
         ("route", name.to_owned()),
     ]
-}
-
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Metrics")
-    }
 }
 
 impl Collector for Metrics {

@@ -3,7 +3,6 @@
 //! It has a runtime of its own, so that a load test cannot hold up the planner or `kindlb status`.
 
 mod accept;
-mod admission;
 mod batching;
 mod body;
 mod client;
@@ -26,22 +25,18 @@ mod x509v1;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use socket2::{Domain, Socket, Type};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
 
-use self::admission::Admission;
 pub use self::metrics::Metrics;
 use self::pool::Pool;
 use self::shared::Core;
 pub use self::shared::Tables;
 use self::tls::Configs;
 use crate::handover::Handover;
-use crate::http::PortTable;
-use crate::model::{ProxiedPort, ProxySocket, ProxyState};
+use crate::model::{ProxySocket, ProxyState};
 use crate::os;
 use crate::task::Task;
 
@@ -104,47 +99,23 @@ impl Proxy {
             }
         };
         let _in_runtime = runtime.enter();
-        let address = SocketAddr::new(wanted.address, 0);
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(4096)?;
-        let listener = tokio::net::TcpListener::from_std(socket.into())?;
-        let address = listener.local_addr()?;
-        let handed = self.handover.receive_for(address);
-        let admission = Admission::for_socket(wanted.address)?;
-        let serving =
-            accept::serve((listener, admission), handed, wanted.port.clone(), self.core.clone());
-        Ok((address.port(), crate::task::spawn(serving)))
+        accept::listen(wanted, &self.handover, self.core.clone())
     }
 
     pub fn state(&self) -> ProxyState {
         let port = |opened: &Result<(u16, Task), String>| {
             opened.as_ref().map(|(port, _)| *port).map_err(String::clone)
         };
-        ProxyState {
-            sockets: self
-                .sockets
-                .iter()
-                .map(|(socket, opened)| (socket.clone(), port(opened)))
-                .collect(),
-            connected: self.core.pool.connected(),
-        }
+        let sockets = self.sockets.iter().map(|(socket, opened)| (socket.clone(), port(opened)));
+        ProxyState { sockets: sockets.collect(), connected: self.core.pool.connected() }
     }
 
     /// Each request uses the tables that are current when its head arrives.
     pub fn serve(&self, tables: Tables) {
-        let is_same = |(port, table): (&ProxiedPort, &Arc<PortTable>)| {
-            self.core.table(port).is_some_and(|current| Arc::ptr_eq(&current, table))
-        };
-        let has_changed = self.core.tables.borrow().ports.len() != tables.ports.len()
-            || !tables.ports.iter().all(is_same);
         let tables = Arc::new(tables);
         let _earlier = self.core.tables.send_replace(tables.clone());
-        if has_changed {
-            self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref));
-            self.core.configs.keep_only(tables.ports.values().map(Arc::as_ref));
-        }
+        self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref));
+        self.core.configs.keep_only(tables.ports.values().map(Arc::as_ref));
     }
 }
 

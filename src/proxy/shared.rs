@@ -32,10 +32,6 @@ pub(super) struct Core {
 }
 
 impl Core {
-    pub fn table(&self, port: &ProxiedPort) -> Option<Arc<PortTable>> {
-        self.tables.borrow().ports.get(port).cloned()
-    }
-
     /// Waits until `find` finds something in the tables, for at most `limit`.
     pub async fn wait_for<T>(
         &self,

@@ -1,5 +1,5 @@
-//! A TCP stream to a client or a pod. It sends a small message with `send`, which costs the kernel less
-//! than `writev`.
+//! A TCP stream to a client or a pod. It writes a single piece, such as one TLS record, with `send`, which
+//! costs the kernel less than `writev`.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,9 +9,6 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
-
-/// Above this size, copying costs more than `writev`.
-const MAX_JOINED_BYTES: usize = 1024;
 
 pub struct Socket {
     pub stream: TcpStream,
@@ -45,18 +42,10 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let [only] = pieces {
-            return self.poll_write(context, only);
+        match pieces {
+            [only] => self.poll_write(context, only),
+            _ => Pin::new(&mut self.stream).poll_write_vectored(context, pieces),
         }
-        if pieces.iter().map(|piece| piece.len()).sum::<usize>() > MAX_JOINED_BYTES {
-            return Pin::new(&mut self.stream).poll_write_vectored(context, pieces);
-        }
-        let (mut joined, mut length) = ([0; MAX_JOINED_BYTES], 0);
-        for piece in pieces {
-            joined[length..][..piece.len()].copy_from_slice(piece);
-            length += piece.len();
-        }
-        self.poll_write(context, &joined[..length])
     }
 
     fn is_write_vectored(&self) -> bool {

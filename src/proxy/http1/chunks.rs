@@ -16,12 +16,6 @@ pub enum Chunks {
     Ended,
 }
 
-impl Default for Chunks {
-    fn default() -> Self {
-        Self::Size(0)
-    }
-}
-
 impl Chunks {
     /// Returns how many of `bytes` belong to the body, or `None` if its end cannot be told.
     pub fn advance(&mut self, bytes: &[u8]) -> Option<usize> {
@@ -30,7 +24,7 @@ impl Chunks {
             if let Self::Data(left) = *self {
                 let length = left.min((bytes.len() - position) as u64);
                 position += length as usize;
-                *self = if length == left { Self::default() } else { Self::Data(left - length) };
+                *self = if length == left { Self::Size(0) } else { Self::Data(left - length) };
             } else {
                 *self = self.after(bytes[position])?;
                 position += 1;

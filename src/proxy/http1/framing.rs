@@ -49,8 +49,8 @@ pub struct Framing {
 enum Piece {
     /// This many bytes pass unchanged.
     Unchanged(usize),
-    /// A head of this length, and its escaped replacement.
-    Escaped(usize, Vec<u8>),
+    /// A head of this length, whose escaped replacement has been queued.
+    Escaped(usize),
     Incomplete,
 }
 
@@ -61,8 +61,7 @@ impl Framing {
         while self.partial.is_empty() && self.ready.is_empty() && passed < bytes.len() {
             match self.next_piece(&bytes[passed..]) {
                 Piece::Unchanged(length) => passed += length,
-                Piece::Escaped(length, head) => {
-                    self.ready.extend(head);
+                Piece::Escaped(length) => {
                     self.buffer(&bytes[passed + length..]);
                     return passed;
                 }
@@ -92,10 +91,7 @@ impl Framing {
                     self.ready.extend(&rest[..length]);
                     length
                 }
-                Piece::Escaped(length, head) => {
-                    self.ready.extend(head);
-                    length
-                }
+                Piece::Escaped(length) => length,
                 Piece::Incomplete => return self.partial.extend_from_slice(rest),
             };
             rest = &rest[length..];
@@ -179,12 +175,9 @@ impl Framing {
             return Err(Refusal::bad_request("the target is neither a path nor a URL"));
         }
         self.state = state_after(&request)?;
-        Ok(match &head {
-            Cow::Borrowed(_) => Piece::Unchanged(length),
-            Cow::Owned(head) => {
-                Piece::Escaped(length - (head.len() - bytes.len()), head[..length].to_vec())
-            }
-        })
+        let Cow::Owned(escaped) = &head else { return Ok(Piece::Unchanged(length)) };
+        self.ready.extend(&escaped[..length]);
+        Ok(Piece::Escaped(length - (escaped.len() - bytes.len())))
     }
 }
 
@@ -252,7 +245,7 @@ fn state_after(request: &httparse::Request<'_, '_>) -> Result<State, Refusal> {
     }
     Ok(match length {
         _ if may_switch => State::MaySwitch,
-        _ if is_chunked => State::Chunked(Chunks::default()),
+        _ if is_chunked => State::Chunked(Chunks::Size(0)),
         Some(length @ 1..) => State::Body(length.unsigned_abs()),
         _ => State::Head,
     })
