@@ -100,6 +100,22 @@ fn the_frontends_of_the_last_table_stay_while_a_gateway_awaits_a_secret() {
 }
 
 #[test]
+fn a_gateway_that_awaits_a_secret_keeps_no_frontend_that_its_last_table_lacks() {
+    let mut world = serving();
+    let in_table = world.private()[0].0;
+    let https = json!({"name": "https", "port": 443, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "cert"}]}});
+    world.listeners(json!([{"name": "http", "port": 80, "protocol": "HTTP"}, https]));
+    for pod in ["10.244.0.6", "10.244.0.7", "10.244.0.8"] {
+        world.backend("web", &[pod]);
+        world.settle();
+    }
+    let kept = world.after(60_000).private();
+    let pods = kept.iter().map(|(_, frontend)| frontend.backends()[0].behind_node().unwrap().0);
+    assert_eq!(Vec::from_iter(pods), [ip("10.244.0.5"), ip("10.244.0.8")]);
+    assert_eq!(world.endpoints_in_table(), Ok(vec![in_table]));
+}
+
+#[test]
 fn a_new_process_keeps_the_address_and_not_the_way_to_the_old_proxy() {
     let mut world = serving();
     let before = world.gate();
@@ -199,5 +215,32 @@ fn a_route_is_compiled_again_only_when_it_or_what_it_depends_on_changes() {
         Arc::make_mut(&mut namespace).meta.labels.insert("open".into(), label.into());
         world.api().namespaces.insert(key, namespace);
         assert_eq!(rule(&mut world).is_ok(), is_attached);
+    }
+}
+
+#[test]
+fn a_listener_takes_the_routes_of_the_namespaces_that_its_expressions_select() {
+    let mut world = serving();
+    let key = ObjectName::new("", "default");
+    let mut namespace = object::<NoSpec>(ApiKind::Namespace, key.clone(), 0, json!({}));
+    Arc::make_mut(&mut namespace).meta.labels.insert("tier".into(), "web".into());
+    world.api().namespaces.insert(key, namespace);
+    for (expression, is_attached) in [
+        (json!({"key": "tier", "operator": "In", "values": ["db", "web"]}), true),
+        (json!({"key": "team", "operator": "In", "values": ["web"]}), false),
+        (json!({"key": "tier", "operator": "NotIn", "values": ["web"]}), false),
+        (json!({"key": "team", "operator": "NotIn"}), true),
+        (json!({"key": "tier", "operator": "Exists"}), true),
+        (json!({"key": "tier", "operator": "DoesNotExist"}), false),
+        (json!({"key": "tier", "operator": "Matches"}), false),
+        (json!({"key": "tier", "operator": "Exists", "later": true}), false),
+    ] {
+        let namespaces =
+            json!({"from": "Selector", "selector": {"matchExpressions": [expression]}});
+        world.listeners(json!([
+            {"name": "http", "port": 80, "protocol": "HTTP", "allowedRoutes": {"namespaces": namespaces}},
+            {"name": "other", "port": 80, "protocol": "HTTP", "hostname": "other.test"},
+        ]));
+        assert_eq!(ask(&world.table(), "GET http://h/").is_ok(), is_attached, "{expression}");
     }
 }
