@@ -7,6 +7,8 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
+use itertools::Itertools;
+
 use super::delta::Delta;
 use super::{Mark, Segment};
 use crate::model::{Backend, Front, Frontend, OwnerKind, Protocol};
@@ -55,11 +57,7 @@ pub struct StaleIndex(HashMap<Front, Vec<FlowFilter>>);
 
 impl StaleIndex {
     pub fn new(flows: &[StaleFlows]) -> Self {
-        let mut filters: HashMap<Front, Vec<FlowFilter>> = HashMap::new();
-        for stale in flows {
-            filters.entry(stale.front).or_default().push(stale.filter);
-        }
-        Self(filters)
+        Self(flows.iter().map(|stale| (stale.front, stale.filter)).into_group_map())
     }
 
     /// Returns the first of the stale flows that `flow` is among.

@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use self::delta::Delta;
 use self::flows::{LastPods, StaleFlows};
@@ -256,13 +257,9 @@ impl<K: Kernel> Forwarder<K> {
     /// to an address while it announces it.
     async fn announce(&mut self, before: &BTreeSet<Route>, now: &BTreeSet<Route>) {
         let held_before: BTreeSet<_> = before.iter().filter_map(Route::holding).collect();
-        let mut by_link: BTreeMap<&str, Vec<IpAddr>> = BTreeMap::new();
-        for held @ (interface, address) in now.iter().filter_map(Route::holding) {
-            if !held_before.contains(&held) {
-                by_link.entry(interface).or_default().push(address);
-            }
-        }
-        for (interface, addresses) in by_link {
+        let held_now = now.iter().filter_map(Route::holding);
+        let gained = held_now.filter(|held| !held_before.contains(held)).into_group_map();
+        for (interface, addresses) in gained {
             // Without the announcement, neighbours only take longer to follow an address that has moved.
             if let Err(error) = self.kernel.announce(interface, &addresses).await {
                 tracing::debug!("cannot announce new addresses on {interface}: {error:#}");

@@ -5,13 +5,16 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use derive_more::Display;
+
 use crate::model::{Backend, Front, ObjectName, Owner, OwnerKind, is_name_character};
 
 /// The owner kinds whose chains start with a prefix. kindlb's own chains start with their purpose.
-const PREFIXED_KINDS: [OwnerKind; 3] = [OwnerKind::Service, OwnerKind::Gateway, OwnerKind::Ingress];
+const PREFIXES: [(OwnerKind, &str); 3] =
+    [(OwnerKind::Service, "svc"), (OwnerKind::Gateway, "gw"), (OwnerKind::Ingress, "ing")];
 
 /// Text that is safe as the name of a kernel object, in a netlink message and in `nft` syntax.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Name(Arc<str>);
 
 impl Name {
@@ -25,8 +28,8 @@ impl Name {
     pub fn of_frontend(owner: &Owner, front: &Front) -> Self {
         let (owner, family) = (owner.as_stored(), front.family().either("v4", "v6"));
         let port = format!("{family}/{}/{}", front.port.protocol, front.port.number);
-        match prefix(owner.kind) {
-            Some(prefix) => {
+        match PREFIXES.iter().find(|(kind, _)| *kind == owner.kind) {
+            Some((_, prefix)) => {
                 Self::new(&format!("{prefix}/{}/{}/{port}", owner.cluster, owner.object))
             }
             None => Self::new(&format!("{owner}/{port}")),
@@ -37,7 +40,7 @@ impl Name {
     pub(super) fn owner(&self) -> Option<Owner> {
         let stem = self.0.rsplitn(4, '/').nth(3)?;
         if let [first, cluster, namespace, name] = stem.split('/').collect::<Vec<_>>()[..]
-            && let Some(kind) = PREFIXED_KINDS.into_iter().find(|kind| prefix(*kind) == Some(first))
+            && let Some((kind, _)) = PREFIXES.into_iter().find(|(_, prefix)| *prefix == first)
         {
             return Some(Owner::new(kind, cluster, &ObjectName::new(namespace, name)));
         }
@@ -88,21 +91,6 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-fn prefix(kind: OwnerKind) -> Option<&'static str> {
-    match kind {
-        OwnerKind::Service => Some("svc"),
-        OwnerKind::Gateway => Some("gw"),
-        OwnerKind::Ingress => Some("ing"),
-        OwnerKind::System => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -120,7 +108,7 @@ mod tests {
     #[test]
     fn every_kind_of_owner_is_read_back_from_its_name() {
         let long = ObjectName::new("default", &"n".repeat(253));
-        let objects = PREFIXED_KINDS.map(|kind| Owner::new(kind, "kind", &long));
+        let objects = PREFIXES.map(|(kind, _)| Owner::new(kind, "kind", &long));
         for owner in objects.into_iter().chain(["probe", "tun/kind/a/b"].map(Owner::system)) {
             assert_eq!(Name::of_frontend(&owner, &FRONT).owner(), Some(owner.as_stored()));
         }

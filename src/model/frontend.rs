@@ -1,13 +1,15 @@
 //! What a forwarder is asked to do: frontends and their backends, with no Kubernetes in them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+
+use derive_more::Display;
 
 use super::{Family, Owner, Port, Sources};
 
 /// The address and port that clients connect to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}/{}", self.socket(), port.protocol)]
 pub struct Front {
     pub address: IpAddr,
     pub port: Port,
@@ -20,12 +22,6 @@ impl Front {
 
     pub fn socket(&self) -> SocketAddr {
         SocketAddr::new(self.address, self.port.number)
-    }
-}
-
-impl fmt::Display for Front {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.socket(), self.port.protocol)
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::ops::Deref;
 use std::sync::Arc;
+
+use derive_more::Deref;
 
 use super::collections::{Multiset, OrdMap, assign};
 use super::frontend::{Backend, Front, Frontend};
@@ -25,8 +26,9 @@ pub enum Feature {
 }
 
 /// It reads as a map. The summary is kept current with each write, so no question walks the map.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deref)]
 pub struct Frontends {
+    #[deref]
     map: OrdMap<Front, Frontend>,
     features: Multiset<Feature>,
 }
@@ -112,14 +114,6 @@ impl Frontends {
         let entries = addresses.iter().flat_map(|address| self.at(*address));
         let map = entries.map(|(front, frontend)| (*front, frontend.clone())).collect();
         Self { map, features: self.features.clone() }
-    }
-}
-
-impl Deref for Frontends {
-    type Target = OrdMap<Front, Frontend>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.map
     }
 }
 

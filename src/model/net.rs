@@ -1,12 +1,11 @@
 //! Address families, protocols, ports and subnets.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use strum::{Display, FromRepr};
+use strum::{Display, EnumString, FromRepr};
 
 /// Source ports that Linux gives to no client. A probe that reaches a node before kube-proxy knows
 /// its passthrough address leaves a conntrack entry there, which breaks that port for two minutes.
@@ -70,10 +69,11 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
     Serialize,
     Deserialize,
     Display,
+    EnumString,
     FromRepr,
 )]
 #[serde(rename_all = "UPPERCASE")]
-#[strum(serialize_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 #[repr(u8)]
 pub enum Protocol {
     Tcp = 6,
@@ -88,21 +88,9 @@ impl Protocol {
     }
 }
 
-impl FromStr for Protocol {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "tcp" => Ok(Self::Tcp),
-            "udp" => Ok(Self::Udp),
-            "sctp" => Ok(Self::Sctp),
-            _ => Err(format!("{text:?} is not tcp, udp or sctp")),
-        }
-    }
-}
-
 /// A port with its protocol, written `80/tcp`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{number}/{protocol}")]
 pub struct Port {
     pub number: u16,
     pub protocol: Protocol,
@@ -118,19 +106,17 @@ impl Port {
     }
 }
 
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.number, self.protocol)
-    }
-}
-
 impl FromStr for Port {
     type Err = String;
 
     /// A port without a protocol is TCP.
     fn from_str(text: &str) -> Result<Self, String> {
         let (number, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
-        Ok(Self { number: parse_port_number(number)?, protocol: protocol.parse()? })
+        let unknown = |_| format!("{protocol:?} is not tcp, udp or sctp");
+        Ok(Self {
+            number: parse_port_number(number)?,
+            protocol: protocol.trim().parse().map_err(unknown)?,
+        })
     }
 }
 

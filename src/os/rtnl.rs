@@ -20,7 +20,7 @@ use crate::task::{Task, spawn};
 /// A socket for changes. Listings go through [`dump`].
 pub struct Rtnl {
     handle: rtnetlink::Handle,
-    port: u32,
+    pub port: u32,
     _connection: Task,
 }
 
@@ -50,10 +50,6 @@ impl Rtnl {
 
     pub fn handle(&self) -> &rtnetlink::Handle {
         &self.handle
-    }
-
-    pub fn port(&self) -> u32 {
-        self.port
     }
 
     /// Sends one request. The errors in `harmless` mean that there was nothing to do.

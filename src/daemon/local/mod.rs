@@ -24,10 +24,6 @@ pub async fn aliases() -> Result<Option<Aliases>> {
     Ok(if may_make_aliases() { Some(Aliases::open().await?) } else { None })
 }
 
-#[cfg_attr(
-    not(target_os = "linux"),
-    allow(unreachable_code, reason = "only Linux has a HostKernel")
-)]
 pub fn meter(kernel: &HostKernel) -> Option<HostMeter> {
     Some(kernel.meter())
 }

@@ -8,10 +8,9 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use netlink_packet_route::RouteNetlinkMessage;
-use netlink_packet_route::link::{
-    InfoBridgePort, InfoPortData, InfoPortKind, LinkAttribute, LinkInfo, LinkMessage,
-};
+use netlink_packet_route::link::LinkMessage;
 use nix::libc::{ENODEV, EOPNOTSUPP};
+use rtnetlink::{LinkBridgePort, LinkUnspec};
 use strum::{Display, EnumString};
 
 use crate::error::failure;
@@ -58,12 +57,10 @@ impl Setting {
     }
 
     async fn write(self, rtnl: &Rtnl, link: &Link, value: u32) -> io::Result<()> {
-        if let Some(path) = self.sysctl(&link.name) {
-            return fs::write(path, value.to_string());
+        match self.sysctl(&link.name) {
+            Some(path) => fs::write(path, value.to_string()),
+            None => change(rtnl, LinkBridgePort::new(link.index).hairpin(value != 0).build()).await,
         }
-        let port = InfoPortData::BridgePort(vec![InfoBridgePort::HairpinMode(value != 0)]);
-        let info = vec![LinkInfo::PortKind(InfoPortKind::Bridge), LinkInfo::PortData(port)];
-        change_link(rtnl, link, LinkAttribute::LinkInfo(info)).await
     }
 }
 
@@ -117,7 +114,8 @@ async fn configure_link(rtnl: &Rtnl, link: &Link, wanted: &Values) -> io::Result
         }
     }
     let record = |values: &Values| {
-        change_link(rtnl, link, LinkAttribute::IfAlias(format_alias(own_alias, values)))
+        let alias = format_alias(own_alias, values);
+        change(rtnl, LinkUnspec::new_with_index(link.index).alias(alias).build())
     };
     if original != recorded {
         record(&original).await?;
@@ -133,10 +131,7 @@ async fn configure_link(rtnl: &Rtnl, link: &Link, wanted: &Values) -> io::Result
     Ok(())
 }
 
-async fn change_link(rtnl: &Rtnl, link: &Link, attribute: LinkAttribute) -> io::Result<()> {
-    let mut message = LinkMessage::default();
-    message.header.index = link.index;
-    message.attributes.push(attribute);
+async fn change(rtnl: &Rtnl, message: LinkMessage) -> io::Result<()> {
     // A container may stop, and its port leave the bridge, at any moment.
     rtnl.request(RouteNetlinkMessage::NewLink(message), 0, &[ENODEV, EOPNOTSUPP]).await
 }

@@ -50,7 +50,7 @@ impl HostKernel {
         }
         kernel.monitors = vec![
             monitor::rules(port, kernel.drift.clone()).context("cannot watch nftables")?,
-            monitor::routes(kernel.rtnl.port(), kernel.drift.clone())
+            monitor::routes(kernel.rtnl.port, kernel.drift.clone())
                 .context("cannot watch routes")?,
         ];
         Ok(kernel)

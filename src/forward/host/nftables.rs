@@ -26,13 +26,7 @@ const NFTA_OBJ_DATA: u16 = 4;
 const NFTA_COUNTER_PACKETS: u16 = 2;
 
 pub fn send(netfilter: &mut Netfilter, table: Table, changes: &[Change], mode: Mode) -> Result<()> {
-    let name = if mode == Mode::Check { "kindlb-trial" } else { TABLE };
-    let mut transaction = encode::transaction(table, name, changes);
-    if mode == Mode::Check {
-        // Without its end marker the kernel checks a batch and then aborts it, as for `nft --check`.
-        transaction.bytes.truncate(transaction.end_marker);
-    }
-    let sent = match netfilter.send(&transaction.bytes) {
+    let sent = match netfilter.send(&encode::transaction(table, changes, mode)) {
         Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => return Err(TooLarge.into()),
         sent => sent.context("cannot send an nftables transaction")?,
     };
@@ -43,11 +37,9 @@ pub fn send(netfilter: &mut Netfilter, table: Table, changes: &[Change], mode: M
             "run `sudo kindlb`, or `kindlb --forwarder container`, which needs no privilege",
         ));
     }
-    let culprit = match transaction.origins.get(rejected.sequence as usize) {
-        Some(&Some(index)) => {
-            format!("`{}`", shorten(&Command(table, &changes[index]).to_string(), 300))
-        }
-        _ => "the transaction".to_owned(),
+    let culprit = match changes.get(rejected.sequence as usize) {
+        Some(change) => format!("`{}`", shorten(&Command(table, change).to_string(), 300)),
+        None => "the transaction".to_owned(),
     };
     Err(failure(
         format!("the kernel refused {culprit}: {}", rejected.error),

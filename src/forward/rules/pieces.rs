@@ -23,9 +23,7 @@ pub fn cut(changes: Vec<Change>) -> Vec<Vec<Change>> {
     let mut chains: BTreeMap<Name, Vec<Change>> = BTreeMap::new();
     let mut sets: BTreeMap<Name, Vec<Change>> = BTreeMap::new();
     for change in changes {
-        if let (Change::AddChain(name, _) | Change::DeleteChain(name), true) =
-            (&change, flushes_table)
-        {
+        if flushes_table && let Change::AddChain(name, _) | Change::DeleteChain(name) = &change {
             chains.insert(name.clone(), vec![Change::FlushChain(name.clone())]);
         }
         match change {

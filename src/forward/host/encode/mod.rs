@@ -13,20 +13,14 @@ use nix::libc;
 use self::expressions::NFT_OBJECT_COUNTER;
 use super::libnftnl::{Attributes, Body, ELEMENTS_PER_MESSAGE, Message, c_string};
 use super::netfilter::split;
-use crate::forward::Name;
 use crate::forward::rules::{
-    ChainKind, Change, Detail, Element, Hook, HookPoint, PEER_SECONDS, SetKind, Table,
+    ChainKind, Change, Detail, Element, Hook, HookPoint, PEER_SECONDS, SetKind, TABLE, Table,
 };
+use crate::forward::{Mode, Name};
 use crate::model::{Family, octets};
 
-#[derive(Default)]
-pub struct Transaction {
-    pub bytes: Vec<u8>,
-    /// For each message's sequence number, the index of the change that it is part of.
-    pub origins: Vec<Option<usize>>,
-    /// Where the last message starts, which ends the batch.
-    pub end_marker: usize,
-}
+/// The sequence number of the markers that begin and end a batch.
+const NO_CHANGE: u32 = u32::MAX;
 
 pub fn family_of(table: Table) -> ProtoFamily {
     match table {
@@ -35,24 +29,28 @@ pub fn family_of(table: Table) -> ProtoFamily {
     }
 }
 
-pub fn transaction(table: Table, table_name: &str, changes: &[Change]) -> Transaction {
+/// Each message's sequence number is the index of its change, so that an error names the change.
+pub fn transaction(table: Table, changes: &[Change], mode: Mode) -> Vec<u8> {
+    let table_name = if mode == Mode::Check { "kindlb-trial" } else { TABLE };
     let table = nftnl::Table::new(c_string(table_name), family_of(table));
     let mut encoder = Encoder { batch: Batch::new(), table: &table, table_name, messages: 1 };
-    let mut transaction = Transaction { origins: vec![None], ..Default::default() };
-    for (index, change) in changes.iter().enumerate() {
+    let mut sequences = vec![NO_CHANGE];
+    for (index, change) in (0..).zip(changes) {
         encoder.change(change);
-        transaction.origins.resize(encoder.messages, Some(index));
+        sequences.resize(encoder.messages, index);
     }
-    // Thousands of acknowledgements would overflow the socket, and errors are sent regardless.
-    for (sequence, message) in (0..).zip(encoder.batch.finalize().iter().flat_map(split)) {
-        let start = transaction.bytes.len();
-        transaction.end_marker = start;
-        transaction.bytes.extend(message.into_inner());
-        let mut header = NetlinkBuffer::new(&mut transaction.bytes[start..]);
+    // Without its end marker the kernel checks a batch and then aborts it, as for `nft --check`.
+    sequences.extend((mode == Mode::Commit).then_some(NO_CHANGE));
+    let mut bytes = Vec::new();
+    for (message, sequence) in encoder.batch.finalize().iter().flat_map(split).zip(sequences) {
+        let start = bytes.len();
+        bytes.extend(message.into_inner());
+        let mut header = NetlinkBuffer::new(&mut bytes[start..]);
+        // Thousands of acknowledgements would overflow the socket, and errors are sent regardless.
         header.set_flags(header.flags() & !NLM_F_ACK);
         header.set_sequence_number(sequence);
     }
-    transaction
+    bytes
 }
 
 struct Encoder<'a> {
