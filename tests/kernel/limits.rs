@@ -1,7 +1,9 @@
 //! Large Services, and kernels that have less to offer.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::rules::{Change, Table, build, diff, pieces, requirements, text};
@@ -86,6 +88,34 @@ fn a_table_that_fits_no_message_is_loaded_changed_and_reloaded_in_pieces() {
         // The table was never replaced, or the counter of the first port would have started again.
         let listing = HostKernel::open(Wake::default()).await.unwrap().list().await.unwrap();
         assert_eq!(listing.counters[&Name::new("svc/kind/default/large/v4/tcp/1")], 3);
+    });
+}
+
+#[test]
+fn a_table_that_changes_while_it_is_read_is_listed_as_it_was_at_one_moment() {
+    sealed(async {
+        let open = async || HostKernel::open(Wake::default()).await.unwrap();
+        let (mut writer, mut reader) = (open().await, open().await);
+        let states = NODES.map(|node| build::ruleset(&large(40, 1, node)));
+        let load = diff::update(&Default::default(), &states[0]);
+        writer.send(&load, Mode::Commit).await.unwrap();
+        let is_writing = Cell::new(true);
+        let write = async {
+            // There are fewer changes than a listing has attempts.
+            for turn in 0..19 {
+                let changes = diff::update(&states[turn % 2], &states[(turn + 1) % 2]);
+                writer.send(&changes, Mode::Commit).await.unwrap();
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            is_writing.set(false);
+        };
+        let read = async {
+            while is_writing.get() {
+                let listing = reader.list().await.unwrap();
+                assert!(states.iter().any(|state| listing.resembles(state)));
+            }
+        };
+        tokio::join!(write, read);
     });
 }
 

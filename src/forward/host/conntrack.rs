@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
-use netlink_packet_core::NLA_F_NESTED;
+use netlink_packet_core::{NLA_F_NESTED, NLM_F_DUMP};
 use nix::libc;
 
 use super::netfilter::{Message, Netfilter, attribute, encode_attribute, nested, request};
@@ -43,7 +43,7 @@ const SOURCE: End = End { ipv4: 1, ipv6: 3, port: 2, filter_flag: 1 << 0 };
 const DESTINATION: End = End { ipv4: 2, ipv6: 4, port: 3, filter_flag: 1 << 1 };
 
 pub fn open_flows(netfilter: &mut Netfilter) -> Result<OpenFlows> {
-    let flows = netfilter.dump(GET, libc::AF_UNSPEC as u8, &[], |entry| {
+    let flows = netfilter.query(&listing(libc::AF_UNSPEC, &[]), |entry| {
         flow(entry).filter(|_| tcp_state(entry).is_none_or(|state| state == TCP_ESTABLISHED))
     })?;
     Ok(flows.into_iter().map(|flow| (flow, 1)).collect())
@@ -61,8 +61,8 @@ pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
             .then(|| request(DELETE, 0, family, &nest(CTA_TUPLE_ORIG, original.to_vec())))
     };
     let mut deletions = Vec::new();
-    for (family, filter) in listings(flows) {
-        deletions.extend(netfilter.dump(GET, family as u8, &filter, deletion_if_stale)?);
+    for listing in listings(flows) {
+        deletions.extend(netfilter.query(&listing, deletion_if_stale)?);
     }
     for deletion in deletions {
         if let Some(rejected) = netfilter.send(&deletion)?
@@ -74,11 +74,11 @@ pub fn delete(netfilter: &mut Netfilter, flows: &[StaleFlows]) -> Result<()> {
     Ok(())
 }
 
-/// Returns the family and the filter of each listing that is needed to find all of `flows`.
+/// Returns the request for each listing that is needed to find all of `flows`.
 ///
 /// The kernel can filter by one address, which saves reading a full table. Older kernels invert that
 /// filter for IPv6.
-fn listings(flows: &[StaleFlows]) -> Vec<(i32, Vec<u8>)> {
+fn listings(flows: &[StaleFlows]) -> Vec<Vec<u8>> {
     let mut ipv4 = BTreeSet::new();
     let mut has_ipv6 = false;
     for stale in flows {
@@ -91,10 +91,15 @@ fn listings(flows: &[StaleFlows]) -> Vec<(i32, Vec<u8>)> {
         }
     }
     if ipv4.len() > MAX_FILTERED_LISTINGS {
-        return vec![(libc::AF_UNSPEC, Vec::new())];
+        return vec![listing(libc::AF_UNSPEC, &[])];
     }
-    let filtered = ipv4.into_iter().map(|(end, address)| (libc::AF_INET, only(end, address)));
-    filtered.chain(has_ipv6.then(|| (libc::AF_INET6, Vec::new()))).collect()
+    let filtered =
+        ipv4.into_iter().map(|(end, address)| listing(libc::AF_INET, &only(end, address)));
+    filtered.chain(has_ipv6.then(|| listing(libc::AF_INET6, &[]))).collect()
+}
+
+fn listing(family: i32, filter: &[u8]) -> Vec<u8> {
+    request(GET, NLM_F_DUMP, family as u8, filter)
 }
 
 fn only(end: End, address: Ipv4Addr) -> Vec<u8> {

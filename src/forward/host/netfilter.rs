@@ -3,10 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use netlink_packet_core::{
-    DefaultNla, Emitable, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
-    NetlinkBuffer, NlasIterator,
+    DefaultNla, Emitable, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
 };
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_NETFILTER;
@@ -68,36 +67,26 @@ impl Netfilter {
         }
     }
 
-    /// Lists objects of one type, and keeps what `read` makes of each whole message.
-    pub fn dump<T>(
+    /// Sends a request for a dump or an acknowledgement, and keeps what `read` makes of each answer.
+    pub fn query<T>(
         &mut self,
-        message_type: i32,
-        family: u8,
-        filter: &[u8],
+        request: &[u8],
         read: impl Fn(&Message) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let request = request(message_type, NLM_F_DUMP, family, filter);
-        for _attempt in 0..20 {
-            self.socket.send(&request, 0)?;
-            let (mut found, mut interrupted, mut done) = (Vec::new(), false, false);
-            while !done {
-                self.receive(0)?;
-                for message in split(&self.buffer) {
-                    interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
-                    match (message.message_type(), error_in(message.clone())) {
-                        (_, Some(rejected)) if rejected.error.kind() != io::ErrorKind::NotFound => {
-                            return Err(rejected.error.into());
-                        }
-                        (NLMSG_DONE | NLMSG_ERROR, _) => done = true,
-                        _ => found.extend(read(&message)),
+        self.socket.send(request, 0)?;
+        let mut found = Vec::new();
+        loop {
+            self.receive(0)?;
+            for message in split(&self.buffer) {
+                match (message.message_type(), error_in(message.clone())) {
+                    (_, Some(rejected)) if rejected.error.kind() != io::ErrorKind::NotFound => {
+                        return Err(rejected.error.into());
                     }
+                    (NLMSG_DONE | NLMSG_ERROR, _) => return Ok(found),
+                    _ => found.extend(read(&message)),
                 }
             }
-            if !interrupted {
-                return Ok(found);
-            }
         }
-        bail!("other programs keep changing the ruleset")
     }
 
     fn receive(&mut self, flags: i32) -> io::Result<()> {

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use nix::libc;
 
 use super::encode;
-use super::netfilter::{Message, Netfilter, attribute, encode_attribute, nested};
+use super::netfilter::{Message, Netfilter, attribute, encode_attribute, nested, request};
 use crate::error::failure;
 use crate::forward::rules::text::Command;
 use crate::forward::rules::{Change, Listing, TABLE, Table};
 use crate::forward::{Mode, Name, TooLarge};
 use crate::model::text::shorten;
 
+const NFTABLES: i32 = libc::NFNL_SUBSYS_NFTABLES << 8;
 const NFT_MSG_GETOBJ: i32 = 19;
 /// In a message about a table or anything in one, attribute 1 is the table's name.
 const TABLE_NAME: u16 = 1;
@@ -24,6 +26,7 @@ const NFTA_SET_NAME: u16 = 2;
 const NFTA_OBJ_NAME: u16 = 2;
 const NFTA_OBJ_DATA: u16 = 4;
 const NFTA_COUNTER_PACKETS: u16 = 2;
+const NFTA_GEN_ID: u16 = 1;
 
 pub fn send(netfilter: &mut Netfilter, table: Table, changes: &[Change], mode: Mode) -> Result<()> {
     let sent = match netfilter.send(&encode::transaction(table, changes, mode)) {
@@ -48,31 +51,58 @@ pub fn send(netfilter: &mut Netfilter, table: Table, changes: &[Change], mode: M
 }
 
 pub fn list(netfilter: &mut Netfilter, table: Table) -> Result<Listing> {
-    let chains = dump(netfilter, table, libc::NFT_MSG_GETCHAIN, |message| {
-        Some((name(message, NFTA_CHAIN_NAME)?, Vec::new()))
-    })?;
-    let mut chains = BTreeMap::from_iter(chains);
-    let rules = dump(netfilter, table, libc::NFT_MSG_GETRULE, |message| {
-        let comment = attribute(message, NFTA_RULE_USERDATA).and_then(comment);
-        Some((name(message, NFTA_RULE_CHAIN)?, comment))
-    })?;
-    for (chain, comment) in rules {
-        chains.entry(chain).or_default().push(comment);
-    }
+    let chains = in_one_generation(netfilter, |netfilter| chains(netfilter, table))?;
     // Anonymous sets, whose names start with two underscores, go with their rules.
-    let named = |name: &Name| !name.as_str().starts_with("__");
-    let sets = dump(netfilter, table, libc::NFT_MSG_GETSET, |message| {
-        name(message, NFTA_SET_NAME).filter(named)
+    let named =
+        |set: &Message| name(set, NFTA_SET_NAME).filter(|name| !name.as_str().starts_with("__"));
+    let sets = in_one_generation(netfilter, |netfilter| {
+        dump(netfilter, table, libc::NFT_MSG_GETSET, &[], named)
     })?;
     Ok(Listing { chains, sets: sets.into_iter().collect(), counters: counters(netfilter, table)? })
 }
 
+/// Each chain has a dump of its own, which the kernel finds by a hash. A dump of the whole table is
+/// quadratic, because for each 32 KiB the kernel skips over all the rules that it has sent.
+fn chains(netfilter: &mut Netfilter, table: Table) -> Result<BTreeMap<Name, Vec<Option<String>>>> {
+    let names =
+        dump(netfilter, table, libc::NFT_MSG_GETCHAIN, &[], |chain| name(chain, NFTA_CHAIN_NAME))?;
+    let mut chains = BTreeMap::new();
+    for name in names {
+        let filter = text_attribute(NFTA_RULE_CHAIN, name.as_str());
+        let comments = dump(netfilter, table, libc::NFT_MSG_GETRULE, &filter, |rule| {
+            Some(attribute(rule, NFTA_RULE_USERDATA).and_then(comment))
+        })?;
+        chains.insert(name, comments);
+    }
+    Ok(chains)
+}
+
 pub fn counters(netfilter: &mut Netfilter, table: Table) -> Result<BTreeMap<Name, u64>> {
-    let counters = dump(netfilter, table, NFT_MSG_GETOBJ, |message| {
-        let packets = nested(attribute(message, NFTA_OBJ_DATA)?, NFTA_COUNTER_PACKETS)?;
-        Some((name(message, NFTA_OBJ_NAME)?, u64::from_be_bytes(packets.try_into().ok()?)))
+    let read = |counter: &Message| {
+        let packets = nested(attribute(counter, NFTA_OBJ_DATA)?, NFTA_COUNTER_PACKETS)?;
+        Some((name(counter, NFTA_OBJ_NAME)?, u64::from_be_bytes(packets.try_into().ok()?)))
+    };
+    let counters = in_one_generation(netfilter, |netfilter| {
+        dump(netfilter, table, NFT_MSG_GETOBJ, &[], read)
     })?;
     Ok(counters.into_iter().collect())
+}
+
+/// Repeats `read` until no transaction was committed while it ran.
+fn in_one_generation<T>(
+    netfilter: &mut Netfilter,
+    read: impl Fn(&mut Netfilter) -> Result<T>,
+) -> Result<T> {
+    let ask = request(NFTABLES | libc::NFT_MSG_GETGEN, NLM_F_ACK, libc::AF_UNSPEC as u8, &[]);
+    let id = |generation: &Message| attribute(generation, NFTA_GEN_ID).map(<[u8]>::to_vec);
+    for _attempt in 0..20 {
+        let before = netfilter.query(&ask, id)?;
+        let found = read(netfilter)?;
+        if netfilter.query(&ask, id)? == before {
+            return Ok(found);
+        }
+    }
+    bail!("other programs keep changing the ruleset")
 }
 
 pub fn concerns(table: Table, message: &Message) -> bool {
@@ -83,14 +113,18 @@ pub fn concerns(table: Table, message: &Message) -> bool {
 fn dump<T>(
     netfilter: &mut Netfilter,
     table: Table,
-    request: i32,
+    kind: i32,
+    filter: &[u8],
     read: impl Fn(&Message) -> Option<T>,
 ) -> Result<Vec<T>> {
-    let filter = encode_attribute(TABLE_NAME, format!("{TABLE}\0").into_bytes());
-    let message_type = libc::NFNL_SUBSYS_NFTABLES << 8 | request;
+    let filter = [&text_attribute(TABLE_NAME, TABLE), filter].concat();
+    let request = request(NFTABLES | kind, NLM_F_DUMP, encode::family_of(table) as u8, &filter);
     // A dump of chains ignores the filter.
-    let read = |message: &Message| concerns(table, message).then(|| read(message))?;
-    netfilter.dump(message_type, encode::family_of(table) as u8, &filter, read)
+    netfilter.query(&request, |message| concerns(table, message).then(|| read(message))?)
+}
+
+fn text_attribute(kind: u16, text: &str) -> Vec<u8> {
+    encode_attribute(kind, format!("{text}\0").into_bytes())
 }
 
 fn name(message: &Message, kind: u16) -> Option<Name> {
