@@ -40,7 +40,7 @@ impl Balancer {
 }
 
 /// A balancer's port that also answers on a fixed port of the listen address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
     pub port: Port,
     pub host: u16,

@@ -12,13 +12,13 @@ use rustls::sign::CertifiedKey;
 
 use crate::model::ObjectName;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TlsSourceKind {
     Secret,
     ConfigMap,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TlsSource {
     pub kind: TlsSourceKind,
     pub object: ObjectName,

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::deadlines::Deadlines;
 use crate::model::gateway::{ApiKind, Meta};
-use crate::model::{Backend, Cadence, ObjectName, OrdMap, OrdSet, Port, Probe, TlsSource, assign};
+use crate::model::{
+    Cadence, ObjectName, OrdMap, OrdSet, Port, Probe, TlsSource, assign, fingerprint,
+};
 
 /// One unit of planning in a cluster. Jobs run in this order, so a job runs after the jobs whose results it reads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,12 +36,12 @@ pub enum Job {
 }
 
 /// Something that a job can read. A job's own object is no key, because a change to it schedules the job.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     Service(ObjectName),
     /// All slices of this Service.
     Slices(ObjectName),
-    TlsSource(Arc<TlsSource>),
+    TlsSource(TlsSource),
     /// A namespace's labels, and whether it is being deleted.
     Namespace(Arc<str>),
     /// All ReferenceGrants of a namespace.
@@ -56,8 +59,8 @@ pub enum Key {
     /// Whether some balancer has this address.
     Allocated(IpAddr),
     Upstream(Arc<UpstreamKey>),
-    /// The private frontend that leads to this pod.
-    Lease(Arc<Backend>),
+    /// The private frontend that has this port.
+    Lease(u16),
     /// Whether this wildcard has a certificate.
     Wildcard(Arc<str>),
     /// Which Ingresses have a host under this wildcard.
@@ -65,7 +68,7 @@ pub enum Key {
 }
 
 /// A port of a Service, and how the proxy speaks to it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct UpstreamKey {
     pub service: ObjectName,
     pub port: Port,
@@ -95,6 +98,10 @@ pub struct Dependencies {
     pub deadline: Option<Instant>,
     /// A Secret or a ConfigMap that it needs has not been fetched yet.
     pub awaits_secrets: bool,
+    /// The job reads its own last result and has changed it, so it runs again in the next round.
+    pub is_unsettled: bool,
+    /// The job has no result any more, so nothing is to run it again.
+    pub is_retired: bool,
 }
 
 /// The inputs that exist only while some job reads them. The daemon starts and stops their tasks.
@@ -109,11 +116,11 @@ pub struct Subscriptions {
 pub struct Memo {
     /// Each job that has a result, with the keys that it was made from in sorted order.
     keys: BTreeMap<Job, Box<[Key]>>,
-    readers: BTreeSet<(Key, Job)>,
+    /// The same pairs the other way round, with each key as its fingerprint to save memory.
+    readers: BTreeSet<(u64, Job)>,
     deadlines: Deadlines<Job>,
     scheduled: BTreeSet<Job>,
-    /// The jobs that read their own last result and changed it. They run again in the next round.
-    unsettled: BTreeSet<Job>,
+    next_round: BTreeSet<Job>,
     /// Keys that have lost a reader, and may have none left.
     dropped: Vec<Key>,
     /// The Services, Ingresses, Gateways and routes that have been planned since they were last counted.
@@ -121,67 +128,68 @@ pub struct Memo {
     pub subscriptions: Subscriptions,
 }
 
+/// Returns the key's entries in [`Memo::readers`], from the first job to the last.
+fn readers_of(key: &Key) -> RangeInclusive<(u64, Job)> {
+    let key = fingerprint(key);
+    (key, Job::Nodes)..=(key, Job::PrivateFrontends)
+}
+
 impl Memo {
     /// Replaces what the job depends on.
     pub fn record(&mut self, job: Job, dependencies: Dependencies) {
+        let Dependencies { mut keys, probes, deadline, is_unsettled, is_retired, .. } =
+            dependencies;
+        if is_retired {
+            return self.forget(&job);
+        }
+        if is_unsettled {
+            self.next_round.insert(job.clone());
+        }
         if matches!(job, Job::Service(_) | Job::IngressStatus(_) | Job::Route(_) | Job::Gateway(_))
         {
             self.planned.insert(job.clone());
         }
-        self.replace(job, dependencies);
+        for (probe, cadence) in probes {
+            assign(&mut self.subscriptions.probes, &probe, Some(cadence));
+        }
+        self.deadlines.set(&job, deadline);
+        keys.sort();
+        keys.dedup();
+        let old = self.keys.insert(job.clone(), keys.as_slice().into()).unwrap_or_default();
+        for key in old.iter().filter(|key| keys.binary_search(key).is_err()) {
+            self.readers.remove(&(fingerprint(key), job.clone()));
+            self.dropped.push(key.clone());
+        }
+        for key in keys.into_iter().filter(|key| old.binary_search(key).is_err()) {
+            self.readers.insert((fingerprint(&key), job.clone()));
+            match key {
+                Key::DnsName(name) => drop(self.subscriptions.dns_names.insert(name)),
+                Key::TlsSource(name) => drop(self.subscriptions.tls_sources.insert(name)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Drops a job that has no result any more.
+    pub fn forget(&mut self, job: &Job) {
+        self.deadlines.set(job, None);
+        for key in self.keys.remove(job).unwrap_or_default() {
+            self.readers.remove(&(fingerprint(&key), job.clone()));
+            self.dropped.push(key);
+        }
     }
 
     pub fn take_planned_count(&mut self) -> usize {
         std::mem::take(&mut self.planned).len()
     }
 
-    fn replace(&mut self, job: Job, dependencies: Dependencies) {
-        let Dependencies { mut keys, probes, deadline, .. } = dependencies;
-        keys.sort();
-        keys.dedup();
-        let old = self.keys.remove(&job).unwrap_or_default();
-        for key in old.iter().filter(|key| keys.binary_search(key).is_err()) {
-            self.readers.remove(&(key.clone(), job.clone()));
-            self.dropped.push(key.clone());
-        }
-        for key in keys.iter().filter(|key| old.binary_search(key).is_err()) {
-            self.readers.insert((key.clone(), job.clone()));
-            match key {
-                Key::DnsName(name) => drop(self.subscriptions.dns_names.insert(name.clone())),
-                Key::TlsSource(name) => {
-                    drop(self.subscriptions.tls_sources.insert((**name).clone()))
-                }
-                _ => {}
-            }
-        }
-        for (probe, cadence) in probes {
-            assign(&mut self.subscriptions.probes, &probe, Some(cadence));
-        }
-        self.deadlines.set(&job, deadline);
-        self.keys.insert(job, keys.into());
-    }
-
-    /// Drops a job that has no result any more.
-    pub fn forget(&mut self, job: &Job) {
-        self.replace(job.clone(), Dependencies::default());
-        self.keys.remove(job);
-    }
-
-    fn readers_of<'a>(
-        readers: &'a BTreeSet<(Key, Job)>,
-        key: &'a Key,
-    ) -> impl Iterator<Item = &'a Job> {
-        let from_first = readers.range((key.clone(), Job::Nodes)..);
-        from_first.take_while(move |(read, _)| read == key).map(|(_, job)| job)
-    }
-
     pub fn is_read(&self, key: &Key) -> bool {
-        Self::readers_of(&self.readers, key).next().is_some()
+        self.readers.range(readers_of(key)).next().is_some()
     }
 
     /// Schedules each job that has read the key.
     pub fn invalidate(&mut self, key: &Key) {
-        self.scheduled.extend(Self::readers_of(&self.readers, key).cloned());
+        self.scheduled.extend(self.readers.range(readers_of(key)).map(|(_, job)| job.clone()));
     }
 
     pub fn schedule(&mut self, job: Job) {
@@ -197,13 +205,9 @@ impl Memo {
         self.scheduled.extend(std::iter::from_fn(|| self.deadlines.pop_due(now)));
     }
 
-    pub fn schedule_next_round(&mut self, job: Job) {
-        self.unsettled.insert(job);
-    }
-
     /// Returns whether the round has anything to do.
     pub fn begin_round(&mut self) -> bool {
-        self.scheduled.append(&mut self.unsettled);
+        self.scheduled.append(&mut self.next_round);
         !self.scheduled.is_empty()
     }
 
@@ -231,7 +235,7 @@ impl Memo {
             match &key {
                 Key::Probe(probe) => drop(self.subscriptions.probes.remove(probe)),
                 Key::DnsName(name) => drop(self.subscriptions.dns_names.remove(name)),
-                Key::TlsSource(name) => drop(self.subscriptions.tls_sources.remove(&**name)),
+                Key::TlsSource(name) => drop(self.subscriptions.tls_sources.remove(name)),
                 _ => {}
             }
             return Some(key);

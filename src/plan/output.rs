@@ -9,7 +9,7 @@ use super::inputs::Inputs;
 use super::memo::{Subscriptions, UpstreamKey};
 use super::names::Naming;
 use super::proxied::Proxied;
-use super::served::{PlannedService, Served, Source};
+use super::served::{Served, Source};
 use crate::http::Upstream;
 use crate::model::gateway::{Channel, GatewayUpdate};
 use crate::model::{
@@ -95,8 +95,8 @@ impl Listed {
 }
 
 impl ClusterPlan {
-    pub fn service(&self, owner: &Owner) -> Option<PlannedService<'_>> {
-        PlannedService::of(self.served.get(owner)?)
+    pub(super) fn balancer(&self, owner: &Owner) -> Option<&Arc<Balancer>> {
+        self.balancers.get(&owner.as_stored())
     }
 
     pub fn served_of(&self, kind: OwnerKind) -> impl Iterator<Item = &Arc<Served>> {
@@ -122,6 +122,10 @@ impl ClusterPlan {
     /// Returns whether the balancer differs from the owner's last one.
     pub(super) fn set_balancer(&mut self, balancer: Arc<Balancer>) -> bool {
         assign(&mut self.balancers, &balancer.owner.as_stored(), Some(balancer))
+    }
+
+    pub(super) fn serve(&mut self, served: Served) {
+        self.served.insert(served.owner.clone(), Arc::new(served));
     }
 
     /// Removes all that is planned under the owner's name.

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::address::{AddressSpace, Allocator, OwnAddresses, Spaces};
 use super::cluster::{ClusterInputs, ClusterPlanner};
 use super::inputs::{Forwarding, Inputs};
@@ -11,8 +13,8 @@ use super::names;
 use super::output::{ClusterPlan, Listed, Plan};
 use super::proxied::PrivatePorts;
 use crate::model::{
-    Balancer, Front, Frontends, Hosts, Inventory, Observations, OrdMap, Owner, OwnerKind,
-    assign_all, changed_keys, changes, fingerprint,
+    Balancer, Frontends, Hosts, Inventory, Observations, OrdMap, Owner, OwnerKind, assign_all,
+    changed_keys, changes, fingerprint,
 };
 
 /// A Service settles in three rounds at most. A job that did not would go on in the next update.
@@ -21,21 +23,13 @@ const MOST_ROUNDS: usize = 8;
 #[derive(Clone, Default)]
 pub struct Planner {
     plan: Plan,
+    /// The inputs that change seldom, and that any job may depend on. They have no keys.
     /// This is `None` when the next update must plan everything.
-    environment: Option<Environment>,
+    pub(super) environment: Option<(Inventory, BTreeMap<String, Forwarding>)>,
     observations: Observations,
-    clusters: BTreeMap<String, ClusterPlanner>,
+    pub(super) clusters: BTreeMap<String, ClusterPlanner>,
     allocator: Allocator,
-    private_ports: PrivatePorts,
-}
-
-/// The inputs that change seldom, and that any job may depend on. They have no keys.
-#[derive(Clone)]
-struct Environment {
-    inventory: Inventory,
-    forwarding: BTreeMap<String, Forwarding>,
-    /// There is one for each cluster of the inventory, in its order.
-    listed: Vec<Listed>,
+    pub(super) private_ports: PrivatePorts,
 }
 
 /// What an update has done.
@@ -93,13 +87,14 @@ impl Planner {
             let reallocation = self.allocator.allocate(&spaces);
             let ours = OwnAddresses { spaces: &spaces, allocator: &self.allocator };
             for (planner, inputs) in &mut clusters {
-                planner.schedule_reallocation(*inputs, &reallocation);
+                planner.schedule_reallocation(&inputs.cluster.name, &reallocation);
                 planner.run_jobs(*inputs, ours, &mut self.private_ports);
             }
         }
-        let objects = clusters.iter_mut().map(|(planner, _)| planner.take_planned_count()).sum();
+        let objects =
+            clusters.iter_mut().map(|(planner, _)| planner.memo.take_planned_count()).sum();
         self.plan.expires =
-            clusters.iter().filter_map(|(planner, _)| planner.next_deadline()).min();
+            clusters.iter().filter_map(|(planner, _)| planner.memo.next_deadline()).min();
         if has_run {
             self.assemble(inputs, is_new_environment);
         }
@@ -109,35 +104,26 @@ impl Planner {
     /// Returns whether the environment has changed, in which case every job must run.
     fn follow_environment(&mut self, inputs: &Inputs<'_>, spaces: &Spaces<'_>) -> bool {
         let (inventory, forwarding) = (inputs.inventory, inputs.forwarding);
-        let listed: Vec<Listed> =
-            inventory.clusters.values().map(|cluster| Listed::of(inputs, cluster)).collect();
-        let is_same = |known: &Environment| {
-            (&known.inventory, &known.forwarding, &known.listed) == (inventory, forwarding, &listed)
-        };
-        if self.environment.as_ref().is_some_and(is_same) {
+        if let Some((old_inventory, old_forwarding)) = &self.environment
+            && (old_inventory, old_forwarding) == (inventory, forwarding)
+            && (self.clusters.values().zip(inventory.clusters.values()))
+                .all(|(planner, cluster)| planner.plan.listed == Listed::of(inputs, cluster))
+        {
             return false;
         }
 
-        let mut earlier = std::mem::take(&mut self.clusters);
-        for (cluster, listed) in inventory.clusters.values().zip(&listed) {
-            let planner = earlier.remove(&cluster.name).filter(|planner| planner.is_for(cluster));
-            let mut planner = planner.unwrap_or_default();
-            planner.follow(cluster, *listed, inventory, spaces.get(cluster.network.as_str()));
-            self.clusters.insert(cluster.name.clone(), planner);
+        self.environment = Some((inventory.clone(), forwarding.clone()));
+        self.clusters.retain(|name, _| inventory.clusters.contains_key(name));
+        for (name, cluster) in &inventory.clusters {
+            self.clusters.entry(name.clone()).or_default().follow(cluster, inputs, spaces);
         }
-        let plans = self.clusters.values().map(ClusterPlanner::plan);
-        let unlisted = plans.flat_map(|plan| {
+        let unlisted = self.clusters.values().flat_map(|ClusterPlanner { plan, .. }| {
             let balancers =
                 plan.balancers.values().filter(|kept| kept.owner.kind != OwnerKind::System);
             balancers.filter(|kept| !plan.listed.includes(kept.owner.kind))
         });
         self.allocator = Allocator::reserving(unlisted.map(Arc::as_ref));
-        self.private_ports.keep_only(self.clusters.values().flat_map(ClusterPlanner::leased_ports));
-        self.environment = Some(Environment {
-            inventory: inventory.clone(),
-            forwarding: forwarding.clone(),
-            listed,
-        });
+        self.private_ports.keep_only(self.clusters.values().map(|planner| &planner.leases));
         true
     }
 
@@ -156,7 +142,7 @@ impl Planner {
     /// Gathers the clusters' plans, and what is derived from all of them together.
     fn assemble(&mut self, inputs: &Inputs<'_>, is_new_environment: bool) {
         let clusters =
-            self.clusters.iter().map(|(name, planner)| (name.clone(), planner.plan().clone()));
+            self.clusters.iter().map(|(name, planner)| (name.clone(), planner.plan.clone()));
         let before = std::mem::replace(&mut self.plan.clusters, clusters.collect());
         self.follow_frontends(&before);
 
@@ -171,7 +157,7 @@ impl Planner {
             }
             for (planner, (name, plan)) in self.clusters.values_mut().zip(&mut self.plan.clusters) {
                 assign_all(&mut plan.namings, &namings.remove(name).unwrap_or_default());
-                planner.set_namings(plan.namings.clone());
+                planner.plan.namings = plan.namings.clone();
             }
         }
     }
@@ -180,43 +166,22 @@ impl Planner {
     fn follow_frontends(&mut self, before: &BTreeMap<String, ClusterPlan>) {
         let Plan { clusters, frontends, .. } = &mut self.plan;
         let (old, new, none) = (balancer_tables(before), balancer_tables(clusters), OrdMap::new());
-        let mut updated = Vec::new();
-        for key @ (_, network) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+        for key @ (_, network) in old.keys().merge(new.keys()).dedup() {
             let frontends = frontends.entry((*network).to_owned()).or_default();
             let [old, new] = [&old, &new].map(|tables| tables.get(key).copied().unwrap_or(&none));
             for (_, old, new) in changes(old, new) {
-                fronts_of(old)
-                    .difference(&fronts_of(new))
-                    .for_each(|front| frontends.remove(front));
-                updated.extend(new.map(|balancer| (*network, balancer)));
+                let [old, new] = [old, new].map(|one| one.map_or(&[][..], |one| &one.frontends));
+                let kept = BTreeSet::from_iter(new.iter().map(|(front, _)| front));
+                for (front, gone) in old.iter().filter(|(front, _)| !kept.contains(front)) {
+                    // The front may have passed to another balancer already.
+                    if frontends.get(front).is_some_and(|current| current.owner == gone.owner) {
+                        frontends.remove(front);
+                    }
+                }
+                frontends.extend(new.iter().cloned());
             }
         }
-        // Additions come last, because a front may have passed from one balancer to another.
-        for (network, balancer) in updated {
-            frontends
-                .entry(network.to_owned())
-                .or_default()
-                .extend(balancer.frontends.iter().cloned());
-        }
         frontends.retain(|_, frontends| !frontends.is_empty());
-    }
-
-    /// Has the next update run every job, as it must if the settings are to change.
-    #[cfg(test)]
-    pub(super) fn invalidate(&mut self) {
-        self.environment = None;
-    }
-
-    /// Returns a planner that has only this one's history, and none of its results or indexes.
-    #[cfg(test)]
-    pub(super) fn with_history_only(&self) -> Self {
-        let clusters =
-            self.clusters.iter().map(|(name, own)| (name.clone(), own.with_history_only()));
-        Self {
-            clusters: clusters.collect(),
-            private_ports: self.private_ports.clone(),
-            ..Self::with_hosts(self.plan.hosts.clone())
-        }
     }
 }
 
@@ -230,17 +195,11 @@ fn balancer_tables(
         .collect()
 }
 
-fn fronts_of(balancer: Option<&Arc<Balancer>>) -> BTreeSet<Front> {
-    balancer.iter().flat_map(|balancer| &balancer.frontends).map(|(front, _)| *front).collect()
-}
-
 fn address_spaces<'a>(inputs: &Inputs<'a>) -> Spaces<'a> {
     let (networks, pools) = (&inputs.inventory.networks, &inputs.settings.pools);
     let space = |(name, network): (&'a String, _)| {
-        (
-            name.as_str(),
-            AddressSpace::new(network, networks, pools, inputs.forwarding_of(name).reach),
-        )
+        let reach = inputs.forwarding_of(name).reach;
+        (name.as_str(), AddressSpace::new(network, networks, pools, reach))
     };
     networks.iter().map(space).collect()
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use itertools::Itertools;
+
 use super::context::ClusterContext;
 use super::reads::Reads;
 use crate::model::text::join;
-use crate::model::{Backend, Endpoint, EndpointState, Family, Problem, Reason, stable_hash};
+use crate::model::{Backend, Endpoint, Family, Problem, Reason, stable_hash};
 
 #[derive(Default)]
 pub struct PodChoice<'a> {
@@ -23,13 +25,6 @@ struct Reachable<'a> {
     endpoint: &'a Endpoint,
     backend: Backend,
     is_node_silent: bool,
-}
-
-impl Reachable<'_> {
-    /// Only the endpoints of the lowest rank get connections.
-    fn rank(&self) -> (bool, EndpointState) {
-        (self.is_node_silent, self.endpoint.state)
-    }
 }
 
 /// Each endpoint comes with its own number for the port.
@@ -56,10 +51,9 @@ pub fn choose<'a>(
         let message = format!("no node can take traffic: {}", join(absences, ", "));
         choice.node_problem = Some(Reason::UnAvailableLoadBalancer.because(message));
     }
-    let best = reachable.iter().map(Reachable::rank).min();
-    reachable.retain(|candidate| Some(candidate.rank()) == best);
-    choice.chosen =
-        reachable.iter().map(|candidate| (candidate.backend, candidate.endpoint)).collect();
+    let best =
+        reachable.iter().min_set_by_key(|found| (found.is_node_silent, found.endpoint.state));
+    choice.chosen = best.iter().map(|found| (found.backend, found.endpoint)).collect();
     choice
 }
 

@@ -64,6 +64,15 @@ impl<'a> Reads<'a> {
         bring_forward(&mut self.seen.deadline, deadline);
     }
 
+    pub fn rerun_in_next_round(&mut self) {
+        self.seen.is_unsettled = true;
+    }
+
+    /// Records that the job has no result any more.
+    pub fn retire(&mut self) {
+        self.seen.is_retired = true;
+    }
+
     pub fn service(&mut self, name: &ObjectName) -> Option<&'a Service> {
         self.depend_on(Key::Service(name.clone()));
         self.objects.services.get(name).map(Arc::as_ref)
@@ -80,7 +89,7 @@ impl<'a> Reads<'a> {
         name: &TlsSource,
         part: fn(&TlsData) -> &Result<T, String>,
     ) -> Result<T, String> {
-        self.depend_on(Key::TlsSource(Arc::new(name.clone())));
+        self.depend_on(Key::TlsSource(name.clone()));
         let Some(tls_data) = self.objects.tls_sources.get(name) else {
             self.seen.awaits_secrets = true;
             return Err(format!("{name} has not been read yet"));
@@ -89,7 +98,7 @@ impl<'a> Reads<'a> {
     }
 
     pub fn is_fetched(&mut self, name: &TlsSource) -> bool {
-        self.depend_on(Key::TlsSource(Arc::new(name.clone())));
+        self.depend_on(Key::TlsSource(name.clone()));
         self.objects.tls_sources.contains_key(name)
     }
 

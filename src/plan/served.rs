@@ -24,21 +24,15 @@ pub struct Served {
 /// The part that is particular to the kind of object.
 #[derive(Clone, Debug)]
 pub enum Source {
-    Service(ServicePlan),
+    Service(Box<ServicePlan>),
     Gateway(Box<GatewayPlan>),
-    Ingress(IngressPlan),
+    Ingress(Box<IngressPlan>),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct PlannedService<'a> {
     pub balancer: &'a Arc<Balancer>,
     pub plan: &'a ServicePlan,
-}
-
-impl<'a> PlannedService<'a> {
-    pub fn of(served: &'a Served) -> Option<Self> {
-        Some(Self { balancer: &served.balancer, plan: served.as_service()? })
-    }
 }
 
 /// A result is replaced whenever it is planned anew, so pointer equality tells what has changed.

@@ -51,8 +51,11 @@ impl Allocator {
         }
     }
 
-    pub fn assignment(&self, owner: &Owner) -> Assignment {
-        self.entries.get(owner).map(|entry| entry.assignment.clone()).unwrap_or_default()
+    /// Begins the owner's balancer, with the addresses that it has been given.
+    pub fn balancer(&self, owner: &Owner) -> Balancer {
+        let assignment = self.entries.get(owner).map(|entry| entry.assignment.clone());
+        let Assignment { addresses, problems } = assignment.unwrap_or_default();
+        Balancer { addresses, problems, ..Balancer::new(owner.clone()) }
     }
 
     pub fn is_allocated(&self, address: IpAddr) -> bool {

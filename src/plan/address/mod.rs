@@ -9,4 +9,4 @@ mod request;
 pub use self::allocator::{Allocator, Reallocation};
 pub use self::own::OwnAddresses;
 pub use self::pool::{AddressSpace, Range, Reach, Spaces, namespace_address, probe_address};
-pub use self::request::{AddressRequest, Assignment, Sharing};
+pub use self::request::{AddressRequest, Sharing};

@@ -1,17 +1,18 @@
 //! Which addresses a network has to give.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 
 use crate::model::text::join;
 use crate::model::{Family, Frontends, Network, Subnet};
 
 /// A run of addresses of one family, both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, Display)]
+#[display("{first}-{last}")]
 pub struct Range {
     first: IpAddr,
     last: IpAddr,
@@ -85,12 +86,6 @@ impl FromStr for Range {
             Some(kind) => Err(format!("it includes {kind}, which nodes and pods could not reach")),
             None => Ok(Self { first, last }),
         }
-    }
-}
-
-impl fmt::Display for Range {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.first, self.last)
     }
 }
 

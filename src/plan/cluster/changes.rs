@@ -57,20 +57,14 @@ impl ClusterPlanner {
             memo.invalidate(&Key::Slices(service.clone()));
         }
         for name in changed_keys(&old.tls_sources, &new.tls_sources) {
-            memo.invalidate(&Key::TlsSource(name.clone().into()));
+            memo.invalidate(&Key::TlsSource(name.clone()));
         }
         crate::plan::ingress::schedule_changes(&old.ingress, &new.ingress, memo);
         self.gateways.schedule_changes(&old.gateway, &new.gateway, memo);
     }
 
-    pub fn schedule_reallocation(
-        &mut self,
-        inputs: ClusterInputs<'_>,
-        reallocation: &Reallocation,
-    ) {
-        for owner in
-            reallocation.owners.iter().filter(|owner| *owner.cluster == inputs.cluster.name)
-        {
+    pub fn schedule_reallocation(&mut self, cluster: &str, reallocation: &Reallocation) {
+        for owner in reallocation.owners.iter().filter(|owner| &*owner.cluster == cluster) {
             self.memo.schedule(job_of(owner));
         }
         for address in &reallocation.addresses {

@@ -10,7 +10,8 @@ use crate::model::{
     Backend, Balancer, Cluster, Front, Frontend, Frontends, Inventory, Network, Owner, OwnerKind,
     Sources, assign,
 };
-use crate::plan::address::AddressSpace;
+use crate::plan::address::{AddressSpace, Spaces};
+use crate::plan::inputs::Inputs;
 use crate::plan::output::Listed;
 use crate::plan::served::{Served, Source};
 use crate::plan::service::ServicePlan;
@@ -50,39 +51,32 @@ impl ClusterPlanner {
         if self.plan.balancers.contains_key(&owner) {
             return;
         }
+        self.plan.balancers.insert(owner.clone(), balancer.clone());
         if owner.kind == OwnerKind::Service {
-            let source = Source::Service(ServicePlan::adopted(&balancer));
-            let (owner, balancer) = (owner.clone(), balancer.clone());
-            let served = Served { owner: owner.clone(), balancer, names: Vec::new(), source };
-            self.plan.served.insert(owner, Arc::new(served));
+            let source = Source::Service(ServicePlan::adopted(&balancer).into());
+            self.plan.serve(Served { owner, balancer, names: Vec::new(), source });
         }
-        let before = self.plan.balancers.clone();
-        self.plan.balancers.insert(owner, balancer);
-        self.node_usage.follow(&before, &self.plan.balancers);
     }
 
     /// Takes in what the engine says of the cluster, and which of its kinds are known.
-    pub fn follow(
-        &mut self,
-        cluster: &Cluster,
-        listed: Listed,
-        inventory: &Inventory,
-        space: Option<&AddressSpace<'_>>,
-    ) {
+    pub fn follow(&mut self, cluster: &Cluster, inputs: &Inputs<'_>, spaces: &Spaces<'_>) {
+        // Clusters' names are reused, and a new cluster inherits nothing.
+        if self.plan.id.as_ref().is_some_and(|id| *id != cluster.id) {
+            *self = Self::default();
+        }
         self.plan.id = Some(cluster.id.clone());
         self.plan.network.clone_from(&cluster.network);
         self.plan.nodes = cluster.nodes.iter().map(|node| node.name.clone()).collect();
-        self.plan.listed = listed;
-        if let Some(space) = space.filter(|_| !listed.services) {
-            self.carry_over(cluster, inventory, space);
+        self.plan.listed = Listed::of(inputs, cluster);
+        if let Some(space) = spaces.get(&*cluster.network).filter(|_| !self.plan.listed.services) {
+            self.carry_over(cluster, inputs.inventory, space);
         }
     }
 
     /// A failed look-up is never an empty list: a cluster that cannot be read keeps its balancers,
     /// less the addresses and backends that the engine shows to be wrong by now.
     fn carry_over(&mut self, cluster: &Cluster, inventory: &Inventory, space: &AddressSpace<'_>) {
-        let before = self.plan.balancers.clone();
-        for (key, balancer) in &before {
+        for (key, balancer) in &self.plan.balancers.clone() {
             let mut kept = Balancer::clone(balancer);
             let Balancer { owner, addresses, frontends, .. } = &mut kept;
             // kindlb's own address is one that no other owner may have.
@@ -97,10 +91,9 @@ impl ClusterPlanner {
             }
             assign(&mut self.plan.balancers, key, Some(Arc::new(kept)));
         }
-        self.node_usage.follow(&before, &self.plan.balancers);
 
-        for (owner, served) in self.plan.served.clone() {
-            let balancer = self.plan.balancers.get(&served.balancer.owner.as_stored());
+        for (_, served) in self.plan.served.clone() {
+            let balancer = self.plan.balancer(&served.balancer.owner);
             let Some(balancer) = balancer.filter(|kept| **kept != served.balancer) else {
                 continue;
             };
@@ -108,7 +101,7 @@ impl ClusterPlanner {
             if let Source::Service(plan) = &mut kept.source {
                 plan.carry_over(balancer);
             }
-            self.plan.served.insert(owner, Arc::new(kept));
+            self.plan.serve(kept);
         }
     }
 }

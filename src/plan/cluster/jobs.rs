@@ -11,6 +11,7 @@ use crate::plan::memo::{Job, Key};
 use crate::plan::output::{ClusterPlan, Unserved};
 use crate::plan::proxied::{PrivatePorts, ProxyPlanner};
 use crate::plan::reads::Reads;
+use crate::plan::served::Served;
 use crate::plan::service::{Nodes, ServiceInput};
 
 /// A kind that has not been listed is not planned. All its jobs are scheduled once it is.
@@ -36,44 +37,40 @@ impl ClusterPlanner {
         if !self.memo.begin_round() {
             return false;
         }
+        let ClusterInputs { all, cluster, objects } = inputs;
         // The Ingresses' request depends on which of them are kindlb's.
         while let Some(job) = self.memo.pop_if(|job| matches!(job, Job::Nodes | Job::Ingress(_))) {
             if let (Job::Ingress(name), true) = (&job, can_run(&job, &self.plan)) {
-                let reads = Reads::new(inputs.objects, inputs.all.observations, &mut self.memo);
-                let (cluster, settings) = (&inputs.cluster.name, inputs.all.settings);
-                let owner = Owner::new(OwnerKind::Ingress, cluster, name);
-                let (objects, patterns) = (&inputs.objects.ingress, &mut self.proxy.patterns);
-                self.ingresses.read(&owner, objects, settings, reads, patterns, &mut self.plan);
+                let mut reads = Reads::new(objects, all.observations, &mut self.memo);
+                let owner = Owner::new(OwnerKind::Ingress, &cluster.name, name);
+                let (patterns, plan) = (&mut self.patterns, &mut self.plan);
+                self.ingresses.read(&owner, objects, all.settings, &mut reads, patterns, plan);
+                reads.finish(job);
             }
         }
 
-        let ClusterInputs { cluster, objects, .. } = inputs;
         let families = inputs.families();
         let network: Arc<str> = cluster.network.as_str().into();
         for job in self.memo.scheduled().iter().filter(|job| can_run(job, &self.plan)) {
             let (owner, request) = match job {
                 Job::Service(name) => {
                     let input = self.service_input(inputs, name);
-                    let request = input.filter(|input| input.exceeded_limit().is_none());
-                    let request = request.map(|input| input.address_request(&network));
-                    (Owner::service(&cluster.name, name), request)
+                    let request = input.and_then(|input| input.address_request(&network));
+                    allocator.request(Owner::service(&cluster.name, name), request);
+                    continue;
                 }
-                Job::Gateway(name) => {
-                    let owner = Owner::new(OwnerKind::Gateway, &cluster.name, name);
-                    let previous = self.plan.balancers.get(&owner.as_stored());
-                    let request =
-                        gateway::address_request(&objects.gateway, name, &network, &families);
-                    (owner, request.map(|request| request.after(previous)))
-                }
-                Job::IngressBalancer => {
-                    let owner = Owner::of_all_ingresses(&cluster.name);
-                    let previous = self.plan.balancers.get(&owner.as_stored());
-                    let request = self.ingresses.address_request(&network, &families, previous);
-                    (owner, request)
-                }
+                Job::Gateway(name) => (
+                    Owner::new(OwnerKind::Gateway, &cluster.name, name),
+                    gateway::address_request(&objects.gateway, name, &network, &families),
+                ),
+                Job::IngressBalancer => (
+                    Owner::of_all_ingresses(&cluster.name),
+                    self.ingresses.address_request(&network, &families),
+                ),
                 _ => continue,
             };
-            allocator.request(owner, request);
+            let previous = self.plan.balancer(&owner);
+            allocator.request(owner, request.map(|request| request.after(previous)));
         }
         true
     }
@@ -84,14 +81,13 @@ impl ClusterPlanner {
         inputs: ClusterInputs<'a>,
         name: &ObjectName,
     ) -> Option<ServiceInput<'a>> {
-        let service = inputs
-            .objects
-            .services
-            .get(name)
-            .filter(|service| inputs.all.settings.serves(service))?;
-        let owner = Owner::service(&inputs.cluster.name, name);
-        let previous = self.plan.served.get(&owner);
-        Some(ServiceInput::new(owner, service, previous, self.services.admits(name)))
+        let ClusterInputs { all, cluster, objects } = inputs;
+        let service = objects.services.get(name).filter(|service| all.settings.serves(service))?;
+        let owner = Owner::service(&cluster.name, name);
+        // The result for an earlier Service of the same name does not count.
+        let is_its_own = |served: &&Arc<Served>| served.uid().is_none_or(|uid| uid == service.uid);
+        let previous = self.plan.served.get(&owner).filter(is_its_own).cloned();
+        Some(ServiceInput { owner, service, previous, is_admitted: self.services.admits(name) })
     }
 
     pub fn run_jobs(
@@ -104,26 +100,23 @@ impl ClusterPlanner {
         let mut reads = Reads::new(objects, all.observations, &mut self.memo);
         let nodes = Nodes::new(cluster, all.inventory, objects, &mut reads);
         let health_checks = reads.suspend();
-        let network = &all.inventory.networks[&cluster.network];
         let context = ClusterContext {
             cluster: &cluster.name,
             nodes: &nodes,
             families: inputs.families(),
-            network,
-
+            network: &all.inventory.networks[&cluster.network],
             forwarding: &all.forwarding_of(&cluster.network),
             settings: all.settings,
             ours,
             now: all.now,
         };
 
-        let balancers_before = self.plan.balancers.clone();
         while let Some(job) = self.next_job() {
             if can_run(&job, &self.plan) {
                 self.run(job, inputs, &context, ports);
             }
         }
-        self.node_usage.follow(&balancers_before, &self.plan.balancers);
+        self.node_usage.follow(&self.plan.balancers);
         // Nodes are probed only while something depends on them.
         if self.plan.balancers.is_empty() {
             self.memo.forget(&Job::Nodes);
@@ -133,6 +126,7 @@ impl ClusterPlanner {
             self.plan.absent_nodes = nodes.absent(&self.node_usage);
         }
         self.drop_unread();
+        self.plan.has_gateway_secrets = self.gateways.have_their_secrets();
         self.plan.subscriptions = self.memo.subscriptions.clone();
     }
 
@@ -140,7 +134,6 @@ impl ClusterPlanner {
         // An upstream may pass from one route to another, so only now is it known which are unused.
         if self.memo.scheduled().first().is_none_or(|job| *job == Job::PrivateFrontends) {
             self.drop_unread();
-            self.plan.has_gateway_secrets = self.gateways.have_their_secrets();
         }
         self.memo.pop_if(|_| true)
     }
@@ -171,20 +164,21 @@ impl ClusterPlanner {
         }
         let objects = inputs.objects;
         let reads = Reads::new(objects, inputs.all.observations, &mut self.memo);
-        let (resources, plan) = (&mut self.proxy, &mut self.plan);
-        let proxy = &mut ProxyPlanner { context, reads, resources, ports, plan };
+        let (leases, patterns, plan) = (&mut self.leases, &mut self.patterns, &mut self.plan);
+        let proxy = &mut ProxyPlanner { context, reads, leases, patterns, ports, plan };
         match &job {
-            Job::Nodes | Job::Ingress(_) | Job::Service(_) => {}
+            Job::Nodes | Job::Ingress(_) | Job::Service(_) => return,
+            Job::Route(route) => return self.gateways.queue_route(route, proxy),
             Job::Upstream(key) => proxy.replan_upstream(key),
             Job::IngressHost(host) => self.ingresses.plan_host(host, proxy),
             Job::IngressBalancer => self.ingresses.plan_balancer(proxy),
             Job::IngressStatus(name) => self.ingresses.plan_status(name, proxy),
-            Job::Route(route) => self.gateways.queue_route(route, proxy),
-            Job::Gateway(name) => self.gateways.plan_gateway(name, objects, proxy),
+            Job::Gateway(name) => self.gateways.plan_gateway(name, &objects.gateway, proxy),
             Job::RouteStatus(route) => self.gateways.plan_route_status(route, proxy),
-            Job::GatewayApi => self.gateways.plan_other_statuses(objects, proxy),
+            Job::GatewayApi => self.gateways.plan_other_statuses(&objects.gateway, proxy),
             Job::PrivateFrontends => proxy.plan_private_frontends(),
         }
+        proxy.reads.finish(job);
     }
 
     fn plan_service(
@@ -194,26 +188,18 @@ impl ClusterPlanner {
         context: &ClusterContext<'_>,
     ) {
         let (job, owner) = (Job::Service(name.clone()), Owner::service(context.cluster, name));
-        let Some(input) = self.service_input(inputs, name) else {
-            let service = inputs.objects.services.get(name);
-            let unserved =
-                service.filter(|service| context.settings.answers_for(service)).map(|service| {
-                    let withdrawal =
-                        StatusUpdate::new(owner.clone(), service, Published::default());
-                    Arc::new(Unserved { withdrawal, orphaned: None })
-                });
-            assign(&mut self.plan.unserved, &owner, unserved);
-            self.plan.remove(&owner);
-            return self.memo.forget(&job);
-        };
-        let mut reads = Reads::new(inputs.objects, inputs.all.observations, &mut self.memo);
-        let (served, is_settled) = input.plan(context, &mut reads);
-        reads.finish(job.clone());
-        if !is_settled {
-            self.memo.schedule_next_round(job);
-        }
         assign(&mut self.plan.unserved, &owner, None);
-        self.plan.set_balancer(served.balancer.clone());
-        assign(&mut self.plan.served, &owner, Some(served));
+        if let Some(input) = self.service_input(inputs, name) {
+            let mut reads = Reads::new(inputs.objects, inputs.all.observations, &mut self.memo);
+            input.plan(context, &mut reads, &mut self.plan);
+            return reads.finish(job);
+        }
+        self.memo.forget(&job);
+        self.plan.remove(&owner);
+        let service = inputs.objects.services.get(name);
+        if let Some(service) = service.filter(|service| context.settings.answers_for(service)) {
+            let withdrawal = StatusUpdate::new(owner.clone(), service, Published::default());
+            self.plan.unserved.insert(owner, Arc::new(Unserved { withdrawal, orphaned: None }));
+        }
     }
 }

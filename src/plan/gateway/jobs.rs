@@ -15,10 +15,8 @@ use crate::model::gateway::{
     Action, ApiKind, ClassSpec, GatewayObjects, GatewaySpec, GatewayUpdate, Object,
 };
 use crate::model::{
-    Balancer, ObjectName, Objects, OrdMap, Owner, OwnerKind, Reason, Service, assign, changed_keys,
-    changes,
+    Balancer, ObjectName, OrdMap, Owner, OwnerKind, Reason, Service, assign, changed_keys, changes,
 };
-use crate::plan::address::Assignment;
 use crate::plan::memo::{Job, Key, Memo, RouteKey};
 use crate::plan::names;
 use crate::plan::proxied::{Proxied, ProxyPlanner};
@@ -121,28 +119,26 @@ impl Gateways {
     pub fn plan_gateway<'a>(
         &mut self,
         name: &ObjectName,
-        objects: &'a Objects,
+        api: &'a GatewayObjects,
         proxy: &mut ProxyPlanner<'a>,
     ) {
-        let (job, context) = (Job::Gateway(name.clone()), proxy.context);
+        let context = proxy.context;
         let owner = Owner::new(OwnerKind::Gateway, context.cluster, name);
         proxy.reads.memo.schedule(Job::GatewayApi);
         self.awaiting_secrets.remove(name);
-        let object = objects.gateway.gateways.get(name);
-        let Some((object, class)) =
-            object.and_then(|object| Some((object, proxy.reads.class_of(object)?)))
-        else {
+        let object = api.gateways.get(name);
+        let class = object.and_then(|object| proxy.reads.class_of(object));
+        let Some((object, class)) = object.zip(class) else {
             self.routes.remove(name).inspect(|routes| routes.detach_all(proxy.reads.memo));
             proxy.plan.remove(&owner);
             proxy.reads.memo.schedule(Job::PrivateFrontends);
-            return if object.is_some() {
-                proxy.reads.finish(job)
-            } else {
-                proxy.reads.memo.forget(&job)
-            };
+            if object.is_none() {
+                proxy.reads.retire();
+            }
+            return;
         };
 
-        let (balancer, plan) = self.plan_own(&owner, object, class, &objects.gateway, proxy);
+        let (balancer, plan) = self.plan_own(&owner, object, class, api, proxy);
         if proxy.reads.awaits_secrets() || self.routes[name].index.awaits_secrets() {
             self.awaiting_secrets.insert(name.clone());
             // While a new certificate is being fetched, the Gateway goes on as it was.
@@ -151,21 +147,17 @@ impl Gateways {
             if let Some(earlier) = earlier
                 && earlier.balancer.addresses == balancer.addresses
             {
-                proxy.keep_leases(&earlier.upstreams());
-                return proxy.reads.finish(job);
+                return proxy.keep_leases(&earlier.upstreams());
             }
         }
-        proxy.reads.finish(job.clone());
         let balancer = Arc::new(balancer);
         if proxy.plan.set_balancer(balancer.clone()) {
-            proxy.reads.memo.schedule_next_round(job);
+            proxy.reads.rerun_in_next_round();
         }
         proxy.plan.proxied.insert(owner.clone(), plan.proxied.clone());
         let sets = plan.accepted_sets().flat_map(names::of_listener_set);
         let names = context.settings.wanted(names::of_gateway(&owner, object).chain(sets));
-        let served =
-            Served { owner: owner.clone(), balancer, names, source: Source::Gateway(plan.into()) };
-        proxy.plan.served.insert(owner, Arc::new(served));
+        proxy.plan.serve(Served { owner, balancer, names, source: Source::Gateway(plan.into()) });
     }
 
     /// Plans a Gateway whose class is kindlb's.
@@ -201,8 +193,7 @@ impl Gateways {
             set.listeners = reports(&listeners, &set.object.meta);
         }
 
-        let Assignment { addresses, problems } = proxy.context.ours.allocator.assignment(owner);
-        let mut balancer = Balancer { addresses, problems, ..Balancer::new(owner.clone()) };
+        let mut balancer = proxy.context.ours.allocator.balancer(owner);
         let mut not_programmed = match &not_accepted {
             Some(not_accepted) => Some(detail("Invalid", &not_accepted.message)),
             None => input::why_no_address(&gateway.spec, &balancer),
@@ -216,8 +207,7 @@ impl Gateways {
             add_frontends(proxy, &listeners, &routes.index, &mut balancer, &mut proxied);
             service_update = naming::give_name(proxy, gateway, &proxied.ports, &mut balancer);
         }
-        let previous = proxy.plan.balancers.get(&owner.as_stored());
-        input::read_annotations(gateway, &proxied.ports, previous, &mut balancer);
+        input::read_annotations(gateway, &proxied.ports, proxy.plan.balancer(owner), &mut balancer);
         if let Some(problem) = &proxied.problem {
             let reason =
                 if problem.reason == Reason::NoWayBack { "Pending" } else { "NoResources" };
@@ -246,22 +236,20 @@ impl Gateways {
         let wanted: Vec<_> = attachments.flat_map(|attached| &attached.parents).collect();
         let update =
             proxy.reads.route(key).and_then(|route| entries_update(route, PARENTS, &wanted));
-        match update {
-            Some(_) => proxy.reads.finish(Job::RouteStatus(key.clone())),
-            None => proxy.reads.memo.forget(&Job::RouteStatus(key.clone())),
+        if update.is_none() {
+            proxy.reads.retire();
         }
         let subject = format!("{} {}", key.kind, key.name).into();
         assign(&mut proxy.plan.gateway_updates, &subject, update);
     }
 
     /// Classes, policies and leftovers are few, so all are planned whenever any Gateway is.
-    pub fn plan_other_statuses(&mut self, objects: &Objects, proxy: &mut ProxyPlanner<'_>) {
-        let (api, context) = (&objects.gateway, proxy.context);
+    pub fn plan_other_statuses(&mut self, api: &GatewayObjects, proxy: &mut ProxyPlanner<'_>) {
+        let context = proxy.context;
         let mut updates = class::updates(api, context.settings.gateway.channel, context.now);
         if updates.iter().any(|update| matches!(*update.action, Action::CreateClass { .. })) {
             proxy.reads.rerun_at(context.now + naming::REPEAT_CREATION);
         }
-        proxy.reads.finish(Job::GatewayApi);
         updates.extend(withdrawal::abandoned(api));
         for (name, policy) in &api.policies {
             let entries = self.routes.values().filter_map(|routes| routes.index.policy_entry(name));

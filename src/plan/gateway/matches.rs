@@ -86,6 +86,6 @@ impl Compiler<'_, '_> {
 
     /// A pattern must match the whole text, as in Envoy.
     fn pattern(&mut self, text: &str) -> Result<Pattern, String> {
-        self.proxy.resources.patterns.get("^", text, "$")
+        self.proxy.patterns.get("^", text, "$")
     }
 }

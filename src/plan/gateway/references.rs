@@ -1,5 +1,6 @@
 //! Whether one object may refer to another, and the certificates that references lead to.
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 use super::conditions::{ConditionDetail, detail};
@@ -92,7 +93,6 @@ pub fn key_pair(
 }
 
 /// What a list of `caCertificateRefs` leads to.
-#[derive(Default)]
 pub struct FoundAuthorities {
     valid: Vec<Authorities>,
     /// Why the first invalid reference has failed.
@@ -117,7 +117,7 @@ pub fn authorities(
     references: &[Reference],
     wrong_kind: &'static str,
 ) -> FoundAuthorities {
-    let mut read = |reference: &Reference| {
+    let read = |reference: &Reference| {
         let kind = match reference.core_kind("ConfigMap") {
             Some("ConfigMap") => TlsSourceKind::ConfigMap,
             Some("Secret") => TlsSourceKind::Secret,
@@ -134,12 +134,6 @@ pub fn authorities(
         let read = reads.tls_data(&source, |data| &data.authorities);
         read.map_err(|message| detail("InvalidCACertificateRef", message))
     };
-    let mut found = FoundAuthorities::default();
-    for reference in references {
-        match read(reference) {
-            Ok(authorities) => found.valid.push(authorities),
-            Err(detail) => found.unresolved = found.unresolved.or(Some(detail)),
-        }
-    }
-    found
+    let (valid, invalid): (_, Vec<_>) = references.iter().map(read).partition_result();
+    FoundAuthorities { valid, unresolved: invalid.into_iter().next() }
 }

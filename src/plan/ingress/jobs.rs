@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::class::Server;
 use super::member::{
     Certificate, HTTP, HTTPS, HostShare, Member, Rank, Shares, ports, wildcard_over,
@@ -17,10 +19,10 @@ use crate::http::{
     Entry, Handling, HostMap, HostRoutes, Hostname, ListenerTable, PortTable, Routes, Syntax,
 };
 use crate::model::{
-    Balancer, Family, HostPort, IngressObjects, ObjectName, OrdSet, Owner, OwnerKind, ProxiedPort,
-    StatusUpdate, assign, changed_keys, push_unique,
+    Family, HostPort, Ingress, IngressObjects, ObjectName, Objects, OrdSet, Owner, OwnerKind,
+    ProxiedPort, StatusUpdate, assign, changed_keys,
 };
-use crate::plan::address::{AddressRequest, Assignment};
+use crate::plan::address::AddressRequest;
 use crate::plan::memo::{Job, Key, Memo};
 use crate::plan::names;
 use crate::plan::options::Settings;
@@ -33,9 +35,9 @@ use crate::plan::service::status::Withdrawal;
 
 #[derive(Clone, Default)]
 pub struct Ingresses {
-    /// The UID and the rank of each Ingress that is kindlb's.
-    ranks: BTreeMap<ObjectName, (String, Rank)>,
-    arrivals: u64,
+    /// Each Ingress that is kindlb's, with its rank.
+    pub ranks: BTreeMap<ObjectName, (Arc<Ingress>, Rank)>,
+    pub arrivals: u64,
     members: BTreeMap<Rank, Arc<Member>>,
     /// Each host, with each member that affects it.
     by_host: BTreeSet<(Arc<str>, Rank)>,
@@ -79,15 +81,15 @@ impl Ingresses {
     pub fn read(
         &mut self,
         owner: &Owner,
-        objects: &IngressObjects,
+        objects: &Objects,
         settings: &Settings,
-        mut reads: Reads<'_>,
+        reads: &mut Reads<'_>,
         patterns: &mut Patterns,
         plan: &mut ClusterPlan,
     ) {
-        let (name, job) = (&owner.object, Job::Ingress(owner.object.clone()));
+        let (name, objects) = (&owner.object, &objects.ingress);
         let Some((object, classes)) = objects.get(name).zip(objects.classes.as_ref()) else {
-            reads.memo.forget(&job);
+            reads.retire();
             assign(&mut plan.unserved, owner, None);
             return self.replace_member(name, None, reads.memo);
         };
@@ -98,7 +100,7 @@ impl Ingresses {
                 let rank = Rank { is_leaving, created: object.created, arrival };
                 let earlier = plan.served.get(owner).and_then(|served| served.as_ingress());
                 let host_ports = earlier.map_or(&[][..], |earlier| &earlier.host_ports);
-                (Some(Member::read((name, object), rank, host_ports, &mut reads, patterns)), None)
+                (Some(Member::read((name, object), rank, host_ports, reads, patterns)), None)
             }
             server => {
                 let remainder = withdrawn(object, Withdrawal::Cleanup);
@@ -107,13 +109,12 @@ impl Ingresses {
                 (None, Some(Arc::new(Unserved { withdrawal, orphaned })))
             }
         };
-        reads.finish(job);
         assign(&mut plan.unserved, owner, unserved);
         self.replace_member(name, member, reads.memo);
     }
 
     fn arrival_of(&mut self, name: &ObjectName, uid: &str) -> u64 {
-        if let Some((_, rank)) = self.ranks.get(name).filter(|(known, _)| known == uid) {
+        if let Some((_, rank)) = self.ranks.get(name).filter(|(known, _)| known.uid == uid) {
             return rank.arrival;
         }
         self.arrivals += 1;
@@ -147,7 +148,7 @@ impl Ingresses {
             self.route_names.insert(new.route.clone());
         }
         if let Some(new) = new {
-            self.ranks.insert(name.clone(), (new.object.uid.clone(), new.rank));
+            self.ranks.insert(name.clone(), (new.object.clone(), new.rank));
             self.members.insert(new.rank, Arc::new(new));
         }
         // Any host's redirect to HTTPS may name a host port.
@@ -159,11 +160,8 @@ impl Ingresses {
     }
 
     fn host_ports(&self) -> Vec<HostPort> {
-        let mut all = Vec::new();
-        for wanted in self.with_host_ports.iter().flat_map(|rank| &self.members[rank].host_ports) {
-            push_unique(&mut all, *wanted);
-        }
-        all
+        let all = self.with_host_ports.iter().flat_map(|rank| &self.members[rank].host_ports);
+        all.copied().unique().collect()
     }
 
     /// Returns `None` while no Ingress is kindlb's.
@@ -171,14 +169,13 @@ impl Ingresses {
         &self,
         network: &Arc<str>,
         families: &[Family],
-        previous: Option<&Arc<Balancer>>,
     ) -> Option<AddressRequest> {
         let all = || self.members.values().map(|member| &member.object);
         all().next()?;
         let published = all().find(|ingress| ingress.has_our_status());
         let recorded =
             all().find_map(|ingress| parse_addresses(ingress.published.assigned.as_ref()?).ok());
-        let request = AddressRequest {
+        Some(AddressRequest {
             network: network.clone(),
             // A Service that was served before kindlb had Ingress must not lose an address to it.
             created: i64::MAX,
@@ -187,8 +184,7 @@ impl Ingresses {
             published: published.iter().flat_map(|ingress| ingress.published.addresses()).collect(),
             recorded: recorded.unwrap_or_default(),
             ..AddressRequest::default()
-        };
-        Some(request.after(previous))
+        })
     }
 
     /// Returns the members that affect the host, with the oldest first.
@@ -218,13 +214,11 @@ impl Ingresses {
         let has_tls = tls.is_some() || wildcard.is_some();
         let CompiledHost { routes, fallback, passthrough } =
             rules::compile(host, &members, &mut shares, has_tls, &self.host_ports(), proxy);
-        let job = Job::IngressHost(host.clone());
-        proxy.reads.finish(job.clone());
-        let memo = &mut *proxy.reads.memo;
         if members.is_empty() {
-            memo.forget(&job);
+            proxy.reads.retire();
         }
 
+        let memo = &mut *proxy.reads.memo;
         self.requests.set_by_label(host, routes);
         if host.is_empty() {
             self.fallback = fallback;
@@ -256,28 +250,24 @@ impl Ingresses {
     }
 
     pub fn plan_balancer(&self, proxy: &mut ProxyPlanner<'_>) {
-        let (job, cluster) = (Job::IngressBalancer, proxy.context.cluster);
-        let owner = Owner::of_all_ingresses(cluster);
+        let owner = Owner::of_all_ingresses(proxy.context.cluster);
         if self.members.is_empty() {
             proxy.plan.remove(&owner);
             proxy.reads.memo.schedule(Job::PrivateFrontends);
-            return proxy.reads.memo.forget(&job);
+            return proxy.reads.retire();
         }
-        let Assignment { addresses, problems } = proxy.context.ours.allocator.assignment(&owner);
-        let host_ports = self.host_ports();
-        let mut balancer =
-            Balancer { addresses, problems, host_ports, ..Balancer::new(owner.clone()) };
+        let mut balancer = proxy.context.ours.allocator.balancer(&owner);
+        balancer.host_ports = self.host_ports();
         let mut proxied = Proxied { ports: ports().to_vec(), ..Proxied::default() };
         if !balancer.addresses.is_empty() {
             for table in self.tables(&owner) {
                 proxy.serve(table, &mut balancer, &mut proxied);
             }
         }
-        proxy.reads.finish(job.clone());
 
         let has_changed = proxy.plan.set_balancer(Arc::new(balancer));
         if has_changed {
-            proxy.reads.memo.schedule_next_round(job);
+            proxy.reads.rerun_in_next_round();
         }
         let state = |proxied: &Proxied| (proxied.is_pending, proxied.problem.clone());
         let before = proxy.plan.proxied.get(&owner).map(|before| state(before));
@@ -310,34 +300,23 @@ impl Ingresses {
 
     /// Gathers what one Ingress has got on all its hosts.
     pub fn plan_status(&self, name: &ObjectName, proxy: &mut ProxyPlanner<'_>) {
-        let (job, context) = (Job::IngressStatus(name.clone()), proxy.context);
+        let context = proxy.context;
         let owner = Owner::new(OwnerKind::Ingress, context.cluster, name);
         let member = self.ranks.get(name).and_then(|(_, rank)| self.members.get(rank));
         let shared = owner.of_balancer();
-        let planned =
-            proxy.plan.balancers.get(&shared.as_stored()).zip(proxy.plan.proxied.get(&shared));
+        let planned = proxy.plan.balancer(&shared).zip(proxy.plan.proxied.get(&shared));
         let Some((member, (balancer, proxied))) = member.zip(planned) else {
             proxy.plan.remove(&owner);
-            return proxy.reads.memo.forget(&job);
+            return proxy.reads.retire();
         };
-        proxy.reads.finish(job);
 
         // A wildcard that is passed through has a Warning for each Ingress under it.
         let mut hosts = member.affected_hosts();
         hosts.extend(member.hosts().filter_map(wildcard_over));
         let shares = hosts.into_iter().filter_map(|host| self.shares.get(&(host, member.rank)));
         let plan = IngressPlan::gather(member, shares.cloned().collect(), balancer, proxied);
-        let served = Served {
-            owner: owner.clone(),
-            balancer: balancer.clone(),
-            names: context.settings.wanted(names::of_ingress(&member.object)),
-            source: Source::Ingress(plan),
-        };
-        proxy.plan.served.insert(owner, Arc::new(served));
-    }
-
-    #[cfg(test)]
-    pub fn with_history_only(&self) -> Self {
-        Self { ranks: self.ranks.clone(), arrivals: self.arrivals, ..Self::default() }
+        let (balancer, source) = (balancer.clone(), Source::Ingress(plan.into()));
+        let names = context.settings.wanted(names::of_ingress(&member.object));
+        proxy.plan.serve(Served { owner, balancer, names, source });
     }
 }

@@ -210,7 +210,7 @@ impl<'c> Compiler<'_, 'c> {
     /// As in ingress-nginx, it ignores case, and ranks by the path as `written`. It matches from the
     /// start, but in `/a|/b` only the first alternative does.
     pub fn pattern(&mut self, text: &str, written: &str) -> Result<Match, String> {
-        let pattern = self.proxy.resources.patterns.get("(?i)", &format!("^{text}"), "")?;
+        let pattern = self.proxy.patterns.get("(?i)", &format!("^{text}"), "")?;
         Ok(Match {
             written: Some(written.to_owned()),
             ..Match::of_path(PathMatch::Pattern(pattern))

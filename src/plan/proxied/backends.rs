@@ -54,16 +54,13 @@ impl<'a> ProxyPlanner<'a> {
         };
         let described =
             |port: &ServicePort| format!("{} {}", port.name, port.port.number).trim().to_owned();
-        match ports.clone().find(is_it) {
-            Some(port) => Ok(BackendPort { service: service.clone(), port }),
-            None if ports.clone().next().is_none() => {
-                Err(lacks(&format!("has no {protocol} port")))
+        let port = ports.clone().find(is_it).ok_or_else(|| {
+            match join_first(4, ports.map(described), ", ").as_str() {
+                "" => lacks(&format!("has no {protocol} port")),
+                others => lacks(&format!("has no port {wanted}, only {others}")),
             }
-            None => {
-                let others = join_first(4, ports.map(described), ", ");
-                Err(lacks(&format!("has no port {wanted}, only {others}")))
-            }
-        }
+        })?;
+        Ok(BackendPort { service: service.clone(), port })
     }
 
     /// Returns the cluster's one upstream for this port and protocol, and plans it if it is new.
@@ -93,9 +90,8 @@ impl<'a> ProxyPlanner<'a> {
 
     /// Chooses an upstream's pods again. Its routes are compiled again only if the pods differ.
     pub fn replan_upstream(&mut self, key: &Arc<UpstreamKey>) {
-        let Some(old) = self.plan.upstreams.get(key).cloned() else { return };
+        let Some(old) = self.plan.upstreams.get(key).cloned() else { return self.reads.retire() };
         let endpoints = self.endpoints(key);
-        self.reads.finish(Job::Upstream(key.clone()));
         if fingerprint(&endpoints) != fingerprint(&old.endpoints) {
             let new = Upstream { name: old.name.clone(), endpoints, tls: old.tls.clone(), ..*old };
             self.plan.upstreams.insert(key.clone(), Arc::new(new));

@@ -17,8 +17,8 @@ pub struct PrivatePorts {
 
 impl PrivatePorts {
     /// Frees the ports of the clusters that have gone.
-    pub fn keep_only(&mut self, leased: impl Iterator<Item = u16>) {
-        self.taken = leased.collect();
+    pub fn keep_only<'a>(&mut self, leases: impl Iterator<Item = &'a Leases>) {
+        self.taken = leases.flat_map(Leases::values).map(|lease| lease.port).collect();
     }
 
     pub(super) fn release(&mut self, port: u16) {
@@ -33,18 +33,11 @@ impl PrivatePorts {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Leases(pub(super) BTreeMap<Backend, Lease>);
+pub type Leases = BTreeMap<Backend, Lease>;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lease {
+pub struct Lease {
     pub port: u16,
     /// When no upstream had the pod any more, or the proxy last had a connection to it after that.
     pub unused_since: Option<Instant>,
-}
-
-impl Leases {
-    pub fn ports(&self) -> impl Iterator<Item = u16> {
-        self.0.values().map(|lease| lease.port)
-    }
 }

@@ -10,7 +10,7 @@ mod ports;
 mod private;
 
 pub use self::backends::{BackendPort, unusable_upstream};
-pub use self::leases::PrivatePorts;
+pub use self::leases::{Leases, PrivatePorts};
 pub use self::patterns::Patterns;
 pub use self::plan::{Proxied, host_ports};
-pub use self::planner::{ProxyPlanner, ProxyResources};
+pub use self::planner::ProxyPlanner;

@@ -3,7 +3,6 @@
 //! Only a forwarder's rules know the way to a pod. So each endpoint gets a port of a reserved
 //! address, which admits only kindlb and leads to that endpoint alone.
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,28 +29,23 @@ impl ProxyPlanner<'_> {
         let network = &self.context.network.name;
         let address = (self.private_address(family))
             .ok_or_else(|| format!("the network {network} has no free {family} address"))?;
-        let leases = &mut self.resources.leases.0;
-        let known = leases.get(&pod).copied();
+        let known = self.leases.get(&pod).copied();
         let port =
             known.map(|lease| lease.port).or_else(|| self.ports.take()).ok_or_else(|| {
                 format!("the proxy has more than the limit of {} endpoints", PORTS.len())
             })?;
         if known.is_none_or(|lease| lease.unused_since.is_some()) {
-            leases.insert(pod, Lease { port, unused_since: None });
+            self.leases.insert(pod, Lease { port, unused_since: None });
             self.reads.memo.schedule(Job::PrivateFrontends);
         }
-        self.reads.depend_on(Key::Lease(pod.into()));
+        self.reads.depend_on(Key::Lease(port));
         Ok(Front { address, port: Port::tcp(port) })
     }
 
     /// Has the job keep the private frontends of upstreams that an earlier run has planned.
     pub fn keep_leases(&mut self, upstreams: &[Arc<Upstream>]) {
-        let endpoints = upstreams.iter().flat_map(|upstream| upstream.endpoints.iter().flatten());
-        let ports: HashSet<u16> = endpoints.map(|endpoint| endpoint.front.port.number).collect();
-        for (pod, lease) in &self.resources.leases.0 {
-            if ports.contains(&lease.port) {
-                self.reads.depend_on(Key::Lease(Arc::new(*pod)));
-            }
+        for endpoint in upstreams.iter().flat_map(|upstream| upstream.endpoints.iter().flatten()) {
+            self.reads.depend_on(Key::Lease(endpoint.front.port.number));
         }
     }
 
@@ -68,7 +62,7 @@ impl ProxyPlanner<'_> {
         let owner = Owner::system(&format!("proxy/{}", self.context.cluster));
         let mut balancer = Balancer { sources, ..Balancer::new(owner) };
 
-        let mut leases = std::mem::take(&mut self.resources.leases.0);
+        let mut leases = std::mem::take(self.leases);
         for family in Family::BOTH {
             let is_of_family = |pod: &Backend| family.holds(pod.next_hop());
             let is_needed = !self.plan.proxied.is_empty() && leases.keys().any(is_of_family);
@@ -79,8 +73,7 @@ impl ProxyPlanner<'_> {
                     return true;
                 }
                 let front = address.map(|address| Front { address, port: Port::tcp(lease.port) });
-                let Some(front) = front.filter(|front| self.is_in_use(*pod, front, lease, now))
-                else {
+                let Some(front) = front.filter(|front| self.is_in_use(front, lease, now)) else {
                     self.ports.release(lease.port);
                     return false;
                 };
@@ -88,8 +81,7 @@ impl ProxyPlanner<'_> {
                 true
             });
         }
-        self.resources.leases.0 = leases;
-        self.reads.finish(Job::PrivateFrontends);
+        *self.leases = leases;
         if balancer.frontends.is_empty() || forwarding.phase == Phase::Observed {
             self.plan.remove(&balancer.owner);
         } else {
@@ -97,8 +89,8 @@ impl ProxyPlanner<'_> {
         }
     }
 
-    fn is_in_use(&mut self, pod: Backend, front: &Front, lease: &mut Lease, now: Instant) -> bool {
-        if self.reads.memo.is_read(&Key::Lease(pod.into())) {
+    fn is_in_use(&mut self, front: &Front, lease: &mut Lease, now: Instant) -> bool {
+        if self.reads.memo.is_read(&Key::Lease(lease.port)) {
             return true;
         }
         if self.reads.proxy_connections().contains(front) {

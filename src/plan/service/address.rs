@@ -9,8 +9,9 @@ use crate::model::{Family, Policy, Problem, Reason, Service};
 use crate::plan::address::{AddressRequest, Sharing};
 
 impl ServiceInput<'_> {
-    pub fn address_request(&self, network: &Arc<str>) -> AddressRequest {
-        let service = self.service;
+    /// A Service that exceeds a limit asks for nothing.
+    pub fn address_request(&self, network: &Arc<str>) -> Option<AddressRequest> {
+        let service = self.exceeded_limit().is_none().then_some(self.service)?;
         let (named, problem) = named_addresses(service);
         let recorded = service.published.assigned.as_deref().map(parse_addresses);
         let sharing = |key: &str| Sharing {
@@ -29,7 +30,7 @@ impl ServiceInput<'_> {
             sharing: service.sharing_key().map(sharing).map(Box::new),
             ..AddressRequest::default()
         };
-        request.after(self.previous().map(|previous| previous.balancer))
+        Some(request.after(self.previous().map(|previous| previous.balancer)))
     }
 }
 

@@ -22,4 +22,3 @@ pub use self::mode::Mode;
 pub use self::nodes::{NodeUsage, Nodes};
 pub use self::plan::ServicePlan;
 pub use self::pod::remedy_for_silence;
-pub use super::served::PlannedService;

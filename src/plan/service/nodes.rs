@@ -88,7 +88,10 @@ impl<'a> Host<'a> {
 
 /// Counts what all of a cluster's balancers do with each next hop.
 #[derive(Clone, Default)]
-pub struct NodeUsage(Multiset<(IpAddr, Use)>);
+pub struct NodeUsage {
+    counted: OrdMap<Owner, Arc<Balancer>>,
+    uses: Multiset<(IpAddr, Use)>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Use {
@@ -98,14 +101,11 @@ enum Use {
 }
 
 impl NodeUsage {
-    pub fn follow(
-        &mut self,
-        old: &OrdMap<Owner, Arc<Balancer>>,
-        new: &OrdMap<Owner, Arc<Balancer>>,
-    ) {
-        for (_, old, new) in changes(old, new) {
-            old.into_iter().flat_map(|old| uses(old)).for_each(|used| self.0.remove(&used));
-            new.into_iter().flat_map(|new| uses(new)).for_each(|used| self.0.add(used));
+    pub fn follow(&mut self, balancers: &OrdMap<Owner, Arc<Balancer>>) {
+        let before = std::mem::replace(&mut self.counted, balancers.clone());
+        for (_, old, new) in changes(&before, balancers) {
+            old.into_iter().flat_map(|old| uses(old)).for_each(|used| self.uses.remove(&used));
+            new.into_iter().flat_map(|new| uses(new)).for_each(|used| self.uses.add(used));
         }
     }
 }
@@ -311,7 +311,7 @@ impl<'a> Nodes<'a> {
         let mut absent = self.out();
         for node in self.candidates() {
             let has =
-                |role| node.addresses.iter().any(|address| usage.0.contains(&(*address, role)));
+                |role| node.addresses.iter().any(|address| usage.uses.contains(&(*address, role)));
             if self.fails(node) && has(Use::ThroughKubeProxy) {
                 absent.remove(node.name);
             }

@@ -208,7 +208,7 @@ impl World {
         // A test that changes the settings stands for a restart with other flags.
         let settings = format!("{:?}", self.settings);
         if std::mem::replace(&mut self.last_settings, settings) != self.last_settings {
-            self.planner.invalidate();
+            self.planner.environment = None;
         }
         let inputs = Inputs {
             settings: &self.settings,
@@ -218,7 +218,7 @@ impl World {
             observations: &self.observations,
             now: self.now,
         };
-        let before = self.planner.with_history_only();
+        let before = oracle::with_history_only(&self.planner);
         let work = self.planner.update(&inputs);
         oracle::check(before, &self.planner, &inputs);
         self.plan = self.planner.plan().clone();
@@ -227,9 +227,9 @@ impl World {
 
     fn planned_in(&mut self, cluster: &str, service: &str) -> Planned {
         self.replan();
-        let planned =
-            self.plan.clusters[cluster].service(&Owner::service(cluster, &name(service))).unwrap();
-        Planned { balancer: Balancer::clone(planned.balancer), plan: planned.plan.clone() }
+        let served = &self.plan.clusters[cluster].served[&Owner::service(cluster, &name(service))];
+        let plan = served.as_service().unwrap().clone();
+        Planned { balancer: Balancer::clone(&served.balancer), plan }
     }
 
     /// Publishes the last plan of the cluster `a`. It returns the writes that are due, as if all were accepted.

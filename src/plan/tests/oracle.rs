@@ -13,7 +13,7 @@ pub const PATHS: [&str; 4] = ["/", "/a", "/a/b", "/c1"];
 
 /// `before` has the history from before the update.
 pub fn check(mut before: Planner, updated: &Planner, inputs: &Inputs<'_>) {
-    let mut anew = updated.with_history_only();
+    let mut anew = with_history_only(updated);
     anew.update(inputs);
     let (found, expected) = (describe(updated.plan()), describe(anew.plan()));
     for (found, expected) in found.iter().zip(&expected) {
@@ -35,6 +35,21 @@ pub fn check(mut before: Planner, updated: &Planner, inputs: &Inputs<'_>) {
         Vec::from_iter(balancers.map(|it| (it.owner.clone(), it.addresses.clone())))
     };
     assert_eq!(addresses(updated), addresses(&before));
+}
+
+/// Returns a planner that has only this one's history, and none of its results or indexes.
+pub fn with_history_only(planner: &Planner) -> Planner {
+    let mut anew = Planner::with_hosts(planner.plan().hosts.clone());
+    anew.private_ports = planner.private_ports.clone();
+    for (name, cluster) in &planner.clusters {
+        let own = anew.clusters.entry(name.clone()).or_default();
+        let ClusterPlan { id, balancers, served, .. } = cluster.plan.clone();
+        own.plan = ClusterPlan { id, balancers, served, ..ClusterPlan::default() };
+        own.leases = cluster.leases.clone();
+        own.ingresses.ranks = cluster.ingresses.ranks.clone();
+        own.ingresses.arrivals = cluster.ingresses.arrivals;
+    }
+    anew
 }
 
 /// Returns all that a consumer can see of a plan.
