@@ -112,6 +112,8 @@ fn the_model_the_routes_and_the_plan_do_no_io() {
     {
         let code = fs::read_to_string(&file).unwrap();
         let outside_tests = code.split("mod tests {").next().unwrap();
+        // That part of kube has types and no client.
+        let outside_tests = outside_tests.replace("kube::core::", "");
         if !file.starts_with(source_root().join("plan/tests")) && !file.ends_with("tests.rs") {
             let used = forbidden.iter().filter(|name| outside_tests.contains(**name));
             problems.extend(used.map(|name| format!("{} uses {name}", file.display())));

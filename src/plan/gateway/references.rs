@@ -1,7 +1,8 @@
 //! Whether one object may refer to another, and the certificates that references lead to.
 
 use itertools::Itertools;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
 
 use super::conditions::{ConditionDetail, detail};
 use crate::model::gateway::{GROUP, Meta, Namespaces, Reference};
@@ -59,20 +60,9 @@ pub fn admits(
     }
 }
 
+/// An invalid selector selects nothing, as in Kubernetes.
 fn selects(selector: &LabelSelector, object: &Meta) -> bool {
-    let is_met = |LabelSelectorRequirement { key, operator, values }: &LabelSelectorRequirement| {
-        let value = object.labels.get(key);
-        let is_listed = values.iter().flatten().any(|listed| Some(listed) == value);
-        match operator.as_str() {
-            "In" => is_listed,
-            "NotIn" => !is_listed,
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            _ => false,
-        }
-    };
-    selector.match_labels.iter().flatten().all(|(key, value)| object.labels.get(key) == Some(value))
-        && selector.match_expressions.iter().flatten().all(is_met)
+    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(&object.labels))
 }
 
 /// `invalid` is the reason on failure.
