@@ -10,6 +10,7 @@ use kindlb::forward::rules::{Change, Table, build, diff, pieces, requirements, t
 use kindlb::forward::{Forwarder, Kernel, Mode, Name, Segment, TooLarge};
 use kindlb::model::{Family, Front, Frontend, Port, Sources};
 use kindlb::task::Wake;
+use tokio::time::timeout;
 
 use crate::bridge::*;
 use crate::sandbox::{rootless, sealed};
@@ -116,6 +117,25 @@ fn a_table_that_changes_while_it_is_read_is_listed_as_it_was_at_one_moment() {
             }
         };
         tokio::join!(write, read);
+    });
+}
+
+#[test]
+fn a_listing_outlasts_a_burst_of_small_commits() {
+    sealed(async {
+        let open = async || HostKernel::open(Wake::default()).await.unwrap();
+        let (mut writer, mut reader) = (open().await, open().await);
+        let states = [400, 401].map(|ports| build::ruleset(&large(ports, 1, NODES[0])));
+        writer.send(&diff::update(&Default::default(), &states[0]), Mode::Commit).await.unwrap();
+        let changes = [diff::update(&states[0], &states[1]), diff::update(&states[1], &states[0])];
+        let burst = async {
+            for change in changes.iter().cycle() {
+                writer.send(change, Mode::Commit).await.unwrap();
+            }
+        };
+        let (_, listing) = tokio::join!(timeout(Duration::from_secs(1), burst), reader.list());
+        let listing = listing.unwrap();
+        assert!(states.iter().any(|state| listing.resembles(state)));
     });
 }
 

@@ -1,7 +1,8 @@
 //! Transactions on our table, and reading it back.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::time::Duration;
+use std::{io, thread};
 
 use anyhow::{Context, Result, bail};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
@@ -88,19 +89,21 @@ pub fn counters(netfilter: &mut Netfilter, table: Table) -> Result<BTreeMap<Name
     Ok(counters.into_iter().collect())
 }
 
-/// Repeats `read` until no transaction was committed while it ran.
+/// Repeats `read` until no transaction was committed while it ran, to any program's table.
 fn in_one_generation<T>(
     netfilter: &mut Netfilter,
     read: impl Fn(&mut Netfilter) -> Result<T>,
 ) -> Result<T> {
     let ask = request(NFTABLES | libc::NFT_MSG_GETGEN, NLM_F_ACK, libc::AF_UNSPEC as u8, &[]);
     let id = |generation: &Message| attribute(generation, NFTA_GEN_ID).map(<[u8]>::to_vec);
-    for _attempt in 0..20 {
+    for attempt in 1..=20 {
         let before = netfilter.query(&ask, id)?;
         let found = read(netfilter)?;
         if netfilter.query(&ask, id)? == before {
             return Ok(found);
         }
+        // Docker and firewalld commit in bursts. These pauses add up to two seconds.
+        thread::sleep(Duration::from_millis(10) * attempt);
     }
     bail!("other programs keep changing the ruleset")
 }
