@@ -112,8 +112,13 @@ impl Proxy {
 
     /// Each request uses the tables that are current when its head arrives.
     pub fn serve(&self, tables: Tables) {
-        let tables = Arc::new(tables);
-        let _earlier = self.core.tables.send_replace(tables.clone());
+        self.core.tables.send_replace(Arc::new(tables));
+    }
+
+    /// Drops the metrics and the TLS configurations that no table needs. This visits every route that
+    /// has counts. A request that outlasts its route is counted again, and goes in a later call.
+    pub fn forget_unused(&self) {
+        let tables = self.core.tables.borrow().clone();
         self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref));
         self.core.configs.keep_only(tables.ports.values().map(Arc::as_ref));
     }

@@ -99,6 +99,7 @@ impl PlannerTask {
                 () = sleep_until(publish_due) => false,
                 () = sleep_until(rest_due) => {
                     rest_due = None;
+                    self.proxy.forget_unused();
                     os::return_free_memory();
                     continue;
                 }
@@ -176,7 +177,8 @@ impl PlannerTask {
             let Ok(Some(request)) = timeout(OPENING_DEADLINE, self.requests.recv()).await else {
                 return true;
             };
-            self.accept(request);
+            // Left without an answer, the network's task waits to be retired and programs nothing.
+            drop(self.accept(request));
         }
         self.planner.plan().has_adopted
     }

@@ -37,6 +37,9 @@ impl Publishers {
         if !sources.is_same(&self.served) {
             proxy.serve(sources.tables());
         }
+        if !sources.has_same_routes(&self.served) {
+            proxy.forget_unused();
+        }
         self.served = sources;
         watches.probes.retain_clusters(|name| applied_plan(name, &latest, &machine).is_some());
         self.by_cluster.retain(|name, _| latest.plan.clusters.contains_key(name));
@@ -108,8 +111,11 @@ impl TableSources {
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        self.dial_addresses == other.dial_addresses
-            && self.proxied.len() == other.proxied.len()
+        self.dial_addresses == other.dial_addresses && self.has_same_routes(other)
+    }
+
+    fn has_same_routes(&self, other: &Self) -> bool {
+        self.proxied.len() == other.proxied.len()
             && self.proxied.iter().zip(&other.proxied).all(|(ours, theirs)| ours.ptr_eq(theirs))
     }
 

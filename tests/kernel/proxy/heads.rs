@@ -230,3 +230,31 @@ fn large_heads_pass_and_past_a_limit_the_refusal_is_prompt() {
         );
     });
 }
+
+#[test]
+fn a_request_that_outlasts_its_route_leaves_no_metrics_behind() {
+    sealed(async {
+        let pod = Pod::new();
+        let gateway = Gateway::new(rule(&pod));
+        let mut registry = prometheus_client::registry::Registry::default();
+        registry.register_collector(Box::new(gateway.metrics.clone()));
+        let is_counted = || {
+            let mut text = String::new();
+            prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+            text.contains("gateway=\"gate\"")
+        };
+        let mut client = gateway.client();
+        client.get("/app");
+        let mut backend = pod.accept();
+        backend.head();
+
+        gateway.proxy.serve(Tables::default());
+        gateway.proxy.forget_unused();
+        backend.send(OK);
+        assert_eq!(client.response().0, 200);
+        crate::sandbox::wait_for("the late count", is_counted);
+
+        gateway.proxy.forget_unused();
+        assert!(!is_counted());
+    });
+}

@@ -108,6 +108,7 @@ fn rule(pod: &Pod) -> Rule {
 /// A proxy with one rule, for the prefix `/app`.
 struct Gateway {
     proxy: Proxy,
+    metrics: Metrics,
     port: ProxiedPort,
     address: SocketAddr,
 }
@@ -121,10 +122,11 @@ impl Gateway {
         let owner = Owner::new(OwnerKind::Gateway, "kind", &ObjectName::new("default", "gate"));
         let socket =
             ProxySocket { port: ProxiedPort { owner, number: 80 }, address: [127, 0, 0, 1].into() };
-        let mut proxy = Proxy::with_room(Metrics::default(), Default::default(), most, most);
+        let metrics = Metrics::default();
+        let mut proxy = Proxy::with_room(metrics.clone(), Default::default(), most, most);
         proxy.listen(&[&socket].into());
         let address = (socket.address, proxy.state().sockets[&socket].clone().unwrap()).into();
-        let gateway = Self { proxy, port: socket.port, address };
+        let gateway = Self { proxy, metrics, port: socket.port, address };
         gateway.serve(rule);
         gateway
     }
