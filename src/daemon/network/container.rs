@@ -45,7 +45,7 @@ pub struct ContainerServing {
     machine_address: Option<IpAddr>,
     connectivity: Option<ProxyConnectivity>,
     /// The search starts when a Gateway first needs it. A name can take seconds to fail, so it runs
-    /// in the background and holds up no Service.
+    /// in the background and holds up no Service. A finished search stays here, so that it is not repeated.
     connectivity_search: Option<Job<ProxyConnectivity>>,
     nodes: BTreeSet<IpAddr>,
     last_node_arrived: Option<Instant>,
@@ -108,12 +108,14 @@ impl ContainerServing {
         Ok(adopted)
     }
 
+    /// Takes over the portmap containers that are running. This waits for those that are starting.
+    pub async fn adopt_portmaps(&mut self, context: &NetworkContext) -> Result<()> {
+        if self.publishes { self.portmaps.adopt(context).await } else { Ok(()) }
+    }
+
     /// Programs the containers, and chooses the access once the forwarder can answer a probe.
     pub async fn apply(&mut self, context: &NetworkContext) -> Result<()> {
         let (network, Pass { inventory, plan, .. }) = (&context.network, &*context.pass);
-        if self.publishes {
-            self.portmaps.adopt(context).await?;
-        }
         let Some(forwarder) = &mut self.forwarder else { return Ok(()) };
         let helper = forwarder.kernel().helper.clone();
         let shell = forwarder.kernel().shell.clone();

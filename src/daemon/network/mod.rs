@@ -139,14 +139,19 @@ impl NetworkTask {
         self.last_inventory = context.pass.inventory.clone();
 
         if self.retry.may_try() {
-            let prepared = self.serving.prepare(&context).await;
-            self.replan_if_needed(prepared.as_ref().cloned().unwrap_or_default()).await;
+            let found = self.serving.prepare(&context).await;
+            self.replan_if_needed(found.as_ref().cloned().unwrap_or_default()).await;
+            let prepared = match self.serving.container_mut() {
+                Some(container) if found.is_ok() => container.adopt_portmaps(&context).await,
+                _ => found.map(drop),
+            };
 
+            // Those steps can take seconds, in which the network may have gone.
             let Some(newest) = self.latest_context() else { return };
             context = newest;
             let outcome = match self.serving.container_mut() {
                 Some(container) if prepared.is_ok() => container.apply(&context).await,
-                _ => prepared.map(drop),
+                _ => prepared,
             };
             self.unservable =
                 outcome.as_ref().err().filter(|error| error.is::<Unservable>()).map(to_failure);
