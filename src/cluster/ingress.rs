@@ -41,6 +41,7 @@ pub fn convert(object: networking::Ingress) -> Ingress {
         class: class
             .map(|class| class.trim().to_ascii_lowercase())
             .filter(|class| !class.is_empty()),
+        // A boxed slice has no spare capacity, which thousands of Ingresses would multiply.
         annotations: Box::from_iter(annotations).into_vec(),
         rules: compact(spec.rules, rule),
         default_backend: spec.default_backend.map(backend),

@@ -87,7 +87,8 @@ impl Store {
         self.settled.send_if_modified(|settled| settled.insert(kind));
     }
 
-    /// Edits the objects of a kind that has been listed. `edit` returns whether it has changed anything.
+    /// Edits the objects of a kind and marks it as listed, so the first call must bring a whole listing.
+    /// `edit` returns whether it has changed anything.
     pub(super) fn update(&self, kind: &'static str, edit: impl FnOnce(&mut Objects) -> bool) {
         let mut cache = self.cache.lock();
         let is_first = cache.listed.insert(kind);

@@ -72,12 +72,13 @@ where
 
     async fn watch(&self, client: &Client, store: &Store) -> Result<Infallible> {
         let Self { name, after, key, convert, table } = *self;
+        // A slice's key includes a label that can be edited, so slices are also tracked by their UID.
+        let can_key_change = name == SLICES.name;
         let mut updates = WatchStream::watch(Api::<Raw>::all(client.clone()), move |object| {
-            (object.uid().filter(|_| name == SLICES.name), key(object.meta()), convert(object))
+            (object.uid().filter(|_| can_key_change), key(object.meta()), convert(object))
         });
         let set =
             |key: &Key, value| store.update(name, |objects| assign(table(objects), key, value));
-        // A slice's key can change, because it includes a label that can be edited.
         let mut keys_by_uid = HashMap::new();
         loop {
             match updates.next().await.with_context(|| format!("cannot watch {name}"))? {

@@ -3,6 +3,8 @@
 //! A request is one word on a line; `serve` and `release` are followed by a JSON list of clusters. The
 //! response is one JSON value on a line. If the daemon is stopping, or the request stops it, the
 //! connection closes instead, after a `Failure` if the stop failed.
+//!
+//! It is not HTTP, because after an upgrade these commands must still stop and replace the last release.
 
 mod peer;
 mod starting;

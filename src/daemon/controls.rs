@@ -39,6 +39,7 @@ impl Server {
     pub async fn close(self, outcome: &Result<()>) {
         self.task.abort();
         self.task.await.ok();
+        // No newline follows it, so the client reads on until this process has exited.
         let failure =
             outcome.as_ref().err().and_then(|error| serde_json::to_vec(&to_failure(error)).ok());
         let waiting = std::mem::take(&mut *self.waiting.lock());

@@ -116,8 +116,14 @@ impl<K: Kernel> Forwarder<K> {
         routes.extend(self.routes_to_pods());
         let mut held = routing::routes(&delta.old);
         held.extend(old_pod_routes);
-        let read =
-            if is_known { Ok(()) } else { self.kernel.routes().await.map(|found| held = found) };
+        let mut read = Ok(());
+        if !is_known {
+            match self.kernel.routes().await {
+                Ok(found) => held = found,
+                // The routes that were last written are then the best guess.
+                Err(error) => read = Err(error),
+            }
+        }
         let is_wanted =
             |address| wanted.iter().any(|own| own.frontends.at(address).next().is_some());
         self.rejected_addresses.retain(|address, _| is_known && is_wanted(*address));

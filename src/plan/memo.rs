@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -128,10 +127,14 @@ pub struct Memo {
     pub subscriptions: Subscriptions,
 }
 
-/// Returns the key's entries in [`Memo::readers`], from the first job to the last.
-fn readers_of(key: &Key) -> RangeInclusive<(u64, Job)> {
+/// Yields the jobs that have read the key.
+fn readers_of<'a>(
+    readers: &'a BTreeSet<(u64, Job)>,
+    key: &Key,
+) -> impl Iterator<Item = &'a Job> + use<'a> {
     let key = fingerprint(key);
-    (key, Job::Nodes)..=(key, Job::PrivateFrontends)
+    let from_first = readers.range((key, Job::Nodes)..);
+    from_first.take_while(move |(read, _)| *read == key).map(|(_, job)| job)
 }
 
 impl Memo {
@@ -184,12 +187,12 @@ impl Memo {
     }
 
     pub fn is_read(&self, key: &Key) -> bool {
-        self.readers.range(readers_of(key)).next().is_some()
+        readers_of(&self.readers, key).next().is_some()
     }
 
     /// Schedules each job that has read the key.
     pub fn invalidate(&mut self, key: &Key) {
-        self.scheduled.extend(self.readers.range(readers_of(key)).map(|(_, job)| job.clone()));
+        self.scheduled.extend(readers_of(&self.readers, key).cloned());
     }
 
     pub fn schedule(&mut self, job: Job) {

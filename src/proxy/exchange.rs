@@ -149,7 +149,10 @@ pub async fn forward<'a>(
 
         let outcome = match &sent {
             Ok((response, _)) => Outcome::Answered(response.status()),
-            Err((outcome, _)) => body.check().map(|()| *outcome)?,
+            Err((outcome, _)) => {
+                body.check()?;
+                *outcome
+            }
         };
         if let Some(pause) = attempts.next(outcome)
             && overall.is_none_or(|end| Instant::now() + pause < end)

@@ -70,8 +70,9 @@ impl Responders {
     }
 }
 
-/// An address has two local routes while it moves to another table or link.
+/// Tells whether the bridge has a local route for the address, which has two while it moves.
 fn holds(routes: &BTreeSet<Route>, bridge: &str, address: IpAddr) -> bool {
+    // Local routes sort by their address, because that is their first field.
     let first = Route::Local { address, table: 0, interface: String::new(), source: None };
     let holdings = routes.range(first..).map_while(Route::holding);
     holdings.take_while(|(_, held)| *held == address).any(|(link, _)| link == bridge)

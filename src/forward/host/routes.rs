@@ -22,6 +22,9 @@ use crate::model::Family;
 use crate::os::rtnl::{self, Link, Rtnl, address_family};
 
 /// Continues after an error, so that one bad route blocks no other. Returns the first error.
+///
+/// `routes` are in their sort order, or its reverse for a removal. So a policy rule is added after the
+/// routes that it leads to, and before the address that needs it.
 pub async fn change(rtnl: &Rtnl, verb: Verb, routes: &[&Route]) -> Result<()> {
     if routes.is_empty() {
         return Ok(());

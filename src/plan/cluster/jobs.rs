@@ -168,6 +168,7 @@ impl ClusterPlanner {
         let proxy = &mut ProxyPlanner { context, reads, leases, patterns, ports, plan };
         match &job {
             Job::Nodes | Job::Ingress(_) | Job::Service(_) => return,
+            // A route's reads are recorded when its Gateway attaches it.
             Job::Route(route) => return self.gateways.queue_route(route, proxy),
             Job::Upstream(key) => proxy.replan_upstream(key),
             Job::IngressHost(host) => self.ingresses.plan_host(host, proxy),

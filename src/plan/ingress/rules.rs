@@ -304,9 +304,11 @@ impl<'c> Compiler<'_, 'c> {
                 && (is_oldest || member.paths_on(self.host).next().is_none());
             let has_default = has_redirect || member.object.default_backend.is_some();
             if self.host.is_empty() && member.catches_all() {
-                self.compiled.fallback =
-                    self.default_rule(member).or(self.compiled.fallback.take());
+                if let Some(entry) = self.default_rule(member) {
+                    self.compiled.fallback = Some(entry);
+                }
             } else if member.has_host(self.host) && has_default {
+                // Only the oldest Ingress that asks for it gets a rule.
                 self.routes().default = self.default_rule(member).or(self.routes().default.take());
             }
         }

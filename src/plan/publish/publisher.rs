@@ -211,10 +211,14 @@ impl Publisher {
 
         let mut warnings = record.journal.problems.clone();
         updates.retain_mut(|update| {
-            let Action::Publish(status) = Arc::make_mut(&mut update.action) else { return true };
-            let until = record.contest.give_way(status, &mut warnings, now, out);
-            until.inspect(|until| bring_forward(&mut deadline, *until));
-            status.from != status.to
+            let Action::Publish(status) = &*update.action else { return true };
+            let mut status = status.clone();
+            if let Some(until) = record.contest.give_way(&mut status, &mut warnings, now, out) {
+                bring_forward(&mut deadline, until);
+            }
+            let has_changes = status.from != status.to;
+            update.action = Arc::new(Action::Publish(status));
+            has_changes
         });
         assign(&mut self.warnings, owner, (!warnings.is_empty()).then_some(warnings));
         self.records.insert(owner.clone(), record);

@@ -96,26 +96,38 @@ impl PortStage {
             }
             (Stage::Syncing, self.loss)
         };
+        let warming = self.warm_up(port, is_silent, frontend, readiness, now);
+        Self { stage: warming.unwrap_or(stage), loss }
+    }
 
-        let (node_ports, is_added) = match &port.warmup {
-            None => return Self { stage, loss },
-            Some(Warmup::NoEndpoint) => return Self { stage: Stage::NoEndpoint, loss },
-            Some(Warmup::Ready { node_ports, is_added }) => (node_ports, *is_added),
+    /// Returns the stage of a port that waits for its first endpoint, or for kube-proxy to serve that.
+    fn warm_up(
+        self,
+        port: &PortPlan<'_>,
+        is_silent: bool,
+        frontend: &mut Frontend,
+        readiness: &mut Readiness,
+        now: Instant,
+    ) -> Option<Stage> {
+        let (node_ports, is_added) = match port.warmup.as_ref()? {
+            Warmup::NoEndpoint => return Some(Stage::NoEndpoint),
+            Warmup::Ready { node_ports, is_added } => (node_ports, *is_added),
         };
         let until = match self.stage {
             Stage::Warming { until } => until,
             before if before == Stage::NoEndpoint || is_added => now + LONGEST_WARMUP,
-            _ => return Self { stage, loss },
+            _ => return None,
         };
+        // `waits_for` sets a deadline, which a port that answers does not need.
         if !is_silent || !readiness.waits_for(until, now) {
-            return Self { stage, loss };
+            return None;
         }
         // Under the policy Local no node is chosen before kube-proxy's health check passes.
         if frontend.backends().is_empty() {
             frontend.target = Target::to(node_ports.clone());
         }
         frontend.target.hold();
-        Self { stage: Stage::Warming { until }, loss }
+        Some(Stage::Warming { until })
     }
 
     pub fn is_routed(self) -> bool {
