@@ -190,6 +190,7 @@ mod tests {
             namespace: Some("default".to_owned()),
             name: Some(format!("an \"{kind}")),
             reason: String::new(),
+            orphaned: false,
         });
         let report = Report { unserved: unserved.into(), ..Report::default() };
         let text = measures.encode_with(&report).unwrap();

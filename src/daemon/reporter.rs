@@ -220,6 +220,7 @@ fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
             namespace: Some(object.namespace.to_string()),
             name: Some(object.name.to_string()),
             reason,
+            orphaned: false,
         };
         for (object, service) in &objects.services {
             let reason = options.settings.why_unserved(service);

@@ -14,7 +14,9 @@ const LONGEST_LABEL: usize = 63;
 /// No Kubernetes name has an underscore.
 const ALL: &str = "_";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, strum::EnumString,
+)]
 pub enum OwnerKind {
     #[default]
     Service,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, ForwarderKind, ObjectName, Owner, OwnerKind, Protocol};
+use super::{Access, ForwarderKind, ObjectName, Owner, OwnerKind, Protocol, State};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -22,6 +22,9 @@ pub struct Report {
     pub services: Vec<BalancerReport>,
     pub gateways: Vec<ProxiedReport>,
     pub ingresses: Vec<ProxiedReport>,
+    /// The last release lacks this field, and the other ones that have a default.
+    #[serde(default)]
+    pub routes: Vec<RouteReport>,
     pub unserved: Vec<UnservedReport>,
 }
 
@@ -88,14 +91,13 @@ impl PortReport {
 impl UnservedReport {
     /// Returns `None` for a whole cluster.
     pub fn owner(&self) -> Option<Owner> {
-        let is_ingress = self.kind.as_deref() == Some("Ingress");
-        let kind = if is_ingress { OwnerKind::Ingress } else { OwnerKind::Service };
+        let kind = self.kind.as_ref()?.parse().ok()?;
         let name = ObjectName::new(self.namespace.as_ref()?, self.name.as_ref()?);
         Some(Owner::new(kind, &self.cluster, &name))
     }
 }
 
-/// A cluster, or a LoadBalancer Service or an Ingress in one, that kindlb leaves alone.
+/// A cluster, or a LoadBalancer Service, a Gateway or an Ingress in one, that kindlb leaves alone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnservedReport {
     pub cluster: String,
@@ -104,6 +106,24 @@ pub struct UnservedReport {
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub reason: String,
+    /// No controller at all serves the object, so its state is `pending`.
+    #[serde(default)]
+    pub orphaned: bool,
+}
+
+/// A route of Gateway API that names one of kindlb's Gateways, or no Gateway that exists.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RouteReport {
+    pub cluster: String,
+    pub namespace: String,
+    pub name: String,
+    /// Such as `HTTPRoute`.
+    pub kind: String,
+    pub state: State,
+    /// Why it is not ready.
+    pub message: Option<String>,
+    /// The Gateways that it names and that kindlb serves, each written `NAMESPACE/NAME`.
+    pub gateways: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,7 +142,7 @@ pub struct ClusterReport {
     pub network: String,
     pub connected: bool,
     pub error: Option<String>,
-    /// Errors that concern neither one object nor the connection. The last release lacks the field.
+    /// Errors that concern neither one object nor the connection.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -134,7 +154,11 @@ pub struct BalancerReport {
     pub name: String,
     pub addresses: Vec<IpAddr>,
     pub mode: String,
+    #[serde(default)]
+    pub state: State,
+    /// Its state is `ready` or `degraded`.
     pub reachable: bool,
+    /// This and `message` say why it is not ready.
     pub reason: Option<String>,
     pub message: Option<String>,
     pub ports: Vec<PortReport>,

@@ -53,6 +53,15 @@ pub fn join_first<T: Display>(
     }
 }
 
+/// Returns "; did you mean X?" for the candidate that `typed` is likeliest a typo of, or else nothing.
+pub fn did_you_mean<T: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = T>) -> String {
+    let most_edits = (typed.len() / 3).clamp(1, 3);
+    let edits = |candidate: &T| strsim::damerau_levenshtein(typed, candidate.as_ref());
+    let close = candidates.into_iter().filter(|one| (1..=most_edits).contains(&edits(one)));
+    let closest = close.min_by_key(edits);
+    closest.map(|closest| format!("; did you mean {}?", closest.as_ref())).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -60,6 +69,12 @@ mod tests {
     #[test]
     fn line_breaks_and_terminal_escapes_become_visible() {
         assert_eq!(printable("a\nb\x1b[2Jé\u{202e}"), "a\\nb\\u{1b}[2Jé\\u{202e}");
+    }
+
+    #[test]
+    fn only_a_close_name_is_suggested() {
+        assert_eq!(did_you_mean("wbe", ["api", "web"]), "; did you mean web?");
+        assert_eq!(did_you_mean("shop", ["api", "web", "shop"]), "");
     }
 
     #[test]

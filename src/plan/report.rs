@@ -10,7 +10,7 @@ use super::url::web_scheme;
 use crate::model::{
     ANSWERS, Backend, BackendReport, Balancer, BalancerReport, Container, EndpointReport,
     EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port, PortReport, Problem,
-    Protocol, ProxiedReport, Slice, Traffic, UnavailableReport, WarningReport,
+    Protocol, ProxiedReport, Slice, State, Traffic, UnavailableReport, WarningReport,
 };
 
 /// What is known of a served object beside its plan.
@@ -46,13 +46,21 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         message: problem.message.clone(),
     };
     let false_condition = published.false_condition();
+    let state = if published.is_reachable() && (is_proxied || backends().next().is_some()) {
+        State::Ready
+    } else if balancer.addresses.is_empty() {
+        State::Pending
+    } else {
+        State::Failing
+    };
     BalancerReport {
         cluster: owner.cluster.to_string(),
         namespace: owner.object.namespace.to_string(),
         name: owner.object.name.to_string(),
         addresses: balancer.addresses.clone(),
         mode: served.mode().to_owned(),
-        reachable: published.is_reachable() && (is_proxied || backends().next().is_some()),
+        state,
+        reachable: state.answers(),
         reason: false_condition.map(|condition| condition.reason.clone()),
         message: false_condition.map(|condition| condition.message.clone()),
         nodes: nodes.collect(),
