@@ -31,7 +31,8 @@ pub struct Listeners {
 struct Open {
     owner: Owner,
     kind: ListenerKind,
-    relay: Relay,
+    /// `None` for a tunnel that leads nowhere, and so refuses connections.
+    relay: Option<Relay>,
 }
 
 impl Listeners {
@@ -79,9 +80,11 @@ impl Listeners {
                     "{front} is taken by the {} {holder}; choose another port",
                     holder.kind
                 ))
-            } else if let Some(open) = before.remove(&front) {
-                open.relay.reconfigure(config);
-                Ok(open.relay)
+            } else if is_alias && config.upstreams.is_empty() {
+                Ok(None)
+            } else if let Some(relay) = before.remove(&front).and_then(|open| open.relay) {
+                relay.reconfigure(config);
+                Ok(Some(relay))
             } else {
                 let redirected = is_alias && self.can_redirect;
                 let address =
@@ -91,6 +94,7 @@ impl Listeners {
                     ListenerKind::HostPort => self.handover.for_host_port(front.port.number),
                 };
                 Relay::open(address, front.port.protocol, config, &self.budget, &handover)
+                    .map(Some)
                     .map_err(|error| describe_bind_error(front, kind, &error))
             };
             match relay {
@@ -104,7 +108,7 @@ impl Listeners {
     /// Returns a problem for each relay that has recently hit a limit.
     pub fn overflows(&self) -> impl Iterator<Item = (Owner, Problem)> {
         self.open.iter().filter_map(|(front, open)| {
-            Some((open.owner.clone(), overflow(*front, open.relay.limit_reached()?)))
+            Some((open.owner.clone(), overflow(*front, open.relay.as_ref()?.limit_reached()?)))
         })
     }
 
@@ -117,12 +121,12 @@ impl Listeners {
     }
 
     /// Returns each alias's port that nftables must redirect, with the free port on which its relay listens.
-    pub fn redirects(&self) -> impl Iterator<Item = (&Owner, Front, SocketAddr)> {
+    pub fn redirects(&self) -> impl Iterator<Item = (&Owner, Front, Option<SocketAddr>)> {
         let open = self
             .open
             .iter()
             .filter(|(_, open)| open.kind == ListenerKind::Alias && self.can_redirect);
-        open.map(|(front, open)| (&open.owner, *front, open.relay.address()))
+        open.map(|(front, open)| (&open.owner, *front, open.relay.as_ref().map(Relay::address)))
     }
 
     /// Returns the host ports that are open, with their owners.

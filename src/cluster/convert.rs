@@ -83,6 +83,7 @@ pub fn service(object: core::Service) -> Service {
         created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
         deleting: meta.deletion_timestamp.is_some(),
         is_load_balancer: spec.type_.as_deref() == Some("LoadBalancer"),
+        external_name: spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName")),
         class: spec.load_balancer_class,
         families: spec.ip_families.iter().flatten().filter_map(|name| family(name)).collect(),
         ports: spec.ports.into_iter().flatten().filter_map(service_port).collect(),

@@ -13,7 +13,7 @@ use kube::{Api, Client};
 use tokio::time::{sleep, timeout};
 
 use super::DEADLINE;
-use super::kinds::resource_of;
+use super::kinds::{resource, resource_of};
 use super::requests::status_code;
 use super::writer::Writer;
 use crate::model::{Event, FIELD_MANAGER, OwnerKind};
@@ -64,7 +64,8 @@ impl EventQueue {
 }
 
 async fn create(client: &Client, event: Event, time: Timestamp, sequence: u16) -> Result<()> {
-    let Some(resource) = resource_of(event.owner.kind) else { return Ok(()) };
+    let of_route = event.route.map(|(kind, version)| resource(kind, version));
+    let Some(resource) = of_route.or(resource_of(event.owner.kind)) else { return Ok(()) };
     let object = &event.owner.object;
     // The name sorts by time, as those of client-go do. It may not be longer than 253 characters.
     let stem: String = object.name.chars().take(200).collect();

@@ -116,13 +116,13 @@ impl Daemon {
         let snapshots = Snapshots::default();
         let environment = Arc::new(Environment { options, engine, host_problem, snapshots });
         let metrics = proxy::Metrics::default();
-        let measures =
-            Measures::new(metrics.clone(), environment.snapshots.planned_objects.clone());
+        let proxy = Proxy::new(metrics.clone(), handover);
+        let planned = environment.snapshots.planned_objects.clone();
+        let measures = Measures::new(metrics, planned, proxy.refusals());
         let reporter = Reporter::new(environment.clone(), machine.meter());
         let clusters =
             ServedClusters::new(watches.inventory_watch.filter.clone(), environment.clone());
         let machine = MachineTask::start(machine, &environment, &measures);
-        let proxy = Proxy::new(metrics, handover);
         let planner =
             PlannerTask::new(&environment, watches, inherited, identity.clone(), proxy, names);
         let (stop, stops) = mpsc::unbounded_channel();

@@ -11,7 +11,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
 
-use crate::model::{Owner, OwnerKind, Report, UnservedReport, is_name_character};
+use strum::IntoEnumIterator;
+
+use crate::model::{Owner, OwnerKind, Report, State, UnservedReport, is_name_character};
 
 const PREFIX: &str = "kindlb";
 
@@ -25,7 +27,7 @@ pub struct Measures {
 
 impl Measures {
     /// The proxy counts its requests and their times itself.
-    pub fn new(proxy: impl Collector, planned_owners: Counter) -> Self {
+    pub fn new(proxy: impl Collector, planned_owners: Counter, refusals: Counter) -> Self {
         let passes = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
         let errors = Counter::default();
         let mut registry = Registry::with_prefix(PREFIX);
@@ -35,6 +37,8 @@ impl Measures {
         registry.register("errors", help, errors.clone());
         let help = "Services, Ingresses, Gateways and routes that were planned anew";
         registry.register("planned_owners", help, planned_owners);
+        let help = "Connections from clients or to pods for which the proxy had no room";
+        registry.register("proxy_connections_refused", help, refusals);
         registry.register_collector(Box::new(proxy));
         Self { passes, errors, registry: Arc::new(registry) }
     }
@@ -42,6 +46,7 @@ impl Measures {
     pub fn encode_with(&self, report: &Report) -> Result<String> {
         let mut scrape = Scrape(Registry::with_prefix(PREFIX));
         scrape.add_traffic(report);
+        scrape.add_states(report);
         scrape.add_health(report);
         let mut text = String::new();
         encode_registry(&mut text, &scrape.0)?;
@@ -107,6 +112,33 @@ impl Scrape {
         }
     }
 
+    fn add_states(&mut self, report: &Report) {
+        let states =
+            self.gauge("state", "1 for the state that an object is in, and 0 for the others");
+        let add = |kind: &str, [cluster, namespace, name]: [&str; 3], actual: State| {
+            for state in State::iter() {
+                let labels = vec![
+                    label("cluster", cluster),
+                    label("namespace", namespace),
+                    label("kind", kind),
+                    label("name", name),
+                    ("state", state.to_string()),
+                ];
+                states.get_or_create(&labels).set((state == actual).into());
+            }
+        };
+        for (owner, own) in report.balancers() {
+            add(&owner.kind.to_string(), [&own.cluster, &own.namespace, &own.name], own.state);
+        }
+        for route in &report.routes {
+            add(&route.kind, [&route.cluster, &route.namespace, &route.name], route.state);
+        }
+        let orphans = report.unserved.iter().filter(|object| object.orphaned);
+        for Owner { kind, cluster, object } in orphans.filter_map(UnservedReport::owner) {
+            add(&kind.to_string(), [&cluster, &object.namespace, &object.name], State::Pending);
+        }
+    }
+
     fn add_health(&mut self, report: &Report) {
         let healthy =
             self.gauge("backend_healthy", "Whether a node takes a Service's new connections");
@@ -114,12 +146,12 @@ impl Scrape {
         let programmed = self.gauge("gateway_programmed", "The condition Programmed");
         let served = self.gauge(
             "ingress_served",
-            "Whether kindlb serves an Ingress that is its own or nobody's",
+            "Whether an Ingress that is kindlb's or nobody's is ready or degraded",
         );
         for (owner, balancer) in report.balancers() {
             let family = match owner.kind {
                 OwnerKind::Service | OwnerKind::System => &reachable,
-                OwnerKind::Gateway => &programmed,
+                OwnerKind::Gateway => continue,
                 OwnerKind::Ingress => &served,
             };
             let of_owner = labels(&owner);
@@ -128,6 +160,10 @@ impl Scrape {
                 let of_node = [&of_owner[..], &[label("node", &node.name)]].concat();
                 healthy.get_or_create(&of_node).set(node.healthy.into());
             }
+        }
+        for gateway in &report.gateways {
+            let of_gateway = labels(&gateway.balancer.owner(OwnerKind::Gateway));
+            programmed.get_or_create(&of_gateway).set((gateway.programmed == Some(true)).into());
         }
         let unserved = report.unserved.iter().filter_map(UnservedReport::owner);
         for ingress in unserved.filter(|owner| owner.kind == OwnerKind::Ingress) {
@@ -182,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_scrape_has_the_metrics_of_the_report_and_of_the_daemon_and_one_end() {
-        let measures = Measures::new(NoProxy, Counter::default());
+        let measures = Measures::new(NoProxy, Counter::default(), Counter::default());
         measures.errors.inc();
         let unserved = ["Ingress", "Service"].map(|kind| UnservedReport {
             cluster: "kind".to_owned(),

@@ -18,8 +18,9 @@ use crate::model::{
     BalancerReport, ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport,
     ObjectName, OwnerKind, Report, UnservedReport,
 };
-use crate::plan::report::{Facts, describe, describe_pods, describe_proxied};
-use crate::plan::{Options, Source, Warnings};
+use crate::plan::ingress::Server;
+use crate::plan::report::{Facts, describe, describe_pods, describe_proxied, describe_routes};
+use crate::plan::{Options, Source, Standing, Standings};
 use crate::task::within;
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
@@ -132,8 +133,8 @@ impl Reporter {
             // Report the pass that has reached the kernels, if there is one.
             let pass = machine.pass_of(network).unwrap_or(&latest);
             let reading = readings.get(network).unwrap_or(&host);
-            let warnings = snapshots.warnings.lock().get(name).cloned().unwrap_or_default();
-            add_balancers(&mut report, name, pass, &machine, &warnings, reading);
+            let standings = snapshots.standings.lock().get(name).cloned().unwrap_or_default();
+            add_balancers(&mut report, name, pass, &machine, &standings, reading);
         }
         Ok(report)
     }
@@ -167,7 +168,7 @@ fn add_balancers(
     cluster: &str,
     pass: &Pass,
     machine: &MachineState,
-    warnings: &Warnings,
+    standings: &Standings,
     reading: &Reading,
 ) {
     let (Some(plan), Some(reader)) = (pass.plan.clusters.get(cluster), pass.readers.get(cluster))
@@ -182,13 +183,15 @@ fn add_balancers(
     let private = (own.flat_map(|balancer| &balancer.frontends))
         .map(|(front, frontend)| (*front, traffic(front, frontend)))
         .collect();
+    report.routes.extend(describe_routes(cluster, plan, standings));
+    let unobserved = Standing::default();
     for (owner, served) in &plan.served {
         let provisioning =
             applied.and_then(|applied| applied.access.provisioning.get(&served.balancer.owner));
         let facts = Facts {
             plan,
             containers: &pass.inventory.clusters[cluster].nodes,
-            warnings: warnings.get(owner).map_or(&[], Vec::as_slice),
+            standing: standings.owners.get(owner).unwrap_or(&unobserved),
             portmaps: provisioning.and_then(|provisioning| provisioning.portmaps.as_deref()),
             host_ports: machine.host_ports.get(&served.balancer.owner).map_or(&[], Vec::as_slice),
             traffic: &traffic,
@@ -227,8 +230,14 @@ fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
             reports.extend(reason.map(|reason| report(OwnerKind::Service, object, reason)));
         }
         for (object, server) in options.settings.ingress.servers(&objects.ingress) {
-            let reason = server.why_unserved();
-            reports.extend(reason.map(|reason| report(OwnerKind::Ingress, object, reason)));
+            let orphaned = matches!(server, Server::Nobody(_));
+            let found = server.why_unserved().map(|why| report(OwnerKind::Ingress, object, why));
+            reports.extend(found.map(|found| UnservedReport { orphaned, ..found }));
+        }
+        let all = pass.plan.clusters.get(cluster).into_iter().flat_map(|plan| &plan.unserved);
+        for (owner, gateway) in all.filter(|(owner, _)| owner.kind == OwnerKind::Gateway) {
+            let found = gateway.orphaned.clone().map(|why| report(owner.kind, &owner.object, why));
+            reports.extend(found.map(|found| UnservedReport { orphaned: true, ..found }));
         }
     }
     reports

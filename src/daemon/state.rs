@@ -13,7 +13,7 @@ use crate::forward::Segment;
 use crate::forward::container::Shell;
 use crate::model::{Access, Failure, ForwarderKind, Front, Inventory, Owner, Problem};
 use crate::plan::access::{AccessPlan, NetworkOutcome};
-use crate::plan::{Forwarding, Plan, Warnings};
+use crate::plan::{Forwarding, Plan, Standings};
 use crate::probe::Prober;
 use crate::task::Shared;
 
@@ -30,7 +30,7 @@ pub struct Snapshots {
     /// Written by the machine task. `None` until that task has run once.
     pub machine: watch::Sender<Option<Arc<MachineState>>>,
     /// Written by the planner whenever it publishes.
-    pub warnings: Shared<BTreeMap<ClusterName, Warnings>>,
+    pub standings: Shared<BTreeMap<ClusterName, Standings>>,
     /// The planner counts here each Service, Ingress, Gateway and route that it plans anew.
     pub planned_objects: Counter,
 }
@@ -137,6 +137,7 @@ impl MachineState {
             rejected_addresses,
             failure: self.failure_of(network).map(str::to_owned),
             is_retrying: network.is_retrying,
+            overload: None,
         }
     }
 }

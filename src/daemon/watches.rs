@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::state::ClusterName;
+use super::state::{ClusterName, MachineState};
 use crate::cluster::{Connection, Permission, Reader};
 use crate::engine::{Engine, InventoryWatch};
 use crate::model::gateway::GatewaySettings;
-use crate::model::{Inventory, Objects};
+use crate::model::{Inventory, Objects, OrdMap};
 use crate::plan::{ClusterPlan, Forwarding, Inputs, Options, Planner, Settings, Work};
 use crate::probe::{Prober, Probes, Questions};
 use crate::task::Wake;
@@ -36,7 +36,7 @@ impl Watches {
                 .await?;
         Ok(Self {
             engine,
-            inventory: inventory_watch.latest(),
+            inventory: Arc::default(),
             connections: BTreeMap::new(),
             probes: Probes::new(changed.clone()),
             changed,
@@ -49,7 +49,11 @@ impl Watches {
 
     /// Takes in the engine's latest inventory, and connects to each cluster in it.
     pub fn refresh(&mut self) {
-        self.inventory = self.inventory_watch.latest();
+        let latest = self.inventory_watch.latest();
+        if !Arc::ptr_eq(&self.inventory, &latest) {
+            self.probes.follow_nodes(&self.engine, &latest);
+        }
+        self.inventory = latest;
         let clusters = &self.inventory.clusters;
         self.connections.retain(|name, connection| {
             clusters.get(name).is_some_and(|cluster| connection.is_for(cluster))
@@ -109,6 +113,17 @@ impl Watches {
             }
         }
         work
+    }
+
+    /// Tells the plan to which pods the proxy has no way.
+    pub fn follow_slots(&self, machine: &MachineState) {
+        let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
+        let problems = OrdMap::unions(applied.map(|applied| applied.access.slot_problems.clone()));
+        let known = &mut self.probes.observations().slot_problems;
+        if *known != problems {
+            *known = problems;
+            self.changed.now();
+        }
     }
 
     /// Starts and ends probes and look-ups as a cluster's plan asks.

@@ -33,7 +33,7 @@ pub async fn walk(diagnosis: &mut Diagnosis, survey: &Survey, served: &Served) -
     let cluster = survey.inventory.clusters.get(&*served.owner.cluster)?;
     let network = survey.inventory.networks.get(&cluster.network)?;
     let installed = survey.installed(network).await?;
-    let published = served.published(&[]);
+    let published = served.published();
     let hops = Hops { survey, balancer: &served.balancer, published, installed };
 
     diagnosis.note("rules", &served.owner, hops.rules())?;

@@ -65,6 +65,13 @@ impl Engine {
         }
     }
 
+    /// Returns the ID of a running container's first process, in the engine's PID namespace.
+    pub async fn first_process(&self, container: &str) -> Result<i64> {
+        let found = within(QUICK, self.docker.inspect_container(container, None)).await?;
+        let id = found.state.and_then(|state| state.pid).filter(|id| *id > 0);
+        id.context("the container is not running")
+    }
+
     /// Returns the contents of a small file in a container.
     pub async fn read_file(&self, container: &str, path: &str) -> Result<String> {
         const LIMIT: usize = 1 << 20;

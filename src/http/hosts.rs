@@ -19,6 +19,11 @@ impl Hostname {
         Self(text.unwrap_or_default().to_ascii_lowercase())
     }
 
+    /// Returns the name, unless it stands for many hosts.
+    pub fn exact(&self) -> Option<&str> {
+        self.suffix().is_none().then_some(&self.0)
+    }
+
     /// Returns the suffix that a wildcard matches, or `None` for an exact name.
     fn suffix(&self) -> Option<&str> {
         self.0.strip_prefix('*').or(self.0.is_empty().then_some(""))

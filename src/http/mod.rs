@@ -36,4 +36,4 @@ pub use self::stickiness::{Affinity, Canary};
 pub use self::table::{Handling, ListenerTable, PortTable, Security, ServerTls};
 pub use self::target::{Syntax, Target};
 pub use self::template::{Part, Template};
-pub use self::upstream::{BackendCheck, ClientTls, Upstream, UpstreamEndpoint};
+pub use self::upstream::{BackendCheck, ClientTls, Observed, Upstream, UpstreamEndpoint};

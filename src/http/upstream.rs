@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Refusal;
 use crate::model::gateway::AltName;
-use crate::model::{Authorities, Front, KeyPair};
+use crate::model::{Authorities, Front, Health, KeyPair};
 
 /// One port of a Service, as the proxy reaches it for one balancer.
 #[derive(Debug)]
@@ -17,6 +17,15 @@ pub struct Upstream {
     pub endpoints: Result<Vec<UpstreamEndpoint>, Refusal>,
     pub is_http2: bool,
     pub tls: Option<Arc<ClientTls>>,
+    pub observed: Observed,
+}
+
+/// What probes have shown of an upstream. The proxy does not look at it.
+#[derive(Debug, Default, Hash)]
+pub struct Observed {
+    pub health: Health,
+    /// The endpoints that do not answer, each with what was observed. They get no traffic unless all are here.
+    pub failing: Vec<(UpstreamEndpoint, String)>,
 }
 
 #[derive(Clone, Debug, Hash)]

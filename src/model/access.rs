@@ -66,6 +66,7 @@ pub enum ListenerKind {
 /// Where a relay leads, and whom it lets in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RelayConfig {
+    /// Without any, a tunnel refuses connections.
     pub upstreams: Vec<SocketAddr>,
     /// Whether clients on this machine are admitted, whichever of its addresses they use.
     pub this_machine: bool,

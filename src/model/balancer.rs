@@ -16,8 +16,8 @@ pub struct Balancer {
     pub host_ports: Vec<HostPort>,
     /// The ports that the proxy serves, each with its socket on loopback.
     pub local: BTreeMap<Port, SocketAddr>,
-    /// The fronts of those ports from which the forwarder cannot reach the proxy. No slot would help them.
-    pub cannot_reach_proxy: BTreeSet<Front>,
+    /// The fronts that no slot would help: the forwarder cannot reach the proxy, or only probes use them.
+    pub without_slot: BTreeSet<Front>,
     /// Each becomes a Warning Event when it first appears.
     pub problems: Vec<Problem>,
     /// The fronts that do not answer, each with what was observed.

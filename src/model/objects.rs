@@ -62,6 +62,7 @@ pub struct Service {
     pub created: i64,
     pub deleting: bool,
     pub is_load_balancer: bool,
+    pub external_name: Option<String>,
     pub class: Option<String>,
     pub families: Vec<Family>,
     pub ports: Vec<ServicePort>,

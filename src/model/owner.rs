@@ -81,6 +81,14 @@ impl Owner {
         }
     }
 
+    /// Returns its name in the log. An Ingress is often named after its Service, so it has its kind in front.
+    pub fn log_name(&self) -> String {
+        match self.kind {
+            OwnerKind::Service | OwnerKind::System => self.to_string(),
+            kind => format!("{}/{self}", kind.to_string().to_ascii_lowercase()),
+        }
+    }
+
     /// `purpose` says what kindlb has the frontend for, such as `probe`.
     pub fn system(purpose: &str) -> Self {
         Self::new(OwnerKind::System, "", &ObjectName::new("", purpose))

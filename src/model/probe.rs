@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{OrdMap, ProxyState};
+use super::{Front, OrdMap, Problem, ProxyState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Probe {
@@ -11,6 +11,28 @@ pub enum Probe {
     Health(SocketAddr),
     /// Does the port accept TCP connections? It starts to count as up once it has accepted so many in a row.
     Accepts(SocketAddr, u8),
+    /// Does a front whose backends answer also accept a client's connection from there? It is taken
+    /// to, and has no result, until it has failed.
+    Path(Vantage, SocketAddr),
+}
+
+/// Where a client is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Vantage {
+    Machine,
+    /// The node with this address, which stands for the pods and containers on the kind network.
+    Node(IpAddr),
+}
+
+/// The probes of one NodePort take turns, because any one of them shows whether the pods answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Turn {
+    pub position: u16,
+    pub among: u16,
+}
+
+impl Turn {
+    pub const ALONE: Self = Self { position: 0, among: 1 };
 }
 
 /// How often a probe is repeated, for as long as the plan asks for it.
@@ -23,12 +45,31 @@ pub enum Cadence {
         revision: u64,
         /// While all is well, two attempts are at least this far apart.
         shortest_pause: Duration,
+        turn: Turn,
     },
+}
+
+impl Cadence {
+    pub fn paced(revision: u64) -> Self {
+        Self::Paced { revision, shortest_pause: Duration::ZERO, turn: Turn::ALONE }
+    }
+
+    pub fn in_turn(self, position: usize, among: usize) -> Self {
+        let Self::Paced { revision, shortest_pause, .. } = self else { return self };
+        let turn = Turn { position: position as u16, among: among as u16 };
+        Self::Paced { revision, shortest_pause, turn }
+    }
+
+    pub fn turn(self) -> Turn {
+        if let Self::Paced { turn, .. } = self { turn } else { Turn::ALONE }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProbeResult {
     Up,
+    /// It accepts some connections and not others, as a NodePort does with one bad pod behind it.
+    Lossy,
     Down,
     /// The node is there, and nothing listens on the port.
     Refused,
@@ -39,6 +80,7 @@ impl ProbeResult {
     pub fn words(self) -> &'static str {
         match self {
             Self::Up => "accepts connections",
+            Self::Lossy => "accepts only some connections",
             Self::Down => "does not answer",
             Self::Refused => "refuses connections",
         }
@@ -54,6 +96,8 @@ pub struct Observations {
     pub probes: OrdMap<Probe, ProbeResult>,
     pub names: OrdMap<String, DnsAnswer>,
     pub proxy: ProxyState,
+    /// The private frontends to which the proxy has no way, for want of a slot that works.
+    pub slot_problems: OrdMap<Front, Problem>,
     /// The addresses of this machine. They are listed only while some cluster has a Gateway.
     pub machine: Vec<IpAddr>,
 }

@@ -19,6 +19,17 @@ pub enum Reason {
     EndpointNotResolved,
     NoEndpoints,
     WaitingForNodes,
+    WaitingForSlot,
+    WaitingForStatus,
+    NoAnswer,
+    PodLeftOut,
+    MachineLeftOut,
+    NoAnswerOnNetwork,
+    InvalidGateway,
+    InvalidListener,
+    RouteRefused,
+    NotServed,
+    ProxyFull,
     SyncLoadBalancerFailed,
     AccessFailed,
     HostPortUnavailable,
@@ -43,6 +54,17 @@ pub struct Problem {
 }
 
 impl Reason {
+    /// Tells whether it is a step of every start, or what the manifest asks for. Nobody is warned of those.
+    pub fn is_expected(self) -> bool {
+        matches!(
+            self,
+            Self::WaitingForNodes
+                | Self::WaitingForSlot
+                | Self::WaitingForStatus
+                | Self::MachineLeftOut
+        )
+    }
+
     /// The message may quote anything: it is made safe to print, and to fit an Event's 1 KiB.
     pub fn because(self, message: impl AsRef<str>) -> Problem {
         Problem { reason: self, message: shorten(&printable(message.as_ref()), 900) }

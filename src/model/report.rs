@@ -186,6 +186,9 @@ pub struct ProxiedReport {
     pub balancer: BalancerReport,
     /// Each is written `HTTPRoute NAMESPACE/NAME`, or for an Ingress `HOST/PATH`.
     pub routes: Vec<String>,
+    /// A Gateway's condition `Programmed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub programmed: Option<bool>,
     pub endpoints: Vec<EndpointReport>,
     /// The backends that have no endpoint to send to.
     pub unavailable: Vec<UnavailableReport>,
@@ -199,6 +202,9 @@ pub struct EndpointReport {
     pub endpoint: String,
     /// The private frontend that leads to it.
     pub frontend: SocketAddr,
+    /// What was observed, if it does not answer.
+    #[serde(default)]
+    pub problem: Option<String>,
     /// The proxy's connections to the endpoint, each of which may carry many requests.
     pub connections: u64,
     pub open: u64,

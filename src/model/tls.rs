@@ -79,6 +79,12 @@ impl KeyPair {
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
     }
 
+    /// Returns the hosts and wildcards among its certificate's alternative names.
+    pub fn hosts(&self) -> Vec<String> {
+        let leaf = self.0.cert.first().and_then(|leaf| webpki::EndEntityCert::try_from(leaf).ok());
+        leaf.iter().flat_map(|leaf| leaf.valid_dns_names()).map(str::to_ascii_lowercase).collect()
+    }
+
     /// Tells whether its certificate names this host, which may be a wildcard.
     pub fn is_for(&self, host: &str) -> bool {
         self.0.cert.first().is_some_and(|leaf| names_host(leaf, host))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use derive_more::Display;
 use serde_json::Value;
 
-use super::gateway::Meta;
+use super::gateway::{ApiKind, Meta};
 use super::{Ingress, ObjectName, OrdMap, Owner, OwnerKind, Problem, Published, Service};
 
 /// A write that is due on one object.
@@ -98,6 +98,12 @@ impl StatusUpdate {
         }
     }
 
+    /// Stands for an object on which there is nothing to write.
+    pub fn none(owner: Owner, uid: &str) -> Self {
+        let (from, to) = Default::default();
+        Self { owner, uid: uid.to_owned(), version: None, from, to, status_writer: None }
+    }
+
     /// Returns the write, unless there is nothing to change.
     pub fn into_update(self) -> Option<Update> {
         if self.from == self.to {
@@ -121,6 +127,8 @@ impl StatusUpdate {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub owner: Owner,
+    /// The Event is on a route of this kind and API version, which has the owner's name.
+    pub route: Option<(ApiKind, &'static str)>,
     pub uid: String,
     pub kind: EventKind,
     pub reason: String,
@@ -137,6 +145,7 @@ impl Event {
     pub fn normal(owner: &Owner, uid: &str, reason: &str, message: &str) -> Self {
         Self {
             owner: owner.clone(),
+            route: None,
             uid: uid.to_owned(),
             kind: EventKind::Normal,
             reason: reason.to_owned(),

@@ -124,3 +124,25 @@ pub async fn has_route_within(target: IpAddr, prefix: u8) -> bool {
         .map(|route| route.prefix());
     found.is_some_and(|found| found >= prefix)
 }
+
+/// Runs `work` in the network namespace of a process. `setns` moves the calling thread, so it gets its own.
+#[cfg(target_os = "linux")]
+pub fn in_network_of<T: Send>(
+    process: i64,
+    work: impl FnOnce() -> std::io::Result<T> + Send,
+) -> std::io::Result<T> {
+    let namespace = std::fs::File::open(format!("/proc/{process}/ns/net"))?;
+    let inside = || {
+        nix::sched::setns(&namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
+        work()
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, inside)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn in_network_of<T>(_: i64, _: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

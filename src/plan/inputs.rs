@@ -28,6 +28,10 @@ pub struct Forwarding {
     pub phase: Phase,
     /// Only portmaps and host ports answer on this machine.
     pub is_local_only: bool,
+    /// A probe can take a client's path from this machine, and no pod sees it.
+    pub probes_from_machine: bool,
+    /// The same from a node. Elsewhere the other probes cross the kind network anyway.
+    pub probes_from_nodes: bool,
     /// This is `None` until it is known.
     pub proxy: Option<ProxyConnectivity>,
 }

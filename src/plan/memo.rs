@@ -38,6 +38,8 @@ pub enum Job {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     Service(ObjectName),
+    /// Which Services a namespace has, as long as they are few enough to look for a typo among them.
+    ServiceNames(Arc<str>),
     /// All slices of this Service.
     Slices(ObjectName),
     TlsSource(TlsSource),
@@ -50,7 +52,11 @@ pub enum Key {
     GatewayClass(Arc<str>),
     /// All ListenerSets that name this Gateway.
     ListenerSets(ObjectName),
+    /// Which Gateways and ListenerSets there are, and whose each Gateway is.
+    Parents,
     Probe(Probe),
+    /// Whether the proxy has a way to the private frontend that has this port.
+    Slot(u16),
     DnsName(Arc<str>),
     /// One socket of the proxy, by its fingerprint.
     ProxySocket(u64),

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::gateway::RoutePlan;
 use super::inputs::Inputs;
-use super::memo::{Subscriptions, UpstreamKey};
+use super::memo::{RouteKey, Subscriptions, UpstreamKey};
 use super::names::Naming;
 use super::proxied::Proxied;
 use super::served::{Served, Source};
@@ -44,10 +45,12 @@ pub struct ClusterPlan {
     pub balancers: OrdMap<Owner, Arc<Balancer>>,
     /// Each Service, Gateway and Ingress that is kindlb's.
     pub served: OrdMap<Owner, Arc<Served>>,
-    /// The Services and Ingresses that are not kindlb's, and need a write or a line in the log all the same.
+    /// The Services, Gateways and Ingresses that are not kindlb's, and need a write or a line in the log all the same.
     pub unserved: OrdMap<Owner, Arc<Unserved>>,
     /// The writes for Gateway API that do not depend on how carrying out the plan goes, by their subject.
     pub gateway_updates: Updates,
+    /// The routes that name one of kindlb's Gateways, or a parent that nobody serves.
+    pub routes: OrdMap<RouteKey, Arc<RoutePlan>>,
     /// The sockets and route tables of each balancer that uses the proxy.
     pub proxied: OrdMap<Owner, Arc<Proxied>>,
     pub upstreams: OrdMap<Arc<UpstreamKey>, Arc<Upstream>>,

@@ -136,7 +136,9 @@ impl Planner {
         let sockets = changed_keys(&old.proxy.sockets, &new.proxy.sockets)
             .map(|socket| Key::ProxySocket(fingerprint(socket)));
         let machine = (old.machine != new.machine).then_some(Key::MachineAddresses);
-        probes.chain(names).chain(sockets).chain(machine).collect()
+        let slots = changed_keys(&old.slot_problems, &new.slot_problems)
+            .map(|front| Key::Slot(front.port.number));
+        probes.chain(names).chain(sockets).chain(slots).chain(machine).collect()
     }
 
     /// Gathers the clusters' plans, and what is derived from all of them together.

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use itertools::Itertools;
 
 use super::context::ClusterContext;
+use super::pod_health::Pod;
 use super::reads::Reads;
 use crate::model::text::join;
 use crate::model::{Backend, Endpoint, Family, Problem, Reason, stable_hash};
@@ -63,6 +64,16 @@ pub fn refused(address: IpAddr, kind: &str) -> Problem {
 }
 
 impl PodChoice<'_> {
+    /// Says why some endpoint that is ready has not been chosen.
+    pub fn problem(&self) -> Option<Problem> {
+        self.node_problem.as_ref().or(self.refused.first()).cloned()
+    }
+
+    /// Returns the chosen pods, before any is probed.
+    pub fn pods(&self) -> Vec<Pod> {
+        self.chosen.iter().map(|(backend, endpoint)| Pod::new(*backend, endpoint)).collect()
+    }
+
     /// Yields the ID and the name of each pod that is chosen.
     pub fn names(&self) -> impl Iterator<Item = (u64, String)> {
         self.chosen.iter().filter_map(|(backend, endpoint)| match backend {

@@ -8,12 +8,13 @@ use std::time::Instant;
 use super::deadlines::bring_forward;
 use super::memo::{Dependencies, Job, Key, Memo, RouteKey};
 use crate::model::gateway::{
-    ApiKind, BackendTlsPolicySpec, ClassSpec, GatewaySpec, GrantSpec, ListenerSetSpec, Meta,
-    Object, RouteSpec, Table,
+    ApiKind, BackendTlsPolicySpec, ClassSpec, GatewayObjects, GatewaySpec, GrantSpec,
+    ListenerSetSpec, Meta, Object, RouteSpec, Table,
 };
+use crate::model::text::did_you_mean;
 use crate::model::{
-    Cadence, DnsAnswer, Front, ObjectName, Objects, Observations, Probe, ProbeResult, ProxySocket,
-    Service, Slice, TlsData, TlsSource, fingerprint,
+    Cadence, DnsAnswer, Front, ObjectName, Objects, Observations, Probe, ProbeResult, Problem,
+    ProxySocket, Service, Slice, TlsData, TlsSource, fingerprint,
 };
 
 pub struct Reads<'a> {
@@ -32,6 +33,16 @@ fn in_namespace<'a, Spec>(
     from_first
         .take_while(move |(name, _)| name.namespace == first.namespace)
         .map(|(_, found)| found)
+}
+
+/// Returns `None` for a large namespace, where each new Service would rerun too many comparisons.
+pub fn few_services_in<'a>(objects: &'a Objects, namespace: &Arc<str>) -> Option<Vec<&'a str>> {
+    const MOST: usize = 100;
+    let first = ObjectName { namespace: namespace.clone(), name: Arc::default() };
+    let from_first = objects.services.range(first..).map(|(name, _)| name);
+    let own = from_first.take_while(|name| name.namespace == *namespace);
+    let names = Vec::from_iter(own.take(MOST + 1).map(|name| &*name.name));
+    (names.len() <= MOST).then_some(names)
 }
 
 impl<'a> Reads<'a> {
@@ -76,6 +87,15 @@ impl<'a> Reads<'a> {
     pub fn service(&mut self, name: &ObjectName) -> Option<&'a Service> {
         self.depend_on(Key::Service(name.clone()));
         self.objects.services.get(name).map(Arc::as_ref)
+    }
+
+    /// Returns the end of a sentence that suggests another Service for one that is missing, or nothing.
+    pub fn similar_service(&mut self, missing: &ObjectName) -> String {
+        self.depend_on(Key::ServiceNames(missing.namespace.clone()));
+        did_you_mean(
+            &missing.name,
+            few_services_in(self.objects, &missing.namespace).unwrap_or_default(),
+        )
     }
 
     pub fn slices(&mut self, service: &ObjectName) -> Vec<&'a Slice> {
@@ -144,6 +164,12 @@ impl<'a> Reads<'a> {
         self.objects.gateway.listener_sets_of(gateway).collect()
     }
 
+    /// Returns the objects in which to look for a route's parents.
+    pub fn parents(&mut self) -> &'a GatewayObjects {
+        self.depend_on(Key::Parents);
+        &self.objects.gateway
+    }
+
     /// A change to the installed kinds reruns every job, so this records nothing.
     pub fn is_installed(&self, kind: ApiKind) -> bool {
         self.objects.gateway.installed(kind).is_some()
@@ -154,10 +180,22 @@ impl<'a> Reads<'a> {
         self.objects.gateway.routes.get(&key.kind)?.get(&key.name)
     }
 
+    /// A port that is lossy counts as up.
     pub fn probe(&mut self, probe: Probe, cadence: Cadence) -> Option<ProbeResult> {
         self.depend_on(Key::Probe(probe));
         self.seen.probes.push((probe, cadence));
-        self.observations.probes.get(&probe).copied()
+        let outcome = self.observations.probes.get(&probe).copied();
+        if self.is_lossy(probe) { Some(ProbeResult::Up) } else { outcome }
+    }
+
+    /// The job must have asked for the probe.
+    pub fn is_lossy(&self, probe: Probe) -> bool {
+        self.observations.probes.get(&probe) == Some(&ProbeResult::Lossy)
+    }
+
+    pub fn slot_problem(&mut self, front: &Front) -> Option<&'a Problem> {
+        self.depend_on(Key::Slot(front.port.number));
+        self.observations.slot_problems.get(front)
     }
 
     pub fn resolve(&mut self, name: &str) -> Option<&'a DnsAnswer> {

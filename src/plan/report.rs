@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
+use itertools::Itertools;
+
 use super::access::parse_portmaps;
 use super::output::ClusterPlan;
+use super::publish::{Standing, Standings};
 use super::served::Served;
 use super::url::web_scheme;
 use crate::model::{
     ANSWERS, Backend, BackendReport, Balancer, BalancerReport, Container, EndpointReport,
     EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port, PortReport, Problem,
-    Protocol, ProxiedReport, Slice, State, Traffic, UnavailableReport, WarningReport,
+    Protocol, ProxiedReport, RouteReport, Slice, Traffic, UnavailableReport, WarningReport,
 };
 
 /// What is known of a served object beside its plan.
@@ -18,7 +21,7 @@ pub struct Facts<'a> {
     pub plan: &'a ClusterPlan,
     /// The containers of its cluster.
     pub containers: &'a [Container],
-    pub warnings: &'a [Problem],
+    pub standing: &'a Standing,
     /// The value that `kindlb.dev/portmaps` should have. Another writer may have removed it.
     pub portmaps: Option<&'a str>,
     /// The host ports that are really open for it.
@@ -27,8 +30,7 @@ pub struct Facts<'a> {
 }
 
 pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
-    let (owner, balancer, published) =
-        (&served.owner, &*served.balancer, served.published(facts.warnings));
+    let (owner, balancer, published) = (&served.owner, &*served.balancer, served.published());
     let ports = ports(served, facts.portmaps.or(published.portmaps.as_deref()), facts);
     let backends = || ports.iter().flat_map(|port| &port.per_backend);
     // The proxy picks among pods, so a Gateway or an Ingress has no nodes to report on.
@@ -40,34 +42,28 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         let reason = (!healthy).then(|| why_unused(node, balancer, facts));
         NodeReport { name: node.name.clone(), healthy, reason }
     });
-    let reachable = published.condition.as_ref().filter(|condition| condition.reachable);
+    let answers = facts.standing.health.state.answers();
+    let reachable = published.condition.as_ref().filter(|condition| answers && condition.reachable);
     let warning = |problem: &Problem| WarningReport {
         reason: problem.reason.to_string(),
         message: problem.message.clone(),
     };
-    let false_condition = published.false_condition();
-    let state = if published.is_reachable() && (is_proxied || backends().next().is_some()) {
-        State::Ready
-    } else if balancer.addresses.is_empty() {
-        State::Pending
-    } else {
-        State::Failing
-    };
+    let (health, problem) = (&facts.standing.health, facts.standing.health.problem());
     BalancerReport {
         cluster: owner.cluster.to_string(),
         namespace: owner.object.namespace.to_string(),
         name: owner.object.name.to_string(),
         addresses: balancer.addresses.clone(),
         mode: served.mode().to_owned(),
-        state,
-        reachable: state.answers(),
-        reason: false_condition.map(|condition| condition.reason.clone()),
-        message: false_condition.map(|condition| condition.message.clone()),
+        state: health.state,
+        reachable: health.state.answers(),
+        reason: problem.as_ref().map(|problem| problem.reason.to_string()),
+        message: problem.map(|problem| problem.message),
         nodes: nodes.collect(),
         note: reachable
             .map(|condition| condition.message.clone())
             .filter(|message| message != ANSWERS),
-        warnings: facts.warnings.iter().map(warning).collect(),
+        warnings: facts.standing.warnings.iter().map(warning).collect(),
         names: facts.plan.namings.get(owner).map(|naming| naming.names.clone()).unwrap_or_default(),
         pods: None,
         ports,
@@ -97,12 +93,16 @@ pub fn describe_proxied(
 ) -> ProxiedReport {
     let (mut endpoints, mut unavailable) = (Vec::new(), Vec::new());
     for upstream in served.upstreams() {
-        for endpoint in upstream.endpoints.iter().flatten() {
+        let failing = &upstream.observed.failing;
+        let all = upstream.endpoints.iter().flatten().chain(failing.iter().map(|(pod, _)| pod));
+        for endpoint in all.unique_by(|endpoint| endpoint.id) {
+            let failure = failing.iter().find(|(pod, _)| pod.id == endpoint.id);
             let traffic = private.get(&endpoint.front);
             endpoints.push(EndpointReport {
                 backend: upstream.name.clone(),
                 endpoint: endpoint.label.clone(),
                 frontend: endpoint.front.socket(),
+                problem: failure.map(|(_, observed)| observed.clone()),
                 connections: traffic.map_or(0, |traffic| traffic.served),
                 open: traffic.map_or(0, |traffic| traffic.open),
             });
@@ -113,7 +113,29 @@ pub fn describe_proxied(
         }
     }
     let balancer = describe(served, facts);
-    ProxiedReport { balancer, routes: served.routes(), endpoints, unavailable }
+    let programmed = served.as_gateway().map(|_| served.published().is_reachable());
+    ProxiedReport { balancer, routes: served.routes(), programmed, endpoints, unavailable }
+}
+
+pub fn describe_routes(
+    cluster: &str,
+    plan: &ClusterPlan,
+    standings: &Standings,
+) -> Vec<RouteReport> {
+    let mut reports = Vec::new();
+    for (key, route) in &plan.routes {
+        let health = standings.routes.get(key).cloned().unwrap_or_default();
+        reports.push(RouteReport {
+            cluster: cluster.to_owned(),
+            namespace: key.name.namespace.to_string(),
+            name: key.name.name.to_string(),
+            kind: key.kind.to_string(),
+            state: health.state,
+            message: health.problem().map(|problem| problem.message),
+            gateways: route.parts.iter().flat_map(|(on, _)| on).map(ToString::to_string).collect(),
+        });
+    }
+    reports
 }
 
 fn why_unused(node: &Container, balancer: &Balancer, facts: &Facts<'_>) -> String {

@@ -9,7 +9,7 @@ use super::names::WantedName;
 use super::service::ServicePlan;
 use super::status::StatusPlan;
 use crate::http::Upstream;
-use crate::model::{Balancer, Owner, Problem, Published, Reason, ServicePort};
+use crate::model::{Balancer, Health, Owner, Problem, Published, Reason, ServicePort, State};
 
 #[derive(Clone, Debug)]
 pub struct Served {
@@ -83,21 +83,48 @@ impl Served {
             || self.as_ingress().is_none_or(|plan| !plan.host_ports.is_empty())
     }
 
-    /// Returns kindlb's fields as the object has them. `warnings` are the object's current Warnings.
-    pub fn published(&self, warnings: &[Problem]) -> Published {
+    /// Returns kindlb's fields as the object has them.
+    pub fn published(&self) -> Published {
         match &self.source {
             Source::Service(plan) => {
                 plan.object.as_ref().map(|service| service.published.clone()).unwrap_or_default()
             }
             Source::Gateway(plan) => plan.object.published(),
-            Source::Ingress(plan) => plan.published_with_condition(warnings),
+            Source::Ingress(plan) => plan.object.published.clone(),
         }
     }
 
-    pub fn status(&self, provisioning: &Provisioning) -> StatusPlan {
+    /// Tells whether clients get as far as the object's own ports or rules. `overload` is the proxy's.
+    pub fn entry(&self, provisioning: &Provisioning, overload: Option<&Health>) -> Health {
+        let own = match &self.source {
+            Source::Service(_) => Health::READY,
+            Source::Gateway(plan) => plan.entry.clone(),
+            Source::Ingress(plan) => plan.entry.clone(),
+        };
+        let overload = overload.filter(|_| !self.balancer.local.is_empty()).cloned();
+        provisioning.health().then(own).then(overload.unwrap_or(Health::READY))
+    }
+
+    /// Returns the object's state, given its [entry](Self::entry).
+    pub fn health(&self, entry: Health) -> Health {
+        let mut health = entry.then(match &self.source {
+            Source::Service(plan) => plan.readiness.health.clone(),
+            Source::Gateway(plan) => plan.health(),
+            Source::Ingress(plan) => plan.health(),
+        });
+        if self.balancer.addresses.is_empty() {
+            health.state = State::Pending;
+            if health.problems.is_empty() {
+                health.problems.extend(self.balancer.problems.first().cloned());
+            }
+        }
+        health
+    }
+
+    pub fn status(&self, provisioning: &Provisioning, health: &Health) -> StatusPlan {
         match &self.source {
             Source::Service(plan) => plan.status(&self.balancer, provisioning),
-            Source::Gateway(plan) => plan.status(&self.balancer, provisioning),
+            Source::Gateway(plan) => plan.status(&self.balancer, provisioning, health),
             Source::Ingress(plan) => plan.status(&self.owner, &self.balancer, provisioning),
         }
     }

@@ -4,24 +4,27 @@ use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::time::sleep;
 
-use super::Check;
+use super::check::{Check, TIMEOUT};
 use crate::model::ProbeResult;
 
-type Responder = Box<dyn Fn(Check, SocketAddr) -> BoxFuture<'static, Option<ProbeResult>>>;
-
-/// `None` is silence.
-type Answer = Box<dyn Fn(Check, SocketAddr) -> Option<ProbeResult>>;
+/// Its last argument tells whether the probe comes from a node.
+type Responder = Box<dyn Fn(Check, SocketAddr, bool) -> BoxFuture<'static, Option<ProbeResult>>>;
 
 thread_local! {
     static RESPONDER: RefCell<Option<Responder>> = RefCell::default();
-    static ANSWER: RefCell<Option<Answer>> = RefCell::default();
 }
 
-/// Has `answer` decide the probes of this thread, each after a millisecond.
-pub fn respond_with(answer: impl Fn(Check, SocketAddr) -> Option<ProbeResult> + 'static) {
-    ANSWER.set(Some(Box::new(answer)));
+/// Has `answer` decide the probes of this thread, each after a millisecond. Its `None` is silence.
+pub fn respond_with(answer: impl Fn(Check, SocketAddr, bool) -> Option<ProbeResult> + 'static) {
+    replace_with(Box::new(move |check, target, is_from_node| {
+        let answer = answer(check, target, is_from_node);
+        let delay = answer.map_or(TIMEOUT, |_| Duration::from_millis(1));
+        sleep(delay).map(move |()| answer.or(Some(ProbeResult::Down))).boxed()
+    }));
 }
 
 /// Has `responder` make the probes of this thread, in its own time.
@@ -29,13 +32,10 @@ pub(super) fn replace_with(responder: Responder) {
     RESPONDER.set(Some(responder));
 }
 
-pub(super) async fn check(check: Check, target: SocketAddr) -> Option<ProbeResult> {
-    if let Some(probe) = RESPONDER.with_borrow(|own| own.as_ref().map(|own| own(check, target))) {
-        return probe.await;
-    }
-    tokio::time::sleep(Duration::from_millis(1)).await;
-    match ANSWER.with_borrow(|answer| answer.as_ref()?(check, target)) {
-        None => std::future::pending().await,
-        answer => answer,
-    }
+pub(super) async fn check(
+    check: Check,
+    target: SocketAddr,
+    is_from_node: bool,
+) -> Option<ProbeResult> {
+    RESPONDER.with_borrow(|own| own.as_ref().map(|own| own(check, target, is_from_node)))?.await
 }

@@ -5,6 +5,7 @@ mod dns;
 #[cfg(test)]
 pub mod fake;
 mod health;
+mod node;
 mod pacer;
 mod port;
 mod prober;
@@ -13,15 +14,20 @@ mod remote;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 use std::sync::{Arc, MutexGuard};
 
 use imbl::ordset::DiffItem;
 use tokio::sync::watch;
 
 pub use self::check::Check;
-use self::pacer::Pacer;
-pub use self::prober::Prober;
-use crate::model::{Cadence, Observations, OrdMap, OrdSet, Probe, ProbeResult, assign, changes};
+use self::node::NodeNamespace;
+use self::pacer::{Load, Pacer};
+pub use self::prober::{Prober, is_closed_here};
+use crate::engine::Engine;
+use crate::model::{
+    Cadence, Inventory, Observations, OrdMap, OrdSet, Probe, ProbeResult, Vantage, assign, changes,
+};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// Runs one task for each open question.
@@ -30,8 +36,9 @@ pub struct Probes {
     observations: Shared<Observations>,
     wake: Wake,
     probes: HashMap<Probe, Running>,
-    /// How many of the probes share the pacer's budget.
-    paced: usize,
+    load: Load,
+    /// The prober in each node, by each of the node's addresses.
+    nodes: HashMap<IpAddr, Prober>,
     names: BTreeMap<Arc<str>, Task>,
     /// Each cluster's latest questions.
     clusters: BTreeMap<String, Questions>,
@@ -65,6 +72,22 @@ async fn run(
         Probe::Accepts(target, times) => {
             port::watch(target, times, &prober, &pacer, cadence, report).await
         }
+        Probe::Path(from, target) => {
+            port::watch_path(target, from, &prober, &pacer, cadence, report).await
+        }
+    }
+}
+
+/// Applies `change` to each figure of the load in which the probe counts.
+fn count(load: &mut Load, probe: &Probe, cadence: Cadence, change: fn(&mut usize)) {
+    match (probe, cadence) {
+        (_, Cadence::EverySecond) => {}
+        (Probe::Path(..), _) => change(&mut load.paths),
+        (Probe::Accepts(..), _) if cadence.turn().position == 0 => {
+            change(&mut load.paced);
+            change(&mut load.subjects);
+        }
+        (Probe::Accepts(..) | Probe::Health(_), _) => change(&mut load.paced),
     }
 }
 
@@ -75,6 +98,15 @@ impl Probes {
 
     pub fn observations(&self) -> MutexGuard<'_, Observations> {
         self.observations.lock()
+    }
+
+    /// Learns in which containers the probes from nodes are to be made.
+    pub fn follow_nodes(&mut self, engine: &Engine, inventory: &Inventory) {
+        self.nodes.clear();
+        for node in inventory.clusters.values().flat_map(|cluster| &cluster.nodes) {
+            let prober = Prober::InNode(Arc::new(NodeNamespace::new(engine, node)));
+            self.nodes.extend(node.addresses.iter().map(|address| (*address, prober.clone())));
+        }
     }
 
     /// Starts and ends the tasks for which a cluster's questions differ from its last ones. An answer
@@ -93,11 +125,16 @@ impl Probes {
         }
         let unchanged = if old.prober == new.prober { &old.probes } else { &OrdMap::new() };
         for (probe, _, cadence) in changes(unchanged, &new.probes) {
-            if let (Some(cadence), Some(prober)) = (cadence, &new.prober) {
-                self.start(*probe, *cadence, prober);
+            let prober = match probe {
+                Probe::Path(Vantage::Machine, _) => Some(Prober::Local),
+                Probe::Path(Vantage::Node(node), _) => self.nodes.get(node).cloned(),
+                Probe::Health(_) | Probe::Accepts(..) => new.prober.clone(),
+            };
+            if let (Some(cadence), Some(prober)) = (cadence, prober) {
+                self.start(*probe, *cadence, &prober);
             }
         }
-        self.pacer.share_among(self.paced);
+        self.pacer.share_among(self.load);
 
         for change in old.names.diff(&new.names) {
             match change {
@@ -136,13 +173,13 @@ impl Probes {
                 Running { prober: prober.clone(), cadence: sender, _task }
             });
         running.cadence.send_if_modified(|old| std::mem::replace(old, cadence) != cadence);
-        self.paced += usize::from(cadence != Cadence::EverySecond);
+        count(&mut self.load, &probe, cadence, |figure| *figure += 1);
         self.probes.insert(probe, running);
     }
 
     fn take(&mut self, probe: &Probe) -> Option<Running> {
         let running = self.probes.remove(probe)?;
-        self.paced -= usize::from(*running.cadence.borrow() != Cadence::EverySecond);
+        count(&mut self.load, probe, *running.cadence.borrow(), |figure| *figure -= 1);
         Some(running)
     }
 

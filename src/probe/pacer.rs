@@ -9,6 +9,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::prober::Prober;
+use crate::model::Vantage;
 use crate::task::Shared;
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -21,46 +22,93 @@ const SUCCESS_BROADCAST_INTERVAL: Duration = Duration::from_millis(100);
 const ATTEMPTS_AT_ONCE: usize = 384;
 /// A first verdict takes several attempts, and a thousand new ports may be waiting for kube-proxy.
 pub const FIRST_VERDICTS_AT_ONCE: usize = 16;
+/// Confirming a timeout holds seven attempts for seconds. More of those would keep all other probes waiting.
+const SILENCES_AT_ONCE: usize = 24;
 const ALARM_INTERVAL: Duration = Duration::from_secs(5);
+const SHORTEST_ROUND: Duration = Duration::from_secs(5);
+/// Each port and pod is tried this often. Confirming a timeout takes 2.9 s more, so a change shows within 10 s.
+const LONGEST_ROUND: Duration = Duration::from_secs(7);
+/// Beyond these rates that round grows. A probe costs ten times as much in a container, where it is a process.
+const MOST_PER_SECOND: usize = 160;
+const MOST_PER_SECOND_IN_CONTAINER: usize = 16;
+/// Whatever blocks a client's path mostly blocks all fronts, and then any one of them raises the alarm.
+const PATHS_PER_SECOND: usize = 2;
+
+/// How many probes share the budget.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub paced: usize,
+    /// The ports and pods that those probes are for.
+    pub subjects: usize,
+    pub paths: usize,
+}
+
+/// Probes that tend to fail together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum GroupKey {
+    Host(IpAddr),
+    NodePort(u16),
+    Paths(Vantage),
+}
 
 pub struct Pacer {
     epoch: Instant,
-    /// How many probes share the budget.
-    paced: Shared<usize>,
+    load: Shared<Load>,
     /// Only a few probes may be eager, so that many new Services cause no storm.
     eager: Semaphore,
     pub attempts: Semaphore,
     pub first_verdicts: Semaphore,
+    pub silences: Semaphore,
     /// kube-proxy programs all new Services at once, so one probe's success wakes the others to retry.
     success: Broadcast,
-    hosts: Shared<HashMap<IpAddr, Weak<Host>>>,
+    groups: Shared<HashMap<GroupKey, Weak<Group>>>,
 }
 
 impl Default for Pacer {
     fn default() -> Self {
         Self {
             epoch: Instant::now(),
-            paced: Shared::default(),
+            load: Shared::default(),
             eager: Semaphore::new(EAGER_PROBES),
             attempts: Semaphore::new(ATTEMPTS_AT_ONCE),
             first_verdicts: Semaphore::new(FIRST_VERDICTS_AT_ONCE),
+            silences: Semaphore::new(SILENCES_AT_ONCE),
             success: Broadcast::default(),
-            hosts: Shared::default(),
+            groups: Shared::default(),
         }
     }
 }
 
 impl Pacer {
-    pub fn share_among(&self, probes: usize) {
-        *self.paced.lock() = probes;
-        self.hosts.lock().retain(|_, host| host.strong_count() > 0);
+    pub fn share_among(&self, load: Load) {
+        *self.load.lock() = load;
     }
 
     /// Returns how long one attempt of every paced probe takes within the budget.
     pub fn round(&self, prober: &Prober) -> Duration {
-        let probes = *self.paced.lock();
+        let probes = self.load.lock().paced;
         let per_second = if prober.is_local() { 8 + probes / 64 } else { 2 + probes / 256 };
         Duration::from_secs(probes.div_ceil(per_second) as u64)
+    }
+
+    /// Returns how often a port is tried on one of `among` nodes. One of them is always tried in time.
+    pub fn port_round(&self, prober: &Prober, among: u16) -> Duration {
+        let most = if prober.is_local() { MOST_PER_SECOND } else { MOST_PER_SECOND_IN_CONTAINER };
+        let affordable = Duration::from_secs(self.load.lock().subjects.div_ceil(most) as u64);
+        let longest = LONGEST_ROUND.max(affordable) * among.into();
+        self.round(prober).clamp(SHORTEST_ROUND, longest)
+    }
+
+    pub fn path_round(&self) -> Duration {
+        let seconds = self.load.lock().paths.div_ceil(PATHS_PER_SECOND);
+        Duration::from_secs(seconds as u64).max(SHORTEST_ROUND)
+    }
+
+    /// Returns the next tick that lies `offset` seconds into a round.
+    pub fn tick_in_round(&self, round: Duration, offset: u64) -> Instant {
+        let first = (self.tick_near(SECOND) - self.epoch).as_secs();
+        let round = round.as_secs();
+        self.epoch + Duration::from_secs(first + (offset % round + round - first % round) % round)
     }
 
     /// Rounds to the nearest whole second of a clock that all probes share, so that they wake the process together.
@@ -81,26 +129,38 @@ impl Pacer {
         self.success.send(SUCCESS_BROADCAST_INTERVAL);
     }
 
-    pub fn host(&self, address: IpAddr) -> Arc<Host> {
-        let mut hosts = self.hosts.lock();
-        let host = hosts.get(&address).and_then(Weak::upgrade).unwrap_or_default();
-        hosts.insert(address, Arc::downgrade(&host));
-        host
+    pub fn group(&self, key: GroupKey) -> Arc<Group> {
+        let mut groups = self.groups.lock();
+        if let Some(known) = groups.get(&key).and_then(Weak::upgrade) {
+            return known;
+        }
+        // Dropping the unused groups only before the map would grow keeps the cost of one change constant.
+        if groups.len() == groups.capacity() {
+            groups.retain(|_, group| group.strong_count() > 0);
+        }
+        let group = Arc::default();
+        groups.insert(key, Arc::downgrade(&group));
+        group
     }
 }
 
-/// State shared by the probes of one address. A round may take a minute, but some port of each node is
-/// probed every second or two. When one times out, all the others are checked at once.
+/// State shared by a group of probes. A round may take a minute, but one of them runs every few
+/// seconds. When that one fails, all the others are checked at once.
 #[derive(Default)]
-pub struct Host {
+pub struct Group {
     pub alarm: Broadcast,
-    /// One of the node's ports has timed out, and none has answered since.
+    /// One of the probes has timed out, and none has had an answer since.
     pub is_silent: Shared<bool>,
 }
 
-impl Host {
-    pub fn mark_silent(&self) {
-        *self.is_silent.lock() = true;
+impl Group {
+    pub async fn until_silent(&self) {
+        while !*self.is_silent.lock() {
+            self.alarm.waiters.notified().await;
+        }
+    }
+
+    pub fn raise_alarm(&self) {
         self.alarm.send(ALARM_INTERVAL);
     }
 }

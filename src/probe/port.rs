@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -11,14 +12,12 @@ use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::check::Check;
-use super::pacer::{Host, Pacer};
+use super::check::{Check, TIMEOUT};
+use super::pacer::{Group, GroupKey, Pacer};
 use super::prober::Prober;
-use crate::model::{Cadence, ProbeResult, fingerprint};
+use crate::model::{Cadence, ProbeResult, Turn, Vantage, fingerprint};
 use crate::task::{Shared, sleep_until};
 
-/// Confirming a timeout takes 2.7 s, so a failed node is removed within 10 s.
-const SHORTEST_ROUND: Duration = Duration::from_secs(5);
 /// kube-proxy usually needs a second to follow a change, and longer on a busy machine.
 const AFTER_A_CHANGE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(5)];
 /// A NodePort picks a pod at random, so several attempts keep one bad pod from failing the node.
@@ -36,7 +35,11 @@ struct PortWatch<'a> {
     target: SocketAddr,
     prober: &'a Prober,
     pacer: &'a Pacer,
-    host: Arc<Host>,
+    /// The probes of the same host, or for a client's path those from the same place.
+    group: Arc<Group>,
+    /// The probes of the same NodePort on other nodes.
+    siblings: Option<Arc<Group>>,
+    is_path: bool,
     cadence: watch::Receiver<Cadence>,
     /// A success has directly followed a failure.
     is_flaky: Shared<bool>,
@@ -53,23 +56,63 @@ pub async fn watch(
     cadence: watch::Receiver<Cadence>,
     report: impl Fn(ProbeResult),
 ) {
-    let (host, is_flaky, failure) = (pacer.host(target.ip()), Shared::default(), Shared::default());
-    let mut port = PortWatch { target, prober, pacer, host, cadence, is_flaky, failure };
+    let mut port = PortWatch::new(target, None, prober, pacer, cadence);
     loop {
-        tokio::select! {
-            biased;
-            () = port.until_it_accepts(times, &report) => {}
-            never = port.first_verdict(&report) => match never {},
-        }
-        pacer.succeeded();
-        report(ProbeResult::Up);
-        let failure = port.until_it_fails().await;
-        *port.failure.lock() = Some(failure);
-        report(failure);
+        port.report_success(times, &report).await;
+        port.report_failure(&report).await;
     }
 }
 
-impl PortWatch<'_> {
+/// Reports nothing until the path has failed.
+pub async fn watch_path(
+    target: SocketAddr,
+    from: Vantage,
+    prober: &Prober,
+    pacer: &Pacer,
+    cadence: watch::Receiver<Cadence>,
+    report: impl Fn(ProbeResult),
+) {
+    let mut port = PortWatch::new(target, Some(from), prober, pacer, cadence);
+    loop {
+        port.report_failure(&report).await;
+        port.report_success(1, &report).await;
+    }
+}
+
+impl<'a> PortWatch<'a> {
+    fn new(
+        target: SocketAddr,
+        path_from: Option<Vantage>,
+        prober: &'a Prober,
+        pacer: &'a Pacer,
+        cadence: watch::Receiver<Cadence>,
+    ) -> Self {
+        let group = pacer.group(path_from.map_or(GroupKey::Host(target.ip()), GroupKey::Paths));
+        let (is_path, is_flaky, failure) =
+            (path_from.is_some(), Shared::default(), Shared::default());
+        Self { target, prober, pacer, group, siblings: None, is_path, cadence, is_flaky, failure }
+    }
+
+    /// Boxed, because most ports spend most of their time waiting for their next turn.
+    async fn report_success(&self, times: u8, report: &impl Fn(ProbeResult)) {
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                () = self.until_it_accepts(times, report) => {}
+                never = self.first_verdict(report) => match never {},
+            }
+        })
+        .await;
+        self.pacer.succeeded();
+        report(ProbeResult::Up);
+    }
+
+    async fn report_failure(&mut self, report: &impl Fn(ProbeResult)) {
+        let failure = self.until_it_fails(report).await;
+        *self.failure.lock() = Some(failure);
+        report(failure);
+    }
+
     async fn until_it_accepts(&self, times: u8, report: &impl Fn(ProbeResult)) {
         let mut cadence = self.cadence.clone();
         let (mut since, mut accepted, mut contrary) = (Instant::now(), 0, 0);
@@ -89,7 +132,7 @@ impl PortWatch<'_> {
                 }
             }
             tokio::select! {
-                () = self.pacer.retry(since, self.round()) => {}
+                () = self.pacer.retry(since, self.longest_retry()) => {}
                 Ok(()) = cadence.changed() => since = Instant::now(),
             }
         }
@@ -101,7 +144,8 @@ impl PortWatch<'_> {
         sleep(FIRST_VERDICT_DELAY).await;
         while self.failure.lock().is_none() {
             let permit = self.pacer.first_verdicts.acquire().await;
-            let failure = self.confirmed_failure().await;
+            let is_failure = |found: &_| matches!(found, ProbeResult::Down | ProbeResult::Refused);
+            let failure = self.verdict().await.filter(is_failure);
             *self.failure.lock() = failure.inspect(|failure| report(*failure));
             drop(permit);
             sleep(self.round()).await;
@@ -109,69 +153,140 @@ impl PortWatch<'_> {
         std::future::pending().await
     }
 
-    async fn until_it_fails(&mut self) -> ProbeResult {
-        // Ports that were new together are spread over the round.
-        let first = Duration::from_secs(1 + fingerprint(self.target) % self.round().as_secs());
-        let mut regular = self.next_attempt(first);
+    async fn until_it_fails(&mut self, report: &impl Fn(ProbeResult)) -> ProbeResult {
+        let mut is_lossy = false;
+        let mut regular = self.next_turn();
         let mut extra: BTreeSet<Instant> = BTreeSet::new();
         loop {
+            let has_siblings = self.cadence.borrow().turn().among > 1;
+            self.siblings =
+                has_siblings.then(|| self.pacer.group(GroupKey::NodePort(self.target.port())));
+            let siblings = self.siblings.as_ref().unwrap_or(&self.group);
             tokio::select! {
                 () = sleep_until(extra.first().copied()) => drop(extra.pop_first()),
                 () = sleep_until(Some(regular)) => {}
-                () = self.host.alarm.waiters.notified() => {}
+                () = self.group.alarm.waiters.notified() => {}
+                () = siblings.alarm.waiters.notified() => {}
                 Ok(()) = self.cadence.changed() => {
                     extra.extend(AFTER_A_CHANGE.map(|pause| self.pacer.tick_near(pause)));
                     continue;
                 }
             }
-            if let Some(failure) = self.confirmed_failure().await {
-                return failure;
+            match Box::pin(self.verdict()).await {
+                Some(ProbeResult::Up) if !is_lossy => {}
+                Some(ProbeResult::Up | ProbeResult::Lossy) if !self.is_path => {
+                    is_lossy = Box::pin(self.loses_connections(is_lossy)).await;
+                    report(if is_lossy { ProbeResult::Lossy } else { ProbeResult::Up });
+                }
+                Some(failure @ (ProbeResult::Down | ProbeResult::Refused)) => return failure,
+                Some(_) | None => {}
             }
             if regular <= Instant::now() {
-                regular = self.next_attempt(self.round());
+                regular = self.next_turn();
             }
         }
     }
 
     fn round(&self) -> Duration {
-        self.pacer.round(self.prober).max(SHORTEST_ROUND)
-    }
-
-    fn next_attempt(&self, pause: Duration) -> Instant {
-        self.pacer.tick_near(match *self.cadence.borrow() {
-            Cadence::EverySecond => pause,
-            Cadence::Paced { shortest_pause, .. } => pause.max(shortest_pause),
-        })
-    }
-
-    /// Returns `None` as soon as one attempt is accepted, or could not be made.
-    async fn confirmed_failure(&self) -> Option<ProbeResult> {
-        // If the whole node is timing out, one more timeout is enough.
-        let is_silent = || *self.host.is_silent.lock();
-        if is_silent() && self.attempt().await? == ProbeResult::Down && is_silent() {
-            return Some(ProbeResult::Down);
+        match self.is_path {
+            true => self.pacer.path_round(),
+            false => self.pacer.port_round(self.prober, self.cadence.borrow().turn().among),
         }
-        let count = if *self.is_flaky.lock() { CONFIRMATIONS_IF_FLAKY } else { CONFIRMATIONS };
-        let staggered = |number: u32| async move {
-            if number > 0 {
-                sleep(CONFIRMATION_TIME * number / count).await;
-            }
-            (number, self.attempt().await)
+    }
+
+    /// The first node's probe notices in time that the pods are back, and its success hurries the others.
+    fn longest_retry(&self) -> Duration {
+        let is_first = !self.is_path && self.cadence.borrow().turn().position == 0;
+        if is_first { self.pacer.port_round(self.prober, 1) } else { self.round() }
+    }
+
+    /// Ports are spread over the round by a hash, and the nodes of one port evenly.
+    fn next_turn(&self) -> Instant {
+        let (cadence, round) = (*self.cadence.borrow(), self.round());
+        let Turn { position, among } = cadence.turn();
+        let start = match among {
+            1 => fingerprint(self.target),
+            _ => fingerprint(self.target.port()),
         };
-        let mut attempts: FuturesUnordered<_> = (0..count).map(staggered).collect();
-        let mut failure = ProbeResult::Down;
-        while let Some((number, outcome)) = attempts.next().await {
+        let offset =
+            start % round.as_secs() + (round * u32::from(position) / u32::from(among)).as_secs();
+        match cadence {
+            Cadence::Paced { shortest_pause, .. } if shortest_pause > round => {
+                self.pacer.tick_near(shortest_pause)
+            }
+            _ => self.pacer.tick_in_round(round, offset),
+        }
+    }
+
+    /// Tries until one attempt of many has failed. A pod that has just ended loses connections until
+    /// kube-proxy's next sync, which is no news.
+    async fn loses_connections(&self, is_known: bool) -> bool {
+        if !is_known {
+            sleep(AFTER_A_CHANGE[0]).await;
+        }
+        for _ in 0..CONFIRMATIONS_IF_FLAKY {
+            match self.attempt().await {
+                Some(ProbeResult::Up) => {}
+                Some(_) => return true,
+                None => return is_known,
+            }
+        }
+        false
+    }
+
+    /// Returns as soon as one attempt is accepted, with `Lossy` unless that is the first. Returns `None`
+    /// if an attempt could not be made.
+    async fn verdict(&self) -> Option<ProbeResult> {
+        let has_returned = AtomicBool::new(false);
+        let first = async {
+            let outcome = self.attempt().await;
+            has_returned.store(true, Ordering::Relaxed);
             match outcome? {
-                ProbeResult::Up => {
-                    *self.is_flaky.lock() |= number > 0;
-                    return None;
+                // If the whole node is timing out, one more timeout is enough.
+                ProbeResult::Down => self.group.until_silent().await,
+                ProbeResult::Refused => std::future::pending().await,
+                ProbeResult::Up | ProbeResult::Lossy => {}
+            }
+            outcome
+        };
+        tokio::select! {
+            biased;
+            outcome = first => outcome,
+            outcome = self.confirm(&has_returned) => outcome,
+        }
+    }
+
+    /// Makes the attempts that follow the first.
+    async fn confirm(&self, has_first_returned: &AtomicBool) -> Option<ProbeResult> {
+        let count = if *self.is_flaky.lock() { CONFIRMATIONS_IF_FLAKY } else { CONFIRMATIONS };
+        let (step, is_silent) = (CONFIRMATION_TIME / count, *self.group.is_silent.lock());
+        sleep(if is_silent { TIMEOUT + step } else { step }).await;
+        // If the pods have failed, the other nodes must reach their verdicts with this one.
+        self.siblings.iter().for_each(|siblings| siblings.raise_alarm());
+        let _permit = match has_first_returned.load(Ordering::Relaxed) {
+            true => None,
+            false => Some(self.pacer.silences.acquire().await),
+        };
+
+        let staggered = |number: u32| async move {
+            sleep(step * number).await;
+            self.attempt().await
+        };
+        let mut attempts: FuturesUnordered<_> = (0..count - 1).map(staggered).collect();
+        let mut failure = ProbeResult::Down;
+        while let Some(outcome) = attempts.next().await {
+            match outcome? {
+                ProbeResult::Up | ProbeResult::Lossy => {
+                    *self.is_flaky.lock() = true;
+                    return Some(ProbeResult::Lossy);
                 }
                 ProbeResult::Refused => failure = ProbeResult::Refused,
                 ProbeResult::Down => {}
             }
         }
-        if failure == ProbeResult::Down {
-            self.host.mark_silent();
+        *self.group.is_silent.lock() |= failure == ProbeResult::Down;
+        if failure == ProbeResult::Down || self.is_path {
+            self.group.raise_alarm();
         }
         Some(failure)
     }
@@ -181,7 +296,7 @@ impl PortWatch<'_> {
     async fn hedged_attempt(&self, since: Instant) -> Option<ProbeResult> {
         let hedged = async {
             loop {
-                self.pacer.retry(since, self.round()).await;
+                self.pacer.retry(since, self.longest_retry()).await;
                 let attempt = self.prober.check(Check::Connect, self.target);
                 if timeout(HEDGED_TIMEOUT, attempt).await == Ok(Some(ProbeResult::Up)) {
                     return Some(ProbeResult::Up);
@@ -199,7 +314,7 @@ impl PortWatch<'_> {
         let _permit = self.pacer.attempts.acquire().await;
         let outcome = self.prober.check(Check::Connect, self.target).await;
         if matches!(outcome, Some(ProbeResult::Up | ProbeResult::Refused)) {
-            *self.host.is_silent.lock() = false;
+            *self.group.is_silent.lock() = false;
         }
         outcome
     }

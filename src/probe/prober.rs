@@ -1,4 +1,4 @@
-//! Where probes are sent from: here, or inside the forwarder when nodes cannot be reached from here.
+//! Where probes are sent from: here, a node, or the forwarder when nodes cannot be reached from here.
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,6 +15,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 
 use super::check::{Check, TIMEOUT};
+use super::node::NodeNamespace;
 use super::remote::Remote;
 use crate::engine::Engine;
 use crate::model::{Family, PROBE_PORTS, PROBE_TTL, ProbeResult};
@@ -25,6 +26,7 @@ use crate::task::spawn;
 pub enum Prober {
     Local,
     InContainer(Arc<Remote>),
+    InNode(Arc<NodeNamespace>),
 }
 
 impl Prober {
@@ -35,39 +37,62 @@ impl Prober {
 
     /// In a container each attempt is a process, which costs far more and does not end when it is dropped.
     pub(super) fn is_local(&self) -> bool {
-        *self == Self::Local
+        !matches!(self, Self::InContainer(_))
     }
 
     /// Returns `None` if the probe could not be made.
     pub async fn check(&self, check: Check, target: SocketAddr) -> Option<ProbeResult> {
-        match self {
-            Self::Local => {
-                #[cfg(test)]
-                let check_locally = super::fake::check;
-                let answer = timeout(TIMEOUT, check_locally(check, target)).await;
-                answer.unwrap_or(Some(ProbeResult::Down))
-            }
-            Self::InContainer(remote) => remote.check(check, target).await,
-        }
+        let node = match self {
+            Self::Local => None,
+            Self::InNode(node) => Some(&**node),
+            Self::InContainer(remote) => return remote.check(check, target).await,
+        };
+        #[cfg(test)]
+        let check_locally =
+            |check, target, node: Option<_>| super::fake::check(check, target, node.is_some());
+        check_locally(check, target, node).await
     }
 }
 
 #[cfg_attr(test, expect(dead_code, reason = "tests have a fake in its place"))]
-async fn check_locally(check: Check, target: SocketAddr) -> Option<ProbeResult> {
-    let connected = match check {
-        Check::Connect => connect_for_probe(target).await,
-        Check::Healthz => TcpStream::connect(target).await,
+async fn check_locally(
+    check: Check,
+    target: SocketAddr,
+    node: Option<&NodeNamespace>,
+) -> Option<ProbeResult> {
+    let from_node = match node {
+        Some(node) => Some(node.socket(Family::of(target.ip())).await?),
+        None => None,
     };
-    let is_up = match connected {
-        Ok(_) if check == Check::Connect => true,
-        Ok(stream) => get_healthz(stream, target).await.is_ok_and(|got| got == StatusCode::OK),
-        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-            return Some(ProbeResult::Refused);
+    let attempt = async {
+        let stream = match (check, from_node) {
+            (_, Some(socket)) => unseen(socket, target, PROBE_TTL)?.connect(target).await?,
+            (Check::Connect, None) => connect_for_probe(target).await?,
+            (Check::Healthz, None) => TcpStream::connect(target).await?,
+        };
+        let is_healthy = async |stream| {
+            get_healthz(stream, target).await.is_ok_and(|status| status == StatusCode::OK)
+        };
+        io::Result::Ok(check == Check::Connect || is_healthy(stream).await)
+    };
+    match timeout(TIMEOUT, attempt).await {
+        Ok(Ok(true)) => Some(ProbeResult::Up),
+        Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            Some(ProbeResult::Refused)
         }
-        Err(error) if os::is_out_of_descriptors(&error) => return None,
-        Err(_) => false,
+        Ok(Err(error)) if os::is_out_of_descriptors(&error) => None,
+        _ => Some(ProbeResult::Down),
+    }
+}
+
+/// Tells whether this machine's own kernel refuses connections to a port. Only Linux can ask without
+/// the listener noticing. With a TTL of 1 the packet goes no further, even where it is translated.
+pub async fn is_closed_here(target: SocketAddr) -> bool {
+    let attempt = async {
+        unseen(os::tcp_socket(Family::of(target.ip()))?, target, 1)?.connect(target).await
     };
-    Some(if is_up { ProbeResult::Up } else { ProbeResult::Down })
+    os::CAN_SHARE_KERNEL
+        && matches!(timeout(TIMEOUT, attempt).await, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 async fn get_healthz(stream: TcpStream, target: SocketAddr) -> Result<StatusCode> {
@@ -85,7 +110,7 @@ async fn connect_for_probe(target: SocketAddr) -> io::Result<TcpStream> {
     let family = Family::of(target.ip());
     let attempts = if os::CAN_SHARE_KERNEL { 8 } else { 0 };
     for _ in 0..attempts {
-        let socket = probe_socket(family)?;
+        let socket = unseen(os::tcp_socket(family)?, target, PROBE_TTL)?;
         socket.set_reuseaddr(true)?;
         if socket.bind((family.unspecified(), fastrand::u16(PROBE_PORTS)).into()).is_ok() {
             match socket.connect(target).await {
@@ -94,15 +119,14 @@ async fn connect_for_probe(target: SocketAddr) -> io::Result<TcpStream> {
             }
         }
     }
-    probe_socket(family)?.connect(target).await
+    unseen(os::tcp_socket(family)?, target, PROBE_TTL)?.connect(target).await
 }
 
-fn probe_socket(family: Family) -> io::Result<TcpSocket> {
-    let socket = os::tcp_socket(family)?;
+fn unseen(socket: TcpSocket, target: SocketAddr, ttl: u8) -> io::Result<TcpSocket> {
     let options = SockRef::from(&socket);
-    match family {
-        Family::V4 => options.set_ttl_v4(PROBE_TTL.into())?,
-        Family::V6 => options.set_unicast_hops_v6(PROBE_TTL.into())?,
+    match target {
+        SocketAddr::V4(_) => options.set_ttl_v4(ttl.into())?,
+        SocketAddr::V6(_) => options.set_unicast_hops_v6(ttl.into())?,
     }
     // The handshake's last packet is delayed and the close sends a reset in its place. So the
     // server's kernel answers, and the program behind it never sees a connection.

@@ -12,7 +12,7 @@ use super::pacer::{EAGER_PROBES, FIRST_VERDICTS_AT_ONCE};
 use super::remote::Remote;
 use super::*;
 use crate::engine::Session;
-use crate::model::ProbeResult::{Down, Refused, Up};
+use crate::model::ProbeResult::{Down, Lossy, Refused, Up};
 
 /// Nodes that answer as the test says, and what the probes have reported of them.
 #[derive(Clone, Default)]
@@ -23,6 +23,8 @@ struct Lab {
     dead: Shared<Option<u8>>,
     attempts: Shared<usize>,
     verdicts: Shared<HashMap<SocketAddr, ProbeResult>>,
+    /// This port is silent on every node.
+    dead_port: Shared<Option<u16>>,
     pacer: Arc<Pacer>,
     /// Without one the probes are local.
     container: Option<Prober>,
@@ -35,7 +37,9 @@ impl Lab {
             let answers = self.answers.lock();
             *answers.get(self.attempts.lock().checked_rem(answers.len())?)?
         };
-        if self.dead.lock().is_some_and(|node| at(node, 0).ip() == target.ip()) {
+        if self.dead.lock().is_some_and(|node| at(node, 0).ip() == target.ip())
+            || self.dead_port.lock().is_some_and(|port| at(0, port).port() == target.port())
+        {
             answer = Down;
         }
         if answer == Down {
@@ -46,7 +50,7 @@ impl Lab {
 
     fn prober(&self) -> Prober {
         let lab = self.clone();
-        fake::replace_with(Box::new(move |_, target| lab.clone().check(target).boxed()));
+        fake::replace_with(Box::new(move |_, target, _| lab.clone().check(target).boxed()));
         self.container.clone().unwrap_or(Prober::Local)
     }
 
@@ -76,12 +80,12 @@ fn at(node: u8, port: u16) -> SocketAddr {
 }
 
 fn paced(revision: u64) -> Cadence {
-    Cadence::Paced { revision, shortest_pause: Duration::ZERO }
+    Cadence::paced(revision)
 }
 
 impl Lab {
     fn start(&self, probe: Probe, cadence: Cadence) -> (watch::Sender<Cadence>, Task) {
-        let (Probe::Health(target) | Probe::Accepts(target, _)) = probe;
+        let (Probe::Health(target) | Probe::Accepts(target, _) | Probe::Path(_, target)) = probe;
         let (sender, receiver) = watch::channel(cadence);
         let verdicts = self.verdicts.clone();
         let report = move |verdict| _ = verdicts.lock().insert(target, verdict);
@@ -90,9 +94,15 @@ impl Lab {
 
     /// Starts to probe so many Services on the nodes 2 and 3.
     fn services(&self, count: u16) -> Vec<(watch::Sender<Cadence>, Task)> {
-        self.pacer.share_among(2 * usize::from(count));
-        let targets = (0..count).flat_map(|port| [at(2, port), at(3, port)]);
-        targets.map(|target| self.start(Probe::Accepts(target, 1), paced(0))).collect()
+        self.pacer.share_among(Load {
+            paced: 2 * usize::from(count),
+            subjects: count.into(),
+            paths: 0,
+        });
+        let targets = (0..count).flat_map(|port| [(0, at(2, port)), (1, at(3, port))]);
+        let start =
+            |(turn, target)| self.start(Probe::Accepts(target, 1), paced(0).in_turn(turn, 2));
+        targets.map(start).collect()
     }
 
     /// Returns the verdict on the first port of node 2 after so many milliseconds.
@@ -164,7 +174,7 @@ async fn one_good_pod_among_three_keeps_a_node_port_up_for_hours() {
         let mut random = fastrand::Rng::with_seed(1);
         *lab.answers.lock() = (0..50_000).map(|_| [bad, bad, Up][random.usize(..3)]).collect();
         let (_sender, cadence) = watch::channel(paced(0));
-        let report = |verdict| assert_eq!(verdict, Up);
+        let report = |verdict| assert!(matches!(verdict, Up | Lossy));
         let probe =
             run(Probe::Accepts(at(2, 0), 1), lab.prober(), lab.pacer.clone(), cadence, report);
         tokio::time::timeout(Duration::from_secs(2 * 3600), probe).await.unwrap_err();
@@ -173,19 +183,41 @@ async fn one_good_pod_among_three_keeps_a_node_port_up_for_hours() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_rate_of_probes_grows_far_more_slowly_than_the_number_of_services() {
-    for (services, answer, most_per_second) in [(100, Up, 11), (1000, Up, 39), (1000, Refused, 39)]
-    {
+async fn a_node_port_with_one_bad_pod_is_lossy_until_that_is_mended() {
+    let lab = Lab::default();
+    let _probe = lab.start(Probe::Accepts(at(2, 0), 1), paced(0));
+    assert_eq!(lab.answer(&[Up], 10_000).await, Some(Up));
+    assert_eq!(lab.answer(&[Up, Up, Refused], 20_000).await, Some(Lossy));
+    assert_eq!(lab.answer(&[Up], 10_000).await, Some(Up));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_port_costs_one_probe_in_seven_seconds_up_to_a_limit() {
+    for (services, most_per_second) in [(100, 14), (1000, 143), (3000, 160)] {
         let lab = Lab::default();
         let _probes = lab.services(services);
-        lab.answer(&[answer], 300_000).await;
+        lab.answer(&[Up], 60_000).await;
         lab.take_attempts();
-        lab.answer(&[answer], 520_000).await;
-        let per_second = lab.take_attempts() / 520;
-        assert!(
-            (most_per_second - 2..=most_per_second).contains(&per_second),
-            "{services}: {per_second}"
-        );
+        lab.answer(&[Up], 140_000).await;
+        let per_second = lab.take_attempts() / 140;
+        let expected = most_per_second * 9 / 10..=most_per_second;
+        assert!(expected.contains(&per_second), "{services}: {per_second}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn among_a_thousand_services_pods_that_fall_silent_or_return_show_within_ten_seconds() {
+    let lab = Lab::default();
+    let _probes = lab.services(1000);
+    lab.answer(&[Up], 60_000).await;
+    for port in 0..8 {
+        *lab.dead_port.lock() = Some(port);
+        lab.answer(&[Up], 10_000).await;
+        assert_eq!(lab.count(Down), 2, "{port}");
+        lab.answer(&[Up], 60_300).await;
+        *lab.dead_port.lock() = None;
+        lab.answer(&[Up], 10_000).await;
+        assert_eq!(lab.count(Down), 0, "{port}");
     }
 }
 

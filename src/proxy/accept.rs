@@ -99,7 +99,7 @@ async fn serve(
                 _ => continue,
             },
         };
-        let Ok(_permit) = core.client_permits.clone().try_acquire_owned() else {
+        let Some(_permit) = core.clients.take() else {
             let is_plain = core.tables.borrow().ports.get(&port).is_some_and(|table| !table.is_tls);
             timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
             continue;

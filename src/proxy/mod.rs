@@ -13,6 +13,7 @@ mod idle;
 mod limits;
 mod metrics;
 mod multiplex;
+mod overload;
 mod pool;
 mod request;
 mod response_body;
@@ -27,16 +28,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
+use prometheus_client::metrics::counter::Counter;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 pub use self::metrics::Metrics;
+use self::overload::{Alerts, Room};
 use self::pool::Pool;
 use self::shared::Core;
 pub use self::shared::Tables;
 use self::tls::Configs;
 use crate::handover::Handover;
-use crate::model::{ProxySocket, ProxyState};
+use crate::model::{Health, ProxySocket, ProxyState, Reason};
 use crate::os;
 use crate::task::Task;
 
@@ -48,6 +51,7 @@ pub struct Proxy {
     runtime: Option<Runtime>,
     core: Arc<Core>,
     handover: Handover,
+    alerts: Alerts,
     sockets: BTreeMap<ProxySocket, Result<(u16, Task), String>>,
 }
 
@@ -61,14 +65,15 @@ impl Proxy {
     }
 
     pub fn with_room(metrics: Metrics, handover: Handover, clients: usize, pods: usize) -> Self {
+        let alerts = Alerts::default();
         let core = Core {
             tables: watch::Sender::default(),
-            pool: Pool::new(pods),
+            pool: Pool::new(Room::new(pods, &alerts)),
             configs: Configs::default(),
             metrics,
-            client_permits: Arc::new(Semaphore::new(clients)),
+            clients: Room::new(clients, &alerts),
         };
-        Self { runtime: None, core: Arc::new(core), handover, sockets: BTreeMap::new() }
+        Self { runtime: None, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
     }
 
     /// Opens and closes sockets, and returns whether [`state`](Self::state) has changed. Closing a
@@ -108,6 +113,30 @@ impl Proxy {
         };
         let sockets = self.sockets.iter().map(|(socket, opened)| (socket.clone(), port(opened)));
         ProxyState { sockets: sockets.collect(), connected: self.core.pool.connected() }
+    }
+
+    /// Counts the connections, from clients or to pods, for which there was no room.
+    pub fn refusals(&self) -> Counter {
+        self.alerts.refusals.clone()
+    }
+
+    pub async fn became_full(&self) {
+        self.alerts.wake.wait().await;
+    }
+
+    /// Returns `None` while there is room. Without room for more pods, the open connections still serve.
+    pub fn overload(&self) -> Option<Health> {
+        let full = |room: &Room, whose: &str| {
+            room.is_full().then(|| {
+                Reason::ProxyFull.because(format!(
+                    "the proxy is full, with {} connections {whose}, and answers 503 or 502 beyond those; \
+                     close idle ones, or raise the hard `ulimit -n` and restart kindlb",
+                    room.limit
+                ))
+            })
+        };
+        let for_pods = || Some(Health::answering([full(&self.core.pool.room, "to pods")?]));
+        full(&self.core.clients, "from clients").map(Health::failing).or_else(for_pods)
     }
 
     /// Each request uses the tables that are current when its head arrives.

@@ -15,7 +15,6 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -24,6 +23,7 @@ use super::body::Body;
 use super::connection::{Connection, Http2Connection, Io};
 use super::idle::{IdleConnections, Key, ReturnHandle, in_background};
 use super::multiplex::{Multiplexed, Stream};
+use super::overload::Room;
 use super::socket::Socket;
 use super::tls::Configs;
 use crate::error::describe;
@@ -124,7 +124,7 @@ impl Drop for Lease {
 }
 
 pub struct Pool {
-    permits: Arc<Semaphore>,
+    pub room: Room,
     idle: IdleConnections,
     /// Each open socket holds a clone of its frontend's value.
     frontends_in_use: Shared<HashMap<Front, Arc<()>>>,
@@ -133,9 +133,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(max_connections: usize) -> Self {
+    pub fn new(room: Room) -> Self {
         Self {
-            permits: Arc::new(Semaphore::new(max_connections)),
+            room,
             idle: IdleConnections::default(),
             frontends_in_use: Shared::default(),
             positions: Shared::default(),
@@ -178,7 +178,7 @@ impl Pool {
     }
 
     async fn open(&self, to: &Destination<'_>, configs: &Configs) -> Result<Box<dyn Io>> {
-        let _permit = self.permits.clone().try_acquire_owned().ok().context(AT_CONNECTION_LIMIT)?;
+        let _permit = self.room.take().context(AT_CONNECTION_LIMIT)?;
         let _frontend =
             Some(self.frontends_in_use.lock().entry(to.endpoint.front).or_default().clone());
         let stream = TcpStream::connect(to.address).await.context("cannot connect")?;

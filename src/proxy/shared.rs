@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::metrics::Metrics;
+use super::overload::Room;
 use super::pool::Pool;
 use super::tls::Configs;
 use crate::http::PortTable;
@@ -28,7 +29,7 @@ pub(super) struct Core {
     pub pool: Pool,
     pub configs: Configs,
     pub metrics: Metrics,
-    pub client_permits: Arc<Semaphore>,
+    pub clients: Room,
 }
 
 impl Core {

@@ -119,7 +119,7 @@ fn redirects(listeners: &Listeners, bridges: &[String]) -> Segment {
             OwnerKind::Service => format!("tun/{}", owner.as_stored()),
             kind => format!("tun/{kind}/{}", owner.as_stored()),
         };
-        (front, Frontend::plain(&Owner::system(&purpose), [relay]))
+        (front, Frontend::plain(&Owner::system(&purpose), relay))
     };
     Segment { site, frontends: listeners.redirects().map(frontend).collect() }
 }

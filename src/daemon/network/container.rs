@@ -15,6 +15,7 @@ use crate::engine::HelperRole;
 use crate::error::{WarnOnce, explain, to_failure};
 use crate::forward::container::Shell;
 use crate::model::{Access, ContainerState, Frontends, OwnerKind, ProxyConnectivity};
+use crate::os;
 use crate::plan::access::choice::{given_access, unrouted_access};
 use crate::plan::address::Reach;
 use crate::plan::{Forwarding, Phase};
@@ -71,6 +72,9 @@ impl ContainerServing {
             phase,
             masquerades_as: forwarder.kernel().helper.addresses.clone(),
             is_local_only: self.access == Some(Access::Portmap),
+            // Only Linux can probe without ending the handshake.
+            probes_from_machine: os::CAN_SHARE_KERNEL && self.access != Some(Access::Portmap),
+            probes_from_nodes: false,
             proxy: self.connectivity.clone(),
         }
     }
@@ -106,11 +110,6 @@ impl ContainerServing {
         let adopted = forwarder.read_back().await?;
         self.forwarder = Some(forwarder);
         Ok(adopted)
-    }
-
-    /// Takes over the portmap containers that are running. This waits for those that are starting.
-    pub async fn adopt_portmaps(&mut self, context: &NetworkContext) -> Result<()> {
-        if self.publishes { self.portmaps.adopt(context).await } else { Ok(()) }
     }
 
     /// Programs the containers, and chooses the access once the forwarder can answer a probe.

@@ -3,6 +3,7 @@
 mod connectivity;
 mod container;
 mod context;
+mod pool_watch;
 mod portmaps;
 mod retry;
 mod route;
@@ -141,17 +142,17 @@ impl NetworkTask {
         if self.retry.may_try() {
             let found = self.serving.prepare(&context).await;
             self.replan_if_needed(found.as_ref().cloned().unwrap_or_default()).await;
-            let prepared = match self.serving.container_mut() {
-                Some(container) if found.is_ok() => container.adopt_portmaps(&context).await,
-                _ => found.map(drop),
+            let prepared = match found {
+                Ok(_) => self.serving.adopt_portmaps(&context).await,
+                Err(error) => Err(error),
             };
 
             // Those steps can take seconds, in which the network may have gone.
             let Some(newest) = self.latest_context() else { return };
             context = newest;
-            let outcome = match self.serving.container_mut() {
-                Some(container) if prepared.is_ok() => container.apply(&context).await,
-                _ => prepared,
+            let outcome = match prepared {
+                Ok(()) => self.serving.apply(&context).await,
+                failed => failed,
             };
             self.unservable =
                 outcome.as_ref().err().filter(|error| error.is::<Unservable>()).map(to_failure);

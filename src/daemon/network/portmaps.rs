@@ -8,19 +8,22 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::net::{TcpStream, UdpSocket};
 
 use super::context::{Container, NetworkContext};
+use super::pool_watch::{PoolTest, PoolWatch, send_test};
 use super::retry::Retry;
-use crate::engine::HelperRole;
+use crate::engine::{Helper, HelperRole};
 use crate::error::describe;
 use crate::forward::container::INTERFACE;
 use crate::forward::{Name, Role, Segment, Site};
-use crate::model::{EngineInfo, Failure, Front, Frontend, Owner, Port, Protocol, Sources};
+use crate::model::{
+    EngineInfo, Failure, Family, Front, Frontend, Owner, Port, Portmap, Protocol, Sources,
+};
 use crate::os;
 use crate::plan::access::slots::{
-    Gate, STANDING_KIND, Slot, SlotKind, SlotState, Slots, kind_for, udp_ports,
+    Gate, STANDING_KIND, Slot, SlotKind, SlotState, Slots, TEST_PORT, kind_for, udp_ports,
 };
+use crate::plan::address::probe_address;
 use crate::task::{Job, Task, spawn};
 
 type ContainerId = String;
@@ -30,11 +33,14 @@ const SPARE_POOL_GRACE: Duration = Duration::from_secs(5);
 /// A new slot is tested this often until it works, and one that is needed and dead less often.
 const TEST_INTERVAL: Duration = Duration::from_millis(100);
 const RETEST_INTERVAL: Duration = Duration::from_secs(2);
+/// No frontend on the address for probes has this port, so the forwarder refuses it and counts nothing.
+const CLOSED_PORT: u16 = 1;
 
 #[derive(Default)]
 pub struct Portmaps {
     pub pools: BTreeMap<ContainerId, Container>,
     pub slots: Slots,
+    watches: BTreeMap<ContainerId, PoolWatch>,
     /// The engine has been asked for the pools of an earlier process.
     has_adopted: bool,
     last_test: Option<Instant>,
@@ -75,6 +81,15 @@ impl Portmaps {
         }
     }
 
+    /// Returns the slots that have stopped working, each with what was observed.
+    pub fn broken_slots(&self) -> BTreeMap<SocketAddr, String> {
+        let broken = |slot: &Slot| {
+            let outside = slot.portmap.outside;
+            Some((outside, self.watches.get(&slot.pool)?.why_broken(outside)?))
+        };
+        self.slots.0.iter().filter_map(broken).collect()
+    }
+
     /// Takes over the containers of an earlier process, and lets go of those that have gone.
     pub async fn adopt(&mut self, context: &NetworkContext) -> Result<()> {
         if self.has_adopted && self.pools.values().all(|pool| pool.kernel().is_attached()) {
@@ -97,10 +112,18 @@ impl Portmaps {
     async fn add(&mut self, mut pool: Container, context: &NetworkContext) -> Result<()> {
         let serving = pool.read_back().await?;
         let mut helper = pool.kernel().helper.clone();
-        // From inside a container nothing can be sent to the machine's own 127.0.0.1.
-        let can_test = context.engine().info.own_container.is_none();
+        let can_test = can_test(context);
         self.slots.0.retain(|slot| slot.pool != helper.id);
         helper.portmaps.sort_by_key(|portmap| portmap.inside);
+        let port = test_port(&helper).filter(|_| can_test);
+        let test = PoolTest {
+            shell: pool.kernel().shell.clone(),
+            container: helper.name.clone(),
+            port: port.map(|(portmap, front)| (portmap, Name::of_frontend(&slot_owner(), &front))),
+            forwarder: probe_address(&context.network).map(|address| (address, CLOSED_PORT).into()),
+        };
+        self.watches.insert(helper.id.clone(), PoolWatch::start(test, context.wake.clone()));
+        helper.portmaps.retain(|portmap| portmap.inside.number != TEST_PORT);
         for portmap in helper.portmaps {
             let served = serving.iter().find(|(front, _)| front.port == portmap.inside);
             let target = served.and_then(|(front, frontend)| {
@@ -134,11 +157,21 @@ impl Portmaps {
             self.missing_slots.entry(STANDING_KIND).or_default();
         }
         self.start_pools(context);
+        self.watches.retain(|id, _| self.pools.contains_key(id));
         let mut outcome = Ok(());
         for (id, pool) in &mut self.pools {
             let own = pool.kernel().helper.addresses.clone();
             let slots = self.slots.0.iter().filter(|slot| slot.pool == *id);
-            let frontends = slots.filter_map(|slot| frontend(slot, &own, wanted)).collect();
+            let in_use = slots.clone().filter(|slot| slot.target.is_some());
+            let tcp =
+                in_use.map(|slot| slot.portmap).filter(|own| own.inside.protocol == Protocol::Tcp);
+            if let Some(watch) = self.watches.get(id).filter(|_| can_test(context)) {
+                *watch.slots.lock() = tcp.map(|portmap| portmap.outside).collect();
+            }
+            let test = test_port(&pool.kernel().helper);
+            let test = test.map(|(_, front)| (front, Frontend::plain(&slot_owner(), [])));
+            let frontends =
+                slots.filter_map(|slot| frontend(slot, &own, wanted)).chain(test).collect();
             let site = Site::new(Role::Portmap, INTERFACE, context.network.subnets.clone(), own);
             outcome = outcome.and(pool.apply(vec![Segment { site, frontends }]).await);
         }
@@ -227,7 +260,7 @@ impl Portmaps {
             }
             let counters = pool.kernel().shell.counters().await?;
             for slot in self.slots.0.iter_mut().filter(|slot| is_unproven(slot)) {
-                let front = front_of(slot, &pool.kernel().helper.addresses);
+                let front = front_of(slot.portmap, &pool.kernel().helper.addresses);
                 let count =
                     front.and_then(|front| counters.get(&Name::of_frontend(&slot_owner(), &front)));
                 if count.is_some_and(|count| *count > 0) {
@@ -246,28 +279,30 @@ impl Portmaps {
         }
         self.last_test = Some(Instant::now());
         for slot in self.slots.0.iter().filter(|slot| slot.state != SlotState::Live) {
-            let test = send_test(slot.portmap.outside, slot.kind());
+            let test = send_test(slot.portmap);
             tokio::spawn(tokio::time::timeout(Duration::from_secs(1), test));
         }
     }
 }
 
-async fn send_test(target: SocketAddr, (protocol, family): SlotKind) -> std::io::Result<()> {
-    if protocol == Protocol::Udp {
-        UdpSocket::bind((family.loopback(), 0)).await?.send_to(b"?", target).await.map(drop)
-    } else {
-        TcpStream::connect(target).await?.readable().await
-    }
+/// From inside a container nothing can be sent to the machine's own 127.0.0.1.
+fn can_test(context: &NetworkContext) -> bool {
+    context.engine().info.own_container.is_none()
+}
+
+/// Returns a pool's test port, and where its packets arrive.
+fn test_port(pool: &Helper) -> Option<(Portmap, Front)> {
+    let portmap = *pool.portmaps.iter().find(|portmap| portmap.inside.number == TEST_PORT)?;
+    Some((portmap, front_of(portmap, &pool.addresses)?))
 }
 
 fn slot_owner() -> Owner {
     Owner::system("slot")
 }
 
-/// Returns where a slot's packets arrive in a pool that has the addresses `own`.
-fn front_of(slot: &Slot, own: &[IpAddr]) -> Option<Front> {
-    let (_, family) = slot.kind();
-    Some(Front { address: family.pick(own)?, port: slot.portmap.inside })
+/// Returns where a portmap's packets arrive in a pool that has the addresses `own`.
+fn front_of(portmap: Portmap, own: &[IpAddr]) -> Option<Front> {
+    Some(Front { address: Family::of(portmap.outside.ip()).pick(own)?, port: portmap.inside })
 }
 
 fn frontend(
@@ -279,5 +314,5 @@ fn frontend(
     if slot.target.is_some_and(|target| wanted.get(&target) == Some(&Gate::Closed)) {
         frontend.sources = Sources::nobody();
     }
-    Some((front_of(slot, own)?, frontend))
+    Some((front_of(slot.portmap, own)?, frontend))
 }

@@ -41,9 +41,12 @@ impl Serving {
     pub fn forwarding(&self) -> Forwarding {
         match self {
             Self::Undecided => Forwarding { phase: Phase::Starting, ..Forwarding::default() },
-            Self::Host { connectivity, .. } => {
-                Forwarding { proxy: Some(connectivity.clone()), ..Forwarding::default() }
-            }
+            Self::Host { connectivity, .. } => Forwarding {
+                probes_from_machine: true,
+                probes_from_nodes: true,
+                proxy: Some(connectivity.clone()),
+                ..Forwarding::default()
+            },
             Self::Container(container) => container.forwarding(),
         }
     }
@@ -82,6 +85,20 @@ impl Serving {
             Some(container) => container.prepare(context).await,
             None => Ok(Frontends::new()),
         }
+    }
+
+    /// Takes over the portmap containers that are running. This waits for those that are starting.
+    pub async fn adopt_portmaps(&mut self, context: &NetworkContext) -> Result<()> {
+        match self.container_mut().filter(|container| container.publishes) {
+            Some(container) => container.portmaps.adopt(context).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Programs the network's containers. The machine task does the rest.
+    pub async fn apply(&mut self, context: &NetworkContext) -> Result<()> {
+        let Some(container) = self.container_mut() else { return Ok(()) };
+        container.apply(context).await
     }
 
     async fn choose(context: &NetworkContext) -> Result<Self> {
@@ -140,22 +157,22 @@ impl Serving {
     fn provision(&self, context: &NetworkContext, access: &mut AccessPlan) {
         let portmaps = self.portmaps();
         let published = portmaps.map(|portmaps| portmaps.slots.by_front()).unwrap_or_default();
+        let broken = portmaps.map(Portmaps::broken_slots).unwrap_or_default();
         let slot_of = |front: &Front| match (portmaps, published.get(front)) {
             (None, _) => SlotStatus::NotNeeded,
-            (Some(_), Some(portmap)) => SlotStatus::Published(*portmap),
+            (Some(_), Some(portmap)) => match broken.get(portmap) {
+                Some(cause) => SlotStatus::Broken(*portmap, cause.clone()),
+                None => SlotStatus::Published(*portmap),
+            },
             (Some(portmaps), None) => portmaps
                 .problem(front, &context.engine().info, &context.network.name)
                 .map_or(SlotStatus::Pending, SlotStatus::Failed),
-        };
-        let uses_slots = self.forwarding().proxy.map(|connectivity| connectivity.uses_slots);
-        let dial_address_of = |front: &Front| {
-            if uses_slots? { published.get(front).copied() } else { Some(front.socket()) }
         };
         let facts = AccessFacts {
             path: self.access().map(|access| context.path(access)),
             is_ready: self.is_ready(),
             slot_of: &slot_of,
-            dial_address_of: &dial_address_of,
+            proxy_uses_slots: self.forwarding().proxy.map(|connectivity| connectivity.uses_slots),
         };
         access.follow(&context.pass.plan, &context.network.name, &facts);
     }

@@ -96,6 +96,7 @@ impl PlannerTask {
                 ended = self.networks.next_end() => ended.map(|()| true)?,
                 _ = machine.changed() => false,
                 () = self.watches.written.wait() => false,
+                () = self.proxy.became_full() => false,
                 () = sleep_until(publish_due) => false,
                 () = sleep_until(rest_due) => {
                     rest_due = None;

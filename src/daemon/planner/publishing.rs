@@ -6,21 +6,27 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::daemon::state::{ClusterName, MachineState, Pass, Snapshots};
 use crate::daemon::watches::Watches;
-use crate::model::{Front, OrdMap, Owner};
+use crate::model::{Front, Health, OrdMap, Owner};
+use crate::plan::access::NetworkOutcome;
 use crate::plan::proxied::Proxied;
 use crate::plan::{ClusterPlan, Notice, Publication, Publisher};
 use crate::proxy::{Proxy, Tables};
+
+/// Nothing signals that a full proxy has room again.
+const OVERLOAD_RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Publishers {
     by_cluster: BTreeMap<ClusterName, Publisher>,
     /// What the proxy's present tables were made from.
     served: TableSources,
+    overload: Option<Health>,
 }
 
 impl Publishers {
@@ -43,10 +49,14 @@ impl Publishers {
         self.served = sources;
         watches.probes.retain_clusters(|name| applied_plan(name, &latest, &machine).is_some());
         self.by_cluster.retain(|name, _| latest.plan.clusters.contains_key(name));
-        snapshots.warnings.lock().retain(|name, _| latest.plan.clusters.contains_key(name));
+        snapshots.standings.lock().retain(|name, _| latest.plan.clusters.contains_key(name));
+        watches.follow_slots(&machine);
+        self.overload = proxy.overload();
+        let recheck = self.overload.is_some().then(|| Instant::now() + OVERLOAD_RECHECK);
         let names = latest.plan.clusters.keys();
         names
             .filter_map(|name| self.publish_cluster(name, &latest, &machine, snapshots, watches))
+            .chain(recheck)
             .min()
     }
 
@@ -70,8 +80,10 @@ impl Publishers {
         }
         let plan = plan.filter(|plan| plan.listed.services);
         if let Some(plan) = plan {
-            publisher.publish(plan, &machine.outcome_on(&plan.network), now, &mut publication);
-            snapshots.warnings.lock().insert(name.to_owned(), publisher.warnings().clone());
+            let overload = self.overload.clone();
+            let outcome = NetworkOutcome { overload, ..machine.outcome_on(&plan.network) };
+            publisher.publish(name, plan, &outcome, now, &mut publication);
+            snapshots.standings.lock().insert(name.to_owned(), publisher.standings());
             connection.writer.replace(publisher.updates());
         }
         connection.record(publication.events);

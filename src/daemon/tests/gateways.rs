@@ -124,7 +124,8 @@ async fn a_tcp_route_goes_straight_to_its_pods_and_outlives_a_kill() {
     let _kindlb = world.start().await;
     pass(10).await;
 
-    assert!(world.kernel.history()[transactions..].iter().all(|held| *held == frontends));
+    let is_kept = |held: &crate::model::Frontends| held.at(address).eq(frontends.at(address));
+    assert!(world.kernel.history()[transactions..].iter().all(is_kept));
     assert!(reaches_the_pod() && edge.programmed().await == address);
 }
 

@@ -133,7 +133,7 @@ async fn one_that_nobody_serves_is_listed_at_once_and_logged_once_after_ten_seco
     pass(8).await;
     assert_eq!(log::count("chart"), 0);
 
-    until_logged("warning: main/default/chart: the Ingress is not served: ").await;
+    until_logged("warning: ingress/main/default/chart: the Ingress is not served: ").await;
     pass(300).await;
     assert_eq!(log::count(flag), 1);
     assert_untouched(&chart);

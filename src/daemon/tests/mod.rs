@@ -15,6 +15,7 @@ mod reports;
 mod restarts;
 mod rivals;
 mod services;
+mod states;
 pub(super) mod support;
 
 use serde_json::{Value, json};

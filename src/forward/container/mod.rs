@@ -16,7 +16,7 @@ use super::rules::{Change, Listing, Table, text};
 use super::{Drift, Kernel, Mode, Segment, TooLarge};
 use crate::engine::{Engine, Helper, Session};
 use crate::model::{Failure, Family, Protocol};
-use crate::task::{Job, Wake, within};
+use crate::task::{Job, Wake};
 
 /// The only interface of a container on a single network.
 pub const INTERFACE: &str = "eth0";
@@ -31,18 +31,14 @@ pub struct ContainerKernel {
 
 impl ContainerKernel {
     pub async fn attach(engine: &Engine, helper: Helper, wake: Wake) -> Result<Self> {
-        let tools = concat!(include_str!("flows.sh"), include_str!("tools.sh"));
-        let (mut shell, watching) = tokio::try_join!(
-            engine.run_script(&helper.id, tools),
+        let (shell, watching) = tokio::try_join!(
+            Shell::open(engine, &helper),
             engine.run_script(&helper.id, include_str!("monitor.sh"))
         )?;
-        let greeting = within(shell::DEADLINE, shell.line()).await?;
-        if greeting != "ready" {
-            return Err(unsuitable_image(&greeting));
-        }
+        let shell = shell.map_err(|cause| unsuitable_image(&cause))?;
         let drift = Drift::new(wake.clone());
         Ok(Self {
-            shell: Shell::new(engine, &helper.name, shell),
+            shell,
             monitor: Job::start(&wake, monitor(watching, drift.clone())),
             helper,
             drift,
@@ -94,7 +90,7 @@ async fn monitor(mut session: Session, drift: Drift) {
 
 impl Kernel for ContainerKernel {
     async fn list(&mut self) -> Result<Listing> {
-        Ok(text::parse_listing(&self.shell.run("table", "").await?))
+        Ok(text::parse_listing(&self.shell.list("table").await?))
     }
 
     async fn send(&mut self, changes: &[Change], mode: Mode) -> Result<()> {

@@ -3,7 +3,7 @@
 # The input only ever reaches a tool as a file, never as part of a command.
 exec 2>&1
 export LC_ALL=C
-for tool in nft ip conntrack head nice wc sort uniq grep sed; do
+for tool in nft ip conntrack head nice timeout wc sort uniq grep sed; do
   command -v "$tool" >/dev/null || { echo "the image has no $tool"; exit; }
 done
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT
@@ -43,6 +43,14 @@ announce() {
   ip link set eth0 address "$(</sys/class/net/eth0/address)"
 }
 
+# Prints why a connection to "ADDRESS PORT" fails, if it does so within a second.
+try_connection() {
+  local address port
+  read -r address port
+  # shellcheck disable=SC2016
+  timeout 1 bash -c ': <>"/dev/tcp/$0/$1"' "$address" "$port" || true
+}
+
 while read -r verb bytes; do
   head -c "$bytes" >"$work/input"
   # Half a script, from a kindlb that was killed while sending it, must not be run.
@@ -59,6 +67,7 @@ while read -r verb bytes; do
     routes4) ip -4 -N -json route show table all ;;
     routes6) ip -6 -N -json route show table all ;;
     announce) announce ;;
+    connect) try_connection <"$work/input" ;;
     return) return_borrowed ;;
     flows) suspect_flows "$work/input" ;;
     forget) forget <"$work/input" ;;

@@ -61,7 +61,10 @@ impl HostKernel {
     }
 
     async fn send_to(&self, table: Table, changes: Vec<Change>, mode: Mode) -> Result<()> {
-        run(&self.netfilter, move |socket| nftables::send(socket, table, &changes, mode)).await
+        run(&self.netfilter, move |socket| {
+            nftables::send(&mut socket.lock(), table, &changes, mode)
+        })
+        .await
     }
 
     /// Reconciles the bridge table with `segments`.
@@ -90,10 +93,10 @@ pub async fn bridge_table(segments: &[Segment], found: &Listing) -> Result<Rules
 /// Netfilter does its work inside `send`, which takes long for thousands of rules.
 async fn run<T: Send + 'static>(
     netfilter: &Shared<Netfilter>,
-    work: impl FnOnce(&mut Netfilter) -> Result<T> + Send + 'static,
+    work: impl FnOnce(&Shared<Netfilter>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let netfilter = netfilter.clone();
-    tokio::task::spawn_blocking(move || work(&mut netfilter.lock())).await?
+    tokio::task::spawn_blocking(move || work(&netfilter)).await?
 }
 
 /// Reads the counters without the task that programs the kernel.
@@ -169,7 +172,8 @@ impl Kernel for HostKernel {
     }
 
     async fn forget(&mut self, flows: Vec<StaleFlows>) -> Result<()> {
-        let deleted = run(&self.netfilter, move |socket| conntrack::delete(socket, &flows));
+        let deleted =
+            run(&self.netfilter, move |socket| conntrack::delete(&mut socket.lock(), &flows));
         deleted.await.context("cannot delete stale conntrack entries")
     }
 

@@ -15,6 +15,7 @@ use crate::forward::rules::text::Command;
 use crate::forward::rules::{Change, Listing, TABLE, Table};
 use crate::forward::{Mode, Name, TooLarge};
 use crate::model::text::shorten;
+use crate::task::Shared;
 
 const NFTABLES: i32 = libc::NFNL_SUBSYS_NFTABLES << 8;
 const NFT_MSG_GETOBJ: i32 = 19;
@@ -51,7 +52,7 @@ pub fn send(netfilter: &mut Netfilter, table: Table, changes: &[Change], mode: M
     ))
 }
 
-pub fn list(netfilter: &mut Netfilter, table: Table) -> Result<Listing> {
+pub fn list(netfilter: &Shared<Netfilter>, table: Table) -> Result<Listing> {
     let chains = in_one_generation(netfilter, |netfilter| chains(netfilter, table))?;
     // Anonymous sets, whose names start with two underscores, go with their rules.
     let named =
@@ -78,7 +79,7 @@ fn chains(netfilter: &mut Netfilter, table: Table) -> Result<BTreeMap<Name, Vec<
     Ok(chains)
 }
 
-pub fn counters(netfilter: &mut Netfilter, table: Table) -> Result<BTreeMap<Name, u64>> {
+pub fn counters(netfilter: &Shared<Netfilter>, table: Table) -> Result<BTreeMap<Name, u64>> {
     let read = |counter: &Message| {
         let packets = nested(attribute(counter, NFTA_OBJ_DATA)?, NFTA_COUNTER_PACKETS)?;
         Some((name(counter, NFTA_OBJ_NAME)?, u64::from_be_bytes(packets.try_into().ok()?)))
@@ -91,18 +92,20 @@ pub fn counters(netfilter: &mut Netfilter, table: Table) -> Result<BTreeMap<Name
 
 /// Repeats `read` until no transaction was committed while it ran, to any program's table.
 fn in_one_generation<T>(
-    netfilter: &mut Netfilter,
+    shared: &Shared<Netfilter>,
     read: impl Fn(&mut Netfilter) -> Result<T>,
 ) -> Result<T> {
     let ask = request(NFTABLES | libc::NFT_MSG_GETGEN, NLM_F_ACK, libc::AF_UNSPEC as u8, &[]);
     let id = |generation: &Message| attribute(generation, NFTA_GEN_ID).map(<[u8]>::to_vec);
     for attempt in 1..=20 {
+        let mut netfilter = shared.lock();
         let before = netfilter.query(&ask, id)?;
-        let found = read(netfilter)?;
+        let found = read(&mut netfilter)?;
         if netfilter.query(&ask, id)? == before {
             return Ok(found);
         }
-        // Docker and firewalld commit in bursts. These pauses add up to two seconds.
+        // Docker and firewalld commit in bursts. These pauses add up to two seconds, and hold up no change.
+        drop(netfilter);
         thread::sleep(Duration::from_millis(10) * attempt);
     }
     bail!("other programs keep changing the ruleset")

@@ -9,6 +9,7 @@ use crate::forward::delta::Delta;
 use crate::forward::{Mark, Name, Role, Segment, Site};
 use crate::model::{Family, Feature, Front, Protocol, Sources};
 
+const BEFORE_CONNTRACK: i32 = -300;
 /// Docker's DNAT, at -100, takes any local address on a published port.
 const BEFORE_DOCKER_DNAT: i32 = -110;
 /// Connections are looked up at -200. NixOS checks the reverse path at -150, and firewalld at 10.
@@ -96,6 +97,9 @@ impl SiteRules<'_> {
         if site.role == Role::Bridge {
             self.keep_clients_of_proxy();
         }
+        if site.role == Role::Container {
+            self.hide_probes();
+        }
         if segment.keeps_clients() {
             self.add_kept_clients();
             self.mark_kept_clients();
@@ -147,6 +151,23 @@ impl SiteRules<'_> {
             let stop =
                 rule(family, [Step::Marked(mark), Step::ClientToServer, self.was_to_ours(), end]);
             self.rules.hook(ChainKind::Filter, HookPoint::Input, BEFORE_FIREWALLS, stop);
+        }
+    }
+
+    /// Keeps the container's own connections from ending their handshake, which a shell cannot do by
+    /// itself. A probe then leaves no trace in a pod. A health check's request still ends it, as it has data.
+    fn hide_probes(&mut self) {
+        const FIN: u8 = 0x01;
+        const ACK: u8 = 0x10;
+        const FIN_SYN_RST_PSH_ACK: u8 = 0x1f;
+        let hook =
+            Hook { kind: ChainKind::Filter, point: HookPoint::Output, priority: BEFORE_CONNTRACK };
+        for (flags, end) in [
+            (Step::TcpFlags(FIN_SYN_RST_PSH_ACK, ACK), Step::Drop),
+            (Step::TcpFlags(FIN, FIN), Step::Reset),
+        ] {
+            let steps = [Step::From(self.own.into()), flags, end];
+            self.rules.hook_as("probes", hook, rule(self.family, steps));
         }
     }
 

@@ -86,6 +86,8 @@ pub struct Rule {
 pub enum Step {
     /// Matches an IANA protocol number.
     Protocol(u8),
+    /// Matches a TCP segment that has, of the flags in the first mask, just those in the second.
+    TcpFlags(u8, u8),
     /// Matches the ICMP error that says that a destination is unreachable.
     Unreachable(Family),
     /// Matches the family in a bridge table, where a rule cannot have one of its own.

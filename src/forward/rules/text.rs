@@ -136,6 +136,7 @@ impl Display for Step {
         let ip_of = |address| ip(&Family::of(address));
         match self {
             Self::Protocol(number) => write!(f, "meta l4proto {number}"),
+            Self::TcpFlags(mask, set) => write!(f, "tcp flags & {mask:#x} == {set:#x}"),
             Self::Unreachable(family) => {
                 write!(f, "{} type destination-unreachable", family.either("icmp", "icmpv6"))
             }

@@ -88,23 +88,31 @@ impl Object<GatewaySpec> {
     /// Returns what has been written on it, as on a Service. `Programmed` stands for `Reachable`.
     pub fn published(&self) -> Published {
         let status = self.status.read();
-        let items = |field: &str| status[field].as_array().into_iter().flatten();
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let programmed = items("conditions").find(|condition| condition["type"] == "Programmed");
+        let addresses = status["addresses"].as_array().into_iter().flatten();
         Published {
-            ingress: items("addresses")
-                .map(|entry| StatusAddress::read(&text(&entry["value"])))
+            ingress: addresses
+                .map(|entry| StatusAddress::read(entry["value"].as_str().unwrap_or_default()))
                 .collect(),
             finalizer: false,
             assigned: self.meta.annotations.get(ASSIGNED_IPS).cloned(),
             portmaps: self.meta.annotations.get(PORTMAPS).cloned(),
-            condition: programmed.map(|condition| Condition {
-                reachable: condition["status"] == "True",
-                reason: text(&condition["reason"]),
-                message: text(&condition["message"]),
-            }),
+            condition: condition_in(&status, "Programmed"),
         }
     }
+
+    pub fn condition(&self, kind: &str) -> Option<Condition> {
+        condition_in(&self.status.read(), kind)
+    }
+}
+
+fn condition_in(status: &Value, kind: &str) -> Option<Condition> {
+    let found = status["conditions"].as_array()?.iter().find(|found| found["type"] == kind)?;
+    let text = |field: &str| found[field].as_str().unwrap_or_default().to_owned();
+    Some(Condition {
+        reachable: found["status"] == "True",
+        reason: text("reason"),
+        message: text("message"),
+    })
 }
 
 pub type Table<Spec> = OrdMap<ObjectName, Arc<Object<Spec>>>;

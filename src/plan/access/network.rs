@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::path::AccessPath;
 use super::provisioning::{Provisioning, SlotStatus, provision};
-use crate::model::{Balancer, Front, ListenerSpec, OrdMap, Owner, OwnerKind, assign, changes};
+use crate::model::{
+    Balancer, Front, ListenerSpec, OrdMap, Owner, OwnerKind, Problem, Reason, assign, changes,
+};
 use crate::plan::output::Plan;
 
 #[derive(Clone, Default)]
@@ -16,6 +18,8 @@ pub struct AccessPlan {
     pub listeners: OrdMap<Owner, Vec<ListenerSpec>>,
     /// Where the proxy reaches each private frontend that is ready for it.
     pub dial_addresses: OrdMap<Front, SocketAddr>,
+    /// The private frontends whose slot is missing, or does not work.
+    pub slot_problems: OrdMap<Front, Problem>,
     /// The balancers that all this is for, by their cluster.
     balancers: BTreeMap<String, OrdMap<Owner, Arc<Balancer>>>,
 }
@@ -27,7 +31,8 @@ pub struct AccessFacts<'a> {
     /// The network has both a forwarder and an access.
     pub is_ready: bool,
     pub slot_of: &'a dyn Fn(&Front) -> SlotStatus,
-    pub dial_address_of: &'a dyn Fn(&Front) -> Option<SocketAddr>,
+    /// This is `None` until it is known.
+    pub proxy_uses_slots: Option<bool>,
 }
 
 impl AccessPlan {
@@ -53,16 +58,38 @@ impl AccessPlan {
         if balancer.owner.kind == OwnerKind::System {
             for (front, _) in &balancer.frontends {
                 self.dial_addresses.remove(front);
+                assign(&mut self.slot_problems, front, None);
             }
         }
     }
 
+    fn add_private(&mut self, front: &Front, facts: &AccessFacts<'_>) {
+        let Some(uses_slots) = facts.proxy_uses_slots else { return };
+        let slot = if uses_slots { (facts.slot_of)(front) } else { SlotStatus::NotNeeded };
+        let (address, problem) = match slot {
+            SlotStatus::NotNeeded => (Some(front.socket()), None),
+            SlotStatus::Published(slot) => (Some(slot), None),
+            SlotStatus::Broken(slot, cause) => {
+                (Some(slot), Some(Reason::AccessFailed.because(cause)))
+            }
+            SlotStatus::Failed(failure) => {
+                let cause = format!("it has no slot, because {}", failure.explain());
+                (None, Some(Reason::AccessFailed.because(cause)))
+            }
+            SlotStatus::Pending => {
+                let cause = "the engine has not yet published a port that leads to its pods";
+                (None, Some(Reason::WaitingForSlot.because(cause)))
+            }
+        };
+        assign(&mut self.dial_addresses, front, address);
+        assign(&mut self.slot_problems, front, problem);
+    }
+
     fn add(&mut self, balancer: &Balancer, facts: &AccessFacts<'_>) {
         if balancer.owner.kind == OwnerKind::System {
-            for (front, _) in &balancer.frontends {
-                assign(&mut self.dial_addresses, front, (facts.dial_address_of)(front));
-            }
-            return;
+            let fronts = balancer.frontends.iter().map(|(front, _)| front);
+            let for_proxy = fronts.filter(|front| !balancer.without_slot.contains(front));
+            return for_proxy.for_each(|front| self.add_private(front, facts));
         }
         let provided = facts.path.as_ref().map(|path| provision(balancer, path, facts.slot_of));
         let (mut provisioning, listeners) = provided.unwrap_or_default();

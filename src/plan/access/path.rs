@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::slots::Gate;
 use crate::model::{
     Access, Balancer, Family, Front, Frontend, HostPort, ListenerKind, ListenerSpec, Owner,
-    OwnerKind, Port, Protocol, RelayConfig, Sources, Subnet,
+    OwnerKind, Port, Protocol, RelayConfig, Sources, Subnet, Target,
 };
 
 /// How this machine reaches one network.
@@ -44,11 +44,12 @@ impl AccessPath<'_> {
 
     /// Returns the fronts that need a slot, and whether the slot may let connections in.
     pub fn slots(&self, balancer: &Balancer) -> Vec<(Front, Gate)> {
-        if balancer.owner.kind == OwnerKind::System {
-            return balancer.frontends.iter().map(|(front, _)| (*front, Gate::Open)).collect();
-        }
-        let mut slots = self.carried(balancer);
-        slots.retain(|(front, _)| !balancer.cannot_reach_proxy.contains(front));
+        let mut slots = if balancer.owner.kind == OwnerKind::System {
+            balancer.frontends.iter().map(|(front, _)| (*front, Gate::Open)).collect()
+        } else {
+            self.carried(balancer)
+        };
+        slots.retain(|(front, _)| !balancer.without_slot.contains(front));
         slots
     }
 
@@ -74,9 +75,17 @@ impl AccessPath<'_> {
             return Vec::new();
         }
         let admitting = self.admitting(balancer);
-        let listener = |(front, _): &(Front, Frontend)| {
-            let upstream = balancer.local.get(&front.port).or(portmaps.get(&front.port))?;
-            Some(tunnel(&balancer.owner, *front, *upstream, admitting.contains(&front.family())))
+        let listener = |(front, frontend): &(Front, Frontend)| {
+            let local = balancer.local.get(&front.port);
+            let upstream = local.or(portmaps.get(&front.port))?;
+            let admits = admitting.contains(&front.family());
+            let mut listener = tunnel(&balancer.owner, *front, *upstream, admits);
+            // A relay that accepted the connection could only close it, which clients take for an empty reply.
+            let is_tcp = front.port.protocol == Protocol::Tcp;
+            if is_tcp && local.is_none() && frontend.target == Target::Refused {
+                listener.relay.upstreams.clear();
+            }
+            Some(listener)
         };
         balancer.frontends.iter().filter_map(listener).collect()
     }

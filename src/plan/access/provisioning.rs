@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
+use itertools::Itertools;
+
 use super::{AccessPath, format_portmaps};
 use crate::model::text::join_first;
 use crate::model::{
-    Access, Balancer, Failure, Front, ListenerSpec, OrdMap, Owner, Port, Problem, Protocol, Reason,
+    Access, Balancer, Failure, Front, Health, ListenerSpec, OrdMap, Owner, Port, Problem, Protocol,
+    Reason,
 };
 use crate::plan::service::annotations::HOST_PORTS;
 
@@ -14,6 +17,8 @@ use crate::plan::service::annotations::HOST_PORTS;
 pub struct Provisioning {
     /// Why the rules or the access are not in place.
     pub failure: Option<Problem>,
+    /// Why none of its slots works, although all are in place and stay published.
+    pub broken_relay: Option<Problem>,
     /// The rules or the access are about to be in place.
     pub pending: bool,
     /// The problems that leave the address answering.
@@ -36,6 +41,8 @@ pub struct NetworkOutcome {
     pub failure: Option<String>,
     /// The last attempt to apply the plan has failed, and a retry is pending.
     pub is_retrying: bool,
+    /// Whether the proxy has room for new clients. It is `None` where it has.
+    pub overload: Option<Health>,
 }
 
 impl NetworkOutcome {
@@ -60,6 +67,7 @@ impl NetworkOutcome {
             && self.rejected_addresses == other.rejected_addresses
             && self.failure == other.failure
             && self.is_retrying == other.is_retrying
+            && self.overload == other.overload
     }
 }
 
@@ -69,6 +77,8 @@ pub enum SlotStatus {
     NotNeeded,
     Pending,
     Published(SocketAddr),
+    /// It is published, and has stopped working for this cause.
+    Broken(SocketAddr, String),
     Failed(Failure),
 }
 
@@ -93,6 +103,24 @@ impl Provisioning {
         }
     }
 
+    /// Tells whether a client on this machine gets as far as the forwarder's rules.
+    pub fn health(&self) -> Health {
+        if let Some(problem) = self.failure.as_ref().or(self.broken_relay.as_ref()) {
+            return Health::failing(problem.clone());
+        }
+        if self.pending {
+            return Health::UNOBSERVED;
+        }
+        let turns_clients_away = |problem: &&Problem| {
+            use Reason::{AccessFailed, HostPortUnavailable, LimitExceeded, ProtocolNotTunnelled};
+            matches!(
+                problem.reason,
+                AccessFailed | ProtocolNotTunnelled | HostPortUnavailable | LimitExceeded
+            )
+        };
+        Health::answering(self.warnings.iter().filter(turns_clients_away).cloned())
+    }
+
     /// Returns what keeps this machine from some of the balancer's ports.
     pub fn gaps(&self) -> impl Iterator<Item = &String> {
         let is_gap = |problem: &&Problem| {
@@ -109,19 +137,26 @@ pub fn provision(
     slot_of: impl Fn(&Front) -> SlotStatus,
 ) -> (Provisioning, Vec<ListenerSpec>) {
     let mut provisioning = Provisioning::default();
-    let mut portmaps = BTreeMap::new();
+    let (mut portmaps, mut broken) = (BTreeMap::new(), Vec::new());
 
     let mut ports_by_cause: BTreeMap<String, Vec<Port>> = BTreeMap::new();
     for (front, _) in path.carried(balancer) {
         let slot = slot_of(&front);
         let is_of_no_use =
-            matches!(slot, SlotStatus::Failed(_)) || balancer.cannot_reach_proxy.contains(&front);
+            matches!(slot, SlotStatus::Failed(_)) || balancer.without_slot.contains(&front);
         // The proxy's own socket does what a slot would, but for one side of a machine with two, as under WSL2.
         let stand_in = balancer.local.get(&front.port).filter(|_| is_of_no_use);
         match stand_in.map_or(slot, |local| SlotStatus::Published(*local)) {
             SlotStatus::NotNeeded => {}
             SlotStatus::Pending => provisioning.pending = true,
             SlotStatus::Published(portmap) => drop(portmaps.insert(front.port, portmap)),
+            SlotStatus::Broken(portmap, cause) => {
+                portmaps.insert(front.port, portmap);
+                // A tunnel hands its clients straight to the proxy.
+                if path.access == Access::Portmap || !balancer.local.contains_key(&front.port) {
+                    broken.push(Reason::AccessFailed.because(cause));
+                }
+            }
             SlotStatus::Failed(failure) => {
                 ports_by_cause.entry(failure.explain()).or_default().push(front.port)
             }
@@ -135,6 +170,12 @@ pub fn provision(
             let message = format!("only the kind network reaches {ports}, because {cause}");
             provisioning.warnings.push(Reason::ProtocolNotTunnelled.because(message));
         }
+    }
+    // Under direct access the slots are an extra.
+    if broken.len() == portmaps.len() && path.access != Access::Direct {
+        provisioning.broken_relay = broken.into_iter().next();
+    } else {
+        provisioning.warnings.extend(broken.into_iter().unique());
     }
     provisioning.portmaps = format_portmaps(&portmaps);
 

@@ -14,6 +14,8 @@ use crate::model::{EngineInfo, Failure, Family, Front, Port, Portmap, PortmapReq
 /// Runtimes in a VM publish a port with some delay.
 const PUBLISHING_DELAY: Duration = Duration::from_secs(5);
 const FIRST_INSIDE_PORT: u16 = 20_000;
+/// Each pool also publishes this port, which is no slot and leads to no pod. It shows whether the engine's relay works.
+pub const TEST_PORT: u16 = 19_999;
 /// Each slot costs the engine a process and some firewall rules, so pools stay small.
 const SPARE_TCP: usize = 16;
 const SPARE_UDP: usize = 8;
@@ -190,7 +192,7 @@ impl Slots {
             family,
             outside: if protocol == Protocol::Udp { udp_ports.next() } else { None },
         };
-        (FIRST_INSIDE_PORT..).take(size.min(LARGEST_POOL)).map(request).collect()
+        (FIRST_INSIDE_PORT..).take(size.min(LARGEST_POOL)).chain([TEST_PORT]).map(request).collect()
     }
 
     pub fn by_front(&self) -> HashMap<Front, SocketAddr> {

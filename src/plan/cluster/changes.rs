@@ -1,10 +1,13 @@
 //! From what has changed in a cluster to the jobs that must run.
 
+use std::collections::BTreeSet;
+
 use super::{ClusterInputs, ClusterPlanner};
 use crate::model::{Objects, Owner, OwnerKind, changed_keys, changes};
 use crate::plan::address::Reallocation;
 use crate::plan::limits;
 use crate::plan::memo::{Job, Key};
+use crate::plan::reads::few_services_in;
 
 /// Returns the job that plans an owner's balancer.
 fn job_of(owner: &Owner) -> Job {
@@ -41,13 +44,22 @@ impl ClusterPlanner {
     /// Schedules the job of each object that differs from `old`, and the jobs that have read it.
     fn schedule_objects(&mut self, inputs: ClusterInputs<'_>, old: &Objects) {
         let (new, memo) = (inputs.objects, &mut self.memo);
+        let mut namespaces = BTreeSet::new();
         for (name, before, now) in changes(&old.services, &new.services) {
+            namespaces.extend((before.is_some() != now.is_some()).then_some(&name.namespace));
             memo.invalidate(&Key::Service(name.clone()));
             self.gateways.follow_service(name, now, memo);
             let served = now.filter(|service| inputs.all.settings.serves(service));
             self.services.set(name, served.map(|service| service.created));
             if before.into_iter().chain(now).any(|service| service.concerns_a_provider()) {
                 memo.schedule(Job::Service(name.clone()));
+            }
+        }
+        for namespace in namespaces {
+            let key = Key::ServiceNames(namespace.clone());
+            let has_few = |objects| few_services_in(objects, namespace).is_some();
+            if memo.is_read(&key) && (has_few(old) || has_few(new)) {
+                memo.invalidate(&key);
             }
         }
         for name in self.services.settle(limits::SERVICES_PER_CLUSTER) {

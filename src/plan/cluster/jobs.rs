@@ -9,7 +9,7 @@ use crate::plan::context::ClusterContext;
 use crate::plan::gateway;
 use crate::plan::memo::{Job, Key};
 use crate::plan::output::{ClusterPlan, Unserved};
-use crate::plan::proxied::{PrivatePorts, ProxyPlanner};
+use crate::plan::proxied::{Lender, PrivatePorts, ProxyPlanner};
 use crate::plan::reads::Reads;
 use crate::plan::served::Served;
 use crate::plan::service::{Nodes, ServiceInput};
@@ -160,12 +160,13 @@ impl ClusterPlanner {
         ports: &mut PrivatePorts,
     ) {
         if let Job::Service(name) = &job {
-            return self.plan_service(name, inputs, context);
+            return self.plan_service(name, inputs, context, ports);
         }
         let objects = inputs.objects;
         let reads = Reads::new(objects, inputs.all.observations, &mut self.memo);
-        let (leases, patterns, plan) = (&mut self.leases, &mut self.patterns, &mut self.plan);
-        let proxy = &mut ProxyPlanner { context, reads, leases, patterns, ports, plan };
+        let lender = Lender { leases: &mut self.leases, ports };
+        let (patterns, plan) = (&mut self.patterns, &mut self.plan);
+        let proxy = &mut ProxyPlanner { context, reads, lender, patterns, plan };
         match &job {
             Job::Nodes | Job::Ingress(_) | Job::Service(_) => return,
             // A route's reads are recorded when its Gateway attaches it.
@@ -187,12 +188,14 @@ impl ClusterPlanner {
         name: &ObjectName,
         inputs: ClusterInputs<'_>,
         context: &ClusterContext<'_>,
+        ports: &mut PrivatePorts,
     ) {
         let (job, owner) = (Job::Service(name.clone()), Owner::service(context.cluster, name));
         assign(&mut self.plan.unserved, &owner, None);
         if let Some(input) = self.service_input(inputs, name) {
             let mut reads = Reads::new(inputs.objects, inputs.all.observations, &mut self.memo);
-            input.plan(context, &mut reads, &mut self.plan);
+            let lender = Lender { leases: &mut self.leases, ports };
+            input.plan(context, &mut reads, lender, &mut self.plan);
             return reads.finish(job);
         }
         self.memo.forget(&job);

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use super::backends::first_unresolved;
 use super::compiler::Compiler;
 use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail};
+use super::health;
 use super::listeners::Listener;
 use super::parent::Parent;
 use super::references::admits;
 use super::routes::{Attachment, ListenerRoutes, RouteIndex};
 use crate::http::{Hostname, Rule};
+use crate::model::Health;
 use crate::model::gateway::{ApiKind, GatewayObjects, Meta, Object, Reference, RouteSpec};
-use crate::model::text::join_first;
+use crate::model::text::{did_you_mean, join_first};
 use crate::plan::limits::{Quota, ROUTES_PER_GATEWAY};
 use crate::plan::memo::{Job, Memo, RouteKey};
 use crate::plan::names;
@@ -72,6 +74,9 @@ impl GatewayRoutes {
             proxy.reads.memo.schedule(Job::RouteStatus(key));
         }
         self.index.listeners.iter_mut().for_each(ListenerRoutes::rebuild);
+        for key in self.index.competing() {
+            proxy.reads.memo.schedule(Job::RouteStatus(key.clone()));
+        }
     }
 
     fn attach(
@@ -111,6 +116,19 @@ impl GatewayRoutes {
             Compiler { proxy, parent, route: meta, attachment, fault: None, unresolved: None }
                 .compile(route)
         };
+        let mut parts = Vec::from_iter(
+            places.iter().filter_map(|place| place.as_ref().err()).map(Health::from),
+        );
+        let through = attachment
+            .listeners
+            .iter()
+            .map(|at| parent.listeners[*at].health(&attachment.hostnames));
+        if let Some(listeners) = Health::of_parts(through) {
+            let rules = health::of_rules(route, &attachment, proxy);
+            attachment.counts_for_gateway = rules.is_some();
+            parts.push(listeners.then(rules.unwrap_or(Health::READY)));
+        }
+        attachment.health = Health::of_parts(parts).unwrap_or_default();
         for ((reference, _), place) in references.into_iter().zip(places) {
             let mut conditions = match place {
                 Ok(_) => acceptance(&attachment, meta.kind),
@@ -151,7 +169,13 @@ fn listeners_for(
             && reference.port.is_none_or(|port| port == listener.entry.port)
     });
     if left.is_empty() {
-        return none("NoMatchingParent", "is served and has this sectionName and port");
+        let own = listeners.iter().filter(|listener| std::ptr::eq(listener.parent, parent));
+        let section = reference.section_name.as_deref().unwrap_or_default();
+        let advice = did_you_mean(section, own.map(|listener| &listener.entry.name));
+        return none(
+            "NoMatchingParent",
+            &format!("is served and has this sectionName and port{advice}"),
+        );
     }
     let (kind, namespace) = (route.meta.kind, &route.meta.name.namespace);
     left.retain(|(_, listener)| {

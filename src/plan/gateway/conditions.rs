@@ -1,23 +1,24 @@
 //! Conditions, and the entries of a status that each belong to one controller.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::model::gateway::{Object, Reference, is_our_controller};
 use crate::model::text::{printable, shorten};
-use crate::model::{Action, Update};
+use crate::model::{Action, CONDITION, Update};
 
 /// The `reason` and `message` of a Gateway API condition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConditionDetail {
-    pub reason: &'static str,
+    pub reason: Cow<'static, str>,
     pub message: String,
 }
 
 /// The message may quote user input, so it is escaped and shortened.
 pub fn detail(reason: &'static str, message: impl AsRef<str>) -> ConditionDetail {
-    ConditionDetail { reason, message: shorten(&printable(message.as_ref()), 900) }
+    ConditionDetail { reason: reason.into(), message: shorten(&printable(message.as_ref()), 900) }
 }
 
 /// Returns the detail for a field of a spec that kindlb does not know.
@@ -50,8 +51,8 @@ pub fn conditions(wanted: &[(&str, Verdict)], holder: &Value, generation: i64) -
     let ours = wanted.iter().map(|(kind, verdict)| {
         let (status, reason, message) = match verdict {
             Verdict::Yes => ("True", *kind, ""),
-            Verdict::Noted(note) => ("True", note.reason, note.message.as_str()),
-            Verdict::No(detail) => ("False", detail.reason, detail.message.as_str()),
+            Verdict::Noted(note) => ("True", &*note.reason, note.message.as_str()),
+            Verdict::No(detail) => ("False", &*detail.reason, detail.message.as_str()),
         };
         let same = found.iter().find(|old| old["type"] == *kind && old["status"] == status);
         json!({
@@ -66,9 +67,9 @@ pub fn conditions(wanted: &[(&str, Verdict)], holder: &Value, generation: i64) -
     ours.chain(foreign(holder)).collect()
 }
 
-/// A condition whose type has a domain in front is another controller's.
+/// A condition whose type has a domain in front is another controller's, but for kindlb's own.
 pub fn foreign(holder: &Value) -> impl Iterator<Item = Value> {
-    let has_domain = |kind: &str| kind.contains('/');
+    let has_domain = |kind: &str| kind.contains('/') && kind != CONDITION;
     let found = items(&holder["conditions"]).iter();
     found.filter(move |condition| condition["type"].as_str().is_some_and(has_domain)).cloned()
 }

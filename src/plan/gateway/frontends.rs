@@ -8,8 +8,10 @@ use super::listeners::{Listener, ListenerProtocol};
 use super::routes::{ListenerRoutes, RouteIndex};
 use crate::http::{Handling, HostMap, ListenerTable, PortTable, Routes, Syntax};
 use crate::model::{
-    Backend, Balancer, Front, Frontend, Port, ProxiedPort, Routing, ServicePort, Target, Weights,
+    Backend, Balancer, Front, Frontend, Port, Protocol, ProxiedPort, Routing, ServicePort, Target,
+    Weights,
 };
+use crate::plan::pod_health;
 use crate::plan::proxied::{Proxied, ProxyPlanner};
 
 /// Weights are scaled to about this sum, so that each pod of a large Service still has a whole one.
@@ -77,7 +79,13 @@ fn straight_to_pods(
             let port = service_port(proxy, &route.meta, &backend.reference());
             let choice = port.map(|port| proxy.pods(&port, front.family())).unwrap_or_default();
             balancer.pod_names.extend(choice.names());
-            let pods: Vec<Backend> = choice.chosen.iter().map(|(pod, _)| *pod).collect();
+            let pods = match front.port.protocol {
+                Protocol::Tcp => proxy.lender.probe_all(&choice, proxy.context, &mut proxy.reads),
+                Protocol::Udp | Protocol::Sctp => choice.pods(),
+            };
+            let is_in_use = pod_health::in_use(&pods);
+            let pods: Vec<Backend> =
+                pods.iter().filter(|pod| is_in_use(pod)).map(|pod| pod.backend).collect();
             choice.refused.into_iter().for_each(|problem| balancer.add_problem(problem));
             shares.push((u64::from(backend.weight.unwrap_or(1)), pods));
         }

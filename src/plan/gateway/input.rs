@@ -21,7 +21,7 @@ pub fn why_not_accepted(
     class: &Object<ClassSpec>,
 ) -> Option<ConditionDetail> {
     if let Some(of_class) = class::why_not_accepted(class) {
-        return Some(ConditionDetail { reason: "Invalid", ..of_class });
+        return Some(ConditionDetail { reason: "Invalid".into(), ..of_class });
     }
     let mut kinds = gateway.spec.addresses.iter().filter_map(|address| address.r#type.as_deref());
     if let Some(kind) = kinds.find(|kind| *kind != "IPAddress") {

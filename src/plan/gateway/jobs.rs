@@ -6,18 +6,21 @@ use std::sync::Arc;
 use super::attach::GatewayRoutes;
 use super::conditions::{ANCESTORS, PARENTS, detail, entries_update};
 use super::frontends::add_frontends;
+use super::health::ListenerFacts;
 use super::listeners::{listeners_of, reports};
 use super::parent::Parent;
 use super::references::key_pair;
+use super::route_plan::{RoutePlan, why_orphaned};
 use super::status::GatewayPlan;
 use super::{class, input, listener_status, naming, withdrawal};
 use crate::model::gateway::{ApiKind, ClassSpec, GatewayObjects, GatewaySpec, Object};
 use crate::model::{
-    Action, Balancer, ObjectName, OrdMap, Owner, OwnerKind, Reason, Service, Update, assign,
-    changed_keys, changes,
+    Action, Balancer, Health, ObjectName, OrdMap, Owner, OwnerKind, Reason, Service, StatusUpdate,
+    Update, assign, changed_keys, changes,
 };
 use crate::plan::memo::{Job, Key, Memo, RouteKey};
 use crate::plan::names;
+use crate::plan::output::Unserved;
 use crate::plan::proxied::{Proxied, ProxyPlanner};
 use crate::plan::served::{Served, Source};
 
@@ -55,17 +58,22 @@ impl Gateways {
     }
 
     pub fn schedule_changes(&self, old: &GatewayObjects, new: &GatewayObjects, memo: &mut Memo) {
-        for name in changed_keys(&old.gateways, &new.gateways) {
+        for (name, before, now) in changes(&old.gateways, &new.gateways) {
             memo.schedule(Job::Gateway(name.clone()));
+            if !before.zip(now).is_some_and(|(before, now)| before.has_spec_of(now)) {
+                memo.invalidate(&Key::Parents);
+            }
         }
         for (_, before, now) in changes(&old.listener_sets, &new.listener_sets) {
             for set in before.into_iter().chain(now) {
                 memo.invalidate(&Key::ListenerSets(set.spec.parent_ref.target(&set.meta)));
             }
+            memo.invalidate(&Key::Parents);
             memo.schedule(Job::GatewayApi);
         }
         for class in changed_keys(&old.classes, &new.classes) {
             memo.invalidate(&Key::GatewayClass(class.name.clone()));
+            memo.invalidate(&Key::Parents);
             memo.schedule(Job::GatewayApi);
         }
         for (name, before, now) in changes(&old.policies, &new.policies) {
@@ -127,6 +135,12 @@ impl Gateways {
         self.awaiting_secrets.remove(name);
         let object = api.gateways.get(name);
         let class = object.and_then(|object| proxy.reads.class_of(object));
+        let orphan = object.and_then(|object| {
+            let orphaned = Some(why_orphaned(object, api)?);
+            let withdrawal = StatusUpdate::none(owner.clone(), &object.meta.uid);
+            Some(Arc::new(Unserved { withdrawal, orphaned }))
+        });
+        assign(&mut proxy.plan.unserved, &owner, orphan);
         let Some((object, class)) = object.zip(class) else {
             self.routes.remove(name).inspect(|routes| routes.detach_all(proxy.reads.memo));
             proxy.plan.remove(&owner);
@@ -175,7 +189,14 @@ impl Gateways {
             .map(|reference| key_pair(reads, meta, reference, "InvalidClientCertificateRef"))
             .transpose();
         let controller = class.spec.controller_name.clone();
-        let parent = Parent { gateway: gateway.clone(), sets: sets.clone(), controller, identity };
+        let facts = listeners.iter().map(ListenerFacts::of).collect();
+        let parent = Parent {
+            gateway: gateway.clone(),
+            sets: sets.clone(),
+            listeners: facts,
+            controller,
+            identity,
+        };
         let routes = match self.routes.remove(&meta.name) {
             Some(kept) if kept.parent.is_like(&parent) => GatewayRoutes { parent, ..kept },
             outdated => {
@@ -204,9 +225,22 @@ impl Gateways {
         let (mut proxied, mut service_update) = (Proxied::default(), None);
         if !balancer.addresses.is_empty() {
             add_frontends(proxy, &listeners, &routes.index, &mut balancer, &mut proxied);
+            proxy.observe_paths(&balancer, &mut proxied);
             service_update = naming::give_name(proxy, gateway, &proxied.ports, &mut balancer);
         }
         input::read_annotations(gateway, &proxied.ports, proxy.plan.balancer(owner), &mut balancer);
+        let entry = match &not_programmed {
+            None => proxied.health.clone(),
+            Some(invalid) => {
+                let own = reports(&listeners, meta);
+                let of_listeners =
+                    listener_status::invalid(&own).filter(|_| not_accepted.is_none());
+                let cause = of_listeners.filter(|_| !balancer.addresses.is_empty());
+                Health::failing(
+                    Reason::InvalidGateway.because(&cause.as_ref().unwrap_or(invalid).message),
+                )
+            }
+        };
         if let Some(problem) = &proxied.problem {
             let reason =
                 if problem.reason == Reason::NoWayBack { "Pending" } else { "NoResources" };
@@ -219,6 +253,8 @@ impl Gateways {
             object: gateway.clone(),
             proxied: Arc::new(proxied),
             routes: routes.index.attachments.clone(),
+            entry,
+            routes_health: routes.index.health(),
             service_update,
             not_accepted,
             not_programmed,
@@ -235,9 +271,13 @@ impl Gateways {
         let wanted: Vec<_> = attachments.flat_map(|attached| &attached.parents).collect();
         let update =
             proxy.reads.route(key).and_then(|route| entries_update(route, PARENTS, &wanted));
-        if update.is_none() {
+        let gateways = self.routes.iter().map(|(name, routes)| (name, &routes.index));
+        let route = proxy.reads.route(key);
+        let plan = route.and_then(|route| RoutePlan::new(route, gateways, &mut proxy.reads));
+        if route.is_none() {
             proxy.reads.retire();
         }
+        assign(&mut proxy.plan.routes, key, plan.map(Arc::new));
         let subject = format!("{} {}", key.kind, key.name).into();
         assign(&mut proxy.plan.gateway_updates, &subject, update);
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::conditions::ConditionDetail;
+use super::health::ListenerFacts;
 use super::listener_status::SetPlan;
 use crate::model::KeyPair;
 use crate::model::gateway::{GatewaySpec, Meta, Object, Reference, RouteSpec};
@@ -12,6 +13,7 @@ use crate::model::gateway::{GatewaySpec, Meta, Object, Reference, RouteSpec};
 pub struct Parent {
     pub gateway: Arc<Object<GatewaySpec>>,
     pub sets: Vec<SetPlan>,
+    pub listeners: Vec<ListenerFacts>,
     /// The name by which the Gateway's class knows kindlb.
     pub controller: String,
     /// The certificate that the Gateway shows to backends.
@@ -28,6 +30,7 @@ impl Parent {
         self.gateway.has_spec_of(&other.gateway)
             && (self.sets.len(), &self.controller, &self.identity)
                 == (other.sets.len(), &other.controller, &other.identity)
+            && self.listeners == other.listeners
             && self.sets.iter().zip(&other.sets).all(are_alike)
     }
 

@@ -59,7 +59,8 @@ impl Compiler<'_, '_> {
 
         let Some((policy, trusted)) = governing else { return Ok(None) };
         let authorities = trusted.map_err(|invalid| {
-            detail(invalid.reason, format!("{}: {}", policy.meta, invalid.message))
+            let message = format!("{}: {}", policy.meta, invalid.message);
+            ConditionDetail { reason: invalid.reason, ..detail("", message) }
         })?;
         let identity = self.parent.identity.clone()?;
         let validation = &policy.spec.validation;

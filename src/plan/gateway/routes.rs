@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::conditions::StatusEntry;
+use super::health::RoutesByState;
 use super::listeners::{Listener, ListenerProtocol};
 use crate::http::{Entry, HostMap, HostRoutes, Hostname, Rule, Upstream};
-use crate::model::{ObjectName, OrdMap, OrdSet};
+use crate::model::{Health, ObjectName, OrdMap, OrdSet};
 use crate::plan::memo::RouteKey;
 use crate::plan::names::WantedName;
 
@@ -31,6 +32,10 @@ pub struct Attachment {
     pub policies: Vec<(ObjectName, StatusEntry)>,
     pub names: Vec<WantedName>,
     pub awaits_secrets: bool,
+    /// For clients that have got as far as the Gateway.
+    pub health: Health,
+    /// Some listener takes it, and it does more than redirect. A redirect does not show that an app works.
+    pub counts_for_gateway: bool,
 }
 
 impl Attachment {
@@ -56,6 +61,7 @@ pub struct RouteIndex {
     /// The routes that use each BackendTLSPolicy.
     policy_users: BTreeMap<ObjectName, BTreeSet<Seniority>>,
     awaiting_secrets: BTreeSet<RouteKey>,
+    by_state: RoutesByState,
 }
 
 #[derive(Clone, Default)]
@@ -63,6 +69,7 @@ pub struct ListenerRoutes {
     hostname: Hostname,
     /// Otherwise it passes streams on.
     reads_requests: bool,
+    is_in_kernel: bool,
     by_host: BTreeMap<Hostname, BTreeMap<Seniority, Arc<Attachment>>>,
     /// The hosts whose routes have changed since the tables were built.
     stale: BTreeSet<Hostname>,
@@ -79,6 +86,7 @@ impl RouteIndex {
                 protocol,
                 Some(ListenerProtocol::Http | ListenerProtocol::Https)
             ),
+            is_in_kernel: matches!(protocol, Some(ListenerProtocol::Tcp | ListenerProtocol::Udp)),
             ..ListenerRoutes::default()
         };
         Self { listeners: listeners.iter().map(empty).collect(), ..Self::default() }
@@ -95,6 +103,7 @@ impl RouteIndex {
         }
         self.policy_users.retain(|_, users| !users.is_empty());
         self.awaiting_secrets.remove(key);
+        self.by_state.remove(key, &old);
         true
     }
 
@@ -108,7 +117,27 @@ impl RouteIndex {
             self.policy_users.entry(policy.clone()).or_default().insert(seniority.clone());
         }
         self.awaiting_secrets.extend(new.awaits_secrets.then(|| key.clone()));
+        self.by_state.add(key, &new);
         self.attachments.insert(key.clone(), new);
+    }
+
+    pub fn health(&self) -> Health {
+        self.by_state.sum_up(|key| &self.attachments[key])
+    }
+
+    /// Returns an older route that gets all the connections of a TCPRoute or a UDPRoute.
+    pub fn displacing(&self, key: &RouteKey) -> Option<&Attachment> {
+        let places = &self.attachments.get(key).filter(|_| !key.kind.uses_proxy())?.listeners;
+        let winners = Vec::from_iter(places.iter().filter_map(|at| self.listeners[*at].oldest()));
+        let (_, first) = winners.first()?;
+        winners.iter().all(|(winner, _)| *winner != key).then_some(first)
+    }
+
+    /// Yields the routes on listeners where only the oldest gets traffic.
+    pub fn competing(&self) -> impl Iterator<Item = &RouteKey> {
+        let in_kernel = self.listeners.iter().filter(|listener| listener.is_in_kernel);
+        let routes = in_kernel.flat_map(|listener| listener.by_host.values());
+        routes.flat_map(BTreeMap::keys).map(|(_, key)| key)
     }
 
     pub fn awaits_secrets(&self) -> bool {

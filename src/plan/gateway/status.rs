@@ -12,7 +12,9 @@ use super::routes::Attachment;
 use crate::http::Upstream;
 use crate::model::gateway::{ClientValidation, GROUP, GatewaySpec, ListenerSetSpec, Object};
 use crate::model::text::{join, join_first};
-use crate::model::{ANSWERS, ASSIGNED_IPS, Balancer, OrdMap, PORTMAPS, Reason, Update};
+use crate::model::{
+    ANSWERS, ASSIGNED_IPS, Balancer, CONDITION, Health, OrdMap, PORTMAPS, Reason, Update,
+};
 use crate::plan::access::Provisioning;
 use crate::plan::memo::RouteKey;
 use crate::plan::proxied::Proxied;
@@ -24,6 +26,9 @@ pub struct GatewayPlan {
     pub object: Arc<Object<GatewaySpec>>,
     pub proxied: Arc<Proxied>,
     pub(in crate::plan) routes: OrdMap<RouteKey, Arc<Attachment>>,
+    /// Whether clients get as far as the listeners.
+    pub entry: Health,
+    pub(super) routes_health: Health,
     /// The write for the Service that gives it a name in its cluster.
     pub(super) service_update: Option<Update>,
     pub(super) not_accepted: Option<ConditionDetail>,
@@ -54,18 +59,39 @@ impl GatewayPlan {
         by_id.into_values().cloned().collect()
     }
 
-    pub fn status(&self, balancer: &Balancer, provisioning: &Provisioning) -> StatusPlan {
+    /// Sums up its listeners and routes, for clients that have got as far as those.
+    pub fn health(&self) -> Health {
+        let of_sets = self.listener_sets.iter().flatten().map(|set| &set.listeners);
+        let invalid =
+            of_sets.chain([&self.listeners]).filter_map(|own| listener_status::invalid(own));
+        let problem = |invalid: ConditionDetail| {
+            Reason::InvalidListener.because(format!("the listener {}", invalid.message))
+        };
+        Health::answering(invalid.map(problem)).then(self.routes_health.clone())
+    }
+
+    pub fn status(
+        &self,
+        balancer: &Balancer,
+        provisioning: &Provisioning,
+        health: &Health,
+    ) -> StatusPlan {
         let written = self.object.published();
         let is_confirmed = written.is_reachable()
             && written.addresses().eq(balancer.addresses.iter().copied())
             && provisioning.portmaps == written.portmaps;
-        let mut updates = self.updates(balancer, provisioning);
+        let mut updates = self.updates(balancer, provisioning, health);
         updates.extend(self.service_update.clone());
         StatusPlan { updates, confirmed: is_confirmed.then_some(written) }
     }
 
     /// Returns the writes for the Gateway and its ListenerSets. There are none while provisioning is pending.
-    pub fn updates(&self, balancer: &Balancer, provisioning: &Provisioning) -> Vec<Update> {
+    pub fn updates(
+        &self,
+        balancer: &Balancer,
+        provisioning: &Provisioning,
+        health: &Health,
+    ) -> Vec<Update> {
         let failure =
             provisioning.failure.as_ref().map(|failure| detail("NoResources", &failure.message));
         let not_programmed = self.not_programmed.clone().or(failure);
@@ -74,7 +100,10 @@ impl GatewayPlan {
         }
         let not_programmed = not_programmed.as_ref();
         let sets = self.listener_sets.iter().flatten().filter_map(|set| set.update(not_programmed));
-        self.update(balancer, provisioning, not_programmed).into_iter().chain(sets).collect()
+        self.update(balancer, provisioning, health, not_programmed)
+            .into_iter()
+            .chain(sets)
+            .collect()
     }
 
     /// Says why the Gateway does not answer, if that is known without a probe.
@@ -86,10 +115,24 @@ impl GatewayPlan {
         listener_status::invalid(&self.listeners).map(|detail| detail.message)
     }
 
+    /// `Programmed` must be true whatever the routes do, so the state has a condition of its own. That
+    /// says what it has said while a change is being observed.
+    fn reachable(&self, health: &Health) -> Option<Verdict> {
+        let observed = health.problem().is_some_and(|problem| !problem.reason.is_expected());
+        let condition = match health.state.answers() || observed {
+            true => health.condition(),
+            false => self.object.condition(CONDITION),
+        }?;
+        let detail =
+            ConditionDetail { reason: condition.reason.into(), message: condition.message };
+        Some(if condition.reachable { Verdict::Noted(detail) } else { Verdict::No(detail) })
+    }
+
     fn update(
         &self,
         balancer: &Balancer,
         provisioning: &Provisioning,
+        health: &Health,
         not_programmed: Option<&ConditionDetail>,
     ) -> Option<Update> {
         let object = &self.object;
@@ -104,6 +147,7 @@ impl GatewayPlan {
             ("Programmed", not_programmed.cloned().map_or(Verdict::Noted(answers), Verdict::No)),
             ("ResolvedRefs", Verdict::unless(self.unresolved.as_ref())),
         ];
+        wanted.extend(self.reachable(health).map(|verdict| (CONDITION, verdict)));
         let frontend = &object.spec.tls.frontend;
         let checks = frontend.per_port.iter().map(|port| &port.tls).chain([&frontend.default]);
         if checks.flat_map(|check| &check.validation).any(ClientValidation::admits_anyone) {

@@ -49,7 +49,7 @@ impl<'a> Compiler<'a, '_> {
         let found = match found {
             Ok(found) => found,
             Err(cause) => {
-                let warning = format!("{cause}, so its paths answer 503");
+                let warning = format!("some paths answer 503, because {cause}");
                 self.shares.warn(member, Reason::InvalidBackend.because(warning));
                 return unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause);
             }

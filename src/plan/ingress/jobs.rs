@@ -263,13 +263,14 @@ impl Ingresses {
             for table in self.tables(&owner) {
                 proxy.serve(table, &mut balancer, &mut proxied);
             }
+            proxy.observe_paths(&balancer, &mut proxied);
         }
 
         let has_changed = proxy.plan.set_balancer(Arc::new(balancer));
         if has_changed {
             proxy.reads.rerun_in_next_round();
         }
-        let state = |proxied: &Proxied| (proxied.is_pending, proxied.problem.clone());
+        let state = |proxied: &Proxied| (proxied.is_pending, proxied.health.clone());
         let before = proxy.plan.proxied.get(&owner).map(|before| state(before));
         if has_changed || before != Some(state(&proxied)) {
             for name in self.ranks.keys() {

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use super::nginx::Behaviour;
 use crate::http::Upstream;
 use crate::model::{
-    HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, ObjectName, Port, Problem,
-    Reason, ServicePort, TlsSource, TlsSourceKind, is_user_annotation,
+    Health, HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, ObjectName, Port,
+    Problem, Reason, ServicePort, TlsSource, TlsSourceKind, is_user_annotation,
 };
-use crate::plan::proxied::{self, Patterns};
+use crate::plan::proxied::{self, Patterns, wrong_hosts};
 use crate::plan::reads::Reads;
 use crate::plan::service::annotations::HOST_PORTS;
 
@@ -75,6 +75,8 @@ pub struct HostShare {
     /// Each is written `HOST/PATH`.
     pub routes: SmallVec<[String; 1]>,
     pub upstreams: SmallVec<[Arc<Upstream>; 1]>,
+    /// The sum of its rules that have a backend, if any has.
+    pub health: Option<Health>,
     /// Another Ingress has one of its paths, or its default backend.
     pub has_lost_a_rule: bool,
 }
@@ -86,6 +88,12 @@ pub struct Shares(pub BTreeMap<Rank, HostShare>);
 impl Shares {
     pub fn of(&mut self, member: &Member) -> &mut HostShare {
         self.0.entry(member.rank).or_default()
+    }
+
+    /// Counts a rule's backend towards the member's health.
+    pub fn observe(&mut self, member: &Member, rule: &str, upstream: &Upstream) {
+        let health = &mut self.of(member).health;
+        *health = Health::of_parts(health.take().into_iter().chain([upstream.health().of(rule)]));
     }
 
     pub fn warn(&mut self, member: &Member, problem: Problem) {
@@ -167,7 +175,14 @@ impl Member {
                 ))),
             }
         }
-        for host in self.hosts_of(entry, pair.as_ref()) {
+        let hosts = self.hosts_of(entry, pair.as_ref());
+        if let Some((secret, pair)) = entry.secret.as_ref().zip(pair.as_ref()) {
+            let wanted = hosts.iter().map(String::as_str).filter(|host| !host.is_empty());
+            self.problems.extend(wrong_hosts(&pair.hosts(), wanted).map(|cause| {
+                Reason::InvalidCertificate.because(format!("the Secret {secret} has a {cause}"))
+            }));
+        }
+        for host in hosts {
             self.certificates.push((host, Certificate { pair: pair.clone(), is_pending }));
         }
     }

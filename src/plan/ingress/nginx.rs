@@ -13,6 +13,7 @@ use crate::http::policy::{
     Cors, CorsDialect, Redirect, Rewrite, RewriteWithQuery, SetFromTemplate,
 };
 use crate::http::{Affinity, Canary, Policy, Stalls, Template, TextMatch};
+use crate::model::text::join_first;
 use crate::model::text::{entries, is_not};
 use crate::model::{GuardScope, Ingress, NGINX_PREFIX, Problem, Reason, Sources, foreign_guard};
 use crate::plan::proxied::Patterns;
@@ -127,23 +128,27 @@ impl Behaviour {
         behaviour.why_host_closed =
             host_guard.map(|name| format!("{NGINX_PREFIX}{name}: {UNIMPLEMENTED_GUARD}"));
         check_unread(reader);
-        behaviour.why_closed = reader.why_closed.take();
-        behaviour.close_for_foreign_guards(ingress);
+        let mut causes = std::mem::take(&mut reader.closed_for);
+        causes.extend(behaviour.close_for_foreign_guards(ingress));
+        behaviour.why_closed = (!causes.is_empty()).then(|| join_first(6, causes, "; "));
         behaviour.is_for_nginx = reader.has_heeded
             || ingress.class.as_ref().is_some_and(|class| class.contains("nginx"));
         behaviour.redirects_if_tls = ssl_redirect.unwrap_or(behaviour.is_for_nginx);
         (behaviour, std::mem::take(&mut reader.problems))
     }
 
-    fn close_for_foreign_guards(&mut self, ingress: &Ingress) {
+    /// Returns a cause for each annotation that closes the Ingress.
+    fn close_for_foreign_guards(&mut self, ingress: &Ingress) -> Vec<String> {
+        let mut causes = Vec::new();
         for (key, value) in &ingress.annotations {
             let Some(scope) = foreign_guard(key, value) else { continue };
             let cause = format!("{key}: it is another controller's, and may guard access");
             if scope == GuardScope::Hosts {
                 self.why_host_closed.get_or_insert(cause.clone());
             }
-            self.why_closed.get_or_insert(cause);
+            causes.push(cause);
         }
+        causes
     }
 
     /// ingress-nginx rewrites nothing where the target is the path itself.

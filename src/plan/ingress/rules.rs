@@ -186,7 +186,9 @@ impl<'c> Compiler<'_, 'c> {
         rule.body_limit = behaviour.body_limit;
         // Charts name a backend that does not exist where they only want the redirect.
         if let Some(backend) = backend.filter(|_| behaviour.redirect.is_none()) {
-            rule.backends.push(self.backend(member, backend, behaviour, 1));
+            let backend = self.backend(member, backend, behaviour, 1);
+            self.shares.observe(member, &rule.name, &backend.upstream);
+            rule.backends.push(backend);
         }
         rule
     }
@@ -260,7 +262,11 @@ impl<'c> Compiler<'_, 'c> {
         self.shares.of(canary).routes.push(rule.name.clone());
         let (Some(share), [first]) = (&behaviour.canary, &mut rule.backends[..]) else { return };
         let backend = self.backend(canary, &path.backend, &main.behaviour, share.weight);
+        self.shares.observe(canary, &rule.name, &backend.upstream);
         if backend.upstream.endpoints.is_ok() {
+            if share.weight > 0 {
+                self.shares.observe(main, &rule.name, &backend.upstream);
+            }
             first.weight = share.total - share.weight;
             rule.backends.push(backend);
             rule.canary = Some(share.rules.clone());

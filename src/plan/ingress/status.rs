@@ -8,8 +8,8 @@ use super::member::{HostShare, Member};
 use crate::http::Upstream;
 use crate::model::text::join;
 use crate::model::{
-    ANSWERS, Balancer, Condition, HostPort, Ingress, Owner, Problem, Published, Reason,
-    StatusAddress, StatusUpdate,
+    Balancer, Health, HostPort, Ingress, Owner, Problem, Published, Reason, StatusAddress,
+    StatusUpdate,
 };
 use crate::plan::access::Provisioning;
 use crate::plan::proxied::Proxied;
@@ -31,6 +31,8 @@ pub struct IngressPlan {
     is_displaced: bool,
     /// Connections to the shared balancer reach the proxy.
     answers: bool,
+    /// Whether clients get as far as the proxy.
+    pub entry: Health,
 }
 
 impl IngressPlan {
@@ -54,6 +56,7 @@ impl IngressPlan {
             host_ports: member.host_ports.clone(),
             awaits_secrets: member.awaits_secrets,
             answers: !proxied.is_pending && proxied.problem.is_none(),
+            entry: proxied.health.clone(),
         }
     }
 
@@ -91,25 +94,25 @@ impl IngressPlan {
         StatusPlan::of(update, !self.is_displaced)
     }
 
-    /// An Ingress has no conditions, so this returns its fields with the one that it would have.
-    pub fn published_with_condition(&self, warnings: &[Problem]) -> Published {
-        let published = &self.object.published;
-        let has_address = published.assigned.as_ref() == Some(&join(published.addresses(), ","));
-        let is_fatal = |problem: &&Problem| match problem.reason {
-            Reason::IngressClosed | Reason::SyncLoadBalancerFailed => true,
-            Reason::RuleConflict => self.is_displaced,
-            Reason::AnotherProvider
-            | Reason::AllocationFailed
-            | Reason::AccessFailed
-            | Reason::NoWayBack => !has_address,
-            _ => false,
+    /// Sums up its rules, for clients that have got as far as the proxy.
+    pub fn health(&self) -> Health {
+        let with = |reasons: &'static [Reason]| {
+            self.problems.iter().filter(|problem| reasons.contains(&problem.reason)).cloned()
         };
-        let answers = || Condition::reachable(ANSWERS.to_owned());
-        let condition = warnings.iter().find(is_fatal).map(Condition::from);
-        Published {
-            condition: condition.or_else(|| has_address.then(answers)),
-            ..published.clone()
+        let closed = |problems: &[Problem]| {
+            let found = problems.iter().find(|problem| problem.reason == Reason::IngressClosed);
+            found.cloned().map(Health::failing)
+        };
+        let of_host = |share: &Arc<HostShare>| closed(&share.problems).or(share.health.clone());
+        let rules = Health::of_parts(self.shares.iter().filter_map(of_host));
+        let unserved = with(&[Reason::InvalidRule, Reason::RuleConflict]);
+        if self.shares.iter().all(|share| share.routes.is_empty())
+            && let Some(cause) = unserved.clone().next()
+        {
+            return if self.is_displaced { Health::pending(cause) } else { Health::failing(cause) };
         }
+        (rules.or(closed(&self.problems)).unwrap_or(Health::READY))
+            .then(Health::answering(unserved.chain(with(&[Reason::InvalidCertificate]))))
     }
 }
 

@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use ipnet::IpNet;
 
 use crate::model::text::{entries, is_not, join};
-use crate::model::{Ingress, NGINX_PREFIX, Problem, Reason, Sources};
+use crate::model::{Ingress, NGINX_PREFIX, Problem, Reason, Sources, push_unique};
 use crate::plan::service::annotations::parse_ranges;
 
 /// Hands out one Ingress's annotations, and notes what is wrong with them.
@@ -17,8 +17,8 @@ pub struct Reader<'a> {
     /// The annotations that have not been read yet, by their name without [`NGINX_PREFIX`].
     pub unread: BTreeMap<&'a str, &'a str>,
     pub problems: Vec<Problem>,
-    /// Why the Ingress fails closed.
-    pub why_closed: Option<String>,
+    /// Each cause for which the Ingress fails closed.
+    pub closed_for: Vec<String>,
     /// Some annotation has had an effect, or is one that only tunes nginx.
     pub has_heeded: bool,
 }
@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
 
     pub fn close(&mut self, name: &str, cause: &str) {
         self.has_heeded = true;
-        self.why_closed.get_or_insert_with(|| format!("{NGINX_PREFIX}{name}: {cause}"));
+        push_unique(&mut self.closed_for, format!("{NGINX_PREFIX}{name}: {cause}"));
     }
 
     pub fn is_on(&mut self, name: &str) -> bool {

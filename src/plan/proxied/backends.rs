@@ -5,9 +5,11 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::planner::ProxyPlanner;
-use crate::http::{ClientTls, Refusal, Upstream};
+use crate::http::{ClientTls, Observed, Refusal, Upstream};
 use crate::model::text::join_first;
-use crate::model::{ObjectName, PortReference, Protocol, ServicePort, fingerprint};
+use crate::model::{
+    Health, ObjectName, PortReference, Problem, Protocol, Reason, ServicePort, fingerprint,
+};
 use crate::plan::memo::{Job, Key, UpstreamKey};
 
 /// One port of a Service.
@@ -31,10 +33,24 @@ impl BackendPort<'_> {
     }
 }
 
+impl Upstream {
+    /// Returns its health, with its name in each problem that does not have that yet.
+    pub fn health(&self) -> Health {
+        let health = self.observed.health.clone();
+        let is_named = |problem: &Problem| problem.reason == Reason::InvalidBackend;
+        if health.problems.iter().all(is_named) {
+            return health;
+        }
+        health.of(format_args!("the backend {}", self.name))
+    }
+}
+
 /// Returns an upstream that answers each request with this status.
 pub fn unusable_upstream(name: String, status: StatusCode, cause: &str) -> Arc<Upstream> {
     let endpoints = Err(Refusal::new(status, cause));
-    Arc::new(Upstream { name, id: 0, endpoints, is_http2: false, tls: None })
+    let health = Health::failing(Reason::InvalidBackend.because(cause));
+    let observed = Observed { health, failing: Vec::new() };
+    Arc::new(Upstream { name, id: 0, endpoints, is_http2: false, tls: None, observed })
 }
 
 impl<'a> ProxyPlanner<'a> {
@@ -46,7 +62,15 @@ impl<'a> ProxyPlanner<'a> {
         wanted: &PortReference,
     ) -> Result<BackendPort<'a>, String> {
         let lacks = |what: &str| format!("the Service {service} {what}");
-        let found = self.reads.service(service).ok_or_else(|| lacks("does not exist"))?;
+        let Some(found) = self.reads.service(service) else {
+            return Err(lacks("does not exist") + &self.reads.similar_service(service));
+        };
+        if let Some(name) = &found.external_name {
+            return Err(lacks(&format!(
+                "is an ExternalName for {name}, which kindlb does not follow; \
+                 name the Service that has the pods, or give this one an EndpointSlice as type ClusterIP"
+            )));
+        }
         let ports = found.ports.iter().filter(|port| port.port.protocol == protocol);
         let is_it = |port: &&ServicePort| match wanted {
             PortReference::Number(number) => port.port.number == *number,
@@ -81,19 +105,20 @@ impl<'a> ProxyPlanner<'a> {
         let outer = self.reads.suspend();
         let name = format!("{}:{}", key.service, port.number);
         let id = fingerprint((self.context.cluster, &name, is_http2, tls.is_some()));
-        let upstream =
-            Arc::new(Upstream { name, id, endpoints: self.endpoints(&key), is_http2, tls });
+        let (endpoints, observed) = self.endpoints(&key);
+        let upstream = Arc::new(Upstream { name, id, endpoints, is_http2, tls, observed });
         self.plan.upstreams.insert(key.clone(), upstream.clone());
         self.reads.resume(Job::Upstream(key), outer);
         upstream
     }
 
-    /// Chooses an upstream's pods again. Its routes are compiled again only if the pods differ.
+    /// Chooses an upstream's pods again. Its routes are compiled again only if the pods or their health differ.
     pub fn replan_upstream(&mut self, key: &Arc<UpstreamKey>) {
         let Some(old) = self.plan.upstreams.get(key).cloned() else { return self.reads.retire() };
-        let endpoints = self.endpoints(key);
-        if fingerprint(&endpoints) != fingerprint(&old.endpoints) {
-            let new = Upstream { name: old.name.clone(), endpoints, tls: old.tls.clone(), ..*old };
+        let (endpoints, observed) = self.endpoints(key);
+        if fingerprint((&endpoints, &observed)) != fingerprint((&old.endpoints, &old.observed)) {
+            let (name, tls) = (old.name.clone(), old.tls.clone());
+            let new = Upstream { name, endpoints, tls, observed, ..*old };
             self.plan.upstreams.insert(key.clone(), Arc::new(new));
             self.reads.memo.invalidate(&Key::Upstream(key.clone()));
         }

@@ -6,9 +6,10 @@ use http::StatusCode;
 
 use super::backends::BackendPort;
 use super::planner::ProxyPlanner;
-use crate::http::{Refusal, UpstreamEndpoint};
-use crate::model::{Backend, Family, PortReference};
+use crate::http::{Observed, Refusal, UpstreamEndpoint};
+use crate::model::{Backend, Family, Front, Health, PortReference, Problem, Reason};
 use crate::plan::memo::UpstreamKey;
+use crate::plan::pod_health::{self, Pod};
 use crate::plan::pods::{self, PodChoice};
 
 impl<'a> ProxyPlanner<'a> {
@@ -48,42 +49,92 @@ impl<'a> ProxyPlanner<'a> {
         choice
     }
 
-    /// A pod of a dual-stack Service has an endpoint in each family, and needs only one.
+    /// Returns the endpoints that get an upstream's traffic, and what was observed of all.
     pub(super) fn endpoints(
         &mut self,
         key: &UpstreamKey,
-    ) -> Result<Vec<UpstreamEndpoint>, Refusal> {
-        let unavailable = |cause| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause);
+    ) -> (Result<Vec<UpstreamEndpoint>, Refusal>, Observed) {
+        let (pods, endpoints) = match self.reach_pods(key) {
+            Ok(found) => found,
+            Err(problem) => {
+                let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, &problem.message);
+                return (
+                    Err(refusal),
+                    Observed { health: Health::failing(problem), failing: Vec::new() },
+                );
+            }
+        };
+        let mut observed = Observed { health: pod_health::sum_up(&pods), failing: Vec::new() };
+        let (is_in_use, mut in_use) = (pod_health::in_use(&pods), Vec::new());
+        for (pod, endpoint) in pods.iter().zip(endpoints) {
+            if let Some(problem) = pod.health.problem().filter(|_| pod.fails()) {
+                observed.failing.push((endpoint.clone(), problem.message));
+            }
+            in_use.extend(is_in_use(pod).then_some(endpoint));
+        }
+        in_use.shrink_to_fit();
+        (Ok(in_use), observed)
+    }
+
+    /// A pod of a dual-stack Service has an endpoint in each family, and needs only one.
+    fn reach_pods(
+        &mut self,
+        key: &UpstreamKey,
+    ) -> Result<(Vec<Pod>, Vec<UpstreamEndpoint>), Problem> {
         let number = PortReference::Number(key.port.number);
-        let backend =
-            &self.backend_port(&key.service, key.port.protocol, &number).map_err(unavailable)?;
-        let mut first_cause = None;
+        let backend = &(self.backend_port(&key.service, key.port.protocol, &number))
+            .map_err(|cause| Reason::InvalidBackend.because(cause))?;
+        let mut first_problem = None;
         for family in Family::BOTH {
             let choice = self.pods(backend, family);
-            let problem = choice.node_problem.or(choice.refused.into_iter().next());
-            first_cause = first_cause.or(problem.map(|problem| problem.message));
-            let mut endpoints = Vec::new();
-            for (pod, endpoint) in choice.chosen {
-                let Backend::Pod { address, id, .. } = pod else { continue };
-                let label = match &endpoint.pod {
-                    Some(pod) => format!("{} ({address})", pod.name),
-                    None => address.to_string(),
-                };
-                match self.lease(pod, family) {
-                    Ok(front) => endpoints.push(UpstreamEndpoint { id, front, label }),
-                    Err(cause) => first_cause = first_cause.or(Some(cause)),
+            let (mut pods, mut endpoints) = (Vec::new(), Vec::new());
+            first_problem = first_problem.or(choice.problem());
+            for mut pod in choice.pods() {
+                let Backend::Pod { id, .. } = pod.backend else { continue };
+                match self.lender.lease(pod.backend, true, self.context, &mut self.reads) {
+                    Ok(front) => {
+                        self.observe(&mut pod, front);
+                        endpoints.push(UpstreamEndpoint { id, front, label: pod.label.clone() });
+                        pods.push(pod);
+                    }
+                    Err(cause) => {
+                        first_problem.get_or_insert(Reason::LimitExceeded.because(cause));
+                    }
                 }
             }
-            if !endpoints.is_empty() {
-                return Ok(endpoints);
+            if !pods.is_empty() {
+                return Ok((pods, endpoints));
             }
         }
+        Err(first_problem.unwrap_or_else(|| self.why_no_endpoint(backend)))
+    }
+
+    /// Where the proxy needs a slot to reach the pod, the probe starts behind that slot.
+    fn observe(&mut self, pod: &mut Pod, front: Front) {
+        pod.probe(front, self.context, &mut self.reads);
+        let proxy = self.context.forwarding.proxy.as_ref();
+        if proxy.is_some_and(|connectivity| connectivity.uses_slots)
+            && let Some(problem) = self.reads.slot_problem(&front)
+        {
+            let slot = match problem.reason {
+                Reason::WaitingForSlot => Health::pending(problem.clone()),
+                _ => Health::failing(problem.clone()).of(format_args!("the pod {}", pod.label)),
+            };
+            pod.health = slot.then(std::mem::take(&mut pod.health));
+        }
+    }
+
+    pub fn why_no_endpoint(&mut self, backend: &BackendPort<'_>) -> Problem {
         let slices = self.reads.slices(&backend.service);
-        let cause = match (first_cause, slices.iter().flat_map(|slice| &slice.unready).next()) {
-            (Some(cause), _) => cause,
-            (None, Some(pod)) => format!("no endpoint is ready, and {pod} is one that is not"),
-            (None, None) => "no EndpointSlice has a ready address for this port".to_owned(),
-        };
-        Err(unavailable(cause))
+        let service = self.reads.service(&backend.service);
+        let selects_nothing = service.is_some_and(|service| !service.selector.is_empty())
+            && slices.iter().all(|slice| slice.endpoints.is_empty());
+        Reason::NoEndpoints.because(match slices.iter().flat_map(|slice| &slice.unready).next() {
+            Some(pod) => format!("no endpoint is ready, and {pod} is one that is not"),
+            None if selects_nothing => {
+                "no endpoint is ready: the selector matches no running pod".to_owned()
+            }
+            None => "no EndpointSlice has a ready address for this port".to_owned(),
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! What Gateways and Ingresses have in common: frontends that lead to the proxy, and from there to pods.
 
 mod backends;
+mod certificates;
 mod endpoints;
 mod leases;
 mod patterns;
@@ -10,7 +11,8 @@ mod ports;
 mod private;
 
 pub use self::backends::{BackendPort, unusable_upstream};
-pub use self::leases::{Leases, PrivatePorts};
+pub use self::certificates::wrong_hosts;
+pub use self::leases::{Leases, Lender, PrivatePorts};
 pub use self::patterns::Patterns;
 pub use self::plan::{Proxied, host_ports};
 pub use self::planner::ProxyPlanner;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::http::PortTable;
-use crate::model::{HostPort, Problem, ProxySocket, ServicePort};
+use crate::model::{Health, HostPort, Problem, ProxySocket, ServicePort};
 use crate::plan::service::annotations::parse_host_ports;
 
 /// What the proxy does for one balancer.
@@ -18,6 +18,8 @@ pub struct Proxied {
     pub is_pending: bool,
     /// Why connections do not reach the proxy.
     pub problem: Option<Problem>,
+    /// Whether clients get as far as the proxy.
+    pub health: Health,
 }
 
 /// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.

@@ -8,10 +8,10 @@ use super::plan::Proxied;
 use super::planner::ProxyPlanner;
 use crate::http::PortTable;
 use crate::model::{
-    Balancer, Cadence, Front, Frontend, ListenAddress, Port, Probe, ProbeResult, ProxiedPort,
-    ProxySocket, Reason, push_unique,
+    Balancer, Cadence, Front, Frontend, Health, ListenAddress, Port, Probe, ProbeResult,
+    ProxiedPort, ProxySocket, Reason, push_unique,
 };
-use crate::plan::Phase;
+use crate::plan::{Phase, paths};
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
 
@@ -28,6 +28,21 @@ impl ProxyPlanner<'_> {
             balancer.frontends.push((front, Frontend::plain(&balancer.owner, listen_address)));
         }
         plan.tables.push(Arc::new(table));
+    }
+
+    /// Sums up whether clients get as far as the proxy, once all the balancer's ports are planned.
+    pub fn observe_paths(&mut self, balancer: &Balancer, plan: &mut Proxied) {
+        plan.health = if let Some(problem) = &plan.problem {
+            Health::failing(problem.clone())
+        } else if plan.is_pending {
+            Health::UNOBSERVED
+        } else {
+            let fronts = balancer.frontends.iter().map(|(front, _)| *front);
+            let proxied = fronts.filter(|front| balancer.local.contains_key(&front.port));
+            let closed = balancer.problems.iter().filter(|one| one.reason == Reason::NoWayBack);
+            paths::observe(proxied, self.context, &mut self.reads)
+                .then(Health::answering(closed.cloned()))
+        };
     }
 
     /// Asks for a socket, and returns its port once it has one.
@@ -67,7 +82,11 @@ impl ProxyPlanner<'_> {
                 balancer.closed.insert(front, cause.clone());
                 plan.problem.get_or_insert(Reason::NoWayBack.because(cause));
             } else {
-                balancer.cannot_reach_proxy.insert(front);
+                balancer.without_slot.insert(front);
+                // The other ports fail for the same cause.
+                if balancer.problems.iter().any(|problem| problem.reason == Reason::NoWayBack) {
+                    return;
+                }
                 balancer.add_problem(Reason::NoWayBack.because(format!(
                     "{} answers on this machine, and not for pods and containers, because {cause}",
                     front.address
@@ -83,7 +102,7 @@ impl ProxyPlanner<'_> {
             return None;
         };
         let number = self.socket(port, listen, plan)?;
-        let cadence = Cadence::Paced { revision: number.into(), shortest_pause: Duration::ZERO };
+        let cadence = Cadence::paced(number.into());
         match self.reads.probe(Probe::Accepts(front.socket(), 1), cadence) {
             None => plan.is_pending = true,
             Some(ProbeResult::Up) => {}

@@ -1,4 +1,4 @@
-//! The private frontends, through which the proxy reaches pods.
+//! The private frontends, through which the proxy and the probes reach single pods.
 //!
 //! Only a forwarder's rules know the way to a pod. So each endpoint gets a port of a reserved
 //! address, which admits only kindlb and leads to that endpoint alone.
@@ -7,14 +7,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::leases::{Lease, PORTS};
+use super::leases::Lease;
 use super::planner::ProxyPlanner;
 use crate::http::Upstream;
 use crate::model::{
     Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target, push_unique,
 };
 use crate::plan::inputs::Phase;
-use crate::plan::memo::{Job, Key};
+use crate::plan::memo::Key;
 
 /// A frontend outlives its last use by this long, because requests may still go by an older table.
 const GRACE: Duration = Duration::from_secs(10);
@@ -22,24 +22,6 @@ const GRACE: Duration = Duration::from_secs(10);
 impl ProxyPlanner<'_> {
     fn private_address(&mut self, family: Family) -> Option<IpAddr> {
         self.context.ours.private_address(self.context.network, family, &mut self.reads)
-    }
-
-    /// Returns the private frontend that leads to a pod, or why there can be none.
-    pub(super) fn lease(&mut self, pod: Backend, family: Family) -> Result<Front, String> {
-        let network = &self.context.network.name;
-        let address = (self.private_address(family))
-            .ok_or_else(|| format!("the network {network} has no free {family} address"))?;
-        let known = self.leases.get(&pod).copied();
-        let port =
-            known.map(|lease| lease.port).or_else(|| self.ports.take()).ok_or_else(|| {
-                format!("the proxy has more than the limit of {} endpoints", PORTS.len())
-            })?;
-        if known.is_none_or(|lease| lease.unused_since.is_some()) {
-            self.leases.insert(pod, Lease { port, unused_since: None });
-            self.reads.memo.schedule(Job::PrivateFrontends);
-        }
-        self.reads.depend_on(Key::Lease(port));
-        Ok(Front { address, port: Port::tcp(port) })
     }
 
     /// Has the job keep the private frontends of upstreams that an earlier run has planned.
@@ -62,26 +44,28 @@ impl ProxyPlanner<'_> {
         let owner = Owner::system(&format!("proxy/{}", self.context.cluster));
         let mut balancer = Balancer { sources, ..Balancer::new(owner) };
 
-        let mut leases = std::mem::take(self.leases);
+        let mut leases = std::mem::take(self.lender.leases);
         for family in Family::BOTH {
             let is_of_family = |pod: &Backend| family.holds(pod.next_hop());
-            let is_needed = !self.plan.proxied.is_empty() && leases.keys().any(is_of_family);
+            let is_needed = leases.keys().any(is_of_family);
             let address = if is_needed { self.private_address(family) } else { None };
             let sources = balancer.sources.of_family(family);
             leases.retain(|pod, lease| {
                 if !is_of_family(pod) {
                     return true;
                 }
+                lease.is_for_proxy &= !self.plan.proxied.is_empty();
                 let front = address.map(|address| Front { address, port: Port::tcp(lease.port) });
                 let Some(front) = front.filter(|front| self.is_in_use(front, lease, now)) else {
-                    self.ports.release(lease.port);
+                    self.lender.ports.release(lease.port);
                     return false;
                 };
                 add_frontend(&mut balancer, front, *pod, &sources);
+                balancer.without_slot.extend((!lease.is_for_proxy).then_some(front));
                 true
             });
         }
-        *self.leases = leases;
+        *self.lender.leases = leases;
         if balancer.frontends.is_empty() || forwarding.phase == Phase::Observed {
             self.plan.remove(&balancer.owner);
         } else {
@@ -92,6 +76,9 @@ impl ProxyPlanner<'_> {
     fn is_in_use(&mut self, front: &Front, lease: &mut Lease, now: Instant) -> bool {
         if self.reads.memo.is_read(&Key::Lease(lease.port)) {
             return true;
+        }
+        if !lease.is_for_proxy {
+            return false;
         }
         if self.reads.proxy_connections().contains(front) {
             lease.unused_since = None;

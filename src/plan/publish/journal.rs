@@ -65,14 +65,15 @@ impl Journal {
             let of_address = |address| served.ports().iter().map(move |port| url(address, port));
             let urls = join_first(6, written.addresses().flat_map(of_address), " ");
             let portmaps = self.portmaps.as_ref().map(|portmaps| format!(" (portmaps {portmaps})"));
-            let line = format!("{}: {urls}{}", served.owner, portmaps.unwrap_or_default());
+            let line =
+                format!("{}: {urls}{}", served.owner.log_name(), portmaps.unwrap_or_default());
             out.notices.push(Notice::Info(line));
         }
     }
 
     pub fn close(self, owner: &Owner, out: &mut Publication) {
         if self.has_announced() {
-            out.notices.push(Notice::Info(format!("{owner}: removed")));
+            out.notices.push(Notice::Info(format!("{}: removed", owner.log_name())));
         }
     }
 }

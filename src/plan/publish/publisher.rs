@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 use super::journal::Journal;
 use super::publication::{Notice, Publication};
 use super::rivals::{GatewayContest, StatusContest};
-use crate::model::text::printable;
+use super::routes::RoutePublisher;
+use super::state_journal::{StateJournal, Subject};
 use crate::model::{
-    Action, OrdMap, Owner, OwnerKind, Problem, Update, Updates, assign, changed_keys,
+    Action, Event, Health, OrdMap, Owner, OwnerKind, Problem, Reason, StatusUpdate, Update,
+    Updates, assign, changed_keys,
 };
 use crate::plan::access::NetworkOutcome;
 use crate::plan::deadlines::{Deadlines, bring_forward};
+use crate::plan::memo::RouteKey;
 use crate::plan::output::ClusterPlan;
 use crate::plan::served::Served;
 use crate::plan::service::status::events_after;
@@ -20,8 +23,19 @@ use crate::plan::service::status::events_after;
 /// An Ingress is often applied together with its controller, so an unserved one is not reported at once.
 const ORPHAN_GRACE: Duration = Duration::from_secs(10);
 
-/// All Warnings that stand.
-pub type Warnings = OrdMap<Owner, Vec<Problem>>;
+/// How each object of one cluster stands. All that reports a state reads it here.
+#[derive(Clone, Default)]
+pub struct Standings {
+    pub owners: OrdMap<Owner, Standing>,
+    pub routes: OrdMap<RouteKey, Health>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub health: Health,
+    /// All Warnings that stand.
+    pub warnings: Vec<Problem>,
+}
 
 /// Remembers what has been said about one cluster, so that nothing is said twice.
 #[derive(Default)]
@@ -33,7 +47,8 @@ pub struct Publisher {
     /// The writes that each item wants, by their subject, and the writes that are not held back.
     subjects: BTreeMap<Item, Vec<Arc<str>>>,
     updates: Updates,
-    warnings: Warnings,
+    standings: OrdMap<Owner, Standing>,
+    routes: RoutePublisher,
     gateway_contests: BTreeMap<Arc<str>, GatewayContest>,
     contest_expiries: Deadlines<Arc<str>>,
     deadlines: Deadlines<Item>,
@@ -53,6 +68,7 @@ enum Item {
 struct Record {
     uid: String,
     journal: Journal,
+    states: StateJournal,
     contest: StatusContest,
     orphan: Orphan,
 }
@@ -71,13 +87,13 @@ impl Publisher {
         &self.updates
     }
 
-    pub fn warnings(&self) -> &Warnings {
-        &self.warnings
+    pub fn standings(&self) -> Standings {
+        Standings { owners: self.standings.clone(), routes: self.routes.states.clone() }
     }
 
     /// Returns when to publish again even if nothing happens.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.next()
+        self.deadlines.next().into_iter().chain(self.routes.deadlines.next()).min()
     }
 
     /// Tells whether some status carries an address that this process has announced.
@@ -115,6 +131,7 @@ impl Publisher {
     /// `plan` is the one that the kernels hold, and `outcome` says how loading it has gone.
     pub fn publish(
         &mut self,
+        cluster: &str,
         plan: &ClusterPlan,
         outcome: &NetworkOutcome,
         now: Instant,
@@ -152,6 +169,11 @@ impl Publisher {
             }
             self.deadlines.set(&item, deadline);
         }
+        self.routes.take_due(now);
+        if plan.is_gateway_api_complete() {
+            self.routes.publish(cluster, &plan.routes, now, out);
+        }
+        out.log_states();
     }
 
     fn find_stale(&mut self, new: &ClusterPlan, outcome: &NetworkOutcome) {
@@ -195,16 +217,28 @@ impl Publisher {
             std::mem::take(&mut record.journal).close(owner, out);
         }
         let Some(uid) = uid.or(unserved.map(|unserved| unserved.withdrawal.uid.as_str())) else {
-            assign(&mut self.warnings, owner, None);
+            assign(&mut self.standings, owner, None);
+            if owner.kind == OwnerKind::Gateway {
+                self.routes.follow_gateway(&owner.object, None);
+            }
             return (Vec::new(), None);
         };
         if record.uid != uid {
             record = Record { uid: uid.to_owned(), ..Record::default() };
         }
 
-        let mut updates = match served {
-            Some(served) => record.follow(served, &self.plan, &self.outcome, out),
-            None => Vec::from_iter(unserved.and_then(|own| own.withdrawal.clone().into_update())),
+        // Problems are not reported while a certificate is still being fetched.
+        let complete = served.filter(|served| self.plan.is_complete(served));
+        let followed = complete.map(|served| record.follow(served, &self.plan, &self.outcome, out));
+        let withdrawal = unserved.filter(|_| served.is_none()).map(|own| own.withdrawal.clone());
+        let (mut updates, observed) = match followed {
+            Some(Followed { updates, entry, health }) => {
+                if owner.kind == OwnerKind::Gateway {
+                    self.routes.follow_gateway(&owner.object, Some(entry));
+                }
+                (updates, Some(health))
+            }
+            None => (Vec::from_iter(withdrawal.and_then(StatusUpdate::into_update)), None),
         };
         let orphaned = unserved.and_then(|unserved| unserved.orphaned.as_deref());
         let mut deadline = record.note_orphan(owner, orphaned, now, out);
@@ -220,38 +254,81 @@ impl Publisher {
             update.action = Arc::new(Action::Publish(status));
             has_changes
         });
-        assign(&mut self.warnings, owner, (!warnings.is_empty()).then_some(warnings));
+        let health = match observed {
+            Some(health) => {
+                let health = record.contest.rival(now).cloned().map_or(health, Health::pending);
+                let due = record.note_state(owner, &health, now, out);
+                due.inspect(|due| bring_forward(&mut deadline, *due));
+                health
+            }
+            None => self.standings.get(owner).map(|last| last.health.clone()).unwrap_or_default(),
+        };
+        assign(&mut self.standings, owner, served.map(|_| Standing { health, warnings }));
         self.records.insert(owner.clone(), record);
         (updates, deadline)
     }
 }
 
+/// What an object that is served comes to.
+struct Followed {
+    updates: Vec<Update>,
+    entry: Health,
+    health: Health,
+}
+
+/// Scripts go on to read the status, so nothing answers before that has the address.
+fn once_published(health: Health, served: &Served) -> Health {
+    let addresses = || served.balancer.addresses.iter().copied();
+    if !health.state.answers() || served.published().addresses().eq(addresses()) {
+        return health;
+    }
+    Health::pending(Reason::WaitingForStatus.because("its status does not have the address yet"))
+}
+
 impl Record {
-    /// Says what is new about an object that is served, and returns the writes that it needs.
+    /// Says what is new about an object that is served, but for its state.
     fn follow(
         &mut self,
         served: &Served,
         plan: &ClusterPlan,
         outcome: &NetworkOutcome,
         out: &mut Publication,
-    ) -> Vec<Update> {
-        // Problems are not reported while a certificate is still being fetched.
-        if !plan.is_complete(served) {
-            return Vec::new();
-        }
+    ) -> Followed {
         let mut provisioning = outcome.of(&served.balancer);
         provisioning.warnings.retain(|problem| served.is_concerned_by(problem));
         if served.owner.kind == OwnerKind::Service {
-            provisioning.warnings.extend(self.contest.removal_problem(|| served.published(&[])));
+            provisioning.warnings.extend(self.contest.removal_problem(|| served.published()));
         }
         provisioning.warnings.extend_from_slice(plan.naming_problems(&served.owner));
-        let status = served.status(&provisioning);
+        let entry = served.entry(&provisioning, outcome.overload.as_ref());
+        let health = served.health(entry.clone());
+        let status = served.status(&provisioning, &health);
         self.journal.note_changes(served, &provisioning, out);
         status.confirmed.inspect(|confirmed| self.journal.note_addresses(served, confirmed, out));
-        status.updates
+        let [entry, health] = [entry, health].map(|health| once_published(health, served));
+        Followed { updates: status.updates, entry, health }
     }
 
-    /// Logs once that no controller serves the object, and returns when that is due.
+    fn note_state(
+        &mut self,
+        owner: &Owner,
+        health: &Health,
+        now: Instant,
+        out: &mut Publication,
+    ) -> Option<Instant> {
+        let mut warnings = self.journal.problems.clone();
+        warnings.extend(self.contest.rival(now).cloned());
+        let (name, event) =
+            (|| owner.log_name(), |problem: &_| Event::warning(owner, &self.uid, problem));
+        self.states.note(
+            health,
+            &Subject { name: &name, event: &event, warnings: &warnings },
+            now,
+            out,
+        )
+    }
+
+    /// Says once that no controller serves the object, and returns when that is due.
     fn note_orphan(
         &mut self,
         owner: &Owner,
@@ -263,8 +340,14 @@ impl Record {
             (None, _) => Orphan::No,
             (Some(_), Orphan::No) => Orphan::ReportAt(now + ORPHAN_GRACE),
             (Some(why), Orphan::ReportAt(due)) if due <= now => {
-                let line = format!("{owner}: the {} is not served: {}", owner.kind, printable(why));
-                out.notices.push(Notice::Warning(line));
+                let problem =
+                    Reason::NotServed.because(format!("the {} is not served: {why}", owner.kind));
+                // A controller that has no IngressClass may yet serve such an Ingress, so it stays untouched.
+                if owner.kind == OwnerKind::Ingress {
+                    out.log_warning(owner, &problem);
+                } else {
+                    out.warn(owner, &self.uid, &problem);
+                }
                 Orphan::Reported
             }
             (Some(_), unchanged) => unchanged,

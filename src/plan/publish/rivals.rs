@@ -184,6 +184,11 @@ impl StatusContest {
         Some(until)
     }
 
+    /// Names the provider whose address the status has, while kindlb stands back.
+    pub fn rival(&self, now: Instant) -> Option<&Problem> {
+        self.addresses.pause_after(now).and(self.rival.as_ref())
+    }
+
     /// Begins a pause if the addresses that `update` would overwrite are another provider's.
     fn look_for_rival(&mut self, update: &StatusUpdate, now: Instant, out: &mut Publication) {
         let (kind, manager) = (update.owner.kind, update.status_writer.as_deref());

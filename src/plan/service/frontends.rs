@@ -17,13 +17,14 @@ use super::stage::{PortStage, PortStages, Stage};
 use crate::model::text::join_first;
 use crate::model::{
     Backend, Balancer, Cadence, Endpoint, EndpointState, Family, Front, Frontend, IpMode, Policy,
-    Port, Problem, Protocol, Reason, Routing, Service, ServicePort, Slice, Sources, Target,
+    Port, Problem, Protocol, Reason, Routing, Service, ServicePort, Slice, Sources, Target, Turn,
     Weights, fingerprint,
 };
-use crate::plan::Phase;
 use crate::plan::context::ClusterContext;
+use crate::plan::proxied::Lender;
 use crate::plan::reads::Reads;
 use crate::plan::served::PlannedService;
+use crate::plan::{Phase, paths};
 
 /// To kube-proxy a probe is this machine's traffic, so frequent probes keep this machine's affinity
 /// from expiring. For timeouts up to this, probes are spaced out. Longer ones would make them too rare.
@@ -35,6 +36,7 @@ pub(super) struct ServicePlanner<'a, 'b> {
     pub previous: Option<PlannedService<'b>>,
     pub context: &'b ClusterContext<'b>,
     pub reads: &'b mut Reads<'a>,
+    pub lender: Lender<'b>,
     pub names: Names<'a>,
     pub mode: Mode,
     /// The status has the addresses and the `ipMode` that are planned.
@@ -59,6 +61,7 @@ pub fn plan<'a>(
     mut balancer: Balancer,
     context: &ClusterContext<'_>,
     reads: &mut Reads<'a>,
+    lender: Lender<'_>,
 ) -> (Balancer, ServicePlan) {
     let (service, slices) = (input.service, reads.slices(&input.owner.object));
     let chosen_mode = input.read_annotations(&mut balancer);
@@ -87,6 +90,7 @@ pub fn plan<'a>(
     let cadence = Cadence::Paced {
         revision: fingerprint((&service.ports, service.policy, &slices)),
         shortest_pause: Duration::from_secs(2 * u64::from(affinity.unwrap_or(0))),
+        turn: Turn::ALONE,
     };
     ServicePlanner {
         service,
@@ -94,6 +98,7 @@ pub fn plan<'a>(
         previous: input.previous(),
         context,
         reads,
+        lender: Lender { leases: lender.leases, ports: lender.ports },
         names,
         mode,
         is_published,
@@ -136,7 +141,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         self.plan_ports();
         self.check_endpoints();
         let mut readiness = self.judge_readiness();
-        let mut stages = PortStages::new();
+        let (mut stages, mut open) = (PortStages::new(), Vec::new());
         for port in std::mem::take(&mut self.findings.ports) {
             let mut frontend = Frontend {
                 owner: self.balancer.owner.as_stored(),
@@ -157,11 +162,17 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
             if let Some(earlier) = port.earlier {
                 frontend.routing = frontend.routing.and(earlier.routing);
             }
+            if port.state == PortState::Open && !frontend.target.open_backends().is_empty() {
+                open.extend(self.can_probe(&port).then_some(port.front));
+            }
             self.balancer.frontends.push((port.front, frontend));
             if let Some(cause) = port.state.why_closed() {
                 self.balancer.closed.insert(port.front, cause.to_owned());
             }
         }
+        // More probes would keep this machine's affinity in kube-proxy from ever expiring.
+        open.retain(|_| self.service.affinity.is_none() || self.mode == Mode::Pod);
+        readiness.add_paths(paths::observe(open, self.context, self.reads));
         let (object, mode, names) = (Some(self.service.clone()), self.mode, self.names.all);
         (self.balancer, ServicePlan { object, mode, readiness, stages, names })
     }

@@ -8,19 +8,26 @@ use super::plan::ServicePlan;
 use crate::plan::context::ClusterContext;
 use crate::plan::names;
 use crate::plan::output::ClusterPlan;
+use crate::plan::proxied::Lender;
 use crate::plan::reads::Reads;
 use crate::plan::served::{Served, Source};
 
 impl<'a> ServiceInput<'a> {
     /// A plan depends on the one before it, so a Service is planned until the two are equal.
-    pub fn plan(&self, context: &ClusterContext<'_>, reads: &mut Reads<'a>, out: &mut ClusterPlan) {
+    pub fn plan(
+        &self,
+        context: &ClusterContext<'_>,
+        reads: &mut Reads<'a>,
+        lender: Lender<'_>,
+        out: &mut ClusterPlan,
+    ) {
         let mut balancer = context.ours.allocator.balancer(&self.owner);
         balancer.problems.extend(self.exceeded_limit());
         let (balancer, plan) = if balancer.addresses.is_empty() {
             let plan = ServicePlan::pending(self.service, &balancer);
             (balancer, plan)
         } else {
-            frontends::plan(self, balancer, context, reads)
+            frontends::plan(self, balancer, context, reads, lender)
         };
         plan.readiness.expires.inspect(|deadline| reads.rerun_at(*deadline));
 

@@ -160,6 +160,13 @@ impl<'a> Nodes<'a> {
         self.hosts.iter().find(|host| host.addresses.contains(&address))
     }
 
+    /// Returns the address of a node that is known to be on the network.
+    pub fn one_that_answers(&self, family: Family) -> Option<IpAddr> {
+        let answers =
+            |host: &&Host<'_>| matches!(host.health, Some(ProbeResult::Up | ProbeResult::Refused));
+        self.hosts.iter().filter(answers).find_map(|host| family.pick(&host.addresses))
+    }
+
     pub fn is_of_another_cluster(&self, address: IpAddr) -> bool {
         self.foreign.contains_key(&address)
     }
@@ -216,7 +223,7 @@ impl<'a> Nodes<'a> {
     /// A refusal means "kube-proxy is down" only where some node does run one.
     fn fails(&self, node: &Host<'_>) -> bool {
         match node.health {
-            None | Some(ProbeResult::Up) => false,
+            None | Some(ProbeResult::Up | ProbeResult::Lossy) => false,
             Some(ProbeResult::Refused) => self.has_kube_proxy(),
             Some(ProbeResult::Down) => true,
         }

@@ -7,7 +7,8 @@ use super::port::{PortPlan, PortState};
 use super::port_health::Trust;
 use super::readiness::SYNC_PENDING;
 use super::stage::Stage;
-use crate::model::{Backend, Front, Policy, ProbeResult, Reason, Routing, Sources};
+use crate::model::{Backend, Front, Policy, ProbeResult, Reason, Routing};
+use crate::plan::paths;
 
 impl ServicePlanner<'_, '_> {
     pub(super) fn pass_through(&mut self, port: &mut PortPlan<'_>) {
@@ -43,6 +44,9 @@ impl ServicePlanner<'_, '_> {
             let through_address = self.probe_front(port);
             // A NodePort that fails too says more about the cause, and so do `doctor`'s later hops.
             let knows_more = matches!(port.state, PortState::Failing(_)) || self.is_observed();
+            if port.state == PortState::Open && matches!(through_address, PortState::Failing(_)) {
+                self.findings.advice = Some(paths::BLOCKED_HERE);
+            }
             if through_address == PortState::Open || !knows_more {
                 port.state = through_address;
             }
@@ -74,13 +78,9 @@ impl ServicePlanner<'_, '_> {
         PortState::of_probe(target, outcome)
     }
 
-    /// Tells whether the port can be probed through its address. A probe comes from somewhere on
-    /// the network: the gateway, the forwarder or kindlb's container.
+    /// Tells whether the port can be probed through its address.
     pub(super) fn can_probe(&self, port: &PortPlan<'_>) -> bool {
-        let Sources::Only(ranges) = &port.sources else { return port.is_tcp() };
-        let is_admitted = |prefix| ranges.list().iter().any(|range| range.contains(prefix));
-        let subnets = &self.context.network.subnets;
-        port.is_tcp() && subnets.iter().any(|subnet| is_admitted(&subnet.prefix))
+        port.is_tcp() && paths::admit_probes(&port.sources, self.context)
     }
 
     /// Returns the backends that are known to work while kube-proxy learns the address.
@@ -88,7 +88,7 @@ impl ServicePlanner<'_, '_> {
         let earlier = port.earlier_backends();
         // A Service that comes from pod mode may have no NodePorts, and its pods work already.
         if earlier.iter().any(|backend| matches!(backend, Backend::Pod { .. })) {
-            return self.pods(port);
+            return self.pods(port).0;
         }
         let mut node_ports = port.node_ports(port.backends.iter().map(|own| own.next_hop()));
         if port.is_tcp() {

@@ -27,6 +27,7 @@ impl ServicePlan {
             !matches!(problem.reason, Reason::InvalidAnnotation | Reason::UnsupportedAnnotation)
         });
         plan.readiness.problem = cause.cloned();
+        plan.readiness.health.problems.extend(cause.cloned());
         plan
     }
 

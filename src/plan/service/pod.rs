@@ -3,8 +3,8 @@
 use super::annotations::MODE;
 use super::frontends::ServicePlanner;
 use super::port::{PortPlan, PortState};
-use crate::model::{Backend, ProbeResult, Routing};
-use crate::plan::pods;
+use crate::model::{Backend, ProbeResult, Routing, State};
+use crate::plan::{paths, pod_health, pods};
 
 /// What to do about an address that stays silent although its pods are ready.
 pub fn remedy_for_silence() -> String {
@@ -16,34 +16,50 @@ pub fn remedy_for_silence() -> String {
 impl ServicePlanner<'_, '_> {
     pub(super) fn straight_to_pods(&mut self, port: &mut PortPlan<'_>) {
         port.routing = Routing::TO_PODS;
-        port.backends.extend(self.pods(port));
+        let (pods, one_answers) = self.pods(port);
+        port.backends.extend(pods);
         if !port.has_ready_endpoint() {
             return;
         }
         if port.backends.is_empty() {
             port.state = PortState::Failing("none of its endpoints can be reached".to_owned());
         } else if self.can_probe(port) && !self.is_observed() {
-            // Only the rules know the way to a pod, so the probe goes through the address. Whether each
-            // pod works is for its readiness to say, and `doctor` has later hops that tell why one fails.
+            // Only the rules know the way to a pod, so the probe goes through the address.
             let outcome = self.accepts(port.front.socket(), 1);
             port.state = PortState::of_probe(port.front.socket(), outcome);
-            if let (PortState::Failing(observed), Some(ProbeResult::Down)) =
+            if one_answers {
+                self.findings.advice = Some(paths::BLOCKED_HERE);
+            } else if let (PortState::Failing(observed), Some(ProbeResult::Down)) =
                 (&mut port.state, outcome)
             {
                 *observed += &format!("; {}", remedy_for_silence());
+            } else if outcome == Some(ProbeResult::Refused) {
+                self.findings.advice = Some(pod_health::advice(ProbeResult::Refused));
             }
         }
     }
 
-    /// Returns the ready endpoints, or else those that are terminating and still serve.
-    pub(super) fn pods(&mut self, port: &PortPlan<'_>) -> Vec<Backend> {
+    /// Returns the ready endpoints, or else those that are terminating and still serve. A pod that
+    /// does not answer is left out while another does. Also tells whether one is known to answer.
+    pub(super) fn pods(&mut self, port: &PortPlan<'_>) -> (Vec<Backend>, bool) {
         let endpoints = self.endpoints(port.spec, port.front.family());
         let choice = pods::choose(&endpoints, self.context, self.reads);
         self.balancer.pod_names.extend(choice.names());
+        // A lone pod is never left out, and the probe of the address is about that pod anyway.
+        let pods = match choice.chosen.len() > 1 && self.can_probe(port) {
+            true => self.lender.probe_all(&choice, self.context, self.reads),
+            false => choice.pods(),
+        };
+        let health = pod_health::sum_up(&pods);
+        if health.state == State::Degraded {
+            self.findings.bad_pods.extend(health.problems);
+        }
         choice.refused.into_iter().for_each(|problem| self.balancer.add_problem(problem));
         if let Some(node_problem) = choice.node_problem {
             self.add_config_problem(node_problem);
         }
-        choice.chosen.into_iter().map(|(backend, _)| backend).collect()
+        let is_in_use = pod_health::in_use(&pods);
+        let one_answers = pods.iter().any(|pod| pod.outcome == Some(ProbeResult::Up));
+        (pods.into_iter().filter(is_in_use).map(|pod| pod.backend).collect(), one_answers)
     }
 }

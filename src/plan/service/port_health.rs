@@ -2,9 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::annotations::MODE;
 use super::frontends::{ServicePlanner, TcpEvidence};
 use super::port::{PortPlan, PortState, Warmup};
-use crate::model::{Backend, Policy, Probe, ProbeResult};
+use crate::model::{Backend, Policy, Probe, ProbeResult, Reason};
+use crate::plan::pod_health;
 
 /// Whether a new backend may get traffic while none is known to work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,13 +96,26 @@ impl ServicePlanner<'_, '_> {
             return self.follow_tcp(&mut port.backends);
         }
         let mut probed = Vec::new();
-        for backend in &port.backends {
+        for (position, backend) in port.backends.iter().enumerate() {
             let Some(target) = backend.probed_at(port.spec.node_port) else { return };
-            probed.push((target, self.accepts(target, 1)));
+            // Under the policy Local, each node leads to pods of its own.
+            let cadence = match (port.policy, self.names.is_used()) {
+                (Policy::Cluster, false) => self.cadence.in_turn(position, port.backends.len()),
+                _ => self.cadence,
+            };
+            probed.push((target, self.reads.probe(Probe::Accepts(target, 1), cadence)));
         }
 
         if probed.iter().any(|(_, outcome)| *outcome == Some(ProbeResult::Up)) {
             port.state = PortState::Open;
+            let mut targets = probed.iter().map(|(target, _)| Probe::Accepts(*target, 1));
+            if targets.any(|probe| self.reads.is_lossy(probe)) {
+                self.findings.bad_pods.push(Reason::NoAnswer.because(format!(
+                    "some connections to port {} get no answer behind its NodePort, as when one pod \
+                     is down; {MODE}: pod would name that pod and leave it out",
+                    port.front.port
+                )));
+            }
             for (backend, (target, outcome)) in
                 std::mem::take(&mut port.backends).into_iter().zip(probed)
             {
@@ -122,6 +137,7 @@ impl ServicePlanner<'_, '_> {
         }
         let (target, outcome) = *unanswered.unwrap_or(&probed[0]);
         port.state = PortState::of_probe(target, outcome);
+        self.findings.advice = outcome.filter(|_| !self.names.is_used()).map(pod_health::advice);
     }
 
     /// Notes what a probe says of one backend of a port that is open.
@@ -130,7 +146,7 @@ impl ServicePlanner<'_, '_> {
         match outcome {
             Some(ProbeResult::Up) => drop(self.tcp.answering.insert(node)),
             Some(ProbeResult::Down) => drop(self.tcp.silent.insert(node)),
-            Some(ProbeResult::Refused) | None => {}
+            Some(ProbeResult::Refused | ProbeResult::Lossy) | None => {}
         }
         if let Some(observed) = PortState::of_probe(target, outcome).why_closed() {
             self.findings.straggler.get_or_insert_with(|| observed.to_owned());

@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 use super::port::{PortPlan, PortState};
 use crate::model::text::join_first;
-use crate::model::{ANSWERS, Problem, Reason};
+use crate::model::{ANSWERS, Health, Problem, Reason};
 use crate::plan::deadlines::bring_forward;
 
 /// Scripts wait for the address and then connect once, so the first status waits for an answer.
@@ -12,7 +14,7 @@ const FIRST_STATUS_WAIT: Duration = Duration::from_secs(2);
 /// kube-proxy syncs at most once a second, and then needs time to do it.
 const KUBE_PROXY_SYNC: Duration = Duration::from_millis(1500);
 /// For this long after a change, one port or node that does not answer keeps the Service from being
-/// reachable, because it is most likely just late. After that, what does answer is enough.
+/// reachable, because it is most likely just late. After that, what does answer is enough, and what does not has failed.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(5);
 /// A TCP port that never answers must not keep the UDP ports closed for ever.
 const SILENCE_WAIT: Duration = Duration::from_secs(10);
@@ -31,6 +33,10 @@ pub struct Findings<'a> {
     pub ports: Vec<PortPlan<'a>>,
     /// The first backend that does not accept connections although another one of its port does.
     pub straggler: Option<String>,
+    /// Where to look if no port answers.
+    pub advice: Option<&'static str>,
+    /// Some pods do not answer, while others do.
+    pub bad_pods: Vec<Problem>,
     pub admits_this_machine: bool,
     /// No probe can tell when kube-proxy has caught up.
     pub needs_sync_period: bool,
@@ -78,8 +84,11 @@ impl Findings<'_> {
 
     /// kube-proxy learns a VIP from the status, so that status cannot wait for the probes.
     fn must_announce(&self) -> bool {
-        let is_failing = self.ports.iter().any(|port| matches!(port.state, PortState::Failing(_)));
-        self.is_unannounced && !self.endpoints_pending && !is_failing
+        self.is_unannounced && !self.endpoints_pending && !self.has_failing_port()
+    }
+
+    fn has_failing_port(&self) -> bool {
+        self.ports.iter().any(|port| matches!(port.state, PortState::Failing(_)))
     }
 
     /// Returns why the Service is not reachable, trying the most basic cause first.
@@ -90,7 +99,11 @@ impl Findings<'_> {
         if let Some(unanswered) = self.unanswered()
             && (awaits_stragglers || !self.has_working_port())
         {
-            return Some(Reason::WaitingForNodes.because(unanswered));
+            if awaits_stragglers || !self.has_failing_port() {
+                return Some(Reason::WaitingForNodes.because(unanswered));
+            }
+            let advice = self.advice.map(|advice| format!("; {advice}")).unwrap_or_default();
+            return Some(Reason::NoAnswer.because(unanswered + &advice));
         }
         (awaits_sync || self.is_unannounced).then(|| Reason::WaitingForNodes.because(SYNC_PENDING))
     }
@@ -104,7 +117,19 @@ impl Findings<'_> {
         };
         let exception =
             self.closed_ports().map(|ports| format!(", except on {ports}")).unwrap_or_default();
-        format!("{ANSWERS}{whom}{exception}")
+        let own = format!("{ANSWERS}{whom}{exception}");
+        let bad_pods = self.bad_pods.iter().map(|problem| &problem.message);
+        join_first(3, [&own].into_iter().chain(bad_pods), "; ")
+    }
+
+    /// Returns what keeps a Service that is reachable from being ready.
+    fn reservations(&self) -> Vec<Problem> {
+        let closed = self
+            .closed_ports()
+            .map(|ports| Reason::NoAnswer.because(format!("no answer on {ports}")));
+        let ranges = (!self.admits_this_machine)
+            .then(|| Reason::MachineLeftOut.because("its source ranges leave this machine out"));
+        closed.into_iter().chain(self.bad_pods.iter().unique().cloned()).chain(ranges).collect()
     }
 }
 
@@ -150,6 +175,8 @@ pub struct Readiness {
     pub problem: Option<Problem>,
     /// The condition's message if the Service is reachable.
     pub message: String,
+    /// It is pending for a moment after a restart, while the condition stays as it was.
+    pub health: Health,
     /// An address that is not yet in the status must stay out of it for now.
     pub hold_status: bool,
     /// When to judge again even if no input changes.
@@ -167,7 +194,9 @@ impl Readiness {
     /// SCTP port also waits for the Service's TCP ports to answer.
     pub fn kube_proxy_knows(&mut self, port: &PortPlan<'_>, now: Instant) -> bool {
         let Some(timers) = self.timers.filter(|_| !self.is_unannounced) else { return false };
-        let awaits_tcp = !port.is_tcp() && self.is_because_of(Reason::WaitingForNodes);
+        let has_no_answer =
+            self.is_because_of(Reason::WaitingForNodes) || self.is_because_of(Reason::NoAnswer);
+        let awaits_tcp = !port.is_tcp() && has_no_answer;
         let silence = if awaits_tcp { SILENCE_WAIT } else { Duration::ZERO };
         !self.waits_for(timers.synced_at + silence, now)
     }
@@ -180,6 +209,17 @@ impl Readiness {
         now < due
     }
 
+    /// Takes in whether clients get through to the ports whose backends answer.
+    pub fn add_paths(&mut self, paths: Health) {
+        let Some(problem) = paths.problem().filter(|_| self.health.state.answers()) else { return };
+        if paths.state.answers() {
+            self.message = format!("{}; {}", self.message, problem.message);
+        } else {
+            self.problem = Some(problem);
+        }
+        self.health = paths.then(std::mem::take(&mut self.health));
+    }
+
     pub fn stop_timers(&mut self) {
         (self.timers, self.expires) = (None, None);
     }
@@ -189,8 +229,8 @@ impl Readiness {
         let is_unannounced = findings.is_unannounced;
         let mut new = Self { is_unannounced, timers: Some(timers), ..Self::default() };
         let awaits_sync = findings.needs_sync_period && new.waits_for(timers.synced_at, now);
-        let awaits_stragglers =
-            findings.has_working_port() && new.waits_for(timers.stragglers_due, now);
+        let awaits_stragglers = (findings.has_working_port() || findings.has_failing_port())
+            && new.waits_for(timers.stragglers_due, now);
         let awaits_first_status = findings.is_settling(awaits_sync)
             && new.waits_for(timers.first_seen + FIRST_STATUS_WAIT, now);
 
@@ -201,6 +241,11 @@ impl Readiness {
         } else {
             new.message = findings.message();
             new.problem = findings.problem(awaits_sync, awaits_stragglers);
+            new.health = match new.problem.clone() {
+                None => Health::answering(findings.reservations()),
+                Some(problem) if problem.reason.is_expected() => Health::pending(problem),
+                Some(problem) => Health::failing(problem),
+            };
         }
         new
     }

@@ -51,12 +51,13 @@ pub fn serving(
         let message = [&plan.readiness.message].into_iter().chain(provisioning.gaps());
         Condition::reachable(join_first(3, message, "; "))
     };
+    let problem = provisioning.broken_relay.as_ref().or(plan.readiness.problem.as_ref());
     Published {
         ingress: addresses.iter().map(entry).collect(),
         finalizer: !addresses.is_empty(),
         assigned: (!addresses.is_empty()).then(|| join(addresses, ",")),
         portmaps: provisioning.portmaps.clone(),
-        condition: Some(plan.readiness.problem.as_ref().map_or_else(reachable, Condition::from)),
+        condition: Some(problem.map_or_else(reachable, Condition::from)),
     }
 }
 

@@ -235,7 +235,13 @@ impl World {
     /// Publishes the last plan of the cluster `a`. It returns the writes that are due, as if all were accepted.
     fn announce(&mut self, publisher: &mut Publisher) -> (Vec<Update>, Publication) {
         let mut out = Publication::default();
-        publisher.publish(&self.plan.clusters["a"], &NetworkOutcome::default(), self.now, &mut out);
+        publisher.publish(
+            "a",
+            &self.plan.clusters["a"],
+            &NetworkOutcome::default(),
+            self.now,
+            &mut out,
+        );
         let is_stale = |update: &&Update| match &*update.action {
             Action::Publish(update) if update.owner.kind == OwnerKind::Service => {
                 update.version.as_ref()

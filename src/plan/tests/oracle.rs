@@ -76,7 +76,7 @@ fn describe(plan: &Plan) -> Vec<String> {
             "{probes:?} {:?} {:?}",
             subscriptions.dns_names, subscriptions.tls_sources
         ));
-        lines.push(format!("{upstreams:?}"));
+        lines.push(format!("{upstreams:?} {:?}", cluster.routes));
         lines.push(format!("{unserved:?} {namings:?} {absent_nodes:?}"));
         let writes = cluster.gateway_updates.values().filter(|_| cluster.listed.gateways);
         lines.extend(writes.map(|it| format!("{} {:?}", it.subject, it.action)));
@@ -94,11 +94,16 @@ fn describe(plan: &Plan) -> Vec<String> {
 
 fn describe_served(served: &Served) -> String {
     let write = |update: Update| format!("{} {:?}", update.subject, update.action);
-    let writes =
-        Vec::from_iter(served.status(&Provisioning::default()).updates.into_iter().map(write));
+    let health = served.health(served.entry(&Provisioning::default(), None));
+    let writes = Vec::from_iter(
+        served.status(&Provisioning::default(), &health).updates.into_iter().map(write),
+    );
     let (routes, upstreams) = (served.routes(), served.upstreams());
     let (problems, service) = (served.problems(), served.as_service());
-    format!("{:?} {problems:?} {routes:?} {upstreams:?} {service:?} {writes:?}", served.balancer)
+    format!(
+        "{:?} {problems:?} {routes:?} {upstreams:?} {service:?} {writes:?} {health:?}",
+        served.balancer
+    )
 }
 
 /// Hash maps have no order, so a table is described by what it does.

@@ -67,7 +67,7 @@ fn a_node_that_never_accepts_gets_no_traffic_and_is_waited_for_five_seconds() {
 fn a_port_that_closes_everywhere_keeps_its_nodes_and_is_unreachable_until_it_opens() {
     let mut world = working();
     world.everywhere(30_080, Refused);
-    let message = "no answer on port 80/tcp (172.18.0.2:30080 refuses connections)";
+    let message = "no answer on port 80/tcp (172.18.0.2:30080 refuses connections); check that the pods listen on the Service's targetPort";
     assert_eq!(world.condition(), (false, message.into()));
     assert_eq!(world.backends("web"), BOTH);
     world.everywhere(30_080, Up);

@@ -7,9 +7,19 @@ from contextlib import ExitStack
 import pytest
 
 from harness import machine, netns
-from harness.clients import Answer
+from harness.clients import Answer, assert_refused
 from harness.imitation import LAN_ADDRESS
-from harness.manifests import DUAL_STACK, ECHO, HTTP, OTHER_HTTP, OTHER_UDP, UDP, tcp, udp
+from harness.manifests import (
+    DUAL_STACK,
+    ECHO,
+    HTTP,
+    OTHER_HTTP,
+    OTHER_UDP,
+    SHARED_APP,
+    UDP,
+    tcp,
+    udp,
+)
 from harness.observe import LOCALHOST, answers, choice, helpers, portmaps
 from harness.reports import reachable_addresses
 from harness.specs import NO_NODE_PORTS, POD
@@ -216,3 +226,29 @@ def test_an_error_of_the_os_is_shown_in_full_and_outlived(main, desktop):
     address = service.address("IPv6")
     assert eventually(lambda: desktop.http(address, timeout=1)).port == HTTP
     wait_for(lambda: "denied" not in service.condition()["message"].lower(), "the failure to go")
+
+
+@pytest.mark.essential
+def test_a_port_without_an_endpoint_is_refused(main, desktop):
+    service = main.service(app="nothing")
+    address = service.address()
+    assert_refused(desktop.http, address)
+
+    service.patch(selector={"app": SHARED_APP})
+    assert desktop.http(service.reachable()).pod
+
+
+@pytest.mark.parametrize("mode", [{}, POD], ids=["nodeport", "pod"])
+def test_a_pod_sees_no_probe(second, desktop, mode):
+    with netns.entered(second.backends[0].client().namespace):
+        database = socket.create_server(("0.0.0.0", 0))
+    with database:
+        port = tcp(5432, database.getsockname()[1])
+        address = second.service(port, **mode).reachable()
+
+        # Every probe has had its turn by then.
+        database.settimeout(8)
+        with pytest.raises(TimeoutError):
+            database.accept()
+        with desktop.connect(address, 5432):
+            database.accept()[0].close()

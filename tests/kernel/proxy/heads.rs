@@ -126,6 +126,7 @@ fn the_proxys_own_answers_name_the_route_the_backend_and_the_cause() {
             endpoints,
             is_http2: false,
             tls: None,
+            observed: Default::default(),
         };
         let start = "kindlb: HTTPRoute default/shop, rule 0:";
         for (rule, status, words) in [

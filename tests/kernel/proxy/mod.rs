@@ -88,6 +88,7 @@ fn upstream(endpoints: &[UpstreamEndpoint], is_http2: bool) -> Arc<Upstream> {
         endpoints: Ok(endpoints.to_vec()),
         is_http2,
         tls: None,
+        observed: Default::default(),
     })
 }
 

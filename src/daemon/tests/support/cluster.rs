@@ -32,6 +32,13 @@ pub struct Node {
     number: u8,
 }
 
+impl Node {
+    /// Returns the IPv4 address of its one pod.
+    pub fn pod(&self) -> IpAddr {
+        [10, 244, self.number, 5].into()
+    }
+}
+
 impl Cluster {
     pub(super) fn create(engine: &FakeEngine, cluster: &str, earlier_clusters: u8) -> Self {
         let api = FakeServer::new();

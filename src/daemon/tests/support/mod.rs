@@ -8,7 +8,8 @@ pub mod manifests;
 mod object;
 pub mod web;
 
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -43,7 +44,17 @@ pub struct World {
     pub engine: FakeEngine,
     pub kernel: FakeKernel,
     pub hosts_file: PathBuf,
+    pub faults: Shared<Faults>,
     clusters: Shared<Vec<Cluster>>,
+}
+
+/// What is wrong on the network.
+#[derive(Default)]
+pub struct Faults {
+    /// What a pod does in place of accepting a connection, by its address. `None` is silence.
+    pub pods: BTreeMap<IpAddr, Option<ProbeResult>>,
+    /// A firewall drops what nodes send to kindlb's addresses.
+    pub blocks_nodes: bool,
 }
 
 impl World {
@@ -58,9 +69,20 @@ impl World {
         log::start();
 
         let Fakes { engine, kernel, hosts_file } = fakes;
-        let world = Self { engine, kernel, hosts_file, clusters: Shared::default() };
+        let world = Self {
+            engine,
+            kernel,
+            hosts_file,
+            faults: Shared::default(),
+            clusters: Shared::default(),
+        };
         let (kernel, clusters) = (world.kernel.clone(), world.clusters.clone());
-        probe::fake::respond_with(move |check, to| answer(&kernel, &clusters.lock(), check, to));
+        let faults = world.faults.clone();
+        probe::fake::respond_with(move |check, to, is_from_node| {
+            let faults = faults.lock();
+            answer(&kernel, &clusters.lock(), &faults, check, to)
+                .filter(|_| !(is_from_node && faults.blocks_nodes))
+        });
         world
     }
 
@@ -114,17 +136,23 @@ impl Drop for World {
 fn answer(
     kernel: &FakeKernel,
     clusters: &[Cluster],
+    faults: &Faults,
     check: Check,
     target: SocketAddr,
 ) -> Option<ProbeResult> {
     if let Some(cluster) = clusters.iter().find(|cluster| cluster.has_node_at(target.ip())) {
         return cluster.answer(check, target);
     }
-    let is_served = !kernel.backends(target.ip(), target.port()).is_empty();
-    kernel.has_address(target.ip()).then_some(match is_served {
-        true => ProbeResult::Up,
-        false => ProbeResult::Refused,
-    })
+    let of_backend = |backend: &SocketAddr| {
+        faults.pods.get(&backend.ip()).copied().unwrap_or(Some(ProbeResult::Up))
+    };
+    let answers =
+        Vec::from_iter(kernel.backends(target.ip(), target.port()).iter().map(of_backend));
+    match answers.first() {
+        None => kernel.has_address(target.ip()).then_some(ProbeResult::Refused),
+        Some(_) if answers.contains(&Some(ProbeResult::Up)) => Some(ProbeResult::Up),
+        Some(failure) => *failure,
+    }
 }
 
 /// Returns what `find` finds, as soon as it does.

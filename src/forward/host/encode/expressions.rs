@@ -35,6 +35,7 @@ const NEXT_HEADER: Field = (NETWORK, 6, 1);
 const TTL: Field = (NETWORK, 8, 1);
 const HOP_LIMIT: Field = (NETWORK, 7, 1);
 const ICMP_TYPE: Field = (TRANSPORT, 0, 1);
+const TCP_FLAGS: Field = (TRANSPORT, 13, 1);
 const SOURCE_PORT: Field = (TRANSPORT, 0, 2);
 const DESTINATION_PORT: Field = (TRANSPORT, 2, 2);
 
@@ -70,6 +71,10 @@ impl Program<'_> {
         let [flow_mark, set_flow_mark] = [false, true].map(|set| Conntrack::Mark { set });
         match step {
             Step::Protocol(number) => self.add(Meta::L4Proto).equals(*number),
+            Step::TcpFlags(mask, set) => {
+                self.add(Meta::L4Proto).equals(libc::IPPROTO_TCP as u8);
+                self.load(TCP_FLAGS).and_xor(*mask, 0).equals(*set)
+            }
             Step::Unreachable(family) => {
                 self.add(Meta::L4Proto).equals(family.either(1u8, 58));
                 self.load(ICMP_TYPE).equals(family.either(3u8, 1))

@@ -94,7 +94,7 @@ fn udp_is_published_outside_the_range_that_windows_leaves_to_wsl2() {
     let requests = slots.new_pool((Protocol::Udp, Family::V4), 1, udp_ports(None));
     assert_eq!(
         Vec::from_iter(requests.iter().filter_map(|it| it.outside)),
-        Vec::from_iter(20_008..20_016)
+        Vec::from_iter(20_008..=20_016)
     );
     assert_eq!(slots.new_pool(STANDING_KIND, 200, udp_ports(None)).len(), 16);
 }

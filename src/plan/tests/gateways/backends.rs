@@ -165,7 +165,7 @@ fn a_tcp_route_shares_by_weight_and_refuses_the_share_of_a_backend_that_is_missi
         (Vec::from_iter(of.into_values()), refused),
         (vec![500_000, 200_000, 200_000], 100_000)
     );
-    assert_eq!(world.private(), []);
+    assert_eq!(world.private().len(), 3, "each pod is probed");
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn programmed_waits_for_an_answer_and_says_what_was_observed_without_one() {
     world.observations.probes.remove(&probe);
     world.replan();
     let (balancer, gateway) = world.planned_gate();
-    assert_eq!(gateway.updates(&balancer, &Provisioning::default()), []);
+    assert_eq!(gateway.updates(&balancer, &Provisioning::default(), &Health::UNOBSERVED), []);
 
     world.observations.probes.insert(probe, ProbeResult::Down);
     let said = condition(&world.status("Gateway default/gate"), "Programmed");

@@ -67,7 +67,7 @@ struct Pass {
 /// Plans and publishes, and writes the updates as an API server would.
 fn pass(world: &mut World, publisher: &mut Publisher) -> Pass {
     world.replan();
-    let (updates, Publication { events, notices }) = world.announce(publisher);
+    let (updates, Publication { events, notices, .. }) = world.announce(publisher);
     let out = Pass { updates, events, notices, due: publisher.next_deadline() };
     for update in &out.updates {
         let Action::Publish(update) = &*update.action else { panic!("{update:?}") };
