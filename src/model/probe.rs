@@ -46,18 +46,26 @@ pub enum Cadence {
         /// While all is well, two attempts are at least this far apart.
         shortest_pause: Duration,
         turn: Turn,
+        /// The probes of one app share this. When one fails, the others run at once, so that the hop
+        /// that is blamed is the one furthest back.
+        team: u64,
     },
 }
 
 impl Cadence {
-    pub fn paced(revision: u64) -> Self {
-        Self::Paced { revision, shortest_pause: Duration::ZERO, turn: Turn::ALONE }
+    pub fn paced(revision: u64, team: u64) -> Self {
+        Self::Paced { revision, shortest_pause: Duration::ZERO, turn: Turn::ALONE, team }
     }
 
-    pub fn in_turn(self, position: usize, among: usize) -> Self {
-        let Self::Paced { revision, shortest_pause, .. } = self else { return self };
-        let turn = Turn { position: position as u16, among: among as u16 };
-        Self::Paced { revision, shortest_pause, turn }
+    pub fn in_turn(mut self, position: usize, among: usize) -> Self {
+        if let Self::Paced { turn, .. } = &mut self {
+            *turn = Turn { position: position as u16, among: among as u16 };
+        }
+        self
+    }
+
+    pub fn team(self) -> Option<u64> {
+        if let Self::Paced { team, .. } = self { Some(team) } else { None }
     }
 
     pub fn turn(self) -> Turn {

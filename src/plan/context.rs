@@ -6,7 +6,7 @@ use super::address::OwnAddresses;
 use super::inputs::Forwarding;
 use super::options::Settings;
 use super::service::Nodes;
-use crate::model::{Family, Network};
+use crate::model::{Family, Network, ObjectName, fingerprint};
 
 pub struct ClusterContext<'a> {
     pub cluster: &'a str,
@@ -19,4 +19,11 @@ pub struct ClusterContext<'a> {
     pub settings: &'a Settings,
     pub ours: OwnAddresses<'a>,
     pub now: Instant,
+}
+
+impl ClusterContext<'_> {
+    /// Returns the team of the probes that concern this object.
+    pub fn team_of(&self, object: &ObjectName) -> u64 {
+        fingerprint((self.cluster, object))
+    }
 }

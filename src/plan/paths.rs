@@ -11,8 +11,9 @@ const MOST_FRONTS: usize = 4;
 pub const BLOCKED_HERE: &str =
     "its backends answer, so look for a firewall or a VPN on this machine";
 
+/// Each front comes with the team of its probes.
 pub fn observe(
-    fronts: impl IntoIterator<Item = Front>,
+    fronts: impl IntoIterator<Item = (Front, u64)>,
     context: &ClusterContext<'_>,
     reads: &mut Reads<'_>,
 ) -> Health {
@@ -27,10 +28,14 @@ pub fn admit_probes(sources: &Sources, context: &ClusterContext<'_>) -> bool {
     context.network.subnets.iter().any(|subnet| is_admitted(&subnet.prefix))
 }
 
-fn of_front(front: Front, context: &ClusterContext<'_>, reads: &mut Reads<'_>) -> Health {
+fn of_front(
+    (front, team): (Front, u64),
+    context: &ClusterContext<'_>,
+    reads: &mut Reads<'_>,
+) -> Health {
     let (target, forwarding) = (front.socket(), context.forwarding);
     let mut failure_from = |vantage: Vantage| {
-        let outcome = reads.probe(Probe::Path(vantage, target), Cadence::paced(0));
+        let outcome = reads.probe(Probe::Path(vantage, target), Cadence::paced(0, team));
         outcome.filter(|outcome| *outcome != ProbeResult::Up).map(ProbeResult::words)
     };
     let here = forwarding.probes_from_machine.then(|| failure_from(Vantage::Machine)).flatten();

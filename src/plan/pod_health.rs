@@ -8,7 +8,8 @@ use super::inputs::Phase;
 use super::reads::Reads;
 use crate::model::text::join_first;
 use crate::model::{
-    Backend, Cadence, Endpoint, Front, Health, Probe, ProbeResult, Problem, Reason, State,
+    Backend, Cadence, Endpoint, Front, Health, ObjectName, Probe, ProbeResult, Problem, Reason,
+    State,
 };
 
 /// One of a port's pods.
@@ -17,7 +18,7 @@ pub struct Pod {
     /// Its name and address, for messages.
     pub label: String,
     pub health: Health,
-    pub outcome: Option<ProbeResult>,
+    outcome: Option<ProbeResult>,
 }
 
 impl Pod {
@@ -34,11 +35,18 @@ impl Pod {
     }
 
     /// `front` is its private frontend. Only the daemon's plan has the real ones.
-    pub fn probe(&mut self, front: Front, context: &ClusterContext<'_>, reads: &mut Reads<'_>) {
+    pub fn probe(
+        &mut self,
+        front: Front,
+        service: &ObjectName,
+        context: &ClusterContext<'_>,
+        reads: &mut Reads<'_>,
+    ) {
         if context.forwarding.phase == Phase::Observed {
             return;
         }
-        self.outcome = reads.probe(Probe::Accepts(front.socket(), 1), Cadence::paced(0));
+        let cadence = Cadence::paced(0, context.team_of(service));
+        self.outcome = reads.probe(Probe::Accepts(front.socket(), 1), cadence);
         self.health = match self.outcome {
             None => Health::UNOBSERVED,
             Some(ProbeResult::Up) => Health::READY,
@@ -53,6 +61,10 @@ impl Pod {
     pub fn fails(&self) -> bool {
         self.health.state == State::Failing
     }
+}
+
+pub fn one_answers(pods: &[Pod]) -> bool {
+    pods.iter().any(|pod| pod.outcome == Some(ProbeResult::Up))
 }
 
 /// Tells for each pod whether it gets traffic. While none is known to answer, all do.

@@ -24,9 +24,9 @@ const ATTEMPTS_AT_ONCE: usize = 384;
 pub const FIRST_VERDICTS_AT_ONCE: usize = 16;
 /// Confirming a timeout holds seven attempts for seconds. More of those would keep all other probes waiting.
 const SILENCES_AT_ONCE: usize = 24;
-const ALARM_INTERVAL: Duration = Duration::from_secs(5);
+const ALARM_INTERVAL: Duration = Duration::from_secs(3);
 const SHORTEST_ROUND: Duration = Duration::from_secs(5);
-/// Each port and pod is tried this often. Confirming a timeout takes 2.9 s more, so a change shows within 10 s.
+/// Each port and pod is tried this often. Confirming a timeout takes 2.7 s more, so a change shows within 10 s.
 const LONGEST_ROUND: Duration = Duration::from_secs(7);
 /// Beyond these rates that round grows. A probe costs ten times as much in a container, where it is a process.
 const MOST_PER_SECOND: usize = 160;
@@ -47,7 +47,7 @@ pub struct Load {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum GroupKey {
     Host(IpAddr),
-    NodePort(u16),
+    Team(u64),
     Paths(Vantage),
 }
 

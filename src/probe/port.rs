@@ -37,8 +37,7 @@ struct PortWatch<'a> {
     pacer: &'a Pacer,
     /// The probes of the same host, or for a client's path those from the same place.
     group: Arc<Group>,
-    /// The probes of the same NodePort on other nodes.
-    siblings: Option<Arc<Group>>,
+    team: Option<Arc<Group>>,
     is_path: bool,
     cadence: watch::Receiver<Cadence>,
     /// A success has directly followed a failure.
@@ -90,7 +89,7 @@ impl<'a> PortWatch<'a> {
         let group = pacer.group(path_from.map_or(GroupKey::Host(target.ip()), GroupKey::Paths));
         let (is_path, is_flaky, failure) =
             (path_from.is_some(), Shared::default(), Shared::default());
-        Self { target, prober, pacer, group, siblings: None, is_path, cadence, is_flaky, failure }
+        Self { target, prober, pacer, group, team: None, is_path, cadence, is_flaky, failure }
     }
 
     /// Boxed, because most ports spend most of their time waiting for their next turn.
@@ -158,15 +157,14 @@ impl<'a> PortWatch<'a> {
         let mut regular = self.next_turn();
         let mut extra: BTreeSet<Instant> = BTreeSet::new();
         loop {
-            let has_siblings = self.cadence.borrow().turn().among > 1;
-            self.siblings =
-                has_siblings.then(|| self.pacer.group(GroupKey::NodePort(self.target.port())));
-            let siblings = self.siblings.as_ref().unwrap_or(&self.group);
+            let team = self.cadence.borrow().team();
+            self.team = team.map(|team| self.pacer.group(GroupKey::Team(team)));
+            let team = self.team.as_ref().unwrap_or(&self.group);
             tokio::select! {
                 () = sleep_until(extra.first().copied()) => drop(extra.pop_first()),
                 () = sleep_until(Some(regular)) => {}
                 () = self.group.alarm.waiters.notified() => {}
-                () = siblings.alarm.waiters.notified() => {}
+                () = team.alarm.waiters.notified() => {}
                 Ok(()) = self.cadence.changed() => {
                     extra.extend(AFTER_A_CHANGE.map(|pause| self.pacer.tick_near(pause)));
                     continue;
@@ -261,8 +259,7 @@ impl<'a> PortWatch<'a> {
         let count = if *self.is_flaky.lock() { CONFIRMATIONS_IF_FLAKY } else { CONFIRMATIONS };
         let (step, is_silent) = (CONFIRMATION_TIME / count, *self.group.is_silent.lock());
         sleep(if is_silent { TIMEOUT + step } else { step }).await;
-        // If the pods have failed, the other nodes must reach their verdicts with this one.
-        self.siblings.iter().for_each(|siblings| siblings.raise_alarm());
+        self.team.iter().for_each(|team| team.raise_alarm());
         let _permit = match has_first_returned.load(Ordering::Relaxed) {
             true => None,
             false => Some(self.pacer.silences.acquire().await),

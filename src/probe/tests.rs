@@ -80,7 +80,7 @@ fn at(node: u8, port: u16) -> SocketAddr {
 }
 
 fn paced(revision: u64) -> Cadence {
-    Cadence::paced(revision)
+    Cadence::paced(revision, 0)
 }
 
 impl Lab {
@@ -100,8 +100,12 @@ impl Lab {
             paths: 0,
         });
         let targets = (0..count).flat_map(|port| [(0, at(2, port)), (1, at(3, port))]);
-        let start =
-            |(turn, target)| self.start(Probe::Accepts(target, 1), paced(0).in_turn(turn, 2));
+        let start = |(turn, target): (_, SocketAddr)| {
+            self.start(
+                Probe::Accepts(target, 1),
+                Cadence::paced(0, target.port().into()).in_turn(turn, 2),
+            )
+        };
         targets.map(start).collect()
     }
 

@@ -44,7 +44,7 @@ pub fn add_frontends(
         if matches!(protocol, ListenerProtocol::Tcp | ListenerProtocol::Udp) {
             for address in balancer.addresses.clone() {
                 let front = Front { address, port };
-                let frontend = straight_to_pods(proxy, front, first_routes, balancer);
+                let frontend = straight_to_pods(proxy, front, first_routes, balancer, plan);
                 balancer.frontends.push((front, frontend));
             }
             continue;
@@ -68,6 +68,7 @@ fn straight_to_pods(
     front: Front,
     routes: &ListenerRoutes,
     balancer: &mut Balancer,
+    plan: &mut Proxied,
 ) -> Frontend {
     let mut shares = Vec::new();
     // Nothing in a connection could choose between routes, so the oldest gets them all.
@@ -79,10 +80,16 @@ fn straight_to_pods(
             let port = service_port(proxy, &route.meta, &backend.reference());
             let choice = port.map(|port| proxy.pods(&port, front.family())).unwrap_or_default();
             balancer.pod_names.extend(choice.names());
+            let service = backend.reference().target(&route.meta);
             let pods = match front.port.protocol {
-                Protocol::Tcp => proxy.lender.probe_all(&choice, proxy.context, &mut proxy.reads),
+                Protocol::Tcp => {
+                    proxy.lender.probe_all(&choice, &service, proxy.context, &mut proxy.reads)
+                }
                 Protocol::Udp | Protocol::Sctp => choice.pods(),
             };
+            if pod_health::one_answers(&pods) && backend.weight != Some(0) {
+                plan.answering.entry(front).or_insert(proxy.context.team_of(&service));
+            }
             let is_in_use = pod_health::in_use(&pods);
             let pods: Vec<Backend> =
                 pods.iter().filter(|pod| is_in_use(pod)).map(|pod| pod.backend).collect();

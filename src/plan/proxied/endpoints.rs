@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::backends::BackendPort;
 use super::planner::ProxyPlanner;
 use crate::http::{Observed, Refusal, UpstreamEndpoint};
-use crate::model::{Backend, Family, Front, Health, PortReference, Problem, Reason};
+use crate::model::{Backend, Family, Front, Health, ObjectName, PortReference, Problem, Reason};
 use crate::plan::memo::UpstreamKey;
 use crate::plan::pod_health::{self, Pod};
 use crate::plan::pods::{self, PodChoice};
@@ -93,7 +93,7 @@ impl<'a> ProxyPlanner<'a> {
                 let Backend::Pod { id, .. } = pod.backend else { continue };
                 match self.lender.lease(pod.backend, true, self.context, &mut self.reads) {
                     Ok(front) => {
-                        self.observe(&mut pod, front);
+                        self.observe(&mut pod, front, &key.service);
                         endpoints.push(UpstreamEndpoint { id, front, label: pod.label.clone() });
                         pods.push(pod);
                     }
@@ -110,8 +110,8 @@ impl<'a> ProxyPlanner<'a> {
     }
 
     /// Where the proxy needs a slot to reach the pod, the probe starts behind that slot.
-    fn observe(&mut self, pod: &mut Pod, front: Front) {
-        pod.probe(front, self.context, &mut self.reads);
+    fn observe(&mut self, pod: &mut Pod, front: Front, service: &ObjectName) {
+        pod.probe(front, service, self.context, &mut self.reads);
         let proxy = self.context.forwarding.proxy.as_ref();
         if proxy.is_some_and(|connectivity| connectivity.uses_slots)
             && let Some(problem) = self.reads.slot_problem(&front)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
-use crate::model::{Backend, Family, Front, Port};
+use crate::model::{Backend, Family, Front, ObjectName, Port};
 use crate::plan::context::ClusterContext;
 use crate::plan::memo::{Job, Key};
 use crate::plan::pod_health::Pod;
@@ -86,13 +86,14 @@ impl Lender<'_> {
     pub fn probe_all(
         &mut self,
         choice: &PodChoice<'_>,
+        service: &ObjectName,
         context: &ClusterContext<'_>,
         reads: &mut Reads<'_>,
     ) -> Vec<Pod> {
         let mut pods = choice.pods();
         for pod in &mut pods {
             if let Ok(front) = self.lease(pod.backend, false, context, reads) {
-                pod.probe(front, context, reads);
+                pod.probe(front, service, context, reads);
             }
         }
         pods

@@ -1,9 +1,10 @@
 //! What is planned for a balancer that uses the proxy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::http::PortTable;
-use crate::model::{Health, HostPort, Problem, ProxySocket, ServicePort};
+use crate::model::{Front, Health, HostPort, Problem, ProxySocket, ServicePort};
 use crate::plan::service::annotations::parse_host_ports;
 
 /// What the proxy does for one balancer.
@@ -18,7 +19,9 @@ pub struct Proxied {
     pub is_pending: bool,
     /// Why connections do not reach the proxy.
     pub problem: Option<Problem>,
-    /// Whether clients get as far as the proxy.
+    /// The fronts behind which the proxy or a pod is known to answer, each with the team of its probes.
+    pub answering: BTreeMap<Front, u64>,
+    /// Whether clients get as far as those.
     pub health: Health,
 }
 

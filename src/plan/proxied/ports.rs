@@ -37,10 +37,8 @@ impl ProxyPlanner<'_> {
         } else if plan.is_pending {
             Health::UNOBSERVED
         } else {
-            let fronts = balancer.frontends.iter().map(|(front, _)| *front);
-            let proxied = fronts.filter(|front| balancer.local.contains_key(&front.port));
             let closed = balancer.problems.iter().filter(|one| one.reason == Reason::NoWayBack);
-            paths::observe(proxied, self.context, &mut self.reads)
+            paths::observe(plan.answering.clone(), self.context, &mut self.reads)
                 .then(Health::answering(closed.cloned()))
         };
     }
@@ -70,13 +68,15 @@ impl ProxyPlanner<'_> {
         balancer: &mut Balancer,
         plan: &mut Proxied,
     ) -> Option<SocketAddr> {
-        let forwarding = self.context.forwarding;
+        let (forwarding, team) =
+            (self.context.forwarding, self.context.team_of(&port.owner.object));
         let Some(connectivity) =
             forwarding.proxy.as_ref().filter(|_| forwarding.phase == Phase::Serving)
         else {
             plan.is_pending = true;
             return None;
         };
+        plan.answering.insert(front, team);
         let mut note_unreachable = |cause: String, plan: &mut Proxied| {
             if connectivity.is_direct {
                 balancer.closed.insert(front, cause.clone());
@@ -102,7 +102,7 @@ impl ProxyPlanner<'_> {
             return None;
         };
         let number = self.socket(port, listen, plan)?;
-        let cadence = Cadence::paced(number.into());
+        let cadence = Cadence::paced(number.into(), team);
         match self.reads.probe(Probe::Accepts(front.socket(), 1), cadence) {
             None => plan.is_pending = true,
             Some(ProbeResult::Up) => {}

@@ -7,11 +7,13 @@ use crate::model::{ANSWERS, Event, EventKind, Health, Problem, Reason, State};
 
 /// The parts of an app are applied in any order, so what has never answered is not reported at once.
 const FIRST_GRACE: Duration = Duration::from_secs(5);
+/// The probes of one app reach their verdicts within this time of each other.
+const SETTLING: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct StateJournal {
     has_answered: bool,
-    /// When the first trouble is to be reported.
+    /// When the news is to be reported.
     due: Option<Instant>,
     /// The trouble that was reported last, while it stands.
     told: Option<Box<Health>>,
@@ -42,8 +44,9 @@ impl StateJournal {
         let mut trouble = health.clone();
         trouble.problems.retain(|problem| !problem.reason.is_expected());
         if trouble.problems.is_empty() {
+            self.due = None;
             if health.state.answers() {
-                (self.has_answered, self.due) = (true, None);
+                self.has_answered = true;
                 self.told.take().inspect(|told| say_recovered(told, health.state, subject, out));
             }
             return None;
@@ -51,21 +54,21 @@ impl StateJournal {
         let is_warned = |problem: &Problem| {
             subject.warnings.iter().any(|warning| warning.reason == problem.reason)
         };
-        if !self.has_answered && !trouble.problems.iter().all(is_warned) {
-            let due = *self.due.get_or_insert(now + FIRST_GRACE);
+        let told = self.told.as_ref().filter(|told| told.state == trouble.state);
+        let is_told = |new: &Problem| {
+            told.iter().flat_map(|told| &told.problems).any(|old| is_same(old, new))
+        };
+        let mut news = trouble.clone();
+        news.problems.retain(|problem| !is_warned(problem) && !is_told(problem));
+        if let Some(news) = news.problem() {
+            let is_first = !self.has_answered && self.told.is_none();
+            let due = *self.due.get_or_insert(now + if is_first { FIRST_GRACE } else { SETTLING });
             if now < due {
                 return Some(due);
             }
-        }
-        let told = self.told.replace(Box::new(trouble.clone()));
-        let told = told.filter(|told| told.state == trouble.state);
-        let earlier = told.map(|told| told.problems).unwrap_or_default();
-        trouble
-            .problems
-            .retain(|new| !is_warned(new) && !earlier.iter().any(|old| is_same(old, new)));
-        if let Some(news) = trouble.problem() {
             self.say(trouble.state, &news, subject, out);
         }
+        (self.told, self.due) = (Some(Box::new(trouble.clone())), None);
         self.has_answered |= trouble.state.answers();
         None
     }

@@ -91,6 +91,7 @@ pub fn plan<'a>(
         revision: fingerprint((&service.ports, service.policy, &slices)),
         shortest_pause: Duration::from_secs(2 * u64::from(affinity.unwrap_or(0))),
         turn: Turn::ALONE,
+        team: context.team_of(&input.owner.object),
     };
     ServicePlanner {
         service,
@@ -141,6 +142,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         self.plan_ports();
         self.check_endpoints();
         let mut readiness = self.judge_readiness();
+        let team = self.context.team_of(&self.balancer.owner.object);
         let (mut stages, mut open) = (PortStages::new(), Vec::new());
         for port in std::mem::take(&mut self.findings.ports) {
             let mut frontend = Frontend {
@@ -163,7 +165,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
                 frontend.routing = frontend.routing.and(earlier.routing);
             }
             if port.state == PortState::Open && !frontend.target.open_backends().is_empty() {
-                open.extend(self.can_probe(&port).then_some(port.front));
+                open.extend(self.can_probe(&port).then_some((port.front, team)));
             }
             self.balancer.frontends.push((port.front, frontend));
             if let Some(cause) = port.state.why_closed() {

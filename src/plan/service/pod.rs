@@ -47,7 +47,12 @@ impl ServicePlanner<'_, '_> {
         self.balancer.pod_names.extend(choice.names());
         // A lone pod is never left out, and the probe of the address is about that pod anyway.
         let pods = match choice.chosen.len() > 1 && self.can_probe(port) {
-            true => self.lender.probe_all(&choice, self.context, self.reads),
+            true => self.lender.probe_all(
+                &choice,
+                &self.balancer.owner.object,
+                self.context,
+                self.reads,
+            ),
             false => choice.pods(),
         };
         let health = pod_health::sum_up(&pods);
@@ -59,7 +64,7 @@ impl ServicePlanner<'_, '_> {
             self.add_config_problem(node_problem);
         }
         let is_in_use = pod_health::in_use(&pods);
-        let one_answers = pods.iter().any(|pod| pod.outcome == Some(ProbeResult::Up));
+        let one_answers = pod_health::one_answers(&pods);
         (pods.into_iter().filter(is_in_use).map(|pod| pod.backend).collect(), one_answers)
     }
 }

@@ -96,7 +96,7 @@ fn udp_is_published_outside_the_range_that_windows_leaves_to_wsl2() {
         Vec::from_iter(requests.iter().filter_map(|it| it.outside)),
         Vec::from_iter(20_008..=20_016)
     );
-    assert_eq!(slots.new_pool(STANDING_KIND, 200, udp_ports(None)).len(), 16);
+    assert_eq!(slots.new_pool(STANDING_KIND, 200, udp_ports(None)).len(), 16 + 1);
 }
 
 #[test]
