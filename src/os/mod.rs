@@ -7,6 +7,7 @@ mod process;
 #[cfg(target_os = "linux")]
 pub mod rtnl;
 
+use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -125,15 +126,14 @@ pub async fn has_route_within(target: IpAddr, prefix: u8) -> bool {
     found.is_some_and(|found| found >= prefix)
 }
 
-/// Runs `work` in the network namespace of a process. `setns` moves the calling thread, so it gets its own.
+/// Runs `work` in a network namespace. `setns` moves the calling thread, so it gets its own.
 #[cfg(target_os = "linux")]
-pub fn in_network_of<T: Send>(
-    process: i64,
+pub fn in_network_namespace<T: Send>(
+    namespace: &File,
     work: impl FnOnce() -> std::io::Result<T> + Send,
 ) -> std::io::Result<T> {
-    let namespace = std::fs::File::open(format!("/proc/{process}/ns/net"))?;
     let inside = || {
-        nix::sched::setns(&namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
+        nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
         work()
     };
     std::thread::scope(|scope| {
@@ -143,6 +143,6 @@ pub fn in_network_of<T: Send>(
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn in_network_of<T>(_: i64, _: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
+pub fn in_network_namespace<T>(_: &File, _: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
     Err(std::io::ErrorKind::Unsupported.into())
 }

@@ -1,9 +1,9 @@
 //! Makes sockets in a node's network namespace, so that a probe takes the path of a pod's connection.
 
+use std::fs::File;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
 
-use socket2::Socket;
 use tokio::net::TcpSocket;
 use tokio::sync::Mutex;
 
@@ -60,15 +60,10 @@ impl NodeNamespace {
 }
 
 fn socket_of(process: i64, address: IpAddr) -> io::Result<TcpSocket> {
-    let new = || {
-        let domain = socket2::Domain::for_address((address, 0).into());
-        Socket::new(domain, socket2::Type::STREAM, None)
-    };
-    let socket = os::in_network_of(process, || {
+    let namespace = File::open(format!("/proc/{process}/ns/net"))?;
+    os::in_network_namespace(&namespace, || {
         // The ID may be another process's by now, or in another PID namespace. Only the node has this address.
-        new()?.bind(&std::net::SocketAddr::new(address, 0).into())?;
-        new()
-    })?;
-    socket.set_nonblocking(true)?;
-    Ok(TcpSocket::from_std_stream(socket.into()))
+        UdpSocket::bind((address, 0))?;
+        os::tcp_socket(Family::of(address))
+    })
 }

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth};
 use netlink_packet_route::route::RouteScope;
 use nix::net::if_::if_nametoindex;
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{CloneFlags, unshare};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpSocket;
@@ -18,6 +18,7 @@ use tokio::runtime::Handle;
 
 use super::Attachment;
 use crate::model::{Family, octets};
+use crate::os;
 use crate::os::rtnl::{Link, Rtnl};
 
 const INNER_LINK: &str = "eth0";
@@ -80,8 +81,7 @@ impl Namespace {
 
     /// Returns a socket in the namespace, restricted to the family of `address`.
     pub fn socket_like(&self, address: SocketAddr) -> io::Result<TcpSocket> {
-        let socket = on_own_thread(|| {
-            setns(&self.file, CloneFlags::CLONE_NEWNET)?;
+        let socket = os::in_network_namespace(&self.file, || {
             Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
         })?;
         if address.is_ipv6() {
@@ -98,7 +98,7 @@ impl Namespace {
     }
 }
 
-/// `setns` and `unshare` affect the calling thread, so `work` runs on a throwaway thread.
+/// `unshare` affects the calling thread, so `work` runs on a throwaway thread.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let runtime = Handle::current();
     let in_runtime = || {

@@ -108,10 +108,13 @@ class Scene:
     def assert_states(self, expected, client=None):
         """`expected` has the state and some words for each object that is not ready."""
 
+        # The runtime's name for its host has no IPv6 address.
+        at_best = dict.fromkeys(PROXIED if self.runtime else [], ("degraded", "not for pods"))
+
         def said():
             entries = self.entries()
             for kind, (entry, _) in entries.items():
-                state, *words = expected.get(kind, ["ready"])
+                state, *words = (at_best | expected).get(kind, ["ready"])
                 message = entry["message"] or ""
                 assert entry["state"] == state, f"{kind} is {entry['state']}: {message}"
                 assert all(word in message for word in words), f"{kind} says {message}"
