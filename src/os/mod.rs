@@ -143,6 +143,9 @@ pub fn in_network_namespace<T: Send>(
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn in_network_namespace<T>(_: &File, _: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
+pub fn in_network_namespace<T>(
+    _: &File,
+    _: impl FnOnce() -> std::io::Result<T>,
+) -> std::io::Result<T> {
     Err(std::io::ErrorKind::Unsupported.into())
 }

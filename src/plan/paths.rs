@@ -2,7 +2,8 @@
 
 use super::context::ClusterContext;
 use super::reads::Reads;
-use crate::model::{Cadence, Front, Health, Probe, ProbeResult, Reason, Sources, Vantage};
+use crate::model::text::join_first;
+use crate::model::{Cadence, Front, Health, Probe, ProbeResult, Reason, Sources, State, Vantage};
 
 /// What blocks a path seldom cares for the port, so a few fronts stand for all of an owner's.
 const MOST_FRONTS: usize = 4;
@@ -17,8 +18,37 @@ pub fn observe(
     context: &ClusterContext<'_>,
     reads: &mut Reads<'_>,
 ) -> Health {
-    let parts = fronts.into_iter().take(MOST_FRONTS).map(|front| of_front(front, context, reads));
-    Health::of_parts(parts).unwrap_or(Health::READY)
+    let fronts = Vec::from_iter(fronts.into_iter().take(MOST_FRONTS));
+    let forwarding = context.forwarding;
+    let (mut here, mut from_nodes) = (Vec::new(), Vec::new());
+    for &(front, team) in &fronts {
+        let mut failure_from = |vantage: Vantage| {
+            let outcome =
+                reads.probe(Probe::Path(vantage, front.socket()), Cadence::paced(0, team));
+            let failure = outcome.filter(|outcome| *outcome != ProbeResult::Up)?;
+            Some(format!("{} {}", front.socket(), failure.words()))
+        };
+        if forwarding.probes_from_machine {
+            here.extend(failure_from(Vantage::Machine));
+        }
+        let node = context.nodes.one_that_answers(front.family());
+        if let Some(node) = node.filter(|_| forwarding.probes_from_nodes) {
+            from_nodes.extend(failure_from(Vantage::Node(node)).map(|observed| (node, observed)));
+        }
+    }
+
+    if !here.is_empty() {
+        let state = if here.len() == fronts.len() { State::Failing } else { State::Degraded };
+        let message = format!("from this machine {}; {BLOCKED_HERE}", join_first(2, here, ", "));
+        return Health { state, problems: vec![Reason::NoAnswer.because(message)] };
+    }
+    Health::answering(from_nodes.first().map(|(node, observed)| {
+        Reason::NoAnswerOnNetwork.because(format!(
+            "from the node {node}, and so for pods, {observed}; \
+             let this machine's firewall admit and forward what comes from {}",
+            context.network.bridge
+        ))
+    }))
 }
 
 /// A probe comes from somewhere on the network: the gateway, a node, the forwarder or kindlb's container.
@@ -26,35 +56,4 @@ pub fn admit_probes(sources: &Sources, context: &ClusterContext<'_>) -> bool {
     let Sources::Only(ranges) = sources else { return true };
     let is_admitted = |prefix| ranges.list().iter().any(|range| range.contains(prefix));
     context.network.subnets.iter().any(|subnet| is_admitted(&subnet.prefix))
-}
-
-fn of_front(
-    (front, team): (Front, u64),
-    context: &ClusterContext<'_>,
-    reads: &mut Reads<'_>,
-) -> Health {
-    let (target, forwarding) = (front.socket(), context.forwarding);
-    let mut failure_from = |vantage: Vantage| {
-        let outcome = reads.probe(Probe::Path(vantage, target), Cadence::paced(0, team));
-        outcome.filter(|outcome| *outcome != ProbeResult::Up).map(ProbeResult::words)
-    };
-    let here = forwarding.probes_from_machine.then(|| failure_from(Vantage::Machine)).flatten();
-    let node = context.nodes.one_that_answers(front.family());
-    let there = node
-        .filter(|_| forwarding.probes_from_nodes)
-        .and_then(|node| Some((node, failure_from(Vantage::Node(node))?)));
-    match (here, there) {
-        (Some(observed), _) => Health::failing(
-            Reason::NoAnswer
-                .because(format!("from this machine {target} {observed}; {BLOCKED_HERE}")),
-        ),
-        (None, Some((node, observed))) => {
-            Health::answering([Reason::NoAnswerOnNetwork.because(format!(
-                "from the node {node}, and so for pods, {target} {observed}; \
-             let this machine's firewall admit and forward what comes from {}",
-                context.network.bridge
-            ))])
-        }
-        (None, None) => Health::READY,
-    }
 }

@@ -1,19 +1,13 @@
-//! The health of a route on one Gateway, and of all of a Gateway's routes.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! The health of a route on one Gateway.
 
 use super::backends::service_port;
 use super::listeners::Listener;
 use super::routes::Attachment;
 use crate::http::{Hostname, Rule};
 use crate::model::gateway::{ApiKind, BackendRef, Meta, Object, RouteSpec};
-use crate::model::{Family, Health, Reason, State};
-use crate::plan::memo::RouteKey;
+use crate::model::{Family, Health, Reason};
 use crate::plan::pod_health;
 use crate::plan::proxied::{ProxyPlanner, wrong_hosts};
-
-/// A Gateway's message names no more routes than this.
-const ROUTES_NAMED: usize = 3;
 
 /// What a route's health takes from a listener, beside the Gateway's spec.
 #[derive(Clone, PartialEq)]
@@ -102,46 +96,4 @@ fn in_kernel(route: &Meta, backend: &BackendRef, proxy: &mut ProxyPlanner<'_>) -
         Health::READY
     };
     health.of(format_args!("the backend {}:{}", port.service, port.port.port.number))
-}
-
-/// The attached routes that have a backend, by their state. An edit of one visits no other.
-#[derive(Clone, Default)]
-pub struct RoutesByState {
-    ready: usize,
-    others: BTreeMap<State, BTreeSet<RouteKey>>,
-}
-
-impl RoutesByState {
-    pub fn add(&mut self, key: &RouteKey, route: &Attachment) {
-        match route.health.state {
-            _ if !route.counts_for_gateway => {}
-            State::Ready => self.ready += 1,
-            state => drop(self.others.entry(state).or_default().insert(key.clone())),
-        }
-    }
-
-    pub fn remove(&mut self, key: &RouteKey, route: &Attachment) {
-        match route.health.state {
-            _ if !route.counts_for_gateway => {}
-            State::Ready => self.ready -= 1,
-            state => drop(self.others.entry(state).or_default().remove(key)),
-        }
-    }
-
-    /// A new route that has not been observed yet does not make a working Gateway pending.
-    pub fn sum_up<'a>(&self, route: impl Fn(&RouteKey) -> &'a Attachment) -> Health {
-        let first = |state| {
-            let keys = self.others.get(&state).into_iter().flatten().take(ROUTES_NAMED);
-            keys.map(&route).map(|route| route.health.clone().of(&route.name))
-        };
-        let observed = first(State::Failing).chain(first(State::Degraded));
-        let mut health =
-            Health::of_parts(observed.chain((self.ready > 0).then_some(Health::READY)));
-        if !health.as_ref().is_some_and(|health| health.state.answers()) {
-            health = first(State::Pending).next().or(health);
-        }
-        let mut health = health.unwrap_or(Health::READY);
-        health.problems.truncate(ROUTES_NAMED);
-        health
-    }
 }

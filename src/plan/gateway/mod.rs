@@ -15,6 +15,7 @@ mod listeners;
 mod matches;
 mod naming;
 mod parent;
+mod parents;
 mod policy;
 mod references;
 mod route_plan;

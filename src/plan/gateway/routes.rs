@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::conditions::StatusEntry;
-use super::health::RoutesByState;
 use super::listeners::{Listener, ListenerProtocol};
 use crate::http::{Entry, HostMap, HostRoutes, Hostname, Rule, Upstream};
-use crate::model::{Health, ObjectName, OrdMap, OrdSet};
+use crate::model::{Health, ObjectName, OrdMap, OrdSet, State};
 use crate::plan::memo::RouteKey;
 use crate::plan::names::WantedName;
+
+/// A Gateway's message names no more routes than this.
+const ROUTES_NAMED: usize = 3;
 
 /// Creation time, then name. Of two conflicting routes, the lesser wins.
 type Seniority = (i64, RouteKey);
@@ -193,5 +195,47 @@ impl ListenerRoutes {
     pub fn oldest(&self) -> Option<(&RouteKey, &Attachment)> {
         let firsts = self.by_host.values().filter_map(BTreeMap::first_key_value);
         firsts.min_by_key(|(seniority, _)| *seniority).map(|((_, key), route)| (key, &**route))
+    }
+}
+
+/// The attached routes that have a backend, by their state. An edit of one visits no other.
+#[derive(Clone, Default)]
+struct RoutesByState {
+    ready: usize,
+    others: BTreeMap<State, BTreeSet<RouteKey>>,
+}
+
+impl RoutesByState {
+    fn add(&mut self, key: &RouteKey, route: &Attachment) {
+        match route.health.state {
+            _ if !route.counts_for_gateway => {}
+            State::Ready => self.ready += 1,
+            state => drop(self.others.entry(state).or_default().insert(key.clone())),
+        }
+    }
+
+    fn remove(&mut self, key: &RouteKey, route: &Attachment) {
+        match route.health.state {
+            _ if !route.counts_for_gateway => {}
+            State::Ready => self.ready -= 1,
+            state => drop(self.others.entry(state).or_default().remove(key)),
+        }
+    }
+
+    /// A new route that has not been observed yet does not make a working Gateway pending.
+    fn sum_up<'a>(&self, route: impl Fn(&RouteKey) -> &'a Attachment) -> Health {
+        let first = |state| {
+            let keys = self.others.get(&state).into_iter().flatten().take(ROUTES_NAMED);
+            keys.map(&route).map(|route| route.health.clone().of(&route.name))
+        };
+        let observed = first(State::Failing).chain(first(State::Degraded));
+        let mut health =
+            Health::of_parts(observed.chain((self.ready > 0).then_some(Health::READY)));
+        if !health.as_ref().is_some_and(|health| health.state.answers()) {
+            health = first(State::Pending).next().or(health);
+        }
+        let mut health = health.unwrap_or(Health::READY);
+        health.problems.truncate(ROUTES_NAMED);
+        health
     }
 }

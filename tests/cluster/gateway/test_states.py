@@ -63,8 +63,9 @@ class Shop:
             "TCPRoute": ("routes", api.route(plain, rule(backend), kind="TCPRoute"), plain),
         }
 
-    def addresses(self):
-        return ", ".join({owner.addresses()["IPv4"] for _, _, owner in self.objects.values()})
+    def addresses(self, family="IPv4"):
+        owners = [owner for _, _, owner in self.objects.values()]
+        return ", ".join({it.addresses()[family] for it in owners if family in it.addresses()})
 
 
 @dataclass
@@ -190,7 +191,11 @@ def kind_network(scene):
 
 
 def this_machine(scene):
-    with blocking(scene.machine, "output", f"ip daddr {{ {scene.shop.addresses()} }}"):
+    shop, machine = scene.shop, scene.machine
+    with (
+        blocking(machine, "output", f"ip daddr {{ {shop.addresses()} }}"),
+        blocking(machine, "output", f"ip6 daddr {{ {shop.addresses('IPv6')} }}"),
+    ):
         scene.assert_states(dict.fromkeys(ALL, ("failing", "this machine", "firewall")))
 
 
