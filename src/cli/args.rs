@@ -11,6 +11,7 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use hyper::Uri;
 use k8s_openapi::jiff::SignedDuration;
 
+use super::scope::{NAME_HELP, ScopeFlags, cluster_name};
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
 use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern};
@@ -45,9 +46,6 @@ pub struct Cli {
     #[arg(skip)]
     pub typed: Vec<String>,
 }
-
-const NAME_HELP: &str =
-    "[[CLUSTER/]NAMESPACE/]NAME, with svc/, gateway/ or ingress/ in front where needed";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -114,12 +112,13 @@ pub enum Command {
 }
 
 #[derive(Debug, Args)]
+// A job that has KINDLB_CLUSTER set still sees what the other jobs have.
+#[command(mut_arg("cluster", |flag| flag.env(None)))]
 pub struct StatusFlags {
     #[arg(help = NAME_HELP)]
     pub name: Option<NamePattern>,
-    /// Show only this cluster; may be repeated
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
-    pub cluster: Vec<String>,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
     /// Show it again whenever it changes
     #[arg(short, long)]
     pub watch: bool,
@@ -132,9 +131,8 @@ pub struct StatusFlags {
 pub struct UrlFlags {
     #[arg(help = NAME_HELP)]
     pub name: NamePattern,
-    /// Look only in this cluster; may be repeated
-    #[arg(long, env = "KINDLB_CLUSTER", value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
-    pub cluster: Vec<String>,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
     /// The port to print [default: the first that is known to speak HTTP, else the first]
     #[arg(long)]
     pub port: Option<u16>,
@@ -266,14 +264,6 @@ fn subject(text: &str) -> Result<Subject, &'static str> {
     match text.trim().parse::<Uri>() {
         Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) => Ok(Subject::Url(url)),
         _ => Err("expected a URL such as http://shop.test/cart"),
-    }
-}
-
-/// Rejects an empty name: an unset shell variable must not make one job's `stop` end everybody's daemon.
-fn cluster_name(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        "" => Err("expected the name of a cluster, as `kind get clusters` prints it"),
-        name => Ok(name.to_owned()),
     }
 }
 

@@ -10,6 +10,7 @@ mod output;
 mod parse;
 mod render;
 mod running;
+mod scope;
 mod selection;
 mod status;
 #[cfg(test)]

@@ -1,84 +1,151 @@
-//! Narrows a report to the clusters or the one object that a command names.
+//! Finds what a name means in a report, and narrows a report to what a command asks about.
+
+use std::collections::HashMap;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use crate::error::failure;
-use crate::model::text::{join, join_first};
-use crate::model::{NamePattern, Owner, OwnerKind, Report, UnservedReport};
+use crate::model::text::{did_you_mean, join_first};
+use crate::model::{
+    Candidate, NamePattern, ObjectId, ObjectKind, ObjectName, OwnerKind, ProxiedReport, Report,
+    Scope, Selection,
+};
 
-/// Keeps everything if `clusters` is empty.
-pub fn keep_clusters(report: &mut Report, clusters: &[String]) -> Result<()> {
-    if clusters.is_empty() {
+/// Fails if the scope names a cluster that is not served.
+pub fn check_clusters(report: &Report, scope: &Scope) -> Result<()> {
+    let Some(name) = scope.clusters.iter().find(|name| report.cluster(name).is_none()) else {
         return Ok(());
+    };
+    if let Some(reason) = report.why_unserved(name) {
+        return Err(failure(
+            format!("the cluster {name} is not served: {reason}"),
+            format!("add it with `kindlb start --cluster {name}`"),
+        ));
     }
-    if let Some(name) = clusters.iter().find(|name| report.cluster(name).is_none()) {
-        return Err(match report.why_unserved(name) {
-            Some(reason) => failure(
-                format!("the cluster {name} is not served: {reason}"),
-                format!("add it with `kindlb start --cluster {name}`"),
-            ),
-            None => failure(
-                format!("there is no cluster {name}"),
-                "name it as `kind get clusters` does, without the kind- of its context",
-            ),
-        });
+    let suggestion = did_you_mean(name, report.clusters.iter().map(|cluster| &cluster.name));
+    Err(failure(
+        format!("there is no cluster {name}{suggestion}"),
+        "give --cluster a name from `kind get clusters`, or --context one such as kind-NAME",
+    ))
+}
+
+/// Removes the clusters and the objects that are out of scope.
+pub fn keep_scope(report: &mut Report, scope: &Scope) -> Result<()> {
+    check_clusters(report, scope)?;
+    if !scope.clusters.is_empty() {
+        keep_clusters(report, |name| scope.has_cluster(name));
     }
-    report.clusters.retain(|cluster| clusters.contains(&cluster.name));
+    keep(report, |id| scope.contains(id));
+    Ok(())
+}
+
+/// Removes everything but these objects and their clusters.
+pub fn keep_objects(report: &mut Report, objects: &[ObjectId]) {
+    keep_clusters(report, |name| objects.iter().any(|id| *id.cluster == *name));
+    keep(report, |id| objects.contains(id));
+}
+
+fn keep_clusters(report: &mut Report, is_wanted: impl Fn(&str) -> bool) {
+    report.clusters.retain(|cluster| is_wanted(&cluster.name));
     report
         .networks
         .retain(|network| report.clusters.iter().any(|cluster| cluster.network == network.name));
-    report.unserved.retain(|object| clusters.contains(&object.cluster));
-    retain(report, |owner| clusters.iter().any(|name| **name == *owner.cluster));
-    Ok(())
+    report.unserved.retain(|object| is_wanted(&object.cluster));
 }
 
-pub fn keep_one(report: &mut Report, owner: &Owner) -> Result<()> {
-    keep_clusters(report, &[owner.cluster.to_string()])?;
-    report.unserved.clear();
-    retain(report, |other| other == *owner);
-    Ok(())
+fn keep(report: &mut Report, is_wanted: impl Fn(&ObjectId) -> bool) {
+    report.services.retain(|service| is_wanted(&service.owner(OwnerKind::Service).into()));
+    report.gateways.retain(|own| is_wanted(&own.balancer.owner(OwnerKind::Gateway).into()));
+    report.ingresses.retain(|own| is_wanted(&own.balancer.owner(OwnerKind::Ingress).into()));
+    report.routes.retain(|route| route.id().is_some_and(|id| is_wanted(&id)));
+    report.unserved.retain(|object| object.owner().is_none_or(|owner| is_wanted(&owner.into())));
 }
 
-fn retain(report: &mut Report, is_wanted: impl Fn(Owner) -> bool) {
-    report.services.retain(|service| is_wanted(service.owner(OwnerKind::Service)));
-    report.gateways.retain(|gateway| is_wanted(gateway.balancer.owner(OwnerKind::Gateway)));
-    report.ingresses.retain(|ingress| is_wanted(ingress.balancer.owner(OwnerKind::Ingress)));
-}
-
-/// Returns the objects that match the pattern. Served objects take precedence over unserved ones.
-pub fn candidates(report: &Report, pattern: &NamePattern) -> Vec<Owner> {
-    let served = report.balancers().map(|(owner, _)| owner);
-    let all = served.chain(report.unserved.iter().filter_map(UnservedReport::owner));
-    let mut found = pattern.select(all.collect());
-    if found.iter().any(|owner| report.balancer(owner).is_some()) {
-        found.retain(|owner| report.balancer(owner).is_some());
+/// Returns every object in the report that a name may mean.
+pub fn candidates(report: &Report) -> Vec<Candidate> {
+    let mut all = Vec::new();
+    for service in &report.services {
+        let id = service.owner(OwnerKind::Service).into();
+        all.push(Candidate { hosts: service.names.clone(), ..Candidate::new(id) });
     }
-    found
-}
+    all.extend(report.gateways.iter().map(|gateway| proxied(OwnerKind::Gateway, gateway)));
+    all.extend(report.ingresses.iter().map(|ingress| proxied(OwnerKind::Ingress, ingress)));
 
-/// Returns the one served object that the name means.
-pub fn find(report: &Report, pattern: &NamePattern) -> Result<Owner> {
-    let owner = match &candidates(report, pattern)[..] {
-        [] => return Err(not_found(report, pattern)),
-        [owner] => owner.clone(),
-        several => {
-            let names = join(several.iter().map(Owner::full_name), " or ");
-            return Err(failure(format!("{pattern} could be {names}"), "name one of them in full"));
+    let mut route_hosts: HashMap<(&str, &str), Vec<String>> = HashMap::new();
+    for ProxiedReport { balancer, locations, .. } in &report.gateways {
+        for location in locations {
+            let hosts = route_hosts.entry((&balancer.cluster, &location.route)).or_default();
+            hosts.extend(location.host.clone());
         }
+    }
+    for id in report.routes.iter().filter_map(|route| route.id()) {
+        let name = id.route_name();
+        let hosts = route_hosts.get(&(&*id.cluster, name.as_str())).cloned().unwrap_or_default();
+        all.push(Candidate { hosts, ..Candidate::new(id) });
+    }
+    let unserved = report.unserved.iter().filter_map(|object| object.owner());
+    all.extend(
+        unserved.map(|owner| Candidate { is_served: false, ..Candidate::new(owner.into()) }),
+    );
+    all
+}
+
+fn proxied(kind: OwnerKind, proxied: &ProxiedReport) -> Candidate {
+    let ProxiedReport { balancer, locations, endpoints, unavailable, .. } = proxied;
+    let of_rules = locations.iter().filter_map(|location| location.host.as_ref());
+    let backends = endpoints.iter().map(|endpoint| &endpoint.backend);
+    let backends = backends.chain(unavailable.iter().map(|failing| &failing.backend));
+    let service = |backend: &String| {
+        let (namespace, name) = backend.split(':').next()?.split_once('/')?;
+        Some(ObjectName::new(namespace, name))
     };
-    match report.unserved.iter().find(|object| object.owner().as_ref() == Some(&owner)) {
-        Some(unserved) => Err(failure(format!("{owner} is not served: {}", unserved.reason), "")),
-        None => Ok(owner),
+    Candidate {
+        hosts: of_rules.chain(&balancer.names).unique().cloned().collect(),
+        backends: backends.dedup().filter_map(service).collect(),
+        ..Candidate::new(balancer.owner(kind).into())
     }
 }
 
-fn not_found(report: &Report, pattern: &NamePattern) -> anyhow::Error {
-    let names = join_first(8, report.balancers().map(|(owner, _)| owner.full_name()), ", ");
-    let others = if names.is_empty() { String::new() } else { format!("kindlb serves {names}; ") };
+/// Returns what the name means, whether or not kindlb serves it: one object, or all that share a host.
+pub fn resolve(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
+    check_clusters(report, scope)?;
+    let candidates = candidates(report);
+    let found = scope.select(pattern, &candidates);
+    if found.objects.is_empty() {
+        return Err(not_found(scope, pattern, &candidates));
+    }
+    if found.is_ambiguous() {
+        let names = join_first(8, &found.objects, " or ");
+        let help = "name one of them in full, or add -n or --context";
+        return Err(failure(format!("{pattern} could be {names}"), help));
+    }
+    Ok(found)
+}
+
+/// As [`resolve`], but fails for an object that kindlb does not serve.
+pub fn find(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
+    let found = resolve(report, scope, pattern)?;
+    for unserved in &report.unserved {
+        if let Some(id) = unserved.owner().map(ObjectId::from)
+            && found.objects.contains(&id)
+        {
+            return Err(failure(format!("{id} is not served: {}", unserved.reason), ""));
+        }
+    }
+    Ok(found)
+}
+
+fn not_found(scope: &Scope, pattern: &NamePattern, candidates: &[Candidate]) -> anyhow::Error {
+    let kinds = match pattern.kind() {
+        Some(ObjectKind::SERVICE) => "LoadBalancer Service".to_owned(),
+        Some(kind) => kind.to_string(),
+        None => "LoadBalancer Service, Gateway, route or Ingress".to_owned(),
+    };
+    let place = scope.namespace.as_ref().map(|name| format!(" in the namespace {name}"));
+    let (place, suggestion) = (place.unwrap_or_default(), scope.did_you_mean(pattern, candidates));
     failure(
-        format!(
-            "no LoadBalancer Service, Gateway or Ingress that kindlb serves is named {pattern}"
-        ),
-        format!("{others}`kindlb doctor {pattern}` looks at the rest too"),
+        format!("no {kinds} that kindlb serves{place} is named {pattern}{suggestion}"),
+        format!("`kindlb status` lists them, and `kindlb doctor {pattern}` looks at the rest too"),
     )
 }

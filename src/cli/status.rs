@@ -22,13 +22,16 @@ pub async fn once(query: &StatusFlags) -> Result<String> {
         Err(error) => tracing::warn!("{error}"),
     }
     report.log = daemon.identity.launch.log;
-    selection::keep_clusters(&mut report, &query.cluster)?;
+    let scope = query.scope.scope();
+    selection::keep_scope(&mut report, &scope)?;
     let Some(pattern) = &query.name else {
         return query.output.render(&report, || render::status(&report));
     };
-    let owner = selection::find(&report, pattern)?;
-    selection::keep_one(&mut report, &owner)?;
-    query.output.render(&report, || render::status(&report) + &render::backends(&report, &owner))
+    let found = selection::find(&report, &scope, pattern)?;
+    selection::keep_objects(&mut report, &found.objects);
+    let owners = found.objects.iter().filter_map(|id| id.owner());
+    let backends: String = owners.map(|owner| render::backends(&report, &owner)).collect();
+    query.output.render(&report, || render::status(&report) + &backends)
 }
 
 /// Keeps polling through restarts and until the object exists. Returns only when standard output closes.

@@ -41,7 +41,7 @@ pub async fn wait(query: &UrlFlags) -> Result<String> {
             Ok(url) => return Ok(url + "\n"),
             Err(error) => error,
         };
-        if selection::candidates(&report, &query.name).len() > 1 {
+        if query.scope.scope().select(&query.name, &selection::candidates(&report)).is_ambiguous() {
             return Err(error);
         }
         if started.elapsed() >= limit {
@@ -55,8 +55,8 @@ pub async fn wait(query: &UrlFlags) -> Result<String> {
 }
 
 async fn attempt(report: &mut Report, query: &UrlFlags) -> Result<String> {
-    selection::keep_clusters(report, &query.cluster)?;
-    let owner = selection::find(report, &query.name)?;
+    let found = selection::find(report, &query.scope.scope(), &query.name)?;
+    let owner = found.objects[0].owner().context("name the Gateway of this route")?;
     let checked = check(report, &owner, query.port).await;
     checked.with_context(|| format!("{owner} does not answer"))
 }

@@ -58,7 +58,7 @@ pub async fn connect_with_kubeconfig(
     path: Option<&Path>,
     context: Option<&str>,
 ) -> Result<(Client, String)> {
-    let default = crate::os::invoking_user().home.join(".kube").join("config");
+    let default = super::kubeconfig::default_path();
     let load = async {
         let kubeconfig = match (path, Kubeconfig::from_env()) {
             (Some(path), _) => Kubeconfig::read_from(path)?,

@@ -28,6 +28,11 @@ impl Hostname {
         self.suffix().map_or(self == other, |suffix| other.0.ends_with(suffix))
     }
 
+    /// Returns the more specific of two hostnames, if some host matches both.
+    pub fn intersection<'a>(&'a self, other: &'a Self) -> Option<&'a str> {
+        self.intersects(other).then(|| if self.covers(other) { &*other.0 } else { &*self.0 })
+    }
+
     /// Tells whether some host matches both.
     pub fn intersects(&self, other: &Self) -> bool {
         self.covers(other) || other.covers(self)

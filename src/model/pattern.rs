@@ -1,34 +1,34 @@
-//! The names by which commands are told of a Service, a Gateway or an Ingress.
+//! The names by which commands are told of a Service, a Gateway, a route or an Ingress.
 
 use std::str::FromStr;
 
-use super::{Owner, OwnerKind};
+use super::{ObjectId, ObjectKind, Owner};
 
-/// `[KIND/][[CLUSTER/]NAMESPACE/]NAME`. A namespace may well be called `ingress`, so a text can be
-/// read in several ways, and the first that fits anything counts.
+/// `[KIND/][[CLUSTER/]NAMESPACE/]NAME`, or a host. A namespace may well be called `ingress`, so a text
+/// can be read in several ways, and the first that fits anything counts.
 #[derive(Clone, Debug, derive_more::Display)]
 pub struct NamePattern(String);
 
 enum Reading<'a> {
     /// The last parts of `CLUSTER/NAMESPACE/NAME`, for one kind or for any.
-    Suffix(Option<OwnerKind>, Vec<&'a str>),
+    Suffix(Option<ObjectKind>, Vec<&'a str>),
     /// All Ingresses of a cluster.
     IngressesOf(&'a str),
 }
 
 impl Reading<'_> {
-    fn fits(&self, Owner { kind, cluster, object }: &Owner) -> bool {
+    fn fits(&self, ObjectId { kind, cluster, object }: &ObjectId) -> bool {
         match self {
             Self::Suffix(wanted, parts) => {
                 wanted.is_none_or(|wanted| wanted == *kind)
                     && [&**cluster, &*object.namespace, &*object.name].ends_with(parts)
             }
-            Self::IngressesOf(wanted) => *kind == OwnerKind::Ingress && **cluster == **wanted,
+            Self::IngressesOf(wanted) => *kind == ObjectKind::INGRESS && **cluster == **wanted,
         }
     }
 }
 
-fn readings<'a>(kind: Option<OwnerKind>, parts: &[&'a str]) -> Vec<Reading<'a>> {
+fn readings<'a>(kind: Option<ObjectKind>, parts: &[&'a str]) -> Vec<Reading<'a>> {
     let as_written = Reading::Suffix(kind, parts.to_vec());
     match *parts {
         [name] => vec![Reading::Suffix(kind, vec!["default", name]), as_written],
@@ -39,25 +39,18 @@ fn readings<'a>(kind: Option<OwnerKind>, parts: &[&'a str]) -> Vec<Reading<'a>> 
     }
 }
 
-/// kubectl puts the group behind the kind, as in `ingress.networking.k8s.io/shop`.
-fn kind_named(word: &str) -> Option<OwnerKind> {
-    match word.split('.').next()? {
-        "svc" | "service" | "services" => Some(OwnerKind::Service),
-        "gtw" | "gateway" | "gateways" => Some(OwnerKind::Gateway),
-        "ing" | "ingress" | "ingresses" => Some(OwnerKind::Ingress),
-        _ => None,
-    }
-}
-
 impl FromStr for NamePattern {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // A name that is copied from the log has a colon behind it.
         let pattern = Self(text.trim().trim_end_matches(':').to_ascii_lowercase());
+        if pattern.0.contains("://") {
+            return Err("expected a name or a host, and not a URL");
+        }
         if pattern.readings().is_empty() || pattern.0.split('/').any(str::is_empty) {
             return Err(
-                "expected NAME, NAMESPACE/NAME or CLUSTER/NAMESPACE/NAME, with svc/, gateway/ or ingress/ in front where needed",
+                "expected a host, NAME, NAMESPACE/NAME or CLUSTER/NAMESPACE/NAME, with a kind such as svc/ or httproute/ in front where needed",
             );
         }
         Ok(pattern)
@@ -68,31 +61,41 @@ impl NamePattern {
     fn readings(&self) -> Vec<Reading<'_>> {
         let parts: Vec<&str> = self.0.split('/').collect();
         let mut all = readings(None, &parts);
-        if let Some(kind) = kind_named(parts[0]) {
+        if let Some(kind) = self.kind() {
             all.extend(readings(Some(kind), &parts[1..]));
         }
         all
     }
 
-    /// Returns those of `owners` that it means, which are several if it is ambiguous.
-    pub fn select(&self, mut owners: Vec<Owner>) -> Vec<Owner> {
+    /// Returns the kind in front of the name, which may also be a namespace or a cluster.
+    pub fn kind(&self) -> Option<ObjectKind> {
+        ObjectKind::named(self.0.split_once('/')?.0)
+    }
+
+    /// Returns the pattern as a host, if it can be one.
+    pub fn host(&self) -> Option<&str> {
+        (!self.0.contains('/')).then(|| self.0.trim_end_matches('.'))
+    }
+
+    /// Returns those of `owners` that it names. [`Scope::select`](super::Scope::select) also knows
+    /// routes, hosts and the current context.
+    pub fn select(&self, owners: Vec<Owner>) -> Vec<Owner> {
+        self.select_by(owners, |owner| owner.clone().into())
+    }
+
+    pub(super) fn select_by<T>(&self, mut items: Vec<T>, id: impl Fn(&T) -> ObjectId) -> Vec<T> {
         let readings = self.readings();
         let reading =
-            readings.iter().find(|reading| owners.iter().any(|owner| reading.fits(owner)));
-        owners.retain(|owner| reading.is_some_and(|reading| reading.fits(owner)));
-        owners
+            readings.iter().find(|reading| items.iter().any(|item| reading.fits(&id(item))));
+        items.retain(|item| reading.is_some_and(|reading| reading.fits(&id(item))));
+        items
     }
 }
 
 impl Owner {
     /// Returns the pattern that means this object and no other.
     pub fn full_name(&self) -> String {
-        match self.kind {
-            OwnerKind::Service => format!("svc/{self}"),
-            OwnerKind::Gateway => format!("gateway/{self}"),
-            OwnerKind::Ingress => format!("ingress/{self}"),
-            OwnerKind::System => self.to_string(),
-        }
+        ObjectId::from(self.clone()).to_string()
     }
 }
 
@@ -115,11 +118,8 @@ mod tests {
     fn selected(text: &str) -> String {
         let owners = OBJECTS.map(|object| {
             let parts: Vec<_> = object.split('/').collect();
-            Owner::new(
-                kind_named(parts[0]).unwrap(),
-                parts[1],
-                &ObjectName::new(parts[2], parts[3]),
-            )
+            let kind = ObjectKind::named(parts[0]).unwrap();
+            ObjectId::new(kind, parts[1], &ObjectName::new(parts[2], parts[3])).owner().unwrap()
         });
         let pattern: NamePattern = text.parse().unwrap();
         join(pattern.select(owners.into()).iter().map(Owner::full_name), " ")

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, ForwarderKind, ObjectName, Owner, OwnerKind, Protocol, State};
+use super::{
+    Access, ForwarderKind, ObjectId, ObjectKind, ObjectName, Owner, OwnerKind, Protocol, State,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -88,6 +90,14 @@ impl PortReport {
     }
 }
 
+impl RouteReport {
+    /// Returns `None` for a kind of route that only a later release knows.
+    pub fn id(&self) -> Option<ObjectId> {
+        let name = ObjectName::new(&self.namespace, &self.name);
+        Some(ObjectId::new(ObjectKind::named(&self.kind)?, &self.cluster, &name))
+    }
+}
+
 impl UnservedReport {
     /// Returns `None` for a whole cluster.
     pub fn owner(&self) -> Option<Owner> {
@@ -124,6 +134,9 @@ pub struct RouteReport {
     pub message: Option<String>,
     /// The Gateways that it names and that kindlb serves, each written `NAMESPACE/NAME`.
     pub gateways: Vec<String>,
+    /// Where the app answers. The client fills this in.
+    #[serde(default)]
+    pub url: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -170,6 +183,9 @@ pub struct BalancerReport {
     pub names: Vec<String>,
     /// This is `None` unless it is a Service with a selector.
     pub pods: Option<PodsReport>,
+    /// Where the app answers. The client fills this in.
+    #[serde(default)]
+    pub url: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -189,6 +205,32 @@ pub struct ProxiedReport {
     pub endpoints: Vec<EndpointReport>,
     /// The backends that have no endpoint to send to.
     pub unavailable: Vec<UnavailableReport>,
+    #[serde(default)]
+    pub locations: Vec<LocationReport>,
+}
+
+/// The best path that a route or an Ingress has on one host and port.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LocationReport {
+    /// It is written `KIND NAMESPACE/NAME`.
+    pub route: String,
+    /// This may be a wildcard, and is `None` for any host.
+    pub host: Option<String>,
+    pub port: u16,
+    pub path: String,
+    pub responder: Responder,
+}
+
+/// What answers a plain request to a location. The best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Responder {
+    Backend,
+    /// No rule of the route takes a plain request, as when each one needs a header.
+    Unmatched,
+    /// The rule is invalid, or has no backend that works.
+    Error,
+    Redirect,
 }
 
 /// An endpoint that the proxy sends to.

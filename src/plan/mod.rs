@@ -12,6 +12,7 @@ pub mod gateway;
 pub mod ingress;
 mod inputs;
 mod limits;
+mod locations;
 mod memo;
 pub mod names;
 mod options;

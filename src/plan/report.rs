@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use super::access::parse_portmaps;
+use super::locations::locations;
 use super::output::ClusterPlan;
 use super::served::Served;
 use super::url::web_scheme;
@@ -70,6 +71,7 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         warnings: facts.warnings.iter().map(warning).collect(),
         names: facts.plan.namings.get(owner).map(|naming| naming.names.clone()).unwrap_or_default(),
         pods: None,
+        url: None,
         ports,
     }
 }
@@ -113,7 +115,8 @@ pub fn describe_proxied(
         }
     }
     let balancer = describe(served, facts);
-    ProxiedReport { balancer, routes: served.routes(), endpoints, unavailable }
+    let locations = locations(served, facts.plan, &endpoints);
+    ProxiedReport { balancer, routes: served.routes(), endpoints, unavailable, locations }
 }
 
 fn why_unused(node: &Container, balancer: &Balancer, facts: &Facts<'_>) -> String {

@@ -40,3 +40,8 @@ pub(super) fn web_scheme(port: &ServicePort) -> Option<&'static str> {
         None => named_by(&port.name).or_else(by_number),
     }
 }
+
+/// Returns the host itself or, for a wildcard, a host that it covers.
+pub(super) fn example_host(host: &str) -> String {
+    host.replacen('*', "any", 1)
+}

@@ -57,6 +57,11 @@ pub trait Policy: Debug + Send + Sync {
         false
     }
 
+    /// Tells whether the policy redirects the requests that come without TLS.
+    fn redirects_to_https(&self) -> bool {
+        false
+    }
+
     /// Tells whether the policy redirects every request, so that no backend is needed.
     fn always_redirects(&self) -> bool {
         false

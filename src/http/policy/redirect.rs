@@ -50,4 +50,8 @@ impl Policy for RedirectToHttps {
         }
         now(Err(reply(StatusCode::PERMANENT_REDIRECT, &(origin + &target.path_and_query()))))
     }
+
+    fn redirects_to_https(&self) -> bool {
+        true
+    }
 }
