@@ -31,7 +31,7 @@ Example:
 
 /// Gives every LoadBalancer Service, Gateway and Ingress in every kind cluster an address that answers.
 #[derive(Debug, Parser)]
-#[command(name = "kindlb", version, max_term_width = 100, before_help = EXAMPLE)]
+#[command(name = "kindlb", version, max_term_width = 80, before_help = EXAMPLE)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -45,28 +45,33 @@ pub struct Cli {
     /// The names of the flags on the command line.
     #[arg(skip)]
     pub typed: Vec<String>,
+    /// The names of the flags that `restart` is to drop.
+    #[arg(skip)]
+    pub turned_off: Vec<String>,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Serve in the foreground, whether or not a cluster exists yet (the default)
+    /// Serve in the foreground (the default)
     Run(RunFlags),
-    /// Serve in the background and return once it serves, or add --cluster to the running kindlb
+    /// Serve in the background, or add --cluster to the running kindlb
     Start(RunFlags),
-    /// Stop the running kindlb and return once it has cleaned up, or release only --cluster
+    /// Stop kindlb and clean up, or release only --cluster
     Stop {
         /// Release only this cluster, and stop only if it was the last; may be repeated
         // No environment variable: a plain `stop` must still stop the daemon when KINDLB_CLUSTER is set.
         #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cluster_name)]
         cluster: Vec<String>,
     },
-    /// Replace the running kindlb, keeping its addresses and the flags that are not given anew
+    /// Restart with changed flags, keeping the others and the addresses
     Restart(RunFlags),
-    /// Show all that is served, or one name with the health and the share of each backend
+    /// Show what is wrong, and each object's URL and state
     Status(StatusFlags),
-    /// Wait until a Service, Gateway or Ingress answers, then print its URL or ADDRESS:PORT
+    /// Wait until NAME answers, then print its URL or ADDRESS:PORT
     Url(UrlFlags),
-    /// Print the log of the kindlb that runs in the background, or that last did
+    /// Wait until the NAMEs, or all objects of the cluster, answer
+    Wait(WaitFlags),
+    /// Print the log of the kindlb that runs, or ran, in the background
     Logs {
         /// Go on printing as the log grows
         #[arg(short, long)]
@@ -83,7 +88,7 @@ pub enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
-    /// Print the rules for the present clusters, as text that nft -f accepts
+    /// Print the present clusters' rules, as text that nft -f accepts
     Rules(RunFlags),
     /// Build tunnels only, for Services that another kindlb serves
     Connect {
@@ -123,8 +128,30 @@ pub struct StatusFlags {
     #[arg(short, long)]
     pub watch: bool,
     /// The format of the result
-    #[arg(short, long, value_enum, default_value_t)]
-    pub output: Format,
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t, ignore_case = true)]
+    pub output: StatusFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum StatusFormat {
+    #[default]
+    Text,
+    Wide,
+    Json,
+}
+
+#[derive(Debug, Args)]
+pub struct WaitFlags {
+    #[arg(value_name = "NAME", help = NAME_HELP)]
+    pub names: Vec<NamePattern>,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+    /// Wait for ready, and do not settle for degraded
+    #[arg(long)]
+    pub strict: bool,
+    /// How long to wait, such as 90s or 5m
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    pub timeout: Duration,
 }
 
 #[derive(Debug, Args)]
@@ -144,36 +171,57 @@ pub struct UrlFlags {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Serving")]
 pub struct RunFlags {
-    /// Where traffic is forwarded: on this machine, or in a container beside the nodes
-    #[arg(long, env = "KINDLB_FORWARDER", default_value = "auto", ignore_case = true)]
+    /// Where traffic is forwarded
+    #[arg(
+        long,
+        env = "KINDLB_FORWARDER",
+        value_name = "auto|host|container",
+        default_value = "auto",
+        ignore_case = true
+    )]
     #[arg(value_parser = or_auto::<ForwarderKind>("This machine if kindlb has root and the engine runs on it, else a container"))]
     forwarder: OrAuto<ForwarderKind>,
     /// How programs on this machine reach an address
-    #[arg(long, env = "KINDLB_ACCESS", default_value = "auto", ignore_case = true)]
+    #[arg(
+        long,
+        env = "KINDLB_ACCESS",
+        value_name = "auto|direct|tunnel|portmap",
+        default_value = "auto",
+        ignore_case = true
+    )]
     #[arg(value_parser = or_auto::<Access>("Direct where that works, else a tunnel"))]
     access: OrAuto<Access>,
     /// Serve only this cluster; may be repeated
     #[arg(long, env = "KINDLB_CLUSTER", value_name = "NAME", value_delimiter = ',')]
     cluster: Vec<String>,
-    /// Give out addresses from here instead of from the top of the subnet; may be repeated
+    /// Give out these addresses, not the top of the subnet; may be repeated
     #[arg(long, env = "KINDLB_POOL", value_name = "CIDR|FIRST-LAST", value_delimiter = ',')]
     pool: Vec<Range>,
-    /// How packets reach the pods, for Services without the annotation kindlb.dev/mode
-    #[arg(long, env = "KINDLB_MODE", value_enum, default_value_t, ignore_case = true)]
+    /// How packets reach the pods
+    ///
+    /// The annotation kindlb.dev/mode overrides it
+    #[arg(long, env = "KINDLB_MODE", value_name = "nodeport|passthrough|pod")]
+    #[arg(value_enum, default_value_t, ignore_case = true)]
     mode: Mode,
-    /// Serve only this loadBalancerClass, where default is all that is served without the flag; may be repeated
+    /// Serve only this loadBalancerClass; may be repeated
+    ///
+    /// The class default is all that is served without the flag
     #[arg(long, env = "KINDLB_CLASS", value_name = "NAME", value_delimiter = ',')]
     class: Vec<String>,
-    /// A local image with bash, coreutils, grep, sed, nft, ip and conntrack [default: the nodes' image]
+    /// A local image for the forwarder container [default: the nodes' image]
+    ///
+    /// It needs bash, coreutils, grep, sed, nft, ip and conntrack
     #[arg(long, env = "KINDLB_FORWARDER_IMAGE", value_name = "IMAGE")]
     forwarder_image: Option<String>,
-    /// Where the ports of kindlb.dev/host-ports listen
+    /// Where kindlb.dev/host-ports listen
     #[arg(long, env = "KINDLB_LISTEN_ADDRESS", value_name = "ADDRESS", default_value_t = Ipv4Addr::LOCALHOST.into())]
     listen_address: IpAddr,
     /// Leave the load balancers working on exit, for the next start to adopt
     #[arg(long, env = "KINDLB_KEEP_ON_EXIT", value_parser = BoolishValueParser::new(), action = ArgAction::SetTrue)]
     keep_on_exit: bool,
-    /// Serve /metrics, /healthz and /readyz here; :PORT means every IPv4 address
+    /// Serve /metrics, /healthz and /readyz here
+    ///
+    /// :PORT means every IPv4 address
     #[arg(long, env = "KINDLB_METRICS_ADDRESS", value_name = "ADDRESS:PORT", value_parser = socket_address)]
     metrics_address: Option<SocketAddr>,
     /// Publish every Service port on a port of 127.0.0.1 as well
@@ -181,12 +229,21 @@ pub struct RunFlags {
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     enable_lb_port_mapping: bool,
     /// Whether to serve Gateway API, and to install its CRDs
-    #[arg(long, env = "KINDLB_GATEWAY_CHANNEL", value_enum, default_value_t, ignore_case = true)]
+    #[arg(
+        long,
+        env = "KINDLB_GATEWAY_CHANNEL",
+        value_name = "auto|standard|experimental|disabled"
+    )]
+    #[arg(value_enum, default_value_t, ignore_case = true)]
     gateway_channel: Channel,
-    /// A bundle of those CRDs, or a copy of upstream's folder config/crd [default: download them]
+    /// Where to get those CRDs [default: download them]
+    ///
+    /// It is a bundle, or a copy of upstream's folder config/crd
     #[arg(long, env = "KINDLB_GATEWAY_CRDS", value_name = "PATH|URL")]
     gateway_crds: Option<String>,
-    /// Serve Ingresses without a class always, or never [default: unless another controller may want them]
+    /// Serve Ingresses without a class always, or never
+    ///
+    /// By default they are served unless another controller may want them
     #[arg(long, env = "KINDLB_ENABLE_DEFAULT_INGRESS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     enable_default_ingress: Option<bool>,
@@ -202,7 +259,7 @@ pub struct NameFlags {
     /// Keep names such as web.default.kind.test in this machine's hosts file
     #[arg(long, env = "KINDLB_NAMES", value_parser = BoolishValueParser::new(), action = ArgAction::SetTrue)]
     names: bool,
-    /// Let manifests claim names in this domain as well as in .test; may be repeated
+    /// Allow names in this domain as well as in .test; may be repeated
     #[arg(long, env = "KINDLB_DOMAIN", value_name = "DOMAIN", value_delimiter = ',', value_parser = domain)]
     domain: Vec<String>,
 }
@@ -233,11 +290,11 @@ fn domain(text: &str) -> Result<String, String> {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Logging")]
 pub struct LogFlags {
-    /// The format of the log, which goes to standard error
-    #[arg(long, env = "KINDLB_LOG_FORMAT", global = true)]
+    /// The format of the log on standard error
+    #[arg(long, env = "KINDLB_LOG_FORMAT", value_name = "text|json", global = true)]
     #[arg(value_enum, default_value_t, ignore_case = true)]
     pub log_format: Format,
-    /// 0: warnings only; 2: what happens; 3: why; 5: the libraries' logs too
+    /// 0: warnings; 2: what happens; 3: why; 5: libraries too
     #[arg(short, long, alias = "v", env = "KINDLB_VERBOSITY", global = true)]
     #[arg(value_name = "N", default_value_t = 2)]
     pub verbosity: u8,

@@ -112,7 +112,7 @@ impl Flags {
     /// Returns the flags for a `restart` that keeps the clusters, classes and other lists of `running`.
     pub fn on_top_of(&self, running: &Self) -> Self {
         let mut wanted = self.clone();
-        // Only an environment variable can turn a switch off, and the next command inherits that variable.
+        // For `start`, only a variable can turn a switch off, and the next command inherits that variable.
         wanted.0.retain(|name, values| !is_switch(name) || values == &["true"]);
         if running.clusters().is_empty() {
             wanted.0.remove(CLUSTER);
@@ -133,6 +133,26 @@ impl Flags {
             self.0.insert(CLUSTER.to_owned(), all_clusters.named);
         }
         self
+    }
+
+    /// Gives these flags their defaults.
+    pub fn without(mut self, names: &[String]) -> Self {
+        // A domain has no meaning without `--names`.
+        let domain = names.iter().any(|name| name == "names").then(|| "domain".to_owned());
+        for name in names.iter().cloned().chain(domain) {
+            self.0.insert(name.clone(), default_of(&name));
+        }
+        self
+    }
+
+    /// Returns the words for a `restart` that would turn `before` into these flags.
+    pub fn changes_from(&self, before: &Self) -> Vec<String> {
+        let changed = self.0.iter().filter(|(name, values)| before.get(name) != *values);
+        let change = |(name, values): (&String, &Vec<String>)| {
+            let set = word(name, values).filter(|_| *values != default_of(name));
+            set.unwrap_or_else(|| format!("--no-{name}"))
+        };
+        changed.map(change).collect()
     }
 
     /// Returns the words for a command line, leaving out the flags that have their default.
@@ -236,6 +256,18 @@ mod tests {
             assert_eq!(given(flags).lacking_in(&running).to_string(), lacking, "{flags}");
         }
         assert!(given("--class Default").lacking_in(&all("").0).is_empty());
+    }
+
+    #[test]
+    fn a_switch_a_list_and_a_value_can_be_turned_off() {
+        let (before, _) =
+            all("--names --domain a.example --class a/b --mode pod --metrics-address :9 -v 3");
+        let after = before.clone().without(&["names", "class", "metrics-address"].map(Into::into));
+        assert_eq!(after.words(), ["--mode=pod", "--verbosity=3"]);
+        assert_eq!(
+            after.changes_from(&before),
+            ["--no-class", "--no-domain", "--no-metrics-address", "--no-names"]
+        );
     }
 
     #[test]

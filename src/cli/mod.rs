@@ -2,12 +2,16 @@
 
 mod args;
 mod background;
+mod entries;
 mod flags;
+mod help;
+mod link;
 mod log_sinks;
 mod logging;
 mod logs;
 mod output;
 mod parse;
+mod poller;
 mod render;
 mod running;
 mod scope;
@@ -16,6 +20,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod url;
+mod wait;
 
 use std::process::ExitCode;
 use std::{env, io};
@@ -28,7 +33,7 @@ use self::args::{Cli, Command, Format, RunFlags};
 use self::background::NotStarted;
 use self::flags::Flags;
 use self::logs::LOG_VARIABLE;
-use self::output::{CYAN, RED, has_colour, paint, print};
+use self::output::{CYAN, RED, Screen, has_colour, paint, print};
 use crate::control::{Launch, Peer};
 use crate::daemon::{self, Survey};
 use crate::engine::Engine;
@@ -53,6 +58,8 @@ fn show(error: &anyhow::Error, format: Format) {
         not_started.show_log();
     } else if format == Format::Json && tracing::dispatcher::has_been_set() {
         tracing::error!("{}", explain(error));
+    } else if let Some(timed_out) = error.downcast_ref::<wait::TimedOut>() {
+        log_sinks::STANDARD_ERROR.write(timed_out.render(Screen::of(&io::stderr())));
     } else {
         let colour = has_colour(&io::stderr());
         let mut text = format!("{} {}\n", paint("error:", RED, colour), describe(error));
@@ -80,11 +87,13 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
         }
         Command::Stop { cluster } => print(background::stop(&cluster).await?)?,
         Command::Restart(flags) => {
-            print(background::restart(&given(flags.unchecked_options()), &cli.typed).await?)?
+            let given = given(flags.unchecked_options());
+            print(background::restart(&given, &cli.typed, &cli.turned_off).await?)?
         }
         Command::Status(flags) if flags.watch => status::watch(&flags).await?,
         Command::Status(flags) => print(status::once(&flags).await?)?,
         Command::Url(flags) => print(url::wait(&flags).await?)?,
+        Command::Wait(flags) => print(wait::wait(&flags).await?)?,
         Command::Logs { follow } => logs::show(follow).await?,
         Command::Doctor { subject, output, flags } => {
             let diagnosis = doctor::examine(options(&flags), subject).await;

@@ -24,6 +24,30 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
         && anstyle_query::windows::enable_ansi_colors() != Some(false)
 }
 
+/// The width for a pipe or a file, and for a terminal that does not say.
+const USUAL_WIDTH: usize = 80;
+/// No table can be laid out in less.
+const LEAST_WIDTH: usize = 40;
+
+pub fn width_of(stream: &impl IsTerminal) -> usize {
+    let size = stream.is_terminal().then(crossterm::terminal::size).and_then(Result::ok);
+    let columns = size.map(|(columns, _)| usize::from(columns)).filter(|columns| *columns > 0);
+    columns.unwrap_or(USUAL_WIDTH)
+}
+
+/// What text is laid out for.
+#[derive(Clone, Copy, Debug)]
+pub struct Screen {
+    pub width: usize,
+    pub colour: bool,
+}
+
+impl Screen {
+    pub fn of(stream: &impl IsTerminal) -> Self {
+        Self { width: width_of(stream).max(LEAST_WIDTH), colour: has_colour(stream) }
+    }
+}
+
 pub fn paint(text: &str, style: Style, colour: bool) -> String {
     if colour { format!("{style}{text}{style:#}") } else { text.to_owned() }
 }

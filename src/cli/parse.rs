@@ -7,14 +7,50 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use super::args::{Cli, Command};
+use super::help::{self, HELP_ALL};
 
 /// The commands that accept the top-level serving flags.
 const WITH_SERVING_FLAGS: [&str; 5] = ["run", "start", "restart", "rules", "doctor"];
 
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
-    let command = ignoring_empty_variables(Cli::command());
+    let mut command = ignoring_empty_variables(Cli::command());
     let mut words: Vec<OsString> =
         words.into_iter().map(|word| with_two_dashes(word, &command)).collect();
+    match words.iter_mut().find(|word| *word == HELP_ALL) {
+        Some(word) => *word = "--help".into(),
+        None => command = help::abridge(command),
+    }
+
+    // Only `restart` has flags to turn off. For any other command those words are wrong usage.
+    let turned_off: Vec<String> =
+        words.iter().filter_map(|word| flag_turned_off(word, &command)).collect();
+    if !turned_off.is_empty() && words.iter().any(|word| word == "restart") {
+        let others = words.iter().filter(|word| flag_turned_off(word, &command).is_none());
+        let cli = parse_words(command.clone(), others.cloned().collect())?;
+        if matches!(cli.command, Some(Command::Restart(_))) {
+            return Ok(Cli { turned_off, ..cli });
+        }
+    }
+    parse_words(command, words)
+}
+
+/// Returns the name of the flag in `--no-FLAG`, in `--SWITCH=false`, or in `--FLAG=` with no value.
+fn flag_turned_off(word: &OsString, command: &clap::Command) -> Option<String> {
+    let word = word.to_str()?.strip_prefix("--")?;
+    let flag = |name| command.get_arguments().find(|flag| flag.get_long() == Some(name));
+    let found = match word.split_once('=') {
+        None => flag(word.strip_prefix("no-")?),
+        // An unset shell variable must not make one job's restart serve everybody's clusters.
+        Some((name, "")) => flag(name).filter(|_| name != "cluster"),
+        Some((name, value)) => {
+            let is_false = ["false", "no", "off", "0"].contains(&&*value.to_ascii_lowercase());
+            flag(name).filter(|flag| is_false && !flag.get_action().takes_values())
+        }
+    };
+    Some(found?.get_long()?.to_owned())
+}
+
+fn parse_words(command: clap::Command, mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
     let mut matches = command.clone().try_get_matches_from(&words)?;
     // `kindlb --pool X start` must mean `kindlb start --pool X`, not start without a pool.
     if let Some(name) = matches.subcommand_name().filter(|name| WITH_SERVING_FLAGS.contains(name)) {
@@ -98,6 +134,21 @@ mod tests {
         let command = parsed("kindlb --cluster a --mode pod stop").command;
         assert!(matches!(command, Some(Command::Stop { cluster }) if cluster == ["a"]));
         parsed("kindlb --cluster a --mode pod status");
+    }
+
+    #[test]
+    fn only_restart_takes_flags_to_turn_off() {
+        let cli = parsed(
+            "kindlb --no-names restart --keep-on-exit=False --pool= --cluster= --enable-default-ingress=false",
+        );
+        assert_eq!(cli.turned_off, ["names", "keep-on-exit", "pool"]);
+        for line in ["start --no-names", "start --cluster restart --no-names", "restart --no-such"]
+        {
+            assert!(
+                parse(format!("kindlb {line}").split(' ').map(OsString::from)).is_err(),
+                "{line}"
+            );
+        }
     }
 
     #[test]

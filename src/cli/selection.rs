@@ -123,6 +123,11 @@ pub fn resolve(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<
     Ok(found)
 }
 
+/// Tells whether the name fits several objects, which no amount of waiting changes.
+pub fn is_ambiguous(report: &Report, scope: &Scope, pattern: &NamePattern) -> bool {
+    scope.select(pattern, &candidates(report)).is_ambiguous()
+}
+
 /// As [`resolve`], but fails for an object that kindlb does not serve.
 pub fn find(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
     let found = resolve(report, scope, pattern)?;

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::args::{Format, StatusFlags};
+use super::args::{StatusFlags, StatusFormat};
+use super::entries::{add_urls, entries};
 use super::flags::Flags;
-use super::output::{Pipe, write_result};
-use super::{render, running, selection};
+use super::output::{Pipe, Screen, write_result};
+use super::render::{details, status, wide};
+use super::{running, selection};
 use crate::error::explain;
+use crate::model::{Report, Scope};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -22,21 +25,41 @@ pub async fn once(query: &StatusFlags) -> Result<String> {
         Err(error) => tracing::warn!("{error}"),
     }
     report.log = daemon.identity.launch.log;
-    let scope = query.scope.scope();
-    selection::keep_scope(&mut report, &scope)?;
-    let Some(pattern) = &query.name else {
-        return query.output.render(&report, || render::status(&report));
-    };
-    let found = selection::find(&report, &scope, pattern)?;
-    selection::keep_objects(&mut report, &found.objects);
-    let owners = found.objects.iter().filter_map(|id| id.owner());
-    let backends: String = owners.map(|owner| render::backends(&report, &owner)).collect();
-    query.output.render(&report, || render::status(&report) + &backends)
+    render(report, &query.scope.scope(), query, Screen::of(&io::stdout()))
+}
+
+pub(super) fn render(
+    mut report: Report,
+    scope: &Scope,
+    query: &StatusFlags,
+    screen: Screen,
+) -> Result<String> {
+    // A route's URL comes from its Gateway, which may be out of scope.
+    let mut entries = entries(&report);
+    add_urls(&mut report, &entries);
+    if let Some(name) = &query.name {
+        let found = selection::find(&report, scope, name)?;
+        selection::keep_objects(&mut report, &found.objects);
+        entries.retain(|entry| found.objects.contains(&entry.id));
+    } else {
+        selection::keep_scope(&mut report, scope)?;
+        entries.retain(|entry| scope.contains(&entry.id));
+    }
+    Ok(match (query.output, &query.name) {
+        (StatusFormat::Json, _) => serde_json::to_string_pretty(&report)? + "\n",
+        (StatusFormat::Wide, None) => wide::render(&report, &entries, screen),
+        (StatusFormat::Wide, Some(_)) => {
+            let unlimited = Screen { width: usize::MAX, ..screen };
+            wide::render(&report, &entries, screen) + &details::render(&report, &entries, unlimited)
+        }
+        (StatusFormat::Text, None) => status::list(&report, &entries, screen),
+        (StatusFormat::Text, Some(_)) => status::named(&report, &entries, screen),
+    })
 }
 
 /// Keeps polling through restarts and until the object exists. Returns only when standard output closes.
 pub async fn watch(query: &StatusFlags) -> Result<()> {
-    let is_screen = query.output == Format::Text && io::stdout().is_terminal();
+    let is_screen = query.output != StatusFormat::Json && io::stdout().is_terminal();
     let before_each = if is_screen { CLEAR_SCREEN } else { "" };
     let mut shown = None;
     loop {

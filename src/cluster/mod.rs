@@ -19,6 +19,7 @@ mod send;
 mod store;
 mod tls_sources;
 mod updates;
+mod versions;
 mod watch;
 mod withdraw;
 mod writer;
@@ -32,6 +33,7 @@ pub use self::gateway::follow_kinds as watch_gateway_api;
 pub use self::kinds::{INGRESSES, SERVICES};
 pub use self::kubeconfig::read_context;
 pub use self::store::Store;
+pub use self::versions::Versions;
 pub use self::watch::{watch_ingresses, watch_services};
 pub use self::withdraw::{withdraw, withdraw_gateways};
 

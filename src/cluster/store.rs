@@ -45,6 +45,11 @@ impl Store {
         self.required.iter().all(|kind| cache.listed.contains(kind)).then(|| cache.objects.clone())
     }
 
+    /// Wakes the planner, as a change would.
+    pub fn request_plan(&self) {
+        self.wake.now();
+    }
+
     /// Drops all objects, and returns whether a snapshot was available.
     pub fn forget(&self) -> bool {
         let knew = self.objects().is_some();

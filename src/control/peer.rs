@@ -87,7 +87,9 @@ impl Peer {
         let asking = async { ask(transport::connect(&self.address).await?, "status").await };
         let answer = within(ANSWER_DEADLINE, asking).await;
         let report = answer.and_then(|answer| Ok(serde_json::from_str(&answer)?));
-        report.with_context(|| format!("{} does not answer", self.identity))
+        report
+            .map(Report::with_states)
+            .with_context(|| format!("{} does not answer", self.identity))
     }
 
     /// Returns once the process has exited. Fails if its cleanup failed.
@@ -105,6 +107,12 @@ impl Peer {
 
     pub async fn release(&self, clusters: &[String]) -> Result<Change> {
         self.request(&format!("release {}", json!(clusters)), "answer").await
+    }
+
+    /// Returns once the reports cover every object that the cluster has now. The last release does
+    /// not know this request and closes the connection, so its reports are taken as they come.
+    pub async fn sync(&self, cluster: &str) -> Result<()> {
+        self.request(&format!("sync {}", json!([cluster])), "answer").await.map(drop)
     }
 
     /// `awaited` completes the timeout message "kindlb does not ...".

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::cleanup::withdraw_from;
 use super::environment::Environment;
 use super::state::{MachineState, Pass};
+use super::sync::sync;
 use crate::control::Change;
 use crate::error::{describe, failure};
 use crate::model::{Cluster, ClusterFilter};
@@ -71,6 +72,13 @@ impl ServedClusters {
         existing.retain(|name, _| clusters.contains(name));
         let releases = join_all(existing.values().map(|cluster| self.take_back(cluster))).await;
         releases.into_iter().collect::<Result<()>>().map(|()| Change::Made)
+    }
+
+    pub async fn sync(&self, clusters: &[String]) -> Result<Change> {
+        for name in clusters {
+            sync(&self.environment, name).await?;
+        }
+        Ok(Change::Made)
     }
 
     /// As in a stop, forwarding ends before the statuses go.

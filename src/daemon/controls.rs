@@ -111,6 +111,7 @@ impl Controls {
             "serve" | "release" if self.reporter.is_stopping() => Ok(Change::Ended),
             "serve" => self.clusters.serve(&clusters).await,
             "release" => self.clusters.release(&clusters).await,
+            "sync" => self.clusters.sync(&clusters).await,
             _ => bail!("the request is unknown"),
         };
         match change {

@@ -27,6 +27,7 @@ mod reporter;
 mod state;
 mod stop;
 mod survey;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod watches;

@@ -25,6 +25,8 @@ pub type NetworkName = String;
 pub struct Snapshots {
     /// Written by the planner. `None` until the first plan.
     pub pass: watch::Sender<Option<Arc<Pass>>>,
+    /// When the planner last began a plan that it has finished, even if that changed nothing.
+    pub last_planned: Shared<Option<Instant>>,
     /// The planner adds and removes the networks, and each network's task updates its own entry.
     pub networks: watch::Sender<Networks>,
     /// Written by the machine task. `None` until that task has run once.

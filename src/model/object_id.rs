@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::gateway::ApiKind;
 use super::{ObjectName, Owner, OwnerKind};
 
-const ROUTE_KINDS: [ApiKind; 5] = [
+pub const ROUTE_KINDS: [ApiKind; 5] = [
     ApiKind::HttpRoute,
     ApiKind::GrpcRoute,
     ApiKind::TlsRoute,

@@ -48,6 +48,22 @@ impl Report {
         }
     }
 
+    /// Returns `None` for a route.
+    pub fn balancer_of(&self, id: &ObjectId) -> Option<&BalancerReport> {
+        self.balancer(&id.owner()?)
+    }
+
+    /// The last release reports only `reachable`, so each of its states is read as `pending`.
+    pub fn with_states(mut self) -> Self {
+        let proxied = self.gateways.iter_mut().chain(&mut self.ingresses);
+        for balancer in self.services.iter_mut().chain(proxied.map(|own| &mut own.balancer)) {
+            if balancer.reachable && balancer.state == State::Pending {
+                balancer.state = State::Ready;
+            }
+        }
+        self
+    }
+
     pub fn proxied(&self, owner: &Owner) -> Option<&ProxiedReport> {
         let reports = match owner.kind {
             OwnerKind::Gateway => &self.gateways,

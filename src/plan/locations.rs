@@ -61,7 +61,9 @@ impl Finder<'_> {
         let listeners: Vec<_> = gateway.object.spec.listeners.iter().chain(of_sets).collect();
         let mut locations = Vec::new();
         for route in gateway.routes.values() {
-            let paths = route.entries.iter().flat_map(|entry| match &entry.condition.path {
+            // The path of a gRPC call is not part of the URL that its client takes.
+            let entries = route.entries.iter().filter(|entry| !entry.condition.only_grpc);
+            let paths = entries.flat_map(|entry| match &entry.condition.path {
                 PathMatch::Exact(path) | PathMatch::Prefix(path) | PathMatch::StartsWith(path) => {
                     vec![path.clone()]
                 }

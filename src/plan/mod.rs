@@ -36,4 +36,4 @@ pub use self::output::{ClusterPlan, Plan};
 pub use self::planner::{Planner, Work};
 pub use self::publish::{Notice, Publication, Publisher, Warnings, known_provider};
 pub use self::served::{Served, Source};
-pub use self::url::{url, web_url};
+pub use self::url::{example_host, url, web_url};

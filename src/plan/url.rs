@@ -42,6 +42,6 @@ pub(super) fn web_scheme(port: &ServicePort) -> Option<&'static str> {
 }
 
 /// Returns the host itself or, for a wildcard, a host that it covers.
-pub(super) fn example_host(host: &str) -> String {
+pub fn example_host(host: &str) -> String {
     host.replacen('*', "any", 1)
 }

@@ -2,34 +2,46 @@
 
 use anyhow::Result;
 
-use super::{LOCK_DEADLINE, NotStarted, cluster_line, describe, launch};
+use super::{
+    LOCK_DEADLINE, NotStarted, cluster_line, describe, describe_clusters, describe_launched, launch,
+};
 use crate::cli::flags::Flags;
 use crate::cli::parse::parse;
 use crate::cli::running::check_no_unreachable_daemon;
 use crate::control::{Ending, Identity, Peer, Starting, lock_commands};
 use crate::error::{explain, failure};
 use crate::model::System;
-use crate::model::text::join;
+use crate::model::text::{join, printable};
 use crate::os;
 
-/// `typed` names the flags in `given` that come from the command line.
-pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
+/// `typed` names the flags in `given` that come from the command line, and `turned_off` those to drop.
+pub async fn restart(given: &Flags, typed: &[String], turned_off: &[String]) -> Result<String> {
+    let dropped: Vec<String> =
+        turned_off.iter().filter(|name| !typed.contains(name)).cloned().collect();
     let _lock = lock_commands(LOCK_DEADLINE).await?;
     let found = Peer::current().await?;
     let mut starting = Starting::announce();
     let Some(peer) = found else {
         check_no_unreachable_daemon().await?;
-        return Ok(describe("is running", &launch(given, &mut starting, None).await?));
+        let flags = given.clone().without(&dropped);
+        return Ok(describe_launched(&launch(&flags, &mut starting, None).await?));
     };
     let old = &peer.identity;
     let before = Flags::of_daemon(old)?;
-    let flags = before.clone().overridden_by(given, typed);
+    let flags = before.clone().overridden_by(given, typed).without(&dropped);
+    let changes = printable(&flags.changes_from(&before).join(" "));
     check_replaceable(old, &flags)?;
     let released = release_dropped(&peer, &before, &flags).await?;
     peer.end(Ending::Replace).await?;
 
     let error = match launch(&flags, &mut starting, Some(old)).await {
-        Ok(identity) => return Ok(released + &describe("has restarted", &identity)),
+        Ok((identity, report)) => {
+            let summary = match changes.as_str() {
+                "" => describe_clusters(&report),
+                changes => format!("applied `{changes}`; see `kindlb status`\n"),
+            };
+            return Ok(released + &summary + &describe("has restarted", &identity));
+        }
         Err(error) => error,
     };
     show(&error);
@@ -40,8 +52,8 @@ pub async fn restart(given: &Flags, typed: &[String]) -> Result<String> {
         launch(&before, &mut starting, Some(old)).await.inspect_err(show).ok()
     };
     Err(match fallback {
-        Some(identity) => failure(
-            format!("it does not start with `{given}`, so {identity} runs as before"),
+        Some((identity, _)) => failure(
+            format!("it does not start with `{changes}`, so {identity} runs as before"),
             "mend the cause above, and run this again",
         ),
         None => failure(
@@ -70,13 +82,18 @@ fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
     let cli = parse(["kindlb".to_owned()].into_iter().chain(flags.words()).map(Into::into))?;
     cli.run.options().map(drop).map_err(|problem| {
         let kept = flags.words().join(" ");
-        failure(problem, format!("with those of {identity}, the flags would be `{kept}`; to drop one, use `stop` and `start`"))
+        failure(
+            problem,
+            format!(
+                "with those of {identity}, the flags would be `{kept}`; to drop one, add --no-FLAG"
+            ),
+        )
     })
 }
 
 /// Releases the clusters that the new flags leave out, whose statuses would go stale. Returns a line for each.
 async fn release_dropped(peer: &Peer, before: &Flags, flags: &Flags) -> Result<String> {
-    if flags.clusters() == before.clusters() {
+    if flags.clusters().is_empty() || flags.clusters() == before.clusters() {
         return Ok(String::new());
     }
     let served = peer.report().await?.clusters.into_iter().map(|cluster| cluster.name);

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use super::{LOCK_DEADLINE, NotStarted, cluster_line, describe, launch};
+use super::{
+    LOCK_DEADLINE, NotStarted, cluster_line, describe, describe_clusters, describe_launched, launch,
+};
 use crate::cli::flags::Flags;
 use crate::cli::running::unreachable_daemon;
 use crate::control::{Change, Identity, Peer, Starting, lock_commands};
@@ -22,7 +24,7 @@ pub async fn start(given: &Flags) -> Result<String> {
     match launch(given, &mut starting, None).await {
         // Another user's job may have started a daemon concurrently.
         Err(error) if error.is::<NotStarted>() => join_running(given).await?.ok_or(error),
-        launched => Ok(describe("is running", &launched?)),
+        launched => Ok(describe_launched(&launched?)),
     }
 }
 
@@ -30,11 +32,8 @@ pub async fn start(given: &Flags) -> Result<String> {
 async fn join_running(given: &Flags) -> Result<Option<String>> {
     let Ok(engine) = Engine::discover().await else { return Ok(None) };
     let Some(peer) = Peer::find(Some(&engine.info.address)).await? else {
-        // The flags of an unreachable daemon are unknown.
-        return match unreachable_daemon(Some(&engine)).await {
-            Some(error) if !given.is_empty() => Err(error),
-            other => Ok(other.map(|error| printable(&error.to_string()) + "\n")),
-        };
+        // No other command of this user could reach that daemon either.
+        return unreachable_daemon(Some(&engine)).await.map_or(Ok(None), Err);
     };
     let running = match Flags::of_daemon(&peer.identity) {
         Err(_) if given.is_empty() => Flags::default(),
@@ -45,15 +44,19 @@ async fn join_running(given: &Flags) -> Result<Option<String>> {
     if peer.serve(clusters).await? == Change::Ended {
         return Ok(None);
     }
-    let mut text = describe("is already running", &peer.identity);
-    if !clusters.is_empty() {
-        let report = peer.report().await?;
-        text.insert_str(0, &join(clusters.iter().map(|name| describe_cluster(name, &report)), ""));
-    } else if !running.clusters().is_empty() {
+    if clusters.is_empty() && !running.clusters().is_empty() {
         let named = printable(&running.clusters().join(", "));
         tracing::warn!("it serves only {named}; add a cluster with `kindlb start --cluster NAME`");
     }
-    Ok(Some(text))
+    let served = match clusters {
+        // A daemon that is busy starting may have no report yet.
+        [] => peer.report().await.map(|report| describe_clusters(&report)).unwrap_or_default(),
+        _ => {
+            let report = peer.report().await?;
+            join(clusters.iter().map(|name| describe_cluster(name, &report)), "")
+        }
+    };
+    Ok(Some(served + &describe("is already running", &peer.identity)))
 }
 
 fn describe_cluster(name: &str, report: &Report) -> String {

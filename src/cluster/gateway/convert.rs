@@ -100,10 +100,7 @@ pub(super) fn converter(
 }
 
 /// Returns the newest version in which the cluster serves a kind, if there is one.
-pub(super) async fn served_version(
-    client: &Client,
-    kind: ApiKind,
-) -> kube::Result<Option<&'static str>> {
+pub async fn served_version(client: &Client, kind: ApiKind) -> kube::Result<Option<&'static str>> {
     for version in VERSIONS {
         let api = api(client, &resource(kind, version), "");
         match api.list(&ListParams::default().limit(1)).await {

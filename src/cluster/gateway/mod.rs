@@ -4,7 +4,7 @@ mod convert;
 mod install;
 mod watch;
 
-pub use self::convert::read_all;
+pub use self::convert::{read_all, served_version};
 pub use self::install::{Installation, install};
 pub use self::watch::follow_kinds;
 use crate::model::gateway::{ApiKind, GROUP};

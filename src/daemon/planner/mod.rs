@@ -140,6 +140,7 @@ impl PlannerTask {
                 Pass { started, inventory, plan: plan.clone(), readers: self.watches.readers() };
             self.environment.snapshots.pass.send_replace(Some(Arc::new(pass)));
         }
+        *self.environment.snapshots.last_planned.lock() = Some(started);
         if let Some(done) = done {
             done.send(()).ok();
         }

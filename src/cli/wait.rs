@@ -1,0 +1,165 @@
+//! `kindlb wait`.
+
+use std::collections::BTreeSet;
+use std::{fmt, io};
+
+use anyhow::Result;
+
+use super::args::WaitFlags;
+use super::entries::{Entry, entries};
+use super::output::Screen;
+use super::poller::Poller;
+use super::render::problems::{self, Problem};
+use super::{render, selection};
+use crate::error::{describe, explain};
+use crate::model::text::{join, join_first};
+use crate::model::{Report, Scope, State};
+
+/// The time is up.
+#[derive(Debug, thiserror::Error)]
+pub struct TimedOut {
+    summary: String,
+    problems: Vec<Problem>,
+    help: String,
+}
+
+impl fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.summary, join(&self.problems, "; "))
+    }
+}
+
+impl TimedOut {
+    pub fn render(&self, screen: Screen) -> String {
+        let causes = problems::render(&self.problems, usize::MAX, screen);
+        causes + &render::error(&self.summary, &self.help, screen)
+    }
+}
+
+/// How far the awaited objects are, according to one report.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The clusters that the objects are in, or are expected in.
+    clusters: BTreeSet<String>,
+    entries: Vec<Entry>,
+    /// The wait is over once there are none.
+    pub(super) problems: Vec<Problem>,
+}
+
+pub async fn wait(query: &WaitFlags) -> Result<String> {
+    let scope = query.scope.scope();
+    let mut poller = Poller::start(query.timeout, &scope).await?;
+    loop {
+        let report = poller.report().await?;
+        let mut progress = Progress::of(&report, &scope, query)?;
+
+        // Until a cluster is synced, the report may lack what was applied just before this command.
+        let mut is_outdated = false;
+        for cluster in &progress.clusters {
+            let is_connected = report.cluster(cluster).is_some_and(|own| own.connected);
+            if is_connected && !poller.is_synced(cluster) {
+                match poller.sync(cluster).await {
+                    Ok(()) => is_outdated = true,
+                    Err(error) => {
+                        progress.problems.push(Problem::of_cluster(cluster, &describe(&error)))
+                    }
+                }
+            }
+        }
+        if is_outdated {
+            continue;
+        }
+        let Some(first) = progress.problems.first() else {
+            return Ok(progress.describe_success(&scope, Screen::of(&io::stdout())));
+        };
+        let subjects = join_first(1, progress.problems.iter().map(|own| &own.subject), "");
+        if !poller.pause(&format!("{subjects}: {}", first.cause)).await {
+            return Err(progress.timed_out(&poller.after_limit()).into());
+        }
+    }
+}
+
+impl Progress {
+    /// Fails only for a name that is ambiguous.
+    pub(super) fn of(report: &Report, scope: &Scope, query: &WaitFlags) -> Result<Self> {
+        let mut progress = Self { entries: entries(report), ..Self::default() };
+        if query.names.is_empty() {
+            progress.keep_clusters(report, scope);
+        } else {
+            progress.keep_named(report, scope, query)?;
+        }
+        for name in &progress.clusters {
+            let scope = Scope { clusters: vec![name.clone()], ..Scope::default() };
+            let cause = match selection::check_clusters(report, &scope) {
+                Err(error) => Some(explain(&error)),
+                Ok(()) => report.cluster(name).and_then(problems::why_disconnected),
+            };
+            progress.problems.extend(cause.map(|cause| Problem::of_cluster(name, &cause)));
+        }
+        let is_met =
+            |state: State| if query.strict { state == State::Ready } else { state.answers() };
+        let unmet = progress.entries.iter().filter(|entry| !is_met(entry.state));
+        progress.problems.extend(problems::of_states(unmet));
+        Ok(progress)
+    }
+
+    /// Without a flag, and without a current context of kind's, all clusters are awaited.
+    fn keep_clusters(&mut self, report: &Report, scope: &Scope) {
+        self.clusters = match (&scope.clusters[..], &scope.current.cluster) {
+            ([], Some(current)) => [current.clone()].into(),
+            ([], None) => report.clusters.iter().map(|cluster| cluster.name.clone()).collect(),
+            (named, _) => named.iter().cloned().collect(),
+        };
+        if self.clusters.is_empty() {
+            self.problems.push(Problem::missing("a kind cluster", "kindlb serves none"));
+        }
+        self.entries
+            .retain(|Entry { id, .. }| self.clusters.contains(&*id.cluster) && scope.contains(id));
+    }
+
+    fn keep_named(&mut self, report: &Report, scope: &Scope, query: &WaitFlags) -> Result<()> {
+        let mut objects = BTreeSet::new();
+        for name in &query.names {
+            match selection::find(report, scope, name) {
+                Ok(found) => objects.extend(found.objects),
+                Err(error) if selection::is_ambiguous(report, scope, name) => return Err(error),
+                Err(error) => {
+                    self.problems.push(Problem::missing(&name.to_string(), &describe(&error)))
+                }
+            }
+        }
+        self.clusters = objects.iter().map(|id| id.cluster.to_string()).collect();
+        self.entries.retain(|entry| objects.contains(&entry.id));
+        Ok(())
+    }
+
+    pub(super) fn describe_success(&self, scope: &Scope, screen: Screen) -> String {
+        if !self.entries.is_empty() {
+            let degraded = self.entries.iter().filter(|entry| entry.state != State::Ready);
+            let causes = problems::render(&problems::of_states(degraded), usize::MAX, screen);
+            return causes + &render::status::table(&self.entries, screen);
+        }
+        let namespace = scope.namespace.as_ref().map(|name| format!("the namespace {name} of "));
+        let text = format!(
+            "nothing to wait for: kindlb has no Service, Gateway or Ingress to serve in {}{}",
+            namespace.unwrap_or_default(),
+            join(self.clusters.iter().map(|name| format!("the cluster {name}")), " or "),
+        );
+        render::layout::wrap(&text, "", screen.width)
+    }
+
+    pub(super) fn timed_out(self, after_limit: &str) -> TimedOut {
+        let subjects = join_first(3, self.problems.iter().map(|problem| &problem.subject), ", ");
+        let is_object =
+            |problem: &&Problem| self.entries.iter().any(|own| own.name == problem.subject);
+        let next = match self.problems.iter().find(is_object) {
+            Some(problem) => format!("kindlb doctor {}", problem.subject),
+            None => "kindlb status".to_owned(),
+        };
+        TimedOut {
+            summary: format!("{after_limit}, still waiting for {subjects}"),
+            help: format!("run `{next}`, or give a longer --timeout"),
+            problems: self.problems,
+        }
+    }
+}

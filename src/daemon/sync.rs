@@ -1,0 +1,64 @@
+//! Brings the report up to date with a cluster, so that `kindlb wait` cannot miss what was just applied.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::time::{Instant, sleep};
+
+use super::environment::Environment;
+use crate::cluster::Versions;
+use crate::model::gateway::Channel;
+use crate::task::within;
+
+/// The client asks again after this. That also ends a wait for an object that has been deleted since.
+const DEADLINE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(10);
+
+/// Returns once the report covers every object that the cluster's API server has now.
+pub async fn sync(environment: &Environment, cluster: &str) -> Result<()> {
+    let (Environment { options, snapshots, .. }, deadline) =
+        (environment, Instant::now() + DEADLINE);
+    let pass = snapshots.latest_pass().context("kindlb is starting")?;
+    let reader = pass.readers.get(cluster).context("kindlb does not serve it")?;
+    let client = reader.state().client.context("kindlb is not connected to it")?;
+    let with_gateways = options.settings.gateway.channel != Channel::Disabled;
+    let mut versions = within(DEADLINE, Versions::list(&client, with_gateways)).await?;
+
+    wait_out(deadline, || match reader.store.objects() {
+        Some(objects) => Some(format!("seen {}", versions.first_unseen(&objects)?)),
+        None => Some("listed its objects".to_owned()),
+    })
+    .await?;
+
+    let seen = Instant::now();
+    reader.store.request_plan();
+    wait_out(deadline, || {
+        let is_planned = snapshots.last_planned.lock().is_some_and(|started| started >= seen);
+        let plan =
+            snapshots.latest_pass().and_then(|pass| Some(pass.plan.clusters.get(cluster)?.listed));
+        let is_listed = plan.is_some_and(|listed| listed.gateways && listed.ingresses);
+        (!is_planned || !is_listed).then(|| "planned its objects".to_owned())
+    })
+    .await?;
+
+    // The report shows the last pass that has reached the kernels.
+    let planned = snapshots.latest_pass().unwrap_or(pass);
+    let network = &planned.inventory.clusters.get(cluster).context("it has gone")?.network;
+    wait_out(deadline, || {
+        let machine = snapshots.machine_state();
+        let is_behind = machine.pass_of(network).is_some_and(|own| own.started < planned.started);
+        is_behind.then(|| format!("programmed the network {network}"))
+    })
+    .await
+}
+
+/// `undone` completes the sentence "kindlb has not ... yet", for as long as that holds.
+async fn wait_out(deadline: Instant, mut undone: impl FnMut() -> Option<String>) -> Result<()> {
+    while let Some(step) = undone() {
+        if Instant::now() >= deadline {
+            bail!("kindlb has not {step} yet");
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}
