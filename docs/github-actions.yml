@@ -18,7 +18,8 @@ jobs:
         run: |
           kubectl create deployment web --image=nginx
           kubectl expose deployment web --type=LoadBalancer --port=80
-          curl -fsS "$(kindlb url web --timeout 120s)"
+          kindlb wait --timeout 2m
+          curl -fsS "$(kindlb url web)"
 
       - if: failure()
         run: |

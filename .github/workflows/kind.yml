@@ -45,7 +45,7 @@ jobs:
       - name: Start kindlb
         run: |
           $SUDO kindlb start | tee "$RUNNER_TEMP/started"
-          echo "LOG=$(sed -n 's/.*its log is in //p' "$RUNNER_TEMP/started")" >>"$GITHUB_ENV"
+          echo "LOG=$(sed -n 's/.*; log: //p' "$RUNNER_TEMP/started")" >>"$GITHUB_ENV"
 
       - uses: helm/kind-action@v1
         with:

@@ -13,7 +13,7 @@ from .support.offline import Offline, linux_only
 pytestmark = linux_only
 
 COMMANDS = ["run", "start", "stop", "status", "doctor", "connect", "rules", "cleanup", "version"]
-COMMANDS += ["restart", "logs", "url"]
+COMMANDS += ["restart", "logs", "url", "wait"]
 
 
 @pytest.mark.parametrize("spelling", ["version", "--version"])
@@ -75,6 +75,8 @@ def test_bash_completes(offline: Offline, typed: str, offered: set[str]) -> None
         ("status -o yaml", "json"),
         ("doctor a/b/c/d", "NAMESPACE/NAME"),
         ("url web --timeout soon", "90s"),
+        ("wait http://shop.test/", "host"),
+        ("start --no-names", "--names"),
         ("--pool not-a-range", "not-a-range"),
         ("run --domain=corp.example", "--names"),
         ("start --domain=corp.example", "--names"),

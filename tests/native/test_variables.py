@@ -8,7 +8,7 @@ pytestmark = linux_only
 
 
 def serving_flags(offline: Offline) -> set[str]:
-    text = offline("run", "--help").output
+    text = offline("run", "--help-all").output
     flags = set(re.findall(r"^ +(?:-\w, )?--([a-z-]+)", text, re.MULTILINE)) - {"help"}
     assert {"pool", "verbosity"} <= flags
     return flags
@@ -34,7 +34,9 @@ def test_each_flag_reads_its_variable(offline: Offline) -> None:
         assert result.code == 2, flag
         assert f"--{flag}" in result.log
     for flag in takes_any_text:
-        assert f"{variable(flag)}=marker" in offline("--help", **{variable(flag): "marker"}).output
+        assert (
+            f"{variable(flag)}=marker" in offline("--help-all", **{variable(flag): "marker"}).output
+        )
 
 
 def test_a_domain_needs_names(offline: Offline) -> None:

@@ -5,6 +5,7 @@
 //! the log, the output of `status` and the kernel's frontends.
 
 mod clusters;
+mod commands;
 mod edits;
 mod gateways;
 mod ingresses;

@@ -13,7 +13,7 @@ def test_the_name_of_a_context_gets_the_name_of_its_cluster(launcher, shell):
         assert "kind create cluster" not in text
 
     eventually(lambda: assert_explains(kindlb.log()))
-    assert_explains(shell.succeed("status").output)
+    assert_explains(shell.succeed("status").unwrapped)
     diagnosis = shell.run("doctor")
     assert diagnosis.code == 1
     assert_explains(diagnosis.output)

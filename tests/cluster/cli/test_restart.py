@@ -63,6 +63,20 @@ def test_a_cluster_that_the_new_flags_leave_out_is_released(main, second, shell)
     assert host.http(address).node.startswith("second-")
 
 
+def test_a_flag_can_be_turned_off(main, shell):
+    service = main.service()
+    started = shell.succeed("start", "--cluster=main", "--keep-on-exit", "--mode=pod")
+    service.reachable()
+
+    restarted = shell.succeed("restart", "--no-cluster", "--keep-on-exit=false")
+
+    assert shell.status()["flags"] == ["--mode=pod"]
+    assert "--no-cluster --no-keep-on-exit" in restarted.output
+    for result in started, restarted:
+        assert (len(result.output.splitlines()), result.log) == (2, "")
+    assert host.http(service.addresses()["IPv4"]).node.startswith("main-")
+
+
 def test_a_jobs_variable_takes_no_cluster_away_and_the_engine_stays(shell):
     shell.succeed(
         "start", "--cluster=main,second", env={"DOCKER_HOST": "unix:///var/run/docker.sock"}

@@ -36,7 +36,7 @@ def test_a_port_with_nothing_behind_it_is_named_and_the_rest_is_reachable(main, 
 
         problems = {port["port"]: port["problem"] for port in shell.status_of(service)["ports"]}
         assert problems[80] is None
-        assert problems[443] and problems[443] in shell.succeed("status").output
+        assert problems[443] and problems[443] in shell.succeed("status").unwrapped
 
     for service in services:
         assert host.http(service.reachable()).port == HTTP
@@ -56,7 +56,7 @@ def test_a_host_port_that_is_taken_is_a_warning_until_it_is_free(main, shell, da
 
         expected = {"reason": "HostPortUnavailable", "message": message}
         wait_for(lambda: shell.status_of(service)["warnings"] == [expected], "status to have it")
-        assert message in shell.succeed("status").output
+        assert message in shell.succeed("status").unwrapped
         assert "18081" in eventually(lambda: doctors_warning(shell, service))
 
     wait_for(lambda: shell.status_of(service)["warnings"] == [], "the warning to go")

@@ -22,7 +22,9 @@ NEIGHBOURS = {
 
 def table(shell, *arguments):
     """Cuts the last table at the columns of its header, so one that is not aligned is garbled."""
-    header, *lines = shell.succeed("status", *arguments).output.split("\n\n")[-1].splitlines()
+    blocks = shell.succeed("status", *arguments).output.split("\n\n")
+    *_, last = (block for block in blocks if block.startswith(("NAME ", "PORT ")))
+    header, *lines = last.splitlines()
     columns = {match[0]: match.start() for match in re.finditer(r"\S+( \S+)*", header)}
     ends = [*list(columns.values())[1:], None]
     cuts = dict(zip(columns, map(slice, columns.values(), ends), strict=True))
@@ -35,30 +37,30 @@ def reported_reachable(shell, service):
     return shell.status_of(service)
 
 
-def test_the_table_has_a_line_for_each_port(main, second, shell, daemon):
+def test_the_wide_table_has_a_line_for_each_port(main, second, shell, daemon):
     web = main.service(tcp(80), udp(53), annotations={"kindlb.dev/host-ports": "80:18080"})
     empty = second.service(name="a-much-longer-name-than-the-other", app="nothing")
     reported_reachable(shell, web)
     wait_for(lambda: shell.status_of(empty)["reason"] == "NoEndpoints", "its reason")
     host.http(web.address())
 
-    first, continued, other = table(shell)
+    first, continued, other = table(shell, "-o", "wide")
 
-    assert [first[name] for name in ("CLUSTER", "NAME", "ADDRESS", "STATE")] == [
-        "main",
-        f"default/{web.name}",
+    assert [first[name] for name in ("NAME", "URL", "ADDRESS", "STATE")] == [
+        f"svc/main/default/{web.name}",
+        f"http://{web.address()}",
         web.address(),
-        "Reachable",
+        "ready",
     ]
     assert {(row["PORT"], row["CONNECTIONS"], row["ALSO AT"]) for row in (first, continued)} == {
         ("80/tcp", "1", "127.0.0.1:18080"),
         ("53/udp", "0", "-"),
     }
     assert (first["BACKENDS"], other["BACKENDS"]) == ("2 pods", "0 pods")
-    assert (other["CLUSTER"], other["NAME"]) == ("second", f"default/{empty.name}")
-    assert other["STATE"] == "NoEndpoints"
-    (alone,) = table(shell, "--cluster", "second")
-    assert (alone["NAME"], "ALSO AT" in alone) == (other["NAME"], False)
+    assert (other["NAME"], other["STATE"]) == (f"svc/second/default/{empty.name}", "failing")
+    for flag in "--cluster=main", "--context=kind-main":
+        assert table(shell, flag) == [{name: first[name] for name in ("NAME", "URL", "STATE")}]
+    assert shell.succeed("status").output.startswith(f"failing: {other['NAME']}\n")
 
 
 def test_a_name_shows_each_backends_health_and_share(main, shell, daemon):
@@ -69,9 +71,7 @@ def test_a_name_shows_each_backends_health_and_share(main, shell, daemon):
 
     rows = {row["BACKEND"].split()[0]: row for row in table(shell, service.name)}
 
-    assert {
-        pod: (row["CONNECTIONS"], row["SHARE"], row["HEALTH"]) for pod, row in rows.items()
-    } == {
+    assert {pod: (row["CONNS"], row["SHARE"], row["HEALTH"]) for pod, row in rows.items()} == {
         pod.name: (str(answered[pod.name]), f"{answered[pod.name] * 5}%", "healthy")
         for pod in main.backends
     }
@@ -82,17 +82,17 @@ def test_a_name_shows_each_backends_health_and_share(main, shell, daemon):
     stuck["spec"]["readinessGates"] = [{"conditionType": "lab.local/never"}]
     main.create(stuck)
     wait_for(lambda: "2 of 3 pods" in shell.succeed("status", service.name).output, "the new pod")
-    last = table(shell, service.name)[-1]
-    assert (last["BACKEND"], last["HEALTH"]) == (stuck["metadata"]["name"], "the pod is not ready")
+    row = f"{stuck['metadata']['name']} - - - the pod is not ready"
+    assert row in shell.succeed("status", service.name).unwrapped
 
 
 def test_a_watch_shows_each_change(main, launcher, shell, daemon):
     name = manifests.unique("watched")
-    watch = launcher.spawn("status", name, "--watch").wait_for_log("is named")
+    watch = launcher.spawn("status", name, "--watch", "-o", "wide").wait_for_log("is named")
 
     address = main.service(name=name).reachable()
 
-    wait_for(lambda: "Reachable" in watch.output(), "the Service")
+    wait_for(lambda: "  ready  " in watch.output(), "the Service")
     assert f"pid {daemon.process.pid}, in the foreground, no flags" in watch.output()
     host.http(address)
     wait_for(lambda: "100%" in watch.output(), "the connection")
@@ -106,7 +106,7 @@ def test_a_pending_service_is_listed_with_the_cause(main, shell, daemon):
     item = shell.status_of(service)
     assert (item["addresses"], item["reachable"]) == ([], False)
     assert "192.0.2.1" in item["message"]
-    assert [row["ADDRESS"] for row in table(shell)] == ["<pending>"]
+    assert [(row["URL"], row["STATE"]) for row in table(shell)] == [("-", "pending")]
 
 
 def test_no_service_is_no_failure(shell, daemon):
@@ -131,6 +131,8 @@ def test_another_user_can_neither_read_nor_stop_it(main, shell, daemon, neighbou
     # A script must not take this for a stop that worked.
     assert stop.code == 1
     assert "sudo" in stop.log
+    # Nor for a start after which `url` would work.
+    assert shell.run("start", user=NEIGHBOURS[neighbour]).code == 1
 
 
 def test_the_user_behind_sudo_can_read_and_stop_it(main, shell, daemon):

@@ -3,6 +3,7 @@
 import pytest
 
 from contract.support.endpoints import Selection
+from harness import lab
 from harness.clients import host
 from harness.manifests import ECHO, tcp, udp, unique
 from harness.specs import only
@@ -63,7 +64,13 @@ def test_a_name_in_two_clusters_needs_its_cluster(main, second, shell, daemon):
         ambiguous = shell.run(command, name)
         assert (ambiguous.code, ambiguous.output) == (1, "")
         assert f"svc/main/default/{name} or svc/second/default/{name}" in ambiguous.log
-    for words in [f"svc/second/default/{name}"], [name, "--cluster=second"]:
+    for words in (
+        [f"svc/second/default/{name}"],
+        [name, "--cluster=second"],
+        [name, "--context=kind-second"],
+    ):
         assert shell.succeed("url", *words).output == f"http://{address}\n"
+    in_second = {"KUBECONFIG": str(lab.state_dir() / "second.kubeconfig")}
+    assert shell.succeed("url", name, env=in_second).output == f"http://{address}\n"
     checks = doctor.examine(shell, f"second/default/{name}:")
     assert {it.subject for it in checks if it.hop == "address"} == {f"second/default/{name}"}

@@ -114,7 +114,7 @@ def test_a_failed_download_shows_in_start_status_and_doctor_and_is_logged_once(
         assert FAILURE in start_with(background, server, "/standard-install.yaml")
 
         status, doctor = background.succeed("status"), background.run("doctor")
-        assert FAILURE in status.output
+        assert FAILURE in status.unwrapped
         assert (doctor.code, FAILURE in doctor.output) == (1, True), doctor
         (cluster,) = background.status()["clusters"]
         assert [FAILURE in warning for warning in cluster["warnings"]] == [True]

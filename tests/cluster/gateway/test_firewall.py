@@ -76,7 +76,7 @@ def test_the_container_forwarder_names_the_command_that_opens_it(
     launcher.serve("--forwarder=container")
 
     def remedy():
-        output = shell.succeed("status").output
+        output = shell.succeed("status").unwrapped
         found = re.search(r"ufw (allow in on [\w-]+)", output)
         assert found, output
         return found[1].split()

@@ -58,14 +58,14 @@ def test_status_lists_it_with_its_routes_and_endpoints(api, second, shell, gatew
 
     eventually(check)
     assert shell.status()["services"] == []
-    *_, row, rest = (line.split() for line in shell.succeed("status").output.splitlines())
-    name = f"gateway/default/{gateway.name}"
-    assert row[:8] == ["second", name, addresses[0], "80/tcp", "1", "route,", "1", "pod"]
-    assert (row[-1], rest) == ("Reachable", addresses[1:])
-    assert shell.succeed("url", name).output == f"http://{addresses[0]}\n"
-    *_, last = shell.succeed("status", gateway.name).output.splitlines()
-    assert last.split()[:2] == [f"default/{backend.name}:80", second.backends[0].name]
-    assert "100%" in last
+    wide = shell.succeed("status", "-o", "wide").output
+    name, url = f"gateway/second/default/{gateway.name}", f"http://{addresses[0]}"
+    (row,) = (line.split() for line in wide.splitlines() if line.startswith(name))
+    assert row[1:9] == [url, "ready", addresses[0], "80/tcp", "1", "route,", "1", "pod"]
+    assert addresses[1] in wide
+    assert shell.succeed("url", name).output == f"{url}\n"
+    details = shell.succeed("status", gateway.name).unwrapped
+    assert f"{backend.name}:80 {second.backends[0].name}" in details
     assert "gateway" in doctor.passes(shell, f"second/default/{gateway.name}")
 
 

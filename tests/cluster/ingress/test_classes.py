@@ -30,7 +30,7 @@ def test_one_that_nobody_serves_shows_everywhere_with_its_flag(daemon, shell, cr
 
     assert (entry["kind"], entry["cluster"], entry["namespace"]) == ("Ingress", "second", "default")
     assert flag in entry["reason"]
-    assert flag in shell.succeed("status").output
+    assert flag in shell.succeed("status").unwrapped
     check = doctor.blames("ingress", shell, "default/chart")
     assert flag in check.detail + check.help
     assert any(flag in f"{it.detail} {it.help}" for it in doctor.examine(shell))

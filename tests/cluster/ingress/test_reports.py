@@ -48,9 +48,8 @@ def test_status_lists_each_with_its_own_rules_endpoints_and_warnings(second, she
     assert warning["reason"] == "UnsupportedAnnotation"
     assert [shell.status()[section] for section in ("services", "gateways", "unserved")] == [[]] * 3
 
-    rows = [line.split() for line in shell.succeed("status").output.splitlines()]
-    (row,) = (it for it in rows if it[:2] == ["second", f"ingress/default/{ingress.name}"])
-    assert (row[2], row[-1]) == (addresses[0], "Reachable")
+    row = f"ingress/second/default/{ingress.name} http://{addresses[0]}/any ready"
+    assert row in shell.succeed("status").unwrapped
     assert "`Host: blog.test`" in shell.succeed("url", other.name).log
     assert shell.succeed("url", ingress.name).log == ""
     assert doctor.passes(shell, "second/ingresses").count("ingress") == 2

@@ -21,6 +21,7 @@ LEFTOVERS = [
     "deployment/web",
     "deployment/shop",
     "ingress/site",
+    "ingress/shop",
     "secret/web-tls",
     "secret/sh.helm.release.v1.shop.v1",
 ]

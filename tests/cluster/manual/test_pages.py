@@ -1,5 +1,6 @@
 """Each page's commands succeed, and print what it shows."""
 
+import json
 import re
 import shlex
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cli.support.shell import Shell
-from harness import lab
+from harness import ingress, lab
 from harness.cluster import Cluster
 from harness.imitation import imitated
 from harness.manifests import tcp
@@ -58,8 +59,32 @@ def test_quick_start(terminal):
     assert "<pending>" in terminal.run("kubectl get service web")
 
 
+def test_ci_passes_on_an_app_that_works(terminal):
+    job, _ = CI["With Helm"]
+
+    assert WELCOME in with_chart(terminal).follow([job])
+
+
 def test_the_first_connection_after_helm_succeeds(terminal):
-    assert WELCOME in with_chart(terminal).follow(CI["With Helm"])
+    job, for_a_cloud = CI["With Helm"]
+    up_to_helm = job.commands.partition("kindlb wait")[0]
+
+    assert WELCOME in with_chart(terminal).run(up_to_helm + for_a_cloud.commands)
+
+
+def test_ci_fails_on_a_dead_app_behind_an_ingress_and_gives_the_cause(terminal):
+    job, _ = CI["With Helm"]
+    templates = with_chart(terminal).folder / "chart/templates"
+    app = (templates / "shop.yaml").read_text().replace("type: LoadBalancer", "type: ClusterIP")
+    (templates / "shop.yaml").write_text(app.replace("- port: 80", "- {port: 80, targetPort: 81}"))
+    route = ingress.manifest(ingress.rule(None, ingress.path("/", "shop")), name="shop")
+    (templates / "ingress.yaml").write_text(json.dumps(route))
+
+    output = " ".join(terminal.fail(job.commands).split())
+
+    assert re.search(r"failing: ingress/\S*default/shop .*:81\b.*refuse", output), output
+    assert "still waiting for ingress/" in output
+    assert "curl" not in output
 
 
 def test_two_jobs_share_a_runner(new_terminal, launcher):

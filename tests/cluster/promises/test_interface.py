@@ -106,6 +106,9 @@ def test_status_and_stop_reach_a_daemon_of_the_other_version(release, launcher, 
     eventually(assert_listed, timeout=10)
     assert shell.status()["pid"] == daemon.process.pid
     assert address in shell.succeed("status").output
+    if client is launcher:
+        assert address in shell.succeed("wait", "--strict").output
+        assert shell.succeed("url", service.name).output == f"http://{address}\n"
 
     shell.succeed("stop")
     assert service.ingress() == []

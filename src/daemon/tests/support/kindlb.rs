@@ -76,6 +76,11 @@ impl Kindlb {
         self.controls.clusters.serve(&[cluster.to_owned()]).await.unwrap()
     }
 
+    /// Does what `kindlb wait` asks for before it reads a report.
+    pub async fn sync(&self, cluster: &str) -> Result<Change> {
+        self.controls.clusters.sync(&[cluster.to_owned()]).await
+    }
+
     /// Works as `kindlb stop --cluster`.
     pub async fn release(&self, cluster: &str) -> Change {
         self.controls.clusters.release(&[cluster.to_owned()]).await.unwrap()

@@ -24,6 +24,11 @@ class Result:
     output: str
     log: str
 
+    @property
+    def unwrapped(self):
+        """The output on one line, in which a long message can be found."""
+        return " ".join(self.output.split())
+
     @classmethod
     def of(cls, kindlb):
         return cls(kindlb.wait(), kindlb.output(), kindlb.log())

@@ -63,6 +63,11 @@ class Terminal:
         assert done.returncode == 0, f"exit {done.returncode} from:\n{commands}\n{done.stdout}"
         return done.stdout
 
+    def fail(self, commands):
+        done = self._execute(commands)
+        assert done.returncode == 1, f"exit {done.returncode} from:\n{commands}\n{done.stdout}"
+        return done.stdout
+
     def _compare(self, step, varying):
         """The exit status is not judged, because a page may show a command that fails."""
         output = self._execute(step.commands).stdout
@@ -88,6 +93,8 @@ class Terminal:
 
 def _lines(text, varying):
     """The widths of columns make no difference."""
+    # The pages show a machine with one cluster. With the lab's others, a name has its cluster too.
+    text = re.sub(r"\b(svc|ingress|gateway)/kind/", r"\1/", text)
     steady = re.sub(varying, "*", text) if varying else text
     return [" ".join(line.split()) for line in steady.splitlines()]
 

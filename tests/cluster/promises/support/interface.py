@@ -24,19 +24,26 @@ def assert_kept(promised, found):
     assert not lost, "\n".join(["this build lacks what the release had:", *lost])
 
 
+def help_flag(shell):
+    """The first releases show everything in `--help`."""
+    return "--help-all" if shell.run("--help-all").code == 0 else "--help"
+
+
 def commands(shell):
-    section = shell.succeed("--help").output.partition("\nCommands:\n")[2].partition("\n\n")[0]
+    section = (
+        shell.succeed(help_flag(shell)).output.partition("\nCommands:\n")[2].partition("\n\n")[0]
+    )
     return [name for name in re.findall(r"^  (\S+)", section, re.MULTILINE) if name != "help"]
 
 
 def command_line(shell):
     """Each command, with its flags and arguments, and their variables and possible values."""
-    facts = set()
+    facts, flag = set(), help_flag(shell)
     for words in [], *([name] for name in commands(shell)):
         command = " ".join(["kindlb", *words])
         facts.add(command)
         # An entry starts at most six columns in. The text that describes it is indented further.
-        _, *entries = re.split(r"\n {2,6}(?=[-<\[])", shell.succeed(*words, "--help").output)
+        _, *entries = re.split(r"\n {2,6}(?=[-<\[])", shell.succeed(*words, flag).output)
         for entry in entries:
             facts |= {f"{command} {fact}" for fact in _entry_facts(entry)}
     return facts

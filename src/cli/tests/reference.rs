@@ -2,11 +2,11 @@
 
 use clap::CommandFactory;
 
-use super::args::Cli;
+use crate::cli::args::Cli;
 use crate::model::{ASSIGNED_IPS, CONDITION, PORTMAPS};
 use crate::plan::service::annotations;
 
-const REFERENCE: &str = include_str!("../../docs/reference.md");
+const REFERENCE: &str = include_str!("../../../docs/reference.md");
 
 fn flag_row(flag: &clap::Arg) -> Option<String> {
     let choices: Vec<_> =
@@ -25,7 +25,7 @@ fn flag_row(flag: &clap::Arg) -> Option<String> {
         format!("`--{}{value}`", flag.get_long()?),
         format!("`{}`", flag.get_env()?.display()),
         default,
-        flag.get_help()?.to_string(),
+        flag.get_long_help().or(flag.get_help())?.to_string().replace("\n\n", ". "),
     ];
     Some(format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | ")))
 }
@@ -48,7 +48,7 @@ fn the_reference_has_exactly_the_commands_and_flags_of_the_code() {
 #[test]
 fn the_services_page_has_exactly_the_annotations_of_the_code() {
     use annotations::{HOST_PORTS, IPS, MODE};
-    let page = include_str!("../../docs/services.md");
+    let page = include_str!("../../../docs/services.md");
     let names = page.match_indices("kindlb.dev/").map(|(start, prefix)| {
         let rest = page[start + prefix.len()..]
             .split(|c: char| !c.is_alphabetic() && c != '-')
