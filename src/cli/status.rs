@@ -47,12 +47,13 @@ pub(super) fn render(
     }
     Ok(match (query.output, &query.name) {
         (StatusFormat::Json, _) => serde_json::to_string_pretty(&report)? + "\n",
-        (StatusFormat::Wide, None) => wide::render(&report, &entries, screen),
+        (StatusFormat::Wide, None) => wide::render(&report, &entries, scope, screen),
         (StatusFormat::Wide, Some(_)) => {
             let unlimited = Screen { width: usize::MAX, ..screen };
-            wide::render(&report, &entries, screen) + &details::render(&report, &entries, unlimited)
+            wide::render(&report, &entries, scope, screen)
+                + &details::render(&report, &entries, unlimited)
         }
-        (StatusFormat::Text, None) => status::list(&report, &entries, screen),
+        (StatusFormat::Text, None) => status::list(&report, &entries, scope, screen),
         (StatusFormat::Text, Some(_)) => status::named(&report, &entries, screen),
     })
 }

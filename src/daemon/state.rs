@@ -27,6 +27,8 @@ pub struct Snapshots {
     pub pass: watch::Sender<Option<Arc<Pass>>>,
     /// When the planner last began a plan that it has finished, even if that changed nothing.
     pub last_planned: Shared<Option<Instant>>,
+    /// The machine's state for which the planner has last published.
+    pub last_published: Shared<Arc<MachineState>>,
     /// The planner adds and removes the networks, and each network's task updates its own entry.
     pub networks: watch::Sender<Networks>,
     /// Written by the machine task. `None` until that task has run once.

@@ -41,11 +41,11 @@ pub async fn sync(environment: &Environment, cluster: &str) -> Result<()> {
     })
     .await?;
 
-    // The report shows the last pass that has reached the kernels.
+    // The report shows the last pass that has reached the kernels, with the states published for it.
     let planned = snapshots.latest_pass().unwrap_or(pass);
     let network = &planned.inventory.clusters.get(cluster).context("it has gone")?.network;
     wait_out(deadline, || {
-        let machine = snapshots.machine_state();
+        let machine = snapshots.last_published.lock().clone();
         let is_behind = machine.pass_of(network).is_some_and(|own| own.started < planned.started);
         is_behind.then(|| format!("programmed the network {network}"))
     })

@@ -8,6 +8,8 @@ use crate::cli::output::{Screen, paint};
 use crate::model::text::printable;
 
 const GAP: usize = 2;
+/// The last column has room for a state. A sentence there does not narrow the other columns.
+const LAST_COLUMN: usize = "degraded".len();
 pub const INDENT: &str = "  ";
 const NO_BREAK_SPACE: &str = "\u{a0}";
 
@@ -73,8 +75,9 @@ pub fn table(header: &[&str], rows: Vec<Vec<Cell>>, screen: Screen) -> String {
 fn column_widths(rows: &[Vec<Cell>], limit: usize) -> Vec<usize> {
     let choices_for = |column: usize| {
         let least = display_width(&rows[0][column].text);
+        let most = if column + 1 == rows[0].len() { LAST_COLUMN } else { usize::MAX };
         let mut widths: Vec<usize> =
-            rows.iter().map(|row| display_width(&row[column].text).max(least)).collect();
+            rows.iter().map(|row| display_width(&row[column].text).min(most).max(least)).collect();
         widths.sort_unstable();
         widths.dedup();
         widths

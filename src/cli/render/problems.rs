@@ -101,7 +101,7 @@ pub fn render(problems: &[Problem], limit: usize, screen: Screen) -> String {
     let mut text = String::new();
     for group in in_order.by_ref().take(limit) {
         let Problem { label, style, cause, .. } = group[0];
-        let shown = if limit == usize::MAX { limit } else { 3 };
+        let shown = if limit == usize::MAX { limit } else { 2 };
         let subjects = join_first(shown, group.iter().map(|problem| &problem.subject), ", ");
         let label = paint(&format!("{label}:"), *style, screen.colour) + " ";
         text += &wrap_after(&label, &subjects, "    ", screen.width);

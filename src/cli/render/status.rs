@@ -7,22 +7,22 @@ use super::{details, problems};
 use crate::cli::entries::Entry;
 use crate::cli::output::Screen;
 use crate::model::text::join;
-use crate::model::{Report, State};
+use crate::model::{Report, Scope, State};
 
 /// With more causes than this, the first would scroll out of sight.
 const MOST_CAUSES: usize = 10;
 
-pub fn list(report: &Report, entries: &[Entry], screen: Screen) -> String {
+pub fn list(report: &Report, entries: &[Entry], scope: &Scope, screen: Screen) -> String {
     let causes = problems::render(&problems::all(report, entries), MOST_CAUSES, screen);
     if entries.is_empty() {
-        return causes + &wrap(why_empty(report), "", screen.width);
+        return causes + &wrap(&why_empty(report, scope), "", screen.width);
     }
     let states =
         entries.iter().map(|entry| entry.state).sorted_by_key(|own| problems::severity(*own));
     let counts = states.dedup_with_count().map(|(count, state)| format!("{count} {state}"));
     let next = diagnose(report, entries)
         .unwrap_or_else(|| "`kindlb status NAME` shows ports and backends.".to_owned());
-    let footer = wrap(&format!("{}. {next}", join(counts, ", ")), "", screen.width);
+    let footer = wrap(&join(counts, ", "), "", screen.width) + &wrap(&next, "", screen.width);
     format!("{causes}{}\n{footer}", table(entries, screen))
 }
 
@@ -36,15 +36,19 @@ pub fn named(report: &Report, entries: &[Entry], screen: Screen) -> String {
     format!("{causes}{}{details}\n{footer}", table(entries, screen))
 }
 
-pub fn why_empty(report: &Report) -> &'static str {
-    match (report.unserved.is_empty(), report.clusters.is_empty()) {
-        (true, true) => "There is no kind cluster yet. Create one with `kind create cluster`.",
-        (true, false) => {
-            "There is no LoadBalancer Service, Gateway or Ingress yet. To make one, run \
-             `kubectl expose deployment NAME --type=LoadBalancer --port=80`."
-        }
-        (false, _) => "Nothing is being served. Run `kindlb doctor`.",
+pub fn why_empty(report: &Report, scope: &Scope) -> String {
+    if !report.unserved.is_empty() && report.clusters.is_empty() {
+        return "No cluster is being served. Run `kindlb doctor`.".to_owned();
     }
+    if report.clusters.is_empty() {
+        return "There is no kind cluster yet. Create one with `kind create cluster`.".to_owned();
+    }
+    let place = scope.namespace.as_ref().map(|name| format!(" in the namespace {name}"));
+    format!(
+        "There is no LoadBalancer Service, Gateway or Ingress to serve{}. To make one, run \
+         `kubectl expose deployment NAME --type=LoadBalancer --port=80`.",
+        place.unwrap_or_default()
+    )
 }
 
 /// Names the command that looks into the worst problem, if there is one.

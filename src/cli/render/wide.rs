@@ -7,12 +7,12 @@ use super::{backends, problems, status};
 use crate::cli::entries::Entry;
 use crate::cli::output::Screen;
 use crate::model::text::{join, join_first, printable};
-use crate::model::{NetworkReport, PortReport, Report};
+use crate::model::{NetworkReport, PortReport, Report, Scope};
 
 const HEADER: [&str; 9] =
     ["NAME", "URL", "STATE", "ADDRESS", "PORT", "BACKENDS", "CONNECTIONS", "ALSO AT", "NAMES"];
 
-pub fn render(report: &Report, entries: &[Entry], screen: Screen) -> String {
+pub fn render(report: &Report, entries: &[Entry], scope: &Scope, screen: Screen) -> String {
     let screen = Screen { width: usize::MAX, ..screen };
     let mut text = wrap(&describe_daemon(report), "", screen.width);
     for NetworkReport { name, forwarder, access, .. } in &report.networks {
@@ -25,7 +25,7 @@ pub fn render(report: &Report, entries: &[Entry], screen: Screen) -> String {
     text += "\n";
     text += &problems::render(&problems::all(report, entries), usize::MAX, screen);
     if entries.is_empty() {
-        return text + status::why_empty(report) + "\n";
+        return text + &wrap(&status::why_empty(report, scope), "", screen.width);
     }
 
     let mut table = Table::new();

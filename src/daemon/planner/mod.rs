@@ -109,7 +109,9 @@ impl PlannerTask {
                 plan_due = self.replan(request)?;
             } else {
                 let snapshots = &self.environment.snapshots;
+                let applied = snapshots.machine_state();
                 publish_due = self.publishers.publish(snapshots, &mut self.watches, &self.proxy);
+                *snapshots.last_published.lock() = applied;
                 rest_due = Some(Instant::now() + REST);
             }
             self.note_readiness();
