@@ -22,7 +22,8 @@ pub fn locations(
     endpoints: &[EndpointReport],
 ) -> Vec<LocationReport> {
     let Some(proxied) = plan.proxied.get(&served.balancer.owner) else { return Vec::new() };
-    let working = endpoints.iter().map(|endpoint| endpoint.backend.as_str()).collect();
+    let working = endpoints.iter().filter(|endpoint| endpoint.problem.is_none());
+    let working = working.map(|endpoint| endpoint.backend.as_str()).collect();
     let finder = Finder { tables: &proxied.tables, working };
     match &served.source {
         Source::Service(_) => Vec::new(),

@@ -82,7 +82,7 @@ fn proxied_rows(proxied: &ProxiedReport) -> Vec<BackendRow> {
     let working = proxied.endpoints.iter().map(|endpoint| BackendRow {
         group: service(&endpoint.backend),
         name: endpoint.endpoint.clone(),
-        traffic: Ok((endpoint.connections, endpoint.open)),
+        traffic: endpoint.problem.clone().map_or(Ok((endpoint.connections, endpoint.open)), Err),
     });
     let failing = proxied.unavailable.iter().map(|failing| BackendRow {
         group: service(&failing.backend),

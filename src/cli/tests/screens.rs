@@ -69,6 +69,7 @@ fn broken() -> Report {
                    refuses connections; check the targetPort with `kubectl describe service shop`";
     let mut shop = with(ingress("shop", &["shop.test 80 / error"]), in_state("failing", refused));
     shop["unavailable"] = json!([{"backend": "other/cart:80", "reason": "the Service other/cart has no endpoint that is ready"}]);
+    shop["endpoints"][0]["problem"] = json!("it refuses connections");
     let warning = json!({"reason": "HostPortUnavailable", "message": "127.0.0.1:80 is in use"});
     let typo = in_state(
         "failing",
@@ -139,7 +140,7 @@ fn with_a_thousand_services_the_causes_stay_few() {
 
     let (causes, table) = text.split_once("NAME ").unwrap();
     assert_snapshot!("status_causes_of_a_thousand", causes);
-    assert_eq!(table.lines().filter(|line| line.ends_with(" failing")).count(), 1000);
+    assert_eq!(table.lines().filter(|line| line.starts_with("svc/")).count(), 1000);
 }
 
 #[test]

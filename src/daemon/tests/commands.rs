@@ -73,6 +73,19 @@ async fn after_a_sync_the_report_has_what_was_just_applied() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_sync_an_edited_object_no_longer_has_its_old_state() {
+    let (_world, main, kindlb) = World::serving().await;
+    main.set_pods(&main.backend("shop"), &[&main.workers[0]]);
+    let shop = main.ingress("shop", json!({}));
+    kindlb.listed("ingresses", "shop", |entry| entry["state"] == "ready").await;
+
+    shop.patch(ingress("shop.test", "absent"));
+    kindlb.sync("main").await.unwrap();
+
+    assert_eq!(kindlb.status().await["ingresses"][0]["reachable"], false);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cluster_that_cannot_be_read_cannot_be_synced() {
     let (_world, main, kindlb) = World::serving().await;
     main.service("web").reachable().await;

@@ -3,10 +3,11 @@
 import pytest
 
 from contract.support.endpoints import Selection
-from harness import lab
+from harness import ingress, lab
 from harness.clients import host
 from harness.manifests import ECHO, tcp, udp, unique
 from harness.specs import only
+from harness.wait import eventually
 
 from .support import doctor
 from .support.shell import Result
@@ -52,6 +53,23 @@ def test_an_address_that_leaves_this_machine_out_does_not_count_as_answering(mai
 
     assert (result.code, result.output) == (1, "")
     assert f"cannot connect to {address}:80" in result.log
+
+
+def test_a_dead_app_behind_an_ingress_has_no_url_and_a_live_one_its_own(second, shell):
+    live = second.service(type="ClusterIP")
+    dead = second.service(tcp(80, 8099), type="ClusterIP")
+    paths = [ingress.path("/", dead.name), ingress.path("/live", live.name)]
+    tls = {"annotations": {"nginx.ingress.kubernetes.io/force-ssl-redirect": "true"}}
+    half = second.ingress(ingress.rule(None, *paths), **tls)
+    second.ingress(ingress.rule("dead.test", paths[0]), **tls)
+
+    assert shell.succeed("url", half.name).output == f"https://{half.address()}/live\n"
+
+    def assert_fails_with_the_cause():
+        failed = shell.run("url", "dead.test", "--timeout=0")
+        assert (failed.code, failed.output, "refuse" in failed.log) == (1, "", True), failed
+
+    eventually(assert_fails_with_the_cause)
 
 
 def test_a_name_in_two_clusters_needs_its_cluster(main, second, shell, daemon):
