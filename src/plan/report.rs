@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use itertools::Itertools;
 
 use super::access::parse_portmaps;
+use super::locations::locations;
 use super::output::ClusterPlan;
 use super::publish::{Standing, Standings};
 use super::served::Served;
@@ -66,6 +67,7 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         warnings: facts.standing.warnings.iter().map(warning).collect(),
         names: facts.plan.namings.get(owner).map(|naming| naming.names.clone()).unwrap_or_default(),
         pods: None,
+        url: None,
         ports,
     }
 }
@@ -113,8 +115,16 @@ pub fn describe_proxied(
         }
     }
     let balancer = describe(served, facts);
+    let locations = locations(served, facts.plan, &endpoints);
     let programmed = served.as_gateway().map(|_| served.published().is_reachable());
-    ProxiedReport { balancer, routes: served.routes(), programmed, endpoints, unavailable }
+    ProxiedReport {
+        balancer,
+        routes: served.routes(),
+        programmed,
+        endpoints,
+        unavailable,
+        locations,
+    }
 }
 
 pub fn describe_routes(
@@ -133,6 +143,7 @@ pub fn describe_routes(
             state: health.state,
             message: health.problem().map(|problem| problem.message),
             gateways: route.parts.iter().flat_map(|(on, _)| on).map(ToString::to_string).collect(),
+            url: None,
         });
     }
     reports

@@ -110,7 +110,9 @@ impl PlannerTask {
                 plan_due = self.replan(request)?;
             } else {
                 let snapshots = &self.environment.snapshots;
+                let applied = snapshots.machine_state();
                 publish_due = self.publishers.publish(snapshots, &mut self.watches, &self.proxy);
+                *snapshots.last_published.lock() = applied;
                 rest_due = Some(Instant::now() + REST);
             }
             self.note_readiness();
@@ -141,6 +143,7 @@ impl PlannerTask {
                 Pass { started, inventory, plan: plan.clone(), readers: self.watches.readers() };
             self.environment.snapshots.pass.send_replace(Some(Arc::new(pass)));
         }
+        *self.environment.snapshots.last_planned.lock() = Some(started);
         if let Some(done) = done {
             done.send(()).ok();
         }

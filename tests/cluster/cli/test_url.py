@@ -3,9 +3,11 @@
 import pytest
 
 from contract.support.endpoints import Selection
+from harness import ingress, lab
 from harness.clients import host
 from harness.manifests import ECHO, tcp, udp, unique
 from harness.specs import only
+from harness.wait import eventually
 
 from .support import doctor
 from .support.shell import Result
@@ -53,6 +55,23 @@ def test_an_address_that_leaves_this_machine_out_does_not_count_as_answering(mai
     assert f"cannot connect to {address}:80" in result.log
 
 
+def test_a_dead_app_behind_an_ingress_has_no_url_and_a_live_one_its_own(second, shell):
+    live = second.service(type="ClusterIP")
+    dead = second.service(tcp(80, 8099), type="ClusterIP")
+    paths = [ingress.path("/", dead.name), ingress.path("/live", live.name)]
+    tls = {"annotations": {"nginx.ingress.kubernetes.io/force-ssl-redirect": "true"}}
+    half = second.ingress(ingress.rule(None, *paths), **tls)
+    second.ingress(ingress.rule("dead.test", paths[0]), **tls)
+
+    assert shell.succeed("url", half.name).output == f"https://{half.address()}/live\n"
+
+    def assert_fails_with_the_cause():
+        failed = shell.run("url", "dead.test", "--timeout=0")
+        assert (failed.code, failed.output, "refuse" in failed.log) == (1, "", True), failed
+
+    eventually(assert_fails_with_the_cause)
+
+
 def test_a_name_in_two_clusters_needs_its_cluster(main, second, shell, daemon):
     name = unique("twin")
     main.service(name=name).reachable()
@@ -63,7 +82,13 @@ def test_a_name_in_two_clusters_needs_its_cluster(main, second, shell, daemon):
         ambiguous = shell.run(command, name)
         assert (ambiguous.code, ambiguous.output) == (1, "")
         assert f"svc/main/default/{name} or svc/second/default/{name}" in ambiguous.log
-    for words in [f"svc/second/default/{name}"], [name, "--cluster=second"]:
+    for words in (
+        [f"svc/second/default/{name}"],
+        [name, "--cluster=second"],
+        [name, "--context=kind-second"],
+    ):
         assert shell.succeed("url", *words).output == f"http://{address}\n"
+    in_second = {"KUBECONFIG": str(lab.state_dir() / "second.kubeconfig")}
+    assert shell.succeed("url", name, env=in_second).output == f"http://{address}\n"
     checks = doctor.examine(shell, f"second/default/{name}:")
     assert {it.subject for it in checks if it.hop == "address"} == {f"second/default/{name}"}
