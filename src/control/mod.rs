@@ -4,8 +4,12 @@
 //! response is one JSON value on a line. If the daemon is stopping, or the request stops it, the
 //! connection closes instead, after a `Failure` if the stop failed.
 //!
+//! `top` and `tap` are followed by a JSON query. Their response is [`WATCHING`], and then a value on
+//! each line until either side closes.
+//!
 //! It is not HTTP, because after an upgrade these commands must still stop and replace the last release.
 
+mod feed;
 mod peer;
 mod starting;
 #[cfg_attr(unix, path = "unix.rs")]
@@ -18,11 +22,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::feed::Feed;
 pub use self::peer::Peer;
 pub use self::starting::{Starting, lock_commands};
 
 /// For a request to arrive, for a report to be made, and for an answer to leave.
 pub const DEADLINE: Duration = Duration::from_secs(10);
+
+/// Confirms that all traffic from now on is seen.
+pub const WATCHING: &str = "watching";
 
 /// A daemon's description of itself. This build and the last release must be able to read each other's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, derive_more::Display)]

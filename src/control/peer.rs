@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use super::{Change, DEADLINE, Ending, Identity, Starting, transport};
+use super::{Change, DEADLINE, Ending, Feed, Identity, Starting, transport};
 use crate::error::failure;
-use crate::model::{Failure, Report};
+use crate::model::{Failure, Report, System, TapEvent, TapQuery, TopFrame, TopQuery};
 use crate::task::within;
 use crate::{engine, os};
 
@@ -88,6 +89,34 @@ impl Peer {
         let answer = within(ANSWER_DEADLINE, asking).await;
         let report = answer.and_then(|answer| Ok(serde_json::from_str(&answer)?));
         report.with_context(|| format!("{} does not answer", self.identity))
+    }
+
+    pub async fn top(&self, query: &TopQuery) -> Result<Feed<TopFrame>> {
+        self.watch("top", json!(query)).await
+    }
+
+    pub async fn tap(&self, query: &TapQuery) -> Result<Feed<TapEvent>> {
+        self.watch("tap", json!(query)).await
+    }
+
+    async fn watch<T: DeserializeOwned>(&self, command: &str, query: Value) -> Result<Feed<T>> {
+        let daemon = &self.identity;
+        let opening = async {
+            let stream = transport::connect(&self.address).await?;
+            Feed::open(stream, &format!("{command} {query}"), daemon.to_string()).await
+        };
+        let feed = within(ANSWER_DEADLINE, opening).await;
+        feed.with_context(|| format!("{daemon} does not answer"))?.ok_or_else(|| {
+            let restart = match &daemon.launch.managed_restart {
+                Some(command) => format!("`{command}`"),
+                None if daemon.launch.is_elevated => System::THIS.privileged("kindlb restart"),
+                None => "`kindlb restart`".to_owned(),
+            };
+            failure(
+                format!("the running {daemon} is of an earlier release, which has no `{command}`"),
+                format!("replace it with {restart}; its addresses stay"),
+            )
+        })
     }
 
     /// Returns once the process has exited. Fails if its cleanup failed.

@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
+use serde_json::from_str;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 
 use super::clusters::ServedClusters;
 use super::measures::Measures;
 use super::reporter::Reporter;
+use super::watching::{self, Query};
 use crate::control::transport::{Accepted, Listener};
 use crate::control::{Change, DEADLINE, Ending, Identity};
 use crate::error::to_failure;
 use crate::model::ClusterFilter;
+use crate::proxy::Watchers;
 use crate::task::{Shared, Task, spawn, within};
 
 const MAX_REQUEST_BYTES: u64 = 64 * 1024;
@@ -24,6 +27,7 @@ pub struct Controls {
     pub identity: Shared<Identity>,
     pub reporter: Reporter,
     pub measures: Measures,
+    pub watchers: Arc<Watchers>,
     pub clusters: ServedClusters,
     pub stop: mpsc::UnboundedSender<Ending>,
 }
@@ -73,6 +77,7 @@ pub fn serve(controls: Arc<Controls>) -> Result<Server> {
 enum Reply {
     Json(String),
     End(Ending),
+    Watch(Query),
 }
 
 async fn answer(
@@ -85,6 +90,9 @@ async fn answer(
     within(DEADLINE, reader.read_line(&mut request)).await?;
     match controls.reply_to(request.trim()).await? {
         Reply::Json(answer) => within(DEADLINE, stream.write_all((answer + "\n").as_bytes())).await,
+        Reply::Watch(query) => {
+            watching::serve(stream, query, &controls.watchers, &controls.reporter).await
+        }
         Reply::End(ending) => {
             stoppers.lock().push(stream);
             Ok(controls.stop.send(ending)?)
@@ -101,16 +109,18 @@ impl Controls {
     }
 
     async fn reply_to(&self, request: &str) -> Result<Reply> {
-        let (word, list) = request.split_once(' ').unwrap_or((request, "[]"));
-        let clusters: Vec<String> = serde_json::from_str(list)?;
+        let (word, argument) = request.split_once(' ').unwrap_or((request, "[]"));
+        let clusters = || from_str::<Vec<String>>(argument);
         let change = match word {
             "identity" => return json(&self.current_identity()),
             "status" => return json(&self.reporter.report().await?),
+            "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?))),
+            "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?))),
             "stop" => return Ok(Reply::End(Ending::Stop)),
             "replace" => return Ok(Reply::End(Ending::Replace)),
             "serve" | "release" if self.reporter.is_stopping() => Ok(Change::Ended),
-            "serve" => self.clusters.serve(&clusters).await,
-            "release" => self.clusters.release(&clusters).await,
+            "serve" => self.clusters.serve(&clusters()?).await,
+            "release" => self.clusters.release(&clusters()?).await,
             _ => bail!("the request is unknown"),
         };
         match change {

@@ -118,15 +118,17 @@ impl Daemon {
         let metrics = proxy::Metrics::default();
         let measures =
             Measures::new(metrics.clone(), environment.snapshots.planned_objects.clone());
-        let reporter = Reporter::new(environment.clone(), machine.meter());
+        let reporter = Reporter::new(environment.clone(), machine.meter(), metrics.clone());
         let clusters =
             ServedClusters::new(watches.inventory_watch.filter.clone(), environment.clone());
         let machine = MachineTask::start(machine, &environment, &measures);
         let proxy = Proxy::new(metrics, handover);
+        let watchers = proxy.watchers();
         let planner =
             PlannerTask::new(&environment, watches, inherited, identity.clone(), proxy, names);
         let (stop, stops) = mpsc::unbounded_channel();
-        let controls = Arc::new(Controls { identity, reporter, measures, clusters, stop });
+        let controls =
+            Arc::new(Controls { identity, reporter, measures, watchers, clusters, stop });
         Ok(Self { environment, planner, machine, controls, stops })
     }
 

@@ -29,7 +29,9 @@ mod stop;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod top;
 mod watches;
+mod watching;
 
 pub use self::lifecycle::run;
 pub use self::options::{check_early, options_of};

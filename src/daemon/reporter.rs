@@ -20,6 +20,7 @@ use crate::model::{
 };
 use crate::plan::report::{Facts, describe, describe_pods, describe_proxied};
 use crate::plan::{Options, Source, Warnings};
+use crate::proxy::Metrics;
 use crate::task::within;
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
@@ -28,10 +29,18 @@ const THIS_MACHINE: &str = "";
 pub struct Reporter {
     environment: Arc<Environment>,
     host: Option<HostMeter>,
+    proxy: Metrics,
     counters: Readings<BTreeMap<Name, u64>>,
     open_flows: Readings<OpenFlows>,
     conntrack: Readings<Option<ConntrackUsage>>,
     stopping: CancellationToken,
+}
+
+/// Whether a report counts the open connections, which takes a listing of each conntrack table.
+#[derive(Clone, Copy)]
+enum Flows {
+    Counted,
+    Skipped,
 }
 
 /// A forwarder's counters.
@@ -42,10 +51,11 @@ struct Reading {
 }
 
 impl Reporter {
-    pub fn new(environment: Arc<Environment>, host: Option<HostMeter>) -> Self {
+    pub fn new(environment: Arc<Environment>, host: Option<HostMeter>, proxy: Metrics) -> Self {
         Self {
             environment,
             host,
+            proxy,
             counters: Readings::default(),
             open_flows: Readings::default(),
             conntrack: Readings::default(),
@@ -81,11 +91,20 @@ impl Reporter {
     }
 
     pub async fn report(&self) -> Result<Report> {
-        let gathering = within(DEADLINE, self.gather());
+        let gathering = within(DEADLINE, self.gather(Flows::Counted));
+        let report = self.stopping.run_until_cancelled(gathering).await;
+        let mut report = report.context("kindlb is stopping")??;
+        self.proxy.add_requests_to(&mut report);
+        Ok(report)
+    }
+
+    /// Is cheap enough for every second. It has the kernel's counters, but no `open` and no `requests`.
+    pub async fn report_without_flows(&self) -> Result<Report> {
+        let gathering = self.gather(Flows::Skipped);
         self.stopping.run_until_cancelled(gathering).await.context("kindlb is stopping")?
     }
 
-    async fn gather(&self) -> Result<Report> {
+    async fn gather(&self, flows: Flows) -> Result<Report> {
         let Environment { options, engine, snapshots, .. } = &*self.environment;
         snapshots.pass.subscribe().wait_for(Option::is_some).await?;
         let latest = snapshots.latest_pass().context("there is no plan yet")?;
@@ -96,10 +115,10 @@ impl Reporter {
             *state = machine.networks.get(name).unwrap_or(state).clone();
         }
 
-        let host = self.read_host().await;
+        let host = self.read_host(flows).await;
         let mut reads = Vec::new();
         for (name, state) in &networks {
-            reads.push(self.read_network(name, state, &host));
+            reads.push(self.read_network(name, state, &host, flows));
         }
         let readings: BTreeMap<_, _> = networks.keys().zip(join_all(reads).await).collect();
 
@@ -138,16 +157,34 @@ impl Reporter {
         Ok(report)
     }
 
-    async fn read_host(&self) -> Reading {
+    async fn read_flows(
+        &self,
+        forwarder: &str,
+        flows: Flows,
+        read: impl Future<Output = Result<OpenFlows>> + Send + 'static,
+    ) -> Arc<OpenFlows> {
+        match flows {
+            Flows::Counted => self.open_flows.get(forwarder, read).await,
+            Flows::Skipped => Arc::default(),
+        }
+    }
+
+    async fn read_host(&self, flows: Flows) -> Reading {
         let Some(meter) = self.host.clone() else { return Reading::default() };
         let (counters, open) = tokio::join!(
             self.counters.get(THIS_MACHINE, async move { meter.counters().await }),
-            self.open_flows.get(THIS_MACHINE, host::open_flows()),
+            self.read_flows(THIS_MACHINE, flows, host::open_flows()),
         );
         Reading { counts: Counts { counters, open }, conntrack: host::conntrack_usage() }
     }
 
-    async fn read_network(&self, name: &str, state: &NetworkState, host: &Reading) -> Reading {
+    async fn read_network(
+        &self,
+        name: &str,
+        state: &NetworkState,
+        host: &Reading,
+        flows: Flows,
+    ) -> Reading {
         if state.forwarder == Some(ForwarderKind::Host) {
             return host.clone();
         }
@@ -155,7 +192,7 @@ impl Reporter {
         let (for_counters, for_flows) = (shell.clone(), shell.clone());
         let (counters, open, conntrack) = tokio::join!(
             self.counters.get(name, async move { for_counters.counters().await }),
-            self.open_flows.get(name, async move { for_flows.open_flows().await }),
+            self.read_flows(name, flows, async move { for_flows.open_flows().await }),
             self.conntrack.get(name, async move { Ok(shell.conntrack_usage().await) }),
         );
         Reading { counts: Counts { counters, open }, conntrack: *conntrack }

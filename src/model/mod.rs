@@ -28,6 +28,7 @@ mod system;
 pub mod text;
 mod tls;
 mod update;
+mod watch;
 
 pub use self::access::*;
 pub use self::balancer::*;
@@ -55,3 +56,4 @@ pub use self::status::*;
 pub use self::system::*;
 pub use self::tls::*;
 pub use self::update::*;
+pub use self::watch::*;

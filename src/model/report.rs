@@ -199,6 +199,9 @@ pub struct EndpointReport {
     pub endpoint: String,
     /// The private frontend that leads to it.
     pub frontend: SocketAddr,
+    /// The requests for this Gateway or Ingress that the endpoint has answered.
+    #[serde(default)]
+    pub requests: u64,
     /// The proxy's connections to the endpoint, each of which may carry many requests.
     pub connections: u64,
     pub open: u64,

@@ -103,6 +103,7 @@ pub fn describe_proxied(
                 backend: upstream.name.clone(),
                 endpoint: endpoint.label.clone(),
                 frontend: endpoint.front.socket(),
+                requests: 0,
                 connections: traffic.map_or(0, |traffic| traffic.served),
                 open: traffic.map_or(0, |traffic| traffic.open),
             });

@@ -29,7 +29,7 @@ use super::multiplex::Multiplexed;
 use super::shared::Core;
 use super::socket::Socket;
 use super::tls::Hello;
-use super::{exchange, request};
+use super::{exchange, request, trace};
 use crate::error::describe;
 use crate::handover::{Handed, Handover};
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
@@ -101,6 +101,8 @@ async fn serve(
         };
         let Ok(_permit) = core.client_permits.clone().try_acquire_owned() else {
             let is_plain = core.tables.borrow().ports.get(&port).is_some_and(|table| !table.is_tls);
+            let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);
+            trace::unread_request(&core.watchers, &port.owner, from.ip().to_canonical(), &refusal);
             timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
             continue;
         };
@@ -211,7 +213,8 @@ impl Client {
     ) -> Result<()> {
         rule.check_stream(self.connection.address)?;
         let upstream = &rule.pick(fastrand::u64(..))?.upstream;
-        let opened = exchange::open_stream(&self.core, upstream, hello.is_none()).await;
+        let opened = exchange::open_stream(self, &rule.route, upstream, hello.is_none()).await;
+        trace::stream(self, &rule.route, None, opened.is_err());
         let mut backend = opened.map_err(|refusal| rule.name_in(refusal))?;
         tracing::debug!(
             "{}: a TLS connection from {} goes by the {}",
@@ -246,6 +249,7 @@ impl Client {
             self.awaits_response.clone(),
         );
         let (client, has_request) = (Arc::new(self), AtomicBool::new(false));
+        let stream = stream.of_client(client.clone());
         let service = service_fn(|request| {
             has_request.store(true, Ordering::Relaxed);
             request::respond(client.clone(), request)

@@ -20,6 +20,7 @@ use super::pool::{Destination, Failure, Lease};
 use super::response_body::ResponseBody;
 use super::shared::Core;
 use super::stall;
+use super::trace::{self, Trace};
 use crate::error::describe;
 use crate::http::{
     Attempts, Choice, Head, Outcome, Refusal, Rule, Stalls, Target, Timeouts, Upstream,
@@ -118,6 +119,7 @@ pub async fn forward<'a>(
     choice: Choice<'a>,
     head: &Head,
     body: &RequestBody,
+    trace: &mut Trace<'_>,
 ) -> Result<(Response<Body>, &'a UpstreamEndpoint), Refusal> {
     body.check()?;
     let (core, upstream) = (&*client.core, &*choice.backend.upstream);
@@ -137,6 +139,7 @@ pub async fn forward<'a>(
         (to.is_http2, to.stalls) = (is_http2, stalls);
         let deadline =
             backend_timeout.map(|limit| Instant::now() + limit).into_iter().chain(overall).min();
+        trace.begin_attempt(upstream, to.endpoint);
         let sending = send(core, &client.multiplexed, &to, head, next_body, body);
         let sent = match deadline {
             Some(deadline) => {
@@ -148,9 +151,14 @@ pub async fn forward<'a>(
         };
 
         let outcome = match &sent {
-            Ok((response, _)) => Outcome::Answered(response.status()),
-            Err((outcome, _)) => {
+            Ok((response, _)) => {
+                trace.end_attempt(to.endpoint, Ok(response.status()));
+                Outcome::Answered(response.status())
+            }
+            Err((outcome, cause)) => {
+                // A fault in the client's body is not the pod's.
                 body.check()?;
+                trace.end_attempt(to.endpoint, Err(cause));
                 *outcome
             }
         };
@@ -273,18 +281,26 @@ pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &Re
 
 /// Connects to a backend of a TLSRoute. A BackendTLSPolicy applies only if the client's TLS was terminated.
 pub async fn open_stream(
-    core: &Core,
+    client: &Client,
+    route: &Arc<str>,
     upstream: &Upstream,
     is_terminated: bool,
 ) -> Result<Box<dyn Io>, Refusal> {
+    let core = &*client.core;
     let mut attempts = Attempts::new(None, &Method::CONNECT, endpoints(upstream)?.len());
     let mut index = core.pool.next_index(upstream);
     loop {
         let mut to = reachable(core, upstream, index, None).await?;
         (to.is_http2, to.tls) = (false, to.tls.filter(|_| is_terminated));
-        match core.pool.dial(&to, &core.configs).await {
+        let dialled = core.pool.dial(&to, &core.configs).await;
+        trace::stream(client, route, Some(to.endpoint), dialled.is_err());
+        match dialled {
             Ok(stream) => return Ok(stream),
-            Err(_) if attempts.next(Outcome::NotSent).is_some() => index = index.wrapping_add(1),
+            Err((_, cause)) if attempts.next(Outcome::NotSent).is_some() => {
+                let (owner, label) = (&client.port.owner, &to.endpoint.label);
+                tracing::debug!("{owner}: {label} failed a TLS connection by the {route}: {cause}");
+                index = index.wrapping_add(1);
+            }
             Err(failure) => return Err(give_up(upstream, &to, failure)),
         }
     }

@@ -3,6 +3,7 @@
 //! A request only increments counters. Labels are built at scrape time.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,9 @@ use prometheus_client::registry::Unit;
 use smallvec::SmallVec;
 
 use crate::http::PortTable;
-use crate::model::{ObjectName, Owner, OwnerKind};
+use crate::model::{
+    Front, ObjectId, ObjectName, OrdMap, Owner, OwnerKind, Port, ProxiedReport, Report,
+};
 use crate::task::Shared;
 
 /// In seconds. Each further bucket's bound is twice the previous one.
@@ -34,17 +37,25 @@ struct Series {
     /// The number of responses with each status.
     statuses: SmallVec<[(u16, u64); 1]>,
     times: Histogram,
+    /// The number of responses from each endpoint, by its private frontend. Only `status` shows these.
+    endpoints: HashMap<SocketAddr, u64>,
 }
 
 impl Default for Series {
     fn default() -> Self {
         let times = Histogram::new(exponential_buckets(FIRST_BUCKET, 2.0, BUCKETS));
-        Self { statuses: SmallVec::new(), times }
+        Self { statuses: SmallVec::new(), times, endpoints: HashMap::default() }
     }
 }
 
 impl Counts {
-    pub fn count(&self, route: Option<&Arc<str>>, status: u16, time: Duration) {
+    pub fn count(
+        &self,
+        route: Option<&Arc<str>>,
+        answered_by: Option<SocketAddr>,
+        status: u16,
+        time: Duration,
+    ) {
         let mut routes = self.0.lock();
         let series = match routes.get_mut(route.map_or("", Arc::as_ref)) {
             Some(series) => series,
@@ -55,6 +66,9 @@ impl Counts {
             None => series.statuses.push((status, 1)),
         }
         series.times.observe(time.as_secs_f64());
+        if let Some(frontend) = answered_by {
+            *series.endpoints.entry(frontend).or_default() += 1;
+        }
     }
 }
 
@@ -63,14 +77,50 @@ impl Metrics {
         self.0.lock().entry(owner.clone()).or_default().clone()
     }
 
-    /// Forgets the balancers and the routes that have gone, so that a daemon which runs for months does not grow.
-    pub(super) fn keep_only<'a>(&self, tables: impl Iterator<Item = &'a PortTable>) {
+    /// Gives each endpoint in the report its count of requests.
+    pub fn add_requests_to(&self, report: &mut Report) {
+        for gateway in &mut report.gateways {
+            let (owner, routes) =
+                (gateway.balancer.owner(OwnerKind::Gateway), gateway.routes.clone());
+            self.add_requests(&owner, &routes, gateway);
+        }
+        for ingress in &mut report.ingresses {
+            let owner = ingress.balancer.owner(OwnerKind::Ingress);
+            self.add_requests(&owner.of_balancer(), &[ObjectId::from(&owner).as_route()], ingress);
+        }
+    }
+
+    fn add_requests(&self, balancer: &Owner, routes: &[String], report: &mut ProxiedReport) {
+        let Some(counts) = self.0.lock().get(balancer).cloned() else { return };
+        let mut sums = HashMap::<SocketAddr, u64>::default();
+        for route in routes {
+            // The lock is taken for one route at a time, so that no request waits for all of them.
+            let all = counts.0.lock();
+            for (frontend, count) in all.get(route.as_str()).iter().flat_map(|own| &own.endpoints) {
+                *sums.entry(*frontend).or_default() += count;
+            }
+        }
+        for endpoint in &mut report.endpoints {
+            endpoint.requests = sums.get(&endpoint.frontend).copied().unwrap_or(0);
+        }
+    }
+
+    /// Forgets the balancers, routes and endpoints that have gone, so that a daemon which runs for months does not grow.
+    pub(super) fn keep_only<'a>(
+        &self,
+        tables: impl Iterator<Item = &'a PortTable>,
+        frontends: &OrdMap<Front, SocketAddr>,
+    ) {
         // All ports of one owner have the same routes.
         let present: HashMap<&Owner, _> =
             tables.map(|table| (&table.port.owner, &table.route_names)).collect();
         self.0.lock().retain(|owner, counts| {
             let routes = present.get(owner);
-            counts.0.lock().retain(|route, _| {
+            counts.0.lock().retain(|route, series| {
+                series.endpoints.retain(|frontend, _| {
+                    let port = Port::tcp(frontend.port());
+                    frontends.contains_key(&Front { address: frontend.ip(), port })
+                });
                 routes.is_some_and(|names| route.is_empty() || names.contains(&**route))
             });
             // A connection can outlast its table, and counts here again when the table is back.
@@ -143,7 +193,12 @@ mod tests {
     #[test]
     fn the_histogram_keeps_its_bounds() {
         let metrics = Metrics::default();
-        metrics.counts_of(&Owner::of_all_ingresses("a")).count(None, 404, Duration::from_millis(1));
+        metrics.counts_of(&Owner::of_all_ingresses("a")).count(
+            None,
+            None,
+            404,
+            Duration::from_millis(1),
+        );
         let (mut registry, mut text) = (Registry::default(), String::new());
         registry.register_collector(Box::new(metrics));
         text::encode(&mut text, &registry).unwrap();
@@ -157,12 +212,12 @@ mod tests {
     fn counts_without_a_table_are_kept_for_as_long_as_a_connection_adds_to_them() {
         let (metrics, owner) = (Metrics::default(), Owner::of_all_ingresses("a"));
         let of_connection = metrics.counts_of(&owner);
-        metrics.keep_only([].into_iter());
-        of_connection.count(None, 404, Duration::ZERO);
+        metrics.keep_only([].into_iter(), &OrdMap::default());
+        of_connection.count(None, None, 404, Duration::ZERO);
         assert_eq!(metrics.counts_of(&owner).0.lock()[""].statuses[..], [(404, 1)]);
 
         drop(of_connection);
-        metrics.keep_only([].into_iter());
+        metrics.keep_only([].into_iter(), &OrdMap::default());
         assert!(metrics.0.lock().is_empty());
     }
 }

@@ -7,10 +7,12 @@ mod batching;
 mod body;
 mod client;
 mod connection;
+mod details;
 mod exchange;
 mod http1;
 mod idle;
 mod limits;
+mod mask;
 mod metrics;
 mod multiplex;
 mod pool;
@@ -19,8 +21,12 @@ mod response_body;
 mod shared;
 mod socket;
 mod stall;
+mod tally;
+mod tap;
 mod tls;
+mod trace;
 mod verify;
+mod watchers;
 mod x509v1;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,7 +40,9 @@ pub use self::metrics::Metrics;
 use self::pool::Pool;
 use self::shared::Core;
 pub use self::shared::Tables;
+pub use self::tally::{RouteTally, Tallies, Tally};
 use self::tls::Configs;
+pub use self::watchers::{Meter, Tap, Watchers};
 use crate::handover::Handover;
 use crate::model::{ProxySocket, ProxyState};
 use crate::os;
@@ -66,9 +74,14 @@ impl Proxy {
             pool: Pool::new(pods),
             configs: Configs::default(),
             metrics,
+            watchers: Arc::default(),
             client_permits: Arc::new(Semaphore::new(clients)),
         };
         Self { runtime: None, core: Arc::new(core), handover, sockets: BTreeMap::new() }
+    }
+
+    pub fn watchers(&self) -> Arc<Watchers> {
+        self.core.watchers.clone()
     }
 
     /// Opens and closes sockets, and returns whether [`state`](Self::state) has changed. Closing a
@@ -119,7 +132,7 @@ impl Proxy {
     /// has counts. A request that outlasts its route is counted again, and goes in a later call.
     pub fn forget_unused(&self) {
         let tables = self.core.tables.borrow().clone();
-        self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref));
+        self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref), &tables.dial_addresses);
         self.core.configs.keep_only(tables.ports.values().map(Arc::as_ref));
     }
 }

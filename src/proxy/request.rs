@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use futures::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, SERVER, SET_COOKIE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, SERVER, SET_COOKIE, TRANSFER_ENCODING, UPGRADE,
     X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::http::request::Parts;
@@ -15,10 +15,10 @@ use hyper::http::{HeaderValue, response};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tokio::time::Instant;
 
 use super::body::{Body, RequestBody, full};
 use super::client::Client;
+use super::trace::Trace;
 use super::{exchange, stall};
 use crate::http::{
     Choice, Head, Matched, PolicyChain, Refusal, Reply, Security, Target, Transport, Upstream,
@@ -26,42 +26,13 @@ use crate::http::{
 };
 use crate::model::text::{printable, shorten};
 
-/// nginx's status for a client that has disconnected. It appears only in the log and the metrics.
-const CLIENT_HAS_GONE: u16 = 499;
 const ESCAPED_IN_GRPC: &AsciiSet = &CONTROLS.add(b'%');
 
-/// A request in flight, with the data for its log line and metrics.
 struct InFlight<'a> {
     client: &'a Client,
     is_grpc: bool,
     may_switch: bool,
-    started: Instant,
-    /// `None` unless requests are logged.
-    log: Option<Box<LogEntry>>,
-    route: Option<Arc<str>>,
-    status: Option<StatusCode>,
-}
-
-struct LogEntry {
-    request_line: String,
-    /// The endpoint that answered, or the reason why none did.
-    outcome: String,
-}
-
-/// Counting on drop includes the requests that hyper cancels when a client disconnects.
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        let (client, time) = (&self.client, self.started.elapsed());
-        let status = self.status.map_or(CLIENT_HAS_GONE, |status| status.as_u16());
-        client.counts.count(self.route.as_ref(), status, time);
-        if let Some(LogEntry { request_line, outcome }) = self.log.as_deref() {
-            tracing::debug!(
-                "{}: {request_line} from {}: {status} in {time:.1?}: {outcome}",
-                client.port.owner,
-                client.connection.address
-            );
-        }
-    }
+    trace: Trace<'a>,
 }
 
 pub async fn respond(
@@ -94,8 +65,8 @@ pub async fn respond(
         },
         Err(Reply::Refusal(refusal)) => in_flight.refuse(refusal),
         Err(Reply::Empty(status, headers)) => {
-            in_flight
-                .note_outcome(|| format!("answered by a filter of the {}", chain.rule().route));
+            let cause = || format!("answered by a filter of the {}", chain.rule().route);
+            in_flight.trace.note_cause(cause);
             let mut response = own_response(status, Body::default());
             response.headers_mut().extend(*headers);
             response
@@ -131,44 +102,24 @@ impl Transport for ClientTransport<'_> {
 
 impl<'a> InFlight<'a> {
     fn new(client: &'a Client, parts: &Parts) -> Self {
-        let log = tracing::enabled!(tracing::Level::DEBUG).then(|| {
-            let host = parts.uri.host().or_else(|| parts.headers.get(HOST)?.to_str().ok());
-            // A query may carry a token, so the log leaves it out.
-            let request_line = format!(
-                "{} {}{}",
-                parts.method,
-                host.unwrap_or_default(),
-                shorten(parts.uri.path(), 200)
-            );
-            Box::new(LogEntry { request_line, outcome: "the client has given up".to_owned() })
-        });
         let mut upgrades = parts.headers.get_all(UPGRADE).iter();
         client.awaits_response.store(true, Ordering::Relaxed);
         Self {
             client,
             may_switch: upgrades.any(|value| may_switch_protocols(value.as_bytes())),
             is_grpc: is_grpc(&parts.headers),
-            started: Instant::now(),
-            log,
-            route: None,
-            status: None,
+            trace: Trace::new(client, parts),
         }
     }
 
     fn finish(mut self, mut response: Response<Body>) -> Response<Body> {
         self.client.awaits_response.store(false, Ordering::Relaxed);
-        self.status.get_or_insert(response.status());
         // Framing is not checked after an upgrade request, so the connection cannot be reused.
         if self.may_switch && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
+        self.trace.note_response(response.status(), response.headers());
         response
-    }
-
-    fn note_outcome(&mut self, outcome: impl FnOnce() -> String) {
-        if let Some(log) = &mut self.log {
-            log.outcome = outcome();
-        }
     }
 
     fn route(&mut self, parts: &Parts) -> Result<(Matched, Target), Refusal> {
@@ -187,7 +138,7 @@ impl<'a> InFlight<'a> {
             }
         };
         let (matched, target) = table.route(security, parts)?;
-        self.route = Some(matched.entry.rule.route.clone());
+        self.trace.route = Some(matched.entry.rule.route.clone());
         Ok((matched, target))
     }
 
@@ -201,8 +152,8 @@ impl<'a> InFlight<'a> {
     ) -> Result<Response<Body>, Refusal> {
         let (rule, request) = (chain.rule(), &chain.request);
         let (mut response, endpoint) =
-            exchange::forward(self.client, rule, choice, &request.head, body).await?;
-        self.note_outcome(|| format!("{} by the {}", endpoint.label, rule.route));
+            exchange::forward(self.client, rule, choice, &request.head, body, &mut self.trace)
+                .await?;
         if let Some(affinity) = rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
             && let Some(cookie) = affinity.pin_to(endpoint, request.connection.scheme)
         {
@@ -229,8 +180,8 @@ impl<'a> InFlight<'a> {
     fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
         let cause = printable(&shorten(&refusal.cause, 1000));
         let text = format!("kindlb: {cause}");
-        self.note_outcome(|| cause);
-        self.status = Some(refusal.status);
+        self.trace.note_cause(|| cause);
+        self.trace.status = Some(refusal.status);
         if refusal.status == StatusCode::MISDIRECTED_REQUEST {
             self.client.is_outdated.store(true, Ordering::Relaxed);
         }

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::metrics::Metrics;
 use super::pool::Pool;
 use super::tls::Configs;
+use super::watchers::Watchers;
 use crate::http::PortTable;
 use crate::model::{Front, OrdMap, ProxiedPort};
 
@@ -28,6 +29,7 @@ pub(super) struct Core {
     pub pool: Pool,
     pub configs: Configs,
     pub metrics: Metrics,
+    pub watchers: Arc<Watchers>,
     pub client_permits: Arc<Semaphore>,
 }
 

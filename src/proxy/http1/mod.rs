@@ -20,6 +20,8 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use self::disconnect::DisconnectWatch;
 use self::framing::Framing;
+use super::client::Client;
+use super::trace;
 use crate::http::Refusal;
 
 /// Closing a socket with unread data sends a reset, and the client loses an early response. So the rest of
@@ -44,6 +46,7 @@ pub struct ClientStream<T> {
     has_ended: bool,
     disconnect: Option<DisconnectWatch>,
     closing: Option<Box<Closing>>,
+    client: Option<Arc<Client>>,
 }
 
 struct Closing {
@@ -56,7 +59,20 @@ struct Closing {
 impl<T: AsyncRead + AsyncWrite + Unpin> ClientStream<T> {
     pub fn new(stream: T, awaits_response: Arc<AtomicBool>) -> Self {
         let framing = Framing::default();
-        Self { stream, framing, awaits_response, has_ended: false, disconnect: None, closing: None }
+        Self {
+            stream,
+            framing,
+            awaits_response,
+            has_ended: false,
+            disconnect: None,
+            closing: None,
+            client: None,
+        }
+    }
+
+    /// Has `top` and `tap` show a head that is refused here, which never becomes a request.
+    pub fn of_client(self, client: Arc<Client>) -> Self {
+        Self { client: Some(client), ..self }
     }
 
     /// Reads into the framing's own buffer.
@@ -157,14 +173,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ClientStream<T> {
 
     /// A refused head is answered here, after hyper has answered the requests before it.
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, framing, closing, .. } = self.get_mut();
+        let Self { stream, framing, closing, client, .. } = self.get_mut();
         let mut stream = Pin::new(stream);
         if !framing.is_in_request() {
             return stream.poll_shutdown(context);
         }
         let closing = closing.get_or_insert_with(|| {
+            let refusal = framing.take_refusal();
+            if let (Some(refusal), Some(client)) = (&refusal, client) {
+                let (owner, address) = (&client.port.owner, client.connection.address);
+                trace::unread_request(&client.core.watchers, owner, address, refusal);
+            }
             Box::new(Closing {
-                unsent: framing.take_refusal().as_ref().map(last_response).unwrap_or_default(),
+                unsent: refusal.as_ref().map(last_response).unwrap_or_default(),
                 is_shut: false,
                 idle: Box::pin(sleep(IDLE_LINGER)),
                 deadline: Instant::now() + LINGER,

@@ -1,0 +1,89 @@
+//! Streams `top` and `tap` to a client of the control socket, as one JSON value on each line.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep};
+
+use super::reporter::Reporter;
+use super::top::Top;
+use crate::control::WATCHING;
+use crate::model::{TapQuery, TopQuery};
+use crate::proxy::Watchers;
+use crate::task::ticks;
+
+const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
+/// Lets a tap's requests gather, so that the proxy need not wake another thread for each.
+const TAP_PAUSE: Duration = Duration::from_millis(20);
+
+pub enum Query {
+    Top(TopQuery),
+    Tap(TapQuery),
+}
+
+/// Returns when the client goes. Writes have no deadline, because a pager may hold them up for hours.
+pub async fn serve(
+    stream: impl AsyncRead + AsyncWrite,
+    query: Query,
+    watchers: &Arc<Watchers>,
+    reporter: &Reporter,
+) -> Result<()> {
+    let (mut input, mut output) = tokio::io::split(stream);
+    let streaming = async {
+        match query {
+            Query::Top(query) => top(&mut output, query, watchers, reporter).await,
+            Query::Tap(query) => tap(&mut output, query, watchers).await,
+        }
+    };
+    tokio::select! {
+        outcome = streaming => outcome,
+        // The client sends nothing more, so this is its end.
+        _ = input.read_u8() => Ok(()),
+    }
+}
+
+async fn top(
+    output: &mut (impl AsyncWrite + Unpin),
+    query: TopQuery,
+    watchers: &Arc<Watchers>,
+    reporter: &Reporter,
+) -> Result<()> {
+    let (meter, mut top, mut last_sample) = (watchers.meter(), Top::new(query), None);
+    send(output, &[WATCHING]).await?;
+    let mut ticks = ticks(SAMPLE_PERIOD);
+    loop {
+        let report = reporter.report_without_flows().await?;
+        let (tallies, now) = (meter.take(), Instant::now());
+        let elapsed = last_sample.replace(now).map(|last| now - last);
+        if elapsed.is_none() {
+            ticks.reset();
+        }
+        send(output, &[top.sample(&report, &tallies, elapsed)]).await?;
+        ticks.tick().await;
+    }
+}
+
+async fn tap(
+    output: &mut (impl AsyncWrite + Unpin),
+    query: TapQuery,
+    watchers: &Arc<Watchers>,
+) -> Result<()> {
+    let tap = watchers.tap(query);
+    send(output, &[WATCHING]).await?;
+    loop {
+        send(output, &tap.take().await).await?;
+        sleep(TAP_PAUSE).await;
+    }
+}
+
+async fn send(output: &mut (impl AsyncWrite + Unpin), values: &[impl Serialize]) -> Result<()> {
+    let mut lines = Vec::new();
+    for value in values {
+        serde_json::to_writer(&mut lines, value)?;
+        lines.push(b'\n');
+    }
+    Ok(output.write_all(&lines).await?)
+}
