@@ -14,7 +14,7 @@ use k8s_openapi::jiff::SignedDuration;
 use super::scope::{NAME_HELP, ScopeFlags, cluster_name};
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
-use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern};
+use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern, StatusRange};
 use crate::plan::address::Range;
 use crate::plan::ingress::IngressSettings;
 use crate::plan::names::NameSettings;
@@ -66,6 +66,10 @@ pub enum Command {
     Status(StatusFlags),
     /// Wait until a Service, Gateway or Ingress answers, then print its URL or ADDRESS:PORT
     Url(UrlFlags),
+    /// Show live rates, errors and response times, for everything or for the pods of one name
+    Top(TopFlags),
+    /// Print each request to a Gateway or an Ingress, with the pods that it was sent to
+    Tap(TapFlags),
     /// Print the log of the kindlb that runs in the background, or that last did
     Logs {
         /// Go on printing as the log grows
@@ -124,6 +128,31 @@ pub struct StatusFlags {
     pub watch: bool,
     /// The format of the result
     #[arg(short, long, value_enum, default_value_t)]
+    pub output: Format,
+}
+
+#[derive(Debug, Args)]
+pub struct TopFlags {
+    #[arg(help = NAME_HELP)]
+    pub name: Option<NamePattern>,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct TapFlags {
+    #[arg(help = NAME_HELP)]
+    pub name: Option<NamePattern>,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+    /// Only this status or class, such as 404 or 5xx; may be repeated
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub status: Vec<StatusRange>,
+    /// Print the headers too, with credentials masked
+    #[arg(long)]
+    pub headers: bool,
+    /// The format of each request
+    #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
     pub output: Format,
 }
 

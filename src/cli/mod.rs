@@ -13,8 +13,10 @@ mod running;
 mod scope;
 mod selection;
 mod status;
+mod tap;
 #[cfg(test)]
 mod tests;
+mod top;
 mod url;
 
 use std::process::ExitCode;
@@ -85,6 +87,8 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
         Command::Status(flags) if flags.watch => status::watch(&flags).await?,
         Command::Status(flags) => print(status::once(&flags).await?)?,
         Command::Url(flags) => print(url::wait(&flags).await?)?,
+        Command::Top(flags) => top::run(&flags).await?,
+        Command::Tap(flags) => tap::run(&flags).await?,
         Command::Logs { follow } => logs::show(follow).await?,
         Command::Doctor { subject, output, flags } => {
             let diagnosis = doctor::examine(options(&flags), subject).await;

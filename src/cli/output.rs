@@ -58,3 +58,14 @@ pub fn write_result(result: impl AsRef<[u8]>) -> Result<Pipe> {
         Err(error) => Err(error).context("cannot write the result"),
     }
 }
+
+/// Writes a time in at most six columns.
+pub fn milliseconds(time: f64) -> String {
+    match time {
+        ..0.995 => format!("{time:.2}ms"),
+        ..9.95 => format!("{time:.1}ms"),
+        ..999.5 => format!("{time:.0}ms"),
+        ..99_950.0 => format!("{:.1}s", time / 1e3),
+        _ => format!("{:.0}s", time / 1e3),
+    }
+}

@@ -29,7 +29,7 @@ pub use self::starting::{Starting, lock_commands};
 /// For a request to arrive, for a report to be made, and for an answer to leave.
 pub const DEADLINE: Duration = Duration::from_secs(10);
 
-/// Confirms that all traffic from now on is seen.
+/// Confirms that all traffic from now on is seen. As a request, it asks whether the daemon can do that.
 pub const WATCHING: &str = "watching";
 
 /// A daemon's description of itself. This build and the last release must be able to read each other's.

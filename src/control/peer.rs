@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use super::{Change, DEADLINE, Ending, Feed, Identity, Starting, transport};
+use super::{Change, DEADLINE, Ending, Feed, Identity, Starting, WATCHING, transport};
 use crate::error::failure;
 use crate::model::{Failure, Report, System, TapEvent, TapQuery, TopFrame, TopQuery};
 use crate::task::within;
@@ -91,19 +91,24 @@ impl Peer {
         report.with_context(|| format!("{} does not answer", self.identity))
     }
 
+    /// Fails, in the name of `command`, if the daemon is too old for `top` and `tap`.
+    pub async fn check_can_watch(&self, command: &str) -> Result<()> {
+        self.watch::<()>(command, WATCHING).await.map(drop)
+    }
+
     pub async fn top(&self, query: &TopQuery) -> Result<Feed<TopFrame>> {
-        self.watch("top", json!(query)).await
+        self.watch("top", &format!("top {}", json!(query))).await
     }
 
     pub async fn tap(&self, query: &TapQuery) -> Result<Feed<TapEvent>> {
-        self.watch("tap", json!(query)).await
+        self.watch("tap", &format!("tap {}", json!(query))).await
     }
 
-    async fn watch<T: DeserializeOwned>(&self, command: &str, query: Value) -> Result<Feed<T>> {
+    async fn watch<T: DeserializeOwned>(&self, command: &str, request: &str) -> Result<Feed<T>> {
         let daemon = &self.identity;
         let opening = async {
             let stream = transport::connect(&self.address).await?;
-            Feed::open(stream, &format!("{command} {query}"), daemon.to_string()).await
+            Feed::open(stream, request, daemon.to_string()).await
         };
         let feed = within(ANSWER_DEADLINE, opening).await;
         feed.with_context(|| format!("{daemon} does not answer"))?.ok_or_else(|| {

@@ -14,7 +14,7 @@ use super::measures::Measures;
 use super::reporter::Reporter;
 use super::watching::{self, Query};
 use crate::control::transport::{Accepted, Listener};
-use crate::control::{Change, DEADLINE, Ending, Identity};
+use crate::control::{Change, DEADLINE, Ending, Identity, WATCHING};
 use crate::error::to_failure;
 use crate::model::ClusterFilter;
 use crate::proxy::Watchers;
@@ -114,6 +114,7 @@ impl Controls {
         let change = match word {
             "identity" => return json(&self.current_identity()),
             "status" => return json(&self.reporter.report().await?),
+            WATCHING => return json(&WATCHING),
             "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?))),
             "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?))),
             "stop" => return Ok(Reply::End(Ending::Stop)),

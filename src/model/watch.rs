@@ -3,48 +3,37 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Owner, State};
-
-/// A Service, a Gateway, an Ingress or a route.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ObjectId {
-    /// As in a manifest, such as `HTTPRoute`.
-    pub kind: String,
-    pub cluster: String,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl From<&Owner> for ObjectId {
-    fn from(Owner { kind, cluster, object }: &Owner) -> Self {
-        Self {
-            kind: kind.to_string(),
-            cluster: cluster.to_string(),
-            namespace: object.namespace.to_string(),
-            name: object.name.to_string(),
-        }
-    }
-}
+use super::gateway::ApiKind;
+use super::{ObjectId, ObjectKind, ObjectName, State};
 
 impl ObjectId {
-    /// Reads a route's name as the proxy has it: `KIND NAMESPACE/NAME`.
+    /// The inverse of [`route_name`](Self::route_name).
     pub fn of_route(cluster: &str, route: &str) -> Option<Self> {
         let (kind, object) = route.split_once(' ')?;
         let (namespace, name) = object.split_once('/')?;
-        let [kind, cluster, namespace, name] = [kind, cluster, namespace, name].map(str::to_owned);
-        Some(Self { kind, cluster, namespace, name })
-    }
-
-    /// The inverse of [`of_route`](Self::of_route).
-    pub fn as_route(&self) -> String {
-        format!("{} {}/{}", self.kind, self.namespace, self.name)
+        Some(Self::new(ObjectKind::named(kind)?, cluster, &ObjectName::new(namespace, name)))
     }
 
     /// Tells whether kindlb sees its connections, but not the requests in them.
-    pub fn carries_connections(&self) -> bool {
-        ["Service", "TCPRoute", "UDPRoute", "TLSRoute"].contains(&self.kind.as_str())
+    pub fn is_opaque(&self) -> bool {
+        use ApiKind::{TcpRoute, TlsRoute, UdpRoute};
+        matches!(self.kind, ObjectKind::SERVICE | ObjectKind::Route(TcpRoute | UdpRoute | TlsRoute))
+    }
+}
+
+impl Serialize for ObjectId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.cluster, self.route_name()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ObjectId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (cluster, name) = <(String, String)>::deserialize(deserializer)?;
+        Self::of_route(&cluster, &name).ok_or_else(|| Error::custom(format!("{name} is no object")))
     }
 }
 
@@ -56,7 +45,7 @@ pub enum Watched {
         clusters: Vec<String>,
         namespace: Option<String>,
     },
-    One(ObjectId),
+    Named(Vec<ObjectId>),
 }
 
 impl Default for Watched {
@@ -69,10 +58,10 @@ impl Watched {
     pub fn includes(&self, object: &ObjectId) -> bool {
         match self {
             Self::All { clusters, namespace } => {
-                (clusters.is_empty() || clusters.contains(&object.cluster))
-                    && namespace.as_ref().is_none_or(|wanted| *wanted == object.namespace)
+                (clusters.is_empty() || clusters.iter().any(|name| **name == *object.cluster))
+                    && namespace.as_ref().is_none_or(|wanted| **wanted == *object.object.namespace)
             }
-            Self::One(wanted) => wanted == object,
+            Self::Named(wanted) => wanted.contains(object),
         }
     }
 }
@@ -89,22 +78,26 @@ pub struct TopQuery {
 pub struct TopFrame {
     /// The time that the figures cover. It is 0 in the first frame, which has none.
     pub seconds: f64,
-    /// With [`Watched::One`] this has that object, unless it has gone.
     pub objects: Vec<ObjectRow>,
-    /// Only with [`Watched::One`].
-    pub backends: Vec<BackendRow>,
-    /// kube-proxy picks the pod, so kindlb sees only the node.
-    pub backends_are_nodes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ObjectRow {
     /// Its namespace and name are empty for the requests that match no Ingress of the cluster.
-    pub object: ObjectId,
+    pub id: ObjectId,
     pub state: Option<State>,
-    /// Why it is not ready. Only with [`Watched::One`].
-    pub message: Option<String>,
     pub figures: Figures,
+    /// Only with [`Watched::Named`].
+    pub detail: Option<ObjectDetail>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ObjectDetail {
+    /// Why the object is not ready.
+    pub message: Option<String>,
+    pub backends: Vec<BackendRow>,
+    /// kube-proxy picks the pod, so kindlb sees only the node.
+    pub backends_are_nodes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -86,7 +86,11 @@ impl Metrics {
         }
         for ingress in &mut report.ingresses {
             let owner = ingress.balancer.owner(OwnerKind::Ingress);
-            self.add_requests(&owner.of_balancer(), &[ObjectId::from(&owner).as_route()], ingress);
+            self.add_requests(
+                &owner.of_balancer(),
+                &[ObjectId::from(owner.clone()).route_name()],
+                ingress,
+            );
         }
     }
 

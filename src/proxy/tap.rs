@@ -1,7 +1,9 @@
 //! One `kindlb tap`: which requests it wants, and those that it has not read yet.
 
 use crate::http::Hostname;
-use crate::model::{ObjectId, Owner, TapEvent, TapQuery, TappedRequest, Watched};
+use crate::model::{
+    ObjectId, ObjectKind, Owner, OwnerKind, TapEvent, TapQuery, TappedRequest, Watched,
+};
 use crate::task::{Shared, Wake};
 
 const BACKLOG: usize = 4096;
@@ -36,14 +38,18 @@ impl TapQueue {
             (Some(route), _) => {
                 ObjectId::of_route(&owner.cluster, route).is_some_and(|id| watched.includes(&id))
             }
-            (None, Watched::One(object)) => {
-                *object.cluster == *owner.cluster && unmatched_hosts.iter().any(is_host)
+            (None, Watched::Named(objects)) => {
+                let is_behind_owner = |id: &ObjectId| {
+                    id.cluster == owner.cluster
+                        && (id.kind == ObjectKind::INGRESS) == (owner.kind == OwnerKind::Ingress)
+                };
+                objects.iter().any(is_behind_owner) && unmatched_hosts.iter().any(is_host)
             }
             (None, Watched::All { .. }) => false,
         };
         (statuses.is_empty() || statuses.iter().any(|range| range.contains(status)))
             && only_host.as_ref().is_none_or(is_host)
-            && (watched.includes(&owner.into()) || is_watched_route())
+            && (watched.includes(&owner.clone().into()) || is_watched_route())
     }
 
     /// Never waits for the reader. While that is behind, a request is only counted.

@@ -10,7 +10,10 @@ use std::mem;
 use std::time::Duration;
 
 use self::series::Series;
-use crate::model::{BackendRow, ObjectId, ObjectRow, Report, TopFrame, TopQuery, Watched};
+use self::sources::Source;
+use crate::model::{
+    BackendRow, ObjectDetail, ObjectId, ObjectRow, Report, TopFrame, TopQuery, Watched,
+};
 use crate::proxy::Tallies;
 
 const MOST_SAMPLES: usize = 60;
@@ -19,8 +22,13 @@ pub struct Top {
     watched: Watched,
     kept: usize,
     intervals: VecDeque<Duration>,
-    /// These two have only the rows of the last sample, so what has gone is forgotten.
-    objects: HashMap<ObjectId, Series>,
+    /// It has only the rows of the last sample, so what has gone is forgotten.
+    histories: HashMap<ObjectId, History>,
+}
+
+#[derive(Default)]
+struct History {
+    total: Series,
     backends: HashMap<String, Series>,
 }
 
@@ -30,8 +38,7 @@ impl Top {
             watched,
             kept: samples.clamp(1, MOST_SAMPLES),
             intervals: VecDeque::new(),
-            objects: HashMap::new(),
-            backends: HashMap::new(),
+            histories: HashMap::new(),
         }
     }
 
@@ -42,43 +49,59 @@ impl Top {
         tallies: &Tallies,
         elapsed: Option<Duration>,
     ) -> TopFrame {
-        elapsed.inspect(|elapsed| self.intervals.push_front(*elapsed));
+        if let Some(elapsed) = elapsed {
+            self.intervals.push_front(elapsed);
+        }
         self.intervals.truncate(self.kept);
         let seconds = self.intervals.iter().sum::<Duration>().as_secs_f64();
-        let mut frame = TopFrame { seconds, ..TopFrame::default() };
 
-        let (sources, is_one) = match &self.watched {
-            Watched::One(object) => (Vec::from_iter(sources::find(object, report, tallies)), true),
+        let (sources, is_named) = match &self.watched {
             Watched::All { .. } => (sources::owners(report, tallies), false),
+            Watched::Named(ids) => {
+                (ids.iter().filter_map(|id| sources::find(id, report, tallies)).collect(), true)
+            }
         };
-        let (mut objects, mut backends) =
-            (mem::take(&mut self.objects), mem::take(&mut self.backends));
-        for source in sources.iter().filter(|source| self.watched.includes(&source.object)) {
-            let mut series = objects.remove(&source.object).unwrap_or_default();
-            let figures = series.add(source.total(), elapsed, self.kept);
-            self.objects.insert(source.object.clone(), series);
+        let (mut known, mut objects) = (mem::take(&mut self.histories), Vec::new());
+        for source in sources.iter().filter(|source| self.watched.includes(&source.id)) {
+            let mut history = known.remove(&source.id).unwrap_or_default();
+            let figures = history.total.add(source.total(), elapsed, self.kept);
+            let detail = is_named.then(|| history.detail(source, elapsed, self.kept));
+            self.histories.insert(source.id.clone(), history);
             // The row of unmatched requests is no object, and shows only while there are some.
             if source.state.is_some() || figures.requests.is_some_and(|rate| rate > 0.0) {
-                let (object, state) = (source.object.clone(), source.state);
-                let message = source.message.filter(|_| is_one).cloned();
-                frame.objects.push(ObjectRow { object, state, message, figures });
+                objects.push(ObjectRow {
+                    id: source.id.clone(),
+                    state: source.state,
+                    figures,
+                    detail,
+                });
             }
         }
+        TopFrame { seconds, objects }
+    }
+}
 
-        let Some(source) = sources.first().filter(|_| is_one) else { return frame };
-        frame.backends_are_nodes = source.backends_are_nodes();
+impl History {
+    fn detail(
+        &mut self,
+        source: &Source<'_>,
+        elapsed: Option<Duration>,
+        kept: usize,
+    ) -> ObjectDetail {
+        let (mut known, mut backends) = (mem::take(&mut self.backends), Vec::new());
         for (name, (state, sample)) in source.backends() {
             let is_used =
                 sample.proxied.as_ref().is_some_and(|own| own.requests + own.connections > 0);
-            let known = backends.remove(&name);
-            if source.shares_backends() && known.is_none() && !is_used {
+            let series = known.remove(&name);
+            if source.has_foreign_backends() && series.is_none() && !is_used {
                 continue;
             }
-            let mut series = known.unwrap_or_default();
-            let figures = series.add(sample, elapsed, self.kept);
+            let mut series = series.unwrap_or_default();
+            let figures = series.add(sample, elapsed, kept);
             self.backends.insert(name.clone(), series);
-            frame.backends.push(BackendRow { name, state, figures });
+            backends.push(BackendRow { name, state, figures });
         }
-        frame
+        let backends_are_nodes = source.backends_are_nodes();
+        ObjectDetail { message: source.message.cloned(), backends, backends_are_nodes }
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::series::Sample;
+use crate::model::gateway::ApiKind;
 use crate::model::{
-    BalancerReport, ObjectId, ObjectName, Owner, OwnerKind, PortReport, ProxiedReport, Report,
-    RouteReport, State, pod_and_address,
+    BalancerReport, ObjectId, ObjectKind, ObjectName, Owner, OwnerKind, PortReport, Protocol,
+    ProxiedReport, Report, RouteReport, State, pod_and_address,
 };
 use crate::plan::service::Mode;
 use crate::proxy::{RouteTally, Tallies};
 
 /// An object, with all that is needed to count its traffic and its backends'.
 pub struct Source<'a> {
-    pub object: ObjectId,
+    pub id: ObjectId,
     pub state: Option<State>,
     pub message: Option<&'a String>,
     /// The ports that the kernel forwards to pods or nodes. `None` if the object asks for none.
@@ -34,23 +35,23 @@ pub fn owners<'a>(report: &'a Report, tallies: &Tallies) -> Vec<Source<'a>> {
     all
 }
 
-pub fn find<'a>(wanted: &ObjectId, report: &'a Report, tallies: &Tallies) -> Option<Source<'a>> {
-    let name = ObjectName::new(&wanted.namespace, &wanted.name);
-    let Ok(kind) = wanted.kind.parse() else {
-        let route = report.routes.iter().find(|route| id_of(route) == *wanted)?;
-        return Some(Source::of_route(route, report, tallies));
+pub fn find<'a>(id: &ObjectId, report: &'a Report, tallies: &Tallies) -> Option<Source<'a>> {
+    let Some(owner) = id.owner() else {
+        let route = report.routes.iter().find(|route| route.id().as_ref() == Some(id))?;
+        return Some(Source::of_route(id, route, report, tallies));
     };
-    let owner = Owner::new(kind, &wanted.cluster, &name);
-    match kind {
+    match owner.kind {
         OwnerKind::Service | OwnerKind::System => report.balancer(&owner).map(Source::of_service),
         OwnerKind::Gateway => Some(Source::of_gateway(report.proxied(&owner)?, tallies)),
         OwnerKind::Ingress => Some(Source::of_ingress(report.proxied(&owner)?, tallies)),
     }
 }
 
-fn id_of(RouteReport { kind, cluster, namespace, name, .. }: &RouteReport) -> ObjectId {
-    let [kind, cluster, namespace, name] = [kind, cluster, namespace, name].map(String::clone);
-    ObjectId { kind, cluster, namespace, name }
+/// A Gateway's port that the proxy serves has the proxy's socket as its backend.
+fn forwarded_ports(gateway: &ProxiedReport) -> impl Iterator<Item = &PortReport> {
+    gateway.balancer.ports.iter().filter(|port| {
+        port.per_backend.iter().all(|backend| backend.pod.is_some() || backend.node.is_some())
+    })
 }
 
 fn route_tally(tallies: &Tallies, balancers: &[Owner], route: &str) -> RouteTally {
@@ -61,9 +62,9 @@ fn route_tally(tallies: &Tallies, balancers: &[Owner], route: &str) -> RouteTall
 }
 
 impl<'a> Source<'a> {
-    fn new(object: ObjectId) -> Self {
+    fn new(id: ObjectId) -> Self {
         Self {
-            object,
+            id,
             state: None,
             message: None,
             forwarded: None,
@@ -76,7 +77,7 @@ impl<'a> Source<'a> {
 
     fn of_balancer(kind: OwnerKind, balancer: &'a BalancerReport) -> Self {
         let (state, message) = (Some(balancer.state), balancer.message.as_ref());
-        Self { state, message, ..Self::new((&balancer.owner(kind)).into()) }
+        Self { state, message, ..Self::new(balancer.owner(kind).into()) }
     }
 
     fn of_service(service: &'a BalancerReport) -> Self {
@@ -90,14 +91,9 @@ impl<'a> Source<'a> {
     fn of_gateway(gateway: &'a ProxiedReport, tallies: &Tallies) -> Self {
         let balancer = &gateway.balancer;
         let routes = gateway.routes.iter().filter_map(|route| ObjectId::of_route("", route));
-        let (opaque, http): (Vec<_>, Vec<_>) = routes.partition(ObjectId::carries_connections);
-        // A port that the proxy serves has its socket as the backend.
-        let is_forwarded = |port: &&PortReport| {
-            port.per_backend.iter().all(|backend| backend.pod.is_some() || backend.node.is_some())
-        };
-        let forwarded = || balancer.ports.iter().filter(is_forwarded).collect();
+        let (opaque, http): (Vec<_>, Vec<_>) = routes.partition(ObjectId::is_opaque);
         Self {
-            forwarded: (!opaque.is_empty()).then(forwarded),
+            forwarded: (!opaque.is_empty()).then(|| forwarded_ports(gateway).collect()),
             proxied: Some(tallies.of_balancer(&balancer.owner(OwnerKind::Gateway))),
             is_opaque: !opaque.is_empty() && http.is_empty(),
             parents: vec![gateway],
@@ -107,36 +103,57 @@ impl<'a> Source<'a> {
 
     fn of_ingress(ingress: &'a ProxiedReport, tallies: &Tallies) -> Self {
         let source = Self::of_balancer(OwnerKind::Ingress, &ingress.balancer);
-        let balancer = Owner::of_all_ingresses(&source.object.cluster);
-        let proxied = Some(route_tally(tallies, &[balancer], &source.object.as_route()));
+        let balancer = Owner::of_all_ingresses(&source.id.cluster);
+        let proxied = Some(route_tally(tallies, &[balancer], &source.id.route_name()));
         Self { proxied, parents: vec![ingress], ..source }
     }
 
     fn of_unmatched(cluster: &str, tallies: &Tallies) -> Self {
         let nameless = Owner::new(OwnerKind::Ingress, cluster, &ObjectName::default());
         let proxied = Some(route_tally(tallies, &[nameless.of_balancer()], ""));
-        Self { proxied, ..Self::new((&nameless).into()) }
+        Self { proxied, ..Self::new(nameless.into()) }
     }
 
-    fn of_route(route: &'a RouteReport, report: &'a Report, tallies: &Tallies) -> Self {
-        let object = id_of(route);
+    fn of_route(
+        id: &ObjectId,
+        route: &'a RouteReport,
+        report: &'a Report,
+        tallies: &Tallies,
+    ) -> Self {
         let names = route.gateways.iter().filter_map(|gateway| gateway.split_once('/'));
         let gateways = Vec::from_iter(names.map(|(namespace, name)| {
             Owner::new(OwnerKind::Gateway, &route.cluster, &ObjectName::new(namespace, name))
         }));
-        Self {
-            state: Some(route.state),
-            message: route.message.as_ref(),
-            proxied: Some(route_tally(tallies, &gateways, &object.as_route())),
-            is_opaque: object.carries_connections(),
-            parents: gateways.iter().filter_map(|gateway| report.proxied(gateway)).collect(),
-            ..Self::new(object)
+        let parents = gateways.iter().filter_map(|gateway| report.proxied(gateway));
+        let (state, message, name) = (Some(route.state), route.message.as_ref(), id.route_name());
+        let source = Self { state, message, ..Self::new(id.clone()) };
+        let protocol = match id.kind {
+            ObjectKind::Route(ApiKind::TcpRoute) => Protocol::Tcp,
+            ObjectKind::Route(ApiKind::UdpRoute) => Protocol::Udp,
+            _ => {
+                let proxied = Some(route_tally(tallies, &gateways, &name));
+                return Self {
+                    proxied,
+                    is_opaque: id.is_opaque(),
+                    parents: parents.collect(),
+                    ..source
+                };
+            }
+        };
+        let mut ports = Vec::new();
+        for gateway in parents {
+            let locations = gateway.locations.iter().filter(|location| location.route == name);
+            let numbers = Vec::from_iter(locations.map(|location| location.port));
+            let is_own =
+                |port: &&PortReport| port.protocol == protocol && numbers.contains(&port.port);
+            ports.extend(forwarded_ports(gateway).filter(is_own));
         }
+        Self { forwarded: Some(ports).filter(|ports| !ports.is_empty()), ..source }
     }
 
     /// A report does not say which of a Gateway's endpoints are one route's.
-    pub fn shares_backends(&self) -> bool {
-        self.object.kind.ends_with("Route")
+    pub fn has_foreign_backends(&self) -> bool {
+        self.id.kind.is_route() && self.proxied.is_some()
     }
 
     pub fn backends_are_nodes(&self) -> bool {
@@ -175,8 +192,10 @@ impl<'a> Source<'a> {
             let sample = add_backend(&mut all, pod.unwrap_or(address).to_owned(), false);
             sample.is_opaque = self.is_opaque;
             let sum = sample.proxied.get_or_insert_default();
-            let tally = self.proxied.as_ref().and_then(|tally| tally.endpoints.get(&frontend));
-            tally.inspect(|tally| sum.merge(tally));
+            if let Some(tally) = self.proxied.as_ref().and_then(|own| own.endpoints.get(&frontend))
+            {
+                sum.merge(tally);
+            }
         }
         let pods =
             self.service.filter(|_| !self.backends_are_nodes()).and_then(|own| own.pods.as_ref());

@@ -26,6 +26,7 @@ from . import (
     routes,
     storm,
     traffic,
+    watching,
 )
 from .chart import chart
 from .loads import LOADS
@@ -57,6 +58,7 @@ PROXY_PARTS = {
     "handshakes": proxy_traffic.handshakes,
     "large-body": proxy_traffic.large_body,
     "p99": proxy_traffic.p99,
+    "top": watching.top,
     "idle-connections": proxy_pressure.idle_connections,
     "saturated": proxy_pressure.saturated,
     "new-gateway": routes.new_gateway,

@@ -10,6 +10,7 @@ mod http2;
 mod limits;
 mod policies;
 mod sharing;
+mod watching;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
