@@ -16,7 +16,7 @@ use crate::forward::host::{self, HostMeter};
 use crate::forward::{Counts, Name, OpenFlows, passthrough_marks};
 use crate::model::{
     BalancerReport, ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport,
-    ObjectName, OwnerKind, Report, UnservedReport,
+    ObjectName, Owner, OwnerKind, Report, UnservedReport,
 };
 use crate::plan::report::{Facts, describe, describe_pods, describe_proxied};
 use crate::plan::{Options, Source, Warnings};
@@ -35,6 +35,8 @@ pub struct Reporter {
     conntrack: Readings<Option<ConntrackUsage>>,
     stopping: CancellationToken,
 }
+
+type OwnerFilter<'a> = &'a (dyn Fn(&Owner) -> bool + Sync);
 
 /// Whether a report counts the open connections, which takes a listing of each conntrack table.
 #[derive(Clone, Copy)]
@@ -91,20 +93,20 @@ impl Reporter {
     }
 
     pub async fn report(&self) -> Result<Report> {
-        let gathering = within(DEADLINE, self.gather(Flows::Counted));
+        let gathering = within(DEADLINE, self.gather(Flows::Counted, &|_| true));
         let report = self.stopping.run_until_cancelled(gathering).await;
         let mut report = report.context("kindlb is stopping")??;
         self.proxy.add_requests_to(&mut report);
         Ok(report)
     }
 
-    /// Is cheap enough for every second. It has the kernel's counters, but no `open` and no `requests`.
-    pub async fn report_without_flows(&self) -> Result<Report> {
-        let gathering = self.gather(Flows::Skipped);
+    /// Is cheap enough for every second. It has the wanted owners and their counters, but no `open` and no `requests`.
+    pub async fn partial_report(&self, is_wanted: OwnerFilter<'_>) -> Result<Report> {
+        let gathering = self.gather(Flows::Skipped, is_wanted);
         self.stopping.run_until_cancelled(gathering).await.context("kindlb is stopping")?
     }
 
-    async fn gather(&self, flows: Flows) -> Result<Report> {
+    async fn gather(&self, flows: Flows, is_wanted: OwnerFilter<'_>) -> Result<Report> {
         let Environment { options, engine, snapshots, .. } = &*self.environment;
         snapshots.pass.subscribe().wait_for(Option::is_some).await?;
         let latest = snapshots.latest_pass().context("there is no plan yet")?;
@@ -152,7 +154,7 @@ impl Reporter {
             let pass = machine.pass_of(network).unwrap_or(&latest);
             let reading = readings.get(network).unwrap_or(&host);
             let warnings = snapshots.warnings.lock().get(name).cloned().unwrap_or_default();
-            add_balancers(&mut report, name, pass, &machine, &warnings, reading);
+            add_balancers(&mut report, name, pass, &machine, &warnings, reading, is_wanted);
         }
         Ok(report)
     }
@@ -206,6 +208,7 @@ fn add_balancers(
     machine: &MachineState,
     warnings: &Warnings,
     reading: &Reading,
+    is_wanted: OwnerFilter<'_>,
 ) {
     let (Some(plan), Some(reader)) = (pass.plan.clusters.get(cluster), pass.readers.get(cluster))
     else {
@@ -219,7 +222,7 @@ fn add_balancers(
     let private = (own.flat_map(|balancer| &balancer.frontends))
         .map(|(front, frontend)| (*front, traffic(front, frontend)))
         .collect();
-    for (owner, served) in &plan.served {
+    for (owner, served) in plan.served.iter().filter(|(owner, _)| is_wanted(owner)) {
         let provisioning =
             applied.and_then(|applied| applied.access.provisioning.get(&served.balancer.owner));
         let facts = Facts {

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep};
 
 use super::reporter::Reporter;
-use super::top::Top;
+use super::top::{Reports, Top};
 use crate::control::WATCHING;
 use crate::model::{TapQuery, TopQuery};
 use crate::proxy::Watchers;
@@ -51,17 +51,18 @@ async fn top(
     watchers: &Arc<Watchers>,
     reporter: &Reporter,
 ) -> Result<()> {
+    let mut reports = Reports::new(query.watched.clone());
     let (meter, mut top, mut last_sample) = (watchers.meter(), Top::new(query), None);
     send(output, &[WATCHING]).await?;
     let mut ticks = ticks(SAMPLE_PERIOD);
     loop {
-        let report = reporter.report_without_flows().await?;
+        let report = reports.next(reporter).await?;
         let (tallies, now) = (meter.take(), Instant::now());
         let elapsed = last_sample.replace(now).map(|last| now - last);
         if elapsed.is_none() {
             ticks.reset();
         }
-        send(output, &[top.sample(&report, &tallies, elapsed)]).await?;
+        send(output, &[top.sample(report, &tallies, elapsed)]).await?;
         ticks.tick().await;
     }
 }

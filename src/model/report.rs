@@ -257,12 +257,15 @@ pub struct EndpointReport {
     pub endpoint: String,
     /// The private frontend that leads to it.
     pub frontend: SocketAddr,
-    /// The requests for this Gateway or Ingress that the endpoint has answered.
+    /// What was observed, if it does not answer.
     #[serde(default)]
-    pub requests: u64,
+    pub problem: Option<String>,
     /// The proxy's connections to the endpoint, each of which may carry many requests.
     pub connections: u64,
     pub open: u64,
+    /// The requests for this Gateway or Ingress that the endpoint has answered.
+    #[serde(default)]
+    pub requests: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -105,9 +105,11 @@ pub fn describe_proxied(
                 backend: upstream.name.clone(),
                 endpoint: endpoint.label.clone(),
                 frontend: endpoint.front.socket(),
-                requests: 0,
+                problem: None,
                 connections: traffic.map_or(0, |traffic| traffic.served),
                 open: traffic.map_or(0, |traffic| traffic.open),
+                // Only the proxy knows this count, so the daemon fills it in.
+                requests: 0,
             });
         }
         if let Err(refusal) = &upstream.endpoints {

@@ -11,25 +11,21 @@ use crate::plan::service::Mode;
 
 /// One backend of a balancer, healthy or not.
 struct BackendRow {
-    /// The port or Service whose connections the share is relative to.
+    /// The port or Service whose traffic the share is relative to.
     group: String,
     name: String,
-    /// The backend's new and open connections, or the reason why it gets none.
+    /// The backend's requests or new connections, and its open ones; or the reason why it gets none.
     traffic: Result<(u64, u64), String>,
 }
 
 /// Returns an empty line and the table of one object's backends, if it has any.
 pub fn table(report: &Report, owner: &Owner, screen: Screen) -> Option<String> {
     // One of the proxy's connections carries many requests, so a share of them would mislead.
-    let (header, rows): (&[&str], _) = match report.proxied(owner) {
-        Some(proxied) => {
-            (&["SERVICE", "BACKEND", "CONNS", "OPEN", "HEALTH"], proxied_rows(proxied))
-        }
-        None => (
-            &["PORT", "BACKEND", "CONNS", "SHARE", "OPEN", "HEALTH"],
-            service_rows(report.balancer(owner)?),
-        ),
+    let (group, unit, rows) = match report.proxied(owner) {
+        Some(proxied) => ("SERVICE", "REQS", proxied_rows(proxied)),
+        None => ("PORT", "CONNS", service_rows(report.balancer(owner)?)),
     };
+    let header = [group, "BACKEND", unit, "SHARE", "OPEN", "HEALTH"];
     let cells = |row: &BackendRow| {
         let group = rows.iter().filter(|other| other.group == row.group);
         let total: u64 = group.flat_map(|member| &member.traffic).map(|(new, _)| new).sum();
@@ -41,11 +37,10 @@ pub fn table(report: &Report, owner: &Owner, screen: Screen) -> Option<String> {
             }
             Err(why) => ["-", "-", "-", why].map(str::to_owned),
         };
-        let share = header.contains(&"SHARE").then_some(&share);
-        let texts = [&row.group, &row.name, &new].into_iter().chain(share).chain([&open, &health]);
-        texts.map(|text| Cell::from(text.as_str())).collect()
+        let texts = [&row.group, &row.name, &new, &share, &open, &health];
+        texts.map(|text| Cell::from(text.as_str())).into()
     };
-    let table = layout::table(header, rows.iter().map(cells).collect(), screen);
+    let table = layout::table(&header, rows.iter().map(cells).collect(), screen);
     (!rows.is_empty()).then(|| format!("\n{table}"))
 }
 
@@ -82,7 +77,7 @@ fn proxied_rows(proxied: &ProxiedReport) -> Vec<BackendRow> {
     let working = proxied.endpoints.iter().map(|endpoint| BackendRow {
         group: service(&endpoint.backend),
         name: endpoint.endpoint.clone(),
-        traffic: Ok((endpoint.connections, endpoint.open)),
+        traffic: Ok((endpoint.requests, endpoint.open)),
     });
     let failing = proxied.unavailable.iter().map(|failing| BackendRow {
         group: service(&failing.backend),

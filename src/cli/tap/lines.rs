@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use crate::cli::output::{CYAN, DIM, GREEN, RED, YELLOW, milliseconds, paint};
+use crate::cli::render::layout::counted;
 use crate::model::{TappedAttempt, TappedHeader, TappedRequest};
 
 /// Returns one line, and with headers a paragraph.
@@ -59,9 +60,10 @@ fn of_attempt(attempt: &TappedAttempt, is_final: bool, colour: bool) -> String {
 }
 
 pub fn of_loss(count: u64) -> String {
-    let lost =
-        if count == 1 { "1 request was".to_owned() } else { format!("{count} requests were") };
-    format!("warning: {lost} dropped, because this output was read too slowly\n")
+    format!(
+        "warning: dropped {}, because this output was read too slowly\n",
+        counted(count as usize, "request")
+    )
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 
 use self::screen::Size;
-use self::table::Table;
+use self::table::{Columns, Table};
 use self::terminal::{Input, Terminal};
 use super::args::TopFlags;
 use super::log_sinks::STANDARD_ERROR;
@@ -77,12 +77,13 @@ async fn print_lines(mut feed: Feed<TopFrame>) -> Result<()> {
         }
         notes = new_notes;
 
+        let columns = Columns::all(name_width);
         // The first frame has no figures yet.
         let text = if is_first {
-            format!("{:<8}  {}\n", "TIME", table::header(name_width))
+            format!("{:<8}  {}\n", "TIME", columns.header())
         } else {
             let clock = Timestamp::now().strftime("%H:%M:%S").to_string();
-            table.rows().map(|row| format!("{clock}  {}\n", row.line(name_width, false))).collect()
+            table.rows().map(|row| format!("{clock}  {}\n", row.line(columns, false))).collect()
         };
         if write_result(text)? == Pipe::Closed {
             return Ok(());

@@ -2,13 +2,12 @@
 
 use anstyle::Style;
 
-use super::table::{self, FIXED_WIDTH, Table};
+use super::table::{Columns, Row, Table};
 use crate::cli::output::{DIM, YELLOW, paint};
+use crate::cli::render::layout;
 use crate::model::TopFrame;
 
 const MESSAGE_LINES: usize = 3;
-/// Beyond this the figures are cut off instead.
-const NARROWEST_NAME: usize = 12;
 /// On a lower screen, messages and notes give way to rows.
 const LINES_FOR_PROSE: usize = 12;
 
@@ -22,7 +21,7 @@ pub fn render(frame: &TopFrame, size: Size, colour: bool) -> Vec<String> {
     // Some terminals erase the last column along with the rest of a full line.
     let width = size.columns.saturating_sub(1).max(1);
     let mut table = Table::of(frame);
-    let name_width = table.name_width().min(width.saturating_sub(FIXED_WIDTH).max(NARROWEST_NAME));
+    let columns = Columns::within(width, table.name_width());
 
     let period = match frame.seconds {
         ..=0.0 => "measuring".to_owned(),
@@ -35,7 +34,7 @@ pub fn render(frame: &TopFrame, size: Size, colour: bool) -> Vec<String> {
         lines.push(String::new());
         footer.extend(wrap(&table.notes, width).iter().map(|line| paint(line, DIM, colour)));
     }
-    lines.push(paint(&table::header(name_width), Style::new().bold(), colour));
+    lines.push(paint(&columns.header(), Style::new().bold(), colour));
 
     let (room, count) =
         (size.lines.saturating_sub(lines.len() + footer.len()), table.rows().count());
@@ -43,9 +42,9 @@ pub fn render(frame: &TopFrame, size: Size, colour: bool) -> Vec<String> {
     let shown = if count > room { room.saturating_sub(1) } else { count };
     // Pods take about equal shares, so ranking them would only make them jump.
     if shown < count {
-        table.groups.iter_mut().for_each(|group| group.backends.sort_by(table::Row::by_urgency));
+        table.groups.iter_mut().for_each(|group| group.backends.sort_by(Row::by_urgency));
     }
-    lines.extend(table.rows().take(shown).map(|row| row.line(name_width, colour)));
+    lines.extend(table.rows().take(shown).map(|row| row.line(columns, colour)));
     if shown < count {
         lines.push(format!("and {} more; the broken and the busiest come first", count - shown));
     }
@@ -55,8 +54,8 @@ pub fn render(frame: &TopFrame, size: Size, colour: bool) -> Vec<String> {
 }
 
 fn wrap(texts: &[String], width: usize) -> Vec<String> {
-    let wrapped = texts.iter().flat_map(|text| textwrap::wrap(text, width));
-    let mut lines: Vec<String> = wrapped.map(Into::into).collect();
+    let wrapped: String = texts.iter().map(|text| layout::wrap(text, "", width)).collect();
+    let mut lines: Vec<String> = wrapped.lines().map(str::to_owned).collect();
     if lines.len() > MESSAGE_LINES {
         lines.truncate(MESSAGE_LINES - 1);
         lines.push("...".to_owned());

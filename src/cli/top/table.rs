@@ -5,14 +5,16 @@ use std::iter;
 
 use itertools::Itertools;
 
-use crate::cli::output::{RED, YELLOW, milliseconds, paint};
+use crate::cli::output::{RED, milliseconds, paint};
+use crate::cli::render::problems::style_of;
 use crate::model::text::printable;
 use crate::model::{Figures, ObjectId, ObjectKind, ObjectRow, State, TopFrame};
 
 const STATE_WIDTH: usize = 8;
 const FIGURE_WIDTH: usize = 6;
-/// The width of a line without its name.
-pub const FIXED_WIDTH: usize = 2 + STATE_WIDTH + 5 * (1 + FIGURE_WIDTH);
+const TITLES: [&str; 5] = ["CONN/S", "REQ/S", "ERR/S", "P50", "P99"];
+/// Beyond this, figures give way instead.
+const NARROWEST_NAME: usize = 12;
 const UNKNOWN: &str = "-";
 
 pub struct Table {
@@ -63,14 +65,13 @@ impl Table {
     }
 }
 
-/// The name is one that commands take, with no more parts than are needed to tell the rows apart.
+/// The name is one that commands take. It has the cluster only if there are several.
 fn name_of(id: &ObjectId, with_cluster: bool) -> String {
     let (kind, cluster, object) = (id.kind.prefix(), &id.cluster, &id.object);
     printable(&match (&*object.namespace, with_cluster) {
         ("", true) => format!("{kind}/{cluster}/<unmatched>"),
         ("", false) => format!("{kind}/<unmatched>"),
         (_, true) => id.to_string(),
-        ("default", false) => format!("{kind}/{}", object.name),
         (_, false) => format!("{kind}/{object}"),
     })
 }
@@ -95,14 +96,38 @@ fn notes(frame: &TopFrame) -> Vec<String> {
     notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
 }
 
-pub fn header(name_width: usize) -> String {
-    let figures =
-        ["CONN/S", "REQ/S", "ERR/S", "P50", "P99"].map(|title| format!("{title:>FIGURE_WIDTH$}"));
-    format!("{:<name_width$}  {:<STATE_WIDTH$} {}", "NAME", "STATE", figures.join(" "))
+#[derive(Clone, Copy)]
+pub struct Columns {
+    name_width: usize,
+    figures: usize,
+}
+
+impl Columns {
+    pub fn all(name_width: usize) -> Self {
+        Self { name_width, figures: TITLES.len() }
+    }
+
+    /// Leaves out whole columns, because half a number would mislead.
+    pub fn within(width: usize, longest_name: usize) -> Self {
+        let room = width.saturating_sub("  ".len() + STATE_WIDTH);
+        let figures = (room.saturating_sub(NARROWEST_NAME) / (1 + FIGURE_WIDTH)).min(TITLES.len());
+        Self { name_width: longest_name.min(room - figures * (1 + FIGURE_WIDTH)), figures }
+    }
+
+    pub fn header(self) -> String {
+        let titles = TITLES.map(|title| format!("{title:>FIGURE_WIDTH$}"));
+        self.line("NAME", &format!("{:<STATE_WIDTH$}", "STATE"), &titles)
+    }
+
+    /// The state and the figures are already padded, because they may have colours.
+    fn line(self, name: &str, state: &str, figures: &[String]) -> String {
+        let (name, width) = (abbreviate(name, self.name_width), self.name_width);
+        format!("{name:<width$}  {state} {}", figures[..self.figures].join(" "))
+    }
 }
 
 impl Row {
-    pub fn line(&self, name_width: usize, colour: bool) -> String {
+    pub fn line(&self, columns: Columns, colour: bool) -> String {
         let Figures { connections, requests, errors, p50, p99 } = self.figures;
         let cell =
             |text: Option<String>| format!("{:>FIGURE_WIDTH$}", text.as_deref().unwrap_or(UNKNOWN));
@@ -112,11 +137,9 @@ impl Row {
         let errors = paint(&errors, RED, colour && self.has_errors());
 
         let state = self.state.map_or(UNKNOWN.to_owned(), |state| state.to_string());
-        let style = if self.state == Some(State::Failing) { RED } else { YELLOW };
-        let stands_out = self.state.is_some_and(|state| state != State::Ready);
-        let state = paint(&format!("{state:<STATE_WIDTH$}"), style, colour && stands_out);
-        let name = abbreviate(&self.name, name_width);
-        format!("{name:<name_width$}  {state} {connections} {requests} {errors} {p50} {p99}")
+        let style = self.state.map(style_of).unwrap_or_default();
+        let state = paint(&format!("{state:<STATE_WIDTH$}"), style, colour);
+        columns.line(&self.name, &state, &[connections, requests, errors, p50, p99])
     }
 
     fn has_errors(&self) -> bool {

@@ -78,6 +78,14 @@ fn the_nodes_of_a_service() {
 }
 
 #[test]
+fn a_narrow_screen_loses_whole_columns() {
+    let lines =
+        render(&TopFrame { seconds: 5.0, objects: crowd() }, Size { columns: 50, lines: 5 }, false);
+    assert_eq!(lines[1], "NAME                STATE    CONN/S  REQ/S  ERR/S");
+    assert_eq!(lines[3], "svc/default/db      failing     0.2      -    0.2");
+}
+
+#[test]
 fn a_screen_of_any_size_gets_as_many_lines_as_it_has() {
     for objects in [Vec::new(), crowd()] {
         let frame = TopFrame { seconds: 0.0, objects };

@@ -1,5 +1,6 @@
 //! Makes the frames of one `kindlb top`.
 
+mod reports;
 mod series;
 mod sources;
 #[cfg(test)]
@@ -9,6 +10,7 @@ use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
+pub use self::reports::Reports;
 use self::series::Series;
 use self::sources::Source;
 use crate::model::{

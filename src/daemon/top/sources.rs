@@ -179,7 +179,9 @@ impl<'a> Source<'a> {
             for backend in &port.per_backend {
                 let name = backend.pod.as_ref().or(backend.node.as_ref()).cloned();
                 let name = name.unwrap_or_else(|| backend.address.ip().to_string());
-                let sample = add_backend(&mut all, name, port.problem.is_some());
+                // A Gateway's port also has a problem if only a family that has no pods is closed.
+                let is_failing = port.problem.is_some() && self.service.is_some();
+                let sample = add_backend(&mut all, name, is_failing);
                 *sample.connections.get_or_insert(0) += backend.connections;
             }
         }
@@ -189,7 +191,11 @@ impl<'a> Source<'a> {
             BTreeMap::from_iter(endpoints.map(|endpoint| (endpoint.frontend, endpoint)));
         for (frontend, endpoint) in by_frontend {
             let (pod, address) = pod_and_address(&endpoint.endpoint);
-            let sample = add_backend(&mut all, pod.unwrap_or(address).to_owned(), false);
+            let sample = add_backend(
+                &mut all,
+                pod.unwrap_or(address).to_owned(),
+                endpoint.problem.is_some(),
+            );
             sample.is_opaque = self.is_opaque;
             let sum = sample.proxied.get_or_insert_default();
             if let Some(tally) = self.proxied.as_ref().and_then(|own| own.endpoints.get(&frontend))

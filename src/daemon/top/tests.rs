@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{Figures, ObjectName, Owner, OwnerKind};
+use crate::model::{Figures, ObjectName, Owner, OwnerKind, State};
 
 const SECOND: Option<Duration> = Some(Duration::from_secs(1));
 
@@ -37,6 +37,7 @@ fn with_gateway() -> Report {
         json!({
             "backend": "default/web:80", "endpoint": format!("web-{port} (10.244.0.{port}:80)"),
             "frontend": format!("172.18.255.1:{port}"), "connections": 0, "open": 0,
+            "problem": (port == 2).then_some("it resets connections"),
         })
     };
     let mut gateway = balancer("edge", "gateway", &[]);
@@ -104,6 +105,8 @@ fn a_gateway_has_all_its_requests_and_pods_and_a_route_only_its_own() {
     let frame = top_of("Gateway default/edge", 1).sample(&report, &two_requests(), SECOND);
     let (total, idle) = ([None, Some(2.0), Some(1.0)], [None, Some(0.0), Some(0.0)]);
     assert_eq!(rates(&frame), [("edge", total), ("web-1", failed), ("web-2", idle)]);
+    let pods = &frame.objects[0].detail.as_ref().unwrap().backends;
+    assert_eq!([pods[0].state, pods[1].state], [State::Ready, State::Failing]);
 
     let mut top = top_of("HTTPRoute default/shop", 1);
     let frame = top.sample(&report, &two_requests(), SECOND);

@@ -16,7 +16,8 @@ def lines(tap, count):
     return tap.output().splitlines()
 
 
-def test_each_request_gets_a_line_until_the_daemon_stops(main, launcher, shell, daemon):
+def test_each_request_gets_a_line_until_the_daemon_stops(main, launcher, shell):
+    daemon = launcher.serve()
     service, empty = main.service(), main.service(app="absent", type="ClusterIP")
     ingress = main.ingress(rule("tap.test", path("/ok", service.name), path("/empty", empty.name)))
     main.ingress(rule("other.test", path("/", service.name))).address()
@@ -51,7 +52,7 @@ def test_each_request_gets_a_line_until_the_daemon_stops(main, launcher, shell, 
     ]
     assert (lost.split()[1], "-> kindlb: " in lost) == ("404", True)
     assert (failed.split()[1], empty.name in failed) == ("503", True)
-    assert lines(of_errors, 1) == [failed]
+    assert [line.split()[1:] for line in lines(of_errors, 1)] == [failed.split()[1:]]
     request = json.loads(lines(as_json, 3)[0])
     assert [(own["pod"], own["status"]) for own in request["attempts"]] == [(pod, 200)]
     assert {"name": "authorization", "value": "Bearer ***"} in request["requestHeaders"]

@@ -42,13 +42,16 @@ def test_a_pipe_gets_each_owner_or_each_of_its_backends(main, launcher):
     ingress = main.ingress(rule("top.test", path("/", service.name), path("/empty", empty.name)))
     address, browser = service.reachable(), Browser(ingress.address())
     browser.wait_for_status(200, "http://top.test/")
-    names = [], [f"svc/{service.name}"], ["top.test"]
+    names = ["--context", "kind-main"], [f"svc/{service.name}"], ["top.test"]
     of_all, of_service, of_host = tops = [launcher.spawn("top", *name) for name in names]
 
-    kernel = busy_row(of_all, f"svc/{service.name}", "CONN/S", lambda: host.http(address))
+    kernel = busy_row(of_all, f"svc/default/{service.name}", "CONN/S", lambda: host.http(address))
     assert [kernel[column] for column in ("REQ/S", "ERR/S", "P50", "P99")] == ["-", "0", "-", "-"]
     broken = busy_row(
-        of_all, f"ingress/{ingress.name}", "ERR/S", lambda: browser.get("http://top.test/empty")
+        of_all,
+        f"ingress/default/{ingress.name}",
+        "ERR/S",
+        lambda: browser.get("http://top.test/empty"),
     )
     assert (broken["CONN/S"], broken["REQ/S"]) == ("-", broken["ERR/S"])
 
