@@ -71,7 +71,7 @@ pub enum Command {
     Url(UrlFlags),
     /// Wait until the NAMEs, or all objects of the cluster, answer
     Wait(WaitFlags),
-    /// Show live rates, errors and times, of each object or of NAME's pods
+    /// Show live rates, errors and times, for each object or pod
     Top(TopFlags),
     /// Print each request to a Gateway or an Ingress, and its pod
     Tap(TapFlags),

@@ -13,7 +13,7 @@ from .support.offline import Offline, linux_only
 pytestmark = linux_only
 
 COMMANDS = ["run", "start", "stop", "status", "doctor", "connect", "rules", "cleanup", "version"]
-COMMANDS += ["restart", "logs", "url", "wait"]
+COMMANDS += ["restart", "logs", "url", "wait", "top", "tap"]
 
 
 @pytest.mark.parametrize("spelling", ["version", "--version"])

@@ -20,12 +20,16 @@ struct BackendRow {
 
 /// Returns an empty line and the table of one object's backends, if it has any.
 pub fn table(report: &Report, owner: &Owner, screen: Screen) -> Option<String> {
-    // One of the proxy's connections carries many requests, so a share of them would mislead.
-    let (group, unit, rows) = match report.proxied(owner) {
-        Some(proxied) => ("SERVICE", "REQS", proxied_rows(proxied)),
-        None => ("PORT", "CONNS", service_rows(report.balancer(owner)?)),
+    // One of the proxy's connections carries many requests, so its shares are of requests.
+    let (header, rows): (&[&str], _) = match report.proxied(owner) {
+        Some(proxied) => {
+            (&["SERVICE", "BACKEND", "REQS", "SHARE", "HEALTH"], proxied_rows(proxied))
+        }
+        None => (
+            &["PORT", "BACKEND", "CONNS", "SHARE", "OPEN", "HEALTH"],
+            service_rows(report.balancer(owner)?),
+        ),
     };
-    let header = [group, "BACKEND", unit, "SHARE", "OPEN", "HEALTH"];
     let cells = |row: &BackendRow| {
         let group = rows.iter().filter(|other| other.group == row.group);
         let total: u64 = group.flat_map(|member| &member.traffic).map(|(new, _)| new).sum();
@@ -37,10 +41,11 @@ pub fn table(report: &Report, owner: &Owner, screen: Screen) -> Option<String> {
             }
             Err(why) => ["-", "-", "-", why].map(str::to_owned),
         };
-        let texts = [&row.group, &row.name, &new, &share, &open, &health];
-        texts.map(|text| Cell::from(text.as_str())).into()
+        let open = header.contains(&"OPEN").then_some(&open);
+        let texts = [&row.group, &row.name, &new, &share].into_iter().chain(open).chain([&health]);
+        texts.map(|text| Cell::from(text.as_str())).collect()
     };
-    let table = layout::table(&header, rows.iter().map(cells).collect(), screen);
+    let table = layout::table(header, rows.iter().map(cells).collect(), screen);
     (!rows.is_empty()).then(|| format!("\n{table}"))
 }
 
