@@ -14,7 +14,7 @@ use k8s_openapi::jiff::SignedDuration;
 use super::scope::{NAME_HELP, ScopeFlags, cluster_name};
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
-use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern};
+use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern, StatusRange};
 use crate::plan::address::Range;
 use crate::plan::ingress::IngressSettings;
 use crate::plan::names::NameSettings;
@@ -71,6 +71,10 @@ pub enum Command {
     Url(UrlFlags),
     /// Wait until the NAMEs, or all objects of the cluster, answer
     Wait(WaitFlags),
+    /// Show live rates, errors and times, for each object or pod
+    Top(TopFlags),
+    /// Print each request to a Gateway or an Ingress, and its pod
+    Tap(TapFlags),
     /// Print the log of the kindlb that runs, or ran, in the background
     Logs {
         /// Go on printing as the log grows
@@ -152,6 +156,31 @@ pub struct WaitFlags {
     /// How long to wait, such as 90s or 5m
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     pub timeout: Duration,
+}
+
+#[derive(Debug, Args)]
+pub struct TopFlags {
+    #[arg(help = NAME_HELP)]
+    pub name: Option<NamePattern>,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct TapFlags {
+    #[arg(help = NAME_HELP)]
+    pub name: Option<NamePattern>,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+    /// Only this status, such as 404 or 5xx; may be repeated
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub status: Vec<StatusRange>,
+    /// Print the headers too, with credentials masked
+    #[arg(long)]
+    pub headers: bool,
+    /// The format of each request
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t, ignore_case = true)]
+    pub output: Format,
 }
 
 #[derive(Debug, Args)]

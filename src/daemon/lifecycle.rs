@@ -118,15 +118,17 @@ impl Daemon {
         let metrics = proxy::Metrics::default();
         let proxy = Proxy::new(metrics.clone(), handover);
         let planned = environment.snapshots.planned_objects.clone();
-        let measures = Measures::new(metrics, planned, proxy.refusals());
-        let reporter = Reporter::new(environment.clone(), machine.meter());
+        let measures = Measures::new(metrics.clone(), planned, proxy.refusals());
+        let reporter = Reporter::new(environment.clone(), machine.meter(), metrics);
+        let watchers = proxy.watchers();
         let clusters =
             ServedClusters::new(watches.inventory_watch.filter.clone(), environment.clone());
         let machine = MachineTask::start(machine, &environment, &measures);
         let planner =
             PlannerTask::new(&environment, watches, inherited, identity.clone(), proxy, names);
         let (stop, stops) = mpsc::unbounded_channel();
-        let controls = Arc::new(Controls { identity, reporter, measures, clusters, stop });
+        let controls =
+            Arc::new(Controls { identity, reporter, measures, watchers, clusters, stop });
         Ok(Self { environment, planner, machine, controls, stops })
     }
 

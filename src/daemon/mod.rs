@@ -30,7 +30,9 @@ mod survey;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod top;
 mod watches;
+mod watching;
 
 pub use self::lifecycle::run;
 pub use self::options::{check_early, options_of};

@@ -16,11 +16,12 @@ use crate::forward::host::{self, HostMeter};
 use crate::forward::{Counts, Name, OpenFlows, passthrough_marks};
 use crate::model::{
     BalancerReport, ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport,
-    ObjectName, OwnerKind, Report, UnservedReport,
+    ObjectName, Owner, OwnerKind, Report, UnservedReport,
 };
 use crate::plan::ingress::Server;
 use crate::plan::report::{Facts, describe, describe_pods, describe_proxied, describe_routes};
 use crate::plan::{Options, Source, Standing, Standings};
+use crate::proxy::Metrics;
 use crate::task::within;
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
@@ -29,10 +30,20 @@ const THIS_MACHINE: &str = "";
 pub struct Reporter {
     environment: Arc<Environment>,
     host: Option<HostMeter>,
+    proxy: Metrics,
     counters: Readings<BTreeMap<Name, u64>>,
     open_flows: Readings<OpenFlows>,
     conntrack: Readings<Option<ConntrackUsage>>,
     stopping: CancellationToken,
+}
+
+type OwnerFilter<'a> = &'a (dyn Fn(&Owner) -> bool + Sync);
+
+/// Whether a report counts the open connections, which takes a listing of each conntrack table.
+#[derive(Clone, Copy)]
+enum Flows {
+    Counted,
+    Skipped,
 }
 
 /// A forwarder's counters.
@@ -43,10 +54,11 @@ struct Reading {
 }
 
 impl Reporter {
-    pub fn new(environment: Arc<Environment>, host: Option<HostMeter>) -> Self {
+    pub fn new(environment: Arc<Environment>, host: Option<HostMeter>, proxy: Metrics) -> Self {
         Self {
             environment,
             host,
+            proxy,
             counters: Readings::default(),
             open_flows: Readings::default(),
             conntrack: Readings::default(),
@@ -82,11 +94,20 @@ impl Reporter {
     }
 
     pub async fn report(&self) -> Result<Report> {
-        let gathering = within(DEADLINE, self.gather());
+        let gathering = within(DEADLINE, self.gather(Flows::Counted, &|_| true));
+        let report = self.stopping.run_until_cancelled(gathering).await;
+        let mut report = report.context("kindlb is stopping")??;
+        self.proxy.add_requests_to(&mut report);
+        Ok(report)
+    }
+
+    /// Is cheap enough for every second. It has the wanted owners and their counters, but no `open` and no `requests`.
+    pub async fn partial_report(&self, is_wanted: OwnerFilter<'_>) -> Result<Report> {
+        let gathering = self.gather(Flows::Skipped, is_wanted);
         self.stopping.run_until_cancelled(gathering).await.context("kindlb is stopping")?
     }
 
-    async fn gather(&self) -> Result<Report> {
+    async fn gather(&self, flows: Flows, is_wanted: OwnerFilter<'_>) -> Result<Report> {
         let Environment { options, engine, snapshots, .. } = &*self.environment;
         snapshots.pass.subscribe().wait_for(Option::is_some).await?;
         let latest = snapshots.latest_pass().context("there is no plan yet")?;
@@ -97,10 +118,10 @@ impl Reporter {
             *state = machine.networks.get(name).unwrap_or(state).clone();
         }
 
-        let host = self.read_host().await;
+        let host = self.read_host(flows).await;
         let mut reads = Vec::new();
         for (name, state) in &networks {
-            reads.push(self.read_network(name, state, &host));
+            reads.push(self.read_network(name, state, &host, flows));
         }
         let readings: BTreeMap<_, _> = networks.keys().zip(join_all(reads).await).collect();
 
@@ -134,21 +155,39 @@ impl Reporter {
             let pass = machine.pass_of(network).unwrap_or(&latest);
             let reading = readings.get(network).unwrap_or(&host);
             let standings = snapshots.standings.lock().get(name).cloned().unwrap_or_default();
-            add_balancers(&mut report, name, pass, &machine, &standings, reading);
+            add_balancers(&mut report, name, pass, &machine, &standings, reading, is_wanted);
         }
         Ok(report)
     }
 
-    async fn read_host(&self) -> Reading {
+    async fn read_flows(
+        &self,
+        forwarder: &str,
+        flows: Flows,
+        read: impl Future<Output = Result<OpenFlows>> + Send + 'static,
+    ) -> Arc<OpenFlows> {
+        match flows {
+            Flows::Counted => self.open_flows.get(forwarder, read).await,
+            Flows::Skipped => Arc::default(),
+        }
+    }
+
+    async fn read_host(&self, flows: Flows) -> Reading {
         let Some(meter) = self.host.clone() else { return Reading::default() };
         let (counters, open) = tokio::join!(
             self.counters.get(THIS_MACHINE, async move { meter.counters().await }),
-            self.open_flows.get(THIS_MACHINE, host::open_flows()),
+            self.read_flows(THIS_MACHINE, flows, host::open_flows()),
         );
         Reading { counts: Counts { counters, open }, conntrack: host::conntrack_usage() }
     }
 
-    async fn read_network(&self, name: &str, state: &NetworkState, host: &Reading) -> Reading {
+    async fn read_network(
+        &self,
+        name: &str,
+        state: &NetworkState,
+        host: &Reading,
+        flows: Flows,
+    ) -> Reading {
         if state.forwarder == Some(ForwarderKind::Host) {
             return host.clone();
         }
@@ -156,7 +195,7 @@ impl Reporter {
         let (for_counters, for_flows) = (shell.clone(), shell.clone());
         let (counters, open, conntrack) = tokio::join!(
             self.counters.get(name, async move { for_counters.counters().await }),
-            self.open_flows.get(name, async move { for_flows.open_flows().await }),
+            self.read_flows(name, flows, async move { for_flows.open_flows().await }),
             self.conntrack.get(name, async move { Ok(shell.conntrack_usage().await) }),
         );
         Reading { counts: Counts { counters, open }, conntrack: *conntrack }
@@ -170,6 +209,7 @@ fn add_balancers(
     machine: &MachineState,
     standings: &Standings,
     reading: &Reading,
+    is_wanted: OwnerFilter<'_>,
 ) {
     let (Some(plan), Some(reader)) = (pass.plan.clusters.get(cluster), pass.readers.get(cluster))
     else {
@@ -185,7 +225,7 @@ fn add_balancers(
         .collect();
     report.routes.extend(describe_routes(cluster, plan, standings));
     let unobserved = Standing::default();
-    for (owner, served) in &plan.served {
+    for (owner, served) in plan.served.iter().filter(|(owner, _)| is_wanted(owner)) {
         let provisioning =
             applied.and_then(|applied| applied.access.provisioning.get(&served.balancer.owner));
         let facts = Facts {

@@ -266,6 +266,9 @@ pub struct EndpointReport {
     /// The proxy's connections to the endpoint, each of which may carry many requests.
     pub connections: u64,
     pub open: u64,
+    /// The requests for this Gateway or Ingress that the endpoint has answered.
+    #[serde(default)]
+    pub requests: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

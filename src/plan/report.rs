@@ -107,6 +107,8 @@ pub fn describe_proxied(
                 problem: failure.map(|(_, observed)| observed.clone()),
                 connections: traffic.map_or(0, |traffic| traffic.served),
                 open: traffic.map_or(0, |traffic| traffic.open),
+                // Only the proxy knows this count, so the daemon fills it in.
+                requests: 0,
             });
         }
         if let Err(refusal) = &upstream.endpoints {

@@ -7,10 +7,12 @@ mod batching;
 mod body;
 mod client;
 mod connection;
+mod details;
 mod exchange;
 mod http1;
 mod idle;
 mod limits;
+mod mask;
 mod metrics;
 mod multiplex;
 mod overload;
@@ -20,8 +22,12 @@ mod response_body;
 mod shared;
 mod socket;
 mod stall;
+mod tally;
+mod tap;
 mod tls;
+mod trace;
 mod verify;
+mod watchers;
 mod x509v1;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,7 +43,9 @@ use self::overload::{Alerts, Room};
 use self::pool::Pool;
 use self::shared::Core;
 pub use self::shared::Tables;
+pub use self::tally::{RouteTally, Tallies, Tally};
 use self::tls::Configs;
+pub use self::watchers::{Meter, Tap, Watchers};
 use crate::handover::Handover;
 use crate::model::{Health, ProxySocket, ProxyState, Reason};
 use crate::os;
@@ -71,9 +79,14 @@ impl Proxy {
             pool: Pool::new(Room::new(pods, &alerts)),
             configs: Configs::default(),
             metrics,
+            watchers: Arc::default(),
             clients: Room::new(clients, &alerts),
         };
         Self { runtime: None, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
+    }
+
+    pub fn watchers(&self) -> Arc<Watchers> {
+        self.core.watchers.clone()
     }
 
     /// Opens and closes sockets, and returns whether [`state`](Self::state) has changed. Closing a
@@ -148,7 +161,7 @@ impl Proxy {
     /// has counts. A request that outlasts its route is counted again, and goes in a later call.
     pub fn forget_unused(&self) {
         let tables = self.core.tables.borrow().clone();
-        self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref));
+        self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref), &tables.dial_addresses);
         self.core.configs.keep_only(tables.ports.values().map(Arc::as_ref));
     }
 }

@@ -12,6 +12,7 @@ use super::metrics::Metrics;
 use super::overload::Room;
 use super::pool::Pool;
 use super::tls::Configs;
+use super::watchers::Watchers;
 use crate::http::PortTable;
 use crate::model::{Front, OrdMap, ProxiedPort};
 
@@ -29,6 +30,7 @@ pub(super) struct Core {
     pub pool: Pool,
     pub configs: Configs,
     pub metrics: Metrics,
+    pub watchers: Arc<Watchers>,
     pub clients: Room,
 }
 

@@ -11,19 +11,19 @@ use crate::plan::service::Mode;
 
 /// One backend of a balancer, healthy or not.
 struct BackendRow {
-    /// The port or Service whose connections the share is relative to.
+    /// The port or Service whose traffic the share is relative to.
     group: String,
     name: String,
-    /// The backend's new and open connections, or the reason why it gets none.
+    /// The backend's requests or new connections, and its open ones; or the reason why it gets none.
     traffic: Result<(u64, u64), String>,
 }
 
 /// Returns an empty line and the table of one object's backends, if it has any.
 pub fn table(report: &Report, owner: &Owner, screen: Screen) -> Option<String> {
-    // One of the proxy's connections carries many requests, so a share of them would mislead.
+    // One of the proxy's connections carries many requests, so its shares are of requests.
     let (header, rows): (&[&str], _) = match report.proxied(owner) {
         Some(proxied) => {
-            (&["SERVICE", "BACKEND", "CONNS", "OPEN", "HEALTH"], proxied_rows(proxied))
+            (&["SERVICE", "BACKEND", "REQS", "SHARE", "HEALTH"], proxied_rows(proxied))
         }
         None => (
             &["PORT", "BACKEND", "CONNS", "SHARE", "OPEN", "HEALTH"],
@@ -41,8 +41,8 @@ pub fn table(report: &Report, owner: &Owner, screen: Screen) -> Option<String> {
             }
             Err(why) => ["-", "-", "-", why].map(str::to_owned),
         };
-        let share = header.contains(&"SHARE").then_some(&share);
-        let texts = [&row.group, &row.name, &new].into_iter().chain(share).chain([&open, &health]);
+        let open = header.contains(&"OPEN").then_some(&open);
+        let texts = [&row.group, &row.name, &new, &share].into_iter().chain(open).chain([&health]);
         texts.map(|text| Cell::from(text.as_str())).collect()
     };
     let table = layout::table(header, rows.iter().map(cells).collect(), screen);
@@ -82,7 +82,7 @@ fn proxied_rows(proxied: &ProxiedReport) -> Vec<BackendRow> {
     let working = proxied.endpoints.iter().map(|endpoint| BackendRow {
         group: service(&endpoint.backend),
         name: endpoint.endpoint.clone(),
-        traffic: endpoint.problem.clone().map_or(Ok((endpoint.connections, endpoint.open)), Err),
+        traffic: endpoint.problem.clone().map_or(Ok((endpoint.requests, endpoint.open)), Err),
     });
     let failing = proxied.unavailable.iter().map(|failing| BackendRow {
         group: service(&failing.backend),

@@ -58,6 +58,7 @@ pub fn proxied(name: &str, route_kind: &str, locations: &[&str]) -> Value {
     let endpoint = json!({
         "backend": format!("default/{name}:80"), "frontend": "172.18.240.1:1024",
         "endpoint": format!("{name}-6d689fbfdf-6zzbj (10.244.0.10:80)"), "connections": 4, "open": 1,
+        "requests": 120,
     });
     let own = json!({
         "addresses": ["172.18.240.8"], "ports": [port(80, "http"), port(443, "https")],
