@@ -93,6 +93,18 @@ impl<T: Clone> HostMap<T> {
         all.map(Arc::as_ref)
     }
 
+    /// Yields each hostname as a manifest writes it, except the one for any host.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let suffixes = self.by_suffix.keys().filter(|suffix| !suffix.is_empty());
+        (self.exact.keys().map(CompactString::to_string))
+            .chain(self.by_parent.keys().map(|parent| format!("*.{parent}")))
+            .chain(suffixes.map(|suffix| format!("*{suffix}")))
+    }
+
+    pub fn has_exact(&self, host: &str) -> bool {
+        self.exact.contains_key(host)
+    }
+
     /// Yields the entries for a host, from the most specific to the least.
     pub fn matching<'a>(&'a self, host: &str) -> impl Iterator<Item = &'a T> {
         let suffixes = host.match_indices('.').map(|(start, _)| &host[start..]);

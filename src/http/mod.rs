@@ -3,6 +3,8 @@
 //! Gateways and Ingresses are both compiled to these values, and nothing here asks which it was.
 
 mod chain;
+mod directory;
+mod error_page;
 mod headers;
 mod hosts;
 mod matching;
@@ -21,6 +23,8 @@ mod template;
 mod upstream;
 
 pub use self::chain::PolicyChain;
+pub use self::directory::{Directory, Visitor};
+pub use self::error_page::{ErrorPage, PAGE_POLICY, wants_page};
 pub use self::headers::{is_grpc, may_switch_protocols, strip_hop_by_hop, upgrade_of};
 pub use self::hosts::{HostMap, Hostname};
 pub use self::matching::{Match, PathMatch, TextMatch};

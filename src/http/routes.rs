@@ -1,6 +1,7 @@
 //! From a request's host and path to its rule.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -74,6 +75,19 @@ impl Routes {
 }
 
 impl HostRoutes {
+    /// Tells whether the client passes each of the host's guards, and some rule would serve it.
+    pub(super) fn is_open_to(&self, client: IpAddr) -> bool {
+        // This runs for many hosts in one request, so a host with more guards counts as closed.
+        const MOST_CHECKED: usize = 64;
+        let admits = |rule: &Arc<Rule>| rule.check_stream(client).is_ok();
+        let mut guards =
+            self.host_guard.iter().chain(self.guards.iter().flat_map(PathIndex::rules));
+        let rules = self.default.iter().map(|entry| &entry.rule).chain(self.paths.rules());
+        guards.by_ref().take(MOST_CHECKED).all(admits)
+            && guards.next().is_none()
+            && rules.take(MOST_CHECKED).any(admits)
+    }
+
     fn add_guards(
         &self,
         request: &Parts,
@@ -143,6 +157,12 @@ impl PathIndex {
         let place =
             entries.partition_point(|other| other.condition.rank() <= entry.condition.rank());
         entries.insert(place, entry);
+    }
+
+    fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        let keyed = [&self.exact, &self.prefixes, &self.starts, &self.methods];
+        let lists = keyed.into_iter().flat_map(|map| map.values());
+        lists.chain([&self.patterns, &self.remainders]).flatten().map(|entry| &entry.rule)
     }
 
     /// `bytes` is the path in the form that is matched, which need not be UTF-8.

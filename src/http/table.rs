@@ -73,6 +73,15 @@ impl PortTable {
         self.listeners.matching(host).next()
     }
 
+    /// Tells whether a listener or a rule is for exactly this host, and not by a wildcard.
+    pub fn names_host(&self, host: &str) -> bool {
+        let routes = self.listener(host).and_then(|listener| match &listener.handling {
+            Handling::Http(routes) => Some(routes),
+            _ => self.https_routes(listener),
+        });
+        self.listeners.has_exact(host) || routes.is_some_and(|routes| routes.hosts.has_exact(host))
+    }
+
     /// Tells whether the certificate for a server name may be in a Secret that is still being read.
     pub fn awaits_certificate(&self, server_name: &str) -> bool {
         let lacks_one = |listener: &ListenerTable| match &listener.handling {

@@ -53,12 +53,17 @@ pub fn join_first<T: Display>(
     }
 }
 
-/// Returns "; did you mean X?" for the candidate that `typed` is likeliest a typo of, or else nothing.
-pub fn did_you_mean<T: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = T>) -> String {
+/// Returns the candidate that `typed` is likeliest a typo of.
+pub fn closest<T: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
     let most_edits = (typed.len() / 3).clamp(1, 3);
     let edits = |candidate: &T| strsim::damerau_levenshtein(typed, candidate.as_ref());
     let close = candidates.into_iter().filter(|one| (1..=most_edits).contains(&edits(one)));
-    let closest = close.min_by_key(edits);
+    close.min_by_key(edits)
+}
+
+/// Returns "; did you mean X?" for the [`closest`] candidate, or else nothing.
+pub fn did_you_mean<T: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = T>) -> String {
+    let closest = closest(typed, candidates);
     closest.map(|closest| format!("; did you mean {}?", closest.as_ref())).unwrap_or_default()
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use super::metrics::Counts;
 use super::multiplex::Multiplexed;
 use super::shared::Core;
-use crate::http::Connection;
+use crate::http::{Connection, Security};
 use crate::model::ProxiedPort;
 
 pub struct Client {
@@ -21,4 +21,15 @@ pub struct Client {
     pub is_outdated: AtomicBool,
     /// Shared with `ClientStream`, which detects disconnects.
     pub awaits_response: Arc<AtomicBool>,
+}
+
+impl Client {
+    pub fn security(&self) -> Security<'_> {
+        match &self.tls {
+            None => Security::Plain,
+            Some((server_name, client_check)) => {
+                Security::Tls { server_name, client_check: *client_check }
+            }
+        }
+    }
 }

@@ -7,6 +7,7 @@ mod batching;
 mod body;
 mod client;
 mod connection;
+mod error_body;
 mod exchange;
 mod http1;
 mod idle;

@@ -8,7 +8,6 @@ use futures::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::header::{
     CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, SERVER, SET_COOKIE, TRANSFER_ENCODING, UPGRADE,
-    X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::http::request::Parts;
 use hyper::http::{HeaderValue, response};
@@ -17,12 +16,13 @@ use hyper::{Request, Response, StatusCode, Version};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::time::Instant;
 
-use super::body::{Body, RequestBody, full};
+use super::body::{Body, RequestBody};
 use super::client::Client;
+use super::error_body::Refused;
 use super::{exchange, stall};
 use crate::http::{
-    Choice, Head, Matched, PolicyChain, Refusal, Reply, Security, Target, Transport, Upstream,
-    is_grpc, may_switch_protocols, strip_hop_by_hop, upgrade_of,
+    Choice, Head, Matched, PolicyChain, Refusal, Reply, Target, Transport, Upstream, is_grpc,
+    may_switch_protocols, strip_hop_by_hop, upgrade_of,
 };
 use crate::model::text::{printable, shorten};
 
@@ -74,7 +74,7 @@ pub async fn respond(
     let (matched, target) = match in_flight.route(&parts) {
         Ok(routed) => routed,
         Err(refusal) => {
-            let response = in_flight.refuse(refusal);
+            let response = in_flight.refuse(refusal, (&parts).into());
             return Ok(in_flight.finish(response));
         }
     };
@@ -90,9 +90,11 @@ pub async fn respond(
     let response = match chain.apply_policies(fastrand::u64(..)).await {
         Ok(choice) => match in_flight.forward(&chain, choice, &transport.body, upgrade).await {
             Ok(response) => response,
-            Err(refusal) => in_flight.refuse(chain.rule().name_in(refusal)),
+            Err(refusal) => {
+                in_flight.refuse(chain.rule().name_in(refusal), (&chain.request.head).into())
+            }
         },
-        Err(Reply::Refusal(refusal)) => in_flight.refuse(refusal),
+        Err(Reply::Refusal(refusal)) => in_flight.refuse(refusal, (&chain.request.head).into()),
         Err(Reply::Empty(status, headers)) => {
             in_flight
                 .note_outcome(|| format!("answered by a filter of the {}", chain.rule().route));
@@ -180,13 +182,7 @@ impl<'a> InFlight<'a> {
             );
             Refusal::new(StatusCode::MISDIRECTED_REQUEST, cause)
         })?;
-        let security = match &self.client.tls {
-            None => Security::Plain,
-            Some((server_name, client_check)) => {
-                Security::Tls { server_name, client_check: *client_check }
-            }
-        };
-        let (matched, target) = table.route(security, parts)?;
+        let (matched, target) = table.route(self.client.security(), parts)?;
         self.route = Some(matched.entry.rule.route.clone());
         Ok((matched, target))
     }
@@ -226,10 +222,10 @@ impl<'a> InFlight<'a> {
         Ok(response)
     }
 
-    fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
+    fn refuse(&mut self, refusal: Refusal, request: Refused<'_>) -> Response<Body> {
         let cause = printable(&shorten(&refusal.cause, 1000));
         let text = format!("kindlb: {cause}");
-        self.note_outcome(|| cause);
+        self.note_outcome(|| cause.clone());
         self.status = Some(refusal.status);
         if refusal.status == StatusCode::MISDIRECTED_REQUEST {
             self.client.is_outdated.store(true, Ordering::Relaxed);
@@ -245,13 +241,10 @@ impl<'a> InFlight<'a> {
             }
             return response;
         }
-        let mut response = own_response(refusal.status, full(text + "\n"));
-        let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        // The text quotes the request, so browsers must not sniff it as HTML.
-        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        let mut response = own_response(refusal.status, Body::default());
+        request.explain(self.client, &cause, &mut response);
         if refusal.status == StatusCode::BAD_REQUEST {
-            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }

@@ -5,6 +5,7 @@ mod annotations;
 mod cluster;
 mod conformance;
 mod nginx;
+mod pages;
 mod requests;
 mod rules;
 #[path = "../kernel/sandbox.rs"]
