@@ -33,4 +33,4 @@ mod watches;
 
 pub use self::lifecycle::run;
 pub use self::options::{check_early, options_of};
-pub use self::survey::{Installed, NetworkView, Survey};
+pub use self::survey::{Installed, NetworkView, Probing, Survey};

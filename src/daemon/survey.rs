@@ -24,11 +24,11 @@ use crate::forward::rules::{Listing, Ruleset, Table, build, diff, text};
 use crate::forward::{Kernel, PodRoutes, Segment};
 use crate::model::text::printable;
 use crate::model::{
-    Access, BalancerReport, Inventory, Network, NetworkReport, Owner, PortReport, Probe,
-    ProbeResult, Report,
+    Access, BalancerReport, Frontends, Inventory, Network, NetworkReport, ObjectId, ObjectName,
+    Owner, Probe, ProbeResult, Report, RouteReport,
 };
 use crate::plan::access::choice::given_access;
-use crate::plan::{Forwarding, Options, Phase, Plan, Planner};
+use crate::plan::{Forwarding, Options, Phase, Plan, Planner, Served};
 use crate::probe::Prober;
 use crate::task::Wake;
 
@@ -36,6 +36,14 @@ use crate::task::Wake;
 const DEADLINE: Duration = Duration::from_secs(8);
 /// A connection error raises no wake-up, so the connections are polled this often.
 const POLL: Duration = Duration::from_millis(100);
+
+/// When the survey sends probes of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Probing {
+    Always,
+    /// A daemon's report has the results of its probes.
+    WithoutDaemon,
+}
 
 pub struct Survey {
     pub engine: Engine,
@@ -56,7 +64,7 @@ pub struct NetworkView {
     pub forwarder: Option<Helper>,
     /// The addresses of its portmap containers.
     relays: Vec<IpAddr>,
-    /// `None` if nodes can be reached neither from here nor through a forwarder.
+    /// `None` if nothing is probed, or if nodes can be reached neither from here nor through a forwarder.
     pub prober: Option<Prober>,
     installed: OnceCell<Installed>,
 }
@@ -65,12 +73,14 @@ pub struct NetworkView {
 pub struct Installed {
     /// `None` if this user may not read the rules.
     pub rules: Option<Listing>,
+    /// The frontends in `rules`.
+    pub frontends: Frontends,
     pub routes: BTreeSet<Route>,
     pub access: Access,
 }
 
 impl NetworkView {
-    async fn of(network: &Network, engine: &Engine, helpers: &[Helper]) -> Self {
+    async fn of(network: &Network, engine: &Engine, helpers: &[Helper], probes: bool) -> Self {
         let with_role = |role| {
             helpers
                 .iter()
@@ -79,6 +89,7 @@ impl NetworkView {
         let forwarder = with_role(HelperRole::Forwarder).find(|helper| helper.running).cloned();
         let bridge = local_bridge(network, &engine.info);
         let prober = match (&bridge, &forwarder) {
+            _ if !probes => None,
             (Some(_), _) => Some(Prober::Local),
             (None, Some(helper)) => Prober::in_container(engine, &helper.id).await.ok(),
             (None, None) => None,
@@ -101,29 +112,32 @@ impl NetworkView {
 
 impl Survey {
     /// `found` is the outcome of looking for the engine's daemon.
-    pub async fn take(engine: Engine, given: Options, found: Result<Option<Peer>>) -> Result<Self> {
-        let (theirs, daemon) = match found {
-            Ok(Some(peer)) => (options_of(&peer.identity).ok(), Some(peer.report().await)),
-            Ok(None) => (None, None),
-            Err(error) => (None, Some(Err(error))),
-        };
-        let options = given.overruled_by(theirs);
+    pub async fn take(engine: Engine, given: Options, found: Result<Option<Peer>>, probing: Probing) -> Result<Self> {
+        let peer = found.as_ref().ok().and_then(Option::as_ref);
+        let options = given.overruled_by(peer.and_then(|peer| options_of(&peer.identity).ok()));
+        let probes = probing == Probing::Always || peer.is_none();
         let mut watches = Watches::open(engine.clone(), &options, Permission::ReadOnly).await?;
         watches.refresh();
         let inventory = watches.inventory.clone();
         let helpers = engine.helpers().await?;
         let mut networks = BTreeMap::new();
         for network in inventory.active_networks() {
-            networks
-                .insert(network.name.clone(), NetworkView::of(network, &engine, &helpers).await);
+            let view = NetworkView::of(network, &engine, &helpers, probes).await;
+            networks.insert(network.name.clone(), view);
         }
         let (readers, plan) = (watches.readers(), Plan::default());
-        let mut survey = Self { engine, options, daemon, inventory, readers, networks, plan };
+        let mut survey = Self { engine, options, daemon: None, inventory, readers, networks, plan };
         let deadline = Instant::now() + DEADLINE;
         let mut planner = Planner::default();
         while !survey.replan(&mut watches, &mut planner) && Instant::now() < deadline {
             timeout(POLL, watches.changed.wait()).await.ok();
         }
+        // The report comes last, so that it is no older than the objects that were read.
+        survey.daemon = match found {
+            Ok(Some(peer)) => Some(peer.report().await),
+            Ok(None) => None,
+            Err(error) => Some(Err(error)),
+        };
         Ok(survey)
     }
 
@@ -173,8 +187,28 @@ impl Survey {
         self.report()?.balancer(owner)
     }
 
-    pub fn reported_ports(&self, owner: &Owner) -> &[PortReport] {
-        self.report_on(owner).map_or(&[], |report| &report.ports)
+    pub fn report_on_route(&self, id: &ObjectId) -> Option<&RouteReport> {
+        let mut named = self.report()?.routes.iter().filter(|own| *own.name == *id.object.name);
+        named.find(|route| route.id().as_ref() == Some(id))
+    }
+
+    /// Yields the reports on the routes that name a Gateway.
+    pub fn routes_on<'a>(
+        &'a self,
+        cluster: &str,
+        gateway: &ObjectName,
+    ) -> impl Iterator<Item = &'a RouteReport> + use<'a> {
+        let (cluster, gateway) = (cluster.to_owned(), gateway.to_string());
+        let routes = self.report().into_iter().flat_map(|report| &report.routes);
+        routes.filter(move |route| route.cluster == cluster && route.gateways.contains(&gateway))
+    }
+
+    pub fn served(&self, owner: &Owner) -> Option<&Served> {
+        Some(self.plan.clusters.get(&*owner.cluster)?.served.get(owner)?.as_ref())
+    }
+
+    pub fn network_of(&self, owner: &Owner) -> Option<&Network> {
+        self.inventory.networks.get(&self.inventory.clusters.get(&*owner.cluster)?.network)
     }
 
     /// Returns `None` if no node of the owner's network is running.
@@ -214,7 +248,8 @@ impl Survey {
             None if self.options.port_mapping => Access::Portmap,
             None => Access::Tunnel,
         };
-        Installed { rules, routes: routes.unwrap_or_default(), access }
+        let frontends = rules.as_ref().map(Listing::frontends).unwrap_or_default();
+        Installed { rules, frontends, routes: routes.unwrap_or_default(), access }
     }
 
     /// Returns the rules for all networks, as one script for `nft -f`.

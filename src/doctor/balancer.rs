@@ -1,26 +1,31 @@
 //! The checks common to all balancers, from the rules to the address.
 
-use std::net::SocketAddr;
+use std::cell::{LazyCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
 
 use futures::future::join_all;
 use ipnet::IpNet;
+use tokio::sync::OnceCell;
 
+use super::connect::{self, Outcome, Path};
 use super::{Diagnosis, Finding, Status};
 use crate::daemon::{Installed, Survey};
 use crate::forward::routing::Route;
 use crate::model::text::{join, shorten};
 use crate::model::{
-    Access, Balancer, Front, Frontend, Network, OwnerKind, Port, ProbeResult, Protocol, Published,
-    Routing, System,
+    Access, Balancer, BalancerReport, Front, Frontend, Network, Owner, OwnerKind, Port, Protocol,
+    Published, Routing, System,
 };
 use crate::os;
 use crate::plan::Served;
 use crate::plan::access::parse_portmaps;
 use crate::plan::service::remedy_for_silence;
-use crate::probe::{Check, Prober};
 
 const RETRY: &str =
-    "kindlb puts it back by itself, so try again; if it stays so, read kindlb's log";
+    "kindlb puts it back by itself, so try again; if it stays so, see `kindlb logs`";
 
 fn start() -> String {
     format!(
@@ -29,26 +34,61 @@ fn start() -> String {
     )
 }
 
-pub async fn walk(diagnosis: &mut Diagnosis, survey: &Survey, served: &Served) -> Option<()> {
-    let cluster = survey.inventory.clusters.get(&*served.owner.cluster)?;
-    let network = survey.inventory.networks.get(&cluster.network)?;
-    let installed = survey.installed(network).await?;
-    let published = served.published(&[]);
-    let hops = Hops { survey, balancer: &served.balancer, published, installed };
+pub struct Balancers<'a> {
+    survey: &'a Survey,
+    /// All Ingresses of a cluster share a balancer, which is walked once.
+    walked: RefCell<HashMap<Owner, Rc<OnceCell<Diagnosis>>>>,
+    local_addresses: LazyCell<io::Result<HashSet<IpAddr>>>,
+}
 
-    diagnosis.note("rules", &served.owner, hops.rules())?;
-    if hops.published.portmaps.is_some() || installed.access != Access::Direct {
-        diagnosis.note("portmap", &served.owner, hops.portmaps().await)?;
+impl<'a> Balancers<'a> {
+    pub fn new(survey: &'a Survey) -> Self {
+        let list = || Ok(os::local_addresses()?.iter().map(|entry| entry.address).collect());
+        Self { survey, walked: RefCell::default(), local_addresses: LazyCell::new(list) }
     }
-    if installed.access == Access::Tunnel {
-        diagnosis.note("alias", &served.owner, hops.aliases())?;
+
+    pub async fn walk(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
+        let cell = self.walked.borrow_mut().entry(served.balancer.owner.clone()).or_default().clone();
+        let walking = || async {
+            let mut own = Diagnosis::default();
+            self.walk_hops(&mut own, served).await;
+            own
+        };
+        let mut checks = cell.get_or_init(walking).await.checks.iter();
+        checks.try_for_each(|check| diagnosis.note(check.hop, &served.owner, check.finding.clone()))
     }
-    diagnosis.note("address", &served.owner, hops.address(network).await)
+
+    async fn walk_hops(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
+        let Self { survey, local_addresses, .. } = self;
+        let network = survey.network_of(&served.owner);
+        let installed = match network {
+            Some(network) => survey.installed(network).await,
+            None => None,
+        };
+        let (Some(network), Some(installed)) = (network, installed) else {
+            let finding = Finding::failed("no node of its network runs", "run `docker start NODE`");
+            return diagnosis.note("rules", "", finding);
+        };
+        let (report, published) = (survey.report_on(&served.owner), served.published(&[]));
+        let hops = Hops { balancer: &served.balancer, network, report, published, installed };
+
+        diagnosis.note("rules", "", hops.rules())?;
+        if hops.published.portmaps.is_some() || installed.access != Access::Direct {
+            let is_in_container = survey.engine.info.own_container.is_some();
+            diagnosis.note("portmap", "", hops.portmaps(is_in_container).await)?;
+        }
+        if installed.access == Access::Tunnel {
+            diagnosis.note("alias", "", hops.aliases(local_addresses))?;
+        }
+        diagnosis.note("address", "", hops.address().await)
+    }
 }
 
 struct Hops<'a> {
-    survey: &'a Survey,
     balancer: &'a Balancer,
+    network: &'a Network,
+    /// This is `None` without a daemon.
+    report: Option<&'a BalancerReport>,
     published: Published,
     installed: &'a Installed,
 }
@@ -56,7 +96,7 @@ struct Hops<'a> {
 impl Hops<'_> {
     fn rules(&self) -> Finding {
         let Balancer { owner, frontends, closed, .. } = self.balancer;
-        let help = if self.survey.report().is_some() { RETRY.to_owned() } else { start() };
+        let help = if self.report.is_some() { RETRY.to_owned() } else { start() };
         let holds = |front: &Front| {
             self.installed.routes.iter().any(
                 |route| matches!(route, Route::Local { address, .. } if *address == front.address),
@@ -68,8 +108,9 @@ impl Hops<'_> {
         let Some(rules) = &self.installed.rules else {
             return Finding::skipped("its routes are in place; reading the rules needs root");
         };
-        let loaded = rules.frontends();
-        let differs = |(front, wanted): &&(Front, Frontend)| match loaded.get(front) {
+        let differs = |(front, wanted): &&(Front, Frontend)| match self.installed.frontends.get(front) {
+            // A daemon chooses the backends by its own probes, and repairs its rules by itself.
+            Some(_) if self.report.is_some() => false,
             // Which nodes a port has while none of them answers depends on its history.
             Some(_) if closed.contains_key(front) => false,
             // Only the daemon knows the ports of its proxy.
@@ -92,29 +133,38 @@ impl Hops<'_> {
         }
     }
 
-    async fn portmaps(&self) -> Finding {
+    async fn portmaps(&self, is_in_container: bool) -> Finding {
         let annotation = self.published.portmaps.as_deref();
-        let annotated = annotation.and_then(|annotation| parse_portmaps(annotation).ok());
-        // Another writer may keep removing the annotation.
-        let reported = self.survey.reported_ports(&self.balancer.owner).iter().filter_map(|port| {
-            Some((Port { number: port.port, protocol: port.protocol }, port.portmap?))
-        });
-        let mut portmaps = annotated.unwrap_or_else(|| reported.collect());
+        let mut portmaps = match self.report {
+            Some(report) => (report.ports.iter())
+                .filter_map(|own| {
+                    Some((Port { number: own.port, protocol: own.protocol }, own.portmap?))
+                })
+                .collect(),
+            None => annotation.and_then(|text| parse_portmaps(text).ok()).unwrap_or_default(),
+        };
         if portmaps.is_empty() {
             return self.lacks("it has no portmaps");
         }
-        if self.survey.engine.info.own_container.is_some() {
+        if is_in_container {
             return Finding::skipped("from a container, the machine's 127.0.0.1 is out of reach");
         }
-        let is_closed = |port: &Port| self.balancer.closed.keys().any(|front| front.port == *port);
-        portmaps.retain(|port, _| port.protocol == Protocol::Tcp && !is_closed(port));
-        connect(&Vec::from_iter(portmaps.into_values()), &start()).await
+        portmaps.retain(|port, _| self.is_tried(*port));
+        let attempts = attempt_all(portmaps.into_values(), Path::Relayed).await;
+        let help = if self.report.is_some() { RETRY.to_owned() } else { start() };
+        let finding = judge(&attempts, self.has_answered(), &help);
+        match self.check_sources() {
+            Err(kept_out) if finding.status == Status::Failed => kept_out,
+            _ => finding,
+        }
     }
 
-    fn aliases(&self) -> Finding {
-        let local = os::local_addresses().unwrap_or_default();
-        let is_local = |address| local.iter().any(|entry| entry.address == address);
-        match self.balancer.addresses.iter().find(|address| !is_local(**address)) {
+    fn aliases(&self, local: &io::Result<HashSet<IpAddr>>) -> Finding {
+        let local = match local {
+            Ok(local) => local,
+            Err(error) => return Finding::of_unlisted_interfaces(error),
+        };
+        match self.balancer.addresses.iter().find(|address| !local.contains(*address)) {
             Some(address) => self.lacks(&format!("{address} is not an alias on this machine")),
             None => Finding::ok("this machine holds its addresses"),
         }
@@ -130,63 +180,121 @@ impl Hops<'_> {
         Finding::failed(what, condition.map_or(otherwise, |condition| condition.message.clone()))
     }
 
-    async fn address(&self, network: &Network) -> Finding {
-        if self.installed.access == Access::Portmap {
-            return Finding::skipped(
-                "with portmap access only the portmaps answer on this machine",
-            );
-        }
-        let (Balancer { owner, frontends, closed, .. }, subnets) =
-            (self.balancer, &network.subnets);
-        let is_tried =
-            |front: &Front| front.port.protocol == Protocol::Tcp && !closed.contains_key(front);
-        let tcp = || frontends.iter().filter(|(front, _)| is_tried(front));
-        for (front, frontend) in tcp() {
+    /// Fails if the source ranges leave this machine out.
+    fn check_sources(&self) -> Result<(), Finding> {
+        let subnets = &self.network.subnets;
+        for (front, frontend) in self.tried() {
             if !subnets.iter().any(|subnet| frontend.sources.admit(subnet.gateway)) {
                 let subnet = subnets.iter().find(|subnet| subnet.family() == front.family());
                 let own = join(subnet.map(|subnet| IpNet::from(subnet.gateway)), "");
-                return Finding::failed(
+                return Err(Finding::failed(
                     format!("the source ranges of {front} leave this machine out"),
                     format!("add {own}, which this machine counts as, to loadBalancerSourceRanges"),
-                );
+                ));
             }
         }
-        let goes_to_pods = tcp().any(|(_, frontend)| frontend.routing.to_pods);
-        let help = if self.survey.report().is_none() {
+        Ok(())
+    }
+
+    async fn address(&self) -> Finding {
+        let path = match self.installed.access {
+            Access::Direct => Path::Direct,
+            Access::Tunnel => Path::Relayed,
+            Access::Portmap => {
+                return Finding::skipped(
+                    "with portmap access only the portmaps answer on this machine",
+                );
+            }
+        };
+        if let Err(kept_out) = self.check_sources() {
+            return kept_out;
+        }
+        let goes_to_pods = self.tried().any(|(_, frontend)| frontend.routing.to_pods);
+        let help = if self.report.is_none() {
             start()
-        } else if owner.kind == OwnerKind::Service && goes_to_pods {
+        } else if self.balancer.owner.kind == OwnerKind::Service && goes_to_pods {
             format!("check that the pods listen on the targetPort; {}", remedy_for_silence())
         } else if System::THIS == System::Linux {
             "look for a firewall rule that stops it: `sudo nft list ruleset`".to_owned()
         } else {
             "look for a firewall that stops it".to_owned()
         };
-        let targets: Vec<SocketAddr> = tcp().map(|(front, _)| front.socket()).collect();
-        let finding = connect(&targets, &help).await;
+        let attempts = attempt_all(self.tried().map(|(front, _)| front.socket()), path).await;
+        let finding = judge(&attempts, self.has_answered(), &help);
         // A port may have no NodePort, so this can be the first hop to find it closed.
         if finding.status == Status::Failed
-            && tcp().all(|(_, frontend)| frontend.routing != Routing::ORDINARY)
+            && self.tried().all(|(_, frontend)| frontend.routing != Routing::ORDINARY)
+            && attempts.iter().any(|(_, outcome)| *outcome == Outcome::Answered)
         {
-            let checks = targets.iter().map(|target| Prober::Local.check(Check::Connect, *target));
-            if join_all(checks).await.contains(&Some(ProbeResult::Up)) {
-                return Finding::warning(finding.detail + ", while other ports answer", None);
-            }
+            return Finding::warning(finding.detail + ", while other ports answer", None);
         }
         finding
     }
+
+    /// Tells whether the daemon's own probes, which cross the relays, get their answer.
+    fn has_answered(&self) -> bool {
+        self.report.is_some_and(|report| report.state.answers())
+    }
+
+    /// A port that is known to be closed has a finding already. The daemon's probes come first.
+    fn is_tried(&self, port: Port) -> bool {
+        let is_closed = match self.report {
+            Some(report) => report.ports.iter().any(|own| {
+                (own.port, own.protocol) == (port.number, port.protocol) && own.problem.is_some()
+            }),
+            None => self.balancer.closed.keys().any(|front| front.port == port),
+        };
+        port.protocol == Protocol::Tcp && !is_closed
+    }
+
+    fn tried(&self) -> impl Iterator<Item = &(Front, Frontend)> {
+        self.balancer.frontends.iter().filter(|(front, _)| self.is_tried(front.port))
+    }
 }
 
-async fn connect(targets: &[SocketAddr], help: &str) -> Finding {
-    if targets.is_empty() {
+async fn attempt_all(
+    targets: impl Iterator<Item = SocketAddr>,
+    path: Path,
+) -> Vec<(SocketAddr, Outcome)> {
+    join_all(targets.map(|target| async move { (target, connect::attempt(target, path).await) }))
+        .await
+}
+
+/// A relay that accepts proves nothing, unless the daemon has had an answer through it.
+fn judge(attempts: &[(SocketAddr, Outcome)], has_answered: bool, help: &str) -> Finding {
+    if attempts.is_empty() {
         return Finding::skipped("there is no TCP port to try at this hop");
     }
-    for target in targets {
-        let outcome = match Prober::Local.check(Check::Connect, *target).await {
-            Some(ProbeResult::Up) => continue,
-            Some(ProbeResult::Refused) => "refuses connections",
-            _ => "does not answer",
-        };
-        return Finding::failed(format!("{target} {outcome}"), help);
+    match attempts.iter().find(|(_, outcome)| outcome.is_failure()) {
+        Some((target, outcome @ Outcome::Closed)) => {
+            let help = "its relay gets no further: check that the pods listen on the targetPort, and see `kindlb logs`";
+            return Finding::failed(format!("{target} {outcome}"), help);
+        }
+        Some((target, outcome)) => return Finding::failed(format!("{target} {outcome}"), help),
+        None => {}
     }
-    Finding::ok(format!("connected to {}", shorten(&join(targets, ", "), 120)))
+    let targets = shorten(&join(attempts.iter().map(|(target, _)| target), ", "), 120);
+    if has_answered || attempts.iter().all(|(_, outcome)| *outcome == Outcome::Answered) {
+        Finding::ok(format!("connected to {targets}"))
+    } else {
+        Finding::skipped(format!("a relay accepts at {targets}, which says nothing of the rest"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relay_that_accepts_passes_only_with_an_answer_from_behind_it() {
+        for (outcome, has_answered, expected) in [
+            (Outcome::Held, false, Status::Skipped),
+            (Outcome::Held, true, Status::Ok),
+            (Outcome::Answered, false, Status::Ok),
+            (Outcome::Closed, true, Status::Failed),
+        ] {
+            let attempts = [(SocketAddr::from(([127, 0, 0, 1], 80)), outcome)];
+            assert_eq!(judge(&attempts, has_answered, "").status, expected, "{outcome}");
+        }
+    }
 }

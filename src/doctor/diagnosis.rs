@@ -1,6 +1,7 @@
 //! The findings of `kindlb doctor`.
 
 use std::fmt::Display;
+use std::io;
 
 use serde::Serialize;
 
@@ -16,18 +17,18 @@ pub struct Diagnosis {
 #[derive(Debug, Serialize)]
 pub struct Check {
     pub hop: &'static str,
-    /// A network, a cluster, `CLUSTER/NAMESPACE/NAME`, or nothing for the machine.
+    /// A network, a cluster, `CLUSTER/NAMESPACE/NAME`, a route, a host, a URL, or nothing for the machine.
     pub subject: String,
     #[serde(flatten)]
     pub finding: Finding,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub status: Status,
     pub detail: String,
     pub help: Option<String>,
-    /// The hop passes, but `detail` is worth the user's attention.
+    /// The hop does not fail, but `detail` is worth the user's attention.
     pub warning: bool,
 }
 
@@ -60,9 +61,27 @@ impl Finding {
     pub(super) fn of_error(error: &anyhow::Error) -> Self {
         Self { status: Status::Failed, help: remedy(error), ..Self::ok(describe(error)) }
     }
+
+    /// The hop cannot be checked, and the later ones may still show that all works.
+    pub(super) fn of_unlisted_interfaces(error: &io::Error) -> Self {
+        let detail = format!("not checked, because the interfaces cannot be listed: {error}");
+        let help = "run `kindlb doctor` outside the sandbox that forbids it";
+        Self { status: Status::Skipped, ..Self::warning(detail, Some(help.to_owned())) }
+    }
 }
 
 impl Diagnosis {
+    pub(super) fn has_failure(&self) -> bool {
+        self.checks.iter().any(|check| check.finding.status == Status::Failed)
+    }
+
+    /// Yields what the failures and the warnings say.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        let findings = self.checks.iter().map(|check| &check.finding);
+        let problems = findings.filter(|own| own.warning || own.status == Status::Failed);
+        problems.flat_map(|own| [Some(&*own.detail), own.help.as_deref()]).flatten()
+    }
+
     /// Records a finding. Returns `None` if it failed, so that `?` skips the later hops.
     pub(super) fn note(
         &mut self,

@@ -33,9 +33,10 @@ pub async fn walk(diagnosis: &mut Diagnosis, survey: &Survey) -> Option<()> {
     for (name, view) in networks {
         let network = &inventory.networks[name];
         diagnosis.note("forwarding", name, forwarding(survey, network, view))?;
-        let routes = match &view.bridge {
-            Some(bridge) => routes(survey, network, bridge),
-            None => overlaps(survey, network),
+        let routes = match (os::local_addresses(), &view.bridge) {
+            (Err(error), _) => Finding::of_unlisted_interfaces(&error),
+            (Ok(local), Some(bridge)) => routes(survey, network, bridge, &local),
+            (Ok(local), None) => overlaps(survey, network, local),
         };
         diagnosis.note("routes", name, routes)?;
         if let Some(error) = survey.reported(name).and_then(|network| network.error.as_ref()) {
@@ -131,8 +132,7 @@ fn forwarding(survey: &Survey, network: &Network, view: &NetworkView) -> Finding
 }
 
 /// Checks a network whose bridge is on this machine.
-fn routes(survey: &Survey, network: &Network, bridge: &str) -> Finding {
-    let local = os::local_addresses().unwrap_or_default();
+fn routes(survey: &Survey, network: &Network, bridge: &str, local: &[LocalAddress]) -> Finding {
     let nodes = survey.inventory.containers_on(&network.name).flat_map(|node| &node.addresses);
     let frontends = survey.plan.frontends(&network.name);
     for &target in nodes.chain(frontends.keys().map(|front| &front.address)) {
@@ -149,7 +149,7 @@ fn routes(survey: &Survey, network: &Network, bridge: &str) -> Finding {
 }
 
 /// Checks a network whose bridge is elsewhere.
-fn overlaps(survey: &Survey, network: &Network) -> Finding {
+fn overlaps(survey: &Survey, network: &Network, local: Vec<LocalAddress>) -> Finding {
     let engine = &survey.engine.info;
     // OrbStack puts the Mac on each container network.
     if engine.placement == Placement::RoutedVm
@@ -158,9 +158,7 @@ fn overlaps(survey: &Survey, network: &Network) -> Finding {
         return Finding::skipped("no alias is needed, so no network can clash with one");
     }
     let prefixes = || network.subnets.iter().map(|subnet| subnet.prefix);
-    for LocalAddress { interface, address, network: own } in
-        os::local_addresses().unwrap_or_default()
-    {
+    for LocalAddress { interface, address, network: own } in local {
         let is_alias = own == IpNet::from(address);
         let overlaps = prefixes().any(|prefix| prefix.contains(&own) || own.contains(&prefix));
         if overlaps && !is_alias && engine.own_container.is_none() {

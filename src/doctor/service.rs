@@ -2,66 +2,94 @@
 
 use std::collections::BTreeSet;
 
-use super::{Check, Diagnosis, Finding, balancer};
+use super::balancer::Balancers;
+use super::{Diagnosis, Finding, proxied, state};
 use crate::daemon::Survey;
 use crate::model::text::{join, join_first};
 use crate::model::{
-    Balancer, Objects, Owner, ProbeResult, Problem, Protocol, Reason, Service, System,
+    Balancer, BalancerReport, ObjectId, Objects, Owner, ProbeResult, Problem, Protocol, Reason,
+    Service, State, System,
 };
 use crate::plan::Served;
 
 pub struct ServiceWalk<'a> {
     pub survey: &'a Survey,
+    pub balancers: &'a Balancers<'a>,
     pub objects: &'a Objects,
     pub owner: Owner,
     pub service: &'a Service,
 }
 
 impl ServiceWalk<'_> {
-    pub async fn run(&self, diagnosis: &mut Diagnosis) {
-        let (owner, first) = (&self.owner, diagnosis.checks.len());
-        let mut warnings = Vec::new();
-        if let Some(cluster) = self.survey.plan.clusters.get(&*owner.cluster) {
-            match cluster.served.get(owner) {
-                Some(served) => {
-                    warnings.extend(served.problems().iter().map(|problem| &problem.message));
-                    self.walk(diagnosis, served).await
-                }
-                None => diagnosis.note("service", owner, self.why_unserved()),
-            };
-        }
-        // Only the daemon knows of some Warnings.
-        let reported = self.survey.report_on(owner).into_iter().flat_map(|own| &own.warnings);
-        warnings.extend(reported.map(|warning| &warning.message));
-        for message in warnings {
-            let says_it = |Check { finding, .. }: &Check| {
-                finding.detail == *message || finding.help.as_ref() == Some(message)
-            };
-            if !diagnosis.checks[first..].iter().any(says_it) {
-                diagnosis.note("service", owner, Finding::warning(message, None));
-            }
-        }
+    pub async fn run(&self, diagnosis: &mut Diagnosis) -> Option<()> {
+        let (owner, id) = (&self.owner, ObjectId::from(self.owner.clone()));
+        let Some(served) = self.survey.served(owner) else {
+            return diagnosis.note("service", owner, self.why_unserved());
+        };
+        let report = self.survey.report_on(owner);
+        let passed = self.walk(diagnosis, served, report).await;
+        let warnings: Vec<&str> = match report {
+            // A hop that has failed names the state's cause more exactly, and has its remedy.
+            Some(report) if passed.is_some() => return state::note(diagnosis, &id, report, &[]),
+            Some(report) => report.warnings.iter().map(|warning| &*warning.message).collect(),
+            None => served.problems().iter().map(|problem| &*problem.message).collect(),
+        };
+        state::note_warnings(diagnosis, &id, warnings.into_iter(), &[]);
+        passed
     }
 
-    async fn walk(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
+    async fn walk(
+        &self,
+        diagnosis: &mut Diagnosis,
+        served: &Served,
+        report: Option<&BalancerReport>,
+    ) -> Option<()> {
         let Served { owner, balancer, .. } = served;
         diagnosis.note("service", owner, self.spec(balancer))?;
-        let can_probe = self.survey.view_for(owner)?.prober.is_some();
-        let unready = &served.as_service()?.readiness.problem;
-        diagnosis.note("endpoints", owner, self.endpoints(balancer, unready.as_ref()))?;
+        let unready = served.as_service().and_then(|plan| plan.readiness.problem.as_ref());
+        diagnosis.note("endpoints", owner, self.endpoints(balancer, unready))?;
         let goes_to_pods = balancer.frontends.iter().any(|(_, frontend)| frontend.routing.to_pods);
-        let (hop, finding) = if goes_to_pods {
-            ("pods", self.pods(balancer))
-        } else {
-            ("nodeport", self.node_ports(balancer, can_probe))
-        };
-        diagnosis.note(hop, owner, finding)?;
-        if can_probe {
-            for finding in self.gaps(balancer) {
-                diagnosis.note(hop, owner, finding);
+        let hop = if goes_to_pods { "pods" } else { "nodeport" };
+        match report {
+            // It has no rules yet, or nothing is known of them.
+            Some(report) if report.state == State::Pending => return Some(()),
+            Some(report) => diagnosis.note(hop, owner, self.reported_backends(report))?,
+            None if self.survey.report().is_some() => {
+                diagnosis.note("service", owner, proxied::not_taken_up())?
+            }
+            None => {
+                let can_probe = self.survey.view_for(owner).is_some_and(|view| view.prober.is_some());
+                let finding = match goes_to_pods {
+                    true => self.pods(balancer),
+                    false => self.node_ports(balancer, can_probe),
+                };
+                diagnosis.note(hop, owner, finding)?;
+                for finding in self.gaps(balancer).into_iter().filter(|_| can_probe) {
+                    diagnosis.note(hop, owner, finding);
+                }
             }
         }
-        balancer::walk(diagnosis, self.survey, served).await
+        self.balancers.walk(diagnosis, served).await
+    }
+
+    /// Reads what the daemon's probes of the NodePorts or the pods have found.
+    fn reported_backends(&self, report: &BalancerReport) -> Finding {
+        let working = report.ports.iter().filter(|port| port.problem.is_none());
+        let backends = BTreeSet::from_iter(working.flat_map(|port| &port.backends));
+        if !backends.is_empty() {
+            return Finding::ok(format!("connections go to {}", join_first(6, backends, ", ")));
+        }
+        let observed = report.ports.iter().find_map(|port| port.problem.as_deref());
+        let help = match observed {
+            Some(observed) => self.help_for(observed),
+            None => self.kube_proxy_help(),
+        };
+        Finding::failed(report.message.as_deref().or(observed).unwrap_or("it has no backend"), help)
+    }
+
+    fn kube_proxy_help(&self) -> String {
+        let kubectl = format!("kubectl --context kind-{}", self.owner.cluster);
+        format!("check kube-proxy: `{kubectl} -n kube-system get pods`")
     }
 
     fn kubectl(&self, verb: &str) -> String {
@@ -157,14 +185,12 @@ impl ServiceWalk<'_> {
         Finding::ok(format!("connections go straight to {}", join_first(6, pods, ", ")))
     }
 
-    /// The survey has probed the NodePorts as the daemon does, and the plan has judged them.
+    /// Without a daemon, the survey has probed the NodePorts as one would, and the plan has judged them.
     fn node_ports(&self, balancer: &Balancer, can_probe: bool) -> Finding {
         if balancer.frontends.iter().all(|(_, frontend)| frontend.backends().is_empty()) {
             let observed = balancer.closed.values().next();
             let detail = observed.map_or("no node passes its health check", String::as_str);
-            let kubectl = format!("kubectl --context kind-{}", self.owner.cluster);
-            let help = format!("check kube-proxy: `{kubectl} -n kube-system get pods`");
-            return no_backend(balancer, detail, help);
+            return no_backend(balancer, detail, self.kube_proxy_help());
         }
         if !can_probe {
             return Finding::skipped(

@@ -12,6 +12,9 @@ use rustls::sign::CertifiedKey;
 
 use crate::model::ObjectName;
 
+/// The common name of the certificates that the proxy makes for hosts that have none.
+pub const SELF_SIGNED_NAME: &str = "kindlb self-signed";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TlsSourceKind {
     Secret,

@@ -16,7 +16,7 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 use super::socket::Socket;
 use super::verify::{BackendVerifier, ClientVerifier};
 use crate::http::{ClientTls, Handling, PortTable, ServerTls};
-use crate::model::{KeyPair, crypto, fingerprint};
+use crate::model::{KeyPair, SELF_SIGNED_NAME, crypto, fingerprint};
 use crate::task::Shared;
 
 /// Each certificate renewal adds a configuration. Above this number, unused ones are evicted.
@@ -108,7 +108,7 @@ impl Configs {
 fn self_signed(host: &str) -> Result<KeyPair> {
     let key = rcgen::KeyPair::generate()?;
     let mut params = rcgen::CertificateParams::new([host.to_owned()])?;
-    params.distinguished_name.push(rcgen::DnType::CommonName, "kindlb self-signed");
+    params.distinguished_name.push(rcgen::DnType::CommonName, SELF_SIGNED_NAME);
     let chain = vec![params.self_signed(&key)?.into()];
     Ok(KeyPair(Arc::new(CertifiedKey::from_der(chain, key.into(), &crypto())?)))
 }

@@ -1,0 +1,23 @@
+//! `kindlb doctor`.
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::args::DoctorFlags;
+use super::output::{has_colour, print};
+use super::render::{self, Hops};
+use crate::doctor::examine;
+use crate::model::ClusterFilter;
+use crate::plan::Options;
+
+pub async fn run(flags: DoctorFlags, mut options: Options) -> Result<ExitCode> {
+    let scope = flags.kubectl.scope(options.clusters.named.clone());
+    options.clusters = ClusterFilter::only(scope.clusters.clone());
+    let diagnosis = examine(options, scope, flags.subject).await;
+    let hops = if flags.all { Hops::All } else { Hops::Problems };
+    let as_text = || render::diagnosis(&diagnosis, hops, has_colour(&io::stdout()));
+    print(flags.output.render(&diagnosis, as_text)?)?;
+    Ok(if diagnosis.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

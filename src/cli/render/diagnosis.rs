@@ -1,0 +1,195 @@
+//! The findings of `doctor` as text for a terminal.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use textwrap::{Options, WordSplitter};
+
+use crate::cli::output::{CYAN, DIM, GREEN, RED, YELLOW, paint};
+use crate::doctor::{Check, Diagnosis, Finding, Status};
+use crate::model::text::{join_first, printable};
+
+const WIDTH: usize = 80;
+const INDENT: &str = "      ";
+const HELP: &str = "help: ";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hops {
+    Problems,
+    All,
+}
+
+fn is_problem(finding: &Finding) -> bool {
+    finding.warning || finding.status == Status::Failed
+}
+
+pub fn diagnosis(diagnosis: &Diagnosis, hops: Hops, colour: bool) -> String {
+    let mut text = String::new();
+    for group in groups(&diagnosis.checks) {
+        if hops == Hops::All || is_problem(&group[0].finding) {
+            text += &entry(&group, colour);
+        }
+    }
+    if !text.is_empty() {
+        text.push('\n');
+    }
+    text + &summary(&diagnosis.checks, hops) + "\n"
+}
+
+/// A problem that several objects share is said once.
+fn groups(checks: &[Check]) -> Vec<Vec<&Check>> {
+    let (mut groups, mut positions) = (Vec::<Vec<&Check>>::new(), HashMap::new());
+    for check @ Check { hop, finding, .. } in checks {
+        let position = match is_problem(finding) {
+            true => *positions.entry((hop, finding.warning, &finding.detail)).or_insert(groups.len()),
+            false => groups.len(),
+        };
+        match groups.get_mut(position) {
+            Some(group) => group.push(check),
+            None => groups.push(vec![check]),
+        }
+    }
+    groups
+}
+
+fn entry(group: &[&Check], colour: bool) -> String {
+    let Check { hop, finding, .. } = group[0];
+    let (label, style) = match finding.status {
+        Status::Failed => ("FAIL", RED),
+        _ if finding.warning => ("warn", YELLOW),
+        Status::Ok => ("ok  ", GREEN),
+        Status::Skipped => ("skip", DIM),
+    };
+    let subject = join_first(3, group.iter().map(|check| &check.subject).unique(), ", ");
+    let (head, detail) = (format!("{label}  {hop:<11}  "), &finding.detail);
+    let under_subject = " ".repeat(head.len());
+    let mut lines = match subject.as_str() {
+        "" => wrap(detail, &head, &under_subject),
+        _ => wrap(&format!("{subject}: {detail}"), &head, &under_subject),
+    };
+    // A long finding gets the whole width, below its subject.
+    if lines.len() > 1 && !subject.is_empty() {
+        lines = [wrap(&subject, &head, &under_subject), wrap(detail, INDENT, INDENT)].concat();
+    }
+    lines[0] = lines[0].replacen(label, &paint(label, style, colour), 1);
+    if let Some(help) = &finding.help {
+        let mut help = wrap(help, &format!("{INDENT}{HELP}"), &" ".repeat(INDENT.len() + HELP.len()));
+        help[0] = help[0].replacen("help:", &paint("help:", CYAN, colour), 1);
+        lines.extend(help);
+    }
+    lines.join("\n") + "\n"
+}
+
+/// A command in backquotes stays on one line, or else is continued as a shell expects.
+fn wrap(text: &str, first_indent: &str, indent: &str) -> Vec<String> {
+    const GLUE: &str = "\u{a0}";
+    const CONTINUATION: &str = " \\";
+    let text = printable(text);
+    // The backquotes and a full stop or a comma need room too.
+    let fits = |command: &str| indent.len() + command.len() + 3 <= WIDTH;
+    let parts = || text.split('`').zip([false, true].into_iter().cycle());
+    let glue = |(part, is_command): (&str, bool)| match is_command && fits(part) {
+        true => part.replace(' ', GLUE),
+        false => part.to_owned(),
+    };
+    let is_balanced = text.matches('`').count().is_multiple_of(2);
+    let continues = is_balanced && parts().any(|(part, is_command)| is_command && !fits(part));
+    if continues {
+        return wrap_at(&text, WIDTH - CONTINUATION.len(), first_indent, indent)
+            .scan(false, |is_open, line| {
+                *is_open ^= !line.matches('`').count().is_multiple_of(2);
+                Some(if *is_open { line + CONTINUATION } else { line })
+            })
+            .collect();
+    }
+    let lines = wrap_at(&parts().map(glue).join("`"), WIDTH, first_indent, indent);
+    lines.map(|line| line.replace(GLUE, " ")).collect()
+}
+
+fn wrap_at(text: &str, width: usize, first_indent: &str, indent: &str) -> std::vec::IntoIter<String> {
+    let options = Options::new(width).initial_indent(first_indent).subsequent_indent(indent);
+    let lines = textwrap::wrap(text, options.word_splitter(WordSplitter::NoHyphenation));
+    Vec::from_iter(lines.into_iter().map(String::from)).into_iter()
+}
+
+fn summary(checks: &[Check], hops: Hops) -> String {
+    let count = |wanted: fn(&Finding) -> bool| checks.iter().filter(|own| wanted(&own.finding)).count();
+    let failed = count(|finding| finding.status == Status::Failed);
+    let warnings = count(|finding| finding.warning);
+    let passed = count(|finding| finding.status == Status::Ok && !finding.warning);
+    let skipped = checks.len() - failed - warnings - passed;
+    let counts = [
+        (failed, "failed"),
+        (warnings, if warnings == 1 { "warning" } else { "warnings" }),
+        (passed, "passed"),
+        (skipped, "skipped"),
+    ];
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    let counts = counts.map(|(count, word)| format!("{count} {word}")).join(", ");
+    let verdict = if failed + warnings == 0 { "nothing is wrong: " } else { "" };
+    let next = if hops == Hops::All { "" } else { "; --all shows each hop" };
+    format!("{verdict}{counts}{next}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(label: &str, hop: &'static str, subject: &str, detail: &str, help: &str) -> Check {
+        let status = match label {
+            "FAIL" => Status::Failed,
+            "skip" => Status::Skipped,
+            _ => Status::Ok,
+        };
+        let help = (!help.is_empty()).then(|| help.to_owned());
+        let finding = Finding { status, detail: detail.into(), help, warning: label == "warn" };
+        Check { hop, subject: subject.into(), finding }
+    }
+
+    fn healthy() -> Vec<Check> {
+        vec![
+            check("ok", "engine", "", "Docker 28.5 at unix:///var/run/docker.sock", ""),
+            check("skip", "kernel", "", "only root on Linux can try this machine's nftables", ""),
+            check("ok", "service", "kind/default/web", "LoadBalancer at 172.18.246.137", ""),
+            check("ok", "certificate", "shop.test", "it is valid for this host, and this machine trusts it", ""),
+        ]
+    }
+
+    fn broken() -> Vec<Check> {
+        let describe = "see `kubectl --context kind-kind -n default describe httproute shop`";
+        let slices = "check its EndpointSlices: `kubectl --context kind-kind -n default get endpointslices -l kubernetes.io/service-name=db`";
+        let misspelt = "it is failing: rule 0: there is no Service default/wbe, so each request gets 500; did you mean web?";
+        let mut checks = healthy();
+        checks.extend([
+            check("FAIL", "endpoints", "kind/default/db", "it has no endpoint", slices),
+            check("FAIL", "route", "httproute/kind/default/shop", misspelt, describe),
+            check("warn", "request", "http://shop.test/", "the app answers 404 \x1b[2J", ""),
+        ]);
+        checks.extend((0..1000).map(|number| {
+            let (subject, help) = (format!("kind/default/app-{number}"), "look for a firewall");
+            check("FAIL", "address", &subject, "172.18.255.1:80 does not answer", help)
+        }));
+        checks
+    }
+
+    fn screen(checks: Vec<Check>, hops: Hops) -> String {
+        let text = diagnosis(&Diagnosis { ok: false, checks }, hops, false);
+        assert!(text.lines().all(|line| line.chars().count() <= WIDTH), "{text}");
+        text
+    }
+
+    #[test]
+    fn nothing_wrong() {
+        insta::assert_snapshot!(screen(healthy(), Hops::Problems));
+    }
+
+    #[test]
+    fn problems() {
+        insta::assert_snapshot!(screen(broken(), Hops::Problems));
+    }
+
+    #[test]
+    fn all_hops() {
+        insta::assert_snapshot!(screen(broken(), Hops::All));
+    }
+}

@@ -1,0 +1,111 @@
+//! Walks the chosen objects, several at a time.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+
+use super::balancer::Balancers;
+use super::clusters::Clusters;
+use super::selection::Chosen;
+use super::service::ServiceWalk;
+use super::{Diagnosis, Finding, proxied, state};
+use crate::daemon::Survey;
+use crate::model::{ObjectId, ObjectKind, Owner, OwnerKind, RouteReport};
+
+/// An object spends nearly all its time waiting for connections, which have a limit of their own.
+const CONCURRENT_OBJECTS: usize = 256;
+
+pub struct Walker<'a> {
+    pub survey: &'a Survey,
+    clusters: &'a Clusters<'a>,
+    pub balancers: Balancers<'a>,
+}
+
+/// A route comes before its Gateway, which then need not repeat the route's cause.
+fn position(kind: ObjectKind) -> u8 {
+    match kind {
+        ObjectKind::SERVICE => 0,
+        ObjectKind::Route(_) => 1,
+        ObjectKind::Owner(_) => 2,
+    }
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(survey: &'a Survey, clusters: &'a Clusters<'a>) -> Self {
+        Self { survey, clusters, balancers: Balancers::new(survey) }
+    }
+
+    pub async fn walk(&self, diagnosis: &mut Diagnosis, chosen: Chosen) {
+        let chosen = &chosen;
+        let ids = chosen.ids.iter().sorted_by_key(|id| position(id.kind));
+        let walks = stream::iter(ids.enumerate()).map(|(index, id)| async move {
+            let mut own = Diagnosis::default();
+            self.object(&mut own, id, chosen).await;
+            (index, own)
+        });
+        // In order, each silent address would hold up all that come after it.
+        let walked: Vec<_> = walks.buffer_unordered(CONCURRENT_OBJECTS).collect().await;
+        for (_, own) in walked.into_iter().sorted_by_key(|(index, _)| *index) {
+            diagnosis.checks.extend(own.checks);
+        }
+    }
+
+    async fn object(&self, diagnosis: &mut Diagnosis, id: &ObjectId, chosen: &Chosen) -> Option<()> {
+        let Some(owner) = id.owner() else {
+            return self.route(diagnosis, id, chosen).await;
+        };
+        if owner.kind == OwnerKind::Service {
+            return self.service(diagnosis, owner).await;
+        }
+        if self.survey.served(&owner).is_none() && self.survey.report_on(&owner).is_none() {
+            let objects = self.clusters.get(&*owner.cluster)?;
+            let finding = proxied::why_unserved(self.survey, objects, &owner, chosen.are_named);
+            return diagnosis.note(state::hop_of(id.kind), owner, finding);
+        }
+        let said = self.messages_of_routes(&owner, &chosen.ids);
+        proxied::walk(diagnosis, self.survey, &self.balancers, &owner, &said).await
+    }
+
+    /// `diagnosis` may have only this Service's checks, or those of one URL.
+    pub async fn service(&self, diagnosis: &mut Diagnosis, owner: Owner) -> Option<()> {
+        let objects = self.clusters.get(&*owner.cluster)?;
+        let Some(service) = objects.services.get(&owner.object) else {
+            // It has been made or deleted since its cluster was read.
+            let report = self.survey.report_on(&owner)?;
+            return state::note(diagnosis, &owner.into(), report, &[]);
+        };
+        let Self { survey, balancers, .. } = self;
+        ServiceWalk { survey, balancers, objects, owner, service }.run(diagnosis).await
+    }
+
+    fn messages_of_routes(&self, owner: &Owner, chosen: &BTreeSet<ObjectId>) -> Vec<&'a str> {
+        if owner.kind != OwnerKind::Gateway {
+            return Vec::new();
+        }
+        let is_chosen = |route: &&RouteReport| route.id().is_some_and(|id| chosen.contains(&id));
+        let routes = self.survey.routes_on(&owner.cluster, &owner.object).filter(is_chosen);
+        routes.filter_map(|route| route.message.as_deref()).collect()
+    }
+
+    async fn route(&self, diagnosis: &mut Diagnosis, id: &ObjectId, chosen: &Chosen) -> Option<()> {
+        let Some(route) = self.survey.report_on_route(id) else {
+            let finding = match self.survey.report() {
+                None => proxied::needs_daemon(),
+                Some(_) => Finding::skipped("it names only Gateways of other controllers"),
+            };
+            return diagnosis.note("route", id, finding);
+        };
+        diagnosis.note("route", id, state::of_route(id, route, &[]))?;
+        // The Gateway's own state is left out, because it also reflects its other routes.
+        for gateway in route.gateway_owners() {
+            if let Some(served) = self.survey.served(&gateway)
+                && chosen.are_named
+                && !chosen.ids.contains(&gateway.into())
+            {
+                self.balancers.walk(diagnosis, served).await;
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,136 @@
+//! The daemon's state of an object, as findings. Nothing here looks at the network.
+
+use super::{Diagnosis, Finding};
+use crate::model::text::join;
+use crate::model::{BalancerReport, ObjectId, ObjectKind, OwnerKind, RouteReport, State};
+
+/// Returns the hop under which an object's own state shows.
+pub fn hop_of(kind: ObjectKind) -> &'static str {
+    match kind {
+        ObjectKind::Route(_) => "route",
+        ObjectKind::Owner(OwnerKind::Gateway) => "gateway",
+        ObjectKind::Owner(OwnerKind::Ingress) => "ingress",
+        ObjectKind::Owner(OwnerKind::Service | OwnerKind::System) => "service",
+    }
+}
+
+pub fn describe_help(id: &ObjectId) -> String {
+    let ObjectId { cluster, kind, object } = id;
+    let kind = kind.to_string().to_ascii_lowercase();
+    let kubectl = format!("kubectl --context kind-{cluster} -n {}", object.namespace);
+    format!("see `{kubectl} describe {kind} {}`", object.name)
+}
+
+/// Returns the causes in `message` that none of `said` has. The daemon joins causes with "; ".
+fn unsaid(message: &str, said: &[&str]) -> String {
+    let is_said = |cause: &&str| {
+        // The daemon shortens a long message, and puts a route's name before that route's cause.
+        let cause = cause.trim_end_matches("...");
+        let mut known = said.iter().flat_map(|text| text.split("; ")).filter(|own| !own.is_empty());
+        known.any(|known| known.contains(cause) || cause.contains(known))
+    };
+    join(message.split("; ").filter(|cause| !is_said(cause)), "; ")
+}
+
+/// Returns `None` for an object that is ready. `said` are the messages that other findings have.
+fn finding(id: &ObjectId, state: State, message: Option<&str>, said: &[&str]) -> Option<Finding> {
+    let (detail, help) = match message.map(|message| unsaid(message, said)) {
+        None => (format!("it is {state}"), Some(describe_help(id))),
+        Some(causes) if causes.is_empty() => (format!("it is {state}, for the cause above"), None),
+        Some(causes) => (format!("it is {state}: {causes}"), Some(describe_help(id))),
+    };
+    match state {
+        State::Ready => None,
+        State::Degraded => Some(Finding::warning(detail, help)),
+        State::Failing | State::Pending => Some(Finding { help, ..Finding::failed(detail, "") }),
+    }
+}
+
+pub fn of_route(id: &ObjectId, route: &RouteReport, said: &[&str]) -> Finding {
+    finding(id, route.state, route.message.as_deref(), said).unwrap_or_else(|| {
+        Finding::ok(format!("it is ready on the Gateway {}", join(&route.gateways, " and ")))
+    })
+}
+
+/// Notes the state, unless it is ready, and then each Warning that adds to it.
+pub fn note(
+    diagnosis: &mut Diagnosis,
+    id: &ObjectId,
+    report: &BalancerReport,
+    said: &[&str],
+) -> Option<()> {
+    let (hop, owner, message) = (hop_of(id.kind), id.owner()?, report.message.as_deref());
+    let state = finding(id, report.state, message, said);
+    let passed = state.map_or(Some(()), |state| diagnosis.note(hop, &owner, state));
+    let said = [said, message.as_slice()].concat();
+    note_warnings(diagnosis, id, report.warnings.iter().map(|warning| &*warning.message), &said);
+    passed
+}
+
+pub fn note_warnings<'a>(
+    diagnosis: &mut Diagnosis,
+    id: &ObjectId,
+    warnings: impl Iterator<Item = &'a str>,
+    said: &[&str],
+) {
+    let Some(owner) = id.owner() else { return };
+    for warning in warnings {
+        // What follows the cause is its remedy.
+        let cause = warning.split("; ").next().unwrap_or(warning);
+        let is_said = |text: &str| text.contains(cause);
+        if !said.iter().copied().any(is_said) && !diagnosis.texts().any(is_said) {
+            diagnosis.note(hop_of(id.kind), &owner, Finding::warning(warning, None));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::doctor::Status;
+    use crate::model::ObjectName;
+
+    fn noted(state: &str, message: Option<&str>, warnings: &[&str], said: &[&str]) -> Vec<String> {
+        let warnings = warnings.iter().map(|message| json!({"reason": "", "message": message}));
+        let report = json!({
+            "cluster": "kind", "namespace": "default", "name": "edge", "addresses": [], "mode": "",
+            "state": state, "reachable": false, "message": message, "ports": [], "nodes": [],
+            "warnings": Vec::from_iter(warnings), "names": [],
+        });
+        let id = ObjectId::new(ObjectKind::GATEWAY, "kind", &ObjectName::new("default", "edge"));
+        let mut diagnosis = Diagnosis::default();
+        let passed = note(&mut diagnosis, &id, &serde_json::from_value(report).unwrap(), said);
+        assert_eq!(passed.is_none(), diagnosis.has_failure());
+        let findings = diagnosis.checks.into_iter().map(|check| check.finding);
+        let line = |finding: Finding| match finding.status {
+            Status::Failed => format!("FAIL {}", finding.detail),
+            _ => format!("warn {}", finding.detail),
+        };
+        findings.map(line).collect()
+    }
+
+    #[test]
+    fn failing_and_pending_fail_and_degraded_warns() {
+        assert_eq!(noted("ready", None, &[], &[]), [""; 0]);
+        assert_eq!(noted("degraded", Some("x"), &[], &[]), ["warn it is degraded: x"]);
+        assert_eq!(noted("failing", Some("x"), &[], &[]), ["FAIL it is failing: x"]);
+        assert_eq!(noted("pending", None, &[], &[]), ["FAIL it is pending"]);
+    }
+
+    #[test]
+    fn a_cause_is_said_once_and_the_object_still_fails() {
+        let of_route = "there is no Service default/wbe; did you mean web?";
+        let message = format!("HTTPRoute default/shop: {of_route}; the Secret tls is missing");
+        let warnings = ["the Secret tls is missing; create it", "port 8080 is taken"];
+        assert_eq!(
+            noted("degraded", Some(&message), &warnings, &[of_route]),
+            ["warn it is degraded: the Secret tls is missing", "warn port 8080 is taken"]
+        );
+        assert_eq!(
+            noted("failing", Some(of_route), &[], &[of_route]),
+            ["FAIL it is failing, for the cause above"]
+        );
+    }
+}
