@@ -8,10 +8,10 @@ use clap::builder::{
     BoolishValueParser, PossibleValue, PossibleValuesParser, TypedValueParser, ValueParser,
 };
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use hyper::Uri;
 use k8s_openapi::jiff::SignedDuration;
+use url::Url;
 
-use super::scope::{NAME_HELP, ScopeFlags, cluster_name};
+use super::scope::{KubectlFlags, NAME_HELP, ScopeFlags, cluster_name};
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
 use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern};
@@ -72,17 +72,8 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Check each hop to the Services, Gateways and Ingresses, and name the first that fails and its remedy
-    Doctor {
-        /// Only this [[CLUSTER/]NAMESPACE/]NAME, or the rule for this URL
-        #[arg(value_name = "NAME|URL", value_parser = subject)]
-        subject: Option<Subject>,
-        /// The format of the result
-        #[arg(short, long, value_enum, default_value_t)]
-        output: Format,
-        #[command(flatten)]
-        flags: RunFlags,
-    },
+    /// Say what is wrong on the way to each app, or to one URL, and what to do about it
+    Doctor(DoctorFlags),
     /// Print the rules for the present clusters, as text that nft -f accepts
     Rules(RunFlags),
     /// Build tunnels only, for Services that another kindlb serves
@@ -139,6 +130,33 @@ pub struct UrlFlags {
     /// How long to wait, such as 90s or 5m
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     pub timeout: Duration,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "While no kindlb runs, it also takes the flags of `kindlb run`.")]
+#[command(mut_args(hide_serving_flag))]
+pub struct DoctorFlags {
+    /// A name, KIND/NAME such as httproute/shop, a host, or a URL to request
+    #[arg(value_name = "NAME|URL", value_parser = subject)]
+    pub subject: Option<Subject>,
+    /// Show each hop, and not only what is wrong
+    #[arg(long)]
+    pub all: bool,
+    /// The format of the result
+    #[arg(short, long, value_enum, default_value_t)]
+    pub output: Format,
+    #[command(flatten)]
+    pub kubectl: KubectlFlags,
+    #[command(flatten)]
+    pub serving: RunFlags,
+}
+
+fn hide_serving_flag(flag: clap::Arg) -> clap::Arg {
+    match flag.get_long() {
+        Some("cluster") => flag.help("Only this kind cluster; may be repeated").help_heading(None),
+        None | Some("all" | "output" | "namespace" | "context") => flag,
+        Some(_) => flag.hide(true),
+    }
 }
 
 #[derive(Clone, Debug, Args)]
@@ -261,8 +279,11 @@ fn subject(text: &str) -> Result<Subject, &'static str> {
     if !text.contains("://") {
         return text.parse().map(Subject::Named);
     }
-    match text.trim().parse::<Uri>() {
-        Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) => Ok(Subject::Url(url)),
+    match text.trim().parse::<Url>() {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            Err("expected a URL without a user name or a password")
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Subject::Url(url)),
         _ => Err("expected a URL such as http://shop.test/cart"),
     }
 }

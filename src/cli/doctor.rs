@@ -12,7 +12,7 @@ use crate::doctor::examine;
 use crate::model::ClusterFilter;
 use crate::plan::Options;
 
-pub async fn run(flags: DoctorFlags, mut options: Options) -> Result<ExitCode> {
+pub async fn run(mut options: Options, flags: DoctorFlags) -> Result<ExitCode> {
     let scope = flags.kubectl.scope(options.clusters.named.clone());
     options.clusters = ClusterFilter::only(scope.clusters.clone());
     let diagnosis = examine(options, scope, flags.subject).await;

@@ -2,6 +2,7 @@
 
 mod args;
 mod background;
+mod doctor;
 mod flags;
 mod log_sinks;
 mod logging;
@@ -30,11 +31,11 @@ use self::flags::Flags;
 use self::logs::LOG_VARIABLE;
 use self::output::{CYAN, RED, has_colour, paint, print};
 use crate::control::{Launch, Peer};
-use crate::daemon::{self, Survey};
+use crate::daemon::{self, Probing, Survey};
 use crate::engine::Engine;
 use crate::error::{describe, explain, remedy};
+use crate::os;
 use crate::plan::Options;
-use crate::{doctor, os};
 
 pub fn main() -> ExitCode {
     let mut cli = parse::parse(env::args_os()).unwrap_or_else(|error| error.exit());
@@ -86,16 +87,12 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
         Command::Status(flags) => print(status::once(&flags).await?)?,
         Command::Url(flags) => print(url::wait(&flags).await?)?,
         Command::Logs { follow } => logs::show(follow).await?,
-        Command::Doctor { subject, output, flags } => {
-            let diagnosis = doctor::examine(options(&flags), subject).await;
-            let as_text = || render::diagnosis(&diagnosis, has_colour(&io::stdout()));
-            print(output.render(&diagnosis, as_text)?)?;
-            return Ok(if diagnosis.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE });
-        }
+        Command::Doctor(flags) => return doctor::run(options(&flags.serving), flags).await,
         Command::Rules(flags) => {
             let (options, engine) = (options(&flags), Engine::discover().await?);
             let running = Peer::find(Some(&engine.info.address)).await?;
-            print(Survey::take(engine, options, Ok(running)).await?.rules().await?)?
+            let survey = Survey::take(engine, options, Ok(running), Probing::Always).await?;
+            print(survey.rules().await?)?
         }
         Command::Connect { kubeconfig, context, names } => {
             daemon::connect::run(kubeconfig, context, or_usage_error(names.settings())).await?

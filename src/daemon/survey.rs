@@ -112,7 +112,12 @@ impl NetworkView {
 
 impl Survey {
     /// `found` is the outcome of looking for the engine's daemon.
-    pub async fn take(engine: Engine, given: Options, found: Result<Option<Peer>>, probing: Probing) -> Result<Self> {
+    pub async fn take(
+        engine: Engine,
+        given: Options,
+        found: Result<Option<Peer>>,
+        probing: Probing,
+    ) -> Result<Self> {
         let peer = found.as_ref().ok().and_then(Option::as_ref);
         let options = given.overruled_by(peer.and_then(|peer| options_of(&peer.identity).ok()));
         let probes = probing == Probing::Always || peer.is_none();

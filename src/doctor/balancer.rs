@@ -48,7 +48,8 @@ impl<'a> Balancers<'a> {
     }
 
     pub async fn walk(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
-        let cell = self.walked.borrow_mut().entry(served.balancer.owner.clone()).or_default().clone();
+        let cell =
+            self.walked.borrow_mut().entry(served.balancer.owner.clone()).or_default().clone();
         let walking = || async {
             let mut own = Diagnosis::default();
             self.walk_hops(&mut own, served).await;
@@ -108,19 +109,21 @@ impl Hops<'_> {
         let Some(rules) = &self.installed.rules else {
             return Finding::skipped("its routes are in place; reading the rules needs root");
         };
-        let differs = |(front, wanted): &&(Front, Frontend)| match self.installed.frontends.get(front) {
-            // A daemon chooses the backends by its own probes, and repairs its rules by itself.
-            Some(_) if self.report.is_some() => false,
-            // Which nodes a port has while none of them answers depends on its history.
-            Some(_) if closed.contains_key(front) => false,
-            // Only the daemon knows the ports of its proxy.
-            Some(_) if owner.kind.uses_proxy() && !wanted.routing.to_pods => false,
-            // The daemon may still keep routes for connections from an earlier mode.
-            Some(found) => {
-                *found != Frontend { routing: wanted.routing.and(found.routing), ..wanted.clone() }
-            }
-            None => true,
-        };
+        let differs =
+            |(front, wanted): &&(Front, Frontend)| match self.installed.frontends.get(front) {
+                // A daemon chooses the backends by its own probes, and repairs its rules by itself.
+                Some(_) if self.report.is_some() => false,
+                // Which nodes a port has while none of them answers depends on its history.
+                Some(_) if closed.contains_key(front) => false,
+                // Only the daemon knows the ports of its proxy.
+                Some(_) if owner.kind.uses_proxy() && !wanted.routing.to_pods => false,
+                // The daemon may still keep routes for connections from an earlier mode.
+                Some(found) => {
+                    *found
+                        != Frontend { routing: wanted.routing.and(found.routing), ..wanted.clone() }
+                }
+                None => true,
+            };
         if let Some((front, _)) = frontends.iter().find(differs) {
             let detail = format!("the rules for {front} are missing or out of date");
             return Finding::failed(detail, help);

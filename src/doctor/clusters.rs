@@ -9,10 +9,7 @@ use crate::model::Objects;
 pub type Clusters<'a> = BTreeMap<&'a str, Objects>;
 
 /// Checks each API server, and returns the clusters that are served and can be read.
-pub fn walk<'a>(
-    diagnosis: &mut Diagnosis,
-    survey: &'a Survey,
-) -> Option<Clusters<'a>> {
+pub fn walk<'a>(diagnosis: &mut Diagnosis, survey: &'a Survey) -> Option<Clusters<'a>> {
     if let Some(mismatch) = survey.options.clusters.mismatch(&survey.inventory) {
         diagnosis.note("api-server", "", Finding::failed(mismatch.what, mismatch.help))?;
     }

@@ -7,7 +7,8 @@ use super::clusters::Clusters;
 use crate::daemon::Survey;
 use crate::model::text::{did_you_mean, join};
 use crate::model::{
-    Candidate, NamePattern, ObjectId, ObjectKind, ObjectName, Objects, Owner, Scope, UnservedReport,
+    Candidate, IngressBackend, NamePattern, ObjectId, ObjectKind, ObjectName, Objects, Owner,
+    Scope, UnservedReport,
 };
 use crate::plan::ingress::Server;
 use crate::plan::names::automatic_name;
@@ -84,7 +85,10 @@ impl<'a> Catalog<'a> {
             let hosts = ingress.rules.iter().map(|rule| rule.host.clone());
             let paths = ingress.rules.iter().flat_map(|rule| &rule.paths);
             let backends = paths.map(|path| &path.backend).chain(&ingress.default_backend);
-            let services = backends.filter_map(|backend| backend.service_name());
+            let services = backends.filter_map(|backend| match backend {
+                IngressBackend::Service { name, .. } => Some(name),
+                IngressBackend::Resource(_) => None,
+            });
             let backends = services.map(|service| ObjectName::new(&name.namespace, service));
             self.candidates
                 .push(Candidate { backends: backends.collect(), ..self.candidate(id, hosts) });
@@ -113,7 +117,9 @@ impl<'a> Catalog<'a> {
         for (cluster, objects) in self.clusters {
             let servers = self.survey.options.settings.ingress.servers(&objects.ingress);
             let unclaimed = servers.filter(|(_, server)| !matches!(server, Server::Another(_)));
-            ids.extend(unclaimed.map(|(name, _)| ObjectId::new(ObjectKind::INGRESS, cluster, name)));
+            ids.extend(
+                unclaimed.map(|(name, _)| ObjectId::new(ObjectKind::INGRESS, cluster, name)),
+            );
         }
         ids.retain(|id| self.clusters.contains_key(&*id.cluster) && self.scope.contains(id));
         Chosen { ids, are_named: false }

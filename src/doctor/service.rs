@@ -58,7 +58,8 @@ impl ServiceWalk<'_> {
                 diagnosis.note("service", owner, proxied::not_taken_up())?
             }
             None => {
-                let can_probe = self.survey.view_for(owner).is_some_and(|view| view.prober.is_some());
+                let can_probe =
+                    self.survey.view_for(owner).is_some_and(|view| view.prober.is_some());
                 let finding = match goes_to_pods {
                     true => self.pods(balancer),
                     false => self.node_ports(balancer, can_probe),

@@ -41,7 +41,9 @@ fn groups(checks: &[Check]) -> Vec<Vec<&Check>> {
     let (mut groups, mut positions) = (Vec::<Vec<&Check>>::new(), HashMap::new());
     for check @ Check { hop, finding, .. } in checks {
         let position = match is_problem(finding) {
-            true => *positions.entry((hop, finding.warning, &finding.detail)).or_insert(groups.len()),
+            true => {
+                *positions.entry((hop, finding.warning, &finding.detail)).or_insert(groups.len())
+            }
             false => groups.len(),
         };
         match groups.get_mut(position) {
@@ -73,7 +75,8 @@ fn entry(group: &[&Check], colour: bool) -> String {
     }
     lines[0] = lines[0].replacen(label, &paint(label, style, colour), 1);
     if let Some(help) = &finding.help {
-        let mut help = wrap(help, &format!("{INDENT}{HELP}"), &" ".repeat(INDENT.len() + HELP.len()));
+        let mut help =
+            wrap(help, &format!("{INDENT}{HELP}"), &" ".repeat(INDENT.len() + HELP.len()));
         help[0] = help[0].replacen("help:", &paint("help:", CYAN, colour), 1);
         lines.extend(help);
     }
@@ -106,14 +109,20 @@ fn wrap(text: &str, first_indent: &str, indent: &str) -> Vec<String> {
     lines.map(|line| line.replace(GLUE, " ")).collect()
 }
 
-fn wrap_at(text: &str, width: usize, first_indent: &str, indent: &str) -> std::vec::IntoIter<String> {
+fn wrap_at(
+    text: &str,
+    width: usize,
+    first_indent: &str,
+    indent: &str,
+) -> std::vec::IntoIter<String> {
     let options = Options::new(width).initial_indent(first_indent).subsequent_indent(indent);
     let lines = textwrap::wrap(text, options.word_splitter(WordSplitter::NoHyphenation));
     Vec::from_iter(lines.into_iter().map(String::from)).into_iter()
 }
 
 fn summary(checks: &[Check], hops: Hops) -> String {
-    let count = |wanted: fn(&Finding) -> bool| checks.iter().filter(|own| wanted(&own.finding)).count();
+    let count =
+        |wanted: fn(&Finding) -> bool| checks.iter().filter(|own| wanted(&own.finding)).count();
     let failed = count(|finding| finding.status == Status::Failed);
     let warnings = count(|finding| finding.warning);
     let passed = count(|finding| finding.status == Status::Ok && !finding.warning);
@@ -151,7 +160,13 @@ mod tests {
             check("ok", "engine", "", "Docker 28.5 at unix:///var/run/docker.sock", ""),
             check("skip", "kernel", "", "only root on Linux can try this machine's nftables", ""),
             check("ok", "service", "kind/default/web", "LoadBalancer at 172.18.246.137", ""),
-            check("ok", "certificate", "shop.test", "it is valid for this host, and this machine trusts it", ""),
+            check(
+                "ok",
+                "certificate",
+                "shop.test",
+                "it is valid for this host, and this machine trusts it",
+                "",
+            ),
         ]
     }
 

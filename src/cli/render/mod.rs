@@ -1,15 +1,14 @@
 //! Reports and diagnoses as text for a terminal.
 
 mod backends;
+mod diagnosis;
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use comfy_table::{Table, presets};
 
 pub use self::backends::backends;
-use super::output::{CYAN, DIM, GREEN, RED, YELLOW, paint};
-use crate::doctor::{Check, Diagnosis, Status};
+pub use self::diagnosis::{Hops, diagnosis};
 use crate::model::text::{join, join_first, printable};
 use crate::model::{
     BalancerReport, ClusterReport, NetworkReport, OwnerKind, PodsReport, PortReport, ProxiedReport,
@@ -162,23 +161,4 @@ fn proxied_backends(proxied: &ProxiedReport, noun: &str) -> String {
     let pods: BTreeSet<_> =
         proxied.endpoints.iter().map(|target| target.endpoint.split(' ').next()).collect();
     format!("{}, {}", counted(proxied.routes.len(), noun), counted(pods.len(), "pod"))
-}
-
-pub fn diagnosis(diagnosis: &Diagnosis, colour: bool) -> String {
-    let mut text = String::new();
-    for Check { hop, subject, finding } in &diagnosis.checks {
-        let label = match finding.status {
-            Status::Ok if finding.warning => paint("warn", YELLOW, colour),
-            Status::Ok => paint("ok  ", GREEN, colour),
-            Status::Skipped => paint("skip", DIM, colour),
-            Status::Failed => paint("FAIL", RED, colour),
-        };
-        let subject = if subject.is_empty() { String::new() } else { format!("{subject}: ") };
-        let detail = printable(&(subject + &finding.detail));
-        _ = writeln!(text, "{label}  {hop:<10}  {detail}");
-        if let Some(help) = &finding.help {
-            _ = writeln!(text, "      {}       {}", paint("help:", CYAN, colour), printable(help));
-        }
-    }
-    text
 }

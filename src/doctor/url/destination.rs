@@ -108,24 +108,29 @@ impl<'a> Destinations<'a> {
     ) -> Option<Destination<'a>> {
         let port = url.port_or_known_default()?;
         let usual = if url.scheme() == "https" { 443 } else { 80 };
-        let ranked = self.entrances.iter().filter(|own| self.is_usable(own)).filter_map(|entrance| {
-            let owner = &entrance.served.owner;
-            let is_named = with_host.iter().any(|id| id.owner().is_some_and(|own| own.of_balancer() == owner.of_balancer()))
-                || self.table(entrance).is_some_and(|table| table.names_host(host));
-            let has_port = entrance.socket.port() == port;
-            if !has_port && !(is_named && [port, usual].contains(&entrance.port)) {
-                return None;
-            }
-            let socket = match entrance.socket {
-                any if any.ip().is_unspecified() => (Family::of(any.ip()).loopback(), any.port()).into(),
-                socket => socket,
-            };
-            let destination = self.destination(entrance, socket, url);
-            let has_rule = matches!(destination.rule, Some(Ok(_)));
-            let is_current = scope.current.cluster.as_deref() == Some(&*owner.cluster);
-            let rank = [is_named, has_rule, has_port, is_current].map(|wanted| !wanted);
-            (is_named || has_rule).then_some((rank, destination))
-        });
+        let ranked =
+            self.entrances.iter().filter(|own| self.is_usable(own)).filter_map(|entrance| {
+                let owner = &entrance.served.owner;
+                let is_named =
+                    with_host.iter().any(|id| {
+                        id.owner().is_some_and(|own| own.of_balancer() == owner.of_balancer())
+                    }) || self.table(entrance).is_some_and(|table| table.names_host(host));
+                let has_port = entrance.socket.port() == port;
+                if !has_port && !(is_named && [port, usual].contains(&entrance.port)) {
+                    return None;
+                }
+                let socket = match entrance.socket {
+                    any if any.ip().is_unspecified() => {
+                        (Family::of(any.ip()).loopback(), any.port()).into()
+                    }
+                    socket => socket,
+                };
+                let destination = self.destination(entrance, socket, url);
+                let has_rule = matches!(destination.rule, Some(Ok(_)));
+                let is_current = scope.current.cluster.as_deref() == Some(&*owner.cluster);
+                let rank = [is_named, has_rule, has_port, is_current].map(|wanted| !wanted);
+                (is_named || has_rule).then_some((rank, destination))
+            });
         Some(ranked.min_by_key(|(rank, _)| *rank)?.1)
     }
 
@@ -142,7 +147,12 @@ impl<'a> Destinations<'a> {
         Some(tables.iter().find(|table| table.port.number == *port)?)
     }
 
-    fn destination(&self, entrance: &Entrance<'a>, socket: SocketAddr, url: &Url) -> Destination<'a> {
+    fn destination(
+        &self,
+        entrance: &Entrance<'a>,
+        socket: SocketAddr,
+        url: &Url,
+    ) -> Destination<'a> {
         let rule = self.table(entrance).map(|table| rule::find(table, url));
         let found = Destination { served: entrance.served, socket, rule };
         let ingress = found.author().and_then(|id| self.survey.served(&id.owner()?));

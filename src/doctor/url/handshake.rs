@@ -22,7 +22,11 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub async fn run(self: Arc<Self>, host: &str, stream: TcpStream) -> Result<TlsStream<TcpStream>> {
+    pub async fn run(
+        self: Arc<Self>,
+        host: &str,
+        stream: TcpStream,
+    ) -> Result<TlsStream<TcpStream>> {
         let config = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
             .dangerous()

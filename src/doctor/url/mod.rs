@@ -52,15 +52,20 @@ pub async fn walk(diagnosis: &mut Diagnosis, walker: &Walker<'_>, catalog: &Cata
 }
 
 impl UrlWalk<'_> {
-    async fn follow(&self, diagnosis: &mut Diagnosis, visited: &mut Visited, mut url: Url) -> Option<()> {
+    async fn follow(
+        &self,
+        diagnosis: &mut Diagnosis,
+        visited: &mut Visited,
+        mut url: Url,
+    ) -> Option<()> {
         let mut resolution = Resolution::of(&url).await;
         for _ in 0..=MOST_REDIRECTS {
             let destination = self.find(diagnosis, &url, &resolution).await?;
             self.walk_to(diagnosis, &url, &destination).await?;
             push_unique(&mut visited.owners, destination.served.owner.clone());
             if let Some(route) = destination.route() {
-push_unique(&mut visited.routes, route);
-}
+                push_unique(&mut visited.routes, route);
+            }
             let Some(redirect) = request::get(diagnosis, &url, destination.socket).await? else {
                 return Some(());
             };
@@ -73,12 +78,20 @@ push_unique(&mut visited.routes, route);
             }
             url = redirect.location;
         }
-        let detail = format!("the redirects do not end: this is the target of the last of {}", MOST_REDIRECTS + 1);
+        let detail = format!(
+            "the redirects do not end: this is the target of the last of {}",
+            MOST_REDIRECTS + 1
+        );
         let help = "look for an app that redirects to HTTPS although TLS ends at kindlb, or that needs a cookie; `kindlb doctor --all` shows each redirect";
         diagnosis.note("request", url, Finding::failed(detail, help))
     }
 
-    fn stays_within_kindlb(&self, from: &Url, redirect: &Redirect, resolution: &Resolution) -> bool {
+    fn stays_within_kindlb(
+        &self,
+        from: &Url,
+        redirect: &Redirect,
+        resolution: &Resolution,
+    ) -> bool {
         let Redirect { location, is_kindlbs } = redirect;
         let is_same_host = location.host() == from.host();
         matches!(location.scheme(), "http" | "https")
@@ -118,7 +131,8 @@ push_unique(&mut visited.routes, route);
         }
         // An object that has the host, and no address or no such port, is the likeliest cause.
         let mut suspects = Diagnosis::default();
-        let holder_id = holder.filter(|own| own.kind != OwnerKind::Ingress).cloned().map(Into::into);
+        let holder_id =
+            holder.filter(|own| own.kind != OwnerKind::Ingress).cloned().map(Into::into);
         let ids = with_host.into_iter().chain(holder_id).collect();
         self.walker.walk(&mut suspects, Chosen { ids, are_named: true }).await;
         let is_explained = suspects.has_failure();
@@ -144,7 +158,8 @@ push_unique(&mut visited.routes, route);
             self.walker.service(diagnosis, owner.clone()).await?;
         } else {
             // An Ingress that has no rule for the URL only stands in for all of them.
-            if let (OwnerKind::Ingress, Some(unmatched @ Err(_))) = (owner.kind, &destination.rule) {
+            if let (OwnerKind::Ingress, Some(unmatched @ Err(_))) = (owner.kind, &destination.rule)
+            {
                 let finding = rule::finding(unmatched, &self.hint(url));
                 return diagnosis.note("route", &served.balancer.owner, finding);
             }
@@ -163,7 +178,8 @@ push_unique(&mut visited.routes, route);
             self.walker.balancers.walk(diagnosis, served).await?;
         }
         let access = survey.installed(survey.network_of(owner)?).await?.access;
-        if access == Access::Portmap && served.balancer.addresses.contains(&destination.socket.ip()) {
+        if access == Access::Portmap && served.balancer.addresses.contains(&destination.socket.ip())
+        {
             let detail = "with portmap access, this machine has no way to the address";
             let help = format!("use the URL that `kindlb url {}` prints", owner.full_name());
             return diagnosis.note("address", owner, Finding::failed(detail, help));
@@ -184,7 +200,8 @@ push_unique(&mut visited.routes, route);
         let survey = self.walker.survey;
         let mut said = Vec::new();
         for id in &visited.routes {
-            if let Some(route) = survey.report_on_route(id).filter(|own| own.state != State::Ready) {
+            if let Some(route) = survey.report_on_route(id).filter(|own| own.state != State::Ready)
+            {
                 diagnosis.note("route", id, state::of_route(id, route, &[]));
                 said.extend(route.message.as_deref());
             }

@@ -104,7 +104,10 @@ impl Resolution {
         } else if is_written {
             "kindlb has written the name, so look for an earlier line in the hosts file, or flush the resolver's cache".to_owned()
         } else {
-            format!("the hosts file gets only exact names, so list it in a rule or in the annotation {}", HOSTNAMES[0])
+            format!(
+                "the hosts file gets only exact names, so list it in a rule or in the annotation {}",
+                HOSTNAMES[0]
+            )
         };
         let curl = format!("curl --connect-to {host}:{port}:{socket} URL");
         Finding::failed(detail, format!("{remedy}; or use `{curl}`"))

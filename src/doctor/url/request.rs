@@ -80,7 +80,11 @@ async fn connect_and_send(
     let stream = handshake.run(name, stream).await.context("the TLS handshake has failed")?;
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
     let trusted = rustls_native_certs::load_native_certs().certs;
-    diagnosis.note("certificate", &host, certificate::judge(chain, name, &trusted, UnixTime::now()));
+    diagnosis.note(
+        "certificate",
+        &host,
+        certificate::judge(chain, name, &trusted, UnixTime::now()),
+    );
     send(url, stream).await
 }
 
@@ -110,7 +114,9 @@ async fn send(
 fn judge(url: &Url, Answer { status, location, own_body }: Answer) -> (Finding, Option<Redirect>) {
     let cause = own_body.as_ref().and_then(|body| body.trim_end().strip_prefix("kindlb: "));
     let finding = match (cause, location.filter(|_| status.is_redirection())) {
-        (Some(cause), _) => Finding::failed(format!("kindlb answers {status}: {cause}"), help_for(status)),
+        (Some(cause), _) => {
+            Finding::failed(format!("kindlb answers {status}: {cause}"), help_for(status))
+        }
         (None, Some(location)) => match url.join(&location) {
             Ok(mut location) => {
                 // Credentials are neither sent nor shown.

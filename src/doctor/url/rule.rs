@@ -42,7 +42,9 @@ pub fn find(table: &PortTable, url: &Url) -> Routed {
 /// What the rule then does with the request is left for the request itself to show.
 pub fn finding(rule: &Routed, help: &str) -> Finding {
     match rule {
-        Ok(rule) => Finding::ok(format!("a GET matches the rule {} of the {}", rule.name, rule.route)),
+        Ok(rule) => {
+            Finding::ok(format!("a GET matches the rule {} of the {}", rule.name, rule.route))
+        }
         Err(refusal) => Finding::failed(&refusal.cause, help),
     }
 }

@@ -44,7 +44,7 @@ impl Claim {
 }
 
 impl NameSettings {
-    fn allows(&self, name: &str) -> bool {
+    pub fn allows(&self, name: &str) -> bool {
         let is_in =
             |domain: &str| name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
         is_in(TEST) || self.domains.iter().any(|domain| name == domain || is_in(domain))
