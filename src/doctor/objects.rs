@@ -63,12 +63,13 @@ impl<'a> Walker<'a> {
         if owner.kind == OwnerKind::Service {
             return self.service(diagnosis, owner).await;
         }
+        let said = self.messages_of_routes(&owner, &chosen.ids);
         if self.survey.served(&owner).is_none() && self.survey.report_on(&owner).is_none() {
             let objects = self.clusters.get(&*owner.cluster)?;
-            let finding = proxied::why_unserved(self.survey, objects, &owner, chosen.are_named);
+            let finding =
+                proxied::why_unserved(self.survey, objects, &owner, chosen.are_named, &said);
             return diagnosis.note(state::hop_of(id.kind), owner, finding);
         }
-        let said = self.messages_of_routes(&owner, &chosen.ids);
         proxied::walk(diagnosis, self.survey, &self.balancers, &owner, &said).await
     }
 
@@ -89,8 +90,17 @@ impl<'a> Walker<'a> {
             return Vec::new();
         }
         let is_chosen = |route: &&RouteReport| route.id().is_some_and(|id| chosen.contains(&id));
-        let routes = self.survey.routes_on(&owner.cluster, &owner.object).filter(is_chosen);
-        routes.filter_map(|route| route.message.as_deref()).collect()
+        // A route has a Gateway that nobody serves only in its message.
+        let (name, mention) = (owner.object.to_string(), format!("Gateway {} ", owner.object));
+        let all = self.survey.report().into_iter().flat_map(|report| &report.routes);
+        let routes = all
+            .filter(|route| route.message.is_some() && *route.cluster == *owner.cluster)
+            .filter(is_chosen);
+        let messages = routes.filter_map(|route| Some((route, route.message.as_deref()?)));
+        messages
+            .filter(|(route, message)| route.gateways.contains(&name) || message.contains(&mention))
+            .map(|(_, message)| message)
+            .collect()
     }
 
     async fn route(&self, diagnosis: &mut Diagnosis, id: &ObjectId, chosen: &Chosen) -> Option<()> {
@@ -101,7 +111,7 @@ impl<'a> Walker<'a> {
             };
             return diagnosis.note("route", id, finding);
         };
-        diagnosis.note("route", id, state::of_route(id, route, &[]))?;
+        diagnosis.note("route", id, state::of_route(id, route))?;
         // The Gateway's own state is left out, because it also reflects its other routes.
         for (namespace, name) in route.gateways.iter().filter_map(|name| name.split_once('/')) {
             let gateway =

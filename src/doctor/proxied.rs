@@ -62,11 +62,18 @@ pub fn not_taken_up() -> Finding {
     Finding::failed("kindlb has not read it yet", "try again; if it stays so, see `kindlb logs`")
 }
 
-pub fn why_unserved(survey: &Survey, objects: &Objects, owner: &Owner, is_named: bool) -> Finding {
+pub fn why_unserved(
+    survey: &Survey,
+    objects: &Objects,
+    owner: &Owner,
+    is_named: bool,
+    said: &[&str],
+) -> Finding {
+    let id = ObjectId::from(owner.clone());
     let unserved = survey.report().into_iter().flat_map(|report| &report.unserved);
     let mut orphans = unserved.filter(|object| object.orphaned);
     if let Some(orphan) = orphans.find(|object| object.owner().as_ref() == Some(owner)) {
-        return not_served(owner, &orphan.reason);
+        return state::of_orphan(&id, &orphan.reason, said);
     }
     if owner.kind == OwnerKind::Gateway {
         return Finding::failed(
@@ -78,7 +85,7 @@ pub fn why_unserved(survey: &Survey, objects: &Objects, owner: &Owner, is_named:
     let settings = &survey.options.settings.ingress;
     match ingress.map(|(ingress, classes)| settings.server_of(ingress, classes)) {
         Some(Server::Nobody(reason)) if is_named || survey.report().is_some() => {
-            not_served(owner, &reason)
+            state::of_orphan(&id, &reason, said)
         }
         Some(Server::Nobody(reason)) => Finding::warning("it is not served", Some(reason)),
         Some(Server::Unknown(reason)) => {
@@ -89,9 +96,4 @@ pub fn why_unserved(survey: &Survey, objects: &Objects, owner: &Owner, is_named:
         }
         Some(Server::Kindlb) | None => not_taken_up(),
     }
-}
-
-fn not_served(owner: &Owner, reason: &str) -> Finding {
-    let help = state::describe_help(&owner.clone().into());
-    Finding::failed(format!("nobody serves it: {reason}"), help)
 }

@@ -82,7 +82,8 @@ impl ServiceWalk<'_> {
         }
         let observed = report.ports.iter().find_map(|port| port.problem.as_deref());
         let help = match observed {
-            Some(observed) => self.help_for(observed),
+            // The message says where to look.
+            Some(_) => state::describe_help(&self.owner.clone().into()),
             None => self.kube_proxy_help(),
         };
         Finding::failed(report.message.as_deref().or(observed).unwrap_or("it has no backend"), help)

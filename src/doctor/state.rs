@@ -32,13 +32,34 @@ fn unsaid(message: &str, said: &[&str]) -> String {
     join(message.split("; ").filter(|cause| !is_said(cause)), "; ")
 }
 
+/// Returns a finding's detail and its help. A cause that has been said has its help there too.
+fn explain(
+    verdict: &str,
+    message: Option<&str>,
+    said: &[&str],
+    help: String,
+) -> (String, Option<String>) {
+    match message.map(|message| unsaid(message, said)) {
+        None => (verdict.to_owned(), Some(help)),
+        Some(causes) if causes.is_empty() => (format!("{verdict}, for the cause above"), None),
+        Some(causes) => (format!("{verdict}: {causes}"), Some(help)),
+    }
+}
+
+pub fn of_orphan(id: &ObjectId, reason: &str, said: &[&str]) -> Finding {
+    let (detail, help) = explain("nobody serves it", Some(reason), said, describe_help(id));
+    Finding { help, ..Finding::failed(detail, "") }
+}
+
 /// Returns `None` for an object that is ready. `said` are the messages that other findings have.
 fn finding(id: &ObjectId, state: State, message: Option<&str>, said: &[&str]) -> Option<Finding> {
-    let (detail, help) = match message.map(|message| unsaid(message, said)) {
-        None => (format!("it is {state}"), Some(describe_help(id))),
-        Some(causes) if causes.is_empty() => (format!("it is {state}, for the cause above"), None),
-        Some(causes) => (format!("it is {state}: {causes}"), Some(describe_help(id))),
+    let help = match state {
+        State::Pending => {
+            format!("if it is new, run `kindlb wait {id}`; else {}", describe_help(id))
+        }
+        _ => describe_help(id),
     };
+    let (detail, help) = explain(&format!("it is {state}"), message, said, help);
     match state {
         State::Ready => None,
         State::Degraded => Some(Finding::warning(detail, help)),
@@ -46,8 +67,8 @@ fn finding(id: &ObjectId, state: State, message: Option<&str>, said: &[&str]) ->
     }
 }
 
-pub fn of_route(id: &ObjectId, route: &RouteReport, said: &[&str]) -> Finding {
-    finding(id, route.state, route.message.as_deref(), said).unwrap_or_else(|| {
+pub fn of_route(id: &ObjectId, route: &RouteReport) -> Finding {
+    finding(id, route.state, route.message.as_deref(), &[]).unwrap_or_else(|| {
         Finding::ok(format!("it is ready on the Gateway {}", join(&route.gateways, " and ")))
     })
 }

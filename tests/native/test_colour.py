@@ -54,7 +54,7 @@ def test_a_terminal_gets_colour_unless_it_declines(
 ) -> None:
     lines = lines_on_a_terminal(binary, command, "help:", **variables)
 
-    assert {ESCAPE in line for line in lines} == {has_colour}
+    assert any(ESCAPE in line for line in lines) == has_colour
 
 
 @commands

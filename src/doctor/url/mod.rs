@@ -173,7 +173,7 @@ impl UrlWalk<'_> {
             if let Some(id) = destination.route()
                 && let Some(route) = survey.report_on_route(&id).filter(|own| !own.state.answers())
             {
-                return diagnosis.note("route", &id, state::of_route(&id, route, &[]));
+                return diagnosis.note("route", &id, state::of_route(&id, route));
             }
             self.walker.balancers.walk(diagnosis, served).await?;
         }
@@ -202,7 +202,7 @@ impl UrlWalk<'_> {
         for id in &visited.routes {
             if let Some(route) = survey.report_on_route(id).filter(|own| own.state != State::Ready)
             {
-                diagnosis.note("route", id, state::of_route(id, route, &[]));
+                diagnosis.note("route", id, state::of_route(id, route));
                 said.extend(route.message.as_deref());
             }
         }

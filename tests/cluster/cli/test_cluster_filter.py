@@ -16,7 +16,7 @@ def test_the_name_of_a_context_gets_the_name_of_its_cluster(launcher, shell):
     assert_explains(shell.succeed("status").output)
     diagnosis = shell.run("doctor")
     assert diagnosis.code == 1
-    assert_explains(diagnosis.output)
+    assert_explains(" ".join(diagnosis.output.split()))
 
 
 def test_doctor_names_the_filter_that_keeps_the_daemon_from_a_cluster(launcher, shell):

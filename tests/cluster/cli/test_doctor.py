@@ -18,11 +18,13 @@ SERVICE_HOPS = ["service", "endpoints", "nodeport", "rules", "address"]
 ALL_HOPS = [*MACHINE_HOPS, "api-server", "api-server", *SERVICE_HOPS]
 
 
-def test_it_prints_a_line_for_each_hop_in_the_order_of_the_path(main, shell, daemon):
+def test_it_prints_a_summary_and_with_all_each_hop_in_order(main, shell, daemon):
     address = main.service().reachable()
 
-    result = shell.succeed("doctor")
+    (summary,) = shell.succeed("doctor").output.splitlines()
+    result = shell.succeed("doctor", "--all")
 
+    assert summary.startswith(f"nothing is wrong: {len(ALL_HOPS)} passed")
     assert re.findall(r"^ok +(\S+)", result.output, re.MULTILINE) == ALL_HOPS
     assert f"{address}:80" in result.output
     assert result.log == ""
@@ -50,7 +52,11 @@ def test_a_named_service_is_not_blamed_for_another(main, shell, daemon):
 
     result = shell.run("doctor")
     assert result.code == 1
-    assert re.search(rf"^FAIL +endpoints .*{broken.name}.*\n +help: ", result.output, re.MULTILINE)
+    assert re.match(rf"FAIL +endpoints .*{broken.name}(.*\n)+ +help: ", result.output)
+    assert max(map(len, result.output.splitlines())) <= 80
+    assert "address" not in doctor.passes(shell, "-n", "kube-system")
+    assert "address" not in doctor.passes(shell, "--context", "kind-second")
+    doctor.blames("endpoints", shell, "-n", "default", "--context", "kind-main", broken.name)
 
 
 @pytest.mark.parametrize("kind", USERS)

@@ -58,6 +58,8 @@ def test_alias_and_portmap_container_are_gone_as_after_a_reboot(main, launcher, 
     assert address in failed.detail
     assert "start kindlb as root" in failed.help
 
+    assert doctor.by_hop(shell)["portmap"].status == "skipped", "only a relay has accepted"
+
     run("docker", "rm", "--force", *(container.name for container in helpers("portmap")))
     # A desktop closes the published ports a moment late.
     wait_for(lambda: f":{port} " not in desktop.run("ss", "-ltn"), f"port {port} to close")

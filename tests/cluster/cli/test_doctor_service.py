@@ -11,6 +11,7 @@ from harness.machine import nft_table
 from harness.manifests import HTTP, tcp
 from harness.observe import helpers
 from harness.reports import wait_until_unreachable
+from harness.wait import eventually
 
 from .support import doctor
 from .support.shell import quoted
@@ -67,12 +68,24 @@ def test_nodeport_leads_to_a_port_that_no_pod_listens_on(main, shell, daemon):
     service = main.service(tcp(80, target=HTTP + 7))
     service.address()
 
+    failed = eventually(lambda: doctor.blames("nodeport", shell))
+
+    assert f":{service.node_port()}" in failed.detail
+    assert "targetPort" in failed.detail + failed.help
+    service.patch(ports=[tcp(80, nodePort=service.node_port())])
+    doctor.comes_to_pass("address", shell)
+
+
+def test_nodeport_is_tried_by_doctor_itself_while_no_daemon_runs(main, launcher, shell):
+    kindlb = launcher.serve("--keep-on-exit")
+    service = main.service(tcp(80, target=HTTP + 7))
+    service.address()
+    assert kindlb.stop() == 0
+
     failed = doctor.blames("nodeport", shell)
 
     assert f":{service.node_port()}" in failed.detail
     assert "targetPort" in failed.help
-    service.patch(ports=[tcp(80, nodePort=service.node_port())])
-    doctor.comes_to_pass("address", shell)
 
 
 def test_address_is_behind_a_firewall(main, shell, daemon):

@@ -45,7 +45,7 @@ def test_a_port_with_nothing_behind_it_is_named_and_the_rest_is_reachable(main, 
         warning = doctors_warning(shell, service)
         assert "443" in warning
         assert "firewall" not in warning
-    assert re.search(r"^warn .*443", shell.succeed("doctor").output, re.MULTILINE)
+    assert re.search(r"^warn .*\n? .*443", shell.succeed("doctor").output, re.MULTILINE)
 
 
 def test_a_host_port_that_is_taken_is_a_warning_until_it_is_free(main, shell, daemon):

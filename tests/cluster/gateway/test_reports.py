@@ -1,5 +1,7 @@
 """What `status`, `doctor`, the metrics and the log say about a Gateway."""
 
+from functools import partial
+
 import pytest
 
 from cli.support import doctor
@@ -9,7 +11,7 @@ from harness.manifests import tcp
 from harness.specs import FAMILIES
 from harness.wait import eventually, wait_for
 
-from .support.objects import rule
+from .support.objects import listener, rule
 from .support.traffic import answer, get
 
 CLOSED_PORT = 8099
@@ -69,6 +71,30 @@ def test_status_lists_it_with_its_routes_and_endpoints(api, second, shell, gatew
     assert "gateway" in doctor.passes(shell, f"second/default/{gateway.name}")
 
 
+def problems(hops, shell, *arguments):
+    """Asserts that exactly these hops fail or warn, and that none is only waiting."""
+    found = doctor.problems(shell, *arguments)
+    assert [check.hop for check in found] == hops, found
+    assert not any("it is pending" in check.detail for check in found), found
+    return found
+
+
+def test_doctor_fails_for_what_is_attached_to_nothing(api, shell, gateway):
+    backend = api.backend()
+    good = api.route(gateway, rule(backend))
+    spec = {"parentRefs": [{"name": gateway.name[:-1]}], "rules": [rule(backend)]}
+    stray = api.make("HTTPRoute", spec=spec)
+    orphan = api.make("Gateway", spec={"gatewayClassName": "kindbl", "listeners": [listener()]})
+
+    of_route, of_orphan = eventually(partial(problems, ["route", "gateway"], shell))
+
+    assert {of_route.status, of_orphan.status} == {"failed"}
+    assert stray.name in of_route.subject and f"did you mean {gateway.name}?" in of_route.detail
+    assert orphan.name in of_orphan.subject and "kindbl" in of_orphan.detail
+    doctor.blames("route", shell, f"httproute/{stray.name}")
+    doctor.comes_to_pass("address", shell, f"httproute/{good.name}")
+
+
 def test_doctor_and_the_proxy_name_the_rule_and_the_cause(api, second, shell, gateway):
     (pod,) = second.backends
     good, empty = api.backend(), api.backend(app="absent")
@@ -85,24 +111,23 @@ def test_doctor_and_the_proxy_name_the_rule_and_the_cause(api, second, shell, ga
         body = wait_for_status(address, path, status)
         assert route.name in body
         assert backend.name in body
-        assert backend.name in doctor.blames("pods", shell, f"http://{address}{path}").subject
-    assert "503" in doctor.blames("pods", shell, f"http://{address}/empty").detail
-    refusing = doctor.blames("pods", shell, f"http://{address}/shut")
-    assert pod.name in refusing.detail
-    assert "refuse" in refusing.detail
-    assert "targetPort" in refusing.help
+        (failed,) = eventually(partial(problems, ["request"], shell, f"http://{address}{path}"))
+        assert (failed.status, backend.name in failed.detail) == ("failed", True)
+    assert pod.name in doctor.blames("request", shell, f"http://{address}/shut").detail
 
-    # The broken rules count for the Gateway, and not for a URL that matches another.
-    doctor.blames("pods", shell)
-    checks = {check.hop: check for check in doctor.examine(shell, f"http://{address}/good/x")}
-    assert {checks[hop].status for hop in ("gateway", "route", "pods", "address")} == {"ok"}
-    assert route.name in checks["route"].detail
-    assert pod.name in checks["pods"].detail
+    # While one rule answers, the others are warnings, and the Gateway does not repeat them.
+    of_route, of_gateway = eventually(partial(problems, ["route", "gateway"], shell))
+    assert {of_route.status, of_gateway.status} == {"ok"}
+    for backend in empty, closed:
+        assert backend.name in of_route.detail and backend.name not in of_gateway.detail
+    checks = doctor.examine(shell, f"http://{address}/good/x")
+    assert {check.status for check in checks if check.hop in ("route", "request")} == {"ok"}
+    assert route.name in next(check.detail for check in checks if check.hop == "route")
 
     unmatched = doctor.blames("route", shell, f"http://{address}/other")
     assert "/other" in unmatched.detail
     assert get(host, address, "/other") == (404, f"kindlb: {unmatched.detail}\n")
-    doctor.blames("gateway", shell, f"http://{address}:81/good")
+    doctor.blames("address", shell, f"http://{address}:81/good")
 
 
 def test_each_request_is_counted_and_logged_while_the_gateway_lasts(api, second, daemon, gateway):

@@ -1,5 +1,7 @@
 """What `status`, `doctor`, the metrics and the log say about an Ingress."""
 
+from functools import partial
+
 import pytest
 
 from cli.support import doctor
@@ -68,6 +70,12 @@ def test_url_waits_for_an_endpoint_behind_the_proxy(second, shell):
     assert host.http(address).node.startswith("second-")
 
 
+def only_failure(shell, *arguments):
+    found = doctor.problems(shell, *arguments)
+    assert [check.detail.split(":")[0] for check in found] == ["it is failing"], found
+    return found[0]
+
+
 def test_doctor_and_the_proxy_name_the_rule_and_the_cause(second, shell):
     good = second.ingress(rule("shop.test", path("/good", ONE)))
     browser = Browser(good.address())
@@ -84,18 +92,20 @@ def test_doctor_and_the_proxy_name_the_rule_and_the_cause(second, shell):
         body = browser.wait_for_status(status, url).body
         assert bad.name in body
         assert service.name in body
-        assert service.name in doctor.blames("pods", shell, url).subject
 
     # The broken rules count for their own Ingress, and not for the other or its URLs.
-    doctor.blames("pods", shell)
-    doctor.blames("pods", shell, f"default/{bad.name}")
+    for arguments in [], [f"ingress/{bad.name}"], ["shop.test"]:
+        failed = eventually(partial(only_failure, shell, *arguments))
+        assert (failed.hop, failed.subject) == ("ingress", f"second/default/{bad.name}")
+        assert empty.name in failed.detail and closed.name in failed.detail
     assert "pods" in doctor.passes(shell, f"default/{good.name}")
-    checks = {check.hop: check for check in doctor.examine(shell, "http://shop.test/good/x")}
-    assert {checks[hop].status for hop in ("ingress", "route", "pods", "address")} == {"ok"}
+    checks = doctor.by_hop(shell, "http://shop.test/good/x")
+    assert {checks[hop].status for hop in ("ingress", "route", "address", "request")} == {"ok"}
     assert good.name in checks["route"].detail
-    assert ONE in checks["pods"].detail
+    assert doctor.by_hop(shell, "http://shop.test/shut")["ingress"].status == "failed"
 
-    unmatched = doctor.blames("route", shell, "http://shop.test/other")
+    unmatched = doctor.by_hop(shell, "http://shop.test/other")["route"]
+    assert unmatched.status == "failed"
     assert "/other" in unmatched.detail
     assert browser.get("http://shop.test/other").body == f"kindlb: {unmatched.detail}\n"
 

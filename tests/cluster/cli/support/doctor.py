@@ -26,6 +26,17 @@ def examine(shell, *arguments, **options):
     return checks
 
 
+def by_hop(shell, *arguments, **options):
+    """The last check of each hop."""
+    return {check.hop: check for check in examine(shell, *arguments, **options)}
+
+
+def problems(shell, *arguments, **options):
+    """The checks that fail or warn."""
+    checks = examine(shell, *arguments, **options)
+    return [check for check in checks if check.status == "failed" or check.warning]
+
+
 def blames(hop, shell, *arguments, **options):
     """Asserts that the first check to fail is this hop's and has a remedy, and returns it."""
     checks = examine(shell, *arguments, **options)
