@@ -14,7 +14,7 @@ use super::connect::{self, Outcome, Path};
 use super::{Diagnosis, Finding, Status};
 use crate::daemon::{Installed, Survey};
 use crate::forward::routing::Route;
-use crate::model::text::{join, shorten};
+use crate::model::text::{join, join_first};
 use crate::model::{
     Access, Balancer, BalancerReport, Front, Frontend, Network, Owner, OwnerKind, Port, Protocol,
     Published, Routing, System,
@@ -276,7 +276,7 @@ fn judge(attempts: &[(SocketAddr, Outcome)], has_answered: bool, help: &str) -> 
         Some((target, outcome)) => return Finding::failed(format!("{target} {outcome}"), help),
         None => {}
     }
-    let targets = shorten(&join(attempts.iter().map(|(target, _)| target), ", "), 120);
+    let targets = join_first(4, attempts.iter().map(|(target, _)| target), ", ");
     if has_answered || attempts.iter().all(|(_, outcome)| *outcome == Outcome::Answered) {
         Finding::ok(format!("connected to {targets}"))
     } else {

@@ -61,7 +61,10 @@ impl<'a> Walker<'a> {
             return self.route(diagnosis, id, chosen).await;
         };
         if owner.kind == OwnerKind::Service {
-            return self.service(diagnosis, owner).await;
+            return match self.service(&owner) {
+                Some(service) => service.run(diagnosis).await,
+                None => state::note(diagnosis, id, self.survey.report_on(&owner)?, &[]),
+            };
         }
         let said = self.messages_of_routes(&owner, &chosen.ids);
         if self.survey.served(&owner).is_none() && self.survey.report_on(&owner).is_none() {
@@ -73,16 +76,17 @@ impl<'a> Walker<'a> {
         proxied::walk(diagnosis, self.survey, &self.balancers, &owner, &said).await
     }
 
-    /// `diagnosis` may have only this Service's checks, or those of one URL.
-    pub async fn service(&self, diagnosis: &mut Diagnosis, owner: Owner) -> Option<()> {
+    /// Returns `None` for a Service that has been made since its cluster was read.
+    pub fn service(&self, owner: &Owner) -> Option<ServiceWalk<'_>> {
         let objects = self.clusters.get(&*owner.cluster)?;
-        let Some(service) = objects.services.get(&owner.object) else {
-            // It has been made or deleted since its cluster was read.
-            let report = self.survey.report_on(&owner)?;
-            return state::note(diagnosis, &owner.into(), report, &[]);
-        };
-        let Self { survey, balancers, .. } = self;
-        ServiceWalk { survey, balancers, objects, owner, service }.run(diagnosis).await
+        let (service, owner) = (objects.services.get(&owner.object)?, owner.clone());
+        Some(ServiceWalk {
+            survey: self.survey,
+            balancers: &self.balancers,
+            objects,
+            owner,
+            service,
+        })
     }
 
     fn messages_of_routes(&self, owner: &Owner, chosen: &BTreeSet<ObjectId>) -> Vec<&'a str> {

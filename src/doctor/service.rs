@@ -21,21 +21,27 @@ pub struct ServiceWalk<'a> {
 }
 
 impl ServiceWalk<'_> {
+    /// Checks the hops, and then notes the state and the Warnings.
     pub async fn run(&self, diagnosis: &mut Diagnosis) -> Option<()> {
-        let (owner, id) = (&self.owner, ObjectId::from(self.owner.clone()));
-        let Some(served) = self.survey.served(owner) else {
-            return diagnosis.note("service", owner, self.why_unserved());
-        };
-        let report = self.survey.report_on(owner);
-        let passed = self.walk(diagnosis, served, report).await;
-        let warnings: Vec<&str> = match report {
+        let (id, passed) = (ObjectId::from(self.owner.clone()), self.hops(diagnosis).await);
+        let warnings: Vec<&str> = match self.survey.report_on(&self.owner) {
             // A hop that has failed names the state's cause more exactly, and has its remedy.
             Some(report) if passed.is_some() => return state::note(diagnosis, &id, report, &[]),
             Some(report) => report.warnings.iter().map(|warning| &*warning.message).collect(),
-            None => served.problems().iter().map(|problem| &*problem.message).collect(),
+            None => {
+                let problems = self.survey.served(&self.owner)?.problems();
+                problems.iter().map(|problem| &*problem.message).collect()
+            }
         };
         state::note_warnings(diagnosis, &id, warnings.into_iter(), &[]);
         passed
+    }
+
+    pub async fn hops(&self, diagnosis: &mut Diagnosis) -> Option<()> {
+        match self.survey.served(&self.owner) {
+            Some(served) => self.walk(diagnosis, served, self.survey.report_on(&self.owner)).await,
+            None => diagnosis.note("service", &self.owner, self.why_unserved()),
+        }
     }
 
     async fn walk(

@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use textwrap::{Options, WordSplitter};
 
-use crate::cli::output::{CYAN, DIM, GREEN, RED, YELLOW, paint};
+use super::layout::{wrap, wrap_after};
+use crate::cli::output::{CYAN, DIM, GREEN, RED, Screen, YELLOW, paint};
 use crate::doctor::{Check, Diagnosis, Finding, Status};
-use crate::model::text::{join_first, printable};
+use crate::model::text::join_first;
 
-const WIDTH: usize = 80;
-const INDENT: &str = "      ";
-const HELP: &str = "help: ";
+const UNDER_HOP: &str = "      ";
+const UNDER_SUBJECT: &str = "                   ";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hops {
@@ -23,11 +22,11 @@ fn is_problem(finding: &Finding) -> bool {
     finding.warning || finding.status == Status::Failed
 }
 
-pub fn diagnosis(diagnosis: &Diagnosis, hops: Hops, colour: bool) -> String {
+pub fn render(diagnosis: &Diagnosis, hops: Hops, screen: Screen) -> String {
     let mut text = String::new();
     for group in groups(&diagnosis.checks) {
         if hops == Hops::All || is_problem(&group[0].finding) {
-            text += &entry(&group, colour);
+            text += &entry(&group, screen);
         }
     }
     if !text.is_empty() {
@@ -54,7 +53,7 @@ fn groups(checks: &[Check]) -> Vec<Vec<&Check>> {
     groups
 }
 
-fn entry(group: &[&Check], colour: bool) -> String {
+fn entry(group: &[&Check], screen: Screen) -> String {
     let Check { hop, finding, .. } = group[0];
     let (label, style) = match finding.status {
         Status::Failed => ("FAIL", RED),
@@ -63,61 +62,21 @@ fn entry(group: &[&Check], colour: bool) -> String {
         Status::Skipped => ("skip", DIM),
     };
     let subject = join_first(3, group.iter().map(|check| &check.subject).unique(), ", ");
-    let (head, detail) = (format!("{label}  {hop:<11}  "), &finding.detail);
-    let under_subject = " ".repeat(head.len());
-    let mut lines = match subject.as_str() {
-        "" => wrap(detail, &head, &under_subject),
-        _ => wrap(&format!("{subject}: {detail}"), &head, &under_subject),
+    let head = format!("{}  {hop:<11}  ", paint(label, style, screen.colour));
+    let after_head = |text: &str| wrap_after(&head, text, UNDER_SUBJECT, screen.width);
+    let mut text = match subject.as_str() {
+        "" => after_head(&finding.detail),
+        _ => after_head(&format!("{subject}: {}", finding.detail)),
     };
     // A long finding gets the whole width, below its subject.
-    if lines.len() > 1 && !subject.is_empty() {
-        lines = [wrap(&subject, &head, &under_subject), wrap(detail, INDENT, INDENT)].concat();
+    if text.lines().count() > 1 && !subject.is_empty() {
+        text = after_head(&subject) + &wrap(&finding.detail, UNDER_HOP, screen.width);
     }
-    lines[0] = lines[0].replacen(label, &paint(label, style, colour), 1);
     if let Some(help) = &finding.help {
-        let mut help =
-            wrap(help, &format!("{INDENT}{HELP}"), &" ".repeat(INDENT.len() + HELP.len()));
-        help[0] = help[0].replacen("help:", &paint("help:", CYAN, colour), 1);
-        lines.extend(help);
+        let label = format!("{UNDER_HOP}{} ", paint("help:", CYAN, screen.colour));
+        text += &wrap_after(&label, help, UNDER_HOP, screen.width);
     }
-    lines.join("\n") + "\n"
-}
-
-/// A command in backquotes stays on one line, or else is continued as a shell expects.
-fn wrap(text: &str, first_indent: &str, indent: &str) -> Vec<String> {
-    const GLUE: &str = "\u{a0}";
-    const CONTINUATION: &str = " \\";
-    let text = printable(text);
-    // The backquotes and a full stop or a comma need room too.
-    let fits = |command: &str| indent.len() + command.len() + 3 <= WIDTH;
-    let parts = || text.split('`').zip([false, true].into_iter().cycle());
-    let glue = |(part, is_command): (&str, bool)| match is_command && fits(part) {
-        true => part.replace(' ', GLUE),
-        false => part.to_owned(),
-    };
-    let is_balanced = text.matches('`').count().is_multiple_of(2);
-    let continues = is_balanced && parts().any(|(part, is_command)| is_command && !fits(part));
-    if continues {
-        return wrap_at(&text, WIDTH - CONTINUATION.len(), first_indent, indent)
-            .scan(false, |is_open, line| {
-                *is_open ^= !line.matches('`').count().is_multiple_of(2);
-                Some(if *is_open { line + CONTINUATION } else { line })
-            })
-            .collect();
-    }
-    let lines = wrap_at(&parts().map(glue).join("`"), WIDTH, first_indent, indent);
-    lines.map(|line| line.replace(GLUE, " ")).collect()
-}
-
-fn wrap_at(
-    text: &str,
-    width: usize,
-    first_indent: &str,
-    indent: &str,
-) -> std::vec::IntoIter<String> {
-    let options = Options::new(width).initial_indent(first_indent).subsequent_indent(indent);
-    let lines = textwrap::wrap(text, options.word_splitter(WordSplitter::NoHyphenation));
-    Vec::from_iter(lines.into_iter().map(String::from)).into_iter()
+    text
 }
 
 fn summary(checks: &[Check], hops: Hops) -> String {
@@ -188,8 +147,9 @@ mod tests {
     }
 
     fn screen(checks: Vec<Check>, hops: Hops) -> String {
-        let text = diagnosis(&Diagnosis { ok: false, checks }, hops, false);
-        assert!(text.lines().all(|line| line.chars().count() <= WIDTH), "{text}");
+        let text =
+            render(&Diagnosis { ok: false, checks }, hops, Screen { width: 80, colour: false });
+        assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
         text
     }
 

@@ -16,7 +16,7 @@ use self::name::Resolution;
 use self::request::Redirect;
 use super::objects::Walker;
 use super::selection::{Catalog, Chosen};
-use super::{Diagnosis, Finding, proxied, state};
+use super::{Check, Diagnosis, Finding, Status, proxied, state};
 use crate::model::{Access, ObjectId, Owner, OwnerKind, State, push_unique};
 
 /// Enough for a change of scheme, of host and of path, and a login page behind them.
@@ -78,10 +78,7 @@ impl UrlWalk<'_> {
             }
             url = redirect.location;
         }
-        let detail = format!(
-            "the redirects do not end: this is the target of the last of {}",
-            MOST_REDIRECTS + 1
-        );
+        let detail = format!("the redirects do not end: there are more than {MOST_REDIRECTS}");
         let help = "look for an app that redirects to HTTPS although TLS ends at kindlb, or that needs a cookie; `kindlb doctor --all` shows each redirect";
         diagnosis.note("request", url, Finding::failed(detail, help))
     }
@@ -126,7 +123,15 @@ impl UrlWalk<'_> {
             let (owner, names) = (&meant.served.owner, survey.options.settings.names.as_ref());
             let is_written = survey.report_on(owner).is_some_and(|own| own.names.contains(host));
             let finding = resolution.misses(url, (owner, meant.socket), names, is_written);
-            diagnosis.note("name", host, finding);
+            // A redirect to another port of the host would find the same again.
+            let is_known = |check: &Check| {
+                check.hop == "name"
+                    && check.subject == *host
+                    && check.finding.status == Status::Failed
+            };
+            if !diagnosis.checks.iter().any(is_known) {
+                diagnosis.note("name", host, finding);
+            }
             return Some(meant);
         }
         // An object that has the host, and no address or no such port, is the likeliest cause.
@@ -154,27 +159,28 @@ impl UrlWalk<'_> {
     ) -> Option<()> {
         let (survey, served) = (self.walker.survey, destination.served);
         let owner = &served.owner;
-        if owner.kind == OwnerKind::Service {
-            self.walker.service(diagnosis, owner.clone()).await?;
-        } else {
-            // An Ingress that has no rule for the URL only stands in for all of them.
-            if let (OwnerKind::Ingress, Some(unmatched @ Err(_))) = (owner.kind, &destination.rule)
-            {
-                let finding = rule::finding(unmatched, &self.hint(url));
-                return diagnosis.note("route", &served.balancer.owner, finding);
-            }
-            let report = proxied::note_served(diagnosis, survey, owner)?;
-            if !report.state.answers() {
-                return state::note(diagnosis, &owner.clone().into(), report, &[]);
-            }
-            if let Some(rule) = &destination.rule {
-                diagnosis.note("route", owner, rule::finding(rule, &self.hint(url)))?;
-            }
-            if let Some(id) = destination.route()
-                && let Some(route) = survey.report_on_route(&id).filter(|own| !own.state.answers())
-            {
-                return diagnosis.note("route", &id, state::of_route(&id, route));
-            }
+        // An Ingress that has no rule for the URL only stands in for all of them.
+        if let (OwnerKind::Ingress, Some(unmatched @ Err(_))) = (owner.kind, &destination.rule) {
+            let finding = rule::finding(unmatched, &self.hint(url));
+            return diagnosis.note("route", &served.balancer.owner, finding);
+        }
+        let service = self.walker.service(owner).filter(|_| owner.kind == OwnerKind::Service);
+        match &service {
+            Some(service) => service.hops(diagnosis).await?,
+            None => _ = proxied::note_served(diagnosis, survey, owner)?,
+        }
+        if let Some(report) = survey.report_on(owner).filter(|own| !own.state.answers()) {
+            return state::note(diagnosis, &owner.clone().into(), report, &[]);
+        }
+        if let Some(rule) = &destination.rule {
+            diagnosis.note("route", owner, rule::finding(rule, &self.hint(url)))?;
+        }
+        if let Some(id) = destination.route()
+            && let Some(route) = survey.report_on_route(&id).filter(|own| !own.state.answers())
+        {
+            return diagnosis.note("route", &id, state::of_route(&id, route));
+        }
+        if service.is_none() {
             self.walker.balancers.walk(diagnosis, served).await?;
         }
         let access = survey.installed(survey.network_of(owner)?).await?.access;
@@ -206,7 +212,7 @@ impl UrlWalk<'_> {
                 said.extend(route.message.as_deref());
             }
         }
-        for owner in visited.owners.iter().filter(|owner| owner.kind.uses_proxy()) {
+        for owner in &visited.owners {
             if let Some(report) = survey.report_on(owner) {
                 state::note(diagnosis, &owner.clone().into(), report, &said);
             }
