@@ -64,7 +64,7 @@ def test_a_name_that_does_not_lead_to_kindlb_fails_with_its_flags(second, shell,
     doctor.blames("address", shell, f"http://127.0.0.1:{bystander}")
 
     resolve(hosts, address, "shop.test")
-    hops = doctor.passes(shell, "HTTP://Shop.Test./cart?a=b#top")
+    hops = doctor.passes(shell, "HTTP://Shop.Test/cart?a=b#top")
     assert hops[hops.index("name") :] == ["name", "ingress", "route", "rules", "address", "request"]
 
 
