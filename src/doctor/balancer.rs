@@ -70,7 +70,7 @@ impl<'a> Balancers<'a> {
             let finding = Finding::failed("no node of its network runs", "run `docker start NODE`");
             return diagnosis.note("rules", "", finding);
         };
-        let (report, published) = (survey.report_on(&served.owner), served.published(&[]));
+        let (report, published) = (survey.report_on(&served.owner), served.published());
         let hops = Hops { balancer: &served.balancer, network, report, published, installed };
 
         diagnosis.note("rules", "", hops.rules())?;
