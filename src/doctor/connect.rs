@@ -52,7 +52,7 @@ pub async fn attempt(target: SocketAddr, path: Path) -> Outcome {
     match path {
         Path::Relayed => through_relay(target).await,
         Path::Direct => match Prober::Local.check(Check::Connect, target).await {
-            Some(ProbeResult::Up) => Outcome::Answered,
+            Some(ProbeResult::Up | ProbeResult::Lossy) => Outcome::Answered,
             Some(ProbeResult::Refused) => Outcome::Refused,
             Some(ProbeResult::Down) | None => Outcome::Silent,
         },
