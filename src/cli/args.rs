@@ -77,7 +77,7 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Say what is wrong on the way to each app or to a URL, and what to do
+    /// Say what is wrong with the apps or with a URL, and what to do
     Doctor(DoctorFlags),
     /// Print the present clusters' rules, as text that nft -f accepts
     Rules(RunFlags),

@@ -17,13 +17,15 @@ use crate::forward::routing::Route;
 use crate::model::text::{join, join_first};
 use crate::model::{
     Access, Balancer, BalancerReport, Front, Frontend, Network, Owner, OwnerKind, Port, Protocol,
-    Published, Routing, System,
+    Published, Routing, State, System,
 };
 use crate::os;
 use crate::plan::Served;
 use crate::plan::access::parse_portmaps;
 use crate::plan::service::remedy_for_silence;
 
+/// A degraded Service may have a bad pod behind its NodePort, which one attempt can hit.
+const RETRIES: usize = 12;
 const RETRY: &str =
     "kindlb puts it back by itself, so try again; if it stays so, see `kindlb logs`";
 
@@ -153,7 +155,7 @@ impl Hops<'_> {
             return Finding::skipped("from a container, the machine's 127.0.0.1 is out of reach");
         }
         portmaps.retain(|port, _| self.is_tried(*port));
-        let attempts = attempt_all(portmaps.into_values(), Path::Relayed).await;
+        let attempts = self.attempt_all(portmaps.into_values(), Path::Relayed).await;
         let help = if self.report.is_some() { RETRY.to_owned() } else { start() };
         let finding = judge(&attempts, self.has_answered(), &help);
         match self.check_sources() {
@@ -222,7 +224,7 @@ impl Hops<'_> {
         } else {
             "look for a firewall that stops it".to_owned()
         };
-        let attempts = attempt_all(self.tried().map(|(front, _)| front.socket()), path).await;
+        let attempts = self.attempt_all(self.tried().map(|(front, _)| front.socket()), path).await;
         let finding = judge(&attempts, self.has_answered(), &help);
         // A port may have no NodePort, so this can be the first hop to find it closed.
         if finding.status == Status::Failed
@@ -232,6 +234,23 @@ impl Hops<'_> {
             return Finding::warning(finding.detail + ", while other ports answer", None);
         }
         finding
+    }
+
+    async fn attempt_all(
+        &self,
+        targets: impl Iterator<Item = SocketAddr>,
+        path: Path,
+    ) -> Vec<(SocketAddr, Outcome)> {
+        let is_degraded = self.report.is_some_and(|report| report.state == State::Degraded);
+        let attempt = |target| async move {
+            let first = connect::attempt(target, path).await;
+            if !(first.is_failure() && is_degraded) {
+                return (target, first);
+            }
+            let more = join_all((0..RETRIES).map(|_| connect::attempt(target, path))).await;
+            (target, more.into_iter().find(|outcome| !outcome.is_failure()).unwrap_or(first))
+        };
+        join_all(targets.map(attempt)).await
     }
 
     /// Tells whether the daemon's own probes, which cross the relays, get their answer.
@@ -253,14 +272,6 @@ impl Hops<'_> {
     fn tried(&self) -> impl Iterator<Item = &(Front, Frontend)> {
         self.balancer.frontends.iter().filter(|(front, _)| self.is_tried(front.port))
     }
-}
-
-async fn attempt_all(
-    targets: impl Iterator<Item = SocketAddr>,
-    path: Path,
-) -> Vec<(SocketAddr, Outcome)> {
-    join_all(targets.map(|target| async move { (target, connect::attempt(target, path).await) }))
-        .await
 }
 
 /// A relay that accepts proves nothing, unless the daemon has had an answer through it.

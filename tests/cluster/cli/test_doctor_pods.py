@@ -30,7 +30,7 @@ def test_a_cni_that_takes_no_packets_from_outside_is_shown_with_the_remedy(main,
         for node in main.workers:
             stack.enter_context(nft_table(node, strict_cni))
 
-        assert "nodeport" in wait_until_unreachable(service, "WaitingForNodes")
+        assert "nodeport" in wait_until_unreachable(service, "NoAnswer")
         assert "nodeport" in doctor.blames("pods", shell, service.name).detail
 
         service.annotate({MODE: "nodeport"})

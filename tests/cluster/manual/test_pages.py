@@ -128,9 +128,10 @@ def test_load_testing(after_quick_start):
 
 
 def test_troubleshooting(after_quick_start):
-    steps, node_port = only_section(HOW_TO / "troubleshooting.md"), r"[\d.]+:3\d{4}"
+    steps = only_section(HOW_TO / "troubleshooting.md")
+    node_port_or_count = r"[\d.]+:3\d{4}|\d+ passed[^;]*"
 
-    assert WELCOME in after_quick_start.follow(steps, varying=node_port)
+    assert WELCOME in after_quick_start.follow(steps, varying=node_port_or_count)
 
 
 def test_macos(new_terminal, imitate):
