@@ -8,6 +8,7 @@ mod body;
 mod client;
 mod connection;
 mod details;
+mod error_body;
 mod exchange;
 mod http1;
 mod idle;
