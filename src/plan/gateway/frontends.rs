@@ -76,7 +76,8 @@ fn straight_to_pods(
         && attachment.rules.iter().all(|rule| rule.fault.is_none())
         && let Some(route) = proxy.reads.route(key)
     {
-        for backend in route.spec.rules.iter().flat_map(|rule| &rule.backend_refs) {
+        let backends = route.spec.rules.iter().flat_map(|rule| &rule.backend_refs);
+        for backend in backends.filter(|backend| backend.weight != Some(0)) {
             let port = service_port(proxy, &route.meta, &backend.reference());
             let choice = port.map(|port| proxy.pods(&port, front.family())).unwrap_or_default();
             balancer.pod_names.extend(choice.names());
@@ -87,7 +88,7 @@ fn straight_to_pods(
                 }
                 Protocol::Udp | Protocol::Sctp => choice.pods(),
             };
-            if pod_health::one_answers(&pods) && backend.weight != Some(0) {
+            if pod_health::one_answers(&pods) {
                 plan.answering.entry(front).or_insert(proxy.context.team_of(&service));
             }
             let is_in_use = pod_health::in_use(&pods);
@@ -97,7 +98,6 @@ fn straight_to_pods(
             shares.push((u64::from(backend.weight.unwrap_or(1)), pods));
         }
     }
-    shares.retain(|(weight, _)| *weight > 0);
 
     let total: u64 = shares.iter().map(|(weight, _)| weight).sum();
     let mut weights = Weights::default();
