@@ -116,7 +116,8 @@ impl<'a> Destinations<'a> {
                         id.owner().is_some_and(|own| own.of_balancer() == owner.of_balancer())
                     }) || self.table(entrance).is_some_and(|table| table.names_host(host));
                 let has_port = entrance.socket.port() == port;
-                if !has_port && !(is_named && [port, usual].contains(&entrance.port)) {
+                let fits_by_name = is_named && [port, usual].contains(&entrance.port);
+                if !has_port && !fits_by_name {
                     return None;
                 }
                 let socket = match entrance.socket {
