@@ -11,8 +11,8 @@ pub enum Probe {
     Health(SocketAddr),
     /// Does the port accept TCP connections? It starts to count as up once it has accepted so many in a row.
     Accepts(SocketAddr, u8),
-    /// Does a front whose backends answer also accept a client's connection from there? It is taken
-    /// to, and has no result, until it has failed.
+    /// Does a front whose backends answer also accept a client's connection from there? Where no
+    /// probe can be sent, it is taken to.
     Path(Vantage, SocketAddr),
 }
 
@@ -20,6 +20,8 @@ pub enum Probe {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Vantage {
     Machine,
+    /// This machine, where the front is a tunnel's listener on an alias of its own.
+    Tunnel,
     /// The node with this address, which stands for the pods and containers on the kind network.
     Node(IpAddr),
 }
@@ -66,6 +68,10 @@ impl Cadence {
 
     pub fn team(self) -> Option<u64> {
         if let Self::Paced { team, .. } = self { Some(team) } else { None }
+    }
+
+    pub fn shortest_pause(self) -> Duration {
+        if let Self::Paced { shortest_pause, .. } = self { shortest_pause } else { Duration::ZERO }
     }
 
     pub fn turn(self) -> Turn {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::address::Reach;
 use super::options::Settings;
-use crate::model::{Cluster, Inventory, Objects, Observations, ProxyConnectivity};
+use crate::model::{Cluster, Inventory, Objects, Observations, ProxyConnectivity, Vantage};
 
 pub struct Inputs<'a> {
     /// A planner must be given the same settings in every update.
@@ -28,9 +28,9 @@ pub struct Forwarding {
     pub phase: Phase,
     /// Only portmaps and host ports answer on this machine.
     pub is_local_only: bool,
-    /// A probe can take a client's path from this machine, and no pod sees it.
-    pub probes_from_machine: bool,
-    /// The same from a node. Elsewhere the other probes cross the kind network anyway.
+    /// How a probe takes a client's path from this machine, if it can do so unseen by the pods.
+    pub probes_from_machine: Option<Vantage>,
+    /// A probe can do so from a node. Elsewhere the other probes cross the kind network anyway.
     pub probes_from_nodes: bool,
     /// This is `None` until it is known.
     pub proxy: Option<ProxyConnectivity>,

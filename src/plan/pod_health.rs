@@ -73,6 +73,11 @@ pub fn in_use(pods: &[Pod]) -> impl Fn(&Pod) -> bool + use<> {
     move |pod| !(has_working && pod.fails())
 }
 
+pub fn backends_in_use(pods: &[Pod]) -> Vec<Backend> {
+    let is_in_use = in_use(pods);
+    pods.iter().filter(|pod| is_in_use(pod)).map(|pod| pod.backend).collect()
+}
+
 /// A new pod is ready by Kubernetes' word, so beside one that answers it is not waited for.
 pub fn sum_up(pods: &[Pod]) -> Health {
     let with = |state| pods.iter().filter(move |pod| pod.health.state == state);

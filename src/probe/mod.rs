@@ -127,11 +127,15 @@ impl Probes {
         for (probe, _, cadence) in changes(unchanged, &new.probes) {
             let prober = match probe {
                 Probe::Path(Vantage::Machine, _) => Some(Prober::Local),
+                Probe::Path(Vantage::Tunnel, _) => Some(Prober::OwnAddresses),
                 Probe::Path(Vantage::Node(node), _) => self.nodes.get(node).cloned(),
                 Probe::Health(_) | Probe::Accepts(..) => new.prober.clone(),
             };
-            if let (Some(cadence), Some(prober)) = (cadence, prober) {
-                self.start(*probe, *cadence, &prober);
+            match (cadence, prober) {
+                (Some(cadence), Some(prober)) => self.start(*probe, *cadence, &prober),
+                // The node has gone, and the next plan chooses another.
+                (Some(_), None) => self.wake.now(),
+                (None, _) => {}
             }
         }
         self.pacer.share_among(self.load);

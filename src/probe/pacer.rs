@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::prober::Prober;
@@ -151,6 +151,8 @@ pub struct Group {
     pub alarm: Broadcast,
     /// One of the probes has timed out, and none has had an answer since.
     pub is_silent: Shared<bool>,
+    /// Among probes that fail, the one that holds this is repeated often.
+    pub scout: Mutex<()>,
 }
 
 impl Group {

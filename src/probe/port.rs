@@ -28,6 +28,11 @@ const CONFIRMATIONS_IF_FLAKY: u32 = 48;
 const CONFIRMATION_TIME: Duration = Duration::from_millis(1200);
 /// A port that is open answers long before this, and then needs no confirmation.
 const FIRST_VERDICT_DELAY: Duration = Duration::from_millis(50);
+/// Confirming a timeout takes less. A probe that hangs on the engine must not keep an owner pending.
+const FIRST_PATH_TIMEOUT: Duration = Duration::from_secs(6);
+/// So many successes in a row show that a port has stopped losing connections, also where only one
+/// pod of fifty was bad.
+const CLEAN_RUN: u32 = 400;
 /// A node on this machine accepts a connection in microseconds.
 const HEDGED_TIMEOUT: Duration = Duration::from_millis(5);
 
@@ -62,7 +67,8 @@ pub async fn watch(
     }
 }
 
-/// Reports nothing until the path has failed.
+/// Reports its first verdict at once. A tunnel is not tried then, because it may not listen yet, which
+/// the tunnel says itself.
 pub async fn watch_path(
     target: SocketAddr,
     from: Vantage,
@@ -72,6 +78,17 @@ pub async fn watch_path(
     report: impl Fn(ProbeResult),
 ) {
     let mut port = PortWatch::new(target, Some(from), prober, pacer, cadence);
+    let first = match from {
+        Vantage::Tunnel => None,
+        _ => timeout(FIRST_PATH_TIMEOUT, Box::pin(port.verdict())).await.unwrap_or_default(),
+    };
+    if let Some(failure @ (ProbeResult::Down | ProbeResult::Refused)) = first {
+        *port.failure.lock() = Some(failure);
+        report(failure);
+        port.report_success(1, &report).await;
+    } else {
+        report(ProbeResult::Up);
+    }
     loop {
         port.report_failure(&report).await;
         port.report_success(1, &report).await;
@@ -131,7 +148,7 @@ impl<'a> PortWatch<'a> {
                 }
             }
             tokio::select! {
-                () = self.pacer.retry(since, self.longest_retry()) => {}
+                () = self.pause_after_failure(since) => {}
                 Ok(()) = cadence.changed() => since = Instant::now(),
             }
         }
@@ -192,10 +209,16 @@ impl<'a> PortWatch<'a> {
         }
     }
 
-    /// The first node's probe notices in time that the pods are back, and its success hurries the others.
-    fn longest_retry(&self) -> Duration {
+    /// One probe of each port, and one path of each place, notices in time that all is well again.
+    /// Its success hurries the others.
+    async fn pause_after_failure(&self, since: Instant) {
+        let scout = self.is_path.then(|| self.group.scout.try_lock().ok()).flatten();
         let is_first = !self.is_path && self.cadence.borrow().turn().position == 0;
-        if is_first { self.pacer.port_round(self.prober, 1) } else { self.round() }
+        let longest = match is_first || scout.is_some() {
+            true => self.pacer.port_round(self.prober, 1),
+            false => self.round(),
+        };
+        self.pacer.retry(since, longest).await;
     }
 
     /// Ports are spread over the round by a hash, and the nodes of one port evenly.
@@ -208,10 +231,8 @@ impl<'a> PortWatch<'a> {
         };
         let offset =
             start % round.as_secs() + (round * u32::from(position) / u32::from(among)).as_secs();
-        match cadence {
-            Cadence::Paced { shortest_pause, .. } if shortest_pause > round => {
-                self.pacer.tick_near(shortest_pause)
-            }
+        match cadence.shortest_pause() {
+            pause if pause > round => self.pacer.tick_near(pause),
             _ => self.pacer.tick_in_round(round, offset),
         }
     }
@@ -222,7 +243,7 @@ impl<'a> PortWatch<'a> {
         if !is_known {
             sleep(AFTER_A_CHANGE[0]).await;
         }
-        for _ in 0..CONFIRMATIONS_IF_FLAKY {
+        for _ in 0..if is_known { CLEAN_RUN } else { CONFIRMATIONS_IF_FLAKY } {
             match self.attempt().await {
                 Some(ProbeResult::Up) => {}
                 Some(_) => return true,
@@ -293,7 +314,7 @@ impl<'a> PortWatch<'a> {
     async fn hedged_attempt(&self, since: Instant) -> Option<ProbeResult> {
         let hedged = async {
             loop {
-                self.pacer.retry(since, self.longest_retry()).await;
+                self.pause_after_failure(since).await;
                 let attempt = self.prober.check(Check::Connect, self.target);
                 if timeout(HEDGED_TIMEOUT, attempt).await == Ok(Some(ProbeResult::Up)) {
                     return Some(ProbeResult::Up);

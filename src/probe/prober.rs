@@ -1,7 +1,7 @@
 //! Where probes are sent from: here, a node, or the forwarder when nodes cannot be reached from here.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -25,6 +25,8 @@ use crate::task::spawn;
 #[derive(Clone, PartialEq)]
 pub enum Prober {
     Local,
+    /// As `Local`, but only to an address that this machine has. Any other would leave by the default route.
+    OwnAddresses,
     InContainer(Arc<Remote>),
     InNode(Arc<NodeNamespace>),
 }
@@ -43,7 +45,8 @@ impl Prober {
     /// Returns `None` if the probe could not be made.
     pub async fn check(&self, check: Check, target: SocketAddr) -> Option<ProbeResult> {
         let node = match self {
-            Self::Local => None,
+            Self::OwnAddresses if UdpSocket::bind((target.ip(), 0)).is_err() => return None,
+            Self::Local | Self::OwnAddresses => None,
             Self::InNode(node) => Some(&**node),
             Self::InContainer(remote) => return remote.check(check, target).await,
         };

@@ -196,6 +196,41 @@ async fn a_node_port_with_one_bad_pod_is_lossy_until_that_is_mended() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_bad_pod_among_thirty_keeps_a_node_port_lossy_without_a_break() {
+    let lab = Lab::default();
+    let mut random = fastrand::Rng::with_seed(1);
+    let pods = [vec![Up; 29], vec![Refused]].concat();
+    *lab.answers.lock() = (0..50_000).map(|_| pods[random.usize(..30)]).collect();
+    let verdicts = Shared::<Vec<ProbeResult>>::default();
+    let (_sender, cadence) = watch::channel(paced(0));
+    let report = |verdict| verdicts.lock().push(verdict);
+    let probe = run(Probe::Accepts(at(2, 0), 1), lab.prober(), lab.pacer.clone(), cadence, report);
+    tokio::time::timeout(Duration::from_secs(3600), probe).await.unwrap_err();
+    verdicts.lock().dedup();
+    assert_eq!(*verdicts.lock(), [Up, Lossy]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_paths_that_were_blocked_for_long_return_within_ten_seconds() {
+    let lab = Lab::default();
+    lab.pacer.share_among(Load { paced: 0, subjects: 0, paths: 1000 });
+    let start = |port| lab.start(Probe::Path(Vantage::Machine, at(2, port)), paced(0));
+    let _probes = Vec::from_iter((0..1000).map(start));
+    lab.answer(&[Refused], 700_000).await;
+    assert_eq!(lab.count(Refused), 1000);
+    lab.answer(&[Up], 10_000).await;
+    assert_eq!(lab.count(Up), 1000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_probe_goes_to_a_tunnels_address_that_this_machine_lacks() {
+    let lab = Lab { container: Some(Prober::OwnAddresses), ..Lab::default() };
+    let _probe = lab.start(Probe::Path(Vantage::Tunnel, ([192, 0, 2, 7], 80).into()), paced(0));
+    lab.answer(&[Down], 60_000).await;
+    assert_eq!((lab.take_attempts(), lab.count(Up)), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_port_costs_one_probe_in_seven_seconds_up_to_a_limit() {
     for (services, most_per_second) in [(100, 14), (1000, 143), (3000, 160)] {
         let lab = Lab::default();

@@ -14,7 +14,7 @@ use crate::daemon::state::Pass;
 use crate::engine::HelperRole;
 use crate::error::{WarnOnce, explain, to_failure};
 use crate::forward::container::Shell;
-use crate::model::{Access, ContainerState, Frontends, OwnerKind, ProxyConnectivity};
+use crate::model::{Access, ContainerState, Frontends, OwnerKind, ProxyConnectivity, Vantage};
 use crate::os;
 use crate::plan::access::choice::{given_access, unrouted_access};
 use crate::plan::address::Reach;
@@ -45,7 +45,7 @@ pub struct ContainerServing {
     /// The address that this machine has towards the network, if that is not on it.
     machine_address: Option<IpAddr>,
     connectivity: Option<ProxyConnectivity>,
-    /// The search starts when a Gateway first needs it. A name can take seconds to fail, so it runs
+    /// The search starts when it is first needed. A name can take seconds to fail, so it runs
     /// in the background and holds up no Service. A finished search stays here, so that it is not repeated.
     connectivity_search: Option<Job<ProxyConnectivity>>,
     nodes: BTreeSet<IpAddr>,
@@ -67,13 +67,18 @@ impl ContainerServing {
             Some(Access::Direct) => (Reach::SubnetsOnly, Phase::Serving),
             Some(Access::Tunnel | Access::Portmap) => (Reach::Anywhere, Phase::Serving),
         };
+        let vantage = match self.access {
+            Some(Access::Direct) => Some(Vantage::Machine),
+            Some(Access::Tunnel) => Some(Vantage::Tunnel),
+            Some(Access::Portmap) | None => None,
+        };
         Forwarding {
             reach,
             phase,
             masquerades_as: forwarder.kernel().helper.addresses.clone(),
             is_local_only: self.access == Some(Access::Portmap),
             // Only Linux can probe without ending the handshake.
-            probes_from_machine: os::CAN_SHARE_KERNEL && self.access != Some(Access::Portmap),
+            probes_from_machine: vantage.filter(|_| os::CAN_SHARE_KERNEL),
             probes_from_nodes: false,
             proxy: self.connectivity.clone(),
         }
@@ -136,7 +141,8 @@ impl ContainerServing {
         } else if self.prober.is_none() {
             self.prober = Some(Prober::in_container(context.engine(), &helper.id).await?);
         }
-        if plan.uses_proxy_on(&network.name) {
+        // With direct access the probes of pods come from the proxy's addresses too.
+        if access == Access::Direct || plan.uses_proxy_on(&network.name) {
             let search = self.connectivity_search.get_or_insert_with(|| {
                 Job::start(&context.wake, connectivity::find(shell, network.clone(), access))
             });

@@ -55,8 +55,12 @@ impl PoolWatch {
         let _task = spawn(async move {
             let mut tester = Tester { test, shell: None, count: None };
             loop {
-                let mut new =
-                    Findings { all: tester.confirmed_failure().await, ..Findings::default() };
+                // A shell that does not answer says nothing of the traffic, which needs no process.
+                let all = tester.confirmed_failure().await.unwrap_or_else(|_| {
+                    tester.shell = None;
+                    found.lock().all.clone()
+                });
+                let mut new = Findings { all, ..Findings::default() };
                 let slots = Vec::clone(&in_use.lock());
                 for slot in slots {
                     new.closed.extend(is_closed_here(slot).await.then_some(slot));
@@ -92,14 +96,16 @@ struct Tester {
 }
 
 impl Tester {
-    async fn confirmed_failure(&mut self) -> Option<String> {
+    async fn confirmed_failure(&mut self) -> Result<Option<String>> {
         let (mut attempts, mut failure) = (ticks(ATTEMPT_TIME), None);
         for _ in 0..ATTEMPTS {
-            // A shell that does not answer says nothing of the traffic, which needs no process.
-            failure = Some(self.failure().await.inspect_err(|_| self.shell = None).ok()??);
+            failure = self.failure().await?;
+            if failure.is_none() {
+                break;
+            }
             attempts.tick().await;
         }
-        failure
+        Ok(failure)
     }
 
     async fn failure(&mut self) -> Result<Option<String>> {

@@ -11,7 +11,9 @@ use crate::engine::HelperRole;
 use crate::error::to_failure;
 use crate::forward::routing::Route;
 use crate::forward::{Segment, host};
-use crate::model::{Access, Failure, ForwarderKind, Front, Frontends, Network, ProxyConnectivity};
+use crate::model::{
+    Access, Failure, ForwarderKind, Front, Frontends, Network, ProxyConnectivity, Vantage,
+};
 use crate::plan::access::choice::{ForwarderChoice, choose_forwarder};
 use crate::plan::access::{AccessFacts, AccessPlan, SlotStatus};
 use crate::plan::address::namespace_address;
@@ -42,7 +44,7 @@ impl Serving {
         match self {
             Self::Undecided => Forwarding { phase: Phase::Starting, ..Forwarding::default() },
             Self::Host { connectivity, .. } => Forwarding {
-                probes_from_machine: true,
+                probes_from_machine: Some(Vantage::Machine),
                 probes_from_nodes: true,
                 proxy: Some(connectivity.clone()),
                 ..Forwarding::default()

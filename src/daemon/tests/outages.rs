@@ -42,6 +42,7 @@ async fn an_api_server_that_is_down_or_hung_keeps_its_rules_and_is_caught_up_wit
         let second = world.create_cluster("second");
         let (kept, deleted) = (main.service("kept"), main.service("deleted"));
         let (address, freed) = (kept.reachable().await, deleted.reachable().await);
+        until("its Events are written", || kept.events().len() == ENSURED.len()).await;
 
         outage(&main);
         deleted.delete();

@@ -101,6 +101,38 @@ async fn an_address_that_nodes_cannot_reach_is_degraded() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_service_that_this_machine_cannot_reach_is_never_called_reachable() {
+    let (world, main, kindlb) = World::serving().await;
+    world.faults.lock().blocks_machine = true;
+    let service = main.service("web");
+    assert_has(&becomes(&kindlb, "services", "web", "failing").await, &["this machine"]);
+    service.unreachable("NoAnswer").await;
+    for version in service.history() {
+        assert_ne!(version["status"]["conditions"][0]["status"], "True");
+    }
+    world.faults.lock().blocks_machine = false;
+    service.reachable().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_are_probed_whatever_the_source_ranges() {
+    let (world, main, kindlb) = serving().await;
+    let service = main.object("services", "shop");
+    service.patch(spec(json!({"loadBalancerSourceRanges": ["192.0.2.0/24"]})));
+    becomes(&kindlb, "services", "shop", "degraded").await;
+    world.faults.lock().pods.extend(main.workers.iter().map(|node| (node.pod(), Some(Refused))));
+    assert_has(&becomes(&kindlb, "services", "shop", "failing").await, &["refuses connections"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gateway_whose_only_route_is_refused_fails() {
+    let (_world, main, kindlb) = serving().await;
+    let parent = json!({"name": "shop", "sectionName": "htp"});
+    main.object("httproutes", "shop").patch(spec(json!({"parentRefs": [parent]})));
+    assert_has(&becomes(&kindlb, "gateways", "shop", "failing").await, &["did you mean http?"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_works_costs_no_write_and_no_line() {
     let (_world, main, _kindlb) = serving().await;
     pass(10).await;

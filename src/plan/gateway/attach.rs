@@ -123,6 +123,7 @@ impl GatewayRoutes {
             .listeners
             .iter()
             .map(|at| parent.listeners[*at].health(&attachment.hostnames));
+        attachment.counts_for_gateway = true;
         if let Some(listeners) = Health::of_parts(through) {
             let rules = health::of_rules(route, &attachment, proxy);
             attachment.counts_for_gateway = rules.is_some();

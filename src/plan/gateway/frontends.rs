@@ -91,9 +91,7 @@ fn straight_to_pods(
             if pod_health::one_answers(&pods) {
                 plan.answering.entry(front).or_insert(proxy.context.team_of(&service));
             }
-            let is_in_use = pod_health::in_use(&pods);
-            let pods: Vec<Backend> =
-                pods.iter().filter(|pod| is_in_use(pod)).map(|pod| pod.backend).collect();
+            let pods = pod_health::backends_in_use(&pods);
             choice.refused.into_iter().for_each(|problem| balancer.add_problem(problem));
             shares.push((u64::from(backend.weight.unwrap_or(1)), pods));
         }

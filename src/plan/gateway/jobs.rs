@@ -226,7 +226,7 @@ impl Gateways {
         let (mut proxied, mut service_update) = (Proxied::default(), None);
         if !balancer.addresses.is_empty() {
             add_frontends(proxy, &listeners, &routes.index, &mut balancer, &mut proxied);
-            proxy.observe_paths(&balancer, &mut proxied);
+            proxy.observe_paths(&mut balancer, &mut proxied);
             service_update = naming::give_name(proxy, gateway, &proxied.ports, &mut balancer);
         }
         input::read_annotations(gateway, &proxied.ports, proxy.plan.balancer(owner), &mut balancer);

@@ -1,5 +1,6 @@
 //! One Gateway's routes, indexed by listener and host, so that an edit rebuilds only its own hosts.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ pub struct Attachment {
     pub awaits_secrets: bool,
     /// For clients that have got as far as the Gateway.
     pub health: Health,
-    /// Some listener takes it, and it does more than redirect. A redirect does not show that an app works.
+    /// False for a route that only redirects, which does not show that an app works.
     pub counts_for_gateway: bool,
 }
 
@@ -124,7 +125,12 @@ impl RouteIndex {
     }
 
     pub fn health(&self) -> Health {
-        self.by_state.sum_up(|key| &self.attachments[key])
+        let mut with_traffic = Cow::Borrowed(&self.by_state);
+        let displaced = self.competing().filter(|key| self.displacing(key).is_some());
+        for key in BTreeSet::from_iter(displaced) {
+            with_traffic.to_mut().remove(key, &self.attachments[key]);
+        }
+        with_traffic.sum_up(|key| &self.attachments[key])
     }
 
     /// Returns an older route that gets all the connections of a TCPRoute or a UDPRoute.
@@ -198,7 +204,7 @@ impl ListenerRoutes {
     }
 }
 
-/// The attached routes that have a backend, by their state. An edit of one visits no other.
+/// The routes that count for a Gateway, by their state. An edit of one visits no other.
 #[derive(Clone, Default)]
 struct RoutesByState {
     ready: usize,

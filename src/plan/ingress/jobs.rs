@@ -263,7 +263,7 @@ impl Ingresses {
             for table in self.tables(&owner) {
                 proxy.serve(table, &mut balancer, &mut proxied);
             }
-            proxy.observe_paths(&balancer, &mut proxied);
+            proxy.observe_paths(&mut balancer, &mut proxied);
         }
 
         let has_changed = proxy.plan.set_balancer(Arc::new(balancer));

@@ -31,7 +31,18 @@ impl ProxyPlanner<'_> {
     }
 
     /// Sums up whether clients get as far as the proxy, once all the balancer's ports are planned.
-    pub fn observe_paths(&mut self, balancer: &Balancer, plan: &mut Proxied) {
+    pub fn observe_paths(&mut self, balancer: &mut Balancer, plan: &mut Proxied) {
+        // A firewall may close one family only.
+        let is_open = |front: &Front| !balancer.closed.contains_key(front);
+        let has_open_front = |table: &Arc<PortTable>| {
+            let port = Port::tcp(table.port.number);
+            plan.answering.keys().any(|front| front.port == port && is_open(front))
+        };
+        if plan.tables.iter().all(has_open_front) {
+            plan.answering.retain(|front, _| is_open(front));
+            let closed = plan.problem.take_if(|problem| problem.reason == Reason::NoWayBack);
+            balancer.problems.extend(closed);
+        }
         plan.health = if let Some(problem) = &plan.problem {
             Health::failing(problem.clone())
         } else if plan.is_pending {

@@ -54,7 +54,9 @@ impl StateJournal {
         let is_warned = |problem: &Problem| {
             subject.warnings.iter().any(|warning| warning.reason == problem.reason)
         };
-        let told = self.told.as_ref().filter(|told| told.state == trouble.state);
+        // While one more part is being observed, the others' trouble is no news.
+        let is_passing = trouble.state == State::Pending;
+        let told = self.told.as_ref().filter(|told| is_passing || told.state == trouble.state);
         let is_told = |new: &Problem| {
             told.iter().flat_map(|told| &told.problems).any(|old| is_same(old, new))
         };
@@ -67,6 +69,9 @@ impl StateJournal {
                 return Some(due);
             }
             self.say(trouble.state, &news, subject, out);
+        } else if is_passing && told.is_some() {
+            self.due = None;
+            return None;
         }
         (self.told, self.due) = (Some(Box::new(trouble.clone())), None);
         self.has_answered |= trouble.state.answers();

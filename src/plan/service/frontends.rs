@@ -173,8 +173,9 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
             }
         }
         // More probes would keep this machine's affinity in kube-proxy from ever expiring.
-        open.retain(|_| self.service.affinity.is_none() || self.mode == Mode::Pod);
-        readiness.add_paths(paths::observe(open, self.context, self.reads));
+        open.retain(|_| self.cadence.shortest_pause().is_zero());
+        let paths = paths::observe(open, self.context, self.reads);
+        readiness.add_paths(paths, &self.findings, self.context.now);
         let (object, mode, names) = (Some(self.service.clone()), self.mode, self.names.all);
         (self.balancer, ServicePlan { object, mode, readiness, stages, names })
     }

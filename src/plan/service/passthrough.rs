@@ -8,7 +8,7 @@ use super::port_health::Trust;
 use super::readiness::SYNC_PENDING;
 use super::stage::Stage;
 use crate::model::{Backend, Front, Policy, ProbeResult, Reason, Routing};
-use crate::plan::paths;
+use crate::plan::{paths, pod_health};
 
 impl ServicePlanner<'_, '_> {
     pub(super) fn pass_through(&mut self, port: &mut PortPlan<'_>) {
@@ -88,7 +88,7 @@ impl ServicePlanner<'_, '_> {
         let earlier = port.earlier_backends();
         // A Service that comes from pod mode may have no NodePorts, and its pods work already.
         if earlier.iter().any(|backend| matches!(backend, Backend::Pod { .. })) {
-            return self.pods(port).0;
+            return pod_health::backends_in_use(&self.pods(port));
         }
         let mut node_ports = port.node_ports(port.backends.iter().map(|own| own.next_hop()));
         if port.is_tcp() {

@@ -3,7 +3,8 @@
 use super::annotations::MODE;
 use super::frontends::ServicePlanner;
 use super::port::{PortPlan, PortState};
-use crate::model::{Backend, ProbeResult, Routing, State};
+use crate::model::{ProbeResult, Routing, State};
+use crate::plan::pod_health::Pod;
 use crate::plan::{paths, pod_health, pods};
 
 /// What to do about an address that stays silent although its pods are ready.
@@ -16,8 +17,8 @@ pub fn remedy_for_silence() -> String {
 impl ServicePlanner<'_, '_> {
     pub(super) fn straight_to_pods(&mut self, port: &mut PortPlan<'_>) {
         port.routing = Routing::TO_PODS;
-        let (pods, one_answers) = self.pods(port);
-        port.backends.extend(pods);
+        let pods = self.pods(port);
+        port.backends.extend(pod_health::backends_in_use(&pods));
         if !port.has_ready_endpoint() {
             return;
         }
@@ -27,7 +28,7 @@ impl ServicePlanner<'_, '_> {
             // Only the rules know the way to a pod, so the probe goes through the address.
             let outcome = self.accepts(port.front.socket(), 1);
             port.state = PortState::of_probe(port.front.socket(), outcome);
-            if one_answers {
+            if pod_health::one_answers(&pods) {
                 self.findings.advice = Some(paths::BLOCKED_HERE);
             } else if let (PortState::Failing(observed), Some(ProbeResult::Down)) =
                 (&mut port.state, outcome)
@@ -36,17 +37,27 @@ impl ServicePlanner<'_, '_> {
             } else if outcome == Some(ProbeResult::Refused) {
                 self.findings.advice = Some(pod_health::advice(ProbeResult::Refused));
             }
+        } else if port.is_tcp() && !self.is_observed() {
+            // The source ranges keep a probe from the address, and not from the pods.
+            let health = pod_health::sum_up(&pods);
+            port.state = match (health.state, health.problem()) {
+                (State::Failing, Some(problem)) => PortState::Failing(problem.message),
+                (State::Pending, _) => {
+                    PortState::Pending("no pod has accepted a connection yet".to_owned())
+                }
+                _ if pod_health::one_answers(&pods) => PortState::Open,
+                _ => PortState::Unchecked,
+            };
         }
     }
 
-    /// Returns the ready endpoints, or else those that are terminating and still serve. A pod that
-    /// does not answer is left out while another does. Also tells whether one is known to answer.
-    pub(super) fn pods(&mut self, port: &PortPlan<'_>) -> (Vec<Backend>, bool) {
+    /// Returns the ready endpoints, or else those that are terminating and still serve.
+    pub(super) fn pods(&mut self, port: &PortPlan<'_>) -> Vec<Pod> {
         let endpoints = self.endpoints(port.spec, port.front.family());
         let choice = pods::choose(&endpoints, self.context, self.reads);
         self.balancer.pod_names.extend(choice.names());
         // A lone pod is never left out, and the probe of the address is about that pod anyway.
-        let pods = match choice.chosen.len() > 1 && self.can_probe(port) {
+        let pods = match port.is_tcp() && (choice.chosen.len() > 1 || !self.can_probe(port)) {
             true => self.lender.probe_all(
                 &choice,
                 &self.balancer.owner.object,
@@ -63,8 +74,6 @@ impl ServicePlanner<'_, '_> {
         if let Some(node_problem) = choice.node_problem {
             self.add_config_problem(node_problem);
         }
-        let is_in_use = pod_health::in_use(&pods);
-        let one_answers = pod_health::one_answers(&pods);
-        (pods.into_iter().filter(is_in_use).map(|pod| pod.backend).collect(), one_answers)
+        pods
     }
 }

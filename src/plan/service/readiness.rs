@@ -20,6 +20,8 @@ const STRAGGLER_WAIT: Duration = Duration::from_secs(5);
 const SILENCE_WAIT: Duration = Duration::from_secs(10);
 
 pub const SYNC_PENDING: &str = "kube-proxy has not had its sync period";
+const PATHS_PENDING: &str =
+    "its backends answer, and its address has not accepted a connection yet";
 
 /// What planning a Service's frontends found out about them.
 #[derive(Default)]
@@ -210,8 +212,22 @@ impl Readiness {
     }
 
     /// Takes in whether clients get through to the ports whose backends answer.
-    pub fn add_paths(&mut self, paths: Health) {
-        let Some(problem) = paths.problem().filter(|_| self.health.state.answers()) else { return };
+    pub fn add_paths(&mut self, paths: Health, findings: &Findings<'_>, now: Instant) {
+        if !self.health.state.answers() {
+            return;
+        }
+        if paths == Health::UNOBSERVED {
+            self.health = paths;
+            // The answer takes a moment, for which a condition that is true already stays.
+            if let Some(message) = &findings.published_message {
+                self.message = message.clone();
+            } else if let Some(timers) = self.timers {
+                self.problem = Some(Reason::WaitingForNodes.because(PATHS_PENDING));
+                self.hold_status |= self.waits_for(timers.first_seen + FIRST_STATUS_WAIT, now);
+            }
+            return;
+        }
+        let Some(problem) = paths.problem() else { return };
         if paths.state.answers() {
             self.message = format!("{}; {}", self.message, problem.message);
         } else {

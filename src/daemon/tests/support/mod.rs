@@ -55,6 +55,8 @@ pub struct Faults {
     pub pods: BTreeMap<IpAddr, Option<ProbeResult>>,
     /// A firewall drops what nodes send to kindlb's addresses.
     pub blocks_nodes: bool,
+    /// A firewall drops what this machine sends to the port 80 of any address.
+    pub blocks_machine: bool,
 }
 
 impl World {
@@ -82,6 +84,7 @@ impl World {
             let faults = faults.lock();
             answer(&kernel, &clusters.lock(), &faults, check, to)
                 .filter(|_| !(is_from_node && faults.blocks_nodes))
+                .filter(|_| is_from_node || !faults.blocks_machine || to.port() != 80)
         });
         world
     }
