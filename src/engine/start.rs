@@ -105,8 +105,8 @@ impl Engine {
         let network = body.host_config.as_ref().and_then(|host| host.network_mode.clone());
         let options = CreateContainerOptions { name: name.clone(), ..Default::default() };
         let id = within(SLOW, self.docker.create_container(Some(options), body)).await?.id;
-        if let Err(error) = within(SLOW, self.docker.start_container(&id, None)).await {
-            self.remove_container(&id).await.ok();
+        let start = within(SLOW, self.docker.start_container(&id, None));
+        if let Err(error) = self.set_up(&id, start).await {
             // Docker leaks the endpoint of a container that ends while the engine starts.
             if error.to_string().contains("already exists in network")
                 && let Some((network, container)) = network.zip(name)
