@@ -9,7 +9,7 @@ use regex::{Captures, Regex};
 const MASK: &str = "***";
 
 /// A header or a parameter with one of these anywhere in its name holds a credential.
-const SECRET_PARTS: [&str; 19] = [
+const SECRET_PARTS: [&str; 22] = [
     "apikey",
     "assertion",
     "auth",
@@ -23,17 +23,28 @@ const SECRET_PARTS: [&str; 19] = [
     "passphrase",
     "passwd",
     "password",
+    "pwd",
     "saml",
     "secret",
     "sess",
     "signature",
     "token",
+    "totp",
+    "verifier",
     "xsrf",
 ];
 /// These are parts of harmless words too, so they count only as whole words of a name.
-const SECRET_WORDS: [&str; 9] = ["key", "otp", "pass", "pin", "pw", "pwd", "sid", "sig", "ticket"];
-/// OAuth's two, and the header in which browsers' WebSockets carry a token.
-const SECRET_NAMES: [&str; 3] = ["code", "code_verifier", "sec-websocket-protocol"];
+const SECRET_WORDS: [&str; 12] =
+    ["cvc", "cvv", "hotp", "keys", "mfa", "otp", "pass", "pin", "psk", "pw", "sid", "sig"];
+/// A word that ends in one of these counts too, as in `appkey`.
+const SECRET_ENDINGS: [&str; 2] = ["key", "ticket"];
+/// A name that ends in `code` holds a credential, as OAuth's do, unless one of these comes before.
+const PUBLIC_CODES: [&str; 12] = [
+    "bar", "country", "currency", "error", "lang", "language", "post", "postal", "response",
+    "status", "uni", "zip",
+];
+/// Browsers' WebSockets carry a token in this header.
+const SECRET_NAMES: [&str; 1] = ["sec-websocket-protocol"];
 const PUBLIC_NAMES: [&str; 4] =
     ["access-control-allow-credentials", "author", "proxy-authenticate", "www-authenticate"];
 const SCHEMES: [&str; 4] = ["basic", "bearer", "digest", "negotiate"];
@@ -48,13 +59,26 @@ static USERINFO: LazyLock<Regex> = LazyLock::new(|| regex(r"//[^/?# ]*@"));
 /// Every JSON Web Token begins with `{"` in base64.
 static JWT: LazyLock<Regex> = LazyLock::new(|| regex(r"eyJ[A-Za-z0-9_-]+\.[A-Za-z0-9_.-]+"));
 
+/// The end of a word in camel case, as in `userPin` or `OTPValue`.
+static HUMP: LazyLock<Regex> = LazyLock::new(|| regex(r"([a-z])([A-Z])|([A-Z])([A-Z][a-z])"));
+
+fn has_secret_word(name: &str) -> bool {
+    name.to_ascii_lowercase().split(|character: char| !character.is_alphabetic()).any(|word| {
+        SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
+    })
+}
+
 fn is_secret(name: &str) -> bool {
-    let name = percent_decode_str(name).decode_utf8_lossy().to_ascii_lowercase();
-    let is_secret_word = |word: &str| SECRET_WORDS.contains(&word) || word.ends_with("key");
+    let written = percent_decode_str(name).decode_utf8_lossy();
+    let name = written.to_ascii_lowercase();
+    let letters = name.replace(|character: char| !character.is_alphabetic(), "");
+    let is_public_code = |start: &str| PUBLIC_CODES.iter().any(|kind| start.ends_with(kind));
     !PUBLIC_NAMES.contains(&name.as_str())
         && (SECRET_NAMES.contains(&name.as_str())
             || SECRET_PARTS.iter().any(|part| name.contains(part))
-            || name.split(|character: char| !character.is_alphanumeric()).any(is_secret_word))
+            || letters.strip_suffix("code").is_some_and(|start| !is_public_code(start))
+            || has_secret_word(&name)
+            || has_secret_word(&HUMP.replace_all(&written, "$1$3-$2$4")))
 }
 
 /// A value may be a URL with credentials of its own, as after `redirect_uri=`.
@@ -112,6 +136,15 @@ mod tests {
         ] {
             assert_eq!(text(url), expected);
         }
+    }
+
+    #[test]
+    fn a_name_is_known_in_any_spelling() {
+        let secret = "userPin newPass OTPValue sigV4 keyId pin2 PaSS userpwd passcode device_code \
+                      deviceCode user[code] x-mfa-code codeVerifier totp serviceticket";
+        let public = "shipping design keyword compass zipCode country_code statusCode codec";
+        assert_eq!(Vec::from_iter(secret.split(' ').filter(|name| !is_secret(name))), [""; 0]);
+        assert_eq!(Vec::from_iter(public.split(' ').filter(|name| is_secret(name))), [""; 0]);
     }
 
     #[test]
