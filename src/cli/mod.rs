@@ -36,7 +36,7 @@ use self::args::{Cli, Command, Format, RunFlags};
 use self::background::NotStarted;
 use self::flags::Flags;
 use self::logs::LOG_VARIABLE;
-use self::output::{CYAN, RED, Screen, has_colour, paint, print};
+use self::output::{CYAN, RED, Screen, has_colour, paint, print, until_closed};
 use crate::control::{Launch, Peer};
 use crate::daemon::{self, Probing, Survey};
 use crate::engine::Engine;
@@ -93,13 +93,13 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
             let given = given(flags.unchecked_options());
             print(background::restart(&given, &cli.typed, &cli.turned_off).await?)?
         }
-        Command::Status(flags) if flags.watch => status::watch(&flags).await?,
+        Command::Status(flags) if flags.watch => until_closed(status::watch(&flags)).await?,
         Command::Status(flags) => print(status::once(&flags).await?)?,
         Command::Url(flags) => print(url::wait(&flags).await?)?,
         Command::Wait(flags) => print(wait::wait(&flags).await?)?,
-        Command::Top(flags) => top::run(&flags).await?,
-        Command::Tap(flags) => tap::run(&flags).await?,
-        Command::Logs { follow } => logs::show(follow).await?,
+        Command::Top(flags) => until_closed(top::run(&flags)).await?,
+        Command::Tap(flags) => until_closed(tap::run(&flags)).await?,
+        Command::Logs { follow } => until_closed(logs::show(follow)).await?,
         Command::Doctor(flags) => return doctor::run(options(&flags.serving), flags).await,
         Command::Rules(flags) => {
             let (options, engine) = (options(&flags), Engine::discover().await?);

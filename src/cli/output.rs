@@ -2,12 +2,14 @@
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::args::Format;
+use crate::os;
 
 pub const RED: Style = AnsiColor::Red.on_default();
 pub const GREEN: Style = AnsiColor::Green.on_default();
@@ -83,6 +85,20 @@ pub fn write_result(result: impl AsRef<[u8]>) -> Result<Pipe> {
     }
 }
 
+/// Ends a command that follows something once its reader has exited, as in `kindlb tap | head -1`.
+/// A failed write would show that too, but there may never be another line.
+pub async fn until_closed(command: impl Future<Output = Result<()>>) -> Result<()> {
+    const POLL: Duration = Duration::from_millis(200);
+    let mut command = std::pin::pin!(command);
+    loop {
+        match tokio::time::timeout(POLL, &mut command).await {
+            Ok(outcome) => return outcome,
+            Err(_) if os::has_lost_reader(&io::stdout()) => return Ok(()),
+            Err(_) => {}
+        }
+    }
+}
+
 /// Writes a time in at most six columns.
 pub fn milliseconds(time: f64) -> String {
     match time {
@@ -91,5 +107,23 @@ pub fn milliseconds(time: f64) -> String {
         ..999.5 => format!("{time:.0}ms"),
         ..99_950.0 => format!("{:.1}s", time / 1e3),
         _ => format!("{:.0}s", time / 1e3),
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_that_has_exited_is_noticed_without_a_write() {
+        let (reader, writer) = io::pipe().unwrap();
+        assert!(!os::has_lost_reader(&writer));
+        drop(reader);
+        // A child that another test is starting has a copy of the reader for a moment.
+        let is_noticed = |_| {
+            std::thread::sleep(Duration::from_millis(10));
+            os::has_lost_reader(&writer)
+        };
+        assert!((0..500).any(is_noticed));
     }
 }

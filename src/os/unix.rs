@@ -1,6 +1,7 @@
 //! Linux and macOS.
 
 use std::fs::{self, DirBuilder};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::process::Command;
@@ -8,6 +9,7 @@ use std::{env, io};
 
 use anyhow::{Result, ensure};
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{self, Uid};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -155,4 +157,11 @@ impl StopSignals {
             _ = hangup.recv(), if self.has_terminal => {}
         }
     }
+}
+
+/// Tells, without writing, whether a pipe's reader has exited. Linux says ERR, and macOS HUP.
+pub fn has_lost_reader(output: &impl AsFd) -> bool {
+    let mut polled = [PollFd::new(output.as_fd(), PollFlags::POLLOUT)];
+    let is_closed = |events: PollFlags| events.intersects(PollFlags::POLLERR | PollFlags::POLLHUP);
+    poll(&mut polled, PollTimeout::ZERO).is_ok() && polled[0].revents().is_some_and(is_closed)
 }

@@ -113,3 +113,8 @@ impl StopSignals {
         }
     }
 }
+
+/// Windows tells a pipe's writer only when it next writes.
+pub fn has_lost_reader(_: &impl AsRawHandle) -> bool {
+    false
+}
