@@ -1,15 +1,17 @@
 //! A TLS handshake that accepts any certificate, so that the certificate and the app can be judged apart.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
+use rustls::AlertDescription::{BadCertificate, CertificateRequired, HandshakeFailure};
 use rustls::client::ResolvesClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -22,11 +24,11 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub async fn run(
+    pub async fn run<S: AsyncRead + AsyncWrite + Unpin>(
         self: Arc<Self>,
         host: &str,
-        stream: TcpStream,
-    ) -> Result<TlsStream<TcpStream>> {
+        stream: S,
+    ) -> Result<TlsStream<S>> {
         let config = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
             .dangerous()
@@ -36,8 +38,19 @@ impl Handshake {
         Ok(TlsConnector::from(Arc::new(config)).connect(name, stream).await?)
     }
 
-    pub fn was_asked_for_certificate(&self) -> bool {
-        self.was_asked_for_certificate.load(Ordering::Relaxed)
+    /// Tells whether the server has ended the connection for want of a client certificate. A server
+    /// that asks for one may also do without, so only its alert shows that. TLS 1.2 has no special one.
+    pub fn lacked_certificate(&self, error: &anyhow::Error) -> bool {
+        let mut of_tls = error
+            .chain()
+            .filter_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
+        let is_refusal = |error: &Error| {
+            matches!(
+                error,
+                Error::AlertReceived(CertificateRequired | BadCertificate | HandshakeFailure)
+            )
+        };
+        self.was_asked_for_certificate.load(Ordering::Relaxed) && of_tls.any(is_refusal)
     }
 }
 

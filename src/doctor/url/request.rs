@@ -51,7 +51,7 @@ pub async fn get(
     let sending = connect_and_send(diagnosis, url, socket, handshake.clone());
     let (finding, redirect) = match within(TIMEOUT, sending).await {
         Ok(answer) => judge(url, answer),
-        Err(_) if handshake.was_asked_for_certificate() => {
+        Err(error) if handshake.lacked_certificate(&error) => {
             let detail = "the server wants a client certificate, so the app was not reached";
             let help = "send the request with `curl --cert FILE --key FILE`".to_owned();
             (Finding::warning(detail, Some(help)), None)
@@ -93,13 +93,15 @@ async fn send(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Result<Answer> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    let _connection = spawn(connection);
     let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
         .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
         .header(USER_AGENT, "kindlb-doctor")
         .header(ACCEPT, "*/*")
         .body(Empty::<Bytes>::new())?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
+    // The request is queued first, or an alert that has already arrived would not be its error.
+    let response = sender.send_request(request);
+    let _connection = spawn(connection);
+    let (head, body) = response.await?.into_parts();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     // An app's body is never read, because it may have no end.
     let mut own_body = None;
@@ -160,8 +162,52 @@ fn help_for(status: StatusCode) -> &'static str {
 
 #[cfg(test)]
 mod tests {
+    use rustls::pki_types::PrivateKeyDer;
+    use rustls::server::WebPkiClientVerifier;
+    use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, version};
+    use tokio_rustls::TlsAcceptor;
+
     use super::*;
     use crate::doctor::Status;
+    use crate::model::crypto;
+
+    /// The server asks for a client certificate, and hangs up on a client that it has admitted.
+    async fn blames_certificate(
+        version: &'static SupportedProtocolVersion,
+        is_optional: bool,
+    ) -> bool {
+        let made = rcgen::generate_simple_self_signed(["shop.test".to_owned()]).unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(made.cert.der().clone()).unwrap();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto());
+        let verifier = if is_optional { verifier.allow_unauthenticated() } else { verifier };
+        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        let config = ServerConfig::builder_with_provider(crypto())
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_client_cert_verifier(verifier.build().unwrap())
+            .with_single_cert(vec![made.cert.der().clone()], key)
+            .unwrap();
+        let (client, mut server) = tokio::io::duplex(1 << 16);
+        let _server = spawn(async move {
+            let acceptor = TlsAcceptor::from(Arc::new(config));
+            if acceptor.accept(&mut server).await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        });
+        let (handshake, url) =
+            (Arc::new(Handshake::default()), "https://shop.test".parse().unwrap());
+        let sending = async { send(&url, handshake.clone().run("shop.test", client).await?).await };
+        handshake.lacked_certificate(&sending.await.err().unwrap())
+    }
+
+    #[tokio::test]
+    async fn only_a_server_that_insists_on_a_client_certificate_excuses_a_failure() {
+        for version in [&version::TLS12, &version::TLS13] {
+            assert!(blames_certificate(version, false).await, "{version:?}");
+            assert!(!blames_certificate(version, true).await, "{version:?}");
+        }
+    }
 
     fn judged(status: u16, location: Option<&str>, own_body: Option<&str>) -> (Finding, String) {
         let (location, own_body) = (location.map(Into::into), own_body.map(Into::into));
