@@ -102,6 +102,28 @@ impl PortTable {
         Ok((matched, target))
     }
 
+    /// Returns the rule that a new connection would get for this request, or for its TLS stream.
+    /// `server_name` is empty for a client that sends none.
+    pub fn rule_for(&self, server_name: &str, request: &Parts) -> Result<Arc<Rule>, Refusal> {
+        let listener = self.listener(server_name).filter(|_| self.is_tls);
+        let security = match listener.map(|listener| &listener.handling) {
+            Some(Handling::Https(tls, _)) => {
+                Security::Tls { server_name, client_check: tls.client_check }
+            }
+            Some(Handling::Terminate(_, rules) | Handling::Passthrough(rules)) => {
+                let rule = rules.matching(server_name).next().cloned();
+                return rule.ok_or_else(|| Refusal::bad_request("no TLSRoute is for this host"));
+            }
+            Some(Handling::Broken(cause)) => return Err(Refusal::bad_request(cause)),
+            None if self.is_tls => {
+                return Err(Refusal::bad_request("no listener on this port is for this host"));
+            }
+            Some(Handling::Http(_)) | None => Security::Plain,
+        };
+        let (matched, _) = self.route(security, request)?;
+        Ok(matched.entry.rule.clone())
+    }
+
     fn https_routes<'a>(&'a self, listener: &'a ListenerTable) -> Option<&'a Arc<Routes>> {
         let Handling::Https(_, own) = &listener.handling else { return None };
         own.as_ref().or(self.shared_routes.as_ref())

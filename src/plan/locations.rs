@@ -11,8 +11,8 @@ use itertools::Itertools;
 use super::output::ClusterPlan;
 use super::served::{Served, Source};
 use super::url::example_host;
-use crate::http::{Handling, Hostname, PathMatch, PortTable, Rule, Security, path};
-use crate::model::{EndpointReport, Ingress, LocationReport, Responder};
+use crate::http::{Handling, Hostname, PathMatch, PortTable, path};
+use crate::model::{EndpointReport, Ingress, LocationReport, ObjectId, Responder};
 use crate::plan::gateway::GatewayPlan;
 
 /// `endpoints` are those of the object's report.
@@ -29,7 +29,7 @@ pub fn locations(
         Source::Service(_) => Vec::new(),
         Source::Gateway(gateway) => finder.of_gateway(gateway),
         Source::Ingress(ingress) => {
-            finder.of_ingress(&format!("Ingress {}", served.owner.object), &ingress.object)
+            finder.of_ingress(&ObjectId::from(served.owner.clone()).route_name(), &ingress.object)
         }
     }
 }
@@ -119,7 +119,8 @@ impl Finder<'_> {
         if table.listener(host).is_some_and(|own| matches!(own.handling, Handling::Broken(_))) {
             return Some(Responder::Error);
         }
-        let rule = rule_for(table, host, path).filter(|rule| *rule.route == *route)?;
+        let (request, ()) = Request::get(path).header(HOST, host).body(()).ok()?.into_parts();
+        let rule = table.rule_for(host, &request).ok().filter(|rule| *rule.route == *route)?;
         // The pods of a host whose TLS is passed through do not speak plain HTTP.
         let is_passed_through = |other: &Arc<PortTable>| {
             let listener = other.listener(host).filter(|_| other.shared_routes.is_some());
@@ -139,22 +140,6 @@ impl Finder<'_> {
             Responder::Error
         })
     }
-}
-
-/// Returns the rule that gets a GET with no further headers, or a TLS stream.
-fn rule_for(table: &PortTable, host: &str, path: &str) -> Option<Arc<Rule>> {
-    let security = match &table.listener(host)?.handling {
-        Handling::Http(_) | Handling::Broken(_) => Security::Plain,
-        Handling::Https(tls, _) => {
-            Security::Tls { server_name: host, client_check: tls.client_check }
-        }
-        Handling::Terminate(_, rules) | Handling::Passthrough(rules) => {
-            return rules.matching(host).next().cloned();
-        }
-    };
-    let (request, ()) = Request::get(path).header(HOST, host).body(()).ok()?.into_parts();
-    let (matched, _) = table.route(security, &request).ok()?;
-    Some(matched.entry.rule.clone())
 }
 
 /// Returns the paths that may match a path or a pattern: its literal start, also with a final slash.

@@ -9,7 +9,7 @@ use super::name::Resolution;
 use super::rule::{self, Routed};
 use crate::daemon::Survey;
 use crate::http::PortTable;
-use crate::model::{Access, Family, ObjectId, ObjectKind, ObjectName, Owner, Protocol, Scope};
+use crate::model::{Access, Family, ObjectId, Owner, Protocol, Scope};
 use crate::os;
 use crate::plan::Served;
 
@@ -23,10 +23,8 @@ pub struct Destination<'a> {
 impl Destination<'_> {
     /// Returns the route or the Ingress that has the rule.
     fn author(&self) -> Option<ObjectId> {
-        let (kind, name) = self.rule.as_ref()?.as_ref().ok()?.route.split_once(' ')?;
-        let (namespace, name) = name.split_once('/')?;
-        let name = ObjectName::new(namespace, name);
-        Some(ObjectId::new(ObjectKind::named(kind)?, &self.served.owner.cluster, &name))
+        let rule = self.rule.as_ref()?.as_ref().ok()?;
+        ObjectId::of_route(&self.served.owner.cluster, &rule.route)
     }
 
     pub fn route(&self) -> Option<ObjectId> {

@@ -7,7 +7,7 @@ use hyper::Request;
 
 use super::name::host_of;
 use crate::doctor::Finding;
-use crate::http::{Handling, PortTable, Refusal, Rule, Security};
+use crate::http::{PortTable, Refusal, Rule};
 
 pub type Routed = Result<Arc<Rule>, Refusal>;
 
@@ -22,21 +22,7 @@ pub fn find(table: &PortTable, url: &Url) -> Routed {
     // A client that connects by address sends no server name.
     let host = host_of(url);
     let server_name = if matches!(url.host(), Some(Host::Domain(_))) { &*host } else { "" };
-    let listener = table.listener(server_name).filter(|_| table.is_tls);
-    let security = match listener.map(|listener| &listener.handling) {
-        Some(Handling::Https(tls, _)) => {
-            Security::Tls { server_name, client_check: tls.client_check }
-        }
-        Some(Handling::Terminate(_, routes) | Handling::Passthrough(routes)) => {
-            let rule = routes.matching(server_name).next().cloned();
-            return rule.ok_or_else(|| wrong("no TLSRoute is for this host"));
-        }
-        Some(Handling::Broken(cause)) => return Err(wrong(cause)),
-        None if table.is_tls => return Err(wrong("no listener on this port is for this host")),
-        Some(Handling::Http(_)) | None => Security::Plain,
-    };
-    let (matched, _) = table.route(security, &request)?;
-    Ok(matched.entry.rule.clone())
+    table.rule_for(server_name, &request)
 }
 
 /// What the rule then does with the request is left for the request itself to show.
