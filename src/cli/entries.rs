@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::link::{self, Link};
-use crate::model::{ObjectId, OwnerKind, Report, State, WarningReport};
+use crate::model::{ObjectId, OwnerKind, Report, Selection, State, WarningReport};
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -65,6 +65,20 @@ pub fn entries(report: &Report) -> Vec<Entry> {
     }
     entries.sort_by(|one, other| one.id.cmp(&other.id));
     entries
+}
+
+/// Returns the entries of what a name means. For a host, one whose rules for it all fail is failing.
+pub fn selected(report: &Report, all: &[Entry], found: &Selection) -> Vec<Entry> {
+    let mut own = Vec::from_iter(all.iter().filter(|own| found.objects.contains(&own.id)).cloned());
+    for entry in own.iter_mut().filter(|entry| entry.state == State::Degraded) {
+        let host = found.host.as_deref();
+        if let Some(cause) =
+            host.and_then(|host| report.why_host_fails(&entry.id, host, entry.cause()))
+        {
+            (entry.state, entry.message) = (State::Failing, Some(cause));
+        }
+    }
+    own
 }
 
 /// Fills in the field `url` of each object, for `status -o json`.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use crate::model::{
     Access, BalancerReport, LocationReport, ObjectId, Owner, OwnerKind, PortReport, Protocol,
-    Report, Responder,
+    Report, Responder, host_fit, is_localhost,
 };
 use crate::plan::names::automatic_name;
 use crate::plan::{example_host, web_url};
@@ -84,15 +84,15 @@ pub fn best(links: impl IntoIterator<Item = Link>) -> Option<Link> {
 }
 
 /// Keeps the links whose rules are for this host: those that name it, or else its wildcards.
-/// `balancer` is their object's, unless that is a route.
-pub fn for_host(mut links: Vec<Link>, host: &str, balancer: Option<&BalancerReport>) -> Vec<Link> {
-    let covers = |own: &str| own.strip_prefix('*').is_some_and(|suffix| host.ends_with(suffix));
+pub fn for_host(mut links: Vec<Link>, host: &str, report: &Report, id: &ObjectId) -> Vec<Link> {
+    let covers = |own: &str| host_fit(own, host, id.kind).is_some();
     if links.iter().any(|link| link.host.as_deref() == Some(host)) {
         links.retain(|link| link.host.as_deref() == Some(host));
         return links;
     }
     links.retain(|link| link.host.as_deref().is_none_or(covers) || link.responder.is_none());
-    let is_named = balancer.is_some_and(|own| own.names.iter().any(|name| name == host));
+    let is_named =
+        report.balancer_of(id).is_some_and(|own| own.names.iter().any(|name| name == host));
     for link in &mut links {
         link.host = Some(host.to_owned());
         if is_named {
@@ -100,11 +100,6 @@ pub fn for_host(mut links: Vec<Link>, host: &str, balancer: Option<&BalancerRepo
         }
     }
     links
-}
-
-/// Browsers, curl and systemd-resolved send these names to loopback, whatever the hosts file says.
-pub fn is_localhost(host: &str) -> bool {
-    host == "localhost" || host.ends_with(".localhost")
 }
 
 /// Returns the links of each object that has an address here.

@@ -1,15 +1,11 @@
 //! Finds what a name means in a report, and narrows a report to what a command asks about.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
-use itertools::Itertools;
 
 use crate::error::failure;
-use crate::model::text::{did_you_mean, join_first};
+use crate::model::text::{did_you_mean, join, join_first};
 use crate::model::{
-    Candidate, NamePattern, ObjectId, ObjectKind, ObjectName, OwnerKind, ProxiedReport, Report,
-    Scope, Selection,
+    Candidate, NamePattern, ObjectId, ObjectKind, OwnerKind, Report, Scope, Selection,
 };
 
 /// Fails if the scope names a cluster that is not served.
@@ -62,55 +58,10 @@ fn keep(report: &mut Report, is_wanted: impl Fn(&ObjectId) -> bool) {
     report.unserved.retain(|object| object.owner().is_none_or(|owner| is_wanted(&owner.into())));
 }
 
-/// Returns every object in the report that a name may mean.
-pub fn candidates(report: &Report) -> Vec<Candidate> {
-    let mut all = Vec::new();
-    for service in &report.services {
-        let id = service.owner(OwnerKind::Service).into();
-        all.push(Candidate { hosts: service.names.clone(), ..Candidate::new(id) });
-    }
-    all.extend(report.gateways.iter().map(|gateway| proxied(OwnerKind::Gateway, gateway)));
-    all.extend(report.ingresses.iter().map(|ingress| proxied(OwnerKind::Ingress, ingress)));
-
-    let mut route_hosts: HashMap<(&str, &str), Vec<String>> = HashMap::new();
-    for ProxiedReport { balancer, locations, .. } in &report.gateways {
-        for location in locations {
-            let hosts = route_hosts.entry((&balancer.cluster, &location.route)).or_default();
-            hosts.extend(location.host.clone());
-        }
-    }
-    for id in report.routes.iter().filter_map(|route| route.id()) {
-        let name = id.route_name();
-        let hosts = route_hosts.get(&(&*id.cluster, name.as_str())).cloned().unwrap_or_default();
-        all.push(Candidate { hosts, ..Candidate::new(id) });
-    }
-    let unserved = report.unserved.iter().filter_map(|object| object.owner());
-    all.extend(
-        unserved.map(|owner| Candidate { is_served: false, ..Candidate::new(owner.into()) }),
-    );
-    all
-}
-
-fn proxied(kind: OwnerKind, proxied: &ProxiedReport) -> Candidate {
-    let ProxiedReport { balancer, locations, endpoints, unavailable, .. } = proxied;
-    let of_rules = locations.iter().filter_map(|location| location.host.as_ref());
-    let backends = endpoints.iter().map(|endpoint| &endpoint.backend);
-    let backends = backends.chain(unavailable.iter().map(|failing| &failing.backend));
-    let service = |backend: &String| {
-        let (namespace, name) = backend.split(':').next()?.split_once('/')?;
-        Some(ObjectName::new(namespace, name))
-    };
-    Candidate {
-        hosts: of_rules.chain(&balancer.names).unique().cloned().collect(),
-        backends: backends.dedup().filter_map(service).collect(),
-        ..Candidate::new(balancer.owner(kind).into())
-    }
-}
-
 /// Returns what the name means, whether or not kindlb serves it: one object, or all that share a host.
 pub fn resolve(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
     check_clusters(report, scope)?;
-    let candidates = candidates(report);
+    let candidates = report.candidates();
     let found = scope.select(pattern, &candidates);
     if found.objects.is_empty() {
         return Err(not_found(scope, pattern, &candidates));
@@ -125,20 +76,26 @@ pub fn resolve(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<
 
 /// Tells whether the name fits several objects, which no amount of waiting changes.
 pub fn is_ambiguous(report: &Report, scope: &Scope, pattern: &NamePattern) -> bool {
-    scope.select(pattern, &candidates(report)).is_ambiguous()
+    scope.select(pattern, &report.candidates()).is_ambiguous()
 }
 
-/// As [`resolve`], but fails for an object that kindlb does not serve.
+/// As [`resolve`], but fails if kindlb serves none of the objects.
 pub fn find(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
     let found = resolve(report, scope, pattern)?;
-    for unserved in &report.unserved {
-        if let Some(id) = unserved.owner().map(ObjectId::from)
-            && found.objects.contains(&id)
-        {
-            return Err(failure(format!("{id} is not served: {}", unserved.reason), ""));
-        }
+    let why_unserved = |id: &ObjectId| {
+        let owner = id.owner()?;
+        let unserved = report.unserved.iter().find(|own| own.owner().as_ref() == Some(&owner))?;
+        Some(format!("{id} is not served: {}", unserved.reason))
+    };
+    match found.objects.iter().map(why_unserved).collect::<Option<Vec<_>>>() {
+        Some(causes) => Err(failure(join_first(1, causes, ""), "")),
+        None => Ok(found),
     }
-    Ok(found)
+}
+
+/// Returns where `wait` and `url` look for a name.
+pub fn scope_for_waiting(report: &Report, scope: &Scope, pattern: &NamePattern) -> Scope {
+    scope.for_waiting(pattern, report.clusters.iter().map(|cluster| cluster.name.as_str()))
 }
 
 fn not_found(scope: &Scope, pattern: &NamePattern, candidates: &[Candidate]) -> anyhow::Error {
@@ -148,7 +105,11 @@ fn not_found(scope: &Scope, pattern: &NamePattern, candidates: &[Candidate]) -> 
         None => "LoadBalancer Service, Gateway, route or Ingress".to_owned(),
     };
     let place = scope.namespace.as_ref().map(|name| format!(" in the namespace {name}"));
-    let (place, suggestion) = (place.unwrap_or_default(), scope.did_you_mean(pattern, candidates));
+    let mut place = place.unwrap_or_default();
+    if !candidates.iter().all(|candidate| scope.has_cluster(&candidate.id.cluster)) {
+        place += &format!(" in the cluster {}", join(&scope.clusters, " or "));
+    }
+    let suggestion = scope.did_you_mean(pattern, candidates);
     failure(
         format!("no {kinds} that kindlb serves{place} is named {pattern}{suggestion}"),
         format!("`kindlb status` lists them, and `kindlb doctor {pattern}` looks at the rest too"),

@@ -1,23 +1,22 @@
 //! `kindlb url`.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 
 use super::args::UrlFlags;
-use super::entries::{Entry, entries};
-use super::flags::Flags;
+use super::entries::{Entry, entries, selected};
 use super::link::{self, Link};
 use super::poller::Poller;
 use super::selection;
+use crate::daemon::options_of;
+use crate::doctor::host::{self, StrayHost};
 use crate::error::{describe, failure, remedy};
 use crate::model::text::{join, printable};
-use crate::model::{Protocol, Report, Responder, Scope, System};
+use crate::model::{Protocol, Report, Responder, Scope};
 use crate::plan::names::NameSettings;
-use crate::plan::service::annotations::HOST_PORTS;
 use crate::task::within;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,6 +28,7 @@ pub async fn wait(query: &UrlFlags) -> Result<String> {
     let mut poller = Poller::start(query.timeout, &scope).await?;
     let mut link = loop {
         let report = poller.report().await?;
+        let scope = selection::scope_for_waiting(&report, &scope, &query.name);
         let error = match attempt(&report, &scope, query).await {
             Ok(link) => break link,
             Err(error) if selection::is_ambiguous(&report, &scope, &query.name) => {
@@ -44,22 +44,17 @@ pub async fn wait(query: &UrlFlags) -> Result<String> {
             return Err(failure(what, remedy(&error).unwrap_or_else(doctor)));
         }
     };
-    let flags = Flags::of_daemon(&poller.daemon.identity).unwrap_or_default();
+    let names = options_of(&poller.daemon.identity).ok().and_then(|own| own.settings.names);
     drop(poller);
 
     // The user's own hosts file may have the host, or a service such as nip.io.
     if let Some(host) = link.missing_host() {
-        link.resolve_to(&resolve(&host).await);
+        link.resolve_to(&host::resolve(&host, LOOKUP_TIMEOUT).await);
     }
-    if let Some(advice) = host_advice(&link, &flags) {
+    if let Some(advice) = host_advice(&link, names.as_ref()) {
         tracing::warn!("{advice}");
     }
     Ok(printable(&link.url()) + "\n")
-}
-
-async fn resolve(host: &str) -> Vec<IpAddr> {
-    let found = within(LOOKUP_TIMEOUT, lookup_host((host, 0))).await;
-    found.into_iter().flatten().map(|socket| socket.ip()).collect()
 }
 
 async fn attempt(report: &Report, scope: &Scope, query: &UrlFlags) -> Result<Link> {
@@ -78,10 +73,24 @@ pub(super) fn choose(report: &Report, scope: &Scope, query: &UrlFlags) -> Result
     let found = selection::find(report, scope, &query.name)?;
     let mut links = link::all(report);
     let (mut working, mut first_error) = (Vec::new(), None);
-    for entry in entries(report).into_iter().filter(|entry| found.objects.contains(&entry.id)) {
+    let entries = selected(report, &entries(report), &found);
+    if let Some(host) = &found.host {
+        // A redirect leads to the host's app, so it is no answer while that app is dead.
+        let has_app = |entry: &Entry| {
+            entry.state.answers() && report.responder(&entry.id, host) != Some(Responder::Redirect)
+        };
+        if let Some(dead) = entries.iter().find(|entry| !entry.state.answers())
+            && !entries.iter().any(has_app)
+        {
+            return Err(
+                anyhow!("{}", dead.cause()).context(format!("{} does not answer", dead.name))
+            );
+        }
+    }
+    for entry in entries {
         let mut own = links.remove(&entry.id).unwrap_or_default();
         if let Some(host) = &found.host {
-            own = link::for_host(own, host, report.balancer_of(&entry.id));
+            own = link::for_host(own, host, report, &entry.id);
         }
         match check(report, &entry, own, query.port) {
             Ok(link) => working.push((link, entry.name)),
@@ -89,6 +98,10 @@ pub(super) fn choose(report: &Report, scope: &Scope, query: &UrlFlags) -> Result
                 first_error.get_or_insert(error.context(format!("{} does not answer", entry.name)));
             }
         }
+    }
+    // The app's own port may be the one that does not answer.
+    if first_error.is_some() && query.port.is_none() {
+        working.retain(|(link, _)| link.responder != Some(Responder::Redirect));
     }
     let best = working.into_iter().min_by_key(|(link, _)| link.rank());
     best.ok_or_else(|| first_error.unwrap_or_else(|| failure("it is not served", "")))
@@ -120,8 +133,8 @@ fn check(report: &Report, entry: &Entry, links: Vec<Link>, port: Option<u16>) ->
     Ok(link)
 }
 
-/// Says how to reach a rule whose host does not lead to it. `flags` are the daemon's.
-pub(super) fn host_advice(link: &Link, flags: &Flags) -> Option<String> {
+/// Says how to reach a rule whose host does not lead to it. `names` are the daemon's.
+pub(super) fn host_advice(link: &Link, names: Option<&NameSettings>) -> Option<String> {
     let host = link.missing_host()?;
     let meanwhile = match link.scheme.as_deref() {
         Some("http") => format!("send the header `Host: {host}`"),
@@ -131,23 +144,7 @@ pub(super) fn host_advice(link: &Link, flags: &Flags) -> Option<String> {
         }
         None => format!("send the TLS server name {host}"),
     };
-    let restart = |flags: &str| System::THIS.privileged(&format!("kindlb restart {flags}"));
-    let domains = flags.get("domain").to_vec();
-    let remedy = if link::is_localhost(&host) {
-        let (port, outside) =
-            (link.port, if link.port < 1024 { link.port + 8000 } else { link.port });
-        format!(
-            "or open a port of localhost with the annotation `{HOST_PORTS}: \"{port}:{outside}\"`"
-        )
-    } else if link.is_for_wildcard {
-        "because a hosts file has no wildcards".to_owned()
-    } else if !(NameSettings { domains: domains.clone() }).allows(&host) {
-        let domains = join(domains.iter().chain([&host]), ",");
-        format!("or name the host with {}", restart(&format!("--names --domain {domains}")))
-    } else if flags.get("names") == ["true"] {
-        "because the hosts file does not give it this address; see `kindlb status`".to_owned()
-    } else {
-        format!("or name the host with {}", restart("--names"))
-    };
-    Some(format!("its rules need a host: {meanwhile}, {remedy}"))
+    let (port, is_for_wildcard) = (link.port, link.is_for_wildcard);
+    let remedy = StrayHost { host: &host, port, is_for_wildcard, is_written: false }.remedy(names);
+    Some(format!("its rules need a host: {meanwhile}, or {remedy}"))
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::{fmt, io};
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::args::WaitFlags;
-use super::entries::{Entry, entries};
+use super::entries::{Entry, entries, selected};
 use super::output::Screen;
 use super::poller::Poller;
 use super::render::problems::{self, Problem};
@@ -70,7 +71,7 @@ pub async fn wait(query: &WaitFlags) -> Result<String> {
             continue;
         }
         let Some(first) = progress.problems.first() else {
-            return Ok(progress.describe_success(&scope, Screen::of(&io::stdout())));
+            return Ok(progress.describe_success(Screen::of(&io::stdout())));
         };
         let subjects = join_first(1, progress.problems.iter().map(|own| &own.subject), "");
         if !poller.pause(&format!("{subjects}: {}", first.cause)).await {
@@ -100,6 +101,10 @@ impl Progress {
             |state: State| if query.strict { state == State::Ready } else { state.answers() };
         let unmet = progress.entries.iter().filter(|entry| !is_met(entry.state));
         progress.problems.extend(problems::of_states(unmet));
+        // A job that has applied nothing, or has applied it elsewhere, must not pass.
+        if progress.entries.is_empty() && progress.problems.is_empty() {
+            progress.problems.push(progress.why_empty(scope));
+        }
         Ok(progress)
     }
 
@@ -118,34 +123,38 @@ impl Progress {
     }
 
     fn keep_named(&mut self, report: &Report, scope: &Scope, query: &WaitFlags) -> Result<()> {
-        let mut objects = BTreeSet::new();
+        let mut named = Vec::new();
         for name in &query.names {
+            let scope = &selection::scope_for_waiting(report, scope, name);
             match selection::find(report, scope, name) {
-                Ok(found) => objects.extend(found.objects),
+                Ok(found) => named.extend(selected(report, &self.entries, &found)),
                 Err(error) if selection::is_ambiguous(report, scope, name) => return Err(error),
                 Err(error) => {
                     self.problems.push(Problem::missing(&name.to_string(), &describe(&error)))
                 }
             }
         }
-        self.clusters = objects.iter().map(|id| id.cluster.to_string()).collect();
-        self.entries.retain(|entry| objects.contains(&entry.id));
+        // Two hosts of one object may differ, and the worse one counts.
+        named.sort_by_key(|entry| (entry.id.clone(), problems::severity(entry.state)));
+        self.entries = named.into_iter().dedup_by(|one, next| one.id == next.id).collect();
+        self.clusters = self.entries.iter().map(|entry| entry.id.cluster.to_string()).collect();
         Ok(())
     }
 
-    pub(super) fn describe_success(&self, scope: &Scope, screen: Screen) -> String {
-        if !self.entries.is_empty() {
-            let degraded = self.entries.iter().filter(|entry| entry.state != State::Ready);
-            let causes = problems::render(&problems::of_states(degraded), usize::MAX, screen);
-            return causes + &render::status::table(&self.entries, screen);
-        }
+    fn why_empty(&self, scope: &Scope) -> Problem {
         let namespace = scope.namespace.as_ref().map(|name| format!("the namespace {name} of "));
-        let text = format!(
-            "nothing to wait for: kindlb has no Service, Gateway or Ingress to serve in {}{}",
+        let cause = format!(
+            "kindlb has no LoadBalancer Service, Gateway or Ingress to serve in {}{}",
             namespace.unwrap_or_default(),
             join(self.clusters.iter().map(|name| format!("the cluster {name}")), " or "),
         );
-        render::layout::wrap(&text, "", screen.width)
+        Problem::missing("an object to serve", &cause)
+    }
+
+    pub(super) fn describe_success(&self, screen: Screen) -> String {
+        let degraded = self.entries.iter().filter(|entry| entry.state != State::Ready);
+        let causes = problems::render(&problems::of_states(degraded), usize::MAX, screen);
+        causes + &render::status::table(&self.entries, screen)
     }
 
     pub(super) fn timed_out(self, after_limit: &str) -> TimedOut {

@@ -225,8 +225,7 @@ mod tests {
             kind: Some(kind.to_owned()),
             namespace: Some("default".to_owned()),
             name: Some(format!("an \"{kind}")),
-            reason: String::new(),
-            orphaned: false,
+            ..UnservedReport::default()
         });
         let report = Report { unserved: unserved.into(), ..Report::default() };
         let text = measures.encode_with(&report).unwrap();

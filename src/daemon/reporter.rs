@@ -16,7 +16,7 @@ use crate::forward::host::{self, HostMeter};
 use crate::forward::{Counts, Name, OpenFlows, passthrough_marks};
 use crate::model::{
     BalancerReport, ClusterReport, ConntrackUsage, ForwarderKind, Front, Frontend, NetworkReport,
-    ObjectName, Owner, OwnerKind, Report, UnservedReport,
+    ObjectKind, ObjectName, Owner, OwnerKind, Report, UnservedReport,
 };
 use crate::plan::ingress::Server;
 use crate::plan::report::{Facts, describe, describe_pods, describe_proxied, describe_routes};
@@ -223,7 +223,7 @@ fn add_balancers(
     let private = (own.flat_map(|balancer| &balancer.frontends))
         .map(|(front, frontend)| (*front, traffic(front, frontend)))
         .collect();
-    report.routes.extend(describe_routes(cluster, plan, standings));
+    report.routes.extend(describe_routes(cluster, plan, standings, objects.as_ref()));
     let unobserved = Standing::default();
     for (owner, served) in plan.served.iter().filter(|(owner, _)| is_wanted(owner)) {
         let provisioning =
@@ -257,27 +257,31 @@ fn unserved(pass: &Pass, options: &Options) -> Vec<UnservedReport> {
     }
     for (cluster, reader) in &pass.readers {
         let Some(objects) = reader.store.objects() else { continue };
-        let report = |kind: OwnerKind, object: &ObjectName, reason| UnservedReport {
+        let report = |kind: OwnerKind, object: &ObjectName, orphaned, reason| UnservedReport {
             cluster: cluster.clone(),
             kind: Some(kind.to_string()),
             namespace: Some(object.namespace.to_string()),
             name: Some(object.name.to_string()),
             reason,
-            orphaned: false,
+            orphaned,
+            hosts: objects.declared_hosts(ObjectKind::Owner(kind), object),
         };
+        // Only an address shows that another controller serves a Service or an Ingress.
         for (object, service) in &objects.services {
-            let reason = options.settings.why_unserved(service);
-            reports.extend(reason.map(|reason| report(OwnerKind::Service, object, reason)));
+            let Some(reason) = options.settings.why_unserved(service) else { continue };
+            let orphaned = service.published.ingress.is_empty();
+            reports.push(report(OwnerKind::Service, object, orphaned, reason));
         }
         for (object, server) in options.settings.ingress.servers(&objects.ingress) {
-            let orphaned = matches!(server, Server::Nobody(_));
-            let found = server.why_unserved().map(|why| report(OwnerKind::Ingress, object, why));
-            reports.extend(found.map(|found| UnservedReport { orphaned, ..found }));
+            let orphaned = matches!(server, Server::Nobody(_))
+                || objects.ingress.get(object).is_some_and(|own| !own.has_foreign_address());
+            let Some(reason) = server.why_unserved() else { continue };
+            reports.push(report(OwnerKind::Ingress, object, orphaned, reason));
         }
         let all = pass.plan.clusters.get(cluster).into_iter().flat_map(|plan| &plan.unserved);
         for (owner, gateway) in all.filter(|(owner, _)| owner.kind == OwnerKind::Gateway) {
-            let found = gateway.orphaned.clone().map(|why| report(owner.kind, &owner.object, why));
-            reports.extend(found.map(|found| UnservedReport { orphaned: true, ..found }));
+            let reason = gateway.orphaned.clone();
+            reports.extend(reason.map(|reason| report(owner.kind, &owner.object, true, reason)));
         }
     }
     reports

@@ -8,10 +8,13 @@ use tokio::time::{Instant, sleep};
 use super::environment::Environment;
 use crate::cluster::Versions;
 use crate::model::gateway::Channel;
+use crate::model::{ObjectName, Objects, PortReference, Service};
 use crate::task::within;
 
 /// The client asks again after this. That also ends a wait for an object that has been deleted since.
 const DEADLINE: Duration = Duration::from_secs(5);
+/// The controller takes milliseconds. It may also be down, or the slices may not be its own.
+const SLICE_DEADLINE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 
 /// Returns once the report covers every object that the cluster's API server has now.
@@ -29,6 +32,15 @@ pub async fn sync(environment: &Environment, cluster: &str) -> Result<()> {
         None => Some("listed its objects".to_owned()),
     })
     .await?;
+
+    // Pods are probed at the ports in their EndpointSlices, which follow a Service's edit only later.
+    let slices = wait_out(Instant::now() + SLICE_DEADLINE, || {
+        let objects = reader.store.objects()?;
+        let mut services = objects.services.iter();
+        let (name, _) = services.find(|(name, own)| has_outdated_slice(&objects, name, own))?;
+        Some(format!("seen the new EndpointSlices of the Service {name}"))
+    });
+    slices.await.inspect_err(|error| tracing::debug!("{error}")).ok();
 
     let seen = Instant::now();
     reader.store.request_plan();
@@ -50,6 +62,17 @@ pub async fn sync(environment: &Environment, cluster: &str) -> Result<()> {
         is_behind.then(|| format!("programmed the network {network}"))
     })
     .await
+}
+
+/// Only a pod knows the number of a named `targetPort`, so such a port is never known to be outdated.
+fn has_outdated_slice(objects: &Objects, name: &ObjectName, service: &Service) -> bool {
+    let is_outdated = |(port, target): &(_, PortReference)| {
+        let PortReference::Number(target) = target else { return false };
+        let Some(own) = service.ports.iter().find(|own| own.port == *port) else { return false };
+        let mut slices = objects.slices_of(name).filter(|slice| !slice.endpoints.is_empty());
+        slices.any(|slice| slice.port(&own.name, own.port.protocol) != Some(*target))
+    };
+    !service.selector.is_empty() && service.target_ports.iter().any(is_outdated)
 }
 
 /// `undone` completes the sentence "kindlb has not ... yet", for as long as that holds.

@@ -4,6 +4,7 @@ mod balancer;
 mod clusters;
 mod connect;
 mod diagnosis;
+pub mod host;
 mod machine;
 mod objects;
 mod proxied;

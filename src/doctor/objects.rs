@@ -57,6 +57,12 @@ impl<'a> Walker<'a> {
         id: &ObjectId,
         chosen: &Chosen,
     ) -> Option<()> {
+        if let Some((report, host)) = self.survey.report().zip(chosen.host.as_deref())
+            && let Some(finding) = state::of_dead_host(report, id, host)
+        {
+            let subject = id.owner().map_or(id.to_string(), |owner| owner.to_string());
+            return diagnosis.note(state::hop_of(id.kind), subject, finding);
+        }
         let Some(owner) = id.owner() else {
             return self.route(diagnosis, id, chosen).await;
         };

@@ -83,7 +83,11 @@ pub fn why_unserved(
     }
     let ingress = objects.ingress.get(&owner.object).zip(objects.ingress.classes.as_ref());
     let settings = &survey.options.settings.ingress;
-    match ingress.map(|(ingress, classes)| settings.server_of(ingress, classes)) {
+    let server = ingress.map(|(ingress, classes)| match settings.server_of(ingress, classes) {
+        Server::Unknown(reason) if !ingress.has_foreign_address() => Server::Nobody(reason),
+        server => server,
+    });
+    match server {
         Some(Server::Nobody(reason)) if is_named || survey.report().is_some() => {
             state::of_orphan(&id, &reason, said)
         }

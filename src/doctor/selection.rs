@@ -8,7 +8,7 @@ use crate::daemon::Survey;
 use crate::model::text::{did_you_mean, join};
 use crate::model::{
     Candidate, IngressBackend, NamePattern, ObjectId, ObjectKind, ObjectName, Objects, Owner,
-    Scope, UnservedReport,
+    Report, Scope, Selection, UnservedReport,
 };
 use crate::plan::ingress::Server;
 use crate::plan::names::automatic_name;
@@ -19,6 +19,8 @@ pub struct Chosen {
     pub ids: BTreeSet<ObjectId>,
     /// The user has named them, so it is a failure if nobody serves one.
     pub are_named: bool,
+    /// The host by which the user has named them.
+    pub host: Option<String>,
 }
 
 impl Chosen {
@@ -33,6 +35,9 @@ pub struct Catalog<'a> {
     pub scope: Scope,
     /// What the daemon reports on, and what one would serve.
     served: HashSet<ObjectId>,
+    /// What the other commands know. It comes first, so that a name means the same to all.
+    reported: Vec<Candidate>,
+    /// What the manifests have, which takes no daemon.
     candidates: Vec<Candidate>,
     /// The Services whose type is not LoadBalancer.
     internal: Vec<Candidate>,
@@ -46,8 +51,10 @@ impl<'a> Catalog<'a> {
             served.extend(report.balancers().map(|(owner, _)| ObjectId::from(owner)));
             served.extend(report.routes.iter().filter_map(|route| route.id()));
         }
+        let mut reported = survey.report().map(Report::candidates).unwrap_or_default();
+        reported.retain(|candidate| clusters.contains_key(&*candidate.id.cluster));
         let (candidates, internal) = (Vec::new(), Vec::new());
-        let mut catalog = Self { survey, clusters, scope, served, candidates, internal };
+        let mut catalog = Self { survey, clusters, scope, served, reported, candidates, internal };
         for (cluster, objects) in clusters {
             catalog.add_services(cluster, objects);
             catalog.add_proxied(cluster, objects);
@@ -82,7 +89,7 @@ impl<'a> Catalog<'a> {
     fn add_proxied(&mut self, cluster: &str, objects: &Objects) {
         for (name, ingress) in objects.ingress.all() {
             let id = ObjectId::new(ObjectKind::INGRESS, cluster, name);
-            let hosts = ingress.rules.iter().map(|rule| rule.host.clone());
+            let hosts = objects.declared_hosts(id.kind, name);
             let paths = ingress.rules.iter().flat_map(|rule| &rule.paths);
             let backends = paths.map(|path| &path.backend).chain(&ingress.default_backend);
             let services = backends.filter_map(|backend| match backend {
@@ -93,14 +100,15 @@ impl<'a> Catalog<'a> {
             self.candidates
                 .push(Candidate { backends: backends.collect(), ..self.candidate(id, hosts) });
         }
-        for (name, gateway) in &objects.gateway.gateways {
+        for name in objects.gateway.gateways.keys() {
             let id = ObjectId::new(ObjectKind::GATEWAY, cluster, name);
-            let hosts = gateway.spec.listeners.iter().filter_map(|own| own.hostname.clone());
+            let hosts = objects.declared_hosts(id.kind, name).into_iter();
             self.candidates.push(self.candidate(id, hosts.chain([automatic_name(cluster, name)])));
         }
         for route in objects.gateway.all_routes() {
             let id = ObjectId::new(ObjectKind::Route(route.meta.kind), cluster, &route.meta.name);
-            self.candidates.push(self.candidate(id, route.spec.hostnames.clone()));
+            let hosts = objects.declared_hosts(id.kind, &id.object);
+            self.candidates.push(self.candidate(id, hosts));
         }
     }
 
@@ -122,7 +130,7 @@ impl<'a> Catalog<'a> {
             );
         }
         ids.retain(|id| self.clusters.contains_key(&*id.cluster) && self.scope.contains(id));
-        Chosen { ids, are_named: false }
+        Chosen { ids, are_named: false, host: None }
     }
 
     pub fn why_empty(&self) -> Finding {
@@ -133,15 +141,16 @@ impl<'a> Catalog<'a> {
     /// Returns all that the name may mean, with the routes of each Gateway.
     pub fn named(&self, pattern: &NamePattern) -> Result<Chosen, Finding> {
         // An Ingress or a route is often named after its backend, which is then not what is meant.
-        let select = |candidates: &Vec<Candidate>| self.scope.select(pattern, candidates).objects;
-        let mut found = [&self.candidates, &self.internal].into_iter().map(select);
-        let found = found.find(|found| !found.is_empty()).ok_or_else(|| self.missing(pattern))?;
+        let select = |candidates: &Vec<Candidate>| self.scope.select(pattern, candidates);
+        let mut found = [&self.reported, &self.candidates, &self.internal].into_iter().map(select);
+        let Selection { objects: found, host } =
+            found.find(|found| !found.objects.is_empty()).ok_or_else(|| self.missing(pattern))?;
         let mut ids = BTreeSet::from_iter(found.iter().cloned());
         for gateway in found.iter().filter(|id| id.kind == ObjectKind::GATEWAY) {
             let routes = self.survey.routes_on(&gateway.cluster, &gateway.object);
             ids.extend(routes.filter_map(|route| route.id()));
         }
-        Ok(Chosen { ids, are_named: true })
+        Ok(Chosen { ids, are_named: true, host })
     }
 
     /// Returns the objects whose manifests have a host, whether or not they are served.

@@ -2,7 +2,7 @@
 
 use super::{Diagnosis, Finding};
 use crate::model::text::join;
-use crate::model::{BalancerReport, ObjectId, ObjectKind, OwnerKind, RouteReport, State};
+use crate::model::{BalancerReport, ObjectId, ObjectKind, OwnerKind, Report, RouteReport, State};
 
 /// Returns the hop under which an object's own state shows.
 pub fn hop_of(kind: ObjectKind) -> &'static str {
@@ -73,6 +73,17 @@ pub fn of_route(id: &ObjectId, route: &RouteReport) -> Finding {
     })
 }
 
+/// Returns a failure if the object is only degraded, but none of its rules for the host answers.
+pub fn of_dead_host(report: &Report, id: &ObjectId, host: &str) -> Option<Finding> {
+    let route = || report.routes.iter().find(|route| route.id().as_ref() == Some(id));
+    let (state, message) = match report.balancer_of(id) {
+        Some(own) => (own.state, &own.message),
+        None => route().map(|own| (own.state, &own.message))?,
+    };
+    let message = message.as_deref().filter(|_| state == State::Degraded)?;
+    Some(Finding::failed(report.why_host_fails(id, host, message)?, describe_help(id)))
+}
+
 /// Notes the state, unless it is ready, and then each Warning that adds to it.
 pub fn note(
     diagnosis: &mut Diagnosis,
@@ -138,6 +149,22 @@ mod tests {
         assert_eq!(noted("degraded", Some("x"), &[], &[]), ["warn it is degraded: x"]);
         assert_eq!(noted("failing", Some("x"), &[], &[]), ["FAIL it is failing: x"]);
         assert_eq!(noted("pending", None, &[], &[]), ["FAIL it is pending"]);
+    }
+
+    #[test]
+    fn a_dead_host_of_a_degraded_ingress_fails() {
+        let location = |host: &str, responder: &str| json!({"route": "", "host": host, "port": 80, "path": "/", "responder": responder});
+        let ingress = json!({
+            "cluster": "kind", "namespace": "default", "name": "shop", "addresses": [], "mode": "",
+            "state": "degraded", "reachable": true, "message": "x", "ports": [], "nodes": [],
+            "warnings": [], "names": [], "routes": [], "endpoints": [], "unavailable": [],
+            "locations": [location("a.test", "backend"), location("b.test", "error")],
+        });
+        let ingresses = vec![serde_json::from_value(ingress).unwrap()];
+        let report = Report { ingresses, ..Report::default() };
+        let id = ObjectId::new(ObjectKind::INGRESS, "kind", &ObjectName::new("default", "shop"));
+        let status = |host| of_dead_host(&report, &id, host).map(|finding| finding.status);
+        assert_eq!(["a.test", "b.test"].map(status), [None, Some(Status::Failed)]);
     }
 
     #[test]

@@ -26,3 +26,8 @@ impl FromStr for HostName {
         Ok(Self(text.to_ascii_lowercase()))
     }
 }
+
+/// Browsers, curl and systemd-resolved send these names to loopback, whatever the hosts file says.
+pub fn is_localhost(host: &str) -> bool {
+    host == "localhost" || host.ends_with(".localhost")
+}

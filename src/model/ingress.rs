@@ -62,6 +62,10 @@ impl Ingress {
     pub fn has_our_status(&self) -> bool {
         self.status_writer.as_deref() == Some(FIELD_MANAGER)
     }
+
+    pub fn has_foreign_address(&self) -> bool {
+        !self.published.ingress.is_empty() && !self.has_our_status()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

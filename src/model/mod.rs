@@ -2,6 +2,7 @@
 
 mod access;
 mod balancer;
+mod catalog;
 mod collections;
 mod failure;
 mod filter;

@@ -77,6 +77,17 @@ impl NamePattern {
         (!self.0.contains('/')).then(|| self.0.trim_end_matches('.'))
     }
 
+    /// Tells whether the cluster is part of the pattern, or of the host `NAME.NAMESPACE.CLUSTER.test`.
+    pub fn names_cluster(&self, cluster: &str) -> bool {
+        let in_host =
+            self.host().and_then(|host| host.strip_suffix(".test")?.splitn(3, '.').nth(2));
+        in_host == Some(cluster)
+            || self.readings().iter().any(|reading| match reading {
+                Reading::Suffix(_, parts) => matches!(parts[..], [first, _, _] if first == cluster),
+                Reading::IngressesOf(first) => *first == cluster,
+            })
+    }
+
     /// Returns those of `owners` that it names. [`Scope::select`](super::Scope::select) also knows
     /// routes, hosts and the current context.
     pub fn select(&self, owners: Vec<Owner>) -> Vec<Owner> {

@@ -132,9 +132,12 @@ pub struct UnservedReport {
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub reason: String,
-    /// No controller at all serves the object, so its state is `pending`.
+    /// No other controller is known to serve the object either, so its state is `pending`.
     #[serde(default)]
     pub orphaned: bool,
+    /// The hosts in its manifest.
+    #[serde(default)]
+    pub hosts: Vec<String>,
 }
 
 /// A route of Gateway API that names one of kindlb's Gateways, or no Gateway that exists.
@@ -150,6 +153,9 @@ pub struct RouteReport {
     pub message: Option<String>,
     /// The Gateways that it names and that kindlb serves, each written `NAMESPACE/NAME`.
     pub gateways: Vec<String>,
+    /// The hosts in its manifest.
+    #[serde(default)]
+    pub hosts: Vec<String>,
     /// Where the app answers. The client fills this in.
     #[serde(default)]
     pub url: Option<String>,

@@ -43,18 +43,19 @@ impl Candidate {
 
     /// Tells how specifically the object serves a host, if it does. Greater is more specific.
     fn fit_for_host(&self, host: &str) -> Option<usize> {
-        let fit = |own: &String| match own.strip_prefix('*') {
-            _ if own == host => Some(usize::MAX),
-            None => None,
-            Some(suffix) => {
-                let labels = host.strip_suffix(suffix).filter(|labels| !labels.is_empty())?;
-                // An Ingress's wildcard stands for one label, and Gateway API's for any number.
-                let is_covered = self.id.kind != ObjectKind::INGRESS || !labels.contains('.');
-                is_covered.then_some(suffix.len())
-            }
-        };
-        self.hosts.iter().filter_map(fit).max()
+        self.hosts.iter().filter_map(|own| host_fit(own, host, self.id.kind)).max()
     }
+}
+
+/// Tells how specifically `own`, a host or a wildcard of an object of this kind, covers `host`.
+pub fn host_fit(own: &str, host: &str, kind: ObjectKind) -> Option<usize> {
+    if own == host {
+        return Some(usize::MAX);
+    }
+    let suffix = own.strip_prefix('*')?;
+    let labels = host.strip_suffix(suffix).filter(|labels| !labels.is_empty())?;
+    // An Ingress's wildcard stands for one label, and Gateway API's for any number.
+    (kind != ObjectKind::INGRESS || !labels.contains('.')).then_some(suffix.len())
 }
 
 /// The objects that a name means.
@@ -89,6 +90,20 @@ impl Scope {
     pub fn contains(&self, id: &ObjectId) -> bool {
         self.has_cluster(&id.cluster)
             && self.namespace.as_ref().is_none_or(|wanted| **wanted == *id.object.namespace)
+    }
+
+    /// Returns where a command that waits looks for a name. What it waits for may not exist yet, and
+    /// another cluster's namesake must not stand in for it. `clusters` are all that are served.
+    pub fn for_waiting<'a>(
+        &self,
+        pattern: &NamePattern,
+        mut clusters: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        let mut scope = self.clone();
+        if scope.clusters.is_empty() && !clusters.any(|name| pattern.names_cluster(name)) {
+            scope.clusters.extend(self.current.cluster.clone());
+        }
+        scope
     }
 
     /// Looks for a Service, a Gateway or an Ingress of that name, then for a route, then for a host.
@@ -132,6 +147,9 @@ impl Scope {
         let best = found.iter().filter_map(|candidate| candidate.fit_for_host(host)).max();
         found.retain(|candidate| best.is_some() && candidate.fit_for_host(host) == best);
         prefer(&mut found, |candidate| self.is_in_current_cluster(candidate));
+        let served = found.iter().filter(|candidate| candidate.is_served);
+        let serving = Vec::from_iter(served.map(|candidate| candidate.id.cluster.clone()));
+        prefer(&mut found, |candidate| serving.contains(&candidate.id.cluster));
         // A Gateway has the hosts of all its routes.
         if found.iter().any(|candidate| candidate.id.kind.is_route()) {
             found.retain(|candidate| candidate.id.kind != ObjectKind::GATEWAY);
@@ -144,9 +162,9 @@ impl Scope {
         // The name may be right, and its kind, its namespace or its cluster wrong.
         let typed = pattern.to_string();
         let name = typed.rsplit('/').next().unwrap_or_default();
-        if let Some(Candidate { id, .. }) =
-            candidates.iter().find(|candidate| *candidate.id.object.name == *name)
-        {
+        let has_name =
+            |own: &&Candidate| *own.id.object.name == *name || own.hosts.contains(&typed);
+        if let Some(Candidate { id, .. }) = candidates.iter().find(has_name) {
             return format!("; did you mean {id}?");
         }
         let in_scope = candidates.iter().filter(|candidate| self.contains(&candidate.id));

@@ -13,8 +13,9 @@ use super::served::Served;
 use super::url::web_scheme;
 use crate::model::{
     ANSWERS, Backend, BackendReport, Balancer, BalancerReport, Container, EndpointReport,
-    EndpointState, Front, Frontend, NodeReport, NodeRole, PodsReport, Port, PortReport, Problem,
-    Protocol, ProxiedReport, RouteReport, Slice, Traffic, UnavailableReport, WarningReport,
+    EndpointState, Front, Frontend, NodeReport, NodeRole, ObjectKind, Objects, PodsReport, Port,
+    PortReport, Problem, Protocol, ProxiedReport, RouteReport, Slice, Traffic, UnavailableReport,
+    WarningReport,
 };
 
 /// What is known of a served object beside its plan.
@@ -133,10 +134,12 @@ pub fn describe_routes(
     cluster: &str,
     plan: &ClusterPlan,
     standings: &Standings,
+    objects: Option<&Objects>,
 ) -> Vec<RouteReport> {
     let mut reports = Vec::new();
     for (key, route) in &plan.routes {
         let health = standings.routes.get(key).cloned().unwrap_or_default();
+        let hosts = objects.map(|all| all.declared_hosts(ObjectKind::Route(key.kind), &key.name));
         reports.push(RouteReport {
             cluster: cluster.to_owned(),
             namespace: key.name.namespace.to_string(),
@@ -145,6 +148,7 @@ pub fn describe_routes(
             state: health.state,
             message: health.problem().map(|problem| problem.message),
             gateways: route.parts.iter().flat_map(|(on, _)| on).map(ToString::to_string).collect(),
+            hosts: hosts.unwrap_or_default(),
             url: None,
         });
     }

@@ -79,11 +79,9 @@ fn query(flags: &TapFlags, report: &Report) -> Result<TapQuery> {
 
 /// An empty host stands for any.
 fn hosts_of(id: &ObjectId, report: &Report) -> Vec<String> {
-    let (route, all) = (id.route_name(), report.gateways.iter().chain(&report.ingresses));
-    let in_cluster = all.filter(|proxied| *proxied.balancer.cluster == *id.cluster);
-    let locations = in_cluster.flat_map(|proxied| &proxied.locations);
-    let own = locations.filter(|location| location.route == route);
-    own.map(|location| location.host.clone().unwrap_or_default()).collect()
+    // A Gateway's tap has its unmatched requests anyway.
+    let own = if id.kind == ObjectKind::GATEWAY { Vec::new() } else { report.locations_of(id) };
+    own.iter().map(|location| location.host.clone().unwrap_or_default()).collect()
 }
 
 fn cannot_tap(id: &ObjectId) -> anyhow::Error {

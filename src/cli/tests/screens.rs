@@ -31,7 +31,7 @@ fn wait(report: &Report, current: Option<&str>, arguments: &str) -> (String, boo
     let progress = Progress::of(report, &scope, &query).unwrap();
     let is_over = progress.problems.is_empty();
     let text = match is_over {
-        true => progress.describe_success(&scope, SCREEN),
+        true => progress.describe_success(SCREEN),
         false => progress.timed_out("after 60 s").render(SCREEN),
     };
     assert_fits(&text);
@@ -164,7 +164,15 @@ fn wait_ends_only_once_all_that_it_was_asked_about_answers() {
         (&broken(), None, "httproute/typo", false),
         (&broken(), None, "-n blog", false),
         (&two, Some("kind"), "", true),
-        (&two, Some("away"), "web", true),
+        (&broken(), None, "-n empty", false),
+        (&two, Some("away"), "web", false),
+        (&two, Some("away"), "svc/default/web", false),
+        (&two, Some("away"), "shop.test", false),
+        (&two, Some("not-yet"), "web", false),
+        (&two, Some("away"), "kind/default/web", true),
+        (&two, Some("away"), "svc/kind/default/web", true),
+        (&two, Some("away"), "kind/ingresses", true),
+        (&two, None, "web", true),
         (&two, Some("away"), "", false),
         (&two, Some("not-yet"), "", false),
         (&two, None, "", false),
@@ -173,5 +181,34 @@ fn wait_ends_only_once_all_that_it_was_asked_about_answers() {
     ] {
         let (text, found) = wait(report, current, arguments);
         assert_eq!(found, is_over, "`wait {arguments}` in {current:?}:\n{text}");
+    }
+}
+
+#[test]
+fn wait_for_a_host_goes_by_the_rules_for_that_host() {
+    let locations = [
+        "*.test 80 / backend",
+        "blog.test 80 / redirect",
+        "blog.test 443 / error",
+        "shop.test 80 / backend",
+    ];
+    let shop = with(ingress("shop", &locations), in_state("degraded", "the cause"));
+    let lost = with(route("lost"), in_state("failing", "it has no Gateway"));
+    let chart = json!({
+        "cluster": "kind", "kind": "Ingress", "namespace": "default", "name": "chart",
+        "orphaned": true, "reason": "its class is absent", "hosts": ["chart.test"],
+    });
+    let routes = [with(lost, json!({"hosts": ["lost.test"]}))];
+    let report = report(json!({"ingresses": [shop], "routes": routes, "unserved": [chart]}));
+
+    assert!(wait(&report, None, "shop shop.test other.test").1);
+    for (arguments, cause) in [
+        ("blog.test", "no rule for blog.test answers: the cause"),
+        ("shop.test blog.test shop", "no rule for blog.test answers: the cause"),
+        ("lost.test", "it has no Gateway"),
+        ("chart.test", "its class is absent"),
+    ] {
+        let (text, is_over) = wait(&report, None, arguments);
+        assert!(!is_over && text.contains(cause), "{text}");
     }
 }

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::command;
 use super::reports::*;
 use crate::cli::args::Command;
-use crate::cli::flags::Flags;
 use crate::cli::link::Link;
 use crate::cli::url::{choose, host_advice};
 use crate::error::describe;
@@ -83,9 +82,13 @@ fn a_route_and_a_shared_host_have_their_own_urls() {
 fn there_is_no_url_for_what_does_not_answer() {
     let locations = ["blog.test 80 / error", "shop.test 80 / backend"];
     let start = "ingress/default/shop does not answer";
-    for (state, name) in [("failing", "shop"), ("pending", "shop"), ("degraded", "blog.test")] {
+    for (state, name, cause) in [
+        ("failing", "shop", "the cause"),
+        ("pending", "shop", "the cause"),
+        ("degraded", "blog.test", "no rule for blog.test answers: the cause"),
+    ] {
         let report = shop(&locations, in_state(state, "the cause"));
-        assert_eq!(url(report, name), format!("{start}: the cause"));
+        assert_eq!(url(report, name), format!("{start}: {cause}"));
     }
     assert_eq!(
         url(shop(&locations, in_state("degraded", "the cause")), "shop"),
@@ -97,19 +100,34 @@ fn there_is_no_url_for_what_does_not_answer() {
 }
 
 #[test]
+fn a_redirect_does_not_stand_in_for_a_dead_app() {
+    let site = |responder: &str, state: Value| {
+        let app = format!("app a.test 443 / {responder}");
+        let edge = proxied("edge", "HTTPRoute", &["to-tls a.test 80 / redirect", &app]);
+        json!({"gateways": [edge], "routes": [route("to-tls"), with(route("app"), state)]})
+    };
+    for arguments in ["a.test", "a.test --port 80"] {
+        let dead = site("error", in_state("failing", "the cause"));
+        assert_eq!(url(dead, arguments), "httproute/default/app does not answer: the cause");
+    }
+    assert_eq!(url(site("backend", json!({})), "a.test"), "https://172.18.240.8");
+    assert_eq!(url(site("backend", json!({})), "a.test --port 80"), "http://172.18.240.8");
+}
+
+#[test]
 fn a_host_that_leads_elsewhere_gets_the_advice_that_would_help() {
     for (location, flags, expected) in [
         ("a.test 80", "", "`Host: a.test`, or name the host with"),
         ("a.test 80", "", "kindlb restart --names`"),
         ("a.test 443", "", "`curl --connect-to ::172.18.240.8:443 https://a.test`"),
-        ("*.a.test 80", "--names", "`Host: any.a.test`, because a hosts file has no wildcards"),
-        ("a.example 80", "--names --domain b.example", "--names --domain b.example,a.example`"),
+        ("*.a.test 80", "--names", "because a hosts file has no wildcards"),
+        ("a.example 80", "--names --domain b.example", "restart --domain b.example,a.example`"),
         ("a.localhost 80", "--names", "`kindlb.dev/host-ports: \"80:8080\"`"),
     ] {
         let Command::Start(flags) = command(&format!("start {flags}")) else { unreachable!() };
-        let flags = Flags::new(&flags.options().unwrap(), Default::default());
+        let names = flags.options().unwrap().settings.names;
         let report = json!({"ingresses": [ingress("shop", &[&format!("{location} / backend")])]});
-        let advice = host_advice(&link(report, "shop").unwrap(), &flags).unwrap();
+        let advice = host_advice(&link(report, "shop").unwrap(), names.as_ref()).unwrap();
         assert!(advice.contains(expected), "{advice}");
     }
 }

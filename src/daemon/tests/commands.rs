@@ -95,3 +95,53 @@ async fn a_cluster_that_cannot_be_read_cannot_be_synced() {
     assert_has(&kindlb.sync("main").await.unwrap_err().to_string(), &["cannot list ingresses"]);
     assert!(kindlb.sync("absent").await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_waits_for_the_slices_of_a_new_target_port_but_not_for_ever() {
+    let (_world, main, kindlb) = World::serving().await;
+    let shop = main.backend("shop");
+    main.set_pods(&shop, &[&main.workers[0]]);
+    main.ingress("shop", json!({}));
+    kindlb.listed("ingresses", "shop", |entry| entry["state"] == "ready").await;
+
+    shop.patch(spec(json!({"ports": [{"name": "tcp-80", "port": 80, "targetPort": 8081}]})));
+    kindlb.sync("main").await.unwrap();
+
+    let controller = async {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        let ports = json!([{"name": "tcp-80", "protocol": "TCP", "port": 8081}]);
+        main.api.patch("endpointslices", "shop-ipv4", json!({"ports": ports}));
+    };
+    let waiting = async {
+        kindlb.sync("main").await.unwrap();
+        kindlb.status().await
+    };
+    let (status, ()) = tokio::join!(waiting, controller);
+    assert_has(&status["ingresses"][0]["endpoints"].to_string(), &[":8081"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_may_be_another_controllers_is_awaited_until_it_has_an_address() {
+    let (_world, main, kindlb) = World::serving().await;
+    main.ingress_class("traefik", "traefik.io/ingress-controller");
+    let web = main.service_with("web", spec(json!({"loadBalancerClass": "example.com/typo"})));
+    main.ingress("shop", json!({}));
+
+    kindlb.listed("unserved", "web", |entry| entry["orphaned"] == true).await;
+    let shop = kindlb.listed("unserved", "shop", |entry| entry["orphaned"] == true).await;
+    assert_eq!(shop["hosts"], json!(["shop.test"]));
+
+    web.write_status("metallb", status_with("192.0.2.1"));
+    kindlb.listed("unserved", "web", |entry| entry["orphaned"] == false).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_no_gateway_takes_still_has_its_hosts() {
+    let (world, main) = World::new();
+    main.install_gateway_api();
+    let edge = main.gateway("edge", json!({}));
+    main.route("api", &edge, "shop").patch(spec(json!({"parentRefs": [{"name": "egde"}]})));
+    let kindlb = world.start().await;
+
+    kindlb.listed("routes", "api", |entry| entry["hosts"] == json!(["api.test"])).await;
+}

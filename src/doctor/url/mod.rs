@@ -139,7 +139,7 @@ impl UrlWalk<'_> {
         let holder_id =
             holder.filter(|own| own.kind != OwnerKind::Ingress).cloned().map(Into::into);
         let ids = with_host.into_iter().chain(holder_id).collect();
-        self.walker.walk(&mut suspects, Chosen { ids, are_named: true }).await;
+        self.walker.walk(&mut suspects, Chosen { ids, are_named: true, host: None }).await;
         let is_explained = suspects.has_failure();
         diagnosis.checks.extend(suspects.checks);
         if !is_explained {

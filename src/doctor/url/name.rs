@@ -1,29 +1,22 @@
 //! What a URL's host resolves to on this machine, and what to do if that is not kindlb.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use ::url::{Host, Url};
-use itertools::Itertools;
-use tokio::net::lookup_host;
 
 use crate::doctor::Finding;
-use crate::model::text::{join, join_first};
-use crate::model::{HOSTNAMES, Owner, System};
+use crate::doctor::host::{StrayHost, resolve};
+use crate::model::Owner;
+use crate::model::text::join_first;
 use crate::plan::Served;
 use crate::plan::names::NameSettings;
-use crate::plan::service::annotations::HOST_PORTS;
-use crate::task::within;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Returns the host as manifests write it.
 pub fn host_of(url: &Url) -> String {
     url.host_str().unwrap_or_default().trim_end_matches('.').to_owned()
-}
-
-fn is_localhost(host: &str) -> bool {
-    host.rsplit('.').next() == Some("localhost")
 }
 
 pub struct Resolution {
@@ -40,14 +33,7 @@ impl Resolution {
         let (is_literal, addresses) = match url.host() {
             Some(Host::Ipv4(address)) => (true, vec![address.into()]),
             Some(Host::Ipv6(address)) => (true, vec![address.into()]),
-            // Browsers and curl do not ask the resolver for these, as RFC 6761 allows.
-            Some(Host::Domain(_)) if is_localhost(&host) => {
-                (false, vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
-            }
-            Some(Host::Domain(name)) => {
-                let found = within(LOOKUP_TIMEOUT, lookup_host((name, 0))).await;
-                (false, found.into_iter().flatten().map(|socket| socket.ip()).unique().collect())
-            }
+            Some(Host::Domain(name)) => (false, resolve(name, LOOKUP_TIMEOUT).await),
             None => (true, Vec::new()),
         };
         Self { host, is_literal, addresses }
@@ -95,20 +81,11 @@ impl Resolution {
     ) -> Finding {
         let (host, port) = (&self.host, url.port_or_known_default().unwrap_or_default());
         let detail = format!("{}, and the {} {owner} is at {socket}", self.observed(), owner.kind);
-        let remedy = if self.addresses.contains(&socket.ip()) {
+        if self.addresses.contains(&socket.ip()) {
             return Finding::failed(detail, format!("put the port {} into the URL", socket.port()));
-        } else if is_localhost(host) {
-            format!("open a port of localhost for it with the annotation {HOST_PORTS}")
-        } else if let Some(flags) = missing_flags(host, names) {
-            format!("run {}", System::THIS.privileged(&format!("kindlb restart {flags}")))
-        } else if is_written {
-            "kindlb has written the name, so look for an earlier line in the hosts file, or flush the resolver's cache".to_owned()
-        } else {
-            format!(
-                "the hosts file gets only exact names, so list it in a rule or in the annotation {}",
-                HOSTNAMES[0]
-            )
-        };
+        }
+        let stray = StrayHost { host, port: socket.port(), is_for_wildcard: false, is_written };
+        let remedy = stray.remedy(names);
         let curl = format!("curl --connect-to {host}:{port}:{socket} URL");
         Finding::failed(detail, format!("{remedy}; or use `{curl}`"))
     }
@@ -134,35 +111,5 @@ impl Resolution {
             return Finding::warning(detail, None);
         }
         Finding::skipped("a redirect leads here, and is not followed, because this is not kindlb's")
-    }
-}
-
-/// Returns the flags with which a restart would let `host` into the hosts file, unless it needs none.
-fn missing_flags(host: &str, names: Option<&NameSettings>) -> Option<String> {
-    let settings = names.cloned().unwrap_or_default();
-    let mut flags = Vec::from_iter(names.is_none().then(|| "--names".to_owned()));
-    if !settings.allows(host) {
-        // The flag replaces all the values that it had.
-        let domains = settings.domains.iter().map(String::as_str).chain([host]);
-        flags.push(format!("--domain {}", join(domains, ",")));
-    }
-    (!flags.is_empty()).then(|| flags.join(" "))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_flags_that_are_missing_are_named() {
-        let on = NameSettings { domains: vec!["corp.example".into()] };
-        for (host, names, expected) in [
-            ("shop.test", None, Some("--names")),
-            ("shop.example", None, Some("--names --domain shop.example")),
-            ("shop.example", Some(&on), Some("--domain corp.example,shop.example")),
-            ("shop.corp.example", Some(&on), None),
-        ] {
-            assert_eq!(missing_flags(host, names).as_deref(), expected, "{host}");
-        }
     }
 }

@@ -61,7 +61,8 @@ def test_it_gives_each_cause_in_its_own_cluster_and_namespace(main, second, shel
     assert f"pending: ingress/second/default/{orphan.name}" in causes
     assert "`--ingress-class absent`" in causes
     shell.succeed("wait", "--cluster=main")
-    assert "nothing to wait for" in shell.succeed("wait", "-n", "kube-system").output
+    nothing = shell.run("wait", "-n", "kube-system", "--timeout=0")
+    assert (nothing.code, "missing: an object to serve" in nothing.log) == (1, True)
     assert "no cluster mian; did you mean main?" in (
         shell.run("wait", "--cluster=mian", "--timeout=0").log
     )

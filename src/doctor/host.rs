@@ -1,0 +1,88 @@
+//! What a host resolves to on this machine, and how to make it lead to kindlb. `url` asks here too.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use itertools::Itertools;
+use tokio::net::lookup_host;
+
+use crate::model::text::join;
+use crate::model::{HOSTNAMES, System, is_localhost};
+use crate::plan::names::NameSettings;
+use crate::plan::service::annotations::HOST_PORTS;
+use crate::task::within;
+
+/// Returns the addresses that a browser or curl would use, or none if the name does not resolve.
+pub async fn resolve(host: &str, limit: Duration) -> Vec<IpAddr> {
+    if is_localhost(host.trim_end_matches('.')) {
+        return vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+    }
+    let found = within(limit, lookup_host((host, 0))).await;
+    found.into_iter().flatten().map(|socket| socket.ip()).unique().collect()
+}
+
+/// A host that does not resolve to the balancer that serves it.
+pub struct StrayHost<'a> {
+    pub host: &'a str,
+    /// The balancer's port.
+    pub port: u16,
+    /// Only a wildcard is known to cover the host.
+    pub is_for_wildcard: bool,
+    /// kindlb has put it into the hosts file.
+    pub is_written: bool,
+}
+
+impl StrayHost<'_> {
+    /// `names` are the daemon's, and `None` without `--names`.
+    pub fn remedy(&self, names: Option<&NameSettings>) -> String {
+        let Self { host, port, is_for_wildcard, is_written } = *self;
+        if is_localhost(host) {
+            let outside = if port < 1024 { port + 8000 } else { port };
+            format!(
+                "open a port of localhost with the annotation `{HOST_PORTS}: \"{port}:{outside}\"`"
+            )
+        } else if let Some(flags) = missing_flags(host, names).filter(|_| !is_for_wildcard) {
+            format!(
+                "name the host with {}",
+                System::THIS.privileged(&format!("kindlb restart {flags}"))
+            )
+        } else if is_written {
+            "look for an earlier line with this name in the hosts file, or flush the resolver's cache".to_owned()
+        } else {
+            format!(
+                "list the host in a rule or in the annotation {}, because a hosts file has no wildcards; `kindlb status` shows any conflict",
+                HOSTNAMES[0]
+            )
+        }
+    }
+}
+
+/// Returns the flags with which a restart would let `host` into the hosts file, unless it needs none.
+fn missing_flags(host: &str, names: Option<&NameSettings>) -> Option<String> {
+    let settings = names.cloned().unwrap_or_default();
+    let mut flags = Vec::from_iter(names.is_none().then(|| "--names".to_owned()));
+    if !settings.allows(host) {
+        // The flag replaces all the values that it had.
+        let domains = settings.domains.iter().map(String::as_str).chain([host]);
+        flags.push(format!("--domain {}", join(domains, ",")));
+    }
+    (!flags.is_empty()).then(|| flags.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_flags_that_are_missing_are_named() {
+        let on = NameSettings { domains: vec!["corp.example".into()] };
+        for (host, names, expected) in [
+            ("shop.test", None, Some("--names")),
+            ("shop.example", None, Some("--names --domain shop.example")),
+            ("shop.example", Some(&on), Some("--domain corp.example,shop.example")),
+            ("shop.corp.example", Some(&on), None),
+        ] {
+            assert_eq!(missing_flags(host, names).as_deref(), expected, "{host}");
+        }
+    }
+}
