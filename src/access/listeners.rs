@@ -153,8 +153,24 @@ fn describe_bind_error(front: Front, kind: ListenerKind, error: &io::Error) -> S
         (io::ErrorKind::PermissionDenied, _) => System::THIS.denied_port(front.port),
         (io::ErrorKind::AddrInUse, ListenerKind::HostPort) => "stop the program that holds it, or choose another port".to_owned(),
         (io::ErrorKind::AddrNotAvailable, ListenerKind::HostPort) => "--listen-address must be an address of this machine".to_owned(),
+        (io::ErrorKind::AddrNotAvailable, ListenerKind::Alias) => "its alias is missing from the loopback interface, and kindlb keeps trying".to_owned(),
         (io::ErrorKind::QuotaExceeded, _) => "raise `ulimit -n`".to_owned(),
         _ => "stop the program that holds the port, change the Service's port, or use kindlb.dev/host-ports".to_owned(),
     };
     format!("cannot listen on {front}: {error}; {help}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Port;
+
+    #[test]
+    fn a_missing_alias_is_not_called_a_taken_port() {
+        let front = Front { address: [172, 18, 240, 7].into(), port: Port::tcp(80) };
+        let advice =
+            |error: io::ErrorKind| describe_bind_error(front, ListenerKind::Alias, &error.into());
+        assert!(advice(io::ErrorKind::AddrNotAvailable).contains("its alias is missing"));
+        assert!(advice(io::ErrorKind::AddrInUse).contains("the program that holds the port"));
+    }
 }

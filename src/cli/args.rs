@@ -21,17 +21,23 @@ use crate::plan::names::NameSettings;
 use crate::plan::service::Mode;
 use crate::plan::{Classes, Options, Settings};
 
-const EXAMPLE: &str = "\
+fn example() -> String {
+    let start =
+        if cfg!(windows) { "kindlb start    # as Administrator" } else { "sudo kindlb start" };
+    format!(
+        "\
 Example:
-  sudo kindlb start
+  {start}
   kind create cluster
   kubectl create deployment web --image=nginx
   kubectl expose deployment web --type=LoadBalancer --port=80
-  curl \"$(kindlb url web)\"";
+  curl \"$(kindlb url web)\""
+    )
+}
 
 /// Gives every LoadBalancer Service, Gateway and Ingress in every kind cluster an address that answers.
 #[derive(Debug, Parser)]
-#[command(name = "kindlb", version, max_term_width = 80, before_help = EXAMPLE)]
+#[command(name = "kindlb", version, max_term_width = 80, before_help = example())]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,

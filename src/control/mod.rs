@@ -11,6 +11,8 @@
 
 mod feed;
 mod peer;
+#[cfg(windows)]
+mod pipe_access;
 mod starting;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]

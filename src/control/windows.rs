@@ -1,4 +1,4 @@
-//! A named pipe. By default only its creator and administrators can write to one.
+//! A named pipe, for administrators and for the user who runs kindlb.
 
 use std::io;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use tokio::net::windows::named_pipe::{
     ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions,
 };
 
+use super::pipe_access::PipeAccess;
+
 const PIPE: &str = r"\\.\pipe\kindlb";
 const ERROR_PIPE_BUSY: i32 = 231;
 
@@ -15,16 +17,22 @@ pub type Address = &'static str;
 pub type Accepted = NamedPipeServer;
 pub type Connected = NamedPipeClient;
 
-pub struct Listener(NamedPipeServer);
+pub struct Listener {
+    access: PipeAccess,
+    waiting: NamedPipeServer,
+}
 
 impl Listener {
     pub fn bind() -> Result<Self> {
-        Ok(Self(ServerOptions::new().first_pipe_instance(true).create(PIPE)?))
+        let access = PipeAccess::for_this_user()?;
+        let waiting = access.create(ServerOptions::new().first_pipe_instance(true), PIPE)?;
+        Ok(Self { access, waiting })
     }
 
     pub async fn accept(&mut self) -> io::Result<NamedPipeServer> {
-        self.0.connect().await?;
-        Ok(std::mem::replace(&mut self.0, ServerOptions::new().create(PIPE)?))
+        self.waiting.connect().await?;
+        let next = self.access.create(&ServerOptions::new(), PIPE)?;
+        Ok(std::mem::replace(&mut self.waiting, next))
     }
 }
 

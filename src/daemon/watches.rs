@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::network::local_bridge;
 use super::state::{ClusterName, MachineState};
 use crate::cluster::{Connection, Permission, Reader};
 use crate::engine::{Engine, InventoryWatch};
 use crate::model::gateway::GatewaySettings;
-use crate::model::{Inventory, Objects, OrdMap};
+use crate::model::{EngineInfo, Inventory, Objects, OrdMap};
 use crate::plan::{ClusterPlan, Forwarding, Inputs, Options, Planner, Settings, Work};
 use crate::probe::{Prober, Probes, Questions};
 use crate::task::Wake;
@@ -24,6 +25,8 @@ pub struct Watches {
     /// Woken whenever a status has been written.
     pub written: Wake,
     pub inventory_watch: InventoryWatch,
+    /// The inventory as the engine has it, which knows nothing of this machine.
+    listed: Arc<Inventory>,
     permission: Permission,
     gateway: GatewaySettings,
 }
@@ -42,6 +45,7 @@ impl Watches {
             changed,
             written: Wake::default(),
             inventory_watch,
+            listed: Arc::default(),
             permission,
             gateway: options.settings.gateway.clone(),
         })
@@ -50,10 +54,11 @@ impl Watches {
     /// Takes in the engine's latest inventory, and connects to each cluster in it.
     pub fn refresh(&mut self) {
         let latest = self.inventory_watch.latest();
-        if !Arc::ptr_eq(&self.inventory, &latest) {
+        if !Arc::ptr_eq(&self.listed, &latest) {
             self.probes.follow_nodes(&self.engine, &latest);
+            self.inventory = Arc::new(with_overlaps(Inventory::clone(&latest), &self.engine.info));
+            self.listed = latest;
         }
-        self.inventory = latest;
         let clusters = &self.inventory.clusters;
         self.connections.retain(|name, connection| {
             clusters.get(name).is_some_and(|cluster| connection.is_for(cluster))
@@ -132,4 +137,22 @@ impl Watches {
             (plan.subscriptions.probes.clone(), plan.subscriptions.dns_names.clone());
         self.probes.ask(cluster, Questions { probes, prober: prober.cloned(), names });
     }
+}
+
+/// Adds this machine's networks to each kind network whose addresses may become aliases here. One that
+/// covers a whole subnet leaves nothing to allocate, and is reported by the aliases.
+fn with_overlaps(mut inventory: Inventory, engine: &EngineInfo) -> Inventory {
+    let local = super::local::addresses().unwrap_or_default();
+    for network in inventory.networks.values_mut() {
+        if engine.own_container.is_some() || local_bridge(network, engine).is_some() {
+            continue;
+        }
+        for entry in local.iter().filter(|entry| entry.network != entry.address.into()) {
+            let mut prefixes = network.subnets.iter().map(|subnet| subnet.prefix);
+            if prefixes.any(|prefix| prefix != entry.network && prefix.contains(&entry.network)) {
+                network.overlaps.insert(entry.network, entry.interface.clone());
+            }
+        }
+    }
+    inventory
 }

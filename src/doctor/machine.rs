@@ -158,15 +158,20 @@ fn overlaps(survey: &Survey, network: &Network, local: Vec<LocalAddress>) -> Fin
         return Finding::skipped("no alias is needed, so no network can clash with one");
     }
     let prefixes = || network.subnets.iter().map(|subnet| subnet.prefix);
+    let served = survey.plan.clusters_on(&network.name).flat_map(|plan| plan.served.values());
+    let published =
+        Vec::from_iter(served.flat_map(|one| Vec::from_iter(one.published().addresses())));
     for LocalAddress { interface, address, network: own } in local {
         let is_alias = own == IpNet::from(address);
-        let overlaps = prefixes().any(|prefix| prefix.contains(&own) || own.contains(&prefix));
-        if overlaps && !is_alias && engine.own_container.is_none() {
+        // Addresses are allocated around a smaller network, unless that has appeared since.
+        let clashes = prefixes().any(|prefix| own.contains(&prefix))
+            || published.iter().any(|address| own.contains(address));
+        if clashes && !is_alias && engine.own_container.is_none() {
             let detail = format!("this machine is on {own} through {interface}, which overlaps it");
             return clash(detail, network);
         }
     }
-    Finding::ok("no network of this machine overlaps it")
+    Finding::ok("no network of this machine hides its addresses")
 }
 
 fn clash(detail: String, Network { name, .. }: &Network) -> Finding {

@@ -106,6 +106,7 @@ pub fn network(name: &str, found: NetworkInspect) -> Network {
         subnets: subnets.collect(),
         occupants,
         auxiliary,
+        overlaps: BTreeMap::new(),
         dynamic_range,
         bridge,
     }

@@ -13,15 +13,14 @@ use tokio::time::{sleep, timeout};
 
 use super::Engine;
 use crate::error::{WarnOnce, describe};
-use crate::model::{ClusterFilter, Container, ContainerState, Inventory};
+use crate::model::{ClusterFilter, Container, ContainerState, Inventory, Placement};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// Docker announces some changes just before its listing shows them.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
 /// Listing anew after this long finds an event stream that has hung.
 const RESYNC: Duration = Duration::from_secs(30);
-/// With no node running, the engine is left in peace: Docker Desktop lets its VM sleep only after
-/// five minutes without work.
+/// The same while no node runs.
 const IDLE_RESYNC: Duration = Duration::from_secs(15 * 60);
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -119,8 +118,10 @@ impl Watcher {
             if changed && was_quiet && quiet_limit > SECOND_LOOK {
                 bail!("its event stream missed a change");
             }
-            quiet_limit =
-                if was_quiet { resync_interval(&self.latest.lock()) } else { SECOND_LOOK };
+            quiet_limit = match was_quiet {
+                true => resync_interval(&self.latest.lock(), self.engine.info.placement),
+                false => SECOND_LOOK,
+            };
         }
     }
 
@@ -176,8 +177,13 @@ impl Watcher {
     }
 }
 
-fn resync_interval(inventory: &Inventory) -> Duration {
-    if inventory.active_networks().next().is_some() { RESYNC } else { IDLE_RESYNC }
+/// A listing would wake the VM of an idle Docker Desktop, so there only events cause one.
+fn resync_interval(inventory: &Inventory, placement: Placement) -> Duration {
+    match placement {
+        _ if inventory.active_networks().next().is_some() => RESYNC,
+        Placement::Isolated("Docker Desktop") => Duration::MAX,
+        _ => IDLE_RESYNC,
+    }
 }
 
 #[cfg(test)]
@@ -186,16 +192,19 @@ mod tests {
     use crate::model::{Cluster, Network};
 
     #[test]
-    fn an_engine_with_no_running_node_is_not_polled_before_its_vm_may_sleep() {
-        let with_node = |state| {
+    fn docker_desktop_is_not_polled_while_no_node_runs() {
+        let interval = |state, placement| {
             let nodes = vec![Container { state, ..Default::default() }];
-            resync_interval(&Inventory {
+            let inventory = Inventory {
                 clusters: [("a".into(), Cluster { nodes, ..Default::default() })].into(),
                 networks: [(String::new(), Network::default())].into(),
                 ..Default::default()
-            })
+            };
+            resync_interval(&inventory, placement)
         };
-        assert_eq!(with_node(ContainerState::Running), Duration::from_secs(30));
-        assert!(with_node(ContainerState::Stopped) > Duration::from_secs(5 * 60));
+        let desktop = Placement::Isolated("Docker Desktop");
+        assert_eq!(interval(ContainerState::Running, desktop), Duration::from_secs(30));
+        assert_eq!(interval(ContainerState::Stopped, desktop), Duration::MAX);
+        assert_eq!(interval(ContainerState::Stopped, Placement::Unknown), IDLE_RESYNC);
     }
 }

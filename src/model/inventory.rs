@@ -73,6 +73,9 @@ pub struct Network {
     pub occupants: BTreeMap<IpAddr, String>,
     /// The addresses that `--aux-address` has set aside.
     pub auxiliary: BTreeSet<IpAddr>,
+    /// This machine's own networks that lie inside a subnet, each with its interface. An alias there
+    /// would hide a real host.
+    pub overlaps: BTreeMap<IpNet, String>,
     /// The IPv4 range from which the engine gives containers their addresses.
     pub dynamic_range: Option<IpNet>,
     /// What Docker calls its bridge. Other engines are told by the gateway's address alone.
@@ -97,6 +100,11 @@ impl Container {
 impl Network {
     pub fn gateways(&self) -> impl Iterator<Item = IpAddr> {
         self.subnets.iter().map(|subnet| subnet.gateway)
+    }
+
+    /// Returns the network of this machine that the address lies in, with its interface.
+    pub fn overlap_at(&self, address: IpAddr) -> Option<(&IpNet, &String)> {
+        self.overlaps.iter().find(|(own, _)| own.contains(&address))
     }
 
     /// Tells whether the engine has given the address to something, or set it aside.
@@ -219,6 +227,10 @@ pub enum Placement {
     Isolated(&'static str),
     /// The engine is in a VM whose container addresses are usually routed to its host.
     RoutedVm,
+}
+
+impl Placement {
+    pub const ROOTLESS: Self = Self::Isolated("a rootless engine");
 }
 
 #[derive(Debug)]

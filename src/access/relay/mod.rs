@@ -46,6 +46,10 @@ impl Relay {
         let bind = |address: SocketAddr| {
             let socket = Socket::new(Domain::for_address(address), socket_type, None)?;
             socket.set_reuse_address(System::THIS.reuses_address(protocol))?;
+            #[cfg(target_os = "macos")]
+            if !address.ip().is_loopback() && !address.ip().is_unspecified() {
+                leave_wildcard_to_users(&socket)?;
+            }
             socket.set_nonblocking(true)?;
             socket.bind(&address.into()).map(|()| socket)
         };
@@ -89,4 +93,23 @@ impl Relay {
             *current = Arc::new(config);
         }
     }
+}
+
+/// While root has a port on one address, XNU lets no other user bind it on all addresses, as the
+/// user's own dev server would. It makes an exception for a socket with both these options.
+#[cfg(target_os = "macos")]
+#[expect(unsafe_code, reason = "wraps an OS call")]
+fn leave_wildcard_to_users(socket: &Socket) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+
+    use nix::libc::{SOL_SOCKET, c_int, setsockopt};
+
+    const SO_REUSESHAREUID: c_int = 0x1025;
+    socket.set_reuse_port(true)?;
+    let (on, size): (c_int, _) = (1, size_of::<c_int>() as u32);
+    // SAFETY: the value is an int that outlives the call, and the socket is open.
+    let outcome = unsafe {
+        setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_REUSESHAREUID, (&raw const on).cast(), size)
+    };
+    Ok(nix::errno::Errno::result(outcome).map(drop)?)
 }

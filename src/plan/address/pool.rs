@@ -55,6 +55,22 @@ impl Range {
         Self { first: below_top(size - 1), last: below_top(spared) }
     }
 
+    /// Returns the default pool or, where a network of this machine covers that, the next such range
+    /// below it. Hyper-V takes a random /20 of 172.16.0.0/12.
+    fn default_in(network: &Network, subnet: &Subnet) -> Self {
+        let top = Self::default_for(subnet);
+        let step = number(subnet.prefix.broadcast()) - number(top.first) + 1;
+        let lowered = |steps: u128| {
+            let lower = |end| address(subnet.family(), number(end).saturating_sub(steps * step));
+            Self { first: lower(top.first), last: lower(top.last) }
+        };
+        let is_covered = |range: &Self| {
+            network.overlap_at(range.first).is_some_and(|(own, _)| own.contains(&range.last))
+        };
+        let above_nodes = |range: &Self| range.first > subnet.prefix.network();
+        (0..16).map(lowered).take_while(above_nodes).find(|range| !is_covered(range)).unwrap_or(top)
+    }
+
     pub(super) fn contains(&self, address: IpAddr) -> bool {
         (self.first..=self.last).contains(&address)
     }
@@ -93,9 +109,11 @@ impl FromStr for Range {
 /// machine has a route to the forwarder.
 pub fn probe_address(network: &Network) -> Option<IpAddr> {
     let subnet = network.subnets.iter().min_by_key(|subnet| subnet.family())?;
-    let pool = Range::default_for(subnet);
+    let pool = Range::default_in(network, subnet);
     let from_the_top = (number(pool.first)..=number(pool.last)).rev();
-    from_the_top.map(|n| address(subnet.family(), n)).find(|a| !network.is_taken(*a))
+    let is_free =
+        |address: &IpAddr| !network.is_taken(*address) && network.overlap_at(*address).is_none();
+    from_the_top.map(|n| address(subnet.family(), n)).find(is_free)
 }
 
 /// Returns the address for the proxy's network namespace: the highest free one below the default
@@ -151,7 +169,11 @@ impl<'a> AddressSpace<'a> {
             given.retain(|pool| {
                 family.holds(pool.first) && (touches(pool, network) || unclaimed(pool))
             });
-            usable.extend(if given.is_empty() { vec![Range::default_for(subnet)] } else { given });
+            usable.extend(if given.is_empty() {
+                vec![Range::default_in(network, subnet)]
+            } else {
+                given
+            });
         }
         Self { network, pools: usable, probe: probe_address(network) }
     }
@@ -177,6 +199,8 @@ impl<'a> AddressSpace<'a> {
             Some(format!("is held by the gateway of the network {}", network.name))
         } else if network.auxiliary.contains(&address) {
             Some(format!("is an auxiliary address of the network {}", network.name))
+        } else if let Some((own, interface)) = network.overlap_at(address) {
+            Some(format!("is in the network {own}, which this machine is on through {interface}"))
         } else if subnet.is_some_and(edge) {
             Some("is the first or last address of its subnet".to_owned())
         } else if self.probe == Some(address) {

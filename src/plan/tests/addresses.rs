@@ -16,6 +16,21 @@ fn the_default_pool_is_the_top_of_the_subnet() {
     }
 }
 
+#[test]
+fn addresses_are_allocated_around_the_networks_of_this_machine() {
+    for (own, expected) in [
+        ("172.18.16.0/20", "172.18.249.183"),
+        ("172.18.240.0/20", "172.18.233.183"),
+        ("172.18.249.0/24", "172.18.250.0"),
+    ] {
+        let mut world = World::on(&["172.18.0.0/16"]);
+        let network = world.inventory.networks.get_mut("kind").unwrap();
+        network.overlaps.insert(own.parse().unwrap(), "vEthernet (WSL)".into());
+        world.add("web");
+        assert_eq!(world.planned("web").addresses, [ip(expected)], "{own}");
+    }
+}
+
 /// The values come from `printf a/default/web | sha256sum`. Users rely on them across releases.
 #[test]
 fn the_first_choice_is_a_fixed_hash_in_the_order_of_the_families() {

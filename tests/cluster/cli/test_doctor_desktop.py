@@ -1,5 +1,7 @@
 """The hops that only an engine in a VM has are broken, named by `doctor`, and mended."""
 
+from ipaddress import ip_address, ip_interface
+
 import pytest
 
 from harness.commands import run
@@ -38,12 +40,23 @@ def test_privileges_are_too_few_for_a_tunnel(shell):
 
 
 def test_routes_of_a_vpn_overlap_the_network(main, shell, desktop):
-    with desktop.holding(f"{main.network.subnet()[5 * 256 + 5]}/24"):
+    with desktop.holding(f"{main.network.subnet()[5 * 256 + 5]}/15"):
         failed = doctor.blames("routes", shell)
 
     assert "eth0" in failed.detail
     assert "disconnect the VPN" in failed.help
     doctor.comes_to_pass("routes", shell)
+
+
+def test_a_network_that_covers_the_default_pool_is_allocated_around(main, launcher, shell, desktop):
+    hyper_v = ip_interface(f"{main.network.subnet()[240 * 256 + 1]}/20")
+    with desktop.holding(str(hyper_v)):
+        launcher.serve(**desktop.place)
+        address = main.service().reachable()
+
+        assert ip_address(address) not in hyper_v.network
+        assert desktop.http(address).pod
+        doctor.comes_to_pass("routes", shell)
 
 
 def test_alias_and_portmap_container_are_gone_as_after_a_reboot(main, launcher, shell, desktop):
