@@ -22,8 +22,8 @@ remove_throwaway_labs() {
   return "$status"
 }
 
-# throwaway_lab PURPOSE: starts a lab that goes when the script ends. Its name depends on the
-# checkout alone, so the next run clears away one that was killed.
+# throwaway_lab PURPOSE [--no-images]: starts a lab that goes when the script ends. Its name depends
+# on the checkout alone, so the next run clears away one that was killed.
 throwaway_lab() {
   KINDLB_LAB=$1-$(sha256sum <<<"$PWD" | cut -c-6)
   export KINDLB_LAB
@@ -31,7 +31,7 @@ throwaway_lab() {
   trap remove_throwaway_labs EXIT
   trap 'exit 130' INT TERM HUP
   netns/lab down
-  netns/lab up
+  netns/lab up "${@:2}"
 }
 
 build_kindlb() {

@@ -22,6 +22,9 @@ jobs:
           - --all
           - gateway-container gateway-desktop gateway-standard
           - kernels
+          - rootless-podman
+          - rootless-docker
+          - podman-machine
     runs-on: ubuntu-24.04
     timeout-minutes: 180
     steps:
@@ -36,6 +39,9 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal --no-self-update && rustup default 1.95
       - name: Make room for the nodes
         run: sudo sysctl -w fs.inotify.max_user_instances=512
+      - name: Let an ordinary user make namespaces
+        if: ${{ startsWith(matrix.steps, 'rootless-') }}
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/test ${{ matrix.steps }}
       - name: Keep the logs and the durations
         if: ${{ !cancelled() }}

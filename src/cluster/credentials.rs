@@ -7,7 +7,7 @@ use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 use super::CONNECT_TIMEOUT;
-use crate::engine::{Engine, is_not_found};
+use crate::engine::Engine;
 use crate::error::{describe, failure};
 use crate::model::{Cluster, NodeRole};
 
@@ -46,7 +46,7 @@ pub(super) async fn read_credentials(engine: &Engine, cluster: &Cluster) -> Resu
 async fn read_kubeconfig(engine: &Engine, cluster: &Cluster) -> Result<String> {
     for node in cluster.nodes.iter().filter(|node| node.role == NodeRole::ControlPlane) {
         let text = engine.read_file(&node.id, KUBECONFIG).await;
-        if !text.as_ref().is_err_and(is_not_found) {
+        if let Some(text) = text.transpose() {
             return text.with_context(|| format!("cannot read {KUBECONFIG} from {}", node.name));
         }
     }

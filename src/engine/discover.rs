@@ -116,7 +116,7 @@ fn placement(system: &str, name: &str, rootless: bool) -> Placement {
     } else if system.contains("Rancher Desktop") || name.contains("rancher-desktop") {
         Placement::Isolated("Rancher Desktop")
     } else if rootless {
-        Placement::Isolated("a rootless engine")
+        Placement::ROOTLESS
     } else {
         Placement::Unknown
     }

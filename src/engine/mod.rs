@@ -6,6 +6,7 @@ mod discover;
 mod exec;
 #[cfg(test)]
 pub mod fake;
+mod files;
 mod helpers;
 mod hold;
 mod inventory;
@@ -13,14 +14,11 @@ mod lock;
 mod start;
 mod watch;
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bollard::Docker;
-use bollard::query_parameters::DownloadFromContainerOptions;
-use futures::TryStreamExt;
 use tokio_util::task::TaskTracker;
 
 pub use self::candidates::{chosen, is_same_engine};
@@ -70,26 +68,6 @@ impl Engine {
         let found = within(QUICK, self.docker.inspect_container(container, None)).await?;
         let id = found.state.and_then(|state| state.pid).filter(|id| *id > 0);
         id.context("the container is not running")
-    }
-
-    /// Returns the contents of a small file in a container.
-    pub async fn read_file(&self, container: &str, path: &str) -> Result<String> {
-        const LIMIT: usize = 1 << 20;
-        let options = DownloadFromContainerOptions { path: path.to_owned() };
-        let mut chunks = self.docker.download_from_container(container, Some(options));
-        let mut archive = Vec::new();
-        within(QUICK, async {
-            while let Some(chunk) = chunks.try_next().await?.filter(|_| archive.len() < LIMIT) {
-                archive.extend(chunk);
-            }
-            anyhow::Ok(())
-        })
-        .await?;
-        let mut text = String::new();
-        let mut archive = tar::Archive::new(archive.as_slice());
-        let mut file = archive.entries()?.next().context("the engine sent an empty archive")??;
-        file.read_to_string(&mut text)?;
-        Ok(text)
     }
 }
 

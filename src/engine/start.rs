@@ -1,11 +1,15 @@
 //! Starts one of our containers on a network, without taking an address that a node will need.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bollard::models::{ContainerCreateBody, NetworkDisconnectRequest, PortBinding};
+use bollard::models::{
+    ContainerCreateBody, EndpointIpamConfig, EndpointSettings, NetworkDisconnectRequest,
+    NetworkingConfig, PortBinding,
+};
 use bollard::query_parameters::CreateContainerOptions;
 use futures::future::join_all;
 use itertools::Itertools;
@@ -29,6 +33,8 @@ pub struct HelperSpec {
     pub inventory: Arc<Inventory>,
     pub image: String,
     pub portmaps: Vec<PortmapRequest>,
+    /// IPv4 addresses that no balancer has or will be given, for an engine that lets us choose.
+    pub spare_addresses: Vec<IpAddr>,
 }
 
 impl Engine {
@@ -36,7 +42,13 @@ impl Engine {
     /// just after a stop has listed the containers to remove.
     pub async fn start_helper(&self, spec: HelperSpec) -> Result<Helper> {
         let (engine, ports) = (self.clone(), spec.portmaps.len());
-        let id = self.starts.spawn(async move { engine.start_beside_nodes(&spec).await }).await??;
+        let start = async move {
+            match engine.info.is_podman() {
+                true => engine.start_at_spare_address(&spec).await,
+                false => engine.start_beside_nodes(&spec).await,
+            }
+        };
+        let id = self.starts.spawn(start).await??;
         self.set_up(&id, self.wait_for_listing(&id, ports)).await
     }
 
@@ -44,6 +56,22 @@ impl Engine {
     pub async fn finish_starts(&self) {
         self.starts.close();
         self.starts.wait().await;
+    }
+
+    /// Podman gives out a subnet's addresses in turn, and so comes to those of the balancers. A
+    /// chosen address takes no turn. Stopped nodes are owed nothing, because they get new ones.
+    async fn start_at_spare_address(&self, spec: &HelperSpec) -> Result<String> {
+        let helpers = self.helpers().await?;
+        let is_free =
+            |address: &&IpAddr| !helpers.iter().any(|own| own.addresses.contains(address));
+        for address in spec.spare_addresses.iter().filter(is_free) {
+            match self.start_under_free_name(spec, Some(*address)).await {
+                // Another container has just taken it, or Podman 4 has not listed that one.
+                Err(error) if error.to_string().contains(&format!("address {address} ")) => {}
+                outcome => return outcome,
+            }
+        }
+        self.start_under_free_name(spec, None).await
     }
 
     /// Docker gives out the lowest free address, and refuses a chosen one on kind's network. So
@@ -69,7 +97,7 @@ impl Engine {
             join_all((0..owed).map(|_| placeholder())).await.into_iter().partition_result();
         let started = match failures.into_iter().next() {
             Some(failure) => Err(failure),
-            None => self.start_under_free_name(spec).await,
+            None => self.start_under_free_name(spec, None).await,
         };
         join_all(placeholders.iter().map(|id| self.remove_container(id))).await;
         started
@@ -82,14 +110,18 @@ impl Engine {
         Ok(inventory)
     }
 
-    async fn start_under_free_name(&self, spec: &HelperSpec) -> Result<String> {
+    async fn start_under_free_name(
+        &self,
+        spec: &HelperSpec,
+        address: Option<IpAddr>,
+    ) -> Result<String> {
         let stem = format!("kindlb-{}-{}", spec.role, spec.network.name);
         let taken = self.helpers().await?;
         let names =
             std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
         // A pool of each protocol and family may be starting at this moment.
         for name in names.filter(|name| taken.iter().all(|helper| helper.name != *name)).take(5) {
-            match self.create_and_start(Some(name), forwarding_body(spec)).await {
+            match self.create_and_start(Some(name), forwarding_body(spec, address)).await {
                 Err(error) if is_name_taken(&error) => {}
                 outcome => return outcome,
             }
@@ -141,7 +173,7 @@ fn stopped_nodes<'a>(inventory: &'a Inventory, network: &'a str) -> Vec<&'a Cont
     inventory.containers_on(network).filter(|node| node.state == ContainerState::Stopped).collect()
 }
 
-fn forwarding_body(spec: &HelperSpec) -> ContainerCreateBody {
+fn forwarding_body(spec: &HelperSpec, address: Option<IpAddr>) -> ContainerCreateBody {
     let mut body = body(spec.role, &spec.network.name, &spec.image);
     let binding = |request: &PortmapRequest| {
         let binding = PortBinding {
@@ -152,19 +184,31 @@ fn forwarding_body(spec: &HelperSpec) -> ContainerCreateBody {
     };
     let host = body.host_config.get_or_insert_default();
     host.cap_add = Some(vec!["NET_ADMIN".to_owned()]);
-    host.sysctls = Some(sysctls(&spec.network));
+    host.sysctls = Some(sysctls(spec.role, &spec.network));
     host.port_bindings = Some(spec.portmaps.iter().map(binding).collect());
     body.exposed_ports =
         Some(spec.portmaps.iter().map(|request| request.inside.to_string()).collect());
+    body.networking_config = address.map(|address| {
+        let ipam =
+            EndpointIpamConfig { ipv4_address: Some(address.to_string()), ..Default::default() };
+        let endpoint = EndpointSettings { ipam_config: Some(ipam), ..Default::default() };
+        NetworkingConfig { endpoints_config: Some([(spec.network.name.clone(), endpoint)].into()) }
+    });
     body
 }
 
 /// `/proc/sys` is read-only inside a container that is not privileged, so all of it is set here.
-fn sysctls(network: &Network) -> HashMap<String, String> {
-    // The container's only connections of its own are probes.
+fn sysctls(role: HelperRole, network: &Network) -> HashMap<String, String> {
     let probe_ports = format!("{} {}", PROBE_PORTS.start(), PROBE_PORTS.end());
+    let own_connections: &[_] = if role == HelperRole::Forwarder {
+        // All are probes. One retry ends that of a dead node after 3 s, and with it the shell that runs it.
+        &[("ipv4.ip_local_port_range", probe_ports.as_str()), ("ipv4.tcp_syn_retries", "1")]
+    } else {
+        // Rootless Podman dials each client's connection from inside the container. Without this,
+        // each would keep its source port for a minute after its end.
+        &[("ipv4.tcp_tw_reuse", "1")]
+    };
     let settings = [
-        ("ipv4.ip_local_port_range", probe_ports.as_str()),
         ("ipv4.ip_forward", "1"),
         ("ipv4.conf.all.accept_local", "1"),
         ("ipv4.conf.all.src_valid_mark", "1"),
@@ -172,8 +216,6 @@ fn sysctls(network: &Network) -> HashMap<String, String> {
         ("ipv6.conf.all.forwarding", "1"),
         ("ipv6.conf.all.proxy_ndp", "1"),
         ("ipv6.conf.all.ndisc_notify", "1"),
-        // One retry ends a probe of a dead node after 3 s, and with it the shell that runs the probe.
-        ("ipv4.tcp_syn_retries", "1"),
         // A packet that conntrack takes to be out of its window is not translated, so the container
         // itself would answer it with a reset. That judgement is better left to the two ends.
         ("netfilter.nf_conntrack_tcp_be_liberal", "1"),
@@ -192,6 +234,7 @@ fn sysctls(network: &Network) -> HashMap<String, String> {
         ("ipv4.conf.default.arp_filter", "0"),
     ];
     let has_ipv6 = network.subnets.iter().any(|subnet| subnet.family() == Family::V6);
-    let wanted = settings.into_iter().filter(|(name, _)| has_ipv6 || !name.starts_with("ipv6"));
+    let all = settings.iter().chain(own_connections).copied();
+    let wanted = all.filter(|(name, _)| has_ipv6 || !name.starts_with("ipv6"));
     wanted.map(|(name, value)| (format!("net.{name}"), value.to_owned())).collect()
 }

@@ -14,6 +14,8 @@ pub struct ProxyConnectivity {
     pub is_direct: bool,
     /// The proxy has no route to the network, so it reaches each pod through a slot.
     pub uses_slots: bool,
+    /// The engine is rootless, and by default keeps its containers from this machine's loopback.
+    pub is_rootless: bool,
 }
 
 /// An address on which the proxy listens for a forwarder's connections.
@@ -30,7 +32,7 @@ impl ProxyConnectivity {
     pub fn on_link(own: impl IntoIterator<Item = IpAddr>) -> Self {
         let listen_addresses =
             own.into_iter().map(|own| ListenAddress { target: own, listen: own }).collect();
-        Self { listen_addresses, is_direct: true, uses_slots: false }
+        Self { listen_addresses, is_direct: true, ..Self::default() }
     }
 
     pub fn listen_address(&self, family: Family) -> Option<&ListenAddress> {

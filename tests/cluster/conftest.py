@@ -16,7 +16,8 @@ HAS_FAILED = pytest.StashKey[bool]()
 
 def pytest_addoption(parser):
     add = parser.getgroup("kindlb").addoption
-    add("--step", action="append", choices=steps.ALL, help="only its tests; may be repeated")
+    known = steps.ALL + steps.ENGINES
+    add("--step", action="append", choices=known, help="only its tests; may be repeated")
     add("--seconds-file", type=Path, help="write the seconds of each test here")
 
 

@@ -94,7 +94,14 @@ async fn container(count: u32) -> Result<Vec<Figure>> {
     let network = inventory.networks.get("kind").context("there is no cluster")?.clone();
     let image = inventory.node_images("kind").into_iter().next().context("there is no node")?;
     let (role, portmaps) = (HelperRole::Forwarder, Vec::new());
-    let spec = HelperSpec { role, network: network.clone(), inventory, image, portmaps };
+    let spec = HelperSpec {
+        role,
+        network: network.clone(),
+        inventory,
+        image,
+        portmaps,
+        spare_addresses: Vec::new(),
+    };
     let helper = engine.start_helper(spec).await?;
     let figures = async {
         let kernel = ContainerKernel::attach(&engine, helper.clone(), wake).await?;

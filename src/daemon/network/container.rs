@@ -144,7 +144,11 @@ impl ContainerServing {
         // With direct access the probes of pods come from the proxy's addresses too.
         if access == Access::Direct || plan.uses_proxy_on(&network.name) {
             let search = self.connectivity_search.get_or_insert_with(|| {
-                Job::start(&context.wake, connectivity::find(shell, network.clone(), access))
+                let engine = context.engine().info.clone();
+                Job::start(
+                    &context.wake,
+                    connectivity::find(shell, network.clone(), access, engine),
+                )
             });
             if let Some(found) = search.take() {
                 self.connectivity = Some(found);

@@ -1,9 +1,11 @@
 //! What a network's task needs to know in one pass, and how it gets a container from that.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
+use ipnet::IpNet;
 
 use crate::daemon::environment::Environment;
 use crate::daemon::state::Pass;
@@ -12,13 +14,17 @@ use crate::error::describe;
 use crate::forward::container::{ContainerKernel, INTERFACE, UnsuitableImage, unsuitable_image};
 use crate::forward::{Forwarder, Role, Segment, Site};
 use crate::model::{
-    Access, EngineInfo, Failure, Front, Frontend, Inventory, Network, Owner, Port, PortmapRequest,
+    Access, EngineInfo, Failure, Front, Frontend, Inventory, Network, Owner, Placement, Port,
+    PortmapRequest,
 };
 use crate::os;
 use crate::plan::access::AccessPath;
-use crate::plan::address::probe_address;
+use crate::plan::address::{AddressSpace, Reach, probe_address};
 use crate::plan::{Options, Plan};
 use crate::task::Wake;
+
+/// A new container tries so many addresses before it leaves the choice to the engine.
+const SPARE_ADDRESSES: usize = 16;
 
 pub type Container = Forwarder<ContainerKernel>;
 
@@ -49,13 +55,30 @@ impl NetworkContext {
         let mut outcome = Err(unsuitable_image("no node has an image"));
         for image in images {
             let (network, inventory) = (self.network.clone(), self.pass.inventory.clone());
-            let spec = HelperSpec { role, network, inventory, image, portmaps: portmaps.to_vec() };
+            let (portmaps, spare_addresses) = (portmaps.to_vec(), self.spare_addresses());
+            let spec = HelperSpec { role, network, inventory, image, portmaps, spare_addresses };
             outcome = self.start_from(spec).await;
             if !outcome.as_ref().is_err_and(|error| error.is::<UnsuitableImage>()) {
                 break;
             }
         }
         outcome
+    }
+
+    /// Returns the lowest free addresses that are in no pool, and that no balancer has asked for.
+    fn spare_addresses(&self) -> Vec<IpAddr> {
+        let (network, all) = (&self.network, &self.pass.inventory.networks);
+        let space =
+            AddressSpace::new(network, all, &self.options().settings.pools, Reach::SubnetsOnly);
+        let balancers = self.pass.plan.balancers_on(&network.name);
+        let in_use: HashSet<_> = balancers.flat_map(|balancer| &balancer.addresses).collect();
+        let is_spare = |address: &IpAddr| {
+            space.why_unusable(*address).is_none()
+                && !space.in_pool(*address)
+                && !in_use.contains(address)
+        };
+        let hosts = network.dynamic_range.iter().flat_map(IpNet::hosts);
+        hosts.filter(is_spare).take(SPARE_ADDRESSES).collect()
     }
 
     async fn start_from(&self, spec: HelperSpec) -> Result<Container> {
@@ -117,9 +140,11 @@ pub fn container_segment(
 
 /// Returns the network's bridge, if it is in our own network namespace.
 pub fn local_bridge(network: &Network, engine: &EngineInfo) -> Option<String> {
-    // Another engine on this machine may have a bridge with the same address.
+    // Another engine on this machine may have a bridge with the same address. Podman does not say
+    // what its own is called, and a rootless and a rootful one choose the same names and subnets.
+    let is_local_podman = engine.is_podman() && engine.placement == Placement::Unknown;
     let may_be_bridge =
-        |name: &str| name == network.bridge || (engine.is_podman() && name.contains("podman"));
+        |name: &str| name == network.bridge || (is_local_podman && name.contains("podman"));
     let is_bridge = |entry: &os::LocalAddress| {
         network.gateways().any(|gateway| gateway == entry.address)
             && may_be_bridge(&entry.interface)

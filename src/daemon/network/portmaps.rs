@@ -20,6 +20,7 @@ use crate::model::{
     EngineInfo, Failure, Family, Front, Frontend, Owner, Port, Portmap, Protocol, Sources,
 };
 use crate::os;
+use crate::plan::access::SlotStatus;
 use crate::plan::access::slots::{
     Gate, STANDING_KIND, Slot, SlotKind, SlotState, Slots, TEST_PORT, kind_for, udp_ports,
 };
@@ -69,15 +70,15 @@ impl Portmaps {
         (is_waiting || !self.spare_since.is_empty()).then_some(RETEST_INTERVAL)
     }
 
-    /// Says why a front has no slot, unless one is just on its way.
-    pub fn problem(&self, front: &Front, engine: &EngineInfo, network: &str) -> Option<Failure> {
+    /// Says why a front has no slot.
+    pub fn missing(&self, front: &Front, engine: &EngineInfo, network: &str) -> SlotStatus {
         let kind @ (protocol, family) = kind_for(front);
         match self.failed_starts.get(&kind).and_then(Retry::error) {
-            Some(cause) => Some(Failure::new(
+            Some(cause) => SlotStatus::Failed(Failure::new(
                 format!("cannot publish {family} {protocol} ports: {cause}"),
                 "kindlb keeps trying",
             )),
-            None => self.slots.failure(kind, engine, network),
+            None => self.slots.missing(kind, engine, network),
         }
     }
 
@@ -183,7 +184,8 @@ impl Portmaps {
     fn start_pools(&mut self, context: &NetworkContext) {
         for (&kind, &missing) in &self.missing_slots {
             let is_due = self.failed_starts.get(&kind).is_none_or(Retry::may_try);
-            if !is_due || self.starting.contains_key(&kind) || self.slots.is_hopeless(kind) {
+            let is_hopeless = self.slots.is_hopeless(kind, &context.engine().info);
+            if !is_due || is_hopeless || self.starting.contains_key(&kind) {
                 continue;
             }
             // The ports are not tried here first, because WSL2 keeps a port from Windows for a while after.

@@ -166,9 +166,9 @@ impl Serving {
                 Some(cause) => SlotStatus::Broken(*portmap, cause.clone()),
                 None => SlotStatus::Published(*portmap),
             },
-            (Some(portmaps), None) => portmaps
-                .problem(front, &context.engine().info, &context.network.name)
-                .map_or(SlotStatus::Pending, SlotStatus::Failed),
+            (Some(portmaps), None) => {
+                portmaps.missing(front, &context.engine().info, &context.network.name)
+            }
         };
         let facts = AccessFacts {
             path: self.access().map(|access| context.path(access)),

@@ -72,7 +72,7 @@ impl AccessPlan {
             SlotStatus::Broken(slot, cause) => {
                 (Some(slot), Some(Reason::AccessFailed.because(cause)))
             }
-            SlotStatus::Failed(failure) => {
+            SlotStatus::Unsupported(failure) | SlotStatus::Failed(failure) => {
                 let cause = format!("it has no slot, because {}", failure.explain());
                 (None, Some(Reason::AccessFailed.because(cause)))
             }

@@ -17,7 +17,7 @@ use crate::plan::service::annotations::HOST_PORTS;
 pub struct Provisioning {
     /// Why the rules or the access are not in place.
     pub failure: Option<Problem>,
-    /// Why none of its slots works, although all are in place and stay published.
+    /// Why none of its slots works. Its address stays published, because the kind network reaches it.
     pub broken_relay: Option<Problem>,
     /// The rules or the access are about to be in place.
     pub pending: bool,
@@ -79,6 +79,8 @@ pub enum SlotStatus {
     Published(SocketAddr),
     /// It is published, and has stopped working for this cause.
     Broken(SocketAddr, String),
+    /// The runtime publishes other ports, but none of this protocol and family.
+    Unsupported(Failure),
     Failed(Failure),
 }
 
@@ -139,11 +141,12 @@ pub fn provision(
     let mut provisioning = Provisioning::default();
     let (mut portmaps, mut broken) = (BTreeMap::new(), Vec::new());
 
+    let mut has_failed = false;
     let mut ports_by_cause: BTreeMap<String, Vec<Port>> = BTreeMap::new();
     for (front, _) in path.carried(balancer) {
         let slot = slot_of(&front);
-        let is_of_no_use =
-            matches!(slot, SlotStatus::Failed(_)) || balancer.without_slot.contains(&front);
+        let is_of_no_use = matches!(slot, SlotStatus::Unsupported(_) | SlotStatus::Failed(_))
+            || balancer.without_slot.contains(&front);
         // The proxy's own socket does what a slot would, but for one side of a machine with two, as under WSL2.
         let stand_in = balancer.local.get(&front.port).filter(|_| is_of_no_use);
         match stand_in.map_or(slot, |local| SlotStatus::Published(*local)) {
@@ -157,14 +160,21 @@ pub fn provision(
                     broken.push(Reason::AccessFailed.because(cause));
                 }
             }
+            SlotStatus::Unsupported(failure) => {
+                ports_by_cause.entry(failure.explain()).or_default().push(front.port)
+            }
             SlotStatus::Failed(failure) => {
+                has_failed = true;
                 ports_by_cause.entry(failure.explain()).or_default().push(front.port)
             }
         }
     }
     for (cause, ports) in ports_by_cause {
-        if portmaps.is_empty() && !provisioning.pending {
+        let has_no_slot = portmaps.is_empty() && !provisioning.pending;
+        if has_no_slot && has_failed {
             provisioning.failure = Some(Reason::AccessFailed.because(cause));
+        } else if has_no_slot {
+            broken.push(Reason::AccessFailed.because(cause));
         } else {
             let ports = join_first(4, ports, ", ");
             let message = format!("only the kind network reaches {ports}, because {cause}");
@@ -172,7 +182,7 @@ pub fn provision(
         }
     }
     // Under direct access the slots are an extra.
-    if broken.len() == portmaps.len() && path.access != Access::Direct {
+    if broken.len() >= portmaps.len() && path.access != Access::Direct {
         provisioning.broken_relay = broken.into_iter().next();
     } else {
         provisioning.warnings.extend(broken.into_iter().unique());

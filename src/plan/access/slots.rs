@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::provisioning::SlotStatus;
 use crate::model::{EngineInfo, Failure, Family, Front, Port, Portmap, PortmapRequest, Protocol};
 
 /// Runtimes in a VM publish a port with some delay.
@@ -201,36 +202,45 @@ impl Slots {
 
     /// After so many dead slots no more are added. The engine picks TCP ports in sequence, and
     /// Windows reserves them a hundred at a time; UDP ports are picked at random.
-    pub fn is_hopeless(&self, kind: SlotKind) -> bool {
-        let most_dead = if kind.0 == Protocol::Tcp { 120 } else { 2 * SPARE_UDP };
+    pub fn is_hopeless(&self, kind: SlotKind, engine: &EngineInfo) -> bool {
+        let most_dead = match kind {
+            // Podman passes what arrives at ::1 to the container's IPv4 address, or not at all.
+            (_, Family::V6) if engine.is_podman() && self.count(kind, SlotState::Live) == 0 => 1,
+            (Protocol::Tcp, _) => 120,
+            _ => 2 * SPARE_UDP,
+        };
         self.count(kind, SlotState::Dead) >= most_dead
     }
 
-    /// Says why there is no slot of this kind, if the ones that were published do not answer.
-    pub fn failure(&self, kind: SlotKind, engine: &EngineInfo, network: &str) -> Option<Failure> {
+    /// Returns the status of a front of this kind that has no slot.
+    pub fn missing(&self, kind: SlotKind, engine: &EngineInfo, network: &str) -> SlotStatus {
         let are_all_dead =
             self.count(kind, SlotState::Dead) > 0 && self.count(kind, SlotState::Live) == 0;
-        if !are_all_dead && !self.is_hopeless(kind) {
-            return None;
+        if !are_all_dead && !self.is_hopeless(kind, engine) {
+            return SlotStatus::Pending;
         }
         let (protocol, family) = kind;
         let what = format!(
             "the {family} {protocol} ports that the engine at {} publishes do not answer here",
             engine.address
         );
-        let help = if !self.0.iter().any(|slot| slot.state == SlotState::Live) {
-            format!(
+        if !self.0.iter().any(|slot| slot.state == SlotState::Live) {
+            let help = format!(
                 "if the engine is remote, run kindlb beside it, or as a container with `--network {network}`"
-            )
-        } else if protocol == Protocol::Udp {
-            "others do, so check that the runtime forwards UDP; colima's SSH forwarder does not"
-                .to_owned()
-        } else if family == Family::V6 {
-            "others do, so give the Service an IPv4 address too; rootless Podman cannot publish on ::1".to_owned()
-        } else {
-            "others do, so check that the runtime forwards such ports".to_owned()
+            );
+            return SlotStatus::Failed(Failure::new(what, help));
+        }
+        let help = match kind {
+            (_, Family::V6) if engine.is_podman() => {
+                "Podman publishes only IPv4, so give the Service an IPv4 address too"
+            }
+            (Protocol::Udp, _) => {
+                "others do, so check that the runtime forwards UDP; colima's SSH forwarder does not"
+            }
+            (_, Family::V6) => "others do, so give the Service an IPv4 address too",
+            _ => "others do, so check that the runtime forwards such ports",
         };
-        Some(Failure::new(what, help))
+        SlotStatus::Unsupported(Failure::new(what, help))
     }
 
     fn count(&self, kind: SlotKind, state: SlotState) -> usize {

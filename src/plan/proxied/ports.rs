@@ -14,6 +14,8 @@ use crate::model::{
 use crate::plan::{Phase, paths};
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
+const ROOTLESS_CAUSE: &str = "a rootless engine keeps them from this machine's loopback, where the \
+    proxy listens; from a pod, ask the backend's Service, or use a rootful engine";
 
 impl ProxyPlanner<'_> {
     /// Has the proxy serve the table's port on each of the balancer's addresses.
@@ -89,6 +91,7 @@ impl ProxyPlanner<'_> {
         };
         plan.answering.insert(front, team);
         let mut note_unreachable = |cause: String, plan: &mut Proxied| {
+            let cause = if connectivity.is_rootless { ROOTLESS_CAUSE.to_owned() } else { cause };
             if connectivity.is_direct {
                 balancer.closed.insert(front, cause.clone());
                 plan.problem.get_or_insert(Reason::NoWayBack.because(cause));

@@ -178,3 +178,17 @@ fn a_port_that_the_runtime_cannot_publish_takes_no_other_with_it() {
     let (provisioning, _) = provision(&world.planned("dns"), &path, without_udp);
     assert_eq!(provisioning.failure.unwrap().reason, Reason::AccessFailed);
 }
+
+#[test]
+fn a_service_that_the_runtime_cannot_publish_still_gets_its_address() {
+    let mut world = World::new();
+    world.add("web");
+    let subnets = [subnet("172.18.0.0/16")];
+    let unsupported = |_: &Front| SlotStatus::Unsupported(Failure::new("nothing arrives", ""));
+    for (access, is_failing) in [(Access::Tunnel, true), (Access::Direct, false)] {
+        let path = access_path(access, &subnets, "127.0.0.1");
+        let (provisioning, _) = provision(&world.planned("web"), &path, unsupported);
+        assert!(provisioning.is_complete());
+        assert_eq!(provisioning.broken_relay.is_some(), is_failing);
+    }
+}

@@ -1,6 +1,7 @@
-"""Containers and networks of the lab's Docker."""
+"""Containers and networks of the engine that DOCKER_HOST names, by default the lab's Docker."""
 
 import json
+import os
 import socket
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ def _get(path):
     with closing(HTTPConnection("docker")) as connection:
         connection.sock = socket.socket(socket.AF_UNIX)
         connection.sock.settimeout(DEADLINE)
-        connection.sock.connect("/run/docker.sock")
+        connection.sock.connect(os.environ["DOCKER_HOST"].removeprefix("unix://"))
         connection.request("GET", path)
         response = connection.getresponse()
         reply = json.load(response)

@@ -3,6 +3,8 @@
 from . import lab
 
 ALL = ["cluster", "extended", "runtimes", "faults", "promises", "soak", "gateway"]
+# These run only when they are named. Each has the tests of engines/ on one real engine.
+ENGINES = ["rootless-podman", "rootless-docker", "podman-machine"]
 
 # A test is in the step of the first of these that its path starts with.
 BY_PATH = {
@@ -21,12 +23,14 @@ BY_PATH = {
 
 
 def of(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if "real_engine" in parameters:
+        return parameters["real_engine"]
     if item.get_closest_marker("essential"):
         return "cluster"
     path = item.path.relative_to(lab.CHECKOUT / "tests/cluster").as_posix()
     for start, step in BY_PATH.items():
         if path.startswith(start):
             return step
-    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
-    is_extended = item.get_closest_marker("extended") or "container" in parameters
+    is_extended = item.get_closest_marker("extended") or "container" in parameters.values()
     return "extended" if is_extended else "cluster"

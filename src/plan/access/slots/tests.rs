@@ -110,3 +110,15 @@ fn every_backend_gets_a_slot_before_any_gets_many() {
     }
     assert!(slots.by_front().contains_key(&front(201)));
 }
+
+#[test]
+fn only_podman_is_given_up_after_one_pool_on_ipv6() {
+    let mut slots = slots(&[SlotState::Dead; SPARE_TCP]);
+    for slot in &mut slots.0 {
+        slot.portmap.outside.set_ip(Family::V6.loopback());
+    }
+    for (product, is_hopeless) in [("Podman 5.8.2", true), ("Docker 28.5.2", false)] {
+        let engine = EngineInfo { product: product.to_owned(), ..Default::default() };
+        assert_eq!(slots.is_hopeless((Protocol::Tcp, Family::V6), &engine), is_hopeless);
+    }
+}

@@ -1,0 +1,65 @@
+"""The real engines of netns/, by the step that tests each."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from harness import lab, netns
+from harness.commands import run
+
+CLUSTER = "laptop"
+# The user who runs a rootless engine.
+UID = 4242
+
+
+@dataclass(frozen=True)
+class Rig:
+    script: str
+    arguments: tuple[str, ...]
+    client: str
+    socket_name: str
+
+    @property
+    def state(self):
+        return lab.state_dir() / self.script
+
+    @property
+    def socket(self):
+        return self.state / self.socket_name
+
+    @property
+    def is_rootless(self):
+        return self.script == "rootless"
+
+    def desktop(self):
+        """The network namespace in which a user would run kindlb."""
+        return netns.of_process((self.state / "keeper.pid").read_text().strip())
+
+    def run(self, *command):
+        return run(lab.CHECKOUT / "netns" / self.script, "run", *command, timeout=900)
+
+    def create_cluster(self):
+        images = Path(run(lab.CHECKOUT / "netns/build", "images").strip())
+        for image in "node.tar", "pod.tar":
+            self.run(self.client, "load", "--input", images / image)
+        kubeconfig = lab.state_dir() / f"{CLUSTER}.kubeconfig"
+        kubeconfig.unlink(missing_ok=True)
+        config = lab.CHECKOUT / f"netns/clusters/{CLUSTER}.yaml"
+        flags = [f"--name={CLUSTER}", f"--config={config}", f"--kubeconfig={kubeconfig}"]
+        self.run("kind", "create", "cluster", "--image=lab.local/node:1", *flags)
+
+
+RIGS = {
+    "rootless-podman": Rig("rootless", ("podman",), "podman", f"run/user/{UID}/podman/podman.sock"),
+    "rootless-docker": Rig("rootless", ("docker",), "docker", f"run/user/{UID}/docker.sock"),
+    "podman-machine": Rig("machine", (), "podman", "api.sock"),
+}
+
+
+def only_on(*steps):
+    return pytest.mark.parametrize("real_engine", steps, indirect=True)
+
+
+on_podman = only_on("rootless-podman", "podman-machine")
+on_rootless = only_on("rootless-podman", "rootless-docker")
