@@ -11,4 +11,5 @@ pub mod slots;
 pub use self::network::{AccessFacts, AccessPlan};
 pub use self::path::AccessPath;
 pub use self::portmaps::{format_portmaps, parse_portmaps};
-pub use self::provisioning::{NetworkOutcome, Provisioning, SlotStatus, provision};
+pub use self::provisioning::{NetworkOutcome, Provisioning, provision};
+pub use self::slots::SlotStatus;

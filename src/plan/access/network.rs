@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::path::AccessPath;
-use super::provisioning::{Provisioning, SlotStatus, provision};
+use super::provisioning::{Provisioning, provision};
+use super::slots::SlotStatus;
 use crate::model::{
     Balancer, Front, ListenerSpec, OrdMap, Owner, OwnerKind, Problem, Reason, assign, changes,
 };

@@ -1,15 +1,15 @@
 //! The outcome of applying a balancer's plan, and which of its problems make it unreachable.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use itertools::Itertools;
 
+use super::slots::SlotStatus;
 use super::{AccessPath, format_portmaps};
 use crate::model::text::join_first;
 use crate::model::{
-    Access, Balancer, Failure, Front, Health, ListenerSpec, OrdMap, Owner, Port, Problem, Protocol,
-    Reason,
+    Access, Balancer, Front, Health, ListenerSpec, OrdMap, Owner, Port, Problem, Protocol, Reason,
 };
 use crate::plan::service::annotations::HOST_PORTS;
 
@@ -69,19 +69,6 @@ impl NetworkOutcome {
             && self.is_retrying == other.is_retrying
             && self.overload == other.overload
     }
-}
-
-/// How far a front is from having its slot.
-pub enum SlotStatus {
-    /// The network publishes no ports.
-    NotNeeded,
-    Pending,
-    Published(SocketAddr),
-    /// It is published, and has stopped working for this cause.
-    Broken(SocketAddr, String),
-    /// The runtime publishes other ports, but none of this protocol and family.
-    Unsupported(Failure),
-    Failed(Failure),
 }
 
 impl Provisioning {

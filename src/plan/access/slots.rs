@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::provisioning::SlotStatus;
 use crate::model::{EngineInfo, Failure, Family, Front, Port, Portmap, PortmapRequest, Protocol};
 
 /// Runtimes in a VM publish a port with some delay.
@@ -58,6 +57,19 @@ pub struct Slot {
 }
 
 pub type SlotKind = (Protocol, Family);
+
+/// How far a front is from having its slot.
+pub enum SlotStatus {
+    /// The network publishes no ports.
+    NotNeeded,
+    Pending,
+    Published(SocketAddr),
+    /// It is published, and has stopped working for this cause.
+    Broken(SocketAddr, String),
+    /// The runtime publishes other ports, but none of this protocol and family.
+    Unsupported(Failure),
+    Failed(Failure),
+}
 
 pub fn kind_for(front: &Front) -> SlotKind {
     (front.port.protocol, front.family())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::attach::GatewayRoutes;
 use super::conditions::{ANCESTORS, PARENTS, detail, entries_update};
 use super::frontends::add_frontends;
-use super::health::ListenerFacts;
+use super::listener_facts::ListenerFacts;
 use super::listeners::{listeners_of, reports};
 use super::parent::Parent;
 use super::parents::why_orphaned;

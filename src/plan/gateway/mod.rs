@@ -10,6 +10,7 @@ mod frontends;
 mod health;
 mod input;
 mod jobs;
+mod listener_facts;
 mod listener_status;
 mod listeners;
 mod matches;

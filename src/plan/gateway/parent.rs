@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::conditions::ConditionDetail;
-use super::health::ListenerFacts;
+use super::listener_facts::ListenerFacts;
 use super::listener_status::SetPlan;
 use crate::model::KeyPair;
 use crate::model::gateway::{GatewaySpec, Meta, Object, Reference, RouteSpec};
