@@ -276,8 +276,9 @@ impl Survey {
             header.push('\n');
             segments.push(segment);
         }
-        if !self.plan.proxy_sockets().is_empty() {
-            header += "# The ways to and from the proxy are left out, because only its process knows their ports.\n";
+        let has_pod_mode = segments.iter().any(|segment| segment.routing().to_pods);
+        if has_pod_mode || !self.plan.proxy_sockets().is_empty() {
+            header += "# The ways of the proxy and of probes to pods are left out, because only the daemon knows their ports.\n";
         }
         segments.retain(|segment| !segment.frontends.is_empty());
         PodRoutes::adopt(&host::installed_routes().await.unwrap_or_default()).follow(&mut segments);

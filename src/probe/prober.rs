@@ -63,13 +63,14 @@ async fn check_locally(
     target: SocketAddr,
     node: Option<&NodeNamespace>,
 ) -> Option<ProbeResult> {
+    let family = Family::of(target.ip());
     let from_node = match node {
-        Some(node) => Some(node.socket(Family::of(target.ip())).await?),
+        Some(node) => Some(node.socket(family).await?),
         None => None,
     };
     let attempt = async {
         let stream = match (check, from_node) {
-            (_, Some(socket)) => unseen(socket, target, PROBE_TTL)?.connect(target).await?,
+            (_, Some(socket)) => on_probe_port(socket, target)?.connect(target).await?,
             (Check::Connect, None) => connect_for_probe(target).await?,
             (Check::Healthz, None) => TcpStream::connect(target).await?,
         };
@@ -84,6 +85,8 @@ async fn check_locally(
             Some(ProbeResult::Refused)
         }
         Ok(Err(error)) if os::is_out_of_descriptors(&error) => None,
+        // Another probe from the node has the same ports.
+        Ok(Err(error)) if error.kind() == io::ErrorKind::AddrNotAvailable && node.is_some() => None,
         _ => Some(ProbeResult::Down),
     }
 }
@@ -113,16 +116,20 @@ async fn connect_for_probe(target: SocketAddr) -> io::Result<TcpStream> {
     let family = Family::of(target.ip());
     let attempts = if os::CAN_SHARE_KERNEL { 8 } else { 0 };
     for _ in 0..attempts {
-        let socket = unseen(os::tcp_socket(family)?, target, PROBE_TTL)?;
-        socket.set_reuseaddr(true)?;
-        if socket.bind((family.unspecified(), fastrand::u16(PROBE_PORTS)).into()).is_ok() {
-            match socket.connect(target).await {
-                Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
-                outcome => return outcome,
-            }
+        match on_probe_port(os::tcp_socket(family)?, target)?.connect(target).await {
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
+            outcome => return outcome,
         }
     }
     unseen(os::tcp_socket(family)?, target, PROBE_TTL)?.connect(target).await
+}
+
+/// If each port that it tries is taken, the system chooses one.
+fn on_probe_port(socket: TcpSocket, target: SocketAddr) -> io::Result<TcpSocket> {
+    let (socket, any) = (unseen(socket, target, PROBE_TTL)?, Family::of(target.ip()).unspecified());
+    socket.set_reuseaddr(true)?;
+    (0..8).any(|_| socket.bind((any, fastrand::u16(PROBE_PORTS)).into()).is_ok());
+    Ok(socket)
 }
 
 fn unseen(socket: TcpSocket, target: SocketAddr, ttl: u8) -> io::Result<TcpSocket> {

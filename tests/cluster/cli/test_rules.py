@@ -25,7 +25,8 @@ def test_nft_loads_them_and_they_are_what_the_daemon_installed(main, second, she
         main.service(tcp(80), udp(53), **DUAL_STACK, **AFFINITY),
         main.service(loadBalancerSourceRanges=["10.0.0.0/8", str(main.network.subnet())]),
         second.service(**PASSTHROUGH),
-        main.service(tcp(80), udp(53), **POD | DUAL_STACK),
+        # With a TCP port it would have probes, whose rules only the daemon knows.
+        main.service(udp(53), **POD | DUAL_STACK),
     ]
     addresses = [service.reachable() for service in services]
 

@@ -21,7 +21,7 @@ def test_it_is_false_while_the_target_port_is_edited_to_a_closed_one(main):
 
     # The NodePort stays, so kindlb's own rules have no reason to change.
     service.patch(ports=[tcp(80, CLOSED_PORT, nodePort=node_port)])
-    assert "refuses" in wait_until_unreachable(service, "WaitingForNodes")
+    assert "refuses" in wait_until_unreachable(service, "NoAnswer")
 
     service.patch(ports=[tcp(80, nodePort=node_port)])
     assert service.reachable() == address

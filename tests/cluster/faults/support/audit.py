@@ -26,9 +26,13 @@ def check(forwarder, clusters, kernel=None):
 
     kernel = kernel or Kernel.of(forwarder, network)
     listed = kernel.frontends()
-    # The container forwarder holds one more address, by which kindlb tests the route to it.
+    # Each pod that is probed has a frontend of its own, and the container forwarder has one
+    # that leads nowhere, by which kindlb tests the route to it.
     found = {front: frontend for front, frontend in listed.items() if frontend.owner}
-    assert len(listed) - len(found) == (forwarder == "container"), listed
+    private = [frontend.backends for frontend in listed.values() if not frontend.owner]
+    assert private.count(frozenset()) == (forwarder == "container"), listed
+    pods = {pod for frontend in wanted.values() if frontend.next_hops for pod in frontend.backends}
+    assert set().union(*private) <= pods, listed
     differences = [
         f"{front}: wanted {wanted.get(front)}, found {found.get(front)}"
         for front in wanted.keys() | found.keys()
