@@ -11,7 +11,6 @@ import pytest
 
 from harness import ingress
 from harness.clients import host
-from harness.forwarders import USERS
 from harness.imitation import imitated
 from harness.machine import nft_table
 from harness.manifests import OTHER_HTTP, tcp, unique
@@ -30,7 +29,6 @@ REQUESTS = 12
 
 
 def status(launcher, machine, place):
-    """Root can ask any user's daemon."""
     variables = [f"{name}={value}" for name, value in place.get("env", {}).items()]
     return json.loads(machine.run("env", *variables, launcher.binary, "status", "-o", "json"))
 
@@ -234,7 +232,7 @@ HOPS = {
 def test_the_state_agrees_with_a_client_whichever_hop_is_broken(api, launcher, forwarder, access):
     launcher.stop_all()
     with ExitStack() as stack:
-        scene = Scene(Shop(api), launcher, host, {"user": USERS[forwarder]}, access)
+        scene = Scene(Shop(api), launcher, host, {}, access)
         if access != "direct":
             scene.runtime = stack.enter_context(imitated("desktop"))
             scene.machine = scene.runtime.side()
