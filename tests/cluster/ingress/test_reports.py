@@ -54,7 +54,9 @@ def test_status_lists_each_with_its_own_rules_endpoints_and_warnings(second, she
     assert row in shell.succeed("status").unwrapped
     assert "`Host: blog.test`" in shell.succeed("url", other.name).log
     assert shell.succeed("url", ingress.name).log == ""
-    assert doctor.passes(shell, "second/ingresses").count("ingress") == 2
+    checks = doctor.examine(shell, "second/ingresses")
+    found = sorted((it.status, it.warning) for it in checks if it.hop == "ingress")
+    assert found == [("ok", False), ("ok", False), ("ok", True)]
 
 
 def test_url_waits_for_an_endpoint_behind_the_proxy(second, shell):

@@ -56,7 +56,8 @@ def test_udp_has_pools_of_its_own_outside_the_ephemeral_range(main, launcher, im
 
     assert wsl.http(web.reachable()).port == HTTP
     (first,) = helpers("portmap")
-    assert [protocol for protocol, _ in bindings(first)] == ["tcp"] * POOL
+    # One more port shows whether the engine's relay works.
+    assert [protocol for protocol, _ in bindings(first)] == ["tcp"] * (POOL + 1)
 
     assert wsl.udp(main.service(udp(53)).reachable()).port == UDP
     (second,) = set(helpers("portmap")) - {first}

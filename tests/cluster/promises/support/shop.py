@@ -53,6 +53,8 @@ class Shop:
         if "gateways" in features:
             found["Gateway"] = self.gateway.addresses(), _annotations(self.gateway)
             found["its conditions"] = verdicts(self.gateway.status()["conditions"])
+            # Release 62aa961 writes it only on Services.
+            found["its conditions"].pop("kindlb.dev/Reachable", None)
             found["its routes"] = [route.status()["parents"] for route in self.routes]
             found["its class"] = _uid(self._api.call("GET", "GatewayClass", "kindlb"))
             found["its Service and slices"] = {
