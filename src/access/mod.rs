@@ -1,7 +1,9 @@
-//! The aliases and relays through which this machine reaches an address that it has no route to,
+//! The aliases, listeners and links through which this machine reaches an address that it has no route to,
 //! and fixed localhost ports.
 
 pub mod alias;
+mod inner_listener;
+pub mod link;
 mod listeners;
 pub mod namespace;
 mod reachability;

@@ -6,6 +6,7 @@ use kube::Client;
 
 use super::local;
 use super::machine::Machine;
+use crate::access::link::LINK_PREFIX;
 use crate::cluster;
 use crate::engine::{Engine, HelperRole, Lock};
 use crate::error::{explain, failure};
@@ -67,6 +68,7 @@ async fn clear_machine() -> Result<()> {
     Machine::check_unclaimed()?;
     let unnamed = local::hosts_file().clear();
     Machine::open().await?.clear().await?;
+    local::remove_links(LINK_PREFIX).await?;
     if !local::installed_routes().await?.is_empty() || local::has_aliases().await {
         return Err(failure(
             "routes, rules or aliases of kindlb remain, which this user may not remove",

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::state::Snapshots;
 use crate::engine::Engine;
+use crate::handover::Handover;
 use crate::model::Failure;
 use crate::plan::Options;
 
@@ -16,5 +17,7 @@ pub struct Environment {
     pub engine: Engine,
     /// Why this process cannot program this machine's kernel, if it cannot.
     pub host_problem: Option<Failure>,
+    /// Passes accepted connections to the proxy.
+    pub handover: Handover,
     pub snapshots: Snapshots,
 }

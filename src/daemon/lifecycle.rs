@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::future::try_join_all;
 use tokio::sync::mpsc;
 
 use super::clusters::ServedClusters;
@@ -20,6 +21,7 @@ use super::state::Snapshots;
 use super::stop::{judge_removal, running_clusters, take_down};
 use super::watches::Watches;
 use super::{local, metrics};
+use crate::access::link::link_name;
 use crate::cluster::Permission;
 use crate::control::{Ending, Identity, Launch, Starting};
 use crate::engine::{Engine, Lock};
@@ -114,9 +116,9 @@ impl Daemon {
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
         let snapshots = Snapshots::default();
-        let environment = Arc::new(Environment { options, engine, host_problem, snapshots });
+        let environment = Arc::new(Environment { options, engine, host_problem, handover, snapshots });
         let metrics = proxy::Metrics::default();
-        let proxy = Proxy::new(metrics.clone(), handover);
+        let proxy = Proxy::new(metrics.clone(), environment.handover.clone());
         let planned = environment.snapshots.planned_objects.clone();
         let measures = Measures::new(metrics.clone(), planned, proxy.refusals());
         let reporter = Reporter::new(environment.clone(), machine.meter(), metrics);
@@ -156,6 +158,7 @@ impl Daemon {
 
         let PlannerTask { watches, lock, networks, names, .. } = planner;
         let clients = if has_served { running_clusters(&watches) } else { Vec::new() };
+        let links = Vec::from_iter(watches.inventory.networks.values().map(|own| link_name(&own.id)));
         drop(watches);
         let has_containers = (environment.snapshots.networks.borrow().values())
             .any(|network| network.forwarder == Some(ForwarderKind::Container));
@@ -172,7 +175,11 @@ impl Daemon {
                 engine.remove_helpers(is_ours).await
             });
             let (cleared, removed) = take_down(
-                async { machine.await?.clear().await },
+                async {
+                    let unlinked = try_join_all(links.iter().map(|name| local::remove_links(name)));
+                    let (unlinked, machine) = tokio::join!(unlinked, machine);
+                    machine?.clear().await.and(unlinked.map(drop))
+                },
                 containers,
                 &clients,
                 environment.options.settings.gateway.channel,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
-use super::network::{bridge_site, container_segment, is_routed, local_bridge, machine_address};
+use super::network::{bridge_site, container_segment, is_routed, local_bridge, machine_addresses};
 use super::options::options_of;
 use super::state::{ClusterName, NetworkName};
 use super::watches::Watches;
@@ -302,7 +302,7 @@ impl Survey {
             return Segment { site, frontends: self.plan.frontends(name) };
         };
         let access = self.reported(name).and_then(|network| network.access);
-        let machine = access.and_then(|access| machine_address(network, access, &self.engine.info));
+        let machine = machine_addresses(network, access, &self.engine.info);
         let relays = view.relays.clone();
         container_segment(&self.inventory, network, &self.plan, helper, relays, machine)
     }

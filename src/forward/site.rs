@@ -5,6 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::model::{Family, Feature, Frontends, Routing, Subnet, octets};
 
+/// The interface of a container that is on a single network.
+pub const CONTAINER_INTERFACE: &str = "eth0";
+
 /// How a kernel stands to the addresses that it serves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
@@ -37,6 +40,8 @@ pub struct Site {
     pub relays: Vec<IpAddr>,
     /// Further addresses of the user's machine, which source ranges treat as the gateway.
     pub machine: Vec<IpAddr>,
+    /// This machine may have a [link](crate::model::LinkEnd) to it, now or later.
+    pub takes_link: bool,
     /// Bridges on which this kernel must leave ARP for its aliases to the forwarder container.
     pub hidden_from: Vec<String>,
     /// Where neighbours reach the proxy, if they are sent to its network namespace on the link.

@@ -52,6 +52,11 @@ impl Rtnl {
         &self.handle
     }
 
+    pub async fn link(&self, name: &str) -> Result<Link> {
+        let found = self.handle.link().get().match_name(name.to_owned()).execute().try_next().await;
+        Ok(found?.with_context(|| format!("there is no link {name}"))?.into())
+    }
+
     /// Sends one request. The errors in `harmless` mean that there was nothing to do.
     pub async fn request(
         &self,

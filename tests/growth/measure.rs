@@ -11,7 +11,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use kindlb::engine::{Engine, HelperRole, HelperSpec, InventoryWatch};
-use kindlb::forward::container::{ContainerKernel, INTERFACE};
+use kindlb::forward::container::ContainerKernel;
+use kindlb::forward::CONTAINER_INTERFACE;
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::{Forwarder, Kernel, Role, Segment, Site};
 use kindlb::model::*;
@@ -106,7 +107,7 @@ async fn container(count: u32) -> Result<Vec<Figure>> {
     let figures = async {
         let kernel = ContainerKernel::attach(&engine, helper.clone(), wake).await?;
         let own = helper.addresses.clone();
-        let site = Site::new(Role::Container, INTERFACE, network.subnets.clone(), own);
+        let site = Site::new(Role::Container, CONTAINER_INTERFACE, network.subnets.clone(), own);
         let segment = Segment { site, frontends: frontends(&network, count)? };
         forward(Forwarder::new(kernel), segment).await
     };

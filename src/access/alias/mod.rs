@@ -87,14 +87,14 @@ pub fn privilege_help() -> String {
     format!("{}, or use `kindlb --access portmap`, which needs no privilege", os::ELEVATE)
 }
 
-/// An alias inside a network that the machine is really on would hide a real host.
-fn check_free(address: IpAddr, local: &[LocalAddress], bridges: &[String]) -> Result<()> {
+/// An alias or a route inside a network that the machine is really on would hide a real host.
+pub fn check_free(address: IpAddr, local: &[LocalAddress], bridges: &[String]) -> Result<()> {
     let clash = local
         .iter()
         .find(|entry| entry.network.contains(&address) && !bridges.contains(&entry.interface));
     clash.map_or(Ok(()), |LocalAddress { interface, network, .. }| {
         Err(failure(
-            format!("will not alias {address}: this machine is on the network {network} through {interface}"),
+            format!("will not alias or route {address}: this machine is on the network {network} through {interface}"),
             "move the kind subnet: delete the clusters, run `docker network rm kind` and \
              `docker network create kind --subnet` with a range that is free, then create them again",
         ))

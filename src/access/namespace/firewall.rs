@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 
 use super::native::Namespace;
 use crate::access::ReachabilityWatch;
+use crate::access::inner_listener::socket_like;
 use crate::task::{Backoff, Wake, within};
 
 /// The pass waits for the first check, so that the rules are written only once.
@@ -32,6 +33,6 @@ pub async fn watch(
 
 async fn all_accept(namespace: Arc<Namespace>, sockets: Vec<SocketAddr>, limit: Duration) -> bool {
     let connect =
-        async |socket: &SocketAddr| namespace.socket_like(*socket)?.connect(*socket).await;
+        async |socket: &SocketAddr| socket_like(namespace.file(), *socket)?.connect(*socket).await;
     within(limit, try_join_all(sockets.iter().map(connect))).await.is_ok()
 }

@@ -1,25 +1,21 @@
 //! Makes the namespace, and the veth pair that joins it to the bridge.
 
 use std::fs::{self, File};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
-use std::{io, thread};
+use std::thread;
 
 use anyhow::{Context, Result};
-use futures::TryStreamExt;
 use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth};
 use netlink_packet_route::route::RouteScope;
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, unshare};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth, RouteMessageBuilder};
-use socket2::{Domain, Socket, Type};
-use tokio::net::TcpSocket;
 use tokio::runtime::Handle;
 
 use super::Attachment;
 use crate::model::{Family, octets};
-use crate::os;
-use crate::os::rtnl::{Link, Rtnl};
+use crate::os::rtnl::Rtnl;
 
 const INNER_LINK: &str = "eth0";
 /// A new namespace inherits some sysctls from the host. After an ICMP redirect, replies would bypass the
@@ -46,7 +42,7 @@ impl Namespace {
         let has_ipv6 = addresses.iter().any(|(address, _)| address.is_ipv6());
         let (file, inside) = on_own_thread(|| create(has_ipv6))?;
         let machine = Rtnl::open()?;
-        let master = link(&machine, bridge).await?;
+        let master = machine.link(bridge).await?;
         let port = format!("kindlb{}", master.index);
         let namespace = Self { file, machine, bridge: bridge.clone(), port };
         // The veth of a process that has just exited may still exist.
@@ -75,19 +71,12 @@ impl Namespace {
 
     /// Another program may have removed the link, or the engine may have made the bridge anew.
     pub async fn is_attached(&self) -> bool {
-        let port = link(&self.machine, &self.port).await;
+        let port = self.machine.link(&self.port).await;
         port.is_ok_and(|port| port.is_up && port.bridge == if_nametoindex(&*self.bridge).ok())
     }
 
-    /// Returns a socket in the namespace, restricted to the family of `address`.
-    pub fn socket_like(&self, address: SocketAddr) -> io::Result<TcpSocket> {
-        let socket = os::in_network_namespace(&self.file, || {
-            Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
-        })?;
-        if address.is_ipv6() {
-            socket.set_only_v6(true)?;
-        }
-        Ok(TcpSocket::from_std_stream(socket.into()))
+    pub fn file(&self) -> &File {
+        &self.file
     }
 
     /// Removes the veth. An open connection would otherwise keep the namespace and its link alive.
@@ -121,14 +110,9 @@ fn create(has_ipv6: bool) -> Result<(File, Rtnl)> {
     Ok((File::open("/proc/thread-self/ns/net")?, Rtnl::open()?))
 }
 
-async fn link(rtnl: &Rtnl, name: &str) -> Result<Link> {
-    let found = rtnl.handle().link().get().match_name(name.to_owned()).execute().try_next().await;
-    Ok(found?.with_context(|| format!("there is no link {name}"))?.into())
-}
-
 /// Addresses are /32 or /128, so that even a reply to a neighbour goes through the gateway.
 async fn configure(inside: &Rtnl, addresses: &[(IpAddr, IpAddr)]) -> Result<()> {
-    let (handle, index) = (inside.handle(), link(inside, INNER_LINK).await?.index);
+    let (handle, index) = (inside.handle(), inside.link(INNER_LINK).await?.index);
     handle.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await?;
     for &(address, gateway) in addresses {
         let family = Family::of(address);

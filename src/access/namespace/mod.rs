@@ -12,21 +12,18 @@ mod firewall;
 mod native;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::net::TcpListener;
 
 pub use self::attachment::Attachment;
 use self::native::Namespace;
-use super::ReachabilityWatch;
+use super::{ReachabilityWatch, inner_listener};
 use crate::error::{WarnOnce, failure};
 use crate::handover::Handover;
 use crate::model::Family;
-use crate::os;
-use crate::task::{Task, Wake, spawn};
+use crate::task::{Task, Wake};
 
 /// The open namespaces, by bridge name.
 #[derive(Default)]
@@ -101,8 +98,9 @@ async fn serve(
     open.listeners.retain(|socket, _| sockets.contains(socket));
     for &socket in sockets {
         if !open.listeners.contains_key(&socket) {
-            let listener = listen_like(&open.namespace, socket).context("it cannot listen")?;
-            open.listeners.insert(socket, spawn(hand_over(listener, socket, handover.clone())));
+            let any = SocketAddr::new(Family::of(socket.ip()).unspecified(), socket.port());
+            let task = inner_listener::start(open.namespace.file(), any, socket, handover);
+            open.listeners.insert(socket, task.context("it cannot listen")?);
         }
     }
     let first_of =
@@ -113,19 +111,4 @@ async fn serve(
         open.firewall = Some((samples, watch));
     }
     Ok(open)
-}
-
-/// Listens in the namespace, in the family and on the port of `socket`.
-fn listen_like(namespace: &Namespace, socket: SocketAddr) -> io::Result<TcpListener> {
-    let listener = namespace.socket_like(socket)?;
-    listener.set_reuseaddr(true)?;
-    listener.bind(SocketAddr::new(Family::of(socket.ip()).unspecified(), socket.port()))?;
-    listener.listen(4096)
-}
-
-async fn hand_over(listener: TcpListener, socket: SocketAddr, handover: Handover) {
-    loop {
-        let (client, _) = os::accept(&listener, "").await;
-        handover.give(socket, client).await.ok();
-    }
 }

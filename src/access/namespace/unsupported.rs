@@ -1,10 +1,8 @@
 //! Only Linux has a kind bridge, so no other system is ever asked for a namespace.
 
-use std::io;
-use std::net::SocketAddr;
+use std::fs::File;
 
 use anyhow::{Result, bail};
-use tokio::net::TcpSocket;
 
 use super::Attachment;
 
@@ -19,7 +17,7 @@ impl Namespace {
         match *self {}
     }
 
-    pub fn socket_like(&self, _: SocketAddr) -> io::Result<TcpSocket> {
+    pub fn file(&self) -> &File {
         match *self {}
     }
 

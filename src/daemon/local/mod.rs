@@ -7,6 +7,7 @@ use anyhow::Result;
 pub use self::claim::{Claim, taken};
 use crate::access::alias::Aliases;
 pub use crate::access::alias::{any_left as has_aliases, is_permitted as may_make_aliases};
+pub use crate::access::link::remove_links;
 pub use crate::access::namespace::ProxyNamespaces;
 use crate::control::Peer;
 use crate::engine::Engine;

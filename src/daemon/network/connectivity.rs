@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::context::local_bridge;
+use super::context::{local_bridge, takes_link};
 use crate::forward::container::Shell;
 use crate::model::{
-    Access, EngineInfo, Family, ListenAddress, Network, Placement, ProxyConnectivity,
+    Access, EngineInfo, Family, ListenAddress, Network, LinkEnd, Subnet, ProxyConnectivity,
 };
 use crate::os;
 
@@ -27,12 +27,24 @@ pub async fn find(
     connectivity.is_direct = access == Access::Direct;
     if connectivity.listen_addresses.is_empty() {
         connectivity.uses_slots = !connectivity.is_direct;
-        // On other systems a rootless engine is in a VM, whose runtime relays to loopback.
-        connectivity.is_rootless = engine.placement == Placement::ROOTLESS && os::CAN_SHARE_KERNEL;
+        connectivity.is_rootless = takes_link(&engine);
         let targets = shell.host_addresses().await.unwrap_or_default().into_iter();
         connectivity.listen_addresses = targets
             .map(|target| ListenAddress { target, listen: Family::of(target).loopback() })
             .collect();
     }
     connectivity
+}
+
+/// The link has listeners in the container, which hand their connections to the proxy.
+pub fn over_link(network: &Network) -> ProxyConnectivity {
+    let listen_addresses = network.subnets.iter().map(Subnet::family).map(|family| ListenAddress {
+        target: LinkEnd::Forwarder.address(family),
+        listen: family.loopback(),
+    });
+    ProxyConnectivity {
+        listen_addresses: listen_addresses.collect(),
+        is_direct: true,
+        ..ProxyConnectivity::default()
+    }
 }

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::context::{Container, NetworkContext, container_segment, unservable};
+use super::link::LinkKeeper;
 use super::portmaps::Portmaps;
 use super::{connectivity, route};
+use crate::access::link::link_name;
 use crate::access::{ReachabilityWatch, check_tunnel_privilege};
 use crate::daemon::state::Pass;
 use crate::engine::HelperRole;
@@ -31,7 +33,10 @@ pub struct ContainerServing {
     reason: String,
     /// `None` if the container has not been started yet, or has gone.
     pub forwarder: Option<Container>,
-    /// Runs inside the container, and is started only if the access is not direct.
+    link: LinkKeeper,
+    /// The access is direct, and by the link, which leads to kindlb's addresses but not to the nodes.
+    pub is_linked: bool,
+    /// Runs inside the container, and is started only if this machine cannot reach the nodes.
     prober: Option<Prober>,
     pub access: Option<Access>,
     /// `None` if the flags or the runtime decide the access, so that nothing is probed.
@@ -42,8 +47,8 @@ pub struct ContainerServing {
     /// the existing ones.
     pub publishes: bool,
     pub portmaps: Portmaps,
-    /// The address that this machine has towards the network, if that is not on it.
-    machine_address: Option<IpAddr>,
+    /// The addresses by which the forwarder knows this machine.
+    machine_addresses: Vec<IpAddr>,
     connectivity: Option<ProxyConnectivity>,
     /// The search starts when it is first needed. A name can take seconds to fail, so it runs
     /// in the background and holds up no Service. A finished search stays here, so that it is not repeated.
@@ -53,8 +58,10 @@ pub struct ContainerServing {
 }
 
 impl ContainerServing {
-    pub fn new(reason: String) -> Self {
-        Self { reason, publishes: true, ..Self::default() }
+    pub fn new(reason: String, context: &NetworkContext) -> Self {
+        let machine_addresses =
+            route::machine_addresses(&context.network, None, &context.engine().info);
+        Self { reason, publishes: true, machine_addresses, ..Self::default() }
     }
 
     pub fn forwarding(&self) -> Forwarding {
@@ -63,9 +70,9 @@ impl ContainerServing {
         };
         let (reach, phase) = match self.access {
             None => (Reach::Anywhere, Phase::Starting),
-            // Only what is on the network's link is routed to the container.
-            Some(Access::Direct) => (Reach::SubnetsOnly, Phase::Serving),
-            Some(Access::Tunnel | Access::Portmap) => (Reach::Anywhere, Phase::Serving),
+            // Only the network's subnets are routed to the container.
+            Some(_) if self.reaches_nodes() => (Reach::SubnetsOnly, Phase::Serving),
+            Some(_) => (Reach::Anywhere, Phase::Serving),
         };
         let vantage = match self.access {
             Some(Access::Direct) => Some(Vantage::Machine),
@@ -84,8 +91,12 @@ impl ContainerServing {
         }
     }
 
+    fn reaches_nodes(&self) -> bool {
+        self.access == Some(Access::Direct) && !self.is_linked
+    }
+
     pub fn prober(&self) -> Option<Prober> {
-        if self.access == Some(Access::Direct) { Some(Prober::Local) } else { self.prober.clone() }
+        if self.reaches_nodes() { Some(Prober::Local) } else { self.prober.clone() }
     }
 
     /// Finds or starts the forwarder, unless it has one, and returns what that serves already.
@@ -103,7 +114,7 @@ impl ContainerServing {
         self.portmaps.finish_starts().await;
         // While the engine is away this fails, and the container counts as forwarding still.
         let survivors = context.engine().survivors(name, HelperRole::Forwarder).await?;
-        (self.forwarder, self.prober) = (None, None);
+        (self.forwarder, self.prober, self.link) = (None, None, LinkKeeper::default());
         let more_nodes_may_start =
             inventory.containers_on(name).any(|node| node.state == ContainerState::Stopped)
                 && self.last_node_arrived.is_some_and(|arrived| arrived.elapsed() < NODES_SETTLE);
@@ -124,25 +135,28 @@ impl ContainerServing {
         let helper = forwarder.kernel().helper.clone();
         let shell = forwarder.kernel().shell.clone();
         let relays = self.portmaps.addresses();
-        let segment =
-            container_segment(inventory, network, plan, &helper, relays, self.machine_address);
-        forwarder.apply(vec![segment]).await?;
+        let machine = self.machine_addresses.clone();
+        let segment = container_segment(inventory, network, plan, &helper, relays, machine);
+        forwarder.apply(vec![segment.clone()]).await?;
+        self.link.apply(context, &shell, &segment).await;
 
         let has_route_changed =
-            self.route_watch.as_ref().is_some_and(ReachabilityWatch::has_changed);
+            self.route_watch.as_ref().is_some_and(ReachabilityWatch::has_changed)
+                || (self.is_linked && !self.link.is_linked())
+                || (self.reaches_nodes() && self.link.is_linked());
         if self.access.is_none() || has_route_changed {
             self.choose_access(context, &shell).await?;
             // The rules and the plan depend on the access.
             context.wake.now();
         }
         let Some(access) = self.access else { return Ok(()) };
-        if access == Access::Direct {
+        if self.reaches_nodes() {
             self.prober = None;
         } else if self.prober.is_none() {
             self.prober = Some(Prober::in_container(context.engine(), &helper.id).await?);
         }
         // With direct access the probes of pods come from the proxy's addresses too.
-        if access == Access::Direct || plan.uses_proxy_on(&network.name) {
+        if !self.is_linked && (access == Access::Direct || plan.uses_proxy_on(&network.name)) {
             let search = self.connectivity_search.get_or_insert_with(|| {
                 let engine = context.engine().info.clone();
                 Job::start(
@@ -156,7 +170,7 @@ impl ContainerServing {
             }
         }
         if self.publishes {
-            let path = context.path(access);
+            let path = context.path(access, self.is_linked);
             let proxy_uses_slots = self.connectivity.as_ref().is_some_and(|found| found.uses_slots);
             let slots = plan
                 .balancers_on(&network.name)
@@ -190,22 +204,29 @@ impl ContainerServing {
     }
 
     async fn set_access(&mut self, access: Access, reason: &str, context: &NetworkContext) {
-        if self.access != Some(access) {
+        let is_linked = access == Access::Direct && self.link.is_linked();
+        if (self.access, self.is_linked) != (Some(access), is_linked) {
+            let (network, options) = (&context.network, context.options());
+            let by_link = is_linked.then(|| format!(" by the link {}", link_name(&network.id)));
             tracing::info!(
-                "network {}: container forwarder ({}), {access} access ({reason})",
-                context.network.name,
-                self.reason
+                "network {}: container forwarder ({}), {access} access{} ({reason})",
+                network.name,
+                self.reason,
+                by_link.unwrap_or_default()
             );
-            (self.connectivity, self.connectivity_search) = (None, None);
-            self.publishes = access != Access::Direct || context.options().port_mapping;
+            self.connectivity = is_linked.then(|| connectivity::over_link(network));
+            self.connectivity_search = None;
+            // A host port takes a portmap for LAN clients whom the source ranges admit, and not this machine.
+            let serves_lan = is_linked && !options.listen_address.is_loopback();
+            self.publishes = access != Access::Direct || options.port_mapping || serves_lan;
             if !self.publishes {
                 std::mem::take(&mut self.portmaps).finish_starts().await;
             }
         }
-        self.access = Some(access);
+        (self.access, self.is_linked) = (Some(access), is_linked);
         self.lost_route.clear();
-        self.machine_address =
-            route::machine_address(&context.network, access, &context.engine().info);
+        self.machine_addresses =
+            route::machine_addresses(&context.network, self.access, &context.engine().info);
     }
 
     pub async fn audit(&mut self) -> Result<()> {
@@ -216,7 +237,7 @@ impl ContainerServing {
         for container in self.forwarder.iter_mut().chain(self.portmaps.pools.values_mut()) {
             container.audit().await?;
         }
-        Ok(())
+        self.link.audit().await
     }
 }
 

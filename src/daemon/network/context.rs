@@ -11,12 +11,13 @@ use crate::daemon::environment::Environment;
 use crate::daemon::state::Pass;
 use crate::engine::{Engine, Helper, HelperRole, HelperSpec, is_not_found};
 use crate::error::describe;
-use crate::forward::container::{ContainerKernel, INTERFACE, UnsuitableImage, unsuitable_image};
-use crate::forward::{Forwarder, Role, Segment, Site};
+use crate::forward::container::{ContainerKernel, UnsuitableImage, unsuitable_image};
+use crate::forward::{CONTAINER_INTERFACE, Forwarder, Role, Segment, Site};
 use crate::model::{
     Access, EngineInfo, Failure, Front, Frontend, Inventory, Network, Owner, Placement, Port,
     PortmapRequest,
 };
+use crate::model::is_on_link;
 use crate::os;
 use crate::plan::access::AccessPath;
 use crate::plan::address::{AddressSpace, Reach, probe_address};
@@ -98,10 +99,11 @@ impl NetworkContext {
         ContainerKernel::attach(self.engine(), helper, self.wake.clone()).await.map(Forwarder::new)
     }
 
-    pub fn path(&self, access: Access) -> AccessPath<'_> {
+    pub fn path(&self, access: Access, is_linked: bool) -> AccessPath<'_> {
         let own_container = self.engine().info.own_container.as_ref();
         AccessPath {
             access,
+            is_linked,
             subnets: &self.network.subnets,
             listen_address: self.options().listen_address,
             is_in_container: own_container.is_some_and(|own| !own.shares_host_network),
@@ -124,18 +126,24 @@ pub fn container_segment(
     plan: &Plan,
     forwarder: &Helper,
     relays: Vec<IpAddr>,
-    machine: Option<IpAddr>,
+    machine: Vec<IpAddr>,
 ) -> Segment {
     let own = forwarder.addresses.clone();
     let site = Site {
         nodes: inventory.node_addresses(&network.name),
         relays,
-        machine: Vec::from_iter(machine),
-        ..Site::new(Role::Container, INTERFACE, network.subnets.clone(), own)
+        takes_link: machine.iter().copied().any(is_on_link),
+        machine,
+        ..Site::new(Role::Container, CONTAINER_INTERFACE, network.subnets.clone(), own)
     };
     let mut frontends = plan.frontends(&network.name);
     frontends.extend(probe_frontend(network));
     Segment { site, frontends }
+}
+
+/// On other systems a rootless engine is in a VM.
+pub fn takes_link(engine: &EngineInfo) -> bool {
+    os::CAN_SHARE_KERNEL && engine.placement == Placement::ROOTLESS && engine.own_container.is_none()
 }
 
 /// Returns the network's bridge, if it is in our own network namespace.

@@ -3,6 +3,7 @@
 mod connectivity;
 mod container;
 mod context;
+mod link;
 mod pool_watch;
 mod portmaps;
 mod retry;
@@ -20,9 +21,11 @@ use self::context::{NetworkContext, Unservable};
 pub use self::context::{bridge_site, container_segment, local_bridge};
 use self::portmaps::Portmaps;
 use self::retry::Retry;
-pub use self::route::{is_routed, machine_address};
+pub use self::route::{is_routed, machine_addresses};
 use self::serving::Serving;
 use super::environment::{AUDIT_INTERVAL, Environment};
+use super::local;
+use crate::access::link::link_name;
 use super::state::{MachineState, NetworkState, Pass};
 use crate::error::{WarnOnce, to_failure};
 use crate::forward::Segment;
@@ -261,6 +264,9 @@ impl NetworkTask {
         }
         // Both hold shells in the containers.
         (self.serving, self.posted) = (Serving::Undecided, Arc::default());
+        if let Err(error) = local::remove_links(&link_name(&self.id)).await {
+            tracing::debug!("network {}: {error:#}", self.name);
+        }
         let engine = &self.environment.engine;
         while let Err(error) = engine.remove_helpers(|helper| helper.network == self.name).await {
             tracing::debug!("network {}: {error:#}", self.name);

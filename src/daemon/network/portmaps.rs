@@ -14,7 +14,7 @@ use super::pool_watch::{PoolTest, PoolWatch, send_test};
 use super::retry::Retry;
 use crate::engine::{Helper, HelperRole};
 use crate::error::describe;
-use crate::forward::container::INTERFACE;
+use crate::forward::CONTAINER_INTERFACE;
 use crate::forward::{Name, Role, Segment, Site};
 use crate::model::{
     EngineInfo, Failure, Family, Front, Frontend, Owner, Port, Portmap, Protocol, Sources,
@@ -173,7 +173,7 @@ impl Portmaps {
             let test = test.map(|(_, front)| (front, Frontend::plain(&slot_owner(), [])));
             let frontends =
                 slots.filter_map(|slot| frontend(slot, &own, wanted)).chain(test).collect();
-            let site = Site::new(Role::Portmap, INTERFACE, context.network.subnets.clone(), own);
+            let site = Site::new(Role::Portmap, CONTAINER_INTERFACE, context.network.subnets.clone(), own);
             outcome = outcome.and(pool.apply(vec![Segment { site, frontends }]).await);
         }
         self.send_tests();

@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::context::{NetworkContext, probe_frontend};
+use super::context::{NetworkContext, probe_frontend, takes_link};
 use crate::access::ReachabilityWatch;
 use crate::forward::Name;
 use crate::forward::container::Shell;
-use crate::model::{Access, EngineInfo, Front, Network, Placement};
+use crate::model::{Access, EngineInfo, Family, Front, LinkEnd, Network, Placement};
 use crate::os;
 use crate::plan::address::probe_address;
 use crate::task::Backoff;
@@ -47,13 +47,20 @@ pub async fn probe(shell: &Shell, context: &NetworkContext) -> Result<Probed> {
     Ok(Probed { finding: format!("{} {outcome}", front.address), answers, watch })
 }
 
-/// Returns this machine's source address towards the network, unless that is the network's gateway.
-pub fn machine_address(network: &Network, access: Access, engine: &EngineInfo) -> Option<IpAddr> {
-    if access != Access::Direct || engine.own_container.is_some() {
-        return None;
+/// Returns the addresses by which the forwarder knows this machine, apart from the network's gateway.
+pub fn machine_addresses(
+    network: &Network,
+    access: Option<Access>,
+    engine: &EngineInfo,
+) -> Vec<IpAddr> {
+    let linked = Family::BOTH.map(|family| LinkEnd::Machine.address(family));
+    let mut addresses = Vec::from_iter(linked.into_iter().filter(|_| takes_link(engine)));
+    if access == Some(Access::Direct) && engine.own_container.is_none() {
+        let source = probe_address(network).and_then(os::source_towards);
+        let is_gateway = |own: &IpAddr| network.gateways().any(|gateway| gateway == *own);
+        addresses.extend(source.filter(|own| !is_gateway(own) && !linked.contains(own)));
     }
-    os::source_towards(probe_address(network)?)
-        .filter(|own| network.subnets.iter().all(|subnet| subnet.gateway != *own))
+    addresses
 }
 
 /// The port that is probed.

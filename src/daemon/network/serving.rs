@@ -119,7 +119,7 @@ impl Serving {
                 if context.environment.host_problem.is_some() {
                     check_no_host_leftovers(network).await?;
                 }
-                Ok(Self::Container(Box::new(ContainerServing::new(reason))))
+                Ok(Self::Container(Box::new(ContainerServing::new(reason, context))))
             }
         }
     }
@@ -170,8 +170,9 @@ impl Serving {
                 portmaps.missing(front, &context.engine().info, &context.network.name)
             }
         };
+        let is_linked = matches!(self, Self::Container(container) if container.is_linked);
         let facts = AccessFacts {
-            path: self.access().map(|access| context.path(access)),
+            path: self.access().map(|access| context.path(access, is_linked)),
             is_ready: self.is_ready(),
             slot_of: &slot_of,
             proxy_uses_slots: self.forwarding().proxy.map(|connectivity| connectivity.uses_slots),

@@ -18,8 +18,6 @@ use crate::engine::{Engine, Helper, Session};
 use crate::model::{Failure, Family, Protocol};
 use crate::task::{Job, Wake};
 
-/// The only interface of a container on a single network.
-pub const INTERFACE: &str = "eth0";
 const ANNOUNCED_AT_ONCE: usize = 500;
 
 pub struct ContainerKernel {

@@ -90,6 +90,13 @@ impl Shell {
         Ok(Family::BOTH.iter().filter_map(|family| family.pick(&addresses)).collect())
     }
 
+    /// Returns the boot ID of the container's kernel, and the inode of its network namespace.
+    pub async fn network_namespace(&self) -> Result<(String, u64)> {
+        let printed = self.run("namespace", "").await?;
+        let (boot, inode) = printed.trim().split_once('\n').context("it names no namespace")?;
+        Ok((boot.to_owned(), inode.parse()?))
+    }
+
     pub async fn conntrack_usage(&self) -> Option<ConntrackUsage> {
         ConntrackUsage::parse(&self.run("occupancy", "").await.ok()?)
     }

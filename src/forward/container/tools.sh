@@ -60,6 +60,7 @@ while read -r verb bytes; do
     check) "$work/kindlb-nft" -c -f "$work/input" ;;
     table) nft list tables | { ! grep -qx 'table inet kindlb'; } || nft --terse list table inet kindlb ;;
     counters) nft list counters ;;
+    namespace) cat /proc/sys/kernel/random/boot_id && stat -Lc %i /proc/self/ns/net ;;
     occupancy) cat /proc/sys/net/netfilter/nf_conntrack_{count,max} ;;
     # Only the output tells a failure from a command that had nothing to do.
     ip4) ip -4 -force -batch "$work/input" || true ;;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::frontend::{FrontendRules, add_ranges, frontend_map, site_object};
-use super::{ChainKind, Element, Hook, HookPoint, Ruleset, SetKind, Step, rule};
+use super::{ChainKind, Element, Hook, HookPoint, Ruleset, SetKind, Step, link, rule};
 use crate::forward::delta::Delta;
 use crate::forward::{Mark, Name, Role, Segment, Site};
 use crate::model::{Family, Feature, Front, Protocol, Sources};
@@ -70,10 +70,15 @@ fn add_site(rules: &mut Ruleset, segment: &Segment) {
     rules.append(&closed, rule(None, [Step::Protocol(Protocol::Tcp.number()), Step::Reset]));
     rules.append(&denied, rule(None, [Step::Protocol(Protocol::Tcp.number()), Step::Drop]));
 
+    let mut address_sets = Vec::new();
     for own in Family::BOTH.into_iter().filter_map(|family| family.pick(&site.own)) {
         let family = Family::of(own);
         let ours = site_object(family.either("addresses4", "addresses6"), site);
+        address_sets.push((family, ours.clone()));
         SiteRules { rules, segment, site, family, own, ours }.add(&closed, &denied);
+    }
+    if site.takes_link {
+        link::guard(rules, site, &address_sets);
     }
 }
 

@@ -7,6 +7,7 @@ pub mod build;
 pub mod diff;
 pub mod divert;
 mod frontend;
+mod link;
 mod listing;
 pub mod pieces;
 pub mod record;
@@ -94,6 +95,8 @@ pub enum Step {
     EtherType(Family),
     /// Matches every fragment, the first one too.
     Fragment(Family),
+    /// Matches a packet that has arrived on the interface of this name.
+    ArrivedOn(&'static str),
     From(IpNet),
     To(IpNet),
     NotFrom(IpNet),

@@ -144,6 +144,7 @@ impl Display for Step {
             Self::Fragment(family) => {
                 f.write_str(family.either("ip frag-off & 0x3fff != 0", "ip6 nexthdr 44"))
             }
+            Self::ArrivedOn(interface) => write!(f, "iifname \"{interface}\""),
             Self::To(range) => write!(f, "{} daddr {range}", ip_of(range.addr())),
             Self::From(range) => write!(f, "{} saddr {range}", ip_of(range.addr())),
             Self::NotFrom(range) => write!(f, "{} saddr != {range}", ip_of(range.addr())),

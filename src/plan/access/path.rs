@@ -12,6 +12,8 @@ use crate::model::{
 /// How this machine reaches one network.
 pub struct AccessPath<'a> {
     pub access: Access,
+    /// The access is direct, but leads only to kindlb's own addresses.
+    pub is_linked: bool,
     pub subnets: &'a [Subnet],
     pub listen_address: IpAddr,
     /// kindlb runs in a container with a network namespace of its own.
@@ -35,6 +37,7 @@ impl AccessPath<'_> {
     /// Tells whether clients on the LAN pass the source ranges, and then the relay for them does not.
     pub(super) fn relay_is_turned_away(&self, balancer: &Balancer) -> bool {
         self.access == Access::Direct
+            && !self.is_linked
             && main_frontends(balancer).any(|(front, frontend)| {
                 self.serves_lan(balancer, front.port)
                     && !frontend.can_be_bypassed()
@@ -99,16 +102,16 @@ impl AccessPath<'_> {
             let (front, frontend) =
                 main_frontends(balancer).find(|(front, _)| front.port == wanted.port)?;
             let this_machine = self.admitting(balancer).contains(&front.family());
+            let portmap = Vec::from_iter(portmaps.get(&front.port).copied());
             let upstreams = match self.access {
                 _ if balancer.local.contains_key(&front.port) => vec![balancer.local[&front.port]],
                 // The rules would turn away the relay's own connection on behalf of a LAN client.
+                Access::Direct if !this_machine && self.is_linked => portmap,
                 Access::Direct if !this_machine && frontend.can_be_bypassed() => {
                     frontend.backends().iter().map(|backend| backend.shown_as(front)).collect()
                 }
                 Access::Direct => vec![front.socket()],
-                Access::Tunnel | Access::Portmap => {
-                    Vec::from_iter(portmaps.get(&front.port).copied())
-                }
+                Access::Tunnel | Access::Portmap => portmap,
             };
             let port = Port { number: wanted.host, ..front.port };
             Some(ListenerSpec {

@@ -8,7 +8,7 @@ use derive_more::Display;
 use ipnet::IpNet;
 
 use crate::model::text::join;
-use crate::model::{Family, Frontends, Network, Subnet};
+use crate::model::{Family, Frontends, Network, Subnet, is_on_link};
 
 /// A run of addresses of one family, both ends included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, Display)]
@@ -38,6 +38,7 @@ pub fn special_kind(address: IpAddr) -> Option<&'static str> {
         IpAddr::V6(address) if address.is_unicast_link_local() => Some("a link-local address"),
         IpAddr::V4(address) if address.is_broadcast() => Some("the broadcast address"),
         IpAddr::V4(address) if address.octets()[0] == 0 => Some("an unspecified address"),
+        address if is_on_link(address) => Some("an address of kindlb's own link"),
         address if address.is_unspecified() => Some("an unspecified address"),
         _ => None,
     }

@@ -15,7 +15,7 @@ use crate::plan::{Phase, paths};
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
 const ROOTLESS_CAUSE: &str = "a rootless engine keeps them from this machine's loopback, where the \
-    proxy listens; from a pod, ask the backend's Service, or use a rootful engine";
+    proxy listens; run kindlb with sudo and no --access, which links it to the engine";
 
 impl ProxyPlanner<'_> {
     /// Has the proxy serve the table's port on each of the balancer's addresses.

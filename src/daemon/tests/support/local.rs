@@ -88,6 +88,10 @@ pub fn may_make_aliases() -> bool {
     true
 }
 
+pub async fn remove_links(_: &str) -> Result<()> {
+    Ok(())
+}
+
 pub async fn has_aliases() -> bool {
     false
 }

@@ -90,6 +90,11 @@ impl Program<'_> {
             Step::Fragment(Family::V6) => {
                 self.load(NEXT_HEADER).equals(libc::IPPROTO_FRAGMENT as u8)
             }
+            Step::ArrivedOn(interface) => {
+                let mut name = [0_u8; libc::IFNAMSIZ];
+                name[..interface.len()].copy_from_slice(interface.as_bytes());
+                self.add(Meta::IifName).equals(&name[..])
+            }
             Step::To(range) => self.in_range(destination, CmpOp::Eq, range),
             Step::From(range) => self.in_range(source, CmpOp::Eq, range),
             Step::NotFrom(range) => self.in_range(source, CmpOp::Neq, range),

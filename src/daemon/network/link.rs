@@ -1,0 +1,89 @@
+//! Keeps the link to a rootless engine's forwarder container, where this process may make one.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::context::{NetworkContext, takes_link};
+use crate::access::alias;
+use crate::access::link::{Link, link_name};
+use crate::daemon::local;
+use crate::error::{WarnOnce, describe};
+use crate::forward::Segment;
+use crate::forward::container::Shell;
+use crate::model::{Access, Subnet, is_on_link};
+
+#[derive(Default)]
+pub struct LinkKeeper {
+    link: Option<Link>,
+    /// Whether this container has been tried. After a failure, the next audit tries again.
+    has_tried: bool,
+    warning: WarnOnce,
+}
+
+impl LinkKeeper {
+    pub fn is_linked(&self) -> bool {
+        self.link.is_some()
+    }
+
+    /// Call it once the container has the segment's rules, which guard the link.
+    pub async fn apply(&mut self, context: &NetworkContext, shell: &Shell, segment: &Segment) {
+        if !takes_link(&context.engine().info) || !local::may_make_aliases() {
+            return;
+        }
+        if let Some(link) = &self.link
+            && !link.is_up().await
+        {
+            (self.link, self.has_tried) = (None, false);
+        }
+        if self.link.is_none() && std::mem::replace(&mut self.has_tried, true) {
+            return;
+        }
+        if matches!(context.options().access, None | Some(Access::Direct)) {
+            let Err(error) = self.keep(context, shell, segment).await else {
+                self.warning.clear();
+                return;
+            };
+            let (name, cause) = (&context.network.name, describe(&error));
+            self.warning.raise(format!("network {name}: cannot link this machine to it: {cause}"));
+        }
+        self.link = None;
+        if let Err(error) = local::remove_links(&link_name(&context.network.id)).await {
+            tracing::warn!("{}", describe(&error));
+        }
+    }
+
+    async fn keep(
+        &mut self,
+        context: &NetworkContext,
+        shell: &Shell,
+        segment: &Segment,
+    ) -> Result<()> {
+        let (addresses, none) = (segment.addresses(), BTreeSet::new());
+        let routed = self.link.as_ref().map_or(&none, Link::routes);
+        if !addresses.is_subset(routed) {
+            let local = local::addresses()?;
+            addresses.difference(routed).try_for_each(|new| alias::check_free(*new, &local, &[]))?;
+        }
+        let link = match &mut self.link {
+            Some(link) => link,
+            None => {
+                let families = Vec::from_iter(context.network.subnets.iter().map(Subnet::family));
+                let (name, target) = (link_name(&context.network.id), shell.network_namespace().await?);
+                self.link.insert(Link::open(&name, target, &families).await?)
+            }
+        };
+        let sockets = segment.frontends.proxy_sockets().filter(|socket| is_on_link(socket.ip()));
+        link.listen(&sockets.collect(), &context.environment.handover)?;
+        link.route(&addresses).await
+    }
+
+    /// The next [`apply`](Self::apply) repairs whatever this finds.
+    pub async fn audit(&mut self) -> Result<()> {
+        self.has_tried = self.link.is_some();
+        match &mut self.link {
+            Some(link) => link.read_routes().await,
+            None => Ok(()),
+        }
+    }
+}
