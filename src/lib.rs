@@ -6,6 +6,7 @@
 #![recursion_limit = "256"]
 
 pub mod access;
+pub mod autostart;
 pub mod cli;
 pub mod cluster;
 pub mod control;
@@ -22,4 +23,5 @@ pub mod os;
 pub mod plan;
 pub mod probe;
 pub mod proxy;
+pub mod stream;
 pub mod task;

@@ -18,12 +18,13 @@ fn allowed(module: &str) -> Vec<&'static str> {
         "http" | "error" => vec!["model"],
         "plan" => vec!["model", "http"],
         "handover" => vec!["task"],
-        "os" | "engine" | "access" | "names" => plumbing,
+        "os" | "engine" | "stream" | "names" | "autostart" => plumbing,
+        "access" => [&plumbing[..], &["stream"]].concat(),
         "cluster" | "probe" | "forward" | "control" => [&plumbing[..], &["engine"]].concat(),
-        "proxy" => [&plumbing[..], &["http"]].concat(),
+        "proxy" => [&plumbing[..], &["http", "stream"]].concat(),
         "daemon" => [&all_below_daemon[..], &["proxy"]].concat(),
         "doctor" => [&all_below_daemon[..], &["daemon"]].concat(),
-        "cli" => [&all_below_daemon[..], &["daemon", "doctor"]].concat(),
+        "cli" => [&all_below_daemon[..], &["daemon", "doctor", "autostart"]].concat(),
         new => panic!("say here, and in docs/architecture.md, what `{new}` may import"),
     }
 }

@@ -7,10 +7,10 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::anyhow;
 
 use super::alias::Aliases;
-use super::relay::{Budget, Limit, Relay, UDP_SESSIONS_PER_PORT};
 use crate::error::explain;
 use crate::handover::Handover;
 use crate::model::{Front, ListenerKind, ListenerSpec, Owner, Problem, Reason, System};
+use crate::stream::{Budget, Limit, Relay, UDP_SESSIONS_PER_PORT, Workers};
 use crate::task::Wake;
 
 const ALIASES_TAKEN: &str =
@@ -24,6 +24,7 @@ pub struct Listeners {
     can_redirect: bool,
     open: BTreeMap<Front, Open>,
     budget: Budget,
+    workers: Workers,
     /// Passes accepted connections to the proxy.
     pub handover: Handover,
 }
@@ -42,6 +43,7 @@ impl Listeners {
             can_redirect: false,
             open: BTreeMap::new(),
             budget: Budget::for_this_process(wake),
+            workers: Workers::named("relay"),
             handover: Handover::default(),
         }
     }
@@ -93,7 +95,10 @@ impl Listeners {
                     ListenerKind::Alias => self.handover.clone(),
                     ListenerKind::HostPort => self.handover.for_host_port(front.port.number),
                 };
-                Relay::open(address, front.port.protocol, config, &self.budget, &handover)
+                let open = |_in_workers| {
+                    Relay::open(address, front.port.protocol, config, &self.budget, &handover)
+                };
+                (self.workers.enter().and_then(open))
                     .map(Some)
                     .map_err(|error| describe_bind_error(front, kind, &error))
             };

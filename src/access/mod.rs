@@ -7,7 +7,6 @@ pub mod link;
 mod listeners;
 pub mod namespace;
 mod reachability;
-pub mod relay;
 
 pub use self::listeners::Listeners;
 pub use self::reachability::ReachabilityWatch;

@@ -71,6 +71,13 @@ pub enum Command {
     },
     /// Restart with changed flags, keeping the others and the addresses
     Restart(RunFlags),
+    /// Serve now and after each boot, as a service with these flags
+    Enable(RunFlags),
+    /// Stop that service, and remove it
+    Disable,
+    /// What `enable` has the service manager run
+    #[command(name = crate::autostart::COMMAND, hide = true)]
+    Autostart(RunFlags),
     /// Show what is wrong, and each object's URL and state
     Status(StatusFlags),
     /// Wait until NAME answers, then print its URL or ADDRESS:PORT

@@ -145,6 +145,15 @@ impl Flags {
         self
     }
 
+    /// Gives every other flag its default.
+    pub fn with_defaults(mut self) -> Self {
+        let with_variable = DEFINITIONS.get_arguments().filter(|flag| flag.get_env().is_some());
+        for name in with_variable.filter_map(clap::Arg::get_long) {
+            self.0.entry(name.to_owned()).or_insert_with(|| default_of(name));
+        }
+        self
+    }
+
     /// Returns the words for a `restart` that would turn `before` into these flags.
     pub fn changes_from(&self, before: &Self) -> Vec<String> {
         let changed = self.0.iter().filter(|(name, values)| before.get(name) != *values);

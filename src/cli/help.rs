@@ -30,7 +30,9 @@ pub fn abridge(cli: Command) -> Command {
         let is_unused = |flag: &Arg| {
             let id = flag.get_id().as_str();
             match name.as_str() {
-                "run" | "start" | "restart" | "connect" => COMPATIBILITY_FLAGS.contains(&id),
+                "run" | "start" | "restart" | "enable" | "connect" => {
+                    COMPATIBILITY_FLAGS.contains(&id)
+                }
                 "rules" if ["pool", "mode", "class"].contains(&id) => false,
                 // These take the flags of the running kindlb.
                 "rules" | "doctor" if is_in(&serving, flag) => id != "cluster",
@@ -43,7 +45,7 @@ pub fn abridge(cli: Command) -> Command {
             shorten(flag).hide(is_hidden)
         });
         match name.as_str() {
-            "run" | "start" => command.after_help(SERVING_FOOTER),
+            "run" | "start" | "enable" => command.after_help(SERVING_FOOTER),
             "restart" => command.after_help(RESTART_FOOTER),
             COMPATIBILITY_COMMAND => command.hide(true),
             _ => command,

@@ -1,6 +1,7 @@
 //! The log: one line per event, on standard error.
 
-use std::{env, fmt, fs, io};
+use std::path::PathBuf;
+use std::{fmt, fs, io};
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -13,13 +14,13 @@ use tracing_subscriber::prelude::*;
 
 use super::args::{Format, LogFlags};
 use super::log_sinks::{BoundedFile, STANDARD_ERROR};
-use super::logs::LOG_VARIABLE;
 use super::output::{DIM, RED, YELLOW, has_colour, paint};
 use crate::error::failure;
 use crate::model::text::printable;
 use crate::os;
 
-pub fn init(flags: &LogFlags) -> Result<()> {
+/// With a `file`, the log goes there in place of standard error.
+pub fn init(flags: &LogFlags, file: Option<PathBuf>) -> Result<()> {
     // Never enable the libraries' trace level, at which they print requests and bodies.
     let (ours, libraries) = match flags.verbosity {
         0 => (LevelFilter::WARN, LevelFilter::OFF),
@@ -30,7 +31,7 @@ pub fn init(flags: &LogFlags) -> Result<()> {
     let log = Log {
         format: flags.log_format,
         colour: has_colour(&io::stderr()),
-        file: env::var_os(LOG_VARIABLE).and_then(|path| BoundedFile::open(path.into()).ok()),
+        file: file.and_then(|path| BoundedFile::open(path).ok()),
         dump: flags.enable_log_dumping.then(|| open_dump(flags)).transpose()?,
     };
     let filter = Targets::new().with_default(libraries).with_target("kindlb", ours);
@@ -49,7 +50,7 @@ fn open_dump(flags: &LogFlags) -> Result<BoundedFile> {
 struct Log {
     format: Format,
     colour: bool,
-    /// `start` has sent standard error to this file, which is in memory on most machines.
+    /// The log of a daemon in the background, which is in memory on most machines.
     file: Option<BoundedFile>,
     dump: Option<BoundedFile>,
 }

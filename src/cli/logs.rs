@@ -21,6 +21,10 @@ const FILE: &str = "kindlb.log";
 const MAX_OLD_LOG_BYTES: u64 = 1 << 20;
 const POLL: Duration = Duration::from_millis(100);
 
+pub fn path() -> Result<PathBuf> {
+    Ok(os::state_folder()?.join(FILE))
+}
+
 /// A log file, and how far it has been read.
 pub struct Tail {
     pub path: PathBuf,
@@ -30,7 +34,7 @@ pub struct Tail {
 impl Tail {
     /// Opens the log for a daemon that is about to start. The tail begins with that daemon's lines.
     pub fn open_for_daemon() -> Result<(File, Self)> {
-        let path = os::state_folder()?.join(FILE);
+        let path = path()?;
         let log = open(&path).with_context(|| format!("cannot open {}", path.display()))?;
         let offset = log.metadata()?.len();
         Ok((log, Self { path, offset }))

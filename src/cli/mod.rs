@@ -25,6 +25,7 @@ mod top;
 mod url;
 mod wait;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
 
@@ -39,7 +40,7 @@ use self::logs::LOG_VARIABLE;
 use self::output::{CYAN, RED, Screen, has_colour, paint, print, until_closed};
 use crate::control::{Launch, Peer};
 use crate::daemon::{self, Probing, Survey};
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
 use crate::error::{describe, explain, remedy};
 use crate::os;
 use crate::plan::Options;
@@ -47,9 +48,13 @@ use crate::plan::Options;
 pub fn main() -> ExitCode {
     let mut cli = parse::parse(env::args_os()).unwrap_or_else(|error| error.exit());
     let command = cli.command.take().unwrap_or_else(|| Command::Run(cli.run.clone()));
-    let outcome = logging::init(&cli.log).and_then(|()| {
+    let log = match command {
+        Command::Autostart(_) => logs::path().ok(),
+        _ => env::var_os(LOG_VARIABLE).map(PathBuf::from),
+    };
+    let outcome = logging::init(&cli.log, log.clone()).and_then(|()| {
         let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-        let outcome = runtime.block_on(execute(command, &cli));
+        let outcome = runtime.block_on(execute(command, &cli, log));
         runtime.shutdown_background();
         outcome
     });
@@ -73,21 +78,27 @@ fn show(error: &anyhow::Error, format: Format) {
     }
 }
 
-async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
+/// `log` is the file of a daemon in the background.
+async fn execute(command: Command, cli: &Cli, log: Option<PathBuf>) -> Result<ExitCode> {
     let given = |options| Flags::new(&options, cli.log.values()).only(&cli.given);
     match command {
-        Command::Start(flags) if env::var_os(LOG_VARIABLE).is_none() => {
+        Command::Start(flags) if log.is_none() => {
             print(background::start(&given(options(&flags))).await?)?
         }
         Command::Run(flags) | Command::Start(flags) => {
             let launch = Launch {
-                log: env::var_os(LOG_VARIABLE).map(Into::into).inspect(|_| os::leave_terminal()),
-                logging: cli.log.values(),
-                is_elevated: os::is_elevated(),
+                log: log.inspect(|_| os::leave_terminal()),
                 managed_restart: os::managed_restart().map(str::to_owned),
+                ..launch(cli)
             };
             daemon::run(options(&flags), launch).await?
         }
+        Command::Autostart(flags) => {
+            let autostart = Some(background::engine_variables());
+            daemon::run(options(&flags), Launch { log, autostart, ..launch(cli) }).await?
+        }
+        Command::Enable(flags) => print(background::enable(&given(options(&flags))).await?)?,
+        Command::Disable => print(background::disable().await?)?,
         Command::Stop { cluster } => print(background::stop(&cluster).await?)?,
         Command::Restart(flags) => {
             let given = given(flags.unchecked_options());
@@ -125,6 +136,15 @@ async fn execute(command: Command, cli: &Cli) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn launch(cli: &Cli) -> Launch {
+    Launch {
+        logging: cli.log.values(),
+        is_elevated: os::is_elevated(),
+        finds_engine: matches!(engine::chosen(), Ok(None)),
+        ..Launch::default()
+    }
 }
 
 fn options(flags: &RunFlags) -> Options {

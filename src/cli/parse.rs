@@ -10,7 +10,7 @@ use super::args::{Cli, Command};
 use super::help::{self, HELP_ALL};
 
 /// The commands that accept the top-level serving flags.
-const WITH_SERVING_FLAGS: [&str; 5] = ["run", "start", "restart", "rules", "doctor"];
+const WITH_SERVING_FLAGS: [&str; 6] = ["run", "start", "restart", "enable", "rules", "doctor"];
 
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
     let mut command = ignoring_empty_variables(Cli::command());

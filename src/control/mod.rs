@@ -27,9 +27,13 @@ use serde::{Deserialize, Serialize};
 pub use self::feed::Feed;
 pub use self::peer::Peer;
 pub use self::starting::{Starting, lock_commands};
+use crate::model::Failure;
 
 /// For a request to arrive, for a report to be made, and for an answer to leave.
 pub const DEADLINE: Duration = Duration::from_secs(10);
+
+/// How often a daemon on standby looks for an engine.
+pub const ENGINE_RETRY: Duration = Duration::from_secs(1);
 
 /// Confirms that all traffic from now on is seen. As a request, it asks whether the daemon can do that.
 pub const WATCHING: &str = "watching";
@@ -53,6 +57,34 @@ pub struct Identity {
     pub options: serde_json::Value,
     /// The clusters that `options` selects but `stop --cluster` has released.
     pub released: BTreeSet<String>,
+    /// Set while an enabled daemon cannot serve, and keeps trying.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Standby>,
+}
+
+impl Identity {
+    pub fn of_this_process(
+        engine: String,
+        launch: &Launch,
+        options: &impl Serialize,
+    ) -> serde_json::Result<Self> {
+        Ok(Self {
+            pid: std::process::id(),
+            engine,
+            network: crate::os::network_identity(),
+            launch: launch.clone(),
+            takes_changes: true,
+            options: serde_json::to_value(options)?,
+            ..Self::default()
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standby {
+    pub cause: Failure,
+    /// No engine runs, as is usual just after a boot.
+    pub lacks_engine: bool,
 }
 
 /// How a daemon was started, apart from its options.
@@ -65,6 +97,12 @@ pub struct Launch {
     pub is_elevated: bool,
     /// The command that restarts the daemon, if a service manager or an engine runs it.
     pub managed_restart: Option<String>,
+    /// The variables that `kindlb enable` has recorded, if that is how the daemon came to run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autostart: Option<BTreeMap<String, String>>,
+    /// No engine was named, so the daemon moves to one that has a cluster while its own has none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finds_engine: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,9 +8,11 @@ use futures::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Change, DEADLINE, Ending, Feed, Identity, Starting, WATCHING, transport};
+use super::{
+    Change, DEADLINE, ENGINE_RETRY, Ending, Feed, Identity, Standby, Starting, WATCHING, transport,
+};
 use crate::error::failure;
 use crate::model::{Failure, Report, System, TapEvent, TapQuery, TopFrame, TopQuery};
 use crate::task::within;
@@ -58,9 +60,14 @@ impl Peer {
         let (peers, silent): (Vec<_>, Vec<_>) =
             Self::identify_all().await.into_iter().partition(Result::is_ok);
         let matching = peers.into_iter().flatten().filter(|peer| {
-            engine.is_none_or(|address| engine::is_same_engine(&peer.identity.engine, address))
+            let own = &peer.identity.engine;
+            // One on standby has an engine only if that was named.
+            own.is_empty() || engine.is_none_or(|address| engine::is_same_engine(own, address))
         });
-        match matching.min_by_key(|peer| peer.identity.network != os::network_identity()) {
+        let rank = |Identity { standby, network, .. }: &Identity| {
+            (standby.is_some(), *network != os::network_identity())
+        };
+        match matching.min_by_key(|peer| rank(&peer.identity)) {
             Some(peer) => Ok(Some(peer)),
             None => silent.into_iter().next().transpose(),
         }
@@ -69,11 +76,28 @@ impl Peer {
     /// Finds the daemon for the engine that the environment selects, and waits for one that is starting.
     pub async fn current() -> Result<Option<Self>> {
         let engine = engine::chosen()?;
-        if let Some(peer) = Self::find(engine.as_deref()).await? {
-            return Ok(Some(peer));
+        match Self::find(engine.as_deref()).await? {
+            Some(peer) if peer.identity.standby.is_none() => return Ok(Some(peer)),
+            Some(_) => Self::allow_for_new_engine().await,
+            None => Starting::wait_for_all().await,
         }
-        Starting::wait_for_all().await;
         Self::find(engine.as_deref()).await
+    }
+
+    /// Gives a daemon on standby the time to notice an engine that has only just started.
+    pub async fn allow_for_new_engine() {
+        let is_waiting =
+            |peer: &Self| peer.identity.standby.as_ref().is_some_and(|own| own.lacks_engine);
+        let deadline = Instant::now() + 2 * ENGINE_RETRY;
+        while Instant::now() < deadline && Self::all().await.iter().any(is_waiting) {
+            sleep(ENGINE_RETRY / 10).await;
+        }
+    }
+
+    /// Fails with the cause for which the daemon is on standby.
+    pub fn check_serves(&self) -> Result<()> {
+        let Some(Standby { cause, .. }) = &self.identity.standby else { return Ok(()) };
+        Err(failure(format!("{} is enabled, and waits: {cause}", self.identity), &cause.help))
     }
 
     pub async fn any_closed_to_us() -> bool {
@@ -85,6 +109,7 @@ impl Peer {
     }
 
     pub async fn report(&self) -> Result<Report> {
+        self.check_serves()?;
         let asking = async { ask(transport::connect(&self.address).await?, "status").await };
         let answer = within(ANSWER_DEADLINE, asking).await;
         let report = answer.and_then(|answer| Ok(serde_json::from_str(&answer)?));
@@ -107,6 +132,7 @@ impl Peer {
     }
 
     async fn watch<T: DeserializeOwned>(&self, command: &str, request: &str) -> Result<Feed<T>> {
+        self.check_serves()?;
         let daemon = &self.identity;
         let opening = async {
             let stream = transport::connect(&self.address).await?;
@@ -136,10 +162,12 @@ impl Peer {
     }
 
     pub async fn serve(&self, clusters: &[String]) -> Result<Change> {
+        self.check_serves()?;
         self.request(&format!("serve {}", json!(clusters)), "answer").await
     }
 
     pub async fn release(&self, clusters: &[String]) -> Result<Change> {
+        self.check_serves()?;
         self.request(&format!("release {}", json!(clusters)), "answer").await
     }
 

@@ -29,11 +29,19 @@ pub struct Controls {
     pub measures: Measures,
     pub watchers: Arc<Watchers>,
     pub clusters: ServedClusters,
-    pub stop: mpsc::UnboundedSender<Ending>,
+}
+
+/// What a process answers with. It keeps one socket while it waits for an engine or moves to another.
+#[derive(Clone)]
+pub enum Answering {
+    Daemon(Arc<Controls>),
+    Standby(Box<Identity>),
 }
 
 pub struct Server {
     task: Task,
+    pub answering: Shared<Answering>,
+    pub stops: mpsc::UnboundedReceiver<Ending>,
     /// The clients that have asked for a stop.
     waiting: Shared<Vec<Accepted>>,
 }
@@ -58,44 +66,54 @@ impl Server {
 }
 
 /// Answers until the server is closed.
-pub fn serve(controls: Arc<Controls>) -> Result<Server> {
+pub fn serve(answering: Answering) -> Result<Server> {
     let mut listener = Listener::bind().context("cannot open the control socket")?;
-    let waiting = Shared::new(Vec::new());
-    let stoppers = waiting.clone();
+    let (answering, waiting) = (Shared::new(answering), Shared::new(Vec::new()));
+    let (current, stoppers, (stop, stops)) =
+        (answering.clone(), waiting.clone(), mpsc::unbounded_channel());
     let task = spawn(async move {
         loop {
             let Ok(stream) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            tokio::spawn(answer(stream, controls.clone(), stoppers.clone()));
+            let answering = current.lock().clone();
+            tokio::spawn(answer(stream, answering, stop.clone(), stoppers.clone()));
         }
     });
-    Ok(Server { task, waiting })
+    Ok(Server { task, answering, stops, waiting })
 }
 
 enum Reply {
     Json(String),
     End(Ending),
-    Watch(Query),
+    Watch(Query, Arc<Controls>),
 }
 
 async fn answer(
     mut stream: Accepted,
-    controls: Arc<Controls>,
+    answering: Answering,
+    stop: mpsc::UnboundedSender<Ending>,
     stoppers: Shared<Vec<Accepted>>,
 ) -> Result<()> {
     let mut request = String::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
     within(DEADLINE, reader.read_line(&mut request)).await?;
-    match controls.reply_to(request.trim()).await? {
+    let reply = match (request.trim(), &answering) {
+        ("stop", _) => Reply::End(Ending::Stop),
+        ("replace", _) => Reply::End(Ending::Replace),
+        (request, Answering::Daemon(controls)) => controls.reply_to(request).await?,
+        ("identity", Answering::Standby(identity)) => json(identity)?,
+        (_, Answering::Standby(_)) => return Ok(()),
+    };
+    match reply {
         Reply::Json(answer) => within(DEADLINE, stream.write_all((answer + "\n").as_bytes())).await,
-        Reply::Watch(query) => {
+        Reply::Watch(query, controls) => {
             watching::serve(stream, query, &controls.watchers, &controls.reporter).await
         }
         Reply::End(ending) => {
             stoppers.lock().push(stream);
-            Ok(controls.stop.send(ending)?)
+            Ok(stop.send(ending)?)
         }
     }
 }
@@ -108,17 +126,15 @@ impl Controls {
         identity
     }
 
-    async fn reply_to(&self, request: &str) -> Result<Reply> {
+    async fn reply_to(self: &Arc<Self>, request: &str) -> Result<Reply> {
         let (word, argument) = request.split_once(' ').unwrap_or((request, "[]"));
         let clusters = || from_str::<Vec<String>>(argument);
         let change = match word {
             "identity" => return json(&self.current_identity()),
             "status" => return json(&self.reporter.report().await?),
             WATCHING => return json(&WATCHING),
-            "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?))),
-            "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?))),
-            "stop" => return Ok(Reply::End(Ending::Stop)),
-            "replace" => return Ok(Reply::End(Ending::Replace)),
+            "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?), self.clone())),
+            "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?), self.clone())),
             "serve" | "release" if self.reporter.is_stopping() => Ok(Change::Ended),
             "serve" => self.clusters.serve(&clusters()?).await,
             "release" => self.clusters.release(&clusters()?).await,

@@ -1,33 +1,31 @@
 //! Starts the daemon's tasks, runs them, and stops them.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::try_join_all;
-use tokio::sync::mpsc;
 
 use super::clusters::ServedClusters;
-use super::controls::{self, Controls};
+use super::controls::Controls;
 use super::environment::Environment;
+use super::local;
 use super::machine::{Machine, MachineTask};
 use super::measures::Measures;
 use super::names::Names;
 use super::options::check_early;
 use super::planner::PlannerTask;
 use super::reporter::Reporter;
-use super::state::Snapshots;
+use super::state::{Pass, Snapshots};
 use super::stop::{judge_removal, running_clusters, take_down};
 use super::watches::Watches;
-use super::{local, metrics};
 use crate::access::link::link_name;
 use crate::cluster::Permission;
-use crate::control::{Ending, Identity, Launch, Starting};
+use crate::control::{Ending, Identity, Launch};
 use crate::engine::{Engine, Lock};
-use crate::error::{explain, failure};
+use crate::error::explain;
 use crate::model::{EngineInfo, ForwarderKind, Frontends, System};
-use crate::os::{self, StopSignals};
+use crate::os;
 use crate::plan::Options;
 use crate::proxy::{self, Proxy};
 use crate::task::{Shared, within};
@@ -40,48 +38,18 @@ pub(super) struct Daemon {
     planner: PlannerTask,
     machine: MachineTask,
     pub controls: Arc<Controls>,
-    stops: mpsc::UnboundedReceiver<Ending>,
-}
-
-/// Runs the daemon until a signal or `kindlb stop` ends it.
-pub async fn run(options: Options, launch: Launch) -> Result<()> {
-    let starting = Starting::announce();
-    let mut signals = StopSignals::listen().context("cannot listen for signals")?;
-    let mut daemon = tokio::select! {
-        daemon = Daemon::open(options, launch) => daemon?,
-        () = signals.wait() => return Ok(()),
-    };
-    let _metrics = match daemon.environment.options.metrics_address {
-        Some(address) => Some(metrics::serve(address, daemon.controls.clone()).await?),
-        None => None,
-    };
-    // Serving does not depend on the control socket, and some containers have nowhere to put one.
-    let control = controls::serve(daemon.controls.clone());
-    drop(starting);
-    if let Err(error) = &control {
-        tracing::warn!("`kindlb status` and `kindlb stop` will not work: {}", explain(error));
-    }
-    let outcome = tokio::select! {
-        outcome = daemon.serve() => outcome,
-        () = signals.wait() => Ok(Ending::Stop),
-    };
-    let asked = outcome.as_ref().ok().copied();
-    let outcome = tokio::select! {
-        stopped = daemon.stop(asked) => outcome.and(stopped),
-        () = signals.wait() => Err(failure("interrupted while stopping", "run `kindlb cleanup` to remove what is left")),
-    };
-    if let Ok(server) = control {
-        server.close(&outcome).await;
-    }
-    outcome
 }
 
 impl Daemon {
     /// Changes nothing yet, except that it clears away the lock and the names of a kindlb that has died.
-    pub async fn open(options: Options, launch: Launch) -> Result<Self> {
+    pub async fn open(
+        options: Options,
+        launch: Launch,
+        engine: impl Future<Output = Result<Engine>>,
+    ) -> Result<Self> {
         check_early(&options, None)?;
         let names = options.settings.names.as_ref().map(|_| Names::open()).transpose()?;
-        let engine = local::engine().await?;
+        let engine = engine.await?;
         check_early(&options, Some(&engine.info))?;
         check_alone(&engine).await?;
         if names.is_none() {
@@ -102,21 +70,13 @@ impl Daemon {
                 System::THIS.privileged("kindlb cleanup")
             );
         }
-        let identity = Shared::new(Identity {
-            pid: std::process::id(),
-            engine: address.clone(),
-            network: os::network_identity(),
-            ready: false,
-            launch,
-            takes_changes: true,
-            released: BTreeSet::new(),
-            options: serde_json::to_value(&options)?,
-        });
+        let identity = Shared::new(Identity::of_this_process(address.clone(), &launch, &options)?);
 
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
         let snapshots = Snapshots::default();
-        let environment = Arc::new(Environment { options, engine, host_problem, handover, snapshots });
+        let environment =
+            Arc::new(Environment { options, engine, host_problem, handover, snapshots });
         let metrics = proxy::Metrics::default();
         let proxy = Proxy::new(metrics.clone(), environment.handover.clone());
         let planned = environment.snapshots.planned_objects.clone();
@@ -128,19 +88,35 @@ impl Daemon {
         let machine = MachineTask::start(machine, &environment, &measures);
         let planner =
             PlannerTask::new(&environment, watches, inherited, identity.clone(), proxy, names);
-        let (stop, stops) = mpsc::unbounded_channel();
-        let controls =
-            Arc::new(Controls { identity, reporter, measures, watchers, clusters, stop });
-        Ok(Self { environment, planner, machine, controls, stops })
+        let controls = Arc::new(Controls { identity, reporter, measures, watchers, clusters });
+        Ok(Self { environment, planner, machine, controls })
     }
 
-    /// Works until it is asked to end, or cannot go on.
-    pub async fn serve(&mut self) -> Result<Ending> {
+    /// Returns only if it cannot go on.
+    pub async fn serve(&mut self) -> anyhow::Error {
         tokio::select! {
-            Err(error) = self.planner.run() => Err(error),
-            error = self.machine.failure() => Err(error),
-            cause = self.environment.snapshots.nothing_servable() => Err(cause.into()),
-            Some(ending) = self.stops.recv() => Ok(ending),
+            Err(error) = self.planner.run() => error,
+            error = self.machine.failure() => error,
+            cause = self.environment.snapshots.nothing_servable() => cause.into(),
+        }
+    }
+
+    /// Waits until a cluster runs on another engine, while none runs on this one.
+    pub fn other_engine_in_use(&self) -> impl Future<Output = Engine> + use<> {
+        let (environment, controls) = (self.environment.clone(), self.controls.clone());
+        let is_idle = |pass: &Option<Arc<Pass>>| {
+            pass.as_ref().is_some_and(|pass| pass.inventory.active_networks().next().is_none())
+        };
+        async move {
+            let mut passes = environment.snapshots.pass.subscribe();
+            loop {
+                passes.wait_for(is_idle).await.ok();
+                let filter = || controls.clusters.filter();
+                tokio::select! {
+                    other = environment.engine.another_with_a_cluster(filter) => return other,
+                    _ = passes.wait_for(|pass| !is_idle(pass)) => {}
+                }
+            }
         }
     }
 
@@ -158,7 +134,8 @@ impl Daemon {
 
         let PlannerTask { watches, lock, networks, names, .. } = planner;
         let clients = if has_served { running_clusters(&watches) } else { Vec::new() };
-        let links = Vec::from_iter(watches.inventory.networks.values().map(|own| link_name(&own.id)));
+        let links =
+            Vec::from_iter(watches.inventory.networks.values().map(|own| link_name(&own.id)));
         drop(watches);
         let has_containers = (environment.snapshots.networks.borrow().values())
             .any(|network| network.forwarder == Some(ForwarderKind::Container));
@@ -205,7 +182,10 @@ async fn check_alone(engine: &Engine) -> Result<()> {
         tracing::warn!("{}", explain(&error));
         None
     });
-    if let Some(other) = other.filter(|other| other.identity.network == os::network_identity()) {
+    let is_rival = |Identity { pid, network, standby, .. }: &Identity| {
+        *network == os::network_identity() && standby.is_none() && *pid != std::process::id()
+    };
+    if let Some(other) = other.filter(|other| is_rival(&other.identity)) {
         return Err(Lock::held_by(&format!("pid {}", other.identity.pid)));
     }
     Lock::make_way(engine).await

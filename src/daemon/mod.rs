@@ -22,6 +22,7 @@ mod names;
 mod network;
 mod options;
 mod planner;
+mod process;
 mod readings;
 mod reporter;
 mod state;
@@ -34,6 +35,6 @@ mod top;
 mod watches;
 mod watching;
 
-pub use self::lifecycle::run;
 pub use self::options::{check_early, options_of};
+pub use self::process::run;
 pub use self::survey::{Installed, NetworkView, Probing, Survey};

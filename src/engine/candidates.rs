@@ -11,6 +11,20 @@ use sha2::{Digest, Sha256};
 use crate::error::{describe, failure};
 use crate::os;
 
+/// The variables by which a user says which engine is meant, and how to reach it.
+pub const VARIABLES: [&str; 8] = [
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "DOCKER_CONFIG",
+    "DOCKER_TLS_VERIFY",
+    "DOCKER_CERT_PATH",
+    "CONTAINER_HOST",
+    "KIND_EXPERIMENTAL_PROVIDER",
+    "SUDO_UID",
+];
+/// `restart` sets this to the old daemon's engine, which is then tried first without being the only one.
+pub const PREFERRED_VARIABLE: &str = "KINDLB_RESTARTED_ON";
+
 /// Returns the engine that the environment names, if it names one.
 pub fn chosen() -> Result<Option<String>> {
     let wants_podman = variable("KIND_EXPERIMENTAL_PROVIDER").as_deref() == Some("podman");
@@ -52,7 +66,7 @@ pub fn candidates() -> Result<Vec<String>> {
     }
     let (user, config) = (os::invoking_user(), docker_config());
 
-    let mut addresses = Vec::new();
+    let mut addresses = Vec::from_iter(variable(PREFERRED_VARIABLE));
     let runtime = [variable("XDG_RUNTIME_DIR").map(PathBuf::from), user.runtime_folder.clone()];
     let runtime: Vec<PathBuf> = runtime.into_iter().flatten().collect();
     let home = |path: &str| user.home.join(path);

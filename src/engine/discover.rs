@@ -50,7 +50,7 @@ impl Engine {
         }))
     }
 
-    async fn connect(address: &str) -> Result<Self> {
+    pub(super) async fn connect(address: &str) -> Result<Self> {
         let docker = client(address)?;
         let version = within(WAKING, docker.version()).await?;
         let is_podman =

@@ -11,6 +11,7 @@ mod helpers;
 mod hold;
 mod inventory;
 mod lock;
+mod others;
 mod start;
 mod watch;
 
@@ -21,7 +22,7 @@ use anyhow::{Context, Result};
 use bollard::Docker;
 use tokio_util::task::TaskTracker;
 
-pub use self::candidates::{chosen, is_same_engine};
+pub use self::candidates::{PREFERRED_VARIABLE, VARIABLES, chosen, is_same_engine};
 pub use self::exec::{Session, SessionInput, SessionOutput};
 pub use self::helpers::{Helper, HelperRole};
 pub use self::inventory::EngineAway;

@@ -17,7 +17,7 @@ use crate::model::{ClusterFilter, Container, ContainerState, Inventory, Placemen
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// Docker announces some changes just before its listing shows them.
-const SECOND_LOOK: Duration = Duration::from_millis(200);
+pub(super) const SECOND_LOOK: Duration = Duration::from_millis(200);
 /// Listing anew after this long finds an event stream that has hung.
 const RESYNC: Duration = Duration::from_secs(30);
 /// The same while no node runs.

@@ -6,6 +6,8 @@ mod native;
 mod process;
 #[cfg(target_os = "linux")]
 pub mod rtnl;
+#[cfg(windows)]
+mod session_end;
 
 use std::fs::File;
 use std::net::{IpAddr, SocketAddr};

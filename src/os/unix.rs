@@ -2,8 +2,8 @@
 
 use std::fs::{self, DirBuilder};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
@@ -105,6 +105,14 @@ pub fn give_to_invoking_user(file: &fs::File) -> io::Result<()> {
 
 pub fn belongs_to_invoking_user(file: &fs::Metadata) -> bool {
     file.uid() == sudo_user().unwrap_or_else(Uid::effective).as_raw()
+}
+
+pub fn only_root_can_write(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0)
+}
+
+pub fn set_mode(file: &fs::File, mode: u32) -> io::Result<()> {
+    file.set_permissions(fs::Permissions::from_mode(mode))
 }
 
 /// The started process detaches itself, with [`leave_terminal`].

@@ -1,15 +1,18 @@
 //! Windows.
 
 use std::os::windows::io::AsRawHandle;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use tokio::signal::windows::{CtrlBreak, CtrlC, CtrlClose, ctrl_break, ctrl_c, ctrl_close};
+use tokio::signal::windows::{
+    CtrlBreak, CtrlC, CtrlClose, CtrlShutdown, ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown,
+};
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation};
 
 use super::User;
+use super::session_end::SessionEnd;
 
 pub const DOCKER_ADDRESSES: &[&str] =
     &["npipe:////./pipe/docker_engine", "npipe:////./pipe/dockerDesktopLinuxEngine"];
@@ -64,6 +67,16 @@ pub fn belongs_to_invoking_user(_: &fs::Metadata) -> bool {
     true
 }
 
+/// Access lists are not read, so no path counts as safe.
+pub fn only_root_can_write(_: &Path) -> bool {
+    false
+}
+
+/// A file inherits its folder's access list.
+pub fn set_mode(_: &fs::File, _: u32) -> io::Result<()> {
+    Ok(())
+}
+
 #[expect(unsafe_code, reason = "wraps an OS call")]
 pub fn detached(command: &mut Command) -> &mut Command {
     // A daemon that inherited our caller's pipes would keep it waiting for their end.
@@ -97,12 +110,12 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(WSAEMFILE | WSAENOBUFS))
 }
 
-/// The console events that ask kindlb to stop.
-pub struct StopSignals(CtrlC, CtrlBreak, CtrlClose);
+/// The events that ask kindlb to stop.
+pub struct StopSignals(CtrlC, CtrlBreak, CtrlClose, CtrlShutdown, SessionEnd);
 
 impl StopSignals {
     pub fn listen() -> io::Result<Self> {
-        Ok(Self(ctrl_c()?, ctrl_break()?, ctrl_close()?))
+        Ok(Self(ctrl_c()?, ctrl_break()?, ctrl_close()?, ctrl_shutdown()?, SessionEnd::listen()?))
     }
 
     pub async fn wait(&mut self) {
@@ -110,6 +123,8 @@ impl StopSignals {
             _ = self.0.recv() => {}
             _ = self.1.recv() => {}
             _ = self.2.recv() => {}
+            _ = self.3.recv() => {}
+            () = self.4.wait() => {}
         }
     }
 }

@@ -15,7 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use ipnet::IpNet;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
@@ -205,12 +205,7 @@ impl Client {
     }
 
     /// `hello` is set for TLS passthrough, where the backend connection needs no TLS of its own.
-    async fn relay(
-        &self,
-        rule: Arc<Rule>,
-        mut stream: impl Io,
-        hello: Option<Vec<u8>>,
-    ) -> Result<()> {
+    async fn relay(&self, rule: Arc<Rule>, stream: impl Io, hello: Option<Vec<u8>>) -> Result<()> {
         rule.check_stream(self.connection.address)?;
         let upstream = &rule.pick(fastrand::u64(..))?.upstream;
         let opened = exchange::open_stream(self, &rule.route, upstream, hello.is_none()).await;
@@ -224,8 +219,7 @@ impl Client {
         );
         drop(rule);
         backend.write_all(&hello.unwrap_or_default()).await?;
-        copy_bidirectional(&mut stream, &mut backend).await?;
-        Ok(())
+        Ok(crate::stream::join(stream, backend).await?)
     }
 
     async fn serve_http(self, stream: impl Io) -> Result<()> {

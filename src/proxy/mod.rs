@@ -1,6 +1,4 @@
 //! The proxy for HTTP, gRPC and TLS. It reads a snapshot of the route tables, and decides nothing itself.
-//!
-//! It has a runtime of its own, so that a load test cannot hold up the planner or `kindlb status`.
 
 mod accept;
 mod batching;
@@ -36,7 +34,6 @@ use std::io;
 use std::sync::Arc;
 
 use prometheus_client::metrics::counter::Counter;
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 pub use self::metrics::Metrics;
@@ -50,14 +47,14 @@ pub use self::watchers::{Meter, Tap, Watchers};
 use crate::handover::Handover;
 use crate::model::{Health, ProxySocket, ProxyState, Reason};
 use crate::os;
+use crate::stream::Workers;
 use crate::task::Task;
 
 /// Beyond this many connections from clients, or to pods, new ones are refused.
 const MOST_CLIENTS: usize = 32_768;
 
 pub struct Proxy {
-    /// Started for the first socket, so that it costs nothing where there is no Gateway.
-    runtime: Option<Runtime>,
+    workers: Workers,
     core: Arc<Core>,
     handover: Handover,
     alerts: Alerts,
@@ -83,7 +80,8 @@ impl Proxy {
             watchers: Arc::default(),
             clients: Room::new(clients, &alerts),
         };
-        Self { runtime: None, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
+        let workers = Workers::named("proxy").polling_after(batching::TASKS_BETWEEN_POLLS);
+        Self { workers, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
     }
 
     pub fn watchers(&self) -> Arc<Watchers> {
@@ -106,18 +104,7 @@ impl Proxy {
     }
 
     fn open(&mut self, wanted: &ProxySocket) -> io::Result<(u16, Task)> {
-        let runtime = match &self.runtime {
-            Some(runtime) => runtime,
-            None => {
-                let mut builder = Builder::new_multi_thread();
-                builder
-                    .thread_name("proxy")
-                    .event_interval(batching::TASKS_BETWEEN_POLLS)
-                    .enable_all();
-                self.runtime.insert(builder.build()?)
-            }
-        };
-        let _in_runtime = runtime.enter();
+        let _in_workers = self.workers.enter()?;
         accept::listen(wanted, &self.handover, self.core.clone())
     }
 
@@ -164,14 +151,5 @@ impl Proxy {
         let tables = self.core.tables.borrow().clone();
         self.core.metrics.keep_only(tables.ports.values().map(Arc::as_ref), &tables.dial_addresses);
         self.core.configs.keep_only(tables.ports.values().map(Arc::as_ref));
-    }
-}
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        // Tokio forbids a blocking shutdown inside another runtime.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
     }
 }

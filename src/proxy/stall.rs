@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::io::copy_bidirectional;
 use tokio::time::{Instant, timeout};
 use tokio_util::io::{InspectReader, InspectWriter};
 
@@ -43,10 +42,10 @@ pub async fn unless_stalled<T>(
 /// for `limit`.
 pub async fn join(client: OnUpgrade, backend: OnUpgrade, limit: Option<Duration>) {
     let Ok((client, backend)) = tokio::try_join!(client, backend) else { return };
-    let (mut client, backend) = (TokioIo::new(client), TokioIo::new(backend));
+    let (client, backend) = (TokioIo::new(client), TokioIo::new(backend));
     let last = Shared::new(Instant::now());
     let note = |_: &[u8]| *last.lock() = Instant::now();
-    let mut backend = InspectWriter::new(InspectReader::new(backend, note), note);
+    let backend = InspectWriter::new(InspectReader::new(backend, note), note);
     let idle = async {
         let deadline = || limit.map(|limit| *last.lock() + limit);
         while deadline().is_none_or(|deadline| Instant::now() < deadline) {
@@ -54,7 +53,7 @@ pub async fn join(client: OnUpgrade, backend: OnUpgrade, limit: Option<Duration>
         }
     };
     tokio::select! {
-        _ = copy_bidirectional(&mut client, &mut backend) => {}
+        _ = crate::stream::join(client, backend) => {}
         () = idle => {}
     }
 }

@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use kindlb::engine::{Engine, HelperRole, HelperSpec, InventoryWatch};
-use kindlb::forward::container::ContainerKernel;
 use kindlb::forward::CONTAINER_INTERFACE;
+use kindlb::forward::container::ContainerKernel;
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::{Forwarder, Kernel, Role, Segment, Site};
 use kindlb::model::*;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
-use kindlb::access::relay::{Budget, Limit, Relay, UDP_IDLE};
 use kindlb::model::{Protocol, RelayConfig, Sources};
+use kindlb::stream::{Budget, Limit, Relay, UDP_IDLE};
 use kindlb::task::Wake;
 
 use crate::sandbox::sealed;

@@ -51,7 +51,8 @@ runs:
         folder=$HOME/.local/bin runner=(env)
         if [[ $INPUT_SUDO == true ]]; then
           # sudo would drop the job's settings.
-          kept=$(printf '%s,' "${!KINDLB_@}" {http,https,no}_proxy {HTTPS,NO}_PROXY)DOCKER_HOST
+          kept=$(printf '%s,' "${!KINDLB_@}" {http,https,no}_proxy {HTTPS,NO}_PROXY {CONTAINER,DOCKER}_HOST)
+          kept+=KIND_EXPERIMENTAL_PROVIDER
           folder=/usr/local/bin runner=(sudo --non-interactive "--preserve-env=$kept")
         fi
 

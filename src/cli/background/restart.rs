@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 
-use super::{
-    LOCK_DEADLINE, NotStarted, cluster_line, describe, describe_clusters, describe_launched, launch,
-};
+use super::launch::{Launched, NotStarted, Runner, launch};
+use super::{LOCK_DEADLINE, cluster_line, describe};
 use crate::cli::flags::Flags;
 use crate::cli::parse::parse;
 use crate::cli::running::check_no_unreachable_daemon;
@@ -24,36 +23,50 @@ pub async fn restart(given: &Flags, typed: &[String], turned_off: &[String]) -> 
     let Some(peer) = found else {
         check_no_unreachable_daemon().await?;
         let flags = given.clone().without(&dropped);
-        return Ok(describe_launched(&launch(&flags, &mut starting, None).await?));
+        return Ok(launch(&flags, &Runner::Detached, &mut starting, None).await?.describe());
     };
+    let flags = Flags::of_daemon(&peer.identity)?.overridden_by(given, typed).without(&dropped);
+    replace(&peer, &flags, &Runner::of(&peer.identity), &mut starting, "has restarted").await
+}
+
+/// Ends the daemon, and launches one that takes its load balancers over. `state` is said of the new one.
+pub async fn replace(
+    peer: &Peer,
+    flags: &Flags,
+    runner: &Runner,
+    starting: &mut Option<Starting>,
+    state: &str,
+) -> Result<String> {
     let old = &peer.identity;
     let before = Flags::of_daemon(old)?;
-    let flags = before.clone().overridden_by(given, typed).without(&dropped);
     let changes = printable(&flags.changes_from(&before).join(" "));
-    check_replaceable(old, &flags)?;
-    let released = release_dropped(&peer, &before, &flags).await?;
+    check_replaceable(old, flags)?;
+    let released = release_dropped(peer, &before, flags).await?;
     peer.end(Ending::Replace).await?;
 
-    let error = match launch(&flags, &mut starting, Some(old)).await {
-        Ok((identity, report)) => {
+    let error = match launch(flags, runner, starting, Some(old)).await {
+        Ok(launched) => {
             let summary = match changes.as_str() {
-                "" => describe_clusters(&report),
+                "" => launched.summary(),
                 changes => format!("applied `{changes}`; see `kindlb status`\n"),
             };
-            return Ok(released + &summary + &describe("has restarted", &identity));
+            return Ok(released + &summary + &describe(state, &launched.identity));
         }
         Err(error) => error,
     };
     show(&error);
     // Other jobs may depend on the daemon, so a bad flag falls back to the old flags.
-    let fallback = if flags == before {
+    let fallback = if (flags, runner) == (&before, &Runner::of(old)) {
         None
     } else {
-        launch(&before, &mut starting, Some(old)).await.inspect_err(show).ok()
+        launch(&before, &Runner::of(old), starting, Some(old)).await.inspect_err(show).ok()
     };
     Err(match fallback {
-        Some((identity, _)) => failure(
-            format!("it does not start with `{changes}`, so {identity} runs as before"),
+        Some(Launched { identity, .. }) => failure(
+            match changes.as_str() {
+                "" => format!("it does not start as a service, so {identity} runs as before"),
+                _ => format!("it does not start with `{changes}`, so {identity} runs as before"),
+            },
             "mend the cause above, and run this again",
         ),
         None => failure(
@@ -93,7 +106,8 @@ fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
 
 /// Releases the clusters that the new flags leave out, whose statuses would go stale. Returns a line for each.
 async fn release_dropped(peer: &Peer, before: &Flags, flags: &Flags) -> Result<String> {
-    if flags.clusters().is_empty() || flags.clusters() == before.clusters() {
+    let drops_none = flags.clusters().is_empty() || flags.clusters() == before.clusters();
+    if drops_none || peer.identity.standby.is_some() {
         return Ok(String::new());
     }
     let served = peer.report().await?.clusters.into_iter().map(|cluster| cluster.name);

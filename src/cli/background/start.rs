@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 
-use super::{
-    LOCK_DEADLINE, NotStarted, cluster_line, describe, describe_clusters, describe_launched, launch,
-};
+use super::launch::{NotStarted, Runner, launch};
+use super::{LOCK_DEADLINE, cluster_line, describe, describe_clusters};
 use crate::cli::flags::Flags;
 use crate::cli::running::unreachable_daemon;
 use crate::control::{Change, Identity, Peer, Starting, lock_commands};
@@ -21,16 +20,17 @@ pub async fn start(given: &Flags) -> Result<String> {
     if let Some(joined) = join_running(given).await? {
         return Ok(joined);
     }
-    match launch(given, &mut starting, None).await {
+    match launch(given, &Runner::Detached, &mut starting, None).await {
         // Another user's job may have started a daemon concurrently.
         Err(error) if error.is::<NotStarted>() => join_running(given).await?.ok_or(error),
-        launched => Ok(describe_launched(&launched?)),
+        launched => Ok(launched?.describe()),
     }
 }
 
 /// Returns `None` if no daemon serves the engine. Fails if the daemon's flags do not satisfy `given`.
 async fn join_running(given: &Flags) -> Result<Option<String>> {
     let Ok(engine) = Engine::discover().await else { return Ok(None) };
+    Peer::allow_for_new_engine().await;
     let Some(peer) = Peer::find(Some(&engine.info.address)).await? else {
         // No other command of this user could reach that daemon either.
         return unreachable_daemon(Some(&engine)).await.map_or(Ok(None), Err);

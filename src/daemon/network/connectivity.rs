@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::{local_bridge, takes_link};
 use crate::forward::container::Shell;
 use crate::model::{
-    Access, EngineInfo, Family, ListenAddress, Network, LinkEnd, Subnet, ProxyConnectivity,
+    Access, EngineInfo, Family, LinkEnd, ListenAddress, Network, ProxyConnectivity, Subnet,
 };
 use crate::os;
 

@@ -13,11 +13,11 @@ use crate::engine::{Engine, Helper, HelperRole, HelperSpec, is_not_found};
 use crate::error::describe;
 use crate::forward::container::{ContainerKernel, UnsuitableImage, unsuitable_image};
 use crate::forward::{CONTAINER_INTERFACE, Forwarder, Role, Segment, Site};
+use crate::model::is_on_link;
 use crate::model::{
     Access, EngineInfo, Failure, Front, Frontend, Inventory, Network, Owner, Placement, Port,
     PortmapRequest,
 };
-use crate::model::is_on_link;
 use crate::os;
 use crate::plan::access::AccessPath;
 use crate::plan::address::{AddressSpace, Reach, probe_address};
@@ -143,7 +143,9 @@ pub fn container_segment(
 
 /// On other systems a rootless engine is in a VM.
 pub fn takes_link(engine: &EngineInfo) -> bool {
-    os::CAN_SHARE_KERNEL && engine.placement == Placement::ROOTLESS && engine.own_container.is_none()
+    os::CAN_SHARE_KERNEL
+        && engine.placement == Placement::ROOTLESS
+        && engine.own_container.is_none()
 }
 
 /// Returns the network's bridge, if it is in our own network namespace.

@@ -63,13 +63,16 @@ impl LinkKeeper {
         let routed = self.link.as_ref().map_or(&none, Link::routes);
         if !addresses.is_subset(routed) {
             let local = local::addresses()?;
-            addresses.difference(routed).try_for_each(|new| alias::check_free(*new, &local, &[]))?;
+            addresses
+                .difference(routed)
+                .try_for_each(|new| alias::check_free(*new, &local, &[]))?;
         }
         let link = match &mut self.link {
             Some(link) => link,
             None => {
                 let families = Vec::from_iter(context.network.subnets.iter().map(Subnet::family));
-                let (name, target) = (link_name(&context.network.id), shell.network_namespace().await?);
+                let (name, target) =
+                    (link_name(&context.network.id), shell.network_namespace().await?);
                 self.link.insert(Link::open(&name, target, &families).await?)
             }
         };

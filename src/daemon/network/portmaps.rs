@@ -173,7 +173,8 @@ impl Portmaps {
             let test = test.map(|(_, front)| (front, Frontend::plain(&slot_owner(), [])));
             let frontends =
                 slots.filter_map(|slot| frontend(slot, &own, wanted)).chain(test).collect();
-            let site = Site::new(Role::Portmap, CONTAINER_INTERFACE, context.network.subnets.clone(), own);
+            let site =
+                Site::new(Role::Portmap, CONTAINER_INTERFACE, context.network.subnets.clone(), own);
             outcome = outcome.and(pool.apply(vec![Segment { site, frontends }]).await);
         }
         self.send_tests();

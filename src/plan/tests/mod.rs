@@ -36,7 +36,13 @@ fn ip(text: &str) -> IpAddr {
 }
 
 fn access_path<'a>(access: Access, subnets: &'a [Subnet], listen: &str) -> AccessPath<'a> {
-    AccessPath { access, is_linked: false, subnets, listen_address: ip(listen), is_in_container: false }
+    AccessPath {
+        access,
+        is_linked: false,
+        subnets,
+        listen_address: ip(listen),
+        is_in_container: false,
+    }
 }
 
 fn subnet(prefix: &str) -> Subnet {

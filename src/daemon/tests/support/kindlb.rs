@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
 use super::eventually;
 use crate::cluster::fake::merge;
 use crate::control::{Change, Ending, Launch};
 use crate::daemon::controls::Controls;
 use crate::daemon::lifecycle::Daemon;
+use crate::daemon::local;
 use crate::task::{Task, spawn};
 
 pub struct Kindlb {
     controls: Arc<Controls>,
+    stop: mpsc::UnboundedSender<Ending>,
     task: Task<Result<()>>,
 }
 
@@ -29,14 +32,18 @@ impl Kindlb {
             "keep_on_exit": false,
         });
         merge(&mut options, &changes);
-        let mut daemon = Daemon::open(serde_json::from_value(options)?, Launch::default()).await?;
-        let controls = daemon.controls.clone();
+        let options = serde_json::from_value(options)?;
+        let mut daemon = Daemon::open(options, Launch::default(), local::engine()).await?;
+        let (controls, (stop, mut stops)) = (daemon.controls.clone(), mpsc::unbounded_channel());
         let task = spawn(async move {
-            let outcome = daemon.serve().await;
+            let outcome = tokio::select! {
+                error = daemon.serve() => Err(error),
+                Some(ending) = stops.recv() => Ok(ending),
+            };
             let asked = outcome.as_ref().ok().copied();
             outcome.and(daemon.stop(asked).await)
         });
-        Ok(Self { controls, task })
+        Ok(Self { controls, stop, task })
     }
 
     /// Tells whether `kindlb start` would have returned.
@@ -87,13 +94,13 @@ impl Kindlb {
     }
 
     pub async fn stop(self) {
-        self.controls.stop.send(Ending::Stop).unwrap();
+        self.stop.send(Ending::Stop).unwrap();
         self.exit().await.unwrap();
     }
 
     /// Ends it as `kindlb restart` does.
     pub async fn stop_for_restart(self) {
-        self.controls.stop.send(Ending::Replace).unwrap();
+        self.stop.send(Ending::Replace).unwrap();
         self.exit().await.unwrap();
     }
 

@@ -12,7 +12,8 @@ use tokio::net::UdpSocket;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
-use super::{Account, RelayConfig};
+use super::budget::Account;
+use crate::model::RelayConfig;
 use crate::task::{Shared, Task, spawn, ticks};
 
 pub const IDLE: Duration = Duration::from_secs(60);

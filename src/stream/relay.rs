@@ -1,10 +1,5 @@
 //! Userspace relays from a local socket to a portmap or a balancer's address.
 
-mod budget;
-mod config;
-mod tcp;
-mod udp;
-
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,9 +8,8 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::sync::OwnedSemaphorePermit;
 
-use self::budget::Account;
-pub use self::budget::{Budget, Limit, UDP_SESSIONS_PER_PORT};
-pub use self::udp::IDLE as UDP_IDLE;
+use super::budget::{Account, Budget, Limit};
+use super::{tcp, udp};
 use crate::handover::Handover;
 use crate::model::{Family, Protocol, RelayConfig, System};
 use crate::os;

@@ -1,0 +1,101 @@
+//! Has the system's service manager run kindlb at each boot, for `kindlb enable`.
+
+mod definition;
+mod launchd;
+mod program;
+mod scheduler;
+mod systemd;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::definition::{COMMAND, Variables};
+use self::definition::{Definition, MARK};
+use crate::error::failure;
+use crate::model::System;
+use crate::os;
+
+/// Fails, before anything is changed, if kindlb cannot be enabled or disabled here.
+pub fn check_possible(command: &str) -> Result<()> {
+    if System::THIS == System::Linux && !Path::new(systemd::RUNS).is_dir() {
+        return Err(failure(
+            format!("`kindlb {command}` needs systemd, which does not run on this machine"),
+            "have your init system run `kindlb run`; under WSL2, set systemd=true in /etc/wsl.conf",
+        ));
+    }
+    if !os::is_elevated() {
+        return Err(failure(format!("`kindlb {command}` needs {}", os::PRIVILEGE), os::ELEVATE));
+    }
+    let path = definition_path();
+    if path.symlink_metadata().is_ok() && !is_enabled() {
+        let what = format!("{} exists, and `kindlb enable` has not written it", path.display());
+        return Err(failure(what, "stop what it runs and remove it, then run this again"));
+    }
+    Ok(())
+}
+
+pub fn is_enabled() -> bool {
+    // The task's file is in UTF-16.
+    let without_zeros =
+        |bytes: Vec<u8>| Vec::from_iter(bytes.into_iter().filter(|byte| *byte != 0));
+    let bytes = fs::read(definition_path()).map(without_zeros).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).contains(MARK)
+}
+
+/// Registers kindlb with these flags and variables, and starts it. Any earlier one must have ended.
+pub fn enable(flags: Vec<String>, variables: Variables) -> Result<()> {
+    let definition = Definition::new(program::install()?, flags, variables)?;
+    let (content, commands) = match System::THIS {
+        System::Linux => (systemd::unit(&definition).into_bytes(), systemd::ENABLE),
+        System::MacOs => (launchd::plist(&definition).into_bytes(), launchd::ENABLE),
+        System::Windows => (scheduler::task(&definition, &scheduler::user()), scheduler::ENABLE),
+    };
+    program::replace(&definition_path(), &content, 0o644)?;
+    run_all(commands)
+}
+
+/// Undoes [`enable`], as far as that has got.
+pub fn disable() -> Result<()> {
+    if is_enabled() {
+        run_all(match System::THIS {
+            System::Linux => systemd::DISABLE,
+            System::MacOs => launchd::DISABLE,
+            System::Windows => scheduler::DISABLE,
+        })?;
+        program::remove(&definition_path())?;
+    }
+    if System::THIS == System::Linux {
+        run_all(systemd::FORGET)?;
+    }
+    program::uninstall()
+}
+
+fn definition_path() -> PathBuf {
+    match System::THIS {
+        System::Linux => systemd::UNIT.into(),
+        System::MacOs => launchd::PLIST.into(),
+        System::Windows => program::copy_path().with_file_name("task.xml"),
+    }
+}
+
+/// As in a unit, a line that begins with `-` may fail. The word `FILE` stands for the definition's path.
+fn run_all(lines: &[&str]) -> Result<()> {
+    for line in lines {
+        let path = definition_path();
+        let word = |word| if word == "FILE" { path.as_os_str() } else { OsStr::new(word) };
+        let words = Vec::from_iter(line.trim_start_matches('-').split(' ').map(word));
+        let output = Command::new(words[0]).args(&words[1..]).stdin(Stdio::null()).output();
+        let output = output.with_context(|| format!("cannot run `{line}`"))?;
+        let printed = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success() || line.starts_with('-'),
+            "`{line}` failed: {}",
+            printed.trim()
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! The daemon's process. It serves one engine at a time and, if it is enabled, waits for one.
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::sleep;
+
+use super::controls::{self, Answering, Server};
+use super::lifecycle::Daemon;
+use super::{local, metrics};
+use crate::control::{ENGINE_RETRY, Ending, Identity, Launch, Standby, Starting};
+use crate::engine::{self, Engine};
+use crate::error::{WarnOnce, explain, failure, to_failure};
+use crate::os::StopSignals;
+use crate::plan::Options;
+use crate::task::Backoff;
+
+/// An enabled daemon that has an engine, and still cannot serve, tries again at least this often.
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// Runs the daemon until a signal or `kindlb stop` ends it.
+pub async fn run(options: Options, launch: Launch) -> Result<()> {
+    let starting = Starting::announce();
+    let signals = StopSignals::listen().context("cannot listen for signals")?;
+    let mut process =
+        Process { options, launch, starting, stops: Stops { signals, control: None } };
+    let outcome = process.run().await;
+    if let Some(server) = process.stops.control {
+        server.close(&outcome).await;
+    }
+    match outcome {
+        // A service manager would answer a failure with a new start, and so undo the stop.
+        Err(error) if process.launch.autostart.is_some() => tracing::error!("{}", explain(&error)),
+        outcome => outcome?,
+    }
+    Ok(())
+}
+
+struct Process {
+    options: Options,
+    launch: Launch,
+    /// Held until the control socket is open.
+    starting: Option<Starting>,
+    stops: Stops,
+}
+
+/// The ways in which the process is asked to end.
+struct Stops {
+    signals: StopSignals,
+    control: Option<Server>,
+}
+
+/// Why an engine is no longer served.
+enum End {
+    /// Holds how the stop went.
+    Asked(Result<()>),
+    MovedTo(Engine),
+    NoEngine(anyhow::Error),
+    Failed(anyhow::Error),
+}
+
+impl Stops {
+    async fn next(&mut self) -> Ending {
+        let requested = async {
+            match &mut self.control {
+                Some(server) => server.stops.recv().await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            () = self.signals.wait() => Ending::Stop,
+            Some(ending) = requested => ending,
+        }
+    }
+}
+
+impl Process {
+    async fn run(&mut self) -> Result<()> {
+        let (mut next, mut warning) = (None, WarnOnce::default());
+        let mut retries = Backoff::new(2 * ENGINE_RETRY, LONGEST_RETRY);
+        loop {
+            let (error, lacks_engine) = match self.serve(next.take()).await {
+                End::Asked(outcome) => return outcome,
+                End::MovedTo(engine) => {
+                    next = Some(engine);
+                    continue;
+                }
+                End::NoEngine(error) => (error, true),
+                End::Failed(error) => (error, false),
+            };
+            if self.launch.autostart.is_none() {
+                return Err(error);
+            }
+            warning.raise(format!("waiting, because {}", explain(&error)));
+            self.stand_by(Standby { cause: to_failure(&error), lacks_engine })?;
+            tokio::select! {
+                () = sleep(if lacks_engine { ENGINE_RETRY } else { retries.fail() }) => {}
+                _ = self.stops.next() => return Ok(()),
+            }
+        }
+    }
+
+    /// Serves this engine, or else the one that it finds.
+    async fn serve(&mut self, given: Option<Engine>) -> End {
+        let mut lacks_engine = false;
+        let engine = async {
+            match given {
+                Some(engine) => Ok(engine),
+                None => local::engine().await.inspect_err(|_| lacks_engine = true),
+            }
+        };
+        let opening = async {
+            let daemon = Daemon::open(self.options.clone(), self.launch.clone(), engine).await?;
+            let metrics = match self.options.metrics_address {
+                Some(address) => Some(metrics::serve(address, daemon.controls.clone()).await?),
+                None => None,
+            };
+            anyhow::Ok((daemon, metrics))
+        };
+        let opened = tokio::select! {
+            opened = opening => opened,
+            _ = self.stops.next() => return End::Asked(Ok(())),
+        };
+        let (mut daemon, _metrics) = match opened {
+            Ok(opened) => opened,
+            Err(error) if lacks_engine => return End::NoEngine(error),
+            Err(error) => return End::Failed(error),
+        };
+        self.answer_as(Answering::Daemon(daemon.controls.clone()));
+
+        let other_engine = daemon.other_engine_in_use();
+        let (asked, end) = tokio::select! {
+            error = daemon.serve() => (None, End::Failed(error)),
+            ending = self.stops.next() => (Some(ending), End::Asked(Ok(()))),
+            other = other_engine, if self.launch.finds_engine => {
+                tracing::info!("moving to the engine at {}, which has a cluster", other.info.address);
+                (Some(Ending::Stop), End::MovedTo(other))
+            }
+        };
+        self.options.clusters = daemon.controls.clusters.filter();
+        let stopped = tokio::select! {
+            stopped = daemon.stop(asked) => stopped,
+            () = self.stops.signals.wait() => {
+                let help = "run `kindlb cleanup` to remove what is left";
+                return End::Asked(Err(failure("interrupted while stopping", help)));
+            }
+        };
+        if let End::Asked(_) = end { End::Asked(stopped) } else { end }
+    }
+
+    fn stand_by(&mut self, standby: Standby) -> Result<()> {
+        let engine = engine::chosen().ok().flatten().unwrap_or_default();
+        let identity = Identity::of_this_process(engine, &self.launch, &self.options)?;
+        self.answer_as(Answering::Standby(Box::new(Identity {
+            standby: Some(standby),
+            ..identity
+        })));
+        Ok(())
+    }
+
+    fn answer_as(&mut self, answering: Answering) {
+        if let Some(server) = &self.stops.control {
+            *server.answering.lock() = answering;
+            return;
+        }
+        // Serving does not depend on the control socket, and some containers have nowhere to put one.
+        match controls::serve(answering) {
+            Ok(server) => self.stops.control = Some(server),
+            Err(error) => tracing::warn!(
+                "`kindlb status` and `kindlb stop` will not work: {}",
+                explain(&error)
+            ),
+        }
+        self.starting = None;
+    }
+}
