@@ -16,7 +16,7 @@ HAS_FAILED = pytest.StashKey[bool]()
 
 def pytest_addoption(parser):
     add = parser.getgroup("kindlb").addoption
-    known = steps.ALL + steps.ENGINES
+    known = steps.ALL + steps.NAMED
     add("--step", action="append", choices=known, help="only its tests; may be repeated")
     add("--seconds-file", type=Path, help="write the seconds of each test here")
 

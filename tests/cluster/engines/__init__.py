@@ -1,1 +1,1 @@
-"""One suite for the real engines that a laptop has, on which kindlb needs tunnels."""
+"""One suite for the real engines that a laptop has, to whose containers nothing is routed."""

@@ -6,7 +6,7 @@ from cli.support.shell import Shell
 from gateway.support import definitions
 from harness import cluster, netns
 from harness.commands import run
-from harness.imitation import served
+from harness.imitation import TUNNEL, served
 from harness.wait import eventually
 
 from .rigs import CLUSTER, RIGS
@@ -58,10 +58,22 @@ def api(_api, laptop):
     _api.clean()
 
 
+@pytest.fixture(scope="module", params=["link", "tunnel"])
+def way(request):
+    """How this machine reaches the addresses. Only a rootless engine takes a link."""
+    return request.param
+
+
 @pytest.fixture
-def kindlb(laptop, launcher):
-    """Root's, with no flags. It is kept between tests."""
-    return launcher.shared()
+def flags(real_engine, way):
+    """None, where that way is the one that kindlb chooses."""
+    return [TUNNEL] if real_engine.is_rootless and way == "tunnel" else []
+
+
+@pytest.fixture
+def kindlb(laptop, launcher, flags):
+    """Root's. It is kept between tests."""
+    return launcher.shared(*flags)
 
 
 @pytest.fixture

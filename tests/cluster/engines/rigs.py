@@ -1,5 +1,6 @@
 """The real engines of netns/, by the step that tests each."""
 
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from harness import lab, netns
 from harness.commands import run
+from harness.wait import wait_for
 
 CLUSTER = "laptop"
 # The user who runs a rootless engine.
@@ -39,6 +41,19 @@ class Rig:
     def run(self, *command):
         return run(lab.CHECKOUT / "netns" / self.script, "run", *command, timeout=900)
 
+    def restart(self, node):
+        """Ends the engine with its containers and their network namespace, and starts it and the node."""
+        address = node.address()
+        run("docker", "kill", *run("docker", "ps", "--quiet").split())
+        self.run("pkill", "--exact", "dockerd" if self.client == "docker" else "podman")
+        wait_for(lambda: not self.answers(), "the engine to end")
+        wait_for(self.answers, "the engine to start")
+        run("docker", "start", node.name)
+        assert node.address() == address, "the lab's nodes cannot follow a change of address"
+
+    def answers(self):
+        return subprocess.run(["docker", "version"], capture_output=True).returncode == 0
+
     def create_cluster(self):
         images = Path(run(lab.CHECKOUT / "netns/build", "images").strip())
         for image in "node.tar", "pod.tar":
@@ -63,3 +78,5 @@ def only_on(*steps):
 
 on_podman = only_on("rootless-podman", "podman-machine")
 on_rootless = only_on("rootless-podman", "rootless-docker")
+by_link = pytest.mark.parametrize("way", ["link"], indirect=True)
+by_tunnel = pytest.mark.parametrize("way", ["tunnel"], indirect=True)

@@ -8,6 +8,8 @@ from harness.machine import nft_table
 from harness.manifests import tcp, udp
 from harness.reports import wait_until_unreachable
 
+from .rigs import by_tunnel
+
 pytestmark = pytest.mark.usefixtures("kindlb")
 
 CLOSED_PORT = 1234
@@ -43,9 +45,10 @@ def test_a_wrong_target_port_is_noticed_and_so_is_its_end(laptop, shell):
     service.reachable()
 
 
-def test_a_relay_that_passes_nothing_on_is_noticed_by_the_test_port(laptop, launcher):
+@by_tunnel
+def test_a_relay_that_passes_nothing_on_is_noticed_by_the_test_port(laptop, launcher, flags):
     # A new daemon has one pool, which is therefore the Service's.
-    launcher.serve()
+    launcher.serve(*flags)
     service = laptop.service()
     service.reachable()
 

@@ -10,6 +10,8 @@ from harness.observe import portmaps
 from harness.reports import reachable_addresses
 from harness.wait import eventually, wait_for
 
+from .rigs import by_tunnel
+
 
 def own_containers():
     return engine.containers("label=kindlb.dev/role")
@@ -22,8 +24,11 @@ def listening_ports():
     }
 
 
-def test_after_a_crash_pods_are_still_served_and_the_next_start_adopts_all(laptop, pod, launcher):
-    kindlb = launcher.serve()
+@by_tunnel
+def test_after_a_crash_pods_are_still_served_and_the_next_start_adopts_all(
+    laptop, pod, launcher, flags
+):
+    kindlb = launcher.serve(*flags)
     service = laptop.service(tcp(80), udp(53), **DUAL_STACK)
     addresses, published = reachable_addresses(service), portmaps(service)
 
@@ -32,7 +37,7 @@ def test_after_a_crash_pods_are_still_served_and_the_next_start_adopts_all(lapto
     assert {pod.client().http(address).pod for address in addresses} == {pod.name}
     assert host.http(*published["80/tcp"]).pod == pod.name
 
-    launcher.serve()
+    launcher.serve(*flags)
 
     for address in addresses:
         assert eventually(lambda address=address: host.http(address, timeout=1)).pod == pod.name
@@ -40,7 +45,9 @@ def test_after_a_crash_pods_are_still_served_and_the_next_start_adopts_all(lapto
     assert (reachable_addresses(service), portmaps(service)) == (addresses, published)
 
 
-def test_a_stop_leaves_nothing_and_neither_does_cleanup_after_a_crash(laptop, launcher, shell):
+def test_a_stop_leaves_nothing_and_neither_does_cleanup_after_a_crash(
+    laptop, launcher, shell, flags
+):
     launcher.clean_up()
     network, ports = snapshot.take(), listening_ports()
     service = laptop.service(tcp(80), udp(53), **DUAL_STACK)
@@ -55,7 +62,7 @@ def test_a_stop_leaves_nothing_and_neither_does_cleanup_after_a_crash(laptop, la
         shell.succeed("cleanup")
 
     for end in stop, crash_and_clean_up:
-        kindlb = launcher.serve()
+        kindlb = launcher.serve(*flags)
         service.reachable()
         entry.address()
 

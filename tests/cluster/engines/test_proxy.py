@@ -10,7 +10,7 @@ from harness.reports import wait_for_warning
 from harness.specs import FAMILIES
 from harness.wait import eventually
 
-from .rigs import on_rootless, only_on
+from .rigs import by_link, by_tunnel, on_rootless, only_on
 
 
 @pytest.fixture
@@ -40,6 +40,16 @@ def test_they_answer_a_pod_over_ipv4_and_warn_of_ipv6(sites, pod):
 
 
 @on_rootless
+@by_link
+def test_they_answer_a_pod_in_both_families(sites, pod, shell):
+    for site in sites.values():
+        for address in map(site.addresses().get, FAMILIES):
+            assert eventually(lambda a=address: answer(pod.client(), a)).pod == pod.name
+    shell.succeed("wait", "--strict")
+
+
+@on_rootless
+@by_tunnel
 def test_a_pod_is_refused_and_the_state_says_why(sites, pod, shell):
     def check_state(section, site):
         (entry,) = (entry for entry in shell.status()[section] if entry["name"] == site.name)

@@ -9,6 +9,7 @@ from gateway.support.traffic import answer
 from harness import engine, ingress
 from harness.clients import host
 from harness.commands import run
+from harness.imitation import TUNNEL
 from harness.manifests import udp
 from harness.observe import choice, portmaps
 from harness.reports import wait_for_warning, warnings
@@ -20,7 +21,7 @@ from .rigs import on_podman, only_on
 
 @on_podman
 def test_kindlbs_containers_take_no_turn_that_would_move_a_service(laptop, launcher):
-    launcher.serve()
+    launcher.serve(TUNNEL)
     laptop.service().reachable()
     with engine.plain_container() as container:
         next_in_turn = str(ip_address(container.address()) + 1)
@@ -68,7 +69,8 @@ def test_a_rootful_podmans_bridge_is_not_taken_for_its_own(laptop, pod, launcher
 
 
 @only_on("rootless-docker")
-def test_a_node_that_the_engine_cannot_copy_from_is_served(laptop, kindlb):
+def test_a_node_that_the_engine_cannot_copy_from_is_served(laptop, launcher):
+    launcher.serve()
     with pytest.raises(AssertionError, match="operation not permitted"):
         run("docker", "cp", f"{laptop.control_plane.name}:/kind/version", "-")
 

@@ -14,7 +14,7 @@ from harness.reports import reachable_addresses, wait_for_warning, wait_until_un
 from harness.specs import MODE, MODES
 from harness.wait import eventually
 
-from .rigs import on_podman, on_rootless, only_on
+from .rigs import by_link, by_tunnel, on_podman, on_rootless, only_on
 
 pytestmark = pytest.mark.usefixtures("kindlb")
 
@@ -22,7 +22,7 @@ LARGE = 50_000_000
 SHORT_CONNECTIONS = 6000
 
 
-def test_tcp_and_udp_answer_in_each_mode_and_family(laptop, pod, kindlb):
+def test_tcp_and_udp_answer_in_each_mode_and_family(laptop, pod, kindlb, way):
     services = [
         laptop.service(tcp(80), udp(53), annotations={MODE: mode}, **DUAL_STACK) for mode in MODES
     ]
@@ -32,7 +32,7 @@ def test_tcp_and_udp_answer_in_each_mode_and_family(laptop, pod, kindlb):
             for client in host, pod.client():
                 assert client.http(address).pod == pod.name
                 assert client.udp(address).port == UDP
-    assert choice(kindlb) == ("container", "tunnel")
+    assert choice(kindlb) == ("container", "direct" if way == "link" else "tunnel")
 
 
 def test_large_transfers_arrive_whole(laptop, family):
@@ -63,11 +63,18 @@ def test_a_half_close_is_passed_on(laptop):
     assert host.echo(laptop.service(tcp(7, ECHO)).reachable(), 7, b"last words") == b"last words"
 
 
-@pytest.mark.parametrize("way", ["tunnel", "portmap"])
-def test_thousands_of_short_connections_all_pass(laptop, way):
+def test_thousands_of_short_connections_all_pass(laptop):
+    assert_short_connections_pass((laptop.service().reachable(), 80))
+
+
+@by_tunnel
+def test_thousands_of_short_connections_to_a_portmap_all_pass(laptop):
     service = laptop.service()
-    address = service.reachable()
-    target = (address, 80) if way == "tunnel" else portmaps(service)["80/tcp"]
+    service.reachable()
+    assert_short_connections_pass(portmaps(service)["80/tcp"])
+
+
+def assert_short_connections_pass(target):
     outcomes = []
 
     def ask(_):
@@ -88,7 +95,17 @@ def test_thousands_of_short_connections_all_pass(laptop, way):
 
 
 @only_on("rootless-docker")
-def test_an_ipv6_only_service_answers(laptop, pod):
+@by_tunnel
+def test_an_ipv6_only_service_answers_through_a_tunnel(laptop, pod):
+    assert_ipv6_only_service_answers(laptop, pod)
+
+
+@by_link
+def test_an_ipv6_only_service_answers_through_a_link(laptop, pod):
+    assert_ipv6_only_service_answers(laptop, pod)
+
+
+def assert_ipv6_only_service_answers(laptop, pod):
     address = laptop.service(tcp(80), udp(53), ipFamilies=["IPv6"]).reachable("IPv6")
 
     for client in host, pod.client():
@@ -97,6 +114,7 @@ def test_an_ipv6_only_service_answers(laptop, pod):
 
 
 @on_podman
+@by_tunnel
 @pytest.mark.parametrize("port", [tcp(80), udp(53)], ids=["tcp", "udp"])
 def test_an_ipv6_only_service_costs_one_container_and_answers_pods(laptop, pod, port):
     laptop.service().reachable()

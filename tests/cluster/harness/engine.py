@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import socket
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from ipaddress import ip_network
+from pathlib import Path
 from urllib.parse import urlencode
 
 from . import lab, netns
@@ -50,16 +52,27 @@ class Container:
         (network,) = self.inspect()["NetworkSettings"]["Networks"].values()
         return network["IPAddress" if family == "IPv4" else "GlobalIPv6Address"]
 
+    def pid(self):
+        """One of its processes. A second engine in the lab counts them in a namespace of its own."""
+        found = self.inspect()
+        if os.environ["DOCKER_HOST"] == "unix:///run/docker.sock":
+            return found["State"]["Pid"]
+        own_hostname = re.compile(rf"/{found['Id']}/\S*hostname /etc/hostname ")
+        for mounts in Path("/proc").glob("[0-9]*/mountinfo"):
+            with suppress(OSError):
+                if own_hostname.search(mounts.read_text()):
+                    return mounts.parent.name
+        raise AssertionError(f"the container {self.name} has no process")
+
     def client(self):
-        return Client(netns.of_process(self.inspect()["State"]["Pid"]))
+        return Client(netns.of_process(self.pid()))
 
     def run(self, *command, **options):
         """Runs one of its own programs, for less than `exec` costs.
 
         The machine's `nft` may be too old to read what the container's has written.
         """
-        pid = self.inspect()["State"]["Pid"]
-        return run("nsenter", "--target", pid, "--mount", "--net", *command, **options)
+        return run("nsenter", "--target", self.pid(), "--mount", "--net", *command, **options)
 
     def exec(self, *command, **options):
         return run("docker", "exec", "-i", self.name, *command, **options)

@@ -5,9 +5,11 @@ from . import lab
 ALL = ["cluster", "extended", "runtimes", "faults", "promises", "soak", "gateway"]
 # These run only when they are named. Each has the tests of engines/ on one real engine.
 ENGINES = ["rootless-podman", "rootless-docker", "podman-machine"]
+NAMED = [*ENGINES, "systemd"]
 
 # A test is in the step of the first of these that its path starts with.
 BY_PATH = {
+    "boot/": "systemd",
     "faults/test_soak.py": "soak",
     "faults/": "faults",
     "gateway/test_conformance.py": "gateway",
@@ -23,7 +25,10 @@ BY_PATH = {
 
 
 def of(item):
+    """None for a combination that does not exist."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if (parameters.get("real_engine"), parameters.get("way")) == ("podman-machine", "link"):
+        return None
     if "real_engine" in parameters:
         return parameters["real_engine"]
     if item.get_closest_marker("essential"):

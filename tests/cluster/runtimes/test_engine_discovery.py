@@ -3,14 +3,17 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from harness import engine, lab
+from harness.clients import host
 from harness.commands import run
 from harness.imitation import TUNNEL
 from harness.observe import choice, choices, failure, helpers
+from harness.wait import wait_for
 
 from .containers import hollow_node
 
@@ -145,6 +148,39 @@ def test_of_several_engines_the_one_with_kind_nodes(main, machine):
     machine.context("current", is_current=True)
 
     machine.assert_takes(machine.socket(f"{HOME}/.colima/default/docker.sock", has_nodes=True))
+
+
+def test_it_moves_to_an_engine_that_starts_later_and_has_the_cluster(main, machine):
+    machine.socket(DOCKER)
+    kindlb = machine.spawn().wait_for_log("serving")
+
+    machine.socket(PODMAN, has_nodes=True)
+
+    assert host.http(main.service().reachable())
+    assert f"moving to the engine at unix://{PODMAN}" in kindlb.log()
+    assert kindlb.stop() == 0
+
+
+def lab_connections():
+    return run(
+        "ss", "--no-header", "--unix", "state", "established", "src", "/run/docker.sock"
+    ).splitlines()
+
+
+def test_it_moves_to_an_idle_engine_once_a_cluster_is_created_there(machine):
+    machine.socket(DOCKER)
+    with ExitStack() as undo:
+        network = undo.enter_context(engine.network("late"))
+        kindlb = machine.spawn(KINDLB_CLUSTER="late").wait_for_log("serving")
+        before = len(lab_connections())
+        machine.socket(PODMAN, has_nodes=True)
+        wait_for(lambda: len(lab_connections()) > before, "kindlb to watch the other engine")
+
+        undo.enter_context(hollow_node("late", network.name))
+
+        kindlb.wait_for_log("cluster late: found")
+        assert kindlb.log().count("moving to the engine") == 1
+        assert kindlb.stop() == 0
 
 
 @pytest.mark.parametrize(

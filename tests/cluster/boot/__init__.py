@@ -1,0 +1,1 @@
+"""`kindlb enable`, on a machine that boots with a real systemd."""
