@@ -25,6 +25,7 @@ jobs:
           - rootless-podman
           - rootless-docker
           - podman-machine
+          - wine
           - systemd
     runs-on: ubuntu-24.04
     timeout-minutes: 180

@@ -12,6 +12,9 @@ use crate::plan::memo::UpstreamKey;
 use crate::plan::pod_health::{self, Pod};
 use crate::plan::pods::{self, PodChoice};
 
+/// Each slot costs the engine a process or a socket, so a backend's further pods get no requests.
+const MOST_PODS_BY_SLOTS: usize = 64;
+
 impl<'a> ProxyPlanner<'a> {
     /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
     pub fn own_addresses(&mut self) -> Vec<IpAddr> {
@@ -89,7 +92,13 @@ impl<'a> ProxyPlanner<'a> {
             let choice = self.pods(backend, family);
             let (mut pods, mut endpoints) = (Vec::new(), Vec::new());
             first_problem = first_problem.or(choice.problem());
-            for mut pod in choice.pods() {
+            let mut chosen = Vec::from_iter(choice.pods());
+            if self.uses_slots() && chosen.len() > MOST_PODS_BY_SLOTS {
+                // By name, so that most of them stay when one comes or goes.
+                chosen.sort_by(|one, other| one.label.cmp(&other.label));
+                chosen.truncate(MOST_PODS_BY_SLOTS);
+            }
+            for mut pod in chosen {
                 let Backend::Pod { id, .. } = pod.backend else { continue };
                 match self.lender.lease(pod.backend, true, self.context, &mut self.reads) {
                     Ok(front) => {
@@ -109,11 +118,14 @@ impl<'a> ProxyPlanner<'a> {
         Err(first_problem.unwrap_or_else(|| self.why_no_endpoint(backend)))
     }
 
+    fn uses_slots(&self) -> bool {
+        self.context.forwarding.proxy.as_ref().is_some_and(|connectivity| connectivity.uses_slots)
+    }
+
     /// Where the proxy needs a slot to reach the pod, the probe starts behind that slot.
     fn observe(&mut self, pod: &mut Pod, front: Front, service: &ObjectName) {
         pod.probe(front, service, self.context, &mut self.reads);
-        let proxy = self.context.forwarding.proxy.as_ref();
-        if proxy.is_some_and(|connectivity| connectivity.uses_slots)
+        if self.uses_slots()
             && let Some(problem) = self.reads.slot_problem(&front)
         {
             let slot = match problem.reason {

@@ -17,6 +17,7 @@ from . import (
     crowds,
     edits,
     endpoints,
+    engines,
     growth,
     own_service,
     proxy_pressure,
@@ -71,8 +72,16 @@ EDIT_PARTS = {
     "edit-routes": edits.routes,
     "edit-services": edits.services,
 }
-PARTS = SERVICE_PARTS | PROXY_PARTS | EDIT_PARTS
-GROUPS = {"services": SERVICE_PARTS, "proxy": PROXY_PARTS, "edits": ["changes", *EDIT_PARTS]}
+ENGINE_PARTS = {
+    name: engines.on(name) for name in ("rootless-podman", "rootless-docker", "podman-machine")
+}
+PARTS = SERVICE_PARTS | PROXY_PARTS | EDIT_PARTS | ENGINE_PARTS
+GROUPS = {
+    "services": SERVICE_PARTS,
+    "proxy": PROXY_PARTS,
+    "edits": ["changes", *EDIT_PARTS],
+    "engines": ENGINE_PARTS,
+}
 # These repeat rows of "thousand" and "routes" at less cost, so they run only when they are named.
 SHORTCUTS = {
     "changes": changes.side_by_side,

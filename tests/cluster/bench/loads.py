@@ -80,6 +80,11 @@ def _round_trip(address, port):
 
 
 BULK = Load("throughput", "Gbit/s", "iperf3", lambda *to: _iperf3(*to, f"-n{BULK_BYTES}") / 1e9)
+# A laptop's engine carries a tenth as much.
+UPLOAD = Load("a 30 MB upload", "Gbit/s", "iperf3", lambda *to: _iperf3(*to, "-n30M") / 1e9)
+DOWNLOAD = Load(
+    "a 30 MB download", "Gbit/s", "iperf3", lambda *to: _iperf3(*to, "-n30M", "-R") / 1e9
+)
 REQUESTS = Load("keep-alive requests", "/s", "http", _wrk)
 CONNECTIONS = Load("new connections", "/s", "http", lambda *to: _wrk(*to, CLOSE))
 PACKETS = Load("UDP packets", "/s", "iperf3", _packets)

@@ -89,7 +89,8 @@ def _running(namespace, command, config, path):
         with netns.entered(namespace):
             process = subprocess.Popen([*command, file.name], stdout=subprocess.DEVNULL)
         try:
-            wait_for(lambda: answers(*path["http"][0]), command[0])
+            with netns.entered(namespace):
+                wait_for(lambda: answers(*path["http"][0]), command[0])
             yield
         finally:
             process.kill()

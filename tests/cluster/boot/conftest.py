@@ -2,8 +2,6 @@
 
 import pytest
 
-from harness.commands import run
-
 from .machine import Machine
 
 
@@ -15,9 +13,9 @@ def _machine(_launcher):
 
 @pytest.fixture
 def machine(_machine):
-    """Docker runs, and so does a cluster with the Service and the Ingress "web". kindlb does not."""
+    """Docker runs a cluster with the Service and the Ingress "web". kindlb does not run."""
     _machine.start_engine()
     yield _machine
-    print(run("docker", "exec", _machine.name, "sh", "-c", "cat /run/kindlb/kindlb.log || true"))
+    print(_machine.sudo("logs").output)
     _machine.sudo("disable")
     _machine.sudo("stop")

@@ -1,30 +1,26 @@
 """Every test here runs on a rig's desktop, so `host` is that desktop and DOCKER_HOST its engine."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from cli.support.shell import Shell
 from gateway.support import definitions
-from harness import cluster, netns
-from harness.commands import run
-from harness.imitation import TUNNEL, served
-from harness.wait import eventually
+from harness import cluster
+from harness.imitation import TUNNEL
+from harness.rigs import CLUSTER, RIGS
 
-from .rigs import CLUSTER, RIGS
+from . import wine
 
 
 @pytest.fixture(scope="package", params=RIGS, autouse=True)
 def real_engine(request, _launcher):
     rig = RIGS[request.param]
     with (
-        served(rig.script, *rig.arguments, ready=rig.socket),
-        pytest.MonkeyPatch.context() as patch,
+        rig.running(_launcher),
+        wine.running(rig, _launcher) if rig.runs_windows else nullcontext(),
     ):
-        patch.setenv("DOCKER_HOST", f"unix://{rig.socket}")
-        eventually(lambda: run("docker", "version"))
-        rig.create_cluster()
-        with netns.entered(rig.desktop()):
-            yield rig
-            _launcher.stop_all()
+        yield rig
 
 
 @pytest.fixture(scope="package")

@@ -8,7 +8,7 @@ from harness.machine import nft_table
 from harness.manifests import tcp, udp
 from harness.reports import wait_until_unreachable
 
-from .rigs import by_tunnel
+from .marks import by_tunnel
 
 pytestmark = pytest.mark.usefixtures("kindlb")
 

@@ -10,7 +10,7 @@ from harness.observe import portmaps
 from harness.reports import reachable_addresses
 from harness.wait import eventually, wait_for
 
-from .rigs import by_tunnel
+from .marks import by_tunnel
 
 
 def own_containers():

@@ -20,7 +20,7 @@ from harness.reports import reachable_addresses
 from harness.specs import only
 from harness.wait import eventually, wait_for
 
-from .rigs import by_link
+from .marks import by_link
 
 pytestmark = [by_link, pytest.mark.usefixtures("way")]
 

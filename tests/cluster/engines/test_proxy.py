@@ -10,7 +10,7 @@ from harness.reports import wait_for_warning
 from harness.specs import FAMILIES
 from harness.wait import eventually
 
-from .rigs import by_link, by_tunnel, on_rootless, only_on
+from .marks import by_link, by_tunnel, on_rootless, only_on
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_they_answer_this_machine_in_both_families(sites, pod):
             assert host.http(address, body=bytes(500_000)).received == 500_000
 
 
-@only_on("podman-machine")
+@only_on("podman-machine", "wine")
 def test_they_answer_a_pod_over_ipv4_and_warn_of_ipv6(sites, pod):
     for site in sites.values():
         ipv4, ipv6 = map(site.addresses().get, FAMILIES)

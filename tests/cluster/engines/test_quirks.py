@@ -16,7 +16,7 @@ from harness.reports import wait_for_warning, warnings
 from harness.specs import IPS
 from harness.wait import eventually
 
-from .rigs import on_podman, only_on
+from .marks import on_podman, only_on
 
 
 @on_podman

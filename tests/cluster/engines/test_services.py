@@ -14,7 +14,7 @@ from harness.reports import reachable_addresses, wait_for_warning, wait_until_un
 from harness.specs import MODE, MODES
 from harness.wait import eventually
 
-from .rigs import by_link, by_tunnel, on_podman, on_rootless, only_on
+from .marks import by_link, by_tunnel, on_podman, on_rootless, only_on
 
 pytestmark = pytest.mark.usefixtures("kindlb")
 

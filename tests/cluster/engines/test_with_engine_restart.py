@@ -6,7 +6,7 @@ from harness.observe import choices
 from harness.reports import reachable_addresses
 from harness.wait import eventually
 
-from .rigs import by_link
+from .marks import by_link
 
 NODE_START_SECONDS = 240
 

@@ -14,6 +14,7 @@ from . import engine, lab, netns
 from .wait import DEADLINE, wait_for
 
 NOBODY = 65534
+STOP_SIGNAL = signal.SIGTERM
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,9 @@ class Kindlb:
         """Returns the exit status."""
         return self.process.wait(DEADLINE)
 
-    def stop(self, how=signal.SIGTERM):
+    def stop(self, how=None):
         """Returns the exit status."""
-        self.process.send_signal(how)
+        self.process.send_signal(how or STOP_SIGNAL)
         try:
             return self.wait()
         finally:

@@ -53,7 +53,7 @@ class Container:
         return network["IPAddress" if family == "IPv4" else "GlobalIPv6Address"]
 
     def pid(self):
-        """One of its processes. A second engine in the lab counts them in a namespace of its own."""
+        """One of its processes. A second engine in the lab has a PID namespace of its own."""
         found = self.inspect()
         if os.environ["DOCKER_HOST"] == "unix:///run/docker.sock":
             return found["State"]["Pid"]

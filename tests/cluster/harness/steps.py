@@ -4,7 +4,7 @@ from . import lab
 
 ALL = ["cluster", "extended", "runtimes", "faults", "promises", "soak", "gateway"]
 # These run only when they are named. Each has the tests of engines/ on one real engine.
-ENGINES = ["rootless-podman", "rootless-docker", "podman-machine"]
+ENGINES = ["rootless-podman", "rootless-docker", "podman-machine", "wine"]
 NAMED = [*ENGINES, "systemd"]
 
 # A test is in the step of the first of these that its path starts with.
@@ -27,7 +27,7 @@ BY_PATH = {
 def of(item):
     """None for a combination that does not exist."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    if (parameters.get("real_engine"), parameters.get("way")) == ("podman-machine", "link"):
+    if parameters.get("way") == "link" and not parameters["real_engine"].startswith("rootless"):
         return None
     if "real_engine" in parameters:
         return parameters["real_engine"]

@@ -1,14 +1,16 @@
 """The real engines of netns/, by the step that tests each."""
 
+import os
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
-import pytest
-
-from harness import lab, netns
-from harness.commands import run
-from harness.wait import wait_for
+from . import lab, netns
+from .commands import run
+from .imitation import served
+from .wait import eventually, wait_for
 
 CLUSTER = "laptop"
 # The user who runs a rootless engine.
@@ -21,6 +23,7 @@ class Rig:
     arguments: tuple[str, ...]
     client: str
     socket_name: str
+    runs_windows: bool = False
 
     @property
     def state(self):
@@ -41,8 +44,23 @@ class Rig:
     def run(self, *command):
         return run(lab.CHECKOUT / "netns" / self.script, "run", *command, timeout=900)
 
+    @contextmanager
+    def running(self, launcher):
+        """Meanwhile `host` is the desktop, and DOCKER_HOST its engine, which has a cluster."""
+        with (
+            served(self.script, *self.arguments, ready=self.socket),
+            mock.patch.dict(os.environ, DOCKER_HOST=f"unix://{self.socket}"),
+        ):
+            eventually(lambda: run("docker", "version"))
+            self.create_cluster()
+            with netns.entered(self.desktop()):
+                try:
+                    yield self
+                finally:
+                    launcher.stop_all()
+
     def restart(self, node):
-        """Ends the engine with its containers and their network namespace, and starts it and the node."""
+        """Ends the engine and its containers, and then starts it and the node again."""
         address = node.address()
         run("docker", "kill", *run("docker", "ps", "--quiet").split())
         self.run("pkill", "--exact", "dockerd" if self.client == "docker" else "podman")
@@ -69,14 +87,5 @@ RIGS = {
     "rootless-podman": Rig("rootless", ("podman",), "podman", f"run/user/{UID}/podman/podman.sock"),
     "rootless-docker": Rig("rootless", ("docker",), "docker", f"run/user/{UID}/docker.sock"),
     "podman-machine": Rig("machine", (), "podman", "api.sock"),
+    "wine": Rig("machine", (), "podman", "api.sock", runs_windows=True),
 }
-
-
-def only_on(*steps):
-    return pytest.mark.parametrize("real_engine", steps, indirect=True)
-
-
-on_podman = only_on("rootless-podman", "podman-machine")
-on_rootless = only_on("rootless-podman", "rootless-docker")
-by_link = pytest.mark.parametrize("way", ["link"], indirect=True)
-by_tunnel = pytest.mark.parametrize("way", ["tunnel"], indirect=True)
