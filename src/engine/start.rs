@@ -17,8 +17,9 @@ use tokio::time::{Instant, sleep};
 
 use super::helpers::body;
 use super::{Engine, Helper, HelperRole, QUICK, SLOW, is_name_taken};
+use crate::model::text::join;
 use crate::model::{
-    Container, ContainerState, Family, Inventory, Network, PROBE_PORTS, PortmapRequest,
+    Container, ContainerState, Family, Inventory, Network, PROBE_PORTS, PortmapRequest, octets,
 };
 use crate::task::within;
 
@@ -191,7 +192,11 @@ fn forwarding_body(spec: &HelperSpec, address: Option<IpAddr>) -> ContainerCreat
     body.networking_config = address.map(|address| {
         let ipam =
             EndpointIpamConfig { ipv4_address: Some(address.to_string()), ..Default::default() };
-        let endpoint = EndpointSettings { ipam_config: Some(ipam), ..Default::default() };
+        // With a new MAC address, a stale neighbour entry would hide the container for 8 s.
+        let bytes = octets(address).into_iter().map(|byte| format!("{byte:02x}"));
+        let mac_address = Some(format!("02:6b:{}", join(bytes, ":")));
+        let endpoint =
+            EndpointSettings { ipam_config: Some(ipam), mac_address, ..Default::default() };
         NetworkingConfig { endpoints_config: Some([(spec.network.name.clone(), endpoint)].into()) }
     });
     body

@@ -16,7 +16,7 @@ use crate::forward::Name;
 use crate::forward::container::Shell;
 use crate::model::{Family, Portmap, Protocol};
 use crate::probe::is_closed_here;
-use crate::task::{Shared, Task, Wake, spawn, ticks};
+use crate::task::{Backoff, Shared, Task, Wake, spawn, ticks};
 
 /// With the attempts, a pool that breaks shows within 10 s.
 const INTERVAL: Duration = Duration::from_secs(4);
@@ -54,6 +54,7 @@ impl PoolWatch {
         let (found, in_use) = (findings.clone(), slots.clone());
         let _task = spawn(async move {
             let mut tester = Tester { test, shell: None, count: None };
+            let mut first_tests = Backoff::new(Duration::from_millis(50), INTERVAL);
             loop {
                 // A shell that does not answer says nothing of the traffic, which needs no process.
                 let all = tester.confirmed_failure().await.unwrap_or_else(|_| {
@@ -69,7 +70,9 @@ impl PoolWatch {
                     *found.lock() = new;
                     wake.now();
                 }
-                sleep(INTERVAL).await;
+                // Until the test port has worked once, a break would go unnoticed.
+                let is_new = tester.test.port.is_some() && tester.count.is_none();
+                sleep(if is_new { first_tests.fail() } else { INTERVAL }).await;
             }
         });
         Self { findings, slots, _task }

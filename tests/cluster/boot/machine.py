@@ -46,7 +46,9 @@ class Machine(engine.Container):
             *[f"--volume={docker.parent}:{docker.parent}:ro", "lab.local/node:1"],
         )
         try:
-            eventually(lambda: machine.exec("systemctl", "mask", "--now", "kubelet", "containerd"))
+            eventually(
+                lambda: machine.exec("systemctl", "disable", "--now", "kubelet", "containerd")
+            )
             machine.exec("useradd", "--create-home", f"--uid={UID}", "dev")
             run("docker", "cp", binary, f"{machine.name}:{PROGRAM}")
             unit = DOCKER_UNIT.format(path=path, engine=docker)
@@ -75,7 +77,7 @@ class Machine(engine.Container):
 
     def reboot(self, how):
         """`how` is "stop" for a shutdown, and "kill" for a power cut."""
-        run("docker", how, *(["--timeout=90"] if how == "stop" else []), self.name)
+        run("docker", how, *(["-t", "90"] if how == "stop" else []), self.name)
         run("docker", "start", self.name)
         eventually(lambda: self.exec("systemctl", "is-active", "multi-user.target"))
 
@@ -100,7 +102,7 @@ class Machine(engine.Container):
         return [succeeded(self.as_user("url", name, wait)).strip() for name in names]
 
     def answers_at(self, url):
-        return "pod" in json.loads(self.exec("curl", "--silent", "--fail", "--max-time=2", url))
+        return "pod" in json.loads(self.exec("curl", "--silent", "--fail", "-m2", url))
 
     def unit(self, name):
         return self.exec("systemctl", "show", "--value", f"--property={name}", "kindlb").strip()

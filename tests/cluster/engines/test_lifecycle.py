@@ -18,10 +18,9 @@ def own_containers():
 
 
 def listening_ports():
-    return {
-        (line.split()[0], line.split()[4])
-        for line in run("ss", "--no-header", "--listening", "--tcp", "--udp", "-n").splitlines()
-    }
+    """On localhost, because slirp4netns keeps sockets on other addresses for its DNS queries."""
+    listing = run("ss", "-Hltun", "src 127.0.0.1 or src [::1]")
+    return {(line.split()[0], line.split()[4]) for line in listing.splitlines()}
 
 
 @by_tunnel

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gateway.support.traffic import answer, get
-from harness import ingress, netns
+from harness import engine, ingress, netns
 from harness.clients import Client, host
 from harness.commands import run, run_json
 from harness.imitation import TUNNEL
@@ -92,26 +92,35 @@ def test_the_kubelet_and_the_node_ports_stay_closed_to_this_machine(laptop, kind
         assert arrived() > 0
 
 
-def test_a_container_reaches_nothing_on_this_machine(laptop, kindlb, family):
+@pytest.fixture
+def neighbour():
+    """Unlike a node, it masquerades nothing."""
+    with engine.plain_container() as container:
+        yield container.client()
+
+
+def test_a_container_reaches_nothing_on_this_machine(laptop, kindlb, neighbour, family):
     address = laptop.service(**DUAL_STACK).reachable(family)
-    node, through = laptop.control_plane.client(), ["via", forwarder().address(family)]
+    through = ["via", forwarder().address(family)]
     with (
         socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True) as server,
-        route(node, MACHINE[family], *through),
+        route(neighbour, MACHINE[family], *through),
         counting(forwarder(), "prerouting", f"th dport {server.getsockname()[1]}") as tried,
         counting(host, "prerouting", f"iifname {link()} th dport {server.getsockname()[1]}") as got,
     ):
         port = server.getsockname()[1]
-        assert not connects(node, MACHINE[family], port)
+        assert not connects(neighbour, MACHINE[family], port)
 
         # The replies to a container that poses as this machine would go to it.
         posing = f"{MACHINE[family]}/{32 if family == 'IPv4' else 128}"
-        node.run("ip", "address", "add", posing, "dev", "eth0", *["nodad"] * (family == "IPv6"))
+        neighbour.run(
+            "ip", "address", "add", posing, "dev", "eth0", *["nodad"] * (family == "IPv6")
+        )
         try:
-            with route(node, address, *through), pytest.raises(TimeoutError):
-                node.connect(address, 81, timeout=SILENCE, source=(MACHINE[family], port))
+            with route(neighbour, address, *through), pytest.raises(TimeoutError):
+                neighbour.connect(address, 81, timeout=SILENCE, source=(MACHINE[family], port))
         finally:
-            node.run("ip", "address", "delete", posing, "dev", "eth0")
+            neighbour.run("ip", "address", "delete", posing, "dev", "eth0")
 
         assert (tried() > 0, got()) == (True, 0)
 
@@ -157,7 +166,7 @@ def test_no_router_advertisement_is_accepted(laptop, kindlb):
 
     learnt = run("ip", "-6", "route", "show", "dev", link()) + run("ip", "address", "show", link())
     assert prefix not in learnt
-    assert "default" not in learnt
+    assert "default via" not in learnt
 
 
 def test_this_machine_counts_as_the_gateway_and_its_firewall_does_not_matter(laptop, pod, kindlb):

@@ -11,7 +11,7 @@ from harness.clients import host
 from harness.commands import run
 from harness.imitation import TUNNEL
 from harness.manifests import udp
-from harness.observe import choice, portmaps
+from harness.observe import choice, helpers, portmaps
 from harness.reports import wait_for_warning, warnings
 from harness.specs import IPS
 from harness.wait import eventually
@@ -35,6 +35,16 @@ def test_kindlbs_containers_take_no_turn_that_would_move_a_service(laptop, launc
     assert (service.reachable(), portmaps(service)) == (next_in_turn, published)
     assert warnings(service) == []
     assert host.http(next_in_turn)
+
+
+@on_podman
+def test_an_address_of_kindlbs_keeps_its_mac_address_for_neighbours_caches(laptop, launcher):
+    def forwarder():
+        launcher.serve(TUNNEL)
+        (container,) = helpers("forwarder")
+        return container.address(), container.run("cat", "/sys/class/net/eth0/address")
+
+    assert forwarder() == forwarder()
 
 
 @contextmanager

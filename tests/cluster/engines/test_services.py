@@ -54,7 +54,8 @@ def test_a_datagram_larger_than_a_packet_comes_back(laptop):
     address = laptop.service(udp(53)).reachable()
     data = b"echo".ljust(4000)
 
-    assert host.datagrams(address, 53, data) == [data]
+    # Under pasta a pod has a smaller MTU than its node, which the first datagram finds out.
+    assert eventually(lambda: host.datagrams(address, 53, data, timeout=1)) == [data]
 
 
 @on_rootless

@@ -1,4 +1,4 @@
-"""The engine stops and starts. This runs last, because the node may return with another address."""
+"""The engine stops and starts. This runs last, because the pods take a while to return."""
 
 from harness.clients import host
 from harness.manifests import DUAL_STACK

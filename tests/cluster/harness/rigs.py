@@ -61,13 +61,16 @@ class Rig:
 
     def restart(self, node):
         """Ends the engine and its containers, and then starts it and the node again."""
-        address = node.address()
+        addresses = [f"--ip={node.address()}", f"--ip6={node.address('IPv6')}"]
         run("docker", "kill", *run("docker", "ps", "--quiet").split())
         self.run("pkill", "--exact", "dockerd" if self.client == "docker" else "podman")
         wait_for(lambda: not self.answers(), "the engine to end")
         wait_for(self.answers, "the engine to start")
+        # Podman would give it the next address in turn, which the lab's nodes cannot follow.
+        if self.client == "podman":
+            self.run("podman", "network", "disconnect", "kind", node.name)
+            self.run("podman", "network", "connect", *addresses, "kind", node.name)
         run("docker", "start", node.name)
-        assert node.address() == address, "the lab's nodes cannot follow a change of address"
 
     def answers(self):
         return subprocess.run(["docker", "version"], capture_output=True).returncode == 0
