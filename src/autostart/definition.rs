@@ -14,6 +14,13 @@ pub const MARK: &str = "Written by `kindlb enable`";
 
 pub type Variables = BTreeMap<String, String>;
 
+/// A copy of what a definition holds, from which a stopped kindlb is started again. This is a stored format.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Settings {
+    pub flags: Vec<String>,
+    pub variables: Variables,
+}
+
 pub struct Definition {
     pub program: String,
     pub arguments: Vec<String>,
@@ -21,7 +28,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    pub fn new(program: PathBuf, flags: Vec<String>, variables: Variables) -> Result<Self> {
+    pub fn new(program: PathBuf, Settings { flags, variables }: Settings) -> Result<Self> {
         let program = program.to_str().context("the program's path is not UTF-8")?.to_owned();
         let texts = Vec::from_iter(flags.iter().chain(variables.values()).chain([&program]));
         if let Some(text) = texts.iter().find(|text| text.contains(char::is_control)) {
@@ -36,7 +43,8 @@ impl Definition {
     pub fn awkward() -> Self {
         let flags = vec!["--names".to_owned(), r#"--logs-dir=/a b/"%h" $HOME <&>\"#.to_owned()];
         let variables = [("DOCKER_HOST".to_owned(), "unix:///a b/%t$x&.sock".to_owned())];
-        Self::new("/opt/my apps/kindlb".into(), flags, variables.into()).unwrap()
+        Self::new("/opt/my apps/kindlb".into(), Settings { flags, variables: variables.into() })
+            .unwrap()
     }
 }
 
@@ -47,7 +55,10 @@ mod tests {
     #[test]
     fn a_flag_cannot_add_a_line_to_a_definition() {
         let flags = vec!["--class=a\nExecStartPre=/bin/true".to_owned()];
-        let refused = Definition::new("/kindlb".into(), flags, Variables::new()).err().unwrap();
+        let refused =
+            Definition::new("/kindlb".into(), Settings { flags, variables: Variables::new() })
+                .err()
+                .unwrap();
         assert!(refused.to_string().contains("control character"));
     }
 }

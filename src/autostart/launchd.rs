@@ -7,12 +7,10 @@ use crate::model::text::join;
 
 pub const PLIST: &str = "/Library/LaunchDaemons/dev.kindlb.plist";
 
+pub const REGISTER: &[&str] = &["/bin/launchctl enable system/dev.kindlb"];
 /// launchd reads a plist only when it loads the job. `bootout` fails for one that is not loaded.
-pub const ENABLE: &[&str] = &[
-    "-/bin/launchctl bootout system/dev.kindlb",
-    "/bin/launchctl enable system/dev.kindlb",
-    "/bin/launchctl bootstrap system FILE",
-];
+pub const START: &[&str] =
+    &["-/bin/launchctl bootout system/dev.kindlb", "/bin/launchctl bootstrap system FILE"];
 pub const DISABLE: &[&str] = &["-/bin/launchctl bootout system/dev.kindlb"];
 
 pub fn plist(Definition { program, arguments, variables }: &Definition) -> String {

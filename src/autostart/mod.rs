@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::definition::{COMMAND, Variables};
+pub use self::definition::{COMMAND, Settings, Variables};
 use self::definition::{Definition, MARK};
 use crate::error::failure;
 use crate::model::System;
@@ -46,19 +46,34 @@ pub fn is_enabled() -> bool {
     String::from_utf8_lossy(&bytes).contains(MARK)
 }
 
-/// Registers kindlb with these flags and variables, and starts it. Any earlier one must have ended.
-pub fn enable(flags: Vec<String>, variables: Variables) -> Result<()> {
-    let definition = Definition::new(program::install()?, flags, variables)?;
+/// Returns what was last registered, if kindlb is enabled.
+pub fn saved() -> Option<Settings> {
+    serde_json::from_slice(&fs::read(settings_path()).ok()?).ok().filter(|_| is_enabled())
+}
+
+/// Has the service manager run kindlb with these settings from the next boot on.
+pub fn register(settings: &Settings) -> Result<()> {
+    let definition = Definition::new(program::install()?, settings.clone())?;
     let (content, commands) = match System::THIS {
-        System::Linux => (systemd::unit(&definition).into_bytes(), systemd::ENABLE),
-        System::MacOs => (launchd::plist(&definition).into_bytes(), launchd::ENABLE),
-        System::Windows => (scheduler::task(&definition, &scheduler::user()), scheduler::ENABLE),
+        System::Linux => (systemd::unit(&definition).into_bytes(), systemd::REGISTER),
+        System::MacOs => (launchd::plist(&definition).into_bytes(), launchd::REGISTER),
+        System::Windows => (scheduler::task(&definition, &scheduler::user()), scheduler::REGISTER),
     };
+    program::replace(&settings_path(), &serde_json::to_vec(settings)?, 0o600)?;
     program::replace(&definition_path(), &content, 0o644)?;
     run_all(commands)
 }
 
-/// Undoes [`enable`], as far as that has got.
+/// Starts what is registered. Any earlier kindlb must have ended.
+pub fn start() -> Result<()> {
+    run_all(match System::THIS {
+        System::Linux => systemd::START,
+        System::MacOs => launchd::START,
+        System::Windows => scheduler::START,
+    })
+}
+
+/// Undoes [`register`] and [`start`], as far as that has got.
 pub fn disable() -> Result<()> {
     if is_enabled() {
         run_all(match System::THIS {
@@ -71,7 +86,15 @@ pub fn disable() -> Result<()> {
     if System::THIS == System::Linux {
         run_all(systemd::FORGET)?;
     }
+    program::remove(&settings_path())?;
     program::uninstall()
+}
+
+fn settings_path() -> PathBuf {
+    match System::THIS {
+        System::Linux | System::MacOs => "/etc/kindlb-autostart.json".into(),
+        System::Windows => program::copy_path().with_file_name("settings.json"),
+    }
 }
 
 fn definition_path() -> PathBuf {

@@ -10,8 +10,8 @@ use html_escape::encode_text;
 use super::definition::{Definition, MARK};
 use crate::model::text::join;
 
-pub const ENABLE: &[&str] =
-    &["schtasks /Create /F /TN kindlb /XML FILE", "schtasks /Run /TN kindlb"];
+pub const REGISTER: &[&str] = &["schtasks /Create /F /TN kindlb /XML FILE"];
+pub const START: &[&str] = &["schtasks /Run /TN kindlb"];
 /// The task is missing if its creation has failed.
 pub const DISABLE: &[&str] = &["-schtasks /Delete /F /TN kindlb"];
 

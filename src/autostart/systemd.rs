@@ -8,11 +8,9 @@ pub const RUNS: &str = "/run/systemd/system";
 /// It takes the place of the Debian package's unit.
 pub const UNIT: &str = "/etc/systemd/system/kindlb.service";
 
-pub const ENABLE: &[&str] = &[
-    "systemctl daemon-reload",
-    "systemctl --quiet reenable kindlb.service",
-    "systemctl restart kindlb.service",
-];
+pub const REGISTER: &[&str] =
+    &["systemctl daemon-reload", "systemctl --quiet reenable kindlb.service"];
+pub const START: &[&str] = &["systemctl restart kindlb.service"];
 pub const DISABLE: &[&str] = &["systemctl --quiet disable --now kindlb.service"];
 pub const FORGET: &[&str] = &["systemctl daemon-reload"];
 

@@ -142,7 +142,7 @@ fn launch(cli: &Cli) -> Launch {
     Launch {
         logging: cli.log.values(),
         is_elevated: os::is_elevated(),
-        finds_engine: matches!(engine::chosen(), Ok(None)),
+        finds_engine: Some(matches!(engine::chosen(), Ok(None))),
         ..Launch::default()
     }
 }

@@ -101,8 +101,9 @@ pub struct Launch {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub autostart: Option<BTreeMap<String, String>>,
     /// No engine was named, so the daemon moves to one that has a cluster while its own has none.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub finds_engine: bool,
+    /// Release 62aa961 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finds_engine: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -64,7 +64,7 @@ pub async fn has_leftovers(engine: Option<&Engine>) -> bool {
         || local::has_aliases().await
 }
 
-async fn clear_machine() -> Result<()> {
+pub(super) async fn clear_machine() -> Result<()> {
     Machine::check_unclaimed()?;
     let unnamed = local::hosts_file().clear();
     Machine::open().await?.clear().await?;

@@ -101,8 +101,15 @@ impl Daemon {
         }
     }
 
+    pub fn engine(&self) -> Engine {
+        self.environment.engine.clone()
+    }
+
     /// Waits until a cluster runs on another engine, while none runs on this one.
-    pub fn other_engine_in_use(&self) -> impl Future<Output = Engine> + use<> {
+    pub fn other_engine_in_use(
+        &self,
+        shunned: Vec<String>,
+    ) -> impl Future<Output = Engine> + use<> {
         let (environment, controls) = (self.environment.clone(), self.controls.clone());
         let is_idle = |pass: &Option<Arc<Pass>>| {
             pass.as_ref().is_some_and(|pass| pass.inventory.active_networks().next().is_none())
@@ -113,7 +120,7 @@ impl Daemon {
                 passes.wait_for(is_idle).await.ok();
                 let filter = || controls.clusters.filter();
                 tokio::select! {
-                    other = environment.engine.another_with_a_cluster(filter) => return other,
+                    other = environment.engine.another_with_a_cluster(filter, &shunned) => return other,
                     _ = passes.wait_for(|pass| !is_idle(pass)) => {}
                 }
             }

@@ -6,8 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::sleep;
 
+use super::cleanup::clear_machine;
 use super::controls::{self, Answering, Server};
 use super::lifecycle::Daemon;
+use super::machine::Machine;
 use super::{local, metrics};
 use crate::control::{ENGINE_RETRY, Ending, Identity, Launch, Standby, Starting};
 use crate::engine::{self, Engine};
@@ -23,8 +25,13 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 pub async fn run(options: Options, launch: Launch) -> Result<()> {
     let starting = Starting::announce();
     let signals = StopSignals::listen().context("cannot listen for signals")?;
-    let mut process =
-        Process { options, launch, starting, stops: Stops { signals, control: None } };
+    let mut process = Process {
+        options,
+        launch,
+        starting,
+        stops: Stops { signals, control: None },
+        shunned: Vec::new(),
+    };
     let outcome = process.run().await;
     if let Some(server) = process.stops.control {
         server.close(&outcome).await;
@@ -43,6 +50,8 @@ struct Process {
     /// Held until the control socket is open.
     starting: Option<Starting>,
     stops: Stops,
+    /// The addresses of the engines to which a move has failed.
+    shunned: Vec<String>,
 }
 
 /// The ways in which the process is asked to end.
@@ -55,7 +64,12 @@ struct Stops {
 enum End {
     /// Holds how the stop went.
     Asked(Result<()>),
-    MovedTo(Engine),
+    /// A stop has come before anything was served.
+    Interrupted(Ending),
+    Moved {
+        from: Box<Engine>,
+        to: Box<Engine>,
+    },
     NoEngine(anyhow::Error),
     Failed(anyhow::Error),
 }
@@ -77,17 +91,16 @@ impl Stops {
 
 impl Process {
     async fn run(&mut self) -> Result<()> {
-        let (mut next, mut warning) = (None, WarnOnce::default());
+        let (mut warning, mut lacks_engine) = (WarnOnce::default(), false);
         let mut retries = Backoff::new(2 * ENGINE_RETRY, LONGEST_RETRY);
-        loop {
-            let (error, lacks_engine) = match self.serve(next.take()).await {
+        let ending = loop {
+            let end = self.serve_and_follow_clusters().await;
+            let was_missing = std::mem::replace(&mut lacks_engine, matches!(end, End::NoEngine(_)));
+            let error = match end {
                 End::Asked(outcome) => return outcome,
-                End::MovedTo(engine) => {
-                    next = Some(engine);
-                    continue;
-                }
-                End::NoEngine(error) => (error, true),
-                End::Failed(error) => (error, false),
+                End::Interrupted(ending) => break Some(ending).filter(|_| was_missing),
+                End::NoEngine(error) | End::Failed(error) => error,
+                End::Moved { .. } => unreachable!("moves are followed"),
             };
             if self.launch.autostart.is_none() {
                 return Err(error);
@@ -96,7 +109,34 @@ impl Process {
             self.stand_by(Standby { cause: to_failure(&error), lacks_engine })?;
             tokio::select! {
                 () = sleep(if lacks_engine { ENGINE_RETRY } else { retries.fail() }) => {}
-                _ = self.stops.next() => return Ok(()),
+                ending = self.stops.next() => break Some(ending).filter(|_| lacks_engine),
+            }
+        };
+        // A predecessor may have left names and aliases, for an engine that has not come back.
+        if ending == Some(Ending::Stop)
+            && !self.options.keep_on_exit
+            && Machine::check_unclaimed().is_ok()
+        {
+            clear_machine().await?;
+        }
+        Ok(())
+    }
+
+    /// Goes back to the last engine if the next cannot be served, as when another kindlb has it.
+    async fn serve_and_follow_clusters(&mut self) -> End {
+        let (mut next, mut last_move) = (None, None);
+        loop {
+            match (self.serve(next.take()).await, last_move.take()) {
+                (End::Moved { from, to }, _) => {
+                    last_move = Some((from, to.info.address.clone()));
+                    next = Some(*to);
+                }
+                (End::Failed(error), Some((from, address))) => {
+                    tracing::warn!("leaving the engine at {address} alone: {}", explain(&error));
+                    self.shunned.push(address);
+                    next = Some(*from);
+                }
+                (end, _) => return end,
             }
         }
     }
@@ -120,7 +160,7 @@ impl Process {
         };
         let opened = tokio::select! {
             opened = opening => opened,
-            _ = self.stops.next() => return End::Asked(Ok(())),
+            ending = self.stops.next() => return End::Interrupted(ending),
         };
         let (mut daemon, _metrics) = match opened {
             Ok(opened) => opened,
@@ -129,13 +169,14 @@ impl Process {
         };
         self.answer_as(Answering::Daemon(daemon.controls.clone()));
 
-        let other_engine = daemon.other_engine_in_use();
+        let (from, other_engine) =
+            (daemon.engine(), daemon.other_engine_in_use(self.shunned.clone()));
         let (asked, end) = tokio::select! {
             error = daemon.serve() => (None, End::Failed(error)),
             ending = self.stops.next() => (Some(ending), End::Asked(Ok(()))),
-            other = other_engine, if self.launch.finds_engine => {
+            other = other_engine, if self.launch.finds_engine == Some(true) => {
                 tracing::info!("moving to the engine at {}, which has a cluster", other.info.address);
-                (Some(Ending::Stop), End::MovedTo(other))
+                (Some(Ending::Stop), End::Moved { from: from.into(), to: other.into() })
             }
         };
         self.options.clusters = daemon.controls.clusters.filter();

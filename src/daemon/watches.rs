@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::Instant;
 
 use super::network::local_bridge;
 use super::state::{ClusterName, MachineState};
 use crate::cluster::{Connection, Permission, Reader};
 use crate::engine::{Engine, InventoryWatch};
 use crate::model::gateway::GatewaySettings;
-use crate::model::{EngineInfo, Inventory, Objects, OrdMap};
+use crate::model::{Access, EngineInfo, Inventory, Objects, OrdMap};
 use crate::plan::{ClusterPlan, Forwarding, Inputs, Options, Planner, Settings, Work};
 use crate::probe::{Prober, Probes, Questions};
 use crate::task::Wake;
+
+const OVERLAPS_LAST: Duration = Duration::from_secs(5);
 
 pub struct Watches {
     pub engine: Engine,
@@ -27,6 +31,8 @@ pub struct Watches {
     pub inventory_watch: InventoryWatch,
     /// The inventory as the engine has it, which knows nothing of this machine.
     listed: Arc<Inventory>,
+    /// When this machine's networks are to be listed again. `None` if no address is ever put here.
+    overlaps_due: Option<Instant>,
     permission: Permission,
     gateway: GatewaySettings,
 }
@@ -46,6 +52,8 @@ impl Watches {
             written: Wake::default(),
             inventory_watch,
             listed: Arc::default(),
+            overlaps_due: (options.access != Some(Access::Portmap) && !options.port_mapping)
+                .then(Instant::now),
             permission,
             gateway: options.settings.gateway.clone(),
         })
@@ -54,10 +62,18 @@ impl Watches {
     /// Takes in the engine's latest inventory, and connects to each cluster in it.
     pub fn refresh(&mut self) {
         let latest = self.inventory_watch.latest();
-        if !Arc::ptr_eq(&self.listed, &latest) {
+        let is_new = !Arc::ptr_eq(&self.listed, &latest);
+        if is_new {
             self.probes.follow_nodes(&self.engine, &latest);
-            self.inventory = Arc::new(with_overlaps(Inventory::clone(&latest), &self.engine.info));
-            self.listed = latest;
+            (self.inventory, self.listed) = (latest.clone(), latest);
+        }
+        // A laptop changes networks, and nothing tells us.
+        if self.overlaps_due.is_some_and(|due| is_new || due <= Instant::now()) {
+            self.overlaps_due = Some(Instant::now() + OVERLAPS_LAST);
+            let current = with_overlaps(Inventory::clone(&self.listed), &self.engine.info);
+            if *self.inventory != current {
+                self.inventory = Arc::new(current);
+            }
         }
         let clusters = &self.inventory.clusters;
         self.connections.retain(|name, connection| {

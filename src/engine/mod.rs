@@ -22,7 +22,7 @@ use anyhow::{Context, Result};
 use bollard::Docker;
 use tokio_util::task::TaskTracker;
 
-pub use self::candidates::{PREFERRED_VARIABLE, VARIABLES, chosen, is_same_engine};
+pub use self::candidates::{PREFERRED_VARIABLE, VARIABLES, candidates, chosen, is_same_engine};
 pub use self::exec::{Session, SessionInput, SessionOutput};
 pub use self::helpers::{Helper, HelperRole};
 pub use self::inventory::EngineAway;

@@ -20,8 +20,14 @@ const RETRY: Duration = Duration::from_secs(5);
 
 impl Engine {
     /// Waits until another engine runs a cluster that the filter admits, while this one runs none.
-    pub async fn another_with_a_cluster(&self, filter: impl Fn() -> ClusterFilter) -> Self {
-        let (mut watched, mut watches) = (HashSet::new(), FuturesUnordered::new());
+    /// It leaves out those at the `shunned` addresses.
+    pub async fn another_with_a_cluster(
+        &self,
+        filter: impl Fn() -> ClusterFilter,
+        shunned: &[String],
+    ) -> Self {
+        let (mut watched, mut watches) =
+            (HashSet::<_>::from_iter(shunned.to_vec()), FuturesUnordered::new());
         let mut retries = interval(RETRY);
         retries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let filter = &filter;

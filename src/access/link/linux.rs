@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage;
-use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressScope};
+use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressScope, CacheInfo};
 use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth};
 use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
 use nix::libc::{ENODEV, ESRCH};
@@ -198,10 +198,14 @@ async fn bring_up(rtnl: &Rtnl, name: &str, end: LinkEnd, families: &[Family]) ->
     for &family in families {
         let address = end.address(family);
         let mut request = handle.address().add(index, address, family.either(32, 128)).replace();
-        // It must be usable at once, and never be the source of a connection to elsewhere.
         let message = request.message_mut();
-        message.header.scope = AddressScope::Link;
         message.attributes.push(AddressAttribute::Flags(AddressFlags::Nodad));
+        // Only the link's routes may choose it as a source. A masquerading rule that did so would pass
+        // another network's clients off as this machine. IPv6 ignores the scope, and avoids a deprecated one.
+        message.header.scope = AddressScope::Link;
+        let mut lifetimes = CacheInfo::default();
+        (lifetimes.ifa_preferred, lifetimes.ifa_valid) = (family.either(u32::MAX, 0), u32::MAX);
+        message.attributes.push(AddressAttribute::CacheInfo(lifetimes));
         request.execute().await.with_context(|| format!("cannot add {address} to {name}"))?;
     }
     Ok(index)

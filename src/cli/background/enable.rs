@@ -6,13 +6,14 @@ use anyhow::Result;
 
 use super::launch::{Runner, launch};
 use super::restart::replace;
+use super::resume::put_back;
 use super::{LOCK_DEADLINE, describe};
 use crate::autostart::{self, Variables};
 use crate::cli::flags::Flags;
 use crate::cli::running::check_no_unreachable_daemon;
 use crate::control::{Ending, Peer, Starting, lock_commands};
 use crate::engine;
-use crate::error::{explain, failure};
+use crate::error::failure;
 
 const ENABLED: &str = "is enabled, and runs";
 
@@ -26,41 +27,24 @@ pub fn engine_variables() -> Variables {
 pub async fn enable(given: &Flags) -> Result<String> {
     autostart::check_possible("enable")?;
     let _lock = lock_commands(LOCK_DEADLINE).await?;
-    let (found, mut variables) = (Peer::current().await?, engine_variables());
+    let (found, runner) = (Peer::current().await?, Runner::ServiceManager(engine_variables()));
     let mut starting = Starting::announce();
-    let flags = given.clone().with_defaults();
-    let Some(peer) = found else {
-        check_no_unreachable_daemon().await?;
-        let runner = Runner::ServiceManager(variables);
-        let launched =
-            launch(&flags, &runner, &mut starting, None).await.inspect_err(|_| undo())?;
-        return Ok(launched.summary() + &describe(ENABLED, &launched.identity));
-    };
-    let old = &peer.identity;
-    if old.launch.managed_restart.is_some() {
-        return Err(failure(
-            format!("{old} runs as a service or a container of your own"),
-            "turn that off, as `sudo systemctl disable --now kindlb` does, and run this again",
-        ));
-    }
-    // sudo drops DOCKER_HOST, which the old daemon may have been started with.
-    if !old.launch.finds_engine && engine::chosen()?.is_none() {
-        variables.insert("DOCKER_HOST".to_owned(), old.engine.clone());
-    }
-    let runner = Runner::ServiceManager(variables);
-    let outcome = replace(&peer, &flags, &runner, &mut starting, ENABLED).await;
-    outcome.inspect_err(|_| {
-        if old.launch.autostart.is_none() {
-            undo();
+    let (flags, earlier) = (given.clone().with_defaults(), autostart::saved());
+    let outcome = match found {
+        Some(Peer { identity, .. }) if identity.launch.managed_restart.is_some() => {
+            return Err(failure(
+                format!("{identity} runs as a service or a container of your own"),
+                "turn that off, as `sudo systemctl disable --now kindlb` does, and run this again",
+            ));
         }
-    })
-}
-
-/// Flags that do not work now must not come back with the next boot.
-fn undo() {
-    if let Err(error) = autostart::disable() {
-        tracing::error!("{}", explain(&error));
-    }
+        Some(peer) => replace(&peer, &flags, &runner, &mut starting, ENABLED).await,
+        None => {
+            check_no_unreachable_daemon().await?;
+            let launched = launch(&flags, &runner, &mut starting, None).await;
+            launched.map(|new| new.summary() + &describe(ENABLED, &new.identity))
+        }
+    };
+    outcome.inspect_err(|_| put_back(earlier))
 }
 
 pub async fn disable() -> Result<String> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use super::{describe, describe_clusters};
-use crate::autostart::{self, Variables};
+use crate::autostart::{self, Settings, Variables};
 use crate::cli::flags::Flags;
 use crate::cli::logs::{LOG_VARIABLE, Tail};
 use crate::control::{Ending, Identity, Peer, Standby, Starting};
@@ -72,7 +72,10 @@ pub async fn launch(
     let mut child = match runner {
         Runner::Detached => Some(spawn(flags, &tail, log.into(), replaced)?),
         Runner::ServiceManager(variables) => {
-            autostart::enable(flags.words(), variables.clone()).map(|()| None)?
+            let mut settings = Settings { flags: flags.words(), variables: variables.clone() };
+            settings.variables.extend(replaced.and_then(same_engine));
+            autostart::register(&settings)?;
+            autostart::start().map(|()| None)?
         }
     };
     let pid = child.as_ref().map(Child::id);
@@ -119,14 +122,19 @@ fn spawn(flags: &Flags, tail: &Tail, log: Stdio, replaced: Option<&Identity>) ->
     for variable in Flags::variables() {
         command.env_remove(variable);
     }
-    // sudo drops DOCKER_HOST, which the old daemon may have been started with.
-    if let Some(old) = replaced.filter(|_| matches!(engine::chosen(), Ok(None))) {
-        let variable =
-            if old.launch.finds_engine { engine::PREFERRED_VARIABLE } else { "DOCKER_HOST" };
-        command.env(variable, &old.engine);
-    }
+    command.envs(replaced.and_then(same_engine));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
     os::detached(&mut command).spawn().context("cannot start kindlb")
+}
+
+/// Returns the variable that leads a new daemon to the old one's engine, unless this command names one.
+/// sudo drops DOCKER_HOST, which the old daemon may have been started with.
+fn same_engine(old: &Identity) -> Option<(String, String)> {
+    let is_usual = || engine::candidates().is_ok_and(|all| all.contains(&old.engine));
+    let was_found = old.launch.finds_engine.unwrap_or_else(is_usual);
+    let variable = if was_found { engine::PREFERRED_VARIABLE } else { "DOCKER_HOST" };
+    let is_needed = !old.engine.is_empty() && matches!(engine::chosen(), Ok(None));
+    is_needed.then(|| (variable.to_owned(), old.engine.clone()))
 }
 
 enum Readiness {

@@ -3,6 +3,7 @@
 mod enable;
 mod launch;
 mod restart;
+mod resume;
 mod start;
 mod stop;
 

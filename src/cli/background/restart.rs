@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::launch::{Launched, NotStarted, Runner, launch};
+use super::resume::resume;
 use super::{LOCK_DEADLINE, cluster_line, describe};
 use crate::cli::flags::Flags;
 use crate::cli::parse::parse;
@@ -22,6 +23,10 @@ pub async fn restart(given: &Flags, typed: &[String], turned_off: &[String]) -> 
     let mut starting = Starting::announce();
     let Some(peer) = found else {
         check_no_unreachable_daemon().await?;
+        let edit = |saved: Flags| saved.overridden_by(given, typed).without(&dropped);
+        if let Some(resumed) = resume(&mut starting, edit).await? {
+            return Ok(resumed);
+        }
         let flags = given.clone().without(&dropped);
         return Ok(launch(&flags, &Runner::Detached, &mut starting, None).await?.describe());
     };

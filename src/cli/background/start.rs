@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::launch::{NotStarted, Runner, launch};
+use super::resume::resume;
 use super::{LOCK_DEADLINE, cluster_line, describe, describe_clusters};
 use crate::cli::flags::Flags;
 use crate::cli::running::unreachable_daemon;
@@ -19,6 +20,12 @@ pub async fn start(given: &Flags) -> Result<String> {
     let mut starting = Starting::announce();
     if let Some(joined) = join_running(given).await? {
         return Ok(joined);
+    }
+    if given.is_empty()
+        && Peer::all().await.is_empty()
+        && let Some(resumed) = resume(&mut starting, |saved| saved).await?
+    {
+        return Ok(resumed);
     }
     match launch(given, &Runner::Detached, &mut starting, None).await {
         // Another user's job may have started a daemon concurrently.

@@ -10,7 +10,9 @@ const TWO_SCREENS: usize = 48;
 
 fn help(line: &str) -> String {
     let words = ["kindlb"].into_iter().chain(line.split_whitespace());
-    parse(words.map(Into::into)).unwrap_err().to_string()
+    let text = parse(words.map(Into::into)).unwrap_err().to_string();
+    // The snapshots have the example of Linux and macOS.
+    text.replace("kindlb start    # as Administrator", "sudo kindlb start")
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub struct ContainerServing {
     reason: String,
     /// `None` if the container has not been started yet, or has gone.
     pub forwarder: Option<Container>,
-    link: LinkKeeper,
+    pub link: LinkKeeper,
     /// The access is direct, and by the link, which leads to kindlb's addresses but not to the nodes.
     pub is_linked: bool,
     /// Runs inside the container, and is started only if this machine cannot reach the nodes.

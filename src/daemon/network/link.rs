@@ -1,14 +1,15 @@
 //! Keeps the link to a rootless engine's forwarder container, where this process may make one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::context::{NetworkContext, takes_link};
 use crate::access::alias;
 use crate::access::link::{Link, link_name};
 use crate::daemon::local;
-use crate::error::{WarnOnce, describe};
+use crate::error::{WarnOnce, describe, explain};
 use crate::forward::Segment;
 use crate::forward::container::Shell;
 use crate::model::{Access, Subnet, is_on_link};
@@ -18,6 +19,8 @@ pub struct LinkKeeper {
     link: Option<Link>,
     /// Whether this container has been tried. After a failure, the next audit tries again.
     has_tried: bool,
+    /// The addresses that lie in a network of this machine, and so get no route.
+    pub clashes: BTreeMap<IpAddr, String>,
     warning: WarnOnce,
 }
 
@@ -47,7 +50,7 @@ impl LinkKeeper {
             let (name, cause) = (&context.network.name, describe(&error));
             self.warning.raise(format!("network {name}: cannot link this machine to it: {cause}"));
         }
-        self.link = None;
+        (self.link, self.clashes) = Default::default();
         if let Err(error) = local::remove_links(&link_name(&context.network.id)).await {
             tracing::warn!("{}", describe(&error));
         }
@@ -59,13 +62,11 @@ impl LinkKeeper {
         shell: &Shell,
         segment: &Segment,
     ) -> Result<()> {
-        let (addresses, none) = (segment.addresses(), BTreeSet::new());
-        let routed = self.link.as_ref().map_or(&none, Link::routes);
-        if !addresses.is_subset(routed) {
-            let local = local::addresses()?;
-            addresses
-                .difference(routed)
-                .try_for_each(|new| alias::check_free(*new, &local, &[]))?;
+        let mut addresses = segment.addresses();
+        self.clashes = self.find_clashes(&addresses)?;
+        addresses.retain(|address| !self.clashes.contains_key(address));
+        if let Some(cause) = self.clashes.values().next().filter(|_| addresses.is_empty()) {
+            bail!("{cause}");
         }
         let link = match &mut self.link {
             Some(link) => link,
@@ -79,6 +80,20 @@ impl LinkKeeper {
         let sockets = segment.frontends.proxy_sockets().filter(|socket| is_on_link(socket.ip()));
         link.listen(&sockets.collect(), &context.environment.handover)?;
         link.route(&addresses).await
+    }
+
+    /// An address that is routed already stays so.
+    fn find_clashes(&self, addresses: &BTreeSet<IpAddr>) -> Result<BTreeMap<IpAddr, String>> {
+        let is_routed =
+            |address| self.link.as_ref().is_some_and(|link| link.routes().contains(address));
+        let new = Vec::from_iter(addresses.iter().filter(|address| !is_routed(*address)));
+        let mut local = if new.is_empty() { Vec::new() } else { local::addresses()? };
+        // The aliases of tunnels go once the link works.
+        local.retain(|own| own.interface != "lo");
+        let clash = |address: &IpAddr| {
+            Some((*address, explain(&alias::check_free(*address, &local, &[]).err()?)))
+        };
+        Ok(new.into_iter().filter_map(clash).collect())
     }
 
     /// The next [`apply`](Self::apply) repairs whatever this finds.

@@ -150,6 +150,7 @@ impl Serving {
                 if let Some(forwarder) = &container.forwarder {
                     state.shell = Some(forwarder.kernel().shell.clone());
                     state.rejected_addresses = forwarder.rejected_addresses().clone();
+                    state.rejected_addresses.extend(container.link.clashes.clone());
                 }
             }
         }

@@ -7,10 +7,11 @@ from harness.wait import eventually, wait_for
 from .machine import PROGRAM, START_SECONDS, succeeded
 
 UNIT, COPY = "/etc/systemd/system/kindlb.service", "/usr/local/libexec/kindlb"
+BAD_FLAG = "--metrics-address=192.0.2.1:9"
 
 
 def files(machine):
-    return machine.exec("find", "/etc/systemd", "/usr/local", "-name", "*kindlb*").split()
+    return machine.exec("find", "/etc", "/usr/local", "-name", "*kindlb*").split()
 
 
 def test_it_takes_over_from_a_start_and_the_commands_work_as_ever(machine):
@@ -42,6 +43,23 @@ def test_it_takes_over_from_a_start_and_the_commands_work_as_ever(machine):
     assert machine.unit("UnitFileState") == "enabled"
 
 
+@pytest.mark.parametrize(
+    ("command", "flags"), [(["start"], []), (["restart", "-v3"], ["--verbosity=3"])]
+)
+def test_after_a_stop_it_resumes_with_its_flags_also_past_a_failed_enable(machine, command, flags):
+    succeeded(machine.sudo("enable", "--mode=pod"))
+    succeeded(machine.sudo("stop"))
+    assert machine.sudo("enable", BAD_FLAG).code == 1
+
+    succeeded(machine.sudo(*command))
+
+    status = machine.status()
+    assert (status["pid"], status["flags"]) == (
+        int(machine.unit("MainPID")),
+        ["--mode=pod", *flags],
+    )
+
+
 @pytest.mark.parametrize("how", ["stop", "kill"], ids=["shutdown", "power-cut"])
 def test_after_a_boot_and_a_late_engine_the_same_addresses_answer(machine, how):
     succeeded(machine.sudo("enable"))
@@ -68,13 +86,11 @@ def test_systemd_starts_it_again_after_a_crash(machine):
 
 
 def test_flags_that_do_not_work_are_not_kept_for_the_next_boot(machine):
-    bad = "--metrics-address=192.0.2.1:9"
-
-    refused = machine.sudo("enable", bad)
+    refused = machine.sudo("enable", BAD_FLAG)
     assert (refused.code, "192.0.2.1" in refused.log, files(machine)) == (1, True, [])
 
     succeeded(machine.sudo("enable", "--mode=pod"))
-    refused = machine.sudo("restart", bad)
+    refused = machine.sudo("restart", BAD_FLAG)
     assert (refused.code, "runs as before" in refused.log) == (1, True)
     assert machine.status()["flags"] == ["--mode=pod"]
     assert "metrics" not in machine.exec("cat", UNIT)
@@ -114,11 +130,15 @@ def test_it_needs_root_and_leaves_a_unit_of_the_users_own_alone(machine):
         machine.exec("rm", UNIT)
 
 
-def test_without_an_engine_it_is_enabled_and_can_be_stopped(machine):
+def test_without_an_engine_it_is_enabled_and_a_stop_cleans_this_machine(machine):
+    succeeded(machine.sudo("start", "--names"))
+    wait_for(lambda: "web.default" in machine.exec("cat", "/etc/hosts"), "the names")
     machine.exec("systemctl", "stop", "docker")
 
-    assert "waiting for a container engine" in succeeded(machine.sudo("enable"))
+    succeeded(machine.sudo("enable", "--names"))
+    assert "waiting for a container engine" in succeeded(machine.sudo("restart"))
     assert "found no container engine" in succeeded(machine.as_user("logs"))
 
     assert "has stopped" in succeeded(machine.as_user("stop"))
     wait_for(lambda: machine.unit("ActiveState") == "inactive", "the unit to be inactive")
+    assert "web.default" not in machine.exec("cat", "/etc/hosts")

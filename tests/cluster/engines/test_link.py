@@ -16,8 +16,8 @@ from harness.imitation import TUNNEL
 from harness.machine import nft_table, sysctl
 from harness.manifests import DUAL_STACK
 from harness.observe import SILENCE, answers, choice, choices, helpers
-from harness.reports import reachable_addresses
-from harness.specs import only
+from harness.reports import reachable_addresses, wait_for_warning
+from harness.specs import IPS, only
 from harness.wait import eventually, wait_for
 
 from .marks import by_link
@@ -125,27 +125,53 @@ def test_a_container_reaches_nothing_on_this_machine(laptop, kindlb, neighbour, 
         assert (tried() > 0, got()) == (True, 0)
 
 
-def test_nothing_is_forwarded_from_the_lan(laptop, kindlb):
-    address = laptop.service().reachable()
-    name = "neighbour"
-    run("ip", "netns", "add", name)
+@contextmanager
+def lan_neighbour(family):
+    """Gives a client whose router is this machine."""
+    prefix, length = ("192.168.51.", "/24") if family == "IPv4" else ("2001:db8:51::", "/64")
+    nodad = ["nodad"] * (family == "IPv6")
+    run("ip", "netns", "add", "neighbour")
     try:
-        run("ip", "link", "add", "lan1", "up", "type", "veth", "peer", "eth0", "netns", name)
-        run("ip", "address", "add", "192.168.51.1/24", "dev", "lan1")
-        lan = Client(Path("/run/netns", name))
-        lan.run("ip", "address", "add", "192.168.51.2/24", "dev", "eth0")
+        run("ip", "link", "add", "lan1", "up", "type", "veth", "peer", "eth0", "netns", "neighbour")
+        run("ip", "address", "add", f"{prefix}1{length}", "dev", "lan1", *nodad)
+        lan = Client(Path("/run/netns/neighbour"))
+        lan.run("ip", "address", "add", f"{prefix}2{length}", "dev", "eth0", *nodad)
         lan.run("ip", "link", "set", "eth0", "up")
-        lan.run("ip", "route", "add", "default", "via", "192.168.51.1")
-        with (
-            sysctl("net.ipv4.conf.lan1.forwarding", 1),
-            counting(forwarder(), "prerouting", "ip saddr 192.168.51.2") as arrived,
-            counting(forwarder(), "forward", "ip saddr 192.168.51.2") as passed,
-        ):
-            assert not connects(lan, address, 80)
-            assert (arrived() > 0, passed()) == (True, 0)
+        lan.run("ip", "route", "add", "default", "via", f"{prefix}1")
+        with sysctl("net.ipv4.ip_forward", 1), sysctl("net.ipv6.conf.all.forwarding", 1):
+            yield lan
     finally:
         run("ip", "link", "delete", "lan1")
-        run("ip", "netns", "delete", name)
+        run("ip", "netns", "delete", "neighbour")
+
+
+@pytest.mark.parametrize("rule", ["accept", "iifname lan1 masquerade"], ids=["routed", "nat"])
+def test_nothing_is_forwarded_from_another_network(laptop, kindlb, family, rule):
+    address = laptop.service(**DUAL_STACK).reachable(family)
+    with (
+        lan_neighbour(family) as lan,
+        nft_table(host, f"chain c {{ type nat hook postrouting priority 100\n{rule}\n}}"),
+        counting(forwarder(), "prerouting", "iifname kindlb0 th sport 4321") as arrived,
+    ):
+
+        def attempt():
+            with pytest.raises(TimeoutError):
+                lan.connect(address, 80, timeout=SILENCE, source=("", 4321))
+            return arrived()
+
+        wait_for(attempt, "a packet to reach the forwarder")
+        assert host.http(address)
+
+
+def test_an_address_in_a_network_of_this_machine_fails_alone(laptop, pod, launcher):
+    launcher.serve("--pool=192.168.50.0/25", f"--pool={laptop.network.subnet()[-30]}/32")
+    good = laptop.service(annotations={IPS: str(laptop.network.subnet()[-30])})
+    good.reachable()
+
+    wait_for_warning(laptop.service(), "SyncLoadBalancerFailed", "192.168.50.0/24 through en0")
+
+    assert host.http(good.address()).pod == pod.name
+    assert "192.168.50" not in run("ip", "route", "show", "dev", link())
 
 
 def test_no_router_advertisement_is_accepted(laptop, kindlb):
@@ -217,10 +243,16 @@ def test_it_comes_back_without_a_turn_to_tunnels(laptop, pod, launcher, lost):
     assert choices(kindlb) == [("container", "direct")]
 
 
-def test_it_goes_when_tunnels_are_asked_for(laptop, pod, launcher):
+def test_it_takes_the_place_of_tunnels_and_gives_way_to_them(laptop, pod, launcher):
+    launcher.serve(TUNNEL, "--keep-on-exit")
+    address = laptop.service().reachable()
+
     kindlb = launcher.serve("--keep-on-exit")
-    service = laptop.service()
-    address = service.reachable()
+
+    assert choice(kindlb) == ("container", "direct")
+    assert eventually(lambda: host.http(address, timeout=1)).pod == pod.name
+    wait_for(lambda: not helpers("portmap"), "the portmaps to go")
+    assert address not in run("ip", "address", "show", "lo")
     assert (kindlb.stop(), len(links())) == (0, 1)
 
     launcher.serve(TUNNEL)

@@ -161,6 +161,18 @@ def test_it_moves_to_an_engine_that_starts_later_and_has_the_cluster(main, machi
     assert kindlb.stop() == 0
 
 
+def test_it_returns_from_an_engine_that_another_kindlb_serves(main, launcher, machine):
+    machine.socket(DOCKER)
+    kindlb = machine.spawn().wait_for_log("serving")
+    launcher.spawn().wait_for_log("serving")
+
+    machine.socket(PODMAN, has_nodes=True)
+
+    kindlb.wait_for_log(f"leaving the engine at unix://{PODMAN} alone")
+    wait_for(lambda: kindlb.log().count("serving\n") == 2, "it to serve its own engine again")
+    assert kindlb.stop() == 0
+
+
 def lab_connections():
     return run(
         "ss", "--no-header", "--unix", "state", "established", "src", "/run/docker.sock"
