@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -31,19 +32,27 @@ fn seal(in_user_namespace: bool, test: impl Future<Output = ()>) {
             .unwrap()
             .block_on(test);
     }
-    let mut again = Command::new("unshare");
-    if in_user_namespace {
-        again.arg("--map-root-user");
-    }
+    let mut again = unsharing(in_user_namespace);
     again
         .arg("--net")
         .arg(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap()]);
     let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap());
-    let output =
-        again.env(INSIDE, "1").env("PATH", path).output().expect("the kernel tier needs unshare");
+    let output = again.env(INSIDE, "1").env("PATH", path).output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
+}
+
+/// Ubuntu's AppArmor lets only root make a user namespace, so there the tests go through sudo.
+fn unsharing(in_user_namespace: bool) -> Command {
+    static NEEDS_ROOT: LazyLock<bool> = LazyLock::new(|| {
+        let attempt = Command::new("unshare").args(["--map-root-user", "--net", "true"]).output();
+        !attempt.expect("the kernel tier needs unshare").status.success()
+    });
+    let as_root = concat!(env!("CARGO_MANIFEST_DIR"), "/netns/as-root");
+    let mut command = Command::new(if *NEEDS_ROOT { as_root } else { "env" });
+    command.arg("unshare").args(in_user_namespace.then_some("--map-root-user"));
+    command
 }
 
 #[track_caller]
