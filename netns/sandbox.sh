@@ -111,6 +111,8 @@ serve() {
   rm -rf --one-file-system "$state"
   trap 'rm -rf --one-file-system "$state"' EXIT
   mkdir -p "$state"/{etc,etc.work,var,run}
+  # kind mounts it into each node. Only a rootful Docker would make it, on a machine that has none.
+  mkdir -p /lib/modules
   configure "$@"
   set_variables "PATH=$PATH"
   # It has a first process of its own, with which every container ends.

@@ -31,6 +31,17 @@ fn each_endpoint_has_a_frontend_that_admits_only_this_machine() {
 }
 
 #[test]
+fn a_large_backend_takes_a_bounded_number_of_slots() {
+    let pods = (0..200).map(|number| pod(&format!("10.244.0.{}", number + 5)));
+    for (uses_slots, expected) in [(false, 200), (true, 64)] {
+        let mut world = serving();
+        world.forwarding.get_mut("kind").unwrap().proxy.as_mut().unwrap().uses_slots = uses_slots;
+        world.slice("web", Some(Family::V4), pods.clone().collect());
+        assert_eq!(world.private().len(), expected);
+    }
+}
+
+#[test]
 fn no_manifest_leads_the_proxy_to_loopback_a_link_local_address_this_machine_or_another_cluster() {
     let mut world = serving();
     let own = [world.gate().addresses[0], world.private()[0].0.address].map(|it| it.to_string());
