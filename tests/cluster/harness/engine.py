@@ -104,7 +104,8 @@ class Network:
 def plain_container(*flags, network="kind"):
     """A container that is no node. It runs the pods' server, which names it as the pod."""
     command = ["docker", "create", "--label=lab.local/made-by=test", f"--network={network}"]
-    container = Container(run(*command, *flags, lab.POD_IMAGE).strip())
+    # Docker's client sends 0 for no limit, and Podman 5 then allows one process.
+    container = Container(run(*command, "--pids-limit=-1", *flags, lab.POD_IMAGE).strip())
     try:
         run("docker", "start", container.name)
         yield container
