@@ -93,7 +93,7 @@ impl<'a> ProxyPlanner<'a> {
             let (mut pods, mut endpoints) = (Vec::new(), Vec::new());
             first_problem = first_problem.or(choice.problem());
             let mut chosen = Vec::from_iter(choice.pods());
-            if self.uses_slots() && chosen.len() > MOST_PODS_BY_SLOTS {
+            if self.may_use_slots() && chosen.len() > MOST_PODS_BY_SLOTS {
                 // By name, so that most of them stay when one comes or goes.
                 chosen.sort_by(|one, other| one.label.cmp(&other.label));
                 chosen.truncate(MOST_PODS_BY_SLOTS);
@@ -120,6 +120,11 @@ impl<'a> ProxyPlanner<'a> {
 
     fn uses_slots(&self) -> bool {
         self.context.forwarding.proxy.as_ref().is_some_and(|connectivity| connectivity.uses_slots)
+    }
+
+    /// The way to the pods is looked for when the first route is planned, so that plan cannot know it.
+    fn may_use_slots(&self) -> bool {
+        self.context.forwarding.proxy.is_none() || self.uses_slots()
     }
 
     /// Where the proxy needs a slot to reach the pod, the probe starts behind that slot.

@@ -36,7 +36,11 @@ fn a_large_backend_takes_a_bounded_number_of_slots() {
     for (uses_slots, expected) in [(false, 200), (true, 64)] {
         let mut world = serving();
         world.forwarding.get_mut("kind").unwrap().proxy.as_mut().unwrap().uses_slots = uses_slots;
+        // The first plan comes before the way to the pods is known.
+        let found = world.forwarding.get_mut("kind").unwrap().proxy.take();
         world.slice("web", Some(Family::V4), pods.clone().collect());
+        world.replan();
+        world.forwarding.get_mut("kind").unwrap().proxy = found;
         assert_eq!(world.private().len(), expected);
     }
 }
