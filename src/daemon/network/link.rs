@@ -13,6 +13,7 @@ use crate::error::{WarnOnce, describe, explain};
 use crate::forward::Segment;
 use crate::forward::container::Shell;
 use crate::model::{Access, Subnet, is_on_link};
+use crate::plan::address::probe_address;
 
 #[derive(Default)]
 pub struct LinkKeeper {
@@ -65,7 +66,8 @@ impl LinkKeeper {
         let mut addresses = segment.addresses();
         self.clashes = self.find_clashes(&addresses)?;
         addresses.retain(|address| !self.clashes.contains_key(address));
-        if let Some(cause) = self.clashes.values().next().filter(|_| addresses.is_empty()) {
+        // No probe would find such a link, so it would only stand beside the tunnels.
+        if let Some(cause) = probe_address(&context.network).and_then(|at| self.clashes.get(&at)) {
             bail!("{cause}");
         }
         let link = match &mut self.link {
