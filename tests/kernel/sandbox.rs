@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -15,10 +14,10 @@ pub const DEADLINE: Duration = Duration::from_secs(20);
 
 /// Runs the calling test again in a new network namespace, and `test` only there.
 pub fn sealed(test: impl Future<Output = ()>) {
-    seal(!nix::unistd::geteuid().is_root(), test);
+    seal(false, test);
 }
 
-/// Works as [`sealed`], always in a user namespace, where a rootless engine's containers are.
+/// Works as [`sealed`], in a user namespace, where a rootless engine's containers are.
 pub fn rootless(test: impl Future<Output = ()>) {
     seal(true, test);
 }
@@ -32,8 +31,11 @@ fn seal(in_user_namespace: bool, test: impl Future<Output = ()>) {
             .unwrap()
             .block_on(test);
     }
-    let mut again = unsharing(in_user_namespace);
+    // Ubuntu's AppArmor lets only root make a user namespace, and the bridge table's tests fail in one.
+    let mut again = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/netns/as-root"));
     again
+        .arg("unshare")
+        .args(in_user_namespace.then_some("--map-root-user"))
         .arg("--net")
         .arg(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap()]);
@@ -41,18 +43,6 @@ fn seal(in_user_namespace: bool, test: impl Future<Output = ()>) {
     let output = again.env(INSIDE, "1").env("PATH", path).output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
-}
-
-/// Ubuntu's AppArmor lets only root make a user namespace, so there the tests go through sudo.
-fn unsharing(in_user_namespace: bool) -> Command {
-    static NEEDS_ROOT: LazyLock<bool> = LazyLock::new(|| {
-        let attempt = Command::new("unshare").args(["--map-root-user", "--net", "true"]).output();
-        !attempt.expect("the kernel tier needs unshare").status.success()
-    });
-    let as_root = concat!(env!("CARGO_MANIFEST_DIR"), "/netns/as-root");
-    let mut command = Command::new(if *NEEDS_ROOT { as_root } else { "env" });
-    command.arg("unshare").args(in_user_namespace.then_some("--map-root-user"));
-    command
 }
 
 #[track_caller]
