@@ -174,9 +174,7 @@ def test_it_returns_from_an_engine_that_another_kindlb_serves(main, launcher, ma
 
 
 def lab_connections():
-    return run(
-        "ss", "--no-header", "--unix", "state", "established", "src", "/run/docker.sock"
-    ).splitlines()
+    return run("ss", "--no-header", "--unix", "state", "established", "src", DOCKER).splitlines()
 
 
 def test_it_moves_to_an_idle_engine_once_a_cluster_is_created_there(machine):

@@ -187,7 +187,8 @@ def test_portmaps_bind_loopback_only(main, desktop):
 
     assert {address for address, _ in portmaps(service).values()} == {LOCALHOST}
     assert desktop.http(*portmaps(service)["80/tcp"]).port == HTTP
-    published = [helper.inspect()["NetworkSettings"]["Ports"] for helper in helpers()]
+    # A spare pool may go between the listing and the look at it.
+    published = eventually(lambda: [it.inspect()["NetworkSettings"]["Ports"] for it in helpers()])
     bound = {b["HostIp"] for ports in published for bindings in ports.values() for b in bindings}
     assert bound - {"::1"} == {LOCALHOST}
 
