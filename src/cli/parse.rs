@@ -12,6 +12,11 @@ use super::help::{self, HELP_ALL};
 /// The commands that accept the top-level serving flags.
 const WITH_SERVING_FLAGS: [&str; 6] = ["run", "start", "restart", "enable", "rules", "doctor"];
 
+/// Reads the flags that a daemon would be started with.
+pub fn parse_flags(words: &[String]) -> Result<Cli, clap::Error> {
+    parse(["kindlb".to_owned()].iter().chain(words).map(Into::into))
+}
+
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
     let mut command = ignoring_empty_variables(Cli::command());
     let mut words: Vec<OsString> =

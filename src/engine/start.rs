@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::helpers::body;
 use super::{Engine, Helper, HelperRole, QUICK, SLOW, is_name_taken};
-use crate::model::text::join;
+use crate::model::text::mac_address;
 use crate::model::{
     Container, ContainerState, Family, Inventory, Network, PROBE_PORTS, PortmapRequest, octets,
 };
@@ -193,8 +193,7 @@ fn forwarding_body(spec: &HelperSpec, address: Option<IpAddr>) -> ContainerCreat
         let ipam =
             EndpointIpamConfig { ipv4_address: Some(address.to_string()), ..Default::default() };
         // With a new MAC address, a stale neighbour entry would hide the container for 8 s.
-        let bytes = octets(address).into_iter().map(|byte| format!("{byte:02x}"));
-        let mac_address = Some(format!("02:6b:{}", join(bytes, ":")));
+        let mac_address = Some(mac_address([0x02, 0x6b].into_iter().chain(octets(address))));
         let endpoint =
             EndpointSettings { ipam_config: Some(ipam), mac_address, ..Default::default() };
         NetworkingConfig { endpoints_config: Some([(spec.network.name.clone(), endpoint)].into()) }

@@ -39,6 +39,10 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     items.into_iter().join(separator)
 }
 
+pub fn mac_address(bytes: impl IntoIterator<Item = u8>) -> String {
+    join(bytes.into_iter().map(|byte| format!("{byte:02x}")), ":")
+}
+
 /// Joins the first few of `items`, and says how many more there are.
 pub fn join_first<T: Display>(
     shown: usize,

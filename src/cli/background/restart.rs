@@ -6,7 +6,7 @@ use super::launch::{Launched, NotStarted, Runner, launch};
 use super::resume::resume;
 use super::{LOCK_DEADLINE, cluster_line, describe};
 use crate::cli::flags::Flags;
-use crate::cli::parse::parse;
+use crate::cli::parse::parse_flags;
 use crate::cli::running::check_no_unreachable_daemon;
 use crate::control::{Ending, Identity, Peer, Starting, lock_commands};
 use crate::error::{explain, failure};
@@ -97,7 +97,7 @@ fn check_replaceable(identity: &Identity, flags: &Flags) -> Result<()> {
         let what = format!("{identity} runs as {}, and this command does not", os::PRIVILEGE);
         return Err(failure(what, os::ELEVATE));
     }
-    let cli = parse(["kindlb".to_owned()].into_iter().chain(flags.words()).map(Into::into))?;
+    let cli = parse_flags(&flags.words())?;
     cli.run.options().map(drop).map_err(|problem| {
         let kept = flags.words().join(" ");
         failure(

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::launch::{Runner, launch};
 use crate::autostart::{self, Settings};
 use crate::cli::flags::Flags;
-use crate::cli::parse::parse;
+use crate::cli::parse::parse_flags;
 use crate::control::Starting;
 use crate::error::{explain, failure};
 use crate::os;
@@ -24,7 +24,7 @@ pub async fn resume(
 }
 
 fn read(words: &[String]) -> Result<Flags> {
-    let cli = parse(["kindlb".to_owned()].iter().chain(words).map(Into::into))?;
+    let cli = parse_flags(words)?;
     let help = "to set every flag anew, run `kindlb enable` with them";
     let options = cli.run.options().map_err(|problem| failure(problem, help))?;
     Ok(Flags::new(&options, cli.log.values()).only(&cli.typed).with_defaults())

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::forward::Name;
-use crate::model::text::join;
+use crate::model::text::mac_address;
 use crate::model::{Backend, Family, Front, Frontend, Sources, Target};
 
 /// A comment. It is made of typed values only, so it is safe in `nft` syntax.
@@ -76,8 +76,4 @@ impl Record {
 /// Returns the name of the set that holds these ranges, and of the chain that records them.
 pub fn ranges_name(family: Family, digest: u64) -> Name {
     Name::new(&format!("{}/{digest:016x}", family.either("sources4", "sources6")))
-}
-
-pub fn mac_address(mac: [u8; 6]) -> String {
-    join(mac.map(|byte| format!("{byte:02x}")), ":")
 }

@@ -3,13 +3,12 @@
 use std::fmt::{self, Display, Formatter};
 use std::net::SocketAddr;
 
-use super::record::mac_address;
 use super::{
     Change, Detail, Direction, Element, Listing, PEER_SECONDS, PeerKey, Rule, SetKind, Step, TABLE,
     Table,
 };
 use crate::forward::{MARK_MASK, Name};
-use crate::model::text::join;
+use crate::model::text::{join, mac_address};
 use crate::model::{Family, PROBE_TTL};
 
 pub fn script(table: Table, changes: &[Change]) -> String {

@@ -92,7 +92,7 @@ impl<'a> ProxyPlanner<'a> {
             let choice = self.pods(backend, family);
             let (mut pods, mut endpoints) = (Vec::new(), Vec::new());
             first_problem = first_problem.or(choice.problem());
-            let mut chosen = Vec::from_iter(choice.pods());
+            let mut chosen = choice.pods();
             if self.may_use_slots() && chosen.len() > MOST_PODS_BY_SLOTS {
                 // By name, so that most of them stay when one comes or goes.
                 chosen.sort_by(|one, other| one.label.cmp(&other.label));
