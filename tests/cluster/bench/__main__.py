@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 from harness import lab, machine
-from harness.commands import run
 from harness.daemon import exclusive_launcher
 
 from . import (
@@ -179,7 +178,7 @@ def parse_arguments():
 
 
 def in_lab(arguments, rounds):
-    tools = Path(run(lab.CHECKOUT / "netns/build", "bench", timeout=900).strip())
+    tools = lab.built("bench", timeout=900)
     os.environ["PATH"] = f"{tools}/bin:{os.environ['PATH']}"
     os.environ.setdefault("KINDLB_BIN", str(lab.CHECKOUT / "target/release/kindlb"))
     # Off, as Docker leaves it by default.

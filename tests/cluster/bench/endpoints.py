@@ -48,19 +48,8 @@ def _path(stage, lane, count):
         for node, addresses in zip(stage.cluster.workers, RANGES, strict=True)
         for number in range(count // len(RANGES))
     ]
-    stage.cluster.create(
-        {
-            "apiVersion": "discovery.k8s.io/v1",
-            "kind": "EndpointSlice",
-            "metadata": {
-                "name": service.name,
-                "labels": {"kubernetes.io/service-name": service.name},
-            },
-            "addressType": "IPv4",
-            "ports": [{"name": port["name"], "port": port["targetPort"]}],
-            "endpoints": listed,
-        }
-    )
+    ports = [{"name": port["name"], "port": port["targetPort"]}]
+    stage.cluster.create(manifests.endpoint_slice(service.name, ports, listed))
     address = service.reachable()
     wait_for_endpoints(address, 80, count)
     return {"http": [(address, 80)]}

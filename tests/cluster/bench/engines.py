@@ -142,19 +142,8 @@ def _many_endpoints(stage, laptop, _):
         {"addresses": [str(pods[0] + 4096 + number)], "nodeName": laptop.control_plane.name}
         for number in range(ENDPOINTS)
     ]
-    laptop.create(
-        {
-            "apiVersion": "discovery.k8s.io/v1",
-            "kind": "EndpointSlice",
-            "metadata": {
-                "name": service.name,
-                "labels": {"kubernetes.io/service-name": service.name},
-            },
-            "addressType": "IPv4",
-            "ports": [{"name": service.get()["spec"]["ports"][0]["name"], "port": HTTP}],
-            "endpoints": listed,
-        }
-    )
+    ports = [{"name": service.get()["spec"]["ports"][0]["name"], "port": HTTP}]
+    laptop.create(manifests.endpoint_slice(service.name, ports, listed))
     eventually(laptop.ingress(ingress.rule(None, ingress.path("/", service.name))).address)
     wait_for(lambda: len(helpers("portmap")) > 1, "more slots")
     stage.wait_until_quiet()

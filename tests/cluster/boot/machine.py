@@ -5,7 +5,6 @@ import os
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from cli.support.shell import Result
 from harness import engine, ingress, lab, manifests
@@ -27,17 +26,13 @@ KillMode=process
 START_SECONDS = 240
 
 
-def built(part):
-    return Path(run(lab.CHECKOUT / "netns/build", part).strip())
-
-
 @dataclass(frozen=True)
 class Machine(engine.Container):
     @classmethod
     @contextmanager
     def created(cls, binary):
-        machine, docker, images = cls("laptop"), built("engine"), built("images")
-        tools = [docker / "usr/sbin", docker / "usr/bin", built("kubernetes") / "bin"]
+        machine, docker, images = cls("laptop"), lab.built("engine"), lab.built("images")
+        tools = [docker / "usr/sbin", docker / "usr/bin", lab.built("kubernetes") / "bin"]
         path = os.pathsep.join(map(str, [*tools, "/usr/sbin", "/usr/bin"]))
         run(
             *["docker", "run", "--detach", f"--name={machine.name}", "--network=none"],

@@ -1,7 +1,7 @@
 """Services whose NodePorts are not kube-proxy's, as those of Cilium's Ingress and Gateway."""
 
 from harness.machine import nft_table
-from harness.manifests import HTTP, unique
+from harness.manifests import HTTP, endpoint_slice
 from harness.specs import CLUSTER, LOCAL
 
 from .support.endpoints import READY, pod_address
@@ -10,17 +10,8 @@ from .support.traffic import wait_for_pods
 
 def add_placeholder(cluster, service):
     """Its port has no name, so it matches none of the Service's, and its endpoint has no node."""
-    labels = {"kubernetes.io/service-name": service.name}
-    cluster.create(
-        {
-            "apiVersion": "discovery.k8s.io/v1",
-            "kind": "EndpointSlice",
-            "metadata": {"name": unique(service.name), "labels": labels},
-            "addressType": "IPv4",
-            "ports": [{"protocol": "TCP", "port": 9999}],
-            "endpoints": [{"addresses": ["192.0.2.1"], "conditions": READY}],
-        }
-    )
+    endpoints = [{"addresses": ["192.0.2.1"], "conditions": READY}]
+    cluster.create(endpoint_slice(service.name, [{"protocol": "TCP", "port": 9999}], endpoints))
 
 
 def answering(node, pod, ports):

@@ -20,6 +20,11 @@ def state_dir():
     return Path(os.environ["KINDLB_LAB_STATE"])
 
 
+def built(part, **options):
+    """Returns the folder of a part that netns/recipes builds. Takes the options of `run`."""
+    return Path(run(CHECKOUT / "netns/build", part, **options).strip())
+
+
 def command(*arguments, **variables):
     """Runs netns/lab, with more variables in its environment."""
     return run(CHECKOUT / "netns/lab", *arguments, timeout=900, env=os.environ | variables)

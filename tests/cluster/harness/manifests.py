@@ -37,6 +37,19 @@ def service(*ports, name=None, app=SHARED_APP, annotations=None, **spec):
     }
 
 
+def endpoint_slice(service_name, ports, endpoints, address_type="IPv4"):
+    """One that is written by hand, for a Service without a selector."""
+    labels = {"kubernetes.io/service-name": service_name}
+    return {
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": unique(service_name), "labels": labels},
+        "addressType": address_type,
+        "ports": ports,
+        "endpoints": list(endpoints),
+    }
+
+
 def pod(name, app, drain_seconds=0, cpu_request=None, **spec):
     """A backend. Once deleted, it serves for `drain_seconds` more."""
     environment = {"NODE_NAME": "spec.nodeName", "POD_UID": "metadata.uid"}

@@ -4,7 +4,6 @@ import os
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from unittest import mock
 
 from . import lab, netns
@@ -76,7 +75,7 @@ class Rig:
         return subprocess.run(["docker", "version"], capture_output=True).returncode == 0
 
     def create_cluster(self):
-        images = Path(run(lab.CHECKOUT / "netns/build", "images").strip())
+        images = lab.built("images")
         for image in "node.tar", "pod.tar":
             self.run(self.client, "load", "--input", images / image)
         kubeconfig = lab.state_dir() / f"{CLUSTER}.kubeconfig"

@@ -14,7 +14,7 @@ from .commands import run
 @contextmanager
 def enabled():
     """Gives a function that runs ufw. No port may be published or network made meanwhile."""
-    built = run(lab.CHECKOUT / "netns/build", "ufw").strip()
+    built = lab.built("ufw")
     with tempfile.TemporaryDirectory(dir=lab.state_dir()) as folder, ExitStack() as undo:
         # ufw writes to its settings, and labs share the cache.
         root = shutil.copytree(built, Path(folder, "ufw"), symlinks=True)

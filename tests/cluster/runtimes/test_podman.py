@@ -1,7 +1,5 @@
 """A real kind cluster on a real, rootful Podman, through its Docker-compatible API."""
 
-from pathlib import Path
-
 import pytest
 
 from harness import cluster, lab, netns
@@ -38,7 +36,7 @@ def place(_launcher):
 
 @pytest.fixture(scope="module")
 def podman_cluster(place):
-    images = Path(run(lab.CHECKOUT / "netns/build", "images", timeout=3600).strip())
+    images = lab.built("images", timeout=3600)
     beside_podman("podman", "load", "--input", images / "node.tar")
     kubeconfig = lab.state_dir() / "podman.kubeconfig"
     kubeconfig.unlink(missing_ok=True)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from harness.api import NotFound
-from harness.manifests import HTTP, UDP, unique
+from harness.manifests import HTTP, UDP, endpoint_slice, unique
 
 READY = {"ready": True}
 DRAINING = {"ready": False, "serving": True, "terminating": True}
@@ -42,18 +42,9 @@ class Slice:
     """A hand-written EndpointSlice, for a Service without a selector."""
 
     def __init__(self, cluster, service, address_type="IPv4", endpoints=()):
-        self._api, self._name = cluster.api, unique(service.name)
-        labels = {"kubernetes.io/service-name": service.name}
-        cluster.create(
-            {
-                "apiVersion": "discovery.k8s.io/v1",
-                "kind": "EndpointSlice",
-                "metadata": {"name": self._name, "labels": labels},
-                "addressType": address_type,
-                "ports": SLICE_PORTS,
-                "endpoints": list(endpoints),
-            }
-        )
+        manifest = endpoint_slice(service.name, SLICE_PORTS, endpoints, address_type)
+        self._api, self._name = cluster.api, manifest["metadata"]["name"]
+        cluster.create(manifest)
 
     def write(self, *endpoints):
         self._api.patch("endpointslices", self._name, {"endpoints": endpoints})

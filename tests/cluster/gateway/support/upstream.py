@@ -1,7 +1,6 @@
 """Upstream's CRDs and backends, as netns/recipes/gateway builds them."""
 
 from functools import cache
-from pathlib import Path
 
 from harness import lab
 from harness.commands import run
@@ -10,7 +9,7 @@ from harness.commands import run
 @cache
 def folder():
     """Fails with the remedy if the part is not built, since a lab cannot fetch it."""
-    return Path(run(lab.CHECKOUT / "netns/build", "gateway").strip())
+    return lab.built("gateway")
 
 
 def crds(bundle):

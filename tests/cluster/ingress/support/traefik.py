@@ -5,7 +5,6 @@ import subprocess
 from contextlib import contextmanager
 
 from harness import lab, netns
-from harness.commands import run
 from harness.ingress import ingress_class
 from harness.wait import DEADLINE
 
@@ -20,7 +19,7 @@ def install_class(cluster):
 @contextmanager
 def running(cluster, folder, publishing):
     """`publishing` is "ip=ADDRESS" or "publishedservice=NAMESPACE/NAME": what statuses get."""
-    built = run(lab.CHECKOUT / "netns/build", "traefik").strip()
+    built = lab.built("traefik")
     kubeconfig = folder / "traefik.kubeconfig"
     server = f"server: https://{cluster.control_plane.address()}:6443"
     kubeconfig.write_text(re.sub("server: .*", server, cluster.kubeconfig.read_text()))

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from harness import lab, netns
-from harness.commands import run
 from harness.daemon import ENGINE_USER
 from harness.wait import eventually
 
@@ -19,7 +18,7 @@ REPORTS = ("kindlb status", "kindlb doctor")
 
 @cache
 def tools():
-    return Path(run(lab.CHECKOUT / "netns/build", "manual").strip())
+    return lab.built("manual")
 
 
 class Terminal:
