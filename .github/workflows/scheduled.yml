@@ -21,6 +21,7 @@ jobs:
         steps:
           - --all
           - gateway-container gateway-desktop gateway-standard
+          - kubernetes
           - kernels
           - rootless-podman
           - rootless-docker

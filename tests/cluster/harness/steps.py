@@ -3,13 +3,15 @@
 from . import lab
 
 ALL = ["cluster", "extended", "runtimes", "faults", "promises", "soak", "gateway"]
-# These run only when they are named. Each has the tests of engines/ on one real engine.
+# Each of these has the tests of engines/ on one real engine.
 ENGINES = ["rootless-podman", "rootless-docker", "podman-machine", "wine"]
-NAMED = [*ENGINES, "systemd"]
+# These run only when they are named.
+NAMED = [*ENGINES, "systemd", "kubernetes"]
 
 # A test is in the step of the first of these that its path starts with.
 BY_PATH = {
     "boot/": "systemd",
+    "e2e/": "kubernetes",
     "faults/test_soak.py": "soak",
     "faults/": "faults",
     "gateway/test_conformance.py": "gateway",
