@@ -1,4 +1,4 @@
-"""Upstream's conformance suite, unmodified. docs/testing.md has the variables that steer it."""
+"""Upstream's conformance suite, unmodified. docs/conformance.md has the variables that steer it."""
 
 import json
 import os
@@ -19,16 +19,13 @@ from .support import suite, upstream
 PLACE = os.environ.get("KINDLB_SUITE_PLACE", "host")
 CHANNEL = os.environ.get("KINDLB_SUITE_CHANNEL", "experimental")
 REPORT = os.environ.get("KINDLB_SUITE_REPORT")
+# Names of tests, with commas between them. By default all run.
+CHOSEN = {name for name in os.environ.get("KINDLB_SUITE_TESTS", "").split(",") if name}
 
-# Those of v1.6.3 that are not for meshes. Two of them apply only to an implementation that lacks a
+# Those of v1.7.0 that are not for meshes. Two of them apply only to an implementation that lacks a
 # feature, and need no exception: TLSRouteListenerTerminateNotSupported and
 # TLSRouteListenerMixedTerminationNotSupported pass without a check if the class claims it.
-TESTS = 131
-SKIPPED = {
-    "experimental": set(),
-    # Its HTTPRoute has no field `retry`.
-    "standard": {"HTTPRouteRetry"},
-}
+TESTS = 147
 
 
 def assert_class_is_ready(own):
@@ -53,8 +50,8 @@ def serve(launcher, stack):
 
 @pytest.mark.extended
 def test_every_test_of_the_suite_passes(launcher, tmp_path):
-    skipped, report = SKIPPED[CHANNEL], tmp_path / "report.yaml"
-    flags = suite.report_flags(report, run(launcher.binary, "--version").split()[1])
+    report, version = tmp_path / "report.yaml", run(launcher.binary, "--version").split()[1]
+    flags = suite.choice_flags(CHOSEN) if CHOSEN else suite.report_flags(report, version)
     # Before the wait for a cluster.
     upstream.folder()
     launcher.stop_all()
@@ -71,8 +68,13 @@ def test_every_test_of_the_suite_passes(launcher, tmp_path):
         Path(REPORT).write_text(report.read_text())
     if outcome.status != 0:
         pytest.fail(outcome.explanation(), pytrace=False)
-    assert outcome.tests("SKIP") == skipped
-    assert len(outcome.tests("PASS")) == TESTS - len(skipped)
+    if skipped := outcome.tests("SKIP"):
+        reasons = [outcome.said_by(test).strip() for test in sorted(skipped)]
+        pytest.fail("\n".join(reasons), pytrace=False)
+    if CHOSEN:
+        assert outcome.tests("PASS") == CHOSEN
+        return
+    assert len(outcome.tests("PASS")) == TESTS
     assert f"gatewayAPIChannel: {CHANNEL}\n" in report.read_text()
     for profile in suite.PROFILES:
         assert f"name: {profile}\n" in report.read_text()

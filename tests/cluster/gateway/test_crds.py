@@ -14,7 +14,7 @@ from .support.objects import GROUP
 from .support.servers import serving
 from .support.traffic import SteadyRequests, answer
 
-OLD, NEW = "v1.0.0", "v1.6.3"
+OLD, NEW = "v1.0.0", "v1.7.0"
 FAILURE = "cannot install Gateway API"
 
 

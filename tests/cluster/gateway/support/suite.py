@@ -53,6 +53,11 @@ def _excerpt(text, mark):
     return "\n".join(lines[max(at - LINES_SHOWN, 0) : at + LINES_SHOWN])
 
 
+def choice_flags(tests):
+    """The suite's own --run-test takes only one, and ignores what the class claims."""
+    return [f"-test.run=^TestConformance$/^({'|'.join(sorted(tests))})$"]
+
+
 def report_flags(file, version):
     # The suite insists on an address and a contact, and kindlb has published neither.
     names = ["--organization=kindlb", "--project=kindlb", "--url=none", "--contact=none"]

@@ -3,7 +3,8 @@
 from functools import cache
 
 from harness import lab
-from harness.commands import run
+
+from . import images
 
 
 @cache
@@ -23,7 +24,5 @@ def apply_crds(cluster, bundle):
 
 
 def load_images(cluster, pattern="*"):
-    for node in cluster.nodes:
-        for archive in sorted((folder() / "images").glob(pattern)):
-            importing = ["ctr", "--namespace=k8s.io", "images", "import", "-"]
-            run("sh", "-c", 'exec docker exec -i "$@" <"$0"', archive, node.name, *importing)
+    for archive in sorted((folder() / "images").glob(pattern)):
+        images.load(cluster, archive)

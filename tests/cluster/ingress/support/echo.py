@@ -15,8 +15,8 @@ ALL = "echo"
 # The name in the certificate that the pods show on their TLS ports.
 HOSTNAME = "inner.test"
 
-TAG = "v1.5.1"
-IMAGE = f"registry.k8s.io/gateway-api/echo-basic:{TAG}"
+TAG = "v0.2.0"
+IMAGE = f"registry.k8s.io/gateway-api/conformance/echo-basic:{TAG}"
 # Not the label of what goes after each test.
 LABELS = {"lab.local/echo": "shared"}
 
