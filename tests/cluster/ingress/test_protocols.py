@@ -1,4 +1,7 @@
-"""HTTP/2, gRPC, WebSocket, and what the pod learns of the client."""
+"""HTTP/2, and what the pod learns of the client.
+
+gRPC and WebSocket are in gateway/test_libraries.py.
+"""
 
 import json
 
@@ -18,7 +21,7 @@ schemes = pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.fixture(scope="module")
 def ingress(_second):
     """The host names the Service's port. HTTPS has the self-signed certificate."""
-    ports = ["http", "says-h2c", "says-https", "says-grpc"]
+    ports = ["http", "says-h2c", "says-https"]
     yield _second.ingress(*(rule(f"{port}.test", path("/", ONE, port)) for port in ports))
     _second.clean()
 
@@ -41,34 +44,6 @@ def test_the_app_protocol_decides_what_the_pod_is_spoken_to_in(browser):
     assert browser.get("http://says-h2c.test").seen["proto"] == "HTTP/2.0"
     assert "tls" in browser.get("http://says-https.test").seen
     assert "tls" not in browser.get("https://http.test").seen
-
-
-@schemes
-def test_grpc_gets_its_message_and_its_trailers(browser, scheme):
-    assert ONE.encode() in browser.grpc(f"{scheme}://says-grpc.test")
-
-
-@schemes
-def test_a_websocket_echoes(browser, scheme):
-    handshake = [
-        "GET /ws HTTP/1.1",
-        "Host: http.test",
-        "Origin: http://http.test",
-        "Connection: Upgrade",
-        "Upgrade: websocket",
-        "Sec-WebSocket-Version: 13",
-        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
-    ]
-    with browser.connect(f"{scheme}://http.test") as stream, stream.makefile("rb") as reader:
-        stream.sendall("\r\n".join([*handshake, "", ""]).encode())
-        assert reader.readline().startswith(b"HTTP/1.1 101 ")
-        while reader.readline().strip():
-            pass
-
-        for text in b"ping", b"pong":
-            # A whole text frame of four bytes, under a mask of zeros.
-            stream.sendall(b"\x81\x84" + bytes(4) + text)
-            assert reader.read(6) == b"\x81\x04" + text
 
 
 def test_the_pod_learns_who_asked_and_how_whatever_the_client_claims(browser):

@@ -18,6 +18,7 @@ COLLECTIONS = {
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
     "Gateway": f"/apis/{GROUP}/v1/namespaces/default/gateways",
     "GatewayClass": f"/apis/{GROUP}/v1/gatewayclasses",
+    "GRPCRoute": f"/apis/{GROUP}/v1/namespaces/default/grpcroutes",
     "HTTPRoute": f"/apis/{GROUP}/v1/namespaces/default/httproutes",
     "Secret": "/api/v1/namespaces/default/secrets",
     "TCPRoute": f"/apis/{GROUP}/v1/namespaces/default/tcproutes",

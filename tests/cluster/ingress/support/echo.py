@@ -28,7 +28,6 @@ PORTS = {
     "grpcs": {"port": 9443, "targetPort": 4443},
     "says-h2c": {"port": 81, "targetPort": 3001, "appProtocol": "kubernetes.io/h2c"},
     "says-https": {"port": 444, "targetPort": 8443, "appProtocol": "https"},
-    "says-grpc": {"port": 9001, "targetPort": 4000, "appProtocol": "grpc"},
 }
 
 
