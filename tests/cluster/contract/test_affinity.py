@@ -40,7 +40,7 @@ def control_plane_as_backend(cluster):
         cluster.api.patch("nodes", cluster.control_plane.name, labels)
 
 
-def test_e4_e5_e6_e7_affinity_holds_and_can_be_switched_under_both_policies(main):
+def test_affinity_holds_and_can_be_switched_under_both_policies(main):
     variants = [CLUSTER, LOCAL, CLUSTER | PASSTHROUGH, LOCAL | PASSTHROUGH]
     services = [main.service(**AFFINITY | DUAL_STACK | variant) for variant in variants]
     addresses = [address for service in services for address in reachable_addresses(service)]

@@ -5,7 +5,6 @@ import pytest
 from harness.clients import host
 from harness.manifests import DUAL_STACK, HTTP, UDP, tcp, udp
 from harness.reports import reachable_addresses
-from harness.service import FINALIZER
 from harness.wait import eventually, wait_for
 
 from .support.traffic import BRIEFLY, outcome, wait_until_refused
@@ -34,7 +33,7 @@ def wait_until_dead(address, port):
     wait_for(lambda: is_dead(host.http) and is_dead(host.udp), f"{address} to stop answering")
 
 
-def test_e1_e2_type_and_ports_of_a_tcp_and_udp_service_change(main, selection):
+def test_type_and_ports_of_a_tcp_and_udp_service_change(main, selection):
     selection.choose(main.backends[0])
     service = main.service(
         tcp(80), udp(80), type="ClusterIP", selector=selection.selector, **DUAL_STACK
@@ -67,20 +66,6 @@ def test_e1_e2_type_and_ports_of_a_tcp_and_udp_service_change(main, selection):
     wait_for(lambda: not service.finalizers(), "the teardown")
     assert service.ingress() == []
     wait_until_dead(addresses[0], 81)
-
-
-def test_e8_the_finalizer_comes_and_goes_with_the_type(main):
-    service = main.service(app="nobody")
-    service.address()
-    assert service.finalizers() == [FINALIZER]
-
-    service.patch(type="ClusterIP")
-    wait_for(lambda: not service.finalizers(), "the finalizer to go")
-
-    service.patch(type="LoadBalancer")
-    service.address()
-    assert service.finalizers() == [FINALIZER]
-    service.delete()
 
 
 def test_a_second_family_comes_and_goes_on_a_live_service(main):

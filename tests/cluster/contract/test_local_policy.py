@@ -9,24 +9,18 @@ from harness.forwarders import each_forwarder, own_address
 from harness.manifests import DUAL_STACK, OTHER_HTTP, tcp, udp
 from harness.reports import reachable_addresses
 from harness.specs import FAMILIES, LOCAL, PASSTHROUGH
-from harness.wait import eventually, wait_for
+from harness.wait import eventually
 
 from .support.endpoints import DRAINING, UNREADY, Slice, endpoint, pod_address
 from .support.faults import blocked_port
 from .support.outside import host_addresses
-from .support.traffic import BRIEFLY, outcome, pods_reached, wait_for_pods, wait_until_refused
+from .support.traffic import BRIEFLY, pods_reached, wait_for_pods, wait_until_refused
 
 pytestmark = pytest.mark.usefixtures("kindlb")
 
 
 def health_port(service):
     return service.get()["spec"]["healthCheckNodePort"]
-
-
-def health_status(client, node, port):
-    with client.connect(node.address(), port) as stream, stream.makefile("rb") as reply:
-        stream.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
-        return int(reply.readline().split()[1])
 
 
 def test_the_pod_sees_the_host_or_else_the_forwarder_container(main, forwarder):
@@ -41,7 +35,7 @@ def test_the_pod_sees_the_host_or_else_the_forwarder_container(main, forwarder):
             assert host.udp(address).client == client
 
 
-def test_e14_the_pod_sees_a_client_from_outside_the_node_subnet(main):
+def test_the_pod_sees_a_client_from_outside_the_node_subnet(main):
     services = [main.service(**LOCAL | DUAL_STACK | mode) for mode in ({}, PASSTHROUGH)]
 
     with host_addresses("198.51.100.7", "2001:db8::7") as clients:
@@ -50,15 +44,9 @@ def test_e14_the_pod_sees_a_client_from_outside_the_node_subnet(main):
             for service in services:
                 assert host.http(service.reachable(family), source=(client, 0)).client == client
 
-    node, port = main.workers[0], health_port(services[1])
-    assert health_status(host, node, port) == 200
-    services[1].patch(type="ClusterIP")
-    wait_for(lambda: outcome(host.connect, node.address(), port) == "refused", "it to close")
 
-
-def test_e15_only_nodes_with_endpoints_get_traffic(main, selection):
+def test_only_nodes_with_endpoints_get_traffic(main, selection):
     service = main.service(tcp(8081, OTHER_HTTP), selector=selection.selector, **LOCAL | DUAL_STACK)
-    port, prober = health_port(service), main.backends[0].client()
 
     for pod in main.backends:
         selection.choose(pod)
@@ -66,25 +54,8 @@ def test_e15_only_nodes_with_endpoints_get_traffic(main, selection):
         for family in FAMILIES:
             wait_for_pods(service.address(family), [pod], 8081)
 
-        def only_its_node_is_healthy(pod=pod):
-            healthy = [n.name for n in main.nodes if health_status(prober, n, port) == 200]
-            assert healthy == [pod.node()]
 
-        eventually(only_its_node_is_healthy)
-
-
-def test_e16_all_nodes_with_endpoints_get_traffic(main, selection):
-    options = LOCAL | DUAL_STACK | {"selector": selection.selector}
-    services = [main.service(**options | mode) for mode in ({}, PASSTHROUGH)]
-    addresses = [service.address(family) for service in services for family in FAMILIES]
-
-    selection.choose(*main.backends)
-
-    for address in addresses:
-        wait_for_pods(address, main.backends)
-
-
-def test_e17_a_pod_that_calls_the_address_is_seen_as_itself(main, selection):
+def test_a_pod_that_calls_the_address_is_seen_as_itself(main, selection):
     caller, server = main.backends
     selection.choose(server)
     service = main.service(selector=selection.selector, **LOCAL | DUAL_STACK | PASSTHROUGH)

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("kindlb")
 BITS_OF_OTHERS = 0x00FF_FFFF
 
 
-def test_e9_a_service_works_without_node_ports_and_then_with_them(main):
+def test_a_service_works_without_node_ports_and_then_with_them(main):
     service = main.service(type="ClusterIP", **DUAL_STACK)
     service.patch(type="LoadBalancer", **NO_NODE_PORTS)
     addresses = reachable_addresses(service)

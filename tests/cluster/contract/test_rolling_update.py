@@ -38,7 +38,7 @@ def wait_for_traffic(streams, test, what):
 
 
 @pytest.mark.extended
-def test_e12_e13_a_rolling_update_loses_no_connection(kindlb, main):
+def test_a_rolling_update_loses_no_connection(kindlb, main):
     app = manifests.unique("rolled")
     main.create(daemon_set(app))
     services = {name: main.service(app=app, **variant) for name, variant in VARIANTS.items()}

@@ -23,7 +23,7 @@ def both(address_of):
 
 @each_forwarder
 @pytest.mark.essential
-def test_e3_ranges_follow_their_changes(main):
+def test_ranges_follow_their_changes(main):
     services = [main.service(*PORTS, **DUAL_STACK | mode) for mode in ({}, PASSTHROUGH, POD)]
     addresses = [address for service in services for address in reachable_addresses(service)]
     a, b = (pod.client() for pod in main.backends)

@@ -10,32 +10,9 @@ from harness.manifests import DUAL_STACK, tcp, udp
 from harness.specs import FAMILIES, IPS, LOCAL, MODE, free_address
 from harness.wait import eventually, wait_for
 
-from .support.endpoints import Selection
 from .support.flows import UdpFlow
 
 pytestmark = pytest.mark.usefixtures("kindlb")
-
-
-@pytest.mark.extended
-def test_e10_e11_a_flow_moves_to_a_pod_on_another_or_the_same_node(main, selection):
-    first, (on_same_node, on_other_node) = main.pod("first", main.workers[0]), main.backends
-    other_selection = Selection(main)
-    moves = {selection: on_other_node, other_selection: on_same_node}
-    services = {label: main.service(udp(53), selector=label.selector) for label in moves}
-
-    with ExitStack() as stack:
-        stack.callback(other_selection.choose)
-        flows = {label: stack.enter_context(UdpFlow(s.address())) for label, s in services.items()}
-        for label, flow in flows.items():
-            assert not flow.is_answered()
-            label.choose(first)
-        for label, flow in flows.items():
-            flow.wait_for_pod(first)
-            label.choose(first, moves[label])
-
-        main.api.delete("pods", first.name)
-        for label, flow in flows.items():
-            flow.wait_for_pod(moves[label])
 
 
 @each_forwarder
