@@ -43,12 +43,12 @@ def client_outside(network):
     """Upstream takes any address in the nodes' /16, even the gateway, for a masqueraded client."""
     subnet = network.subnet()
     assert ip_address(CLIENT_ADDRESS) not in subnet
-    table = ["table", CLIENT_UID]
+    table, uids = ["table", CLIENT_UID], f"{CLIENT_UID}-{CLIENT_UID}"
     changes = {
         "address": [CLIENT_ADDRESS, "dev", "lo"],
         "route": [subnet, "dev", network.bridge(), "src", CLIENT_ADDRESS, *table],
-        # Just before the main table, so that kindlb's own rules still apply.
-        "rule": ["priority", 32765, "uidrange", f"{CLIENT_UID}-{CLIENT_UID}", *table],
+        # Only for the look-up that picks a source address. kindlb's rules route the packets.
+        "rule": ["priority", 1, "from", "0.0.0.0/32", "uidrange", uids, *table],
     }
     with ExitStack() as stack:
         for kind, words in changes.items():
