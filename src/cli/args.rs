@@ -14,7 +14,9 @@ use url::Url;
 use super::scope::{KubectlFlags, NAME_HELP, ScopeFlags, cluster_name};
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
-use crate::model::{Access, ClusterFilter, ForwarderKind, HostName, NamePattern, StatusRange};
+use crate::model::{
+    Access, ClusterFilter, ForwarderKind, HostName, NGINX_PREFIX, NamePattern, StatusRange,
+};
 use crate::plan::address::Range;
 use crate::plan::ingress::IngressSettings;
 use crate::plan::names::NameSettings;
@@ -299,9 +301,14 @@ pub struct RunFlags {
     #[arg(long, env = "KINDLB_ENABLE_DEFAULT_INGRESS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     enable_default_ingress: Option<bool>,
-    /// Also serve Ingresses of this class, such as nginx; may be repeated
+    /// Also serve Ingresses of this class, such as traefik; may be repeated
     #[arg(long, env = "KINDLB_INGRESS_CLASS", value_name = "NAME", value_delimiter = ',')]
     ingress_class: Vec<String>,
+    /// Serve Ingresses as if they lacked this annotation; may be repeated
+    ///
+    /// That opens what the annotation guards. A key without a prefix is one of ingress-nginx's
+    #[arg(long, env = "KINDLB_IGNORE_ANNOTATION", value_name = "KEY", value_delimiter = ',')]
+    ignore_annotation: Vec<String>,
     #[command(flatten)]
     names: NameFlags,
 }
@@ -386,6 +393,12 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     seconds.or_else(with_unit).ok_or("expected a time such as 90s or 5m")
 }
 
+/// A key without a prefix is one of ingress-nginx's.
+fn whole_key(key: String) -> String {
+    let prefix = if key.contains('/') { "" } else { NGINX_PREFIX };
+    format!("{prefix}{}", key.to_ascii_lowercase())
+}
+
 /// A later `restart` may be run from another folder.
 fn absolute_source(source: String) -> String {
     match path::absolute(&source) {
@@ -437,6 +450,12 @@ impl RunFlags {
                 ingress: IngressSettings {
                     classes: ingress_classes.map(|class| class.to_ascii_lowercase()).collect(),
                     without_class: self.enable_default_ingress,
+                    ignored_annotations: self
+                        .ignore_annotation
+                        .iter()
+                        .filter_map(given)
+                        .map(whole_key)
+                        .collect(),
                 },
                 names: self.names.unchecked_settings(),
             },

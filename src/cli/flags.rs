@@ -65,6 +65,7 @@ impl Flags {
             ("gateway-crds", values(&gateway.crds)),
             ("enable-default-ingress", values(ingress.without_class)),
             ("ingress-class", ingress.classes.clone()),
+            ("ignore-annotation", ingress.ignored_annotations.clone()),
             ("names", values([names.is_some()])),
             ("domain", values(names.iter().flat_map(|names| &names.domains))),
         ];
@@ -238,7 +239,7 @@ mod tests {
             "--forwarder container --access tunnel --cluster a --cluster b --pool 10.0.0.0/24 --mode pod \
              --class default --class x/y --forwarder-image i --listen-address ::1 --keep-on-exit \
              --metrics-address :9 --enable-lb-port-mapping --gateway-channel standard --gateway-crds crds \
-             --enable-default-ingress=false --ingress-class nginx --names --domain a.example \
+             --enable-default-ingress=false --ingress-class nginx --ignore-annotation Auth-URL --names --domain a.example \
              --log-format json -v 3 --enable-log-dumping --logs-dir logs",
         );
         assert_eq!(flags.words().len(), Flags::variables().count());

@@ -9,17 +9,17 @@ use kube::Client;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::data_sources::follow_data_sources;
 use super::events::EventQueue;
 use super::gateway::Installation;
 use super::kinds::{NODES, SERVICES, SLICES};
-use super::tls_sources::follow_tls_sources;
 use super::watch::watch_ingresses;
 use super::writer::Writer;
 use super::{Store, connect, gateway, kube_proxy, nodes};
 use crate::engine::Engine;
 use crate::error::{WarnOnce, explain};
 use crate::model::gateway::{ApiKind, Channel, GatewaySettings};
-use crate::model::{Cluster, Event, Objects, OrdSet, TlsSource};
+use crate::model::{Cluster, DataSource, Event, Objects, OrdSet};
 use crate::task::{Shared, Task, Wake, spawn};
 
 /// A cluster that is being created or started is silent for about this long.
@@ -100,7 +100,7 @@ impl Connection {
             reader: reader.clone(),
             writer: writer.clone(),
             containers: watch::Sender::new(cluster),
-            tls_sources: watch::Sender::default(),
+            data_sources: watch::Sender::default(),
             events: EventQueue::default(),
         });
         let task = spawn(session.clone().keep_connected());
@@ -118,9 +118,9 @@ impl Connection {
     }
 
     /// Has these Secrets and ConfigMaps watched, and no others.
-    pub fn ask_for(&self, tls_sources: &OrdSet<TlsSource>) {
-        if *self.session.tls_sources.borrow() != *tls_sources {
-            self.session.tls_sources.send_replace(tls_sources.clone());
+    pub fn ask_for(&self, data_sources: &OrdSet<DataSource>) {
+        if *self.session.data_sources.borrow() != *data_sources {
+            self.session.data_sources.send_replace(data_sources.clone());
         }
     }
 
@@ -139,7 +139,7 @@ struct Session {
     reader: Reader,
     writer: Writer,
     containers: watch::Sender<Cluster>,
-    tls_sources: watch::Sender<OrdSet<TlsSource>>,
+    data_sources: watch::Sender<OrdSet<DataSource>>,
     events: EventQueue,
 }
 
@@ -200,7 +200,7 @@ impl Session {
             lost = watch_ingresses(client, store, name) => lost,
             lost = connect::keep_alive(client) => lost,
             never = gateway::follow_kinds(client, store, name), if serves_gateways => Ok(never),
-            never = follow_tls_sources(client, store, &self.tls_sources) => Ok(never),
+            never = follow_data_sources(client, store, &self.data_sources) => Ok(never),
             lost = self.serve(client, name), if self.permission == Permission::ReadWrite => lost,
         }
     }

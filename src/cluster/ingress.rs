@@ -6,8 +6,9 @@ use k8s_openapi::api::networking::v1 as networking;
 
 use super::convert::{annotations, port_number, status_writer};
 use crate::model::{
-    ASSIGNED_IPS, Ingress, IngressBackend, IngressPath, IngressRule, IngressTls, NGINX_PREFIX,
-    PORTMAPS, PathType, PortReference, Published, StatusAddress, foreign_guard, is_read_annotation,
+    ASSIGNED_IPS, Ingress, IngressBackend, IngressPath, IngressRule, IngressTls, PORTMAPS,
+    PathType, PortReference, Published, StatusAddress, foreign_guard, is_read_annotation,
+    nginx_annotation,
 };
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
@@ -26,7 +27,7 @@ pub fn convert(object: networking::Ingress) -> Ingress {
     };
     annotations.retain(|key, value| {
         is_read_annotation(key)
-            || key.starts_with(NGINX_PREFIX)
+            || nginx_annotation(key).is_some()
             || foreign_guard(key, value).is_some()
     });
     let tls = |entry: networking::IngressTLS| IngressTls {

@@ -4,6 +4,7 @@ mod connect;
 mod connection;
 mod convert;
 mod credentials;
+mod data_sources;
 mod events;
 #[cfg(test)]
 pub mod fake;
@@ -17,7 +18,6 @@ mod patch;
 mod requests;
 mod send;
 mod store;
-mod tls_sources;
 mod updates;
 mod versions;
 mod watch;

@@ -20,6 +20,7 @@ mod measures;
 mod metrics;
 mod names;
 mod network;
+mod node_forwards;
 mod options;
 mod planner;
 mod process;

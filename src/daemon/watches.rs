@@ -130,7 +130,7 @@ impl Watches {
         });
         for (name, cluster) in &planner.plan().clusters {
             if let Some(connection) = self.connections.get(name) {
-                connection.ask_for(&cluster.subscriptions.tls_sources);
+                connection.ask_for(&cluster.subscriptions.data_sources);
             }
         }
         work

@@ -1,10 +1,11 @@
 //! Turns the engine's descriptions of containers and networks into ours.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bollard::models::{
     ContainerSummary, ContainerSummaryStateEnum, EndpointSettings, NetworkInspect,
+    PortSummaryTypeEnum,
 };
 use ipnet::{IpNet, Ipv4Net};
 
@@ -59,7 +60,15 @@ pub fn container(summary: &ContainerSummary, endpoint: &EndpointSettings) -> Con
         addresses: if state == ContainerState::Stopped { Vec::new() } else { addresses(endpoint) },
         former_addresses: Vec::new(),
         published_api: published_api(summary),
+        published_ports: published_ports(summary),
     }
+}
+
+fn published_ports(summary: &ContainerSummary) -> BTreeSet<u16> {
+    let ports = summary.ports.iter().flatten();
+    let published = ports
+        .filter(|port| port.public_port.is_some() && port.typ == Some(PortSummaryTypeEnum::TCP));
+    published.map(|port| port.private_port).collect()
 }
 
 fn published_api(summary: &ContainerSummary) -> Option<SocketAddr> {

@@ -1,8 +1,8 @@
 //! Header inspection, and the removal of hop-by-hop headers.
 
 use http::header::{
-    CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
-    UPGRADE,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE,
+    PROXY_AUTHORIZATION, TE, TRAILER, TRANSFER_ENCODING, UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -19,6 +19,32 @@ pub(super) fn tokens<'a>(
 ) -> impl Iterator<Item = &'a str> + use<'a> {
     let lines = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     lines.flat_map(|line| line.split(',')).map(str::trim)
+}
+
+pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
+    let lines = headers.get_all(COOKIE).into_iter();
+    let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
+/// Tells whether a header steers the connection or the framing, so that only the proxy may set it.
+pub fn is_control_header(name: &HeaderName) -> bool {
+    is_hop_by_hop(name)
+        || matches!(*name, CONTENT_LENGTH | EXPECT | HOST | TRAILER)
+        || matches!(name.as_str(), "http2-settings" | "authority")
+}
+
+/// Removes each header for which `is_unwanted` holds.
+pub(super) fn remove_if(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    for name in Vec::from_iter(headers.keys().filter(|name| is_unwanted(name)).cloned()) {
+        headers.remove(name);
+    }
+}
+
+/// Tells whether two names are one to CGI, WSGI and PHP, as `X_Real_IP` and `X-Real-IP` are.
+pub(super) fn is_same_variable(one: &str, other: &str) -> bool {
+    let plain = |byte: u8| if byte.is_ascii_alphanumeric() { byte } else { b'-' };
+    one.len() == other.len() && one.bytes().map(plain).eq(other.bytes().map(plain))
 }
 
 /// Tells whether a value of `Upgrade` is passed on. `h2c` and TLS are not, because a client could

@@ -98,6 +98,16 @@ impl<T: Clone> HostMap<T> {
         }
     }
 
+    /// Returns what [`set_by_label`](Self::set_by_label) has set.
+    pub fn get_by_label(&self, host: &str) -> Option<&T> {
+        let found = match host.strip_prefix("*.") {
+            Some(parent) => self.by_parent.get(parent),
+            None if host.is_empty() => self.by_suffix.get(""),
+            None => self.exact.get(host),
+        };
+        found.map(Arc::as_ref)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         let all = self.exact.values().chain(self.by_parent.values()).chain(self.by_suffix.values());
         all.map(Arc::as_ref)

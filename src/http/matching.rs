@@ -31,7 +31,7 @@ impl TextMatch {
     pub(super) fn matches(&self, text: &str) -> bool {
         match self {
             Self::Exact(wanted) => text == wanted,
-            Self::Pattern(pattern) => pattern.is_match(text.as_bytes()),
+            Self::Pattern(pattern) => pattern.is_match(text.as_bytes()) == Ok(true),
         }
     }
 }

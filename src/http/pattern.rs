@@ -1,27 +1,77 @@
 //! Regular expressions from manifests.
 
 use std::fmt;
-use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use regex::bytes::{Regex, RegexBuilder};
+use fancy_regex::BytesMode;
+use http::StatusCode;
 
-/// This bounds a compiled expression. Matching takes linear time whatever its size.
+use super::Refusal;
+
+/// This bounds a compiled expression.
 const SIZE_LIMIT: usize = 1024 * 1024;
+/// These two bound the time of a match that backtracks. nginx takes no longer request line either.
+const MOST_BACKTRACKS: usize = 20_000;
+const LONGEST_BACKTRACKED: usize = 8 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PatternSyntax {
+    /// As in Envoy. Matching takes linear time.
+    Re2,
+    /// As in nginx, with look-around and back-references. Only a pattern that has those backtracks.
+    Pcre,
+}
 
 /// A valid expression. It is compiled for the first request that needs it, because the compiled
 /// form takes more memory than all the rest of its route.
 #[derive(Clone)]
-pub struct Pattern(Arc<(Arc<str>, OnceLock<Regex>)>);
+pub struct Pattern(Arc<(Arc<str>, OnceLock<Compiled>)>);
+
+enum Compiled {
+    Linear(regex::bytes::Regex),
+    Backtracking(Box<fancy_regex::Regex>),
+}
+
+/// The whole match, and then each group. One that has not taken part is empty.
+pub type Captures<'a> = Vec<&'a [u8]>;
 
 /// `\w` is ASCII, as in Envoy and nginx.
-fn compile(text: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(text).unicode(false).size_limit(SIZE_LIMIT).build()
+fn compile(text: &str, syntax: PatternSyntax) -> Result<Compiled, String> {
+    let linear =
+        regex::bytes::RegexBuilder::new(text).unicode(false).size_limit(SIZE_LIMIT).build();
+    let error = match linear {
+        Ok(regex) => return Ok(Compiled::Linear(regex)),
+        Err(error) => error.to_string(),
+    };
+    let backtracking = || {
+        let mut builder = fancy_regex::RegexBuilder::new(text);
+        builder.bytes_mode(BytesMode::Ascii).backtrack_limit(MOST_BACKTRACKS);
+        builder.delegate_size_limit(SIZE_LIMIT).build().map_err(|error| error.to_string())
+    };
+    let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    let needs_backtracking =
+        cause.starts_with("look-around") || cause.starts_with("backreferences");
+    match syntax {
+        PatternSyntax::Pcre if needs_backtracking => {
+            Ok(Compiled::Backtracking(backtracking()?.into()))
+        }
+        _ => Err(cause.to_owned()),
+    }
+}
+
+/// To count it as no match could take a request past a guard.
+fn too_costly() -> Refusal {
+    let cause = "a regular expression with look-around takes too long on this request";
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+}
+
+fn bounded(text: &[u8]) -> Result<&[u8], Refusal> {
+    (text.len() <= LONGEST_BACKTRACKED).then_some(text).ok_or_else(too_costly)
 }
 
 impl Pattern {
-    pub fn new(text: &str) -> Result<Self, regex::Error> {
-        compile(text)?;
+    pub fn new(text: &str, syntax: PatternSyntax) -> Result<Self, String> {
+        compile(text, syntax)?;
         Ok(Self(Arc::new((text.into(), OnceLock::new()))))
     }
 
@@ -32,14 +82,40 @@ impl Pattern {
     pub fn text(&self) -> &Arc<str> {
         &self.0.0
     }
-}
 
-impl Deref for Pattern {
-    type Target = Regex;
+    pub fn is_match(&self, text: &[u8]) -> Result<bool, Refusal> {
+        match self.compiled() {
+            Compiled::Linear(regex) => Ok(regex.is_match(text)),
+            Compiled::Backtracking(regex) => {
+                regex.is_match(bounded(text)?).map_err(|_| too_costly())
+            }
+        }
+    }
 
-    fn deref(&self) -> &Regex {
+    pub fn captures<'a>(&self, text: &'a [u8]) -> Result<Option<Captures<'a>>, Refusal> {
+        Ok(match self.compiled() {
+            Compiled::Linear(regex) => regex.captures(text).map(|groups| {
+                groups
+                    .iter()
+                    .map(|group| &text[group.map_or(0..0, |found| found.range())])
+                    .collect()
+            }),
+            Compiled::Backtracking(regex) => {
+                regex.captures(bounded(text)?).map_err(|_| too_costly())?.map(|groups| {
+                    groups
+                        .iter()
+                        .map(|group| &text[group.map_or(0..0, |found| found.range())])
+                        .collect()
+                })
+            }
+        })
+    }
+
+    fn compiled(&self) -> &Compiled {
         let (text, compiled) = &*self.0;
-        compiled.get_or_init(|| compile(text).expect("it compiled when the pattern was made"))
+        compiled.get_or_init(|| {
+            compile(text, PatternSyntax::Pcre).expect("it compiled when the pattern was made")
+        })
     }
 }
 

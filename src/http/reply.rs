@@ -1,6 +1,8 @@
 //! The responses that the proxy generates itself.
 
-use http::{HeaderMap, StatusCode};
+use bytes::Bytes;
+use http::header::LOCATION;
+use http::{HeaderMap, Response, StatusCode};
 
 /// An error that the proxy answers with. Its cause is the body.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -26,7 +28,9 @@ impl Refusal {
         const RESOURCE_EXHAUSTED: u8 = 8;
         const UNIMPLEMENTED: u8 = 12;
         const UNAVAILABLE: u8 = 14;
+        const UNAUTHENTICATED: u8 = 16;
         match self.status {
+            StatusCode::UNAUTHORIZED => UNAUTHENTICATED,
             StatusCode::FORBIDDEN => PERMISSION_DENIED,
             StatusCode::PAYLOAD_TOO_LARGE => RESOURCE_EXHAUSTED,
             StatusCode::NOT_FOUND => UNIMPLEMENTED,
@@ -39,7 +43,22 @@ impl Refusal {
 /// What ends a request before it reaches a backend.
 #[derive(Debug, derive_more::From)]
 pub enum Reply {
-    Empty(StatusCode, Box<HeaderMap>),
+    Response(Box<Response<Bytes>>),
     #[from]
     Refusal(Refusal),
+    /// A policy has changed the path, and the request is to be matched again.
+    Reroute,
+}
+
+impl Reply {
+    pub fn new(status: StatusCode, headers: HeaderMap, body: Bytes) -> Self {
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Self::Response(Box::new(response))
+    }
+
+    pub fn redirect(status: StatusCode, location: &str) -> Self {
+        let header = location.parse().ok().map(|value| (LOCATION, value));
+        Self::new(status, HeaderMap::from_iter(header), Bytes::new())
+    }
 }

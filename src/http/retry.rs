@@ -7,12 +7,44 @@ use http::{Method, StatusCode};
 /// A pod can die before its endpoint is removed. An unsent request tries this many other endpoints.
 const OTHER_ENDPOINTS: usize = 2;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Retry {
     pub codes: Vec<u16>,
     /// The number of retries, not counting the first attempt.
     pub attempts: u32,
     pub backoff: Duration,
+    /// With these, nothing else is retried. Without, each failure is if that does no harm.
+    pub conditions: Option<RetryConditions>,
+}
+
+/// What nginx's `proxy_next_upstream` names, beside statuses.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RetryConditions {
+    pub on_error: bool,
+    pub on_timeout: bool,
+    /// A request that is not idempotent is repeated even if the backend has got it.
+    pub non_idempotent: bool,
+    /// No retry begins later than this after the first attempt.
+    pub within: Option<Duration>,
+}
+
+impl Retry {
+    fn applies(&self, outcome: Outcome, is_idempotent: bool) -> bool {
+        let conditions = self.conditions;
+        // The backend may have acted on a request that it has got.
+        let may_repeat = is_idempotent || conditions.is_some_and(|given| given.non_idempotent);
+        let on_error = conditions.is_none_or(|given| given.on_error);
+        let on_timeout = conditions.is_none_or(|given| given.on_timeout);
+        match outcome {
+            Outcome::Answered(status) => {
+                self.codes.contains(&status.as_u16()) && (may_repeat || conditions.is_none())
+            }
+            Outcome::NotSent | Outcome::Declined => on_error,
+            Outcome::NotConnectedInTime => on_timeout,
+            Outcome::Broken => on_error && may_repeat,
+            Outcome::TimedOut => on_timeout && may_repeat,
+        }
+    }
 }
 
 /// How one attempt has ended.
@@ -43,7 +75,7 @@ pub struct Attempts<'a> {
 impl<'a> Attempts<'a> {
     pub fn new(rule: Option<&'a Retry>, method: &Method, endpoints: usize) -> Self {
         // `attempts: 0` turns off kindlb's own retries too.
-        let is_enabled = rule.is_none_or(|retry| retry.attempts > 0);
+        let is_enabled = rule.is_none_or(|retry| retry.attempts > 0 && retry.conditions.is_none());
         let others = if is_enabled { OTHER_ENDPOINTS } else { 0 };
         Self {
             rule,
@@ -72,12 +104,7 @@ impl<'a> Attempts<'a> {
             *harmless -= 1;
             return Some(Duration::ZERO);
         }
-        let retry = self.rule.filter(|retry| match outcome {
-            Outcome::Answered(status) => retry.codes.contains(&status.as_u16()),
-            Outcome::NotSent | Outcome::NotConnectedInTime | Outcome::Declined => true,
-            // The backend may have acted on the request.
-            Outcome::Broken | Outcome::TimedOut => self.is_idempotent,
-        })?;
+        let retry = self.rule.filter(|retry| retry.applies(outcome, self.is_idempotent))?;
         self.by_rule = self.by_rule.checked_sub(1)?;
         Some(retry.backoff)
     }

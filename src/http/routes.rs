@@ -32,8 +32,10 @@ pub struct HostRoutes {
     pub is_final: bool,
     /// Other interpretations of the host's paths. The guards of the rule that each one matches also apply.
     pub guards: Vec<PathIndex>,
-    /// A rule whose guards apply to the whole host, except for ACME challenges.
+    /// Its guards apply to the whole host. If it has a fault, ACME challenges are exempt.
     pub host_guard: Option<Arc<Rule>>,
+    /// Handles what even the fallback does not, so that the host's guards can redirect that too.
+    pub last_resort: Option<Arc<Entry>>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,23 +56,29 @@ impl Routes {
     pub(super) fn find(&self, request: &Parts, target: &mut Target) -> Result<Matched, Refusal> {
         let path = target.read_path(request, self.syntax)?;
         let (host, mut guards, mut found) = (target.host(), SmallVec::new(), None);
+        let (mut of_hosts, mut last_resort) = (SmallVec::<[Arc<Rule>; 1]>::new(), None);
         for (position, routes) in self.hosts.matching(&host).enumerate() {
+            let is_exempt = |rule: &&Arc<Rule>| {
+                rule.fault.is_some() && path.starts_with(ACME_CHALLENGES.as_bytes())
+            };
+            of_hosts.extend(routes.host_guard.as_ref().filter(|rule| !is_exempt(rule)).cloned());
+            last_resort = routes.last_resort.as_ref();
             routes.add_guards(request, target, &path, &mut guards)?;
             let default = routes.default.as_ref().filter(|_| position == 0);
-            found = routes.paths.find(request, target, &path).or(default);
+            found = routes.paths.find(request, target, &path)?.or(default);
             if found.is_some() || routes.is_final {
                 break;
             }
         }
-        let entry = found.or(self.fallback.as_ref()).ok_or_else(|| {
+        let entry = found.or(self.fallback.as_ref()).or(last_resort).ok_or_else(|| {
             let Self { description, .. } = self;
             let asked = format!("{} {host}{}", request.method, target.path);
             Refusal::new(StatusCode::NOT_FOUND, format!("no rule of {description} matches {asked}"))
         })?;
         // Each rule of a route has that route's guards.
-        guards
-            .retain(|rule: &mut Arc<Rule>| rule.route != entry.rule.route || rule.fault.is_some());
-        Ok(Matched { entry: entry.clone(), guards })
+        let is_needed = |rule: &Arc<Rule>| rule.route != entry.rule.route || rule.fault.is_some();
+        of_hosts.extend(guards.into_iter().filter(is_needed));
+        Ok(Matched { entry: entry.clone(), guards: of_hosts })
     }
 }
 
@@ -95,17 +103,14 @@ impl HostRoutes {
         path: &[u8],
         guards: &mut SmallVec<[Arc<Rule>; 1]>,
     ) -> Result<(), Refusal> {
-        if let Some(rule) = &self.host_guard
-            && !path.starts_with(ACME_CHALLENGES.as_bytes())
-        {
-            guards.push(rule.clone());
-        }
         // In nginx's patterns `$` also matches before a final line break, and in ours it does not.
         if !self.guards.is_empty() && path.contains(&b'\n') {
             return Err(Refusal::bad_request("the path has %0A in it, on a host that has a guard"));
         }
-        for entry in self.guards.iter().filter_map(|index| index.find(request, target, path)) {
-            if entry.rule.is_guarded() && guards.iter().all(|known| known.route != entry.rule.route)
+        for index in &self.guards {
+            if let Some(entry) = index.find(request, target, path)?
+                && entry.rule.is_guarded()
+                && guards.iter().all(|known| known.route != entry.rule.route)
             {
                 guards.push(entry.rule.clone());
             }
@@ -166,11 +171,16 @@ impl PathIndex {
     }
 
     /// `bytes` is the path in the form that is matched, which need not be UTF-8.
-    pub fn find(&self, request: &Parts, target: &Target, bytes: &[u8]) -> Option<&Arc<Entry>> {
+    pub fn find(
+        &self,
+        request: &Parts,
+        target: &Target,
+        bytes: &[u8],
+    ) -> Result<Option<&Arc<Entry>>, Refusal> {
         let path = &*String::from_utf8_lossy(bytes);
         let admits = |entry: &&Arc<Entry>| entry.condition.admits(request, target);
         if let Some(exact) = self.exact.get(path).into_iter().flatten().find(admits) {
-            return Some(exact);
+            return Ok(Some(exact));
         }
         let ends = [path.len()].into_iter().chain(path.rmatch_indices('/').map(|(end, _)| end));
         let prefixes = ends
@@ -179,17 +189,21 @@ impl PathIndex {
         let starts =
             self.start_lengths.iter().rev().filter_map(|end| self.starts.get(path.get(..*end)?));
         let prefix = prefixes.chain(starts).flatten().find(admits);
-        let patterns = self.patterns.iter().filter(|entry| {
+        for entry in &self.patterns {
             let own = &entry.condition;
-            prefix.is_none_or(|prefix| own.weight() >= prefix.condition.weight())
-                && matches!(&own.path, PathMatch::Pattern(regex) if regex.is_match(bytes))
-        });
+            if prefix.is_none_or(|prefix| own.weight() >= prefix.condition.weight())
+                && let PathMatch::Pattern(pattern) = &own.path
+                && pattern.is_match(bytes)?
+                && admits(&entry)
+            {
+                return Ok(Some(entry));
+            }
+        }
         let method = path.rsplit_once('/').and_then(|(_, method)| self.methods.get(method));
-        patterns
-            .chain(prefix)
+        Ok((prefix.into_iter())
             .chain(method.into_iter().flatten())
             .chain(self.prefixes.get("").into_iter().flatten())
             .chain(&self.remainders)
-            .find(admits)
+            .find(admits))
     }
 }

@@ -4,10 +4,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use smallvec::SmallVec;
 
-use super::{Affinity, Canary, Policies, Refusal, Retry, Upstream, UpstreamEndpoint};
+use super::{
+    Affinity, Canary, Policies, Refusal, RequestContext, Retry, Template, Upstream,
+    UpstreamEndpoint,
+};
+use crate::model::{fingerprint, stable_hash};
 
 #[derive(Debug, Default)]
 pub struct Rule {
@@ -24,6 +28,8 @@ pub struct Rule {
     /// A request with a longer body gets 413.
     pub body_limit: Option<u64>,
     pub affinity: Option<Arc<Affinity>>,
+    /// Requests for which this has the same value go to the same endpoint.
+    pub balance_by: Option<Arc<Template>>,
     /// Selects the requests that go to the second backend, whatever the weights.
     pub canary: Option<Arc<Canary>>,
 }
@@ -56,7 +62,7 @@ pub struct WeightedBackend {
 #[derive(Clone, Copy, Debug)]
 pub struct Choice<'a> {
     pub backend: &'a WeightedBackend,
-    /// The position of the endpoint that the client's cookie names.
+    /// The position of the endpoint that the client's session names, or that its hash has chosen.
     pub pinned: Option<usize>,
 }
 
@@ -108,18 +114,29 @@ impl Rule {
     }
 
     /// The order is ingress-nginx's: affinity, the canary's header, its cookie, and then the weights.
-    pub fn choose(&self, headers: &HeaderMap, random: u64) -> Result<Choice<'_>, Refusal> {
-        let id = self.affinity.as_ref().and_then(|affinity| affinity.endpoint_id(headers));
+    pub fn choose(&self, request: &RequestContext<'_>, random: u64) -> Result<Choice<'_>, Refusal> {
+        let headers = &request.head.headers;
+        let id = self.affinity.as_ref().and_then(|affinity| affinity.endpoint_id(request));
         let pinned_in = |backend: &WeightedBackend| {
             let id = id?;
             backend.upstream.endpoints.iter().flatten().position(|endpoint| endpoint.id == id)
         };
-        let for_canary = self.canary.as_ref().and_then(|canary| {
-            let kept = self.backends.iter().find(|backend| pinned_in(backend).is_some());
-            kept.filter(|_| !canary.ignores_affinity)
-                .or_else(|| self.backends.get(usize::from(canary.takes(headers)?)))
-        });
-        let backend = for_canary.map_or_else(|| self.pick(random), Ok)?;
-        Ok(Choice { backend, pinned: pinned_in(backend) })
+        let canary = self.canary.as_deref();
+        let keeps_backend = id.is_some() && canary.is_none_or(|canary| !canary.ignores_affinity);
+        let kept =
+            self.backends.iter().find(|backend| keeps_backend && pinned_in(backend).is_some());
+        let chosen = kept.or_else(|| self.backends.get(usize::from(canary?.takes(headers)?)));
+        let backend = chosen.map_or_else(|| self.pick(random), Ok)?;
+        let by_hash = || by_hash(&self.balance_by.as_ref()?.fill(request), &backend.upstream);
+        Ok(Choice { backend, pinned: pinned_in(backend).or_else(by_hash) })
     }
+}
+
+/// Rendezvous hashing: when an endpoint comes or goes, only its own keys move.
+fn by_hash(key: &str, upstream: &Upstream) -> Option<usize> {
+    let key = stable_hash(key);
+    let endpoints = upstream.endpoints.iter().flatten().enumerate();
+    endpoints
+        .max_by_key(|(_, endpoint)| fingerprint((key, endpoint.id)))
+        .map(|(position, _)| position)
 }

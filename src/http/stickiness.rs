@@ -1,13 +1,30 @@
-//! Overrides of the weights and of round robin: an affinity cookie, or a canary's header or cookie.
+//! Overrides of the weights and of round robin: a session, or a canary's header or cookie.
 
-use http::header::COOKIE;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use std::time::Duration;
 
-use super::{TextMatch, UpstreamEndpoint};
+use http::header::SET_COOKIE;
+use http::{HeaderMap, HeaderName};
 
+use super::headers::cookie;
+use super::{RequestContext, TextMatch, UpstreamEndpoint};
+
+/// Keeps a client with one endpoint, by a token that the client sends back.
 #[derive(Clone, Debug)]
 pub struct Affinity {
-    pub cookie: String,
+    pub carrier: Carrier,
+    /// A token counts for this long after it was given out.
+    pub lifetime: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Carrier {
+    Cookie(SessionCookie),
+    Header(HeaderName),
+}
+
+#[derive(Clone, Debug)]
+pub struct SessionCookie {
+    pub name: String,
     pub path: Option<String>,
     /// The cookie's other attributes. Each starts with a semicolon.
     pub attributes: String,
@@ -22,12 +39,6 @@ pub struct Canary {
     pub cookie: Option<String>,
     /// An affinity cookie keeps a client with a pod, and not with the canary or away from it.
     pub ignores_affinity: bool,
-}
-
-fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
-    let lines = headers.get_all(COOKIE).into_iter();
-    let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
 fn always_or_never(value: &[u8]) -> Option<bool> {
@@ -52,16 +63,50 @@ impl Canary {
     }
 }
 
+/// A token is the endpoint's ID and, with a lifetime, a dot and its end in milliseconds since the epoch.
 impl Affinity {
-    pub(super) fn endpoint_id(&self, headers: &HeaderMap) -> Option<u64> {
-        u64::from_str_radix(str::from_utf8(cookie(headers, &self.cookie)?).ok()?, 16).ok()
+    pub(super) fn endpoint_id(&self, request: &RequestContext<'_>) -> Option<u64> {
+        let headers = &request.head.headers;
+        let token = match &self.carrier {
+            Carrier::Cookie(own) => cookie(headers, &own.name)?,
+            Carrier::Header(name) => headers.get(name)?.as_bytes(),
+        };
+        let mut numbers =
+            str::from_utf8(token).ok()?.split('.').map(|hex| u64::from_str_radix(hex, 16).ok());
+        let (id, end) = (numbers.next()?, numbers.next().flatten());
+        let is_current =
+            || end.is_some_and(|end| request.transport.since_epoch() < Duration::from_millis(end));
+        id.filter(|_| self.lifetime.is_none() || is_current())
     }
 
-    /// Returns the `Set-Cookie` that brings the client back to this endpoint.
-    pub fn pin_to(&self, endpoint: &UpstreamEndpoint, scheme: &str) -> Option<HeaderValue> {
-        let Self { cookie, path, attributes, is_secure } = self;
-        let path = path.as_deref().unwrap_or("/");
-        let secure = if *is_secure || scheme == "https" { "; Secure" } else { "" };
-        format!("{cookie}={:016x}; Path={path}{attributes}{secure}", endpoint.id).parse().ok()
+    /// Adds the token that brings the client back to this endpoint to a response's headers.
+    pub(super) fn pin_to(
+        &self,
+        endpoint: &UpstreamEndpoint,
+        request: &RequestContext<'_>,
+        headers: &mut HeaderMap,
+    ) {
+        let end = self.lifetime.map(|lifetime| {
+            format!(".{:x}", (request.transport.since_epoch() + lifetime).as_millis())
+        });
+        let token = format!("{:016x}{}", endpoint.id, end.unwrap_or_default());
+        match &self.carrier {
+            Carrier::Cookie(SessionCookie { name, path, attributes, is_secure }) => {
+                let path = path.as_deref().unwrap_or("/");
+                let secure = if *is_secure || request.connection.scheme == "https" {
+                    "; Secure"
+                } else {
+                    ""
+                };
+                if let Ok(value) =
+                    format!("{name}={token}; Path={path}{attributes}{secure}").parse()
+                {
+                    headers.append(SET_COOKIE, value);
+                }
+            }
+            Carrier::Header(name) => {
+                headers.extend(token.parse().ok().map(|value| (name.clone(), value)))
+            }
+        }
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::Refusal;
 use crate::model::gateway::AltName;
-use crate::model::{Authorities, Front, Health, KeyPair};
+use crate::model::{Authorities, Front, Health, KeyPair, fingerprint};
 
 /// One port of a Service, as the proxy reaches it for one balancer.
 #[derive(Debug)]
 pub struct Upstream {
-    /// Formatted as `NAMESPACE/NAME:PORT`.
+    /// Formatted as `NAMESPACE/NAME:PORT`, or outside the cluster as `HOST:PORT`.
     pub name: String,
     /// Stable across plans, so that round robin keeps its position.
     pub id: u64,
@@ -18,6 +18,14 @@ pub struct Upstream {
     pub is_http2: bool,
     pub tls: Option<Arc<ClientTls>>,
     pub observed: Observed,
+}
+
+impl Upstream {
+    /// Returns the Service's name, without its namespace, and the port.
+    pub fn service_and_port(&self) -> (&str, &str) {
+        let own = self.name.split_once('/').map_or(&*self.name, |(_, own)| own);
+        own.rsplit_once(':').unwrap_or((own, ""))
+    }
 }
 
 /// What probes have shown of an upstream. The proxy does not look at it.
@@ -42,16 +50,32 @@ pub struct UpstreamEndpoint {
 pub struct ClientTls {
     /// Differs between any two different TLS configurations.
     pub id: u64,
-    /// With `None` any certificate is accepted, and no SNI is sent.
+    /// The name that the backend's certificate is checked for.
+    pub server_name: String,
+    pub sends_server_name: bool,
+    /// With `None` any certificate is accepted.
     pub check: Option<BackendCheck>,
     pub identity: Option<KeyPair>,
 }
 
-#[derive(Debug)]
+impl ClientTls {
+    pub fn new(
+        server_name: String,
+        sends_server_name: bool,
+        check: Option<BackendCheck>,
+        identity: Option<KeyPair>,
+    ) -> Arc<Self> {
+        // Backends that make no use of their name share one configuration.
+        let used_name = (sends_server_name || check.is_some()).then_some(&server_name);
+        let id = fingerprint((used_name, sends_server_name, &check, &identity));
+        Arc::new(Self { id, server_name, sends_server_name, check, identity })
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
 pub struct BackendCheck {
-    pub server_name: String,
     /// `None` stands for the system's trust store.
     pub authorities: Option<Authorities>,
-    /// If not empty, the backend's certificate must match one of these instead of `server_name`.
+    /// If not empty, the backend's certificate must match one of these instead of the server name.
     pub alt_names: Vec<AltName>,
 }

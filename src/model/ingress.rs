@@ -3,11 +3,19 @@
 use std::sync::Arc;
 
 use derive_more::Display;
+use itertools::Itertools;
 
 use super::{FIELD_MANAGER, ObjectName, OrdMap, Published};
 
 /// Every annotation of ingress-nginx has this in front.
 pub const NGINX_PREFIX: &str = "nginx.ingress.kubernetes.io/";
+
+/// Returns the name in a key that has ingress-nginx's prefix, or a misspelling of that.
+pub fn nginx_annotation(key: &str) -> Option<&str> {
+    let (prefix, name) = key.split_inclusive('/').collect_tuple()?;
+    (prefix == NGINX_PREFIX || strsim::damerau_levenshtein(prefix, NGINX_PREFIX) <= 2)
+        .then_some(name)
+}
 
 /// Each table is `None` until its kind has been listed.
 #[derive(Clone, Debug, Default)]

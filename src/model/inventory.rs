@@ -45,6 +45,8 @@ pub struct Container {
     pub former_addresses: Vec<IpAddr>,
     /// Where the engine publishes its API server port.
     pub published_api: Option<SocketAddr>,
+    /// Its TCP ports that the engine publishes, as for kind's `extraPortMappings`.
+    pub published_ports: BTreeSet<u16>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use super::gateway::GatewayObjects;
 use super::{
-    ASSIGNED_IPS, Family, IngressObjects, ObjectName, OrdMap, PORTMAPS, Port, PortReference,
-    Protocol, Published, TlsData, TlsSource, foreign_annotation,
+    ASSIGNED_IPS, DataSource, Family, IngressObjects, ObjectName, OrdMap, PORTMAPS, Port,
+    PortReference, Protocol, Published, SourceData, foreign_annotation,
 };
 
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -44,7 +44,7 @@ pub struct Objects {
     pub ingress: IngressObjects,
     pub gateway: GatewayObjects,
     /// The Secrets and ConfigMaps that a plan has asked for. One that is missing has not been read yet.
-    pub tls_sources: OrdMap<TlsSource, TlsData>,
+    pub data_sources: OrdMap<DataSource, SourceData>,
 }
 
 impl Objects {

@@ -11,6 +11,8 @@ pub enum Probe {
     Health(SocketAddr),
     /// Does the port accept TCP connections? It starts to count as up once it has accepted so many in a row.
     Accepts(SocketAddr, u8),
+    /// Does the port accept connections from the node with this address?
+    FromNode(IpAddr, SocketAddr),
     /// Does a front whose backends answer also accept a client's connection from there? Where no
     /// probe can be sent, it is taken to.
     Path(Vantage, SocketAddr),

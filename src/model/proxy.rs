@@ -10,6 +10,8 @@ use super::{Family, Front, OrdMap, Owner};
 pub struct ProxyConnectivity {
     /// There is at most one for each family.
     pub listen_addresses: Vec<ListenAddress>,
+    /// The addresses at which a container reaches the machine that the user sits at.
+    pub machine: Vec<IpAddr>,
     /// This machine's own connections to an address go through the forwarder.
     pub is_direct: bool,
     /// The proxy has no route to the network, so it reaches each pod through a slot.
@@ -30,9 +32,10 @@ pub struct ListenAddress {
 impl ProxyConnectivity {
     /// Describes a process that has these addresses on the network itself.
     pub fn on_link(own: impl IntoIterator<Item = IpAddr>) -> Self {
+        let machine = Vec::from_iter(own);
         let listen_addresses =
-            own.into_iter().map(|own| ListenAddress { target: own, listen: own }).collect();
-        Self { listen_addresses, is_direct: true, ..Self::default() }
+            machine.iter().map(|&own| ListenAddress { target: own, listen: own }).collect();
+        Self { listen_addresses, machine, is_direct: true, ..Self::default() }
     }
 
     pub fn listen_address(&self, family: Family) -> Option<&ListenAddress> {

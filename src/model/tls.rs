@@ -10,43 +10,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, alg_id};
 use rustls::sign::CertifiedKey;
 
-use crate::model::ObjectName;
-
 /// The common name of the certificates that the proxy makes for hosts that have none.
 pub const SELF_SIGNED_NAME: &str = "kindlb self-signed";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum TlsSourceKind {
-    Secret,
-    ConfigMap,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
-#[display("the {kind:?} {object}")]
-pub struct TlsSource {
-    pub kind: TlsSourceKind,
-    pub object: ObjectName,
-}
-
-/// Each error is the end of a sentence about the object, and quotes nothing of its contents.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TlsData {
-    pub key_pair: Result<KeyPair, String>,
-    pub authorities: Result<Authorities, String>,
-}
-
-impl TlsData {
-    pub fn unusable(why: &str) -> Self {
-        Self { key_pair: Err(why.to_owned()), authorities: Err(why.to_owned()) }
-    }
-
-    /// `entry` returns one of the object's values by its key.
-    pub fn read<'a>(entry: impl Fn(&str) -> Option<&'a [u8]>) -> Self {
-        let required = |key: &str| entry(key).ok_or_else(|| format!("has no {key}"));
-        let key_pair = || KeyPair::read(required("tls.crt")?, required("tls.key")?);
-        Self { key_pair: key_pair(), authorities: required("ca.crt").and_then(Authorities::read) }
-    }
-}
 
 /// ring builds with a C compiler alone, and the client for Kubernetes has it already.
 #[expect(deprecated, reason = "it lacks only post-quantum key exchange, which no client requires")]
@@ -66,7 +31,7 @@ fn certificates(key: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, S
 pub struct KeyPair(pub Arc<CertifiedKey>);
 
 impl KeyPair {
-    fn read(chain: &[u8], key: &[u8]) -> Result<Self, String> {
+    pub(super) fn read(chain: &[u8], key: &[u8]) -> Result<Self, String> {
         let chain = certificates("tls.crt", chain)?;
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "has no unencrypted PEM key in tls.key".to_owned())?;
@@ -143,7 +108,7 @@ impl Hash for KeyPair {
 pub struct Authorities(pub Arc<[CertificateDer<'static>]>);
 
 impl Authorities {
-    fn read(pem: &[u8]) -> Result<Self, String> {
+    pub(super) fn read(pem: &[u8]) -> Result<Self, String> {
         let authorities = Self(certificates("ca.crt", pem)?.into());
         if authorities.roots().len() < authorities.0.len() {
             return Err("has a certificate in ca.crt that cannot be parsed".to_owned());

@@ -10,7 +10,7 @@ pub const NAMES_PER_SERVICE: usize = 64;
 pub const ADDRESSES_PER_NAME: usize = 64;
 pub const ANNOTATION_BYTES: usize = 64 * 1024;
 pub const ROUTES_PER_GATEWAY: usize = 10_000;
-pub const RETRIES: u32 = 32;
+pub const RETRIES: u32 = 256;
 
 /// Admits only the oldest of some objects, once there are more than a limit.
 #[derive(Clone)]

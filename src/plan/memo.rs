@@ -7,9 +7,7 @@ use std::time::Instant;
 
 use super::deadlines::Deadlines;
 use crate::model::gateway::{ApiKind, Meta};
-use crate::model::{
-    Cadence, ObjectName, OrdMap, OrdSet, Port, Probe, TlsSource, assign, fingerprint,
-};
+use crate::model::{Cadence, DataSource, ObjectName, OrdMap, OrdSet, Probe, assign, fingerprint};
 
 /// One unit of planning in a cluster. Jobs run in this order, so a job runs after the jobs whose results it reads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +40,7 @@ pub enum Key {
     ServiceNames(Arc<str>),
     /// All slices of this Service.
     Slices(ObjectName),
-    TlsSource(TlsSource),
+    DataSource(DataSource),
     /// A namespace's labels, and whether it is being deleted.
     Namespace(Arc<str>),
     /// All ReferenceGrants of a namespace.
@@ -60,6 +58,8 @@ pub enum Key {
     DnsName(Arc<str>),
     /// One socket of the proxy, by its fingerprint.
     ProxySocket(u64),
+    /// Whether some socket of the proxy has this port.
+    ProxyPort(u16),
     MachineAddresses,
     /// Whether some balancer has this address.
     Allocated(IpAddr),
@@ -70,13 +70,25 @@ pub enum Key {
     Wildcard(Arc<str>),
     /// Which Ingresses have a host under this wildcard.
     Subdomains(Arc<str>),
+    /// Which Ingresses have this host.
+    HostMembers(Arc<str>),
+    /// What they have made of it.
+    HostRules(Arc<str>),
 }
 
-/// A port of a Service, and how the proxy speaks to it.
+/// What an upstream's endpoints are found by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+pub enum UpstreamHost {
+    Service(ObjectName),
+    /// A name or an address outside the cluster.
+    External(Arc<str>),
+}
+
+/// A TCP port of a host, and how the proxy speaks to it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct UpstreamKey {
-    pub service: ObjectName,
-    pub port: Port,
+    pub host: UpstreamHost,
+    pub port: u16,
     pub is_http2: bool,
     /// The ID of the settings for TLS.
     pub tls: Option<u64>,
@@ -114,7 +126,7 @@ pub struct Dependencies {
 pub struct Subscriptions {
     pub probes: OrdMap<Probe, Cadence>,
     pub dns_names: OrdSet<Arc<str>>,
-    pub tls_sources: OrdSet<TlsSource>,
+    pub data_sources: OrdSet<DataSource>,
 }
 
 #[derive(Clone, Default)]
@@ -173,7 +185,7 @@ impl Memo {
             self.readers.insert((fingerprint(&key), job.clone()));
             match key {
                 Key::DnsName(name) => drop(self.subscriptions.dns_names.insert(name)),
-                Key::TlsSource(name) => drop(self.subscriptions.tls_sources.insert(name)),
+                Key::DataSource(name) => drop(self.subscriptions.data_sources.insert(name)),
                 _ => {}
             }
         }
@@ -244,7 +256,7 @@ impl Memo {
             match &key {
                 Key::Probe(probe) => drop(self.subscriptions.probes.remove(probe)),
                 Key::DnsName(name) => drop(self.subscriptions.dns_names.remove(name)),
-                Key::TlsSource(name) => drop(self.subscriptions.tls_sources.remove(name)),
+                Key::DataSource(name) => drop(self.subscriptions.data_sources.remove(name)),
                 _ => {}
             }
             return Some(key);

@@ -135,10 +135,13 @@ impl Planner {
             changed_keys(&old.names, &new.names).map(|name| Key::DnsName(name.as_str().into()));
         let sockets = changed_keys(&old.proxy.sockets, &new.proxy.sockets)
             .map(|socket| Key::ProxySocket(fingerprint(socket)));
+        let ports = changes(&old.proxy.sockets, &new.proxy.sockets)
+            .flat_map(|(_, before, now)| before.into_iter().chain(now).flatten())
+            .map(|port| Key::ProxyPort(*port));
         let machine = (old.machine != new.machine).then_some(Key::MachineAddresses);
         let slots = changed_keys(&old.slot_problems, &new.slot_problems)
             .map(|front| Key::Slot(front.port.number));
-        probes.chain(names).chain(sockets).chain(slots).chain(machine).collect()
+        probes.chain(names).chain(sockets).chain(ports).chain(slots).chain(machine).collect()
     }
 
     /// Gathers the clusters' plans, and what is derived from all of them together.

@@ -3,6 +3,8 @@
 //! A readiness probe comes from the pod's own node, and may try another port or none. These take the
 //! path of the traffic, each through the pod's private frontend.
 
+use std::net::SocketAddr;
+
 use super::context::ClusterContext;
 use super::inputs::Phase;
 use super::reads::Reads;
@@ -22,6 +24,20 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// Returns a server outside the cluster, which is treated as a pod is.
+    pub fn external(name: &str, address: SocketAddr) -> Self {
+        let label = if name == address.ip().to_string() {
+            address.to_string()
+        } else {
+            format!("{name} ({address})")
+        };
+        Self { backend: Backend::Dnat(address), label, health: Health::READY, outcome: None }
+    }
+
+    fn is_external(&self) -> bool {
+        matches!(self.backend, Backend::Dnat(_))
+    }
+
     pub fn new(backend: Backend, endpoint: &Endpoint) -> Self {
         let address = match backend {
             Backend::Pod { address, .. } | Backend::Dnat(address) => address.to_string(),
@@ -51,7 +67,8 @@ impl Pod {
             None => Health::UNOBSERVED,
             Some(ProbeResult::Up) => Health::READY,
             Some(failure) => Health::failing(Reason::NoAnswer.because(format!(
-                "the pod {} {}",
+                "the {} {} {}",
+                if self.is_external() { "server" } else { "pod" },
                 self.label,
                 failure.words()
             ))),
@@ -93,7 +110,9 @@ pub fn sum_up(pods: &[Pod]) -> Health {
     }
     let Some(first) = failures.clone().next() else { return Health::READY };
     let mut causes = join_first(2, failures.map(|problem| &problem.message), ", ");
-    if let Some(outcome) = pods[0].outcome.filter(|_| first.reason == Reason::NoAnswer) {
+    if let Some(outcome) =
+        pods[0].outcome.filter(|_| first.reason == Reason::NoAnswer && !pods[0].is_external())
+    {
         causes = format!("{causes}; {}", advice(outcome));
     }
     Health::failing(first.reason.because(causes))

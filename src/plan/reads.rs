@@ -13,8 +13,8 @@ use crate::model::gateway::{
 };
 use crate::model::text::did_you_mean;
 use crate::model::{
-    Cadence, DnsAnswer, Front, ObjectName, Objects, Observations, Probe, ProbeResult, Problem,
-    ProxySocket, Service, Slice, TlsData, TlsSource, fingerprint,
+    Cadence, DataSource, DnsAnswer, Front, ObjectName, Objects, Observations, Probe, ProbeResult,
+    Problem, ProxySocket, Service, Slice, SourceData, fingerprint,
 };
 
 pub struct Reads<'a> {
@@ -104,22 +104,22 @@ impl<'a> Reads<'a> {
     }
 
     /// Subscribes to a Secret or a ConfigMap, and returns one part. The error is a whole sentence.
-    pub fn tls_data<T: Clone>(
+    pub fn source_data<T: Clone>(
         &mut self,
-        name: &TlsSource,
-        part: fn(&TlsData) -> &Result<T, String>,
+        name: &DataSource,
+        part: fn(&SourceData) -> &Result<T, String>,
     ) -> Result<T, String> {
-        self.depend_on(Key::TlsSource(name.clone()));
-        let Some(tls_data) = self.objects.tls_sources.get(name) else {
+        self.depend_on(Key::DataSource(name.clone()));
+        let Some(source_data) = self.objects.data_sources.get(name) else {
             self.seen.awaits_secrets = true;
             return Err(format!("{name} has not been read yet"));
         };
-        part(tls_data).clone().map_err(|cause| format!("{name} {cause}"))
+        part(source_data).clone().map_err(|cause| format!("{name} {cause}"))
     }
 
-    pub fn is_fetched(&mut self, name: &TlsSource) -> bool {
-        self.depend_on(Key::TlsSource(name.clone()));
-        self.objects.tls_sources.contains_key(name)
+    pub fn is_fetched(&mut self, name: &DataSource) -> bool {
+        self.depend_on(Key::DataSource(name.clone()));
+        self.objects.data_sources.contains_key(name)
     }
 
     /// Tells whether the job has asked for a Secret or a ConfigMap that has not been fetched yet.
@@ -207,6 +207,11 @@ impl<'a> Reads<'a> {
     pub fn proxy_port(&mut self, socket: &ProxySocket) -> Option<&'a Result<u16, String>> {
         self.depend_on(Key::ProxySocket(fingerprint(socket)));
         self.observations.proxy.sockets.get(socket)
+    }
+
+    pub fn is_proxy_port(&mut self, port: u16) -> bool {
+        self.depend_on(Key::ProxyPort(port));
+        self.observations.proxy.sockets.values().any(|bound| *bound == Ok(port))
     }
 
     /// Connections come and go too often to rerun a job, so its own deadline must do that.

@@ -72,6 +72,9 @@ async fn run(
         Probe::Accepts(target, times) => {
             port::watch(target, times, &prober, &pacer, cadence, report).await
         }
+        Probe::FromNode(_, target) => {
+            port::watch(target, 1, &prober, &pacer, cadence, report).await
+        }
         Probe::Path(from, target) => {
             port::watch_path(target, from, &prober, &pacer, cadence, report).await
         }
@@ -87,7 +90,7 @@ fn count(load: &mut Load, probe: &Probe, cadence: Cadence, change: fn(&mut usize
             change(&mut load.paced);
             change(&mut load.subjects);
         }
-        (Probe::Accepts(..) | Probe::Health(_), _) => change(&mut load.paced),
+        (Probe::Accepts(..) | Probe::FromNode(..) | Probe::Health(_), _) => change(&mut load.paced),
     }
 }
 
@@ -128,7 +131,9 @@ impl Probes {
             let prober = match probe {
                 Probe::Path(Vantage::Machine, _) => Some(Prober::Local),
                 Probe::Path(Vantage::Tunnel, _) => Some(Prober::OwnAddresses),
-                Probe::Path(Vantage::Node(node), _) => self.nodes.get(node).cloned(),
+                Probe::Path(Vantage::Node(node), _) | Probe::FromNode(node, _) => {
+                    self.nodes.get(node).cloned()
+                }
                 Probe::Health(_) | Probe::Accepts(..) => new.prober.clone(),
             };
             match (cadence, prober) {

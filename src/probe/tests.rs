@@ -85,7 +85,10 @@ fn paced(revision: u64) -> Cadence {
 
 impl Lab {
     fn start(&self, probe: Probe, cadence: Cadence) -> (watch::Sender<Cadence>, Task) {
-        let (Probe::Health(target) | Probe::Accepts(target, _) | Probe::Path(_, target)) = probe;
+        let (Probe::Health(target)
+        | Probe::Accepts(target, _)
+        | Probe::FromNode(_, target)
+        | Probe::Path(_, target)) = probe;
         let (sender, receiver) = watch::channel(cadence);
         let verdicts = self.verdicts.clone();
         let report = move |verdict| _ = verdicts.lock().insert(target, verdict);

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use hyper::StatusCode;
+use hyper::body::Incoming;
 use hyper::service::service_fn;
+use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use ipnet::IpNet;
@@ -25,7 +26,6 @@ use super::client::Client;
 use super::connection::Io;
 use super::http1::{ClientStream, last_response};
 use super::limits::{CONNECTION_WINDOW, MAX_HEAD_BYTES, STREAM_WINDOW};
-use super::multiplex::Multiplexed;
 use super::shared::Core;
 use super::socket::Socket;
 use super::tls::Hello;
@@ -107,16 +107,8 @@ async fn serve(
             continue;
         };
         let (owner, address) = (port.owner.clone(), from.ip().to_canonical());
-        let client = Client {
-            core: core.clone(),
-            port: port.clone(),
-            connection: Connection { host_port, ..Connection::new(address, "http", port.number) },
-            multiplexed: Multiplexed::default(),
-            awaits_response: Arc::default(),
-            counts: core.metrics.counts_of(&owner),
-            tls: None,
-            is_outdated: AtomicBool::new(false),
-        };
+        let connection = Connection { host_port, ..Connection::new(address, "http", port.number) };
+        let client = Client::new(core.clone(), port.clone(), connection);
         let socket = Socket { stream, _permit, _frontend: None };
         tokio::spawn(async move {
             if let Err(error) = client.serve(socket).await {
@@ -182,10 +174,13 @@ impl Client {
             Handling::Https(tls, _) => {
                 let config = self.core.configs.server(tls, true)?;
                 self.tls = Some((name, tls.client_check));
+                let checking = tls.client_authorities.is_some().then(|| Box::new(tls.clone()));
                 drop(table);
                 let stream = within(HEAD_TIMEOUT, hello.accept(stream, config)).await?;
-                let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-                (self.connection.scheme, self.connection.certificate) = ("https", shown.cloned());
+                let shown = checking.zip(stream.get_ref().1.peer_certificates());
+                let judged = shown.and_then(|(tls, chain)| self.core.configs.judge(&tls, chain));
+                (self.connection.scheme, self.connection.certificate) =
+                    ("https", judged.map(Box::new));
                 self.serve_http(stream).await
             }
             Handling::Terminate(tls, routes) => {
@@ -244,9 +239,9 @@ impl Client {
         );
         let (client, has_request) = (Arc::new(self), AtomicBool::new(false));
         let stream = stream.of_client(client.clone());
-        let service = service_fn(|request| {
+        let service = service_fn(|request: Request<Incoming>| {
             has_request.store(true, Ordering::Relaxed);
-            request::respond(client.clone(), request)
+            request::respond(client.clone(), request.map(Some))
         });
         // hyper's own timeout starts only once it has detected the HTTP version.
         let mut first_request_timeout = pin!(sleep(HEAD_TIMEOUT));

@@ -38,6 +38,18 @@ pub fn full(text: impl Into<Bytes>) -> Body {
     Full::new(text.into()).map_err(Error::from).boxed_unsync()
 }
 
+/// Returns a body that keeps `kept` alive until it has been sent.
+pub fn keeping(body: Body, kept: impl Send + 'static) -> Body {
+    if body.is_end_stream() {
+        return body;
+    }
+    let keep = move |error| {
+        let _kept = &kept;
+        error
+    };
+    body.map_err(keep).boxed_unsync()
+}
+
 fn polled_by(poll_frame: impl FnMut(&mut Context<'_>) -> Polled + Send + 'static) -> Body {
     Body::new(StreamBody::new(futures::stream::poll_fn(poll_frame)))
 }
@@ -73,7 +85,8 @@ struct Source {
     reader: Option<Waker>,
     mirrors: Vec<(mpsc::UnboundedSender<MirrorMessage>, Arc<Semaphore>)>,
     length: u64,
-    limit: u64,
+    /// The most bytes, and the setting that says so.
+    limit: Option<(u64, &'static str)>,
     /// The error that ended the client's body.
     error: Option<Refusal>,
     progress: Progress,
@@ -96,14 +109,14 @@ type MirrorMessage = Option<(Frame<Bytes>, OwnedSemaphorePermit)>;
 impl RequestBody {
     pub const NONE: Self = Self(None);
 
-    pub fn new(body: Incoming, limit: Option<u64>) -> Self {
+    pub fn new(body: Option<Incoming>, limit: Option<u64>) -> Self {
         let source = |rest| Source {
             rest: Some(rest),
             replay: Some(Vec::new()),
-            limit: limit.unwrap_or(u64::MAX),
+            limit: limit.map(|bytes| (bytes, "proxy-body-size")),
             ..Source::default()
         };
-        Self((!body.is_end_stream()).then(|| Shared::new(source(body))))
+        Self(body.filter(|body| !body.is_end_stream()).map(|body| Shared::new(source(body))))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -138,6 +151,21 @@ impl RequestBody {
             }
         }
         Ok(Some(shared.lock().length))
+    }
+
+    /// Reads the body into memory, and returns a copy. Call this before the first attempt.
+    pub async fn read_whole(&self, limit: u64) -> Result<Bytes, Refusal> {
+        let Some(shared) = &self.0 else { return Ok(Bytes::new()) };
+        let tighter = shared.lock().limit.into_iter().chain([(limit, "forwardBody.maxSize")]).min();
+        shared.lock().limit = tighter;
+        self.check()?;
+        let length = self.buffer().await?;
+        let buffered = &shared.lock().buffered;
+        if length.is_none() && !buffered.back().is_some_and(Frame::is_trailers) {
+            let cause = "the body is larger than the proxy has room for, to show it to the authentication service";
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
+        Ok(Vec::from_iter(buffered.iter().filter_map(Frame::data_ref).cloned()).concat().into())
     }
 
     pub fn abort_on_drop(&self) -> UploadAborter {
@@ -201,10 +229,9 @@ impl Source {
     }
 
     fn check_length(&self, more: u64) -> Result<(), Refusal> {
-        if self.length.saturating_add(more) <= self.limit {
-            return Ok(());
-        }
-        let cause = format!("the body is larger than its proxy-body-size of {} bytes", self.limit);
+        let exceeded = self.limit.filter(|(most, _)| self.length.saturating_add(more) > *most);
+        let Some((most, setting)) = exceeded else { return Ok(()) };
+        let cause = format!("the body is larger than its {setting} of {most} bytes");
         Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause))
     }
 

@@ -24,6 +24,19 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn new(core: Arc<Core>, port: ProxiedPort, connection: Connection) -> Self {
+        Self {
+            counts: core.metrics.counts_of(&port.owner),
+            core,
+            port,
+            connection,
+            multiplexed: Multiplexed::default(),
+            tls: None,
+            is_outdated: AtomicBool::new(false),
+            awaits_response: Arc::default(),
+        }
+    }
+
     pub fn security(&self) -> Security<'_> {
         match &self.tls {
             None => Security::Plain,

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE};
+use hyper::http::HeaderValue;
 use hyper::http::uri::{PathAndQuery, Scheme};
-use hyper::http::{HeaderValue, response};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::body::{Body, RequestBody};
+use super::body::{Body, RequestBody, full};
 use super::client::Client;
 use super::connection::Io;
 use super::multiplex::Multiplexed;
@@ -30,8 +30,8 @@ use crate::http::{
 /// A new pool of slots takes seconds to start, and a request waits for it.
 const SLOT_WAIT: Duration = Duration::from_secs(15);
 const NO_SLOT: &str = "the engine has published no port that leads to its pods";
-/// The timeout of a mirror request or a sub-request.
-const INTERNAL_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The timeout of a mirror request, and by default of a sub-request.
+pub const INTERNAL_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Limits the mirror requests in flight, so that a slow mirror costs little.
 static MIRRORS: Semaphore = Semaphore::const_new(1024);
 
@@ -132,6 +132,8 @@ pub async fn forward<'a>(
     // Only HTTP/1.1 can switch protocols.
     let is_http2 = upstream.is_http2 && !head.headers.contains_key(UPGRADE);
     let overall = request_timeout.map(|limit| Instant::now() + limit);
+    let within = rule.retry.as_ref().and_then(|retry| retry.conditions?.within);
+    let retries_end = within.map(|limit| Instant::now() + limit).or(overall);
     let mut index = choice.pinned.unwrap_or_else(|| core.pool.next_index(upstream));
     let mut next_body = body.attempt().unwrap_or_default();
     loop {
@@ -163,7 +165,7 @@ pub async fn forward<'a>(
             }
         };
         if let Some(pause) = attempts.next(outcome)
-            && overall.is_none_or(|end| Instant::now() + pause < end)
+            && retries_end.is_none_or(|end| Instant::now() + pause < end)
             && let Some(replayed) = body.attempt()
         {
             drop(sent);
@@ -229,17 +231,14 @@ fn outcome_of(error: &hyper::Error) -> Outcome {
     if cause.is_some_and(is_declined) { Outcome::Declined } else { Outcome::Broken }
 }
 
-/// Sends a mirror request or a sub-request to the next endpoint, without retries.
-async fn send_internal(
-    core: &Core,
-    multiplexed: &Multiplexed,
-    upstream: &Upstream,
-    head: &Head,
-    body: Body,
-) -> Result<(Response<Incoming>, Lease), Refusal> {
-    let to = reachable(core, upstream, core.pool.next_index(upstream), None).await?;
-    let sent = send(core, multiplexed, &to, head, body, &RequestBody::NONE).await;
-    sent.map_err(|failure| give_up(upstream, &to, failure))
+/// Sends a mirror request to the next endpoint, without retries.
+async fn send_mirror(core: &Core, upstream: &Upstream, head: &Head, body: Body) -> Option<()> {
+    let to = reachable(core, upstream, core.pool.next_index(upstream), None).await.ok()?;
+    let multiplexed = Multiplexed::default();
+    let (response, lease) =
+        send(core, &multiplexed, &to, head, body, &RequestBody::NONE).await.ok()?;
+    discard(response.into_body(), lease).await;
+    Some(())
 }
 
 /// A connection can be used again only once its response has been read.
@@ -247,22 +246,30 @@ async fn discard(mut body: Incoming, _lease: Lease) {
     while let Some(Ok(_)) = body.frame().await {}
 }
 
+/// A sub-request only asks, so it is repeated as an idempotent request is.
 pub async fn sub_request(
     client: &Client,
     upstream: &Upstream,
     head: &Head,
-) -> Result<response::Parts, Refusal> {
-    let mut head = Head { has_body: false, ..head.clone() };
-    head.headers.remove(CONTENT_LENGTH);
-    let sending =
-        send_internal(&client.core, &client.multiplexed, upstream, &head, Body::default());
-    let (response, lease) = timeout(INTERNAL_REQUEST_TIMEOUT, sending).await.map_err(|_| {
-        let cause = format!("no answer within {INTERNAL_REQUEST_TIMEOUT:?}");
-        refusal(upstream, StatusCode::GATEWAY_TIMEOUT, &cause)
-    })??;
-    let (parts, body) = response.into_parts();
-    tokio::spawn(timeout(INTERNAL_REQUEST_TIMEOUT, discard(body, lease)));
-    Ok(parts)
+    body: Bytes,
+) -> Result<Response<Body>, Refusal> {
+    let core = &*client.core;
+    let mut attempts = Attempts::new(None, &Method::GET, endpoints(upstream)?.len());
+    let mut index = core.pool.next_index(upstream);
+    loop {
+        let to = reachable(core, upstream, index, None).await?;
+        match send(core, &client.multiplexed, &to, head, full(body.clone()), &RequestBody::NONE)
+            .await
+        {
+            Ok((response, lease)) => {
+                return Ok(
+                    response.map(|inner| ResponseBody::boxed(inner, None, None, (lease, None)))
+                );
+            }
+            Err((outcome, _)) if attempts.next(outcome).is_some() => index = index.wrapping_add(1),
+            Err(failure) => return Err(give_up(upstream, &to, failure)),
+        }
+    }
 }
 
 pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &RequestBody) {
@@ -270,12 +277,8 @@ pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &Re
     let (core, upstream, head, body) =
         (core.clone(), upstream.clone(), head.clone(), body.mirror());
     tokio::spawn(timeout(INTERNAL_REQUEST_TIMEOUT, async move {
-        let (_permit, multiplexed) = (permit, Multiplexed::default());
-        if let Ok((response, lease)) =
-            send_internal(&core, &multiplexed, &upstream, &head, body).await
-        {
-            discard(response.into_body(), lease).await;
-        }
+        let _permit = permit;
+        send_mirror(&core, &upstream, &head, body).await
     }));
 }
 

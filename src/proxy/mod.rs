@@ -25,6 +25,7 @@ mod tally;
 mod tap;
 mod tls;
 mod trace;
+mod transport;
 mod verify;
 mod watchers;
 mod x509v1;
@@ -45,6 +46,7 @@ pub use self::tally::{RouteTally, Tallies, Tally};
 use self::tls::Configs;
 pub use self::watchers::{Meter, Tap, Watchers};
 use crate::handover::Handover;
+use crate::http::Limiter;
 use crate::model::{Health, ProxySocket, ProxyState, Reason};
 use crate::os;
 use crate::stream::Workers;
@@ -76,6 +78,7 @@ impl Proxy {
             tables: watch::Sender::default(),
             pool: Pool::new(Room::new(pods, &alerts)),
             configs: Configs::default(),
+            limiter: Limiter::default(),
             metrics,
             watchers: Arc::default(),
             clients: Room::new(clients, &alerts),

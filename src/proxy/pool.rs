@@ -8,8 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use futures::future::Either;
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
@@ -19,7 +18,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::batching::{AfterReset, Batching};
-use super::body::Body;
+use super::body::{Body, keeping};
 use super::connection::{Connection, Http2Connection, Io};
 use super::idle::{IdleConnections, Key, ReturnHandle, in_background};
 use super::multiplex::{Multiplexed, Stream};
@@ -88,24 +87,11 @@ impl Lease {
         match self.sender.as_mut().expect("the lease has not been dropped") {
             Sender::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
             Sender::Http2(stream) => {
-                let request = request.map(|body| with_stream(stream, body));
+                let request = request.map(|body| keeping(body, stream.clone()));
                 Either::Right(stream.sender().try_send_request(request))
             }
         }
     }
-}
-
-/// Wraps the body so that it keeps `stream` alive while it is being sent.
-fn with_stream(stream: &Arc<Stream>, body: Body) -> Body {
-    if body.is_end_stream() {
-        return body;
-    }
-    let stream = stream.clone();
-    let keep = move |error| {
-        let _kept = &stream;
-        error
-    };
-    body.map_err(keep).boxed_unsync()
 }
 
 impl Drop for Lease {
@@ -185,11 +171,7 @@ impl Pool {
         stream.set_nodelay(true)?;
         let stream = Socket { stream, _permit, _frontend };
         let Some(tls) = to.tls else { return Ok(Box::new(stream)) };
-        let name = match &tls.check {
-            Some(check) => ServerName::try_from(check.server_name.clone())?,
-            // rustls sends no SNI for an IP address.
-            None => to.address.ip().into(),
-        };
+        let name = ServerName::try_from(tls.server_name.clone())?;
         let handshake = TlsConnector::from(configs.client(tls, to.is_http2)?).connect(name, stream);
         Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
     }

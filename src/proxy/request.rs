@@ -5,28 +5,30 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures::future::BoxFuture;
-use hyper::body::Incoming;
-use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, SERVER, SET_COOKIE, TRANSFER_ENCODING, UPGRADE,
-};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, SERVER, TRANSFER_ENCODING, UPGRADE};
+use hyper::http::HeaderValue;
 use hyper::http::request::Parts;
-use hyper::http::{HeaderValue, response};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::body::{Body, RequestBody};
+use super::body::{Body, RequestBody, full, keeping};
 use super::client::Client;
 use super::error_body::Refused;
 use super::trace::Trace;
+use super::transport::ClientTransport;
 use super::{exchange, stall};
 use crate::http::{
-    Choice, Head, Matched, PolicyChain, Refusal, Reply, Target, Transport, Upstream, is_grpc,
-    may_switch_protocols, strip_hop_by_hop, upgrade_of,
+    Choice, Head, Matched, PolicyChain, Refusal, Reply, Target, is_grpc, may_switch_protocols,
+    strip_hop_by_hop, upgrade_of,
 };
 use crate::model::text::{printable, shorten};
 
 const ESCAPED_IN_GRPC: &AsciiSet = &CONTROLS.add(b'%');
+
+/// The limit is nginx's.
+const MOST_REROUTES: u8 = 10;
 
 struct InFlight<'a> {
     client: &'a Client,
@@ -35,14 +37,15 @@ struct InFlight<'a> {
     trace: Trace<'a>,
 }
 
+/// The body is `None` for a sub-request.
 pub async fn respond(
     client: Arc<Client>,
-    request: Request<Incoming>,
+    request: Request<Option<Incoming>>,
 ) -> Result<Response<Body>, Infallible> {
     let (mut parts, body) = request.into_parts();
     let mut in_flight = InFlight::new(&client, &parts);
     // A request keeps only what it has matched, so a long one does not hold a whole table in memory.
-    let (matched, target) = match in_flight.route(&parts) {
+    let (mut matched, target) = match in_flight.route(&parts) {
         Ok(routed) => routed,
         Err(refusal) => {
             let response = in_flight.refuse(refusal, (&parts).into());
@@ -50,56 +53,52 @@ pub async fn respond(
         }
     };
     let upgrade = parts.extensions.remove::<OnUpgrade>();
-    let transport = ClientTransport {
-        client: &client,
-        body: RequestBody::new(body, matched.entry.rule.body_limit),
-    };
-    let head = Head::new(parts, target, !transport.body.is_empty());
+    let body = RequestBody::new(body, matched.entry.rule.body_limit);
+    let transport = ClientTransport { client: &client, body, respond: respond_to_self };
+    let mut head = Head::new(parts, target, !transport.body.is_empty());
     let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
-    let mut chain = PolicyChain::new(&client.connection, &transport, &matched, head);
-
-    let response = match chain.apply_policies(fastrand::u64(..)).await {
-        Ok(choice) => match in_flight.forward(&chain, choice, &transport.body, upgrade).await {
-            Ok(response) => response,
-            Err(refusal) => {
-                in_flight.refuse(chain.rule().name_in(refusal), (&chain.request.head).into())
-            }
-        },
-        Err(Reply::Refusal(refusal)) => in_flight.refuse(refusal, (&chain.request.head).into()),
-        Err(Reply::Empty(status, headers)) => {
-            let cause = || format!("answered by a filter of the {}", chain.rule().route);
-            in_flight.trace.note_cause(cause);
-            let mut response = own_response(status, Body::default());
-            response.headers_mut().extend(*headers);
-            response
+    loop {
+        let mut chain = PolicyChain::new(&client.connection, &transport, &matched, head);
+        let mut answer = match chain.apply_policies(fastrand::u64(..)).await {
+            Ok(choice) => (in_flight.forward(&chain, choice, &transport.body, upgrade).await)
+                .map_err(|refusal| chain.rule().name_in(refusal)),
+            Err(Reply::Refusal(refusal)) => Err(refusal),
+            Err(Reply::Response(own)) => Ok(in_flight.pass_on(*own, &chain)),
+            Err(Reply::Reroute) => match in_flight.reroute(&mut chain.request.head) {
+                Ok(rematched) => {
+                    (head, matched) = (chain.request.head, rematched);
+                    continue;
+                }
+                Err(refusal) => Err(chain.rule().name_in(refusal)),
+            },
+        };
+        let status = answer.as_ref().map_or_else(|refusal| refusal.status, Response::status);
+        if status.as_u16() >= 300
+            && !in_flight.is_grpc
+            && let Some(replacing) = chain.replace_error(status)
+        {
+            answer = match (replacing.await, answer) {
+                (Ok(page), _) => Ok(in_flight.pass_on(page, &chain)),
+                // The first cause says more than that its page is missing too.
+                (Err(_), Err(refusal)) | (Err(refusal), Ok(_)) => Err(refusal),
+            };
         }
-    };
-    let (mut parts, body) = response.into_parts();
-    chain.edit_response(&mut parts);
-    Ok(in_flight.finish(Response::from_parts(parts, body)))
+        let response = answer
+            .unwrap_or_else(|refusal| in_flight.refuse(refusal, (&chain.request.head).into()));
+        let (mut parts, mut body) = response.into_parts();
+        chain.edit_response(&mut parts);
+        if let Some(notes) = chain.request.notes.filter(|notes| !notes.held.is_empty()) {
+            body = keeping(body, notes.held);
+        }
+        return Ok(in_flight.finish(Response::from_parts(parts, body)));
+    }
 }
 
-struct ClientTransport<'a> {
-    client: &'a Client,
-    body: RequestBody,
-}
-
-impl Transport for ClientTransport<'_> {
-    fn sub_request<'a>(
-        &'a self,
-        upstream: &'a Upstream,
-        head: &'a Head,
-    ) -> BoxFuture<'a, Result<response::Parts, Refusal>> {
-        Box::pin(exchange::sub_request(self.client, upstream, head))
-    }
-
-    fn mirror(&self, upstream: &Arc<Upstream>, head: &Head) {
-        exchange::mirror(&self.client.core, upstream, head, &self.body);
-    }
-
-    fn buffer_body(&self) -> BoxFuture<'_, Result<Option<u64>, Refusal>> {
-        Box::pin(self.body.buffer())
-    }
+fn respond_to_self(client: Client, request: Request<()>) -> BoxFuture<'static, Response<Body>> {
+    Box::pin(async {
+        let Ok(response) = respond(Arc::new(client), request.map(|()| None)).await;
+        response
+    })
 }
 
 impl<'a> InFlight<'a> {
@@ -138,6 +137,30 @@ impl<'a> InFlight<'a> {
         Ok((matched, target))
     }
 
+    /// Matches a request again, after a policy has changed its path.
+    fn reroute(&mut self, head: &mut Head) -> Result<Matched, Refusal> {
+        head.reroutes += 1;
+        if head.reroutes > MOST_REROUTES {
+            let cause = format!(
+                "its path has been rewritten {MOST_REROUTES} times, and still matches a rewrite"
+            );
+            return Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause));
+        }
+        Ok(self.route(&head.to_parts()?)?.0)
+    }
+
+    /// Takes a response that a policy has made or fetched.
+    fn pass_on(&mut self, response: Response<Bytes>, chain: &PolicyChain<'_>) -> Response<Body> {
+        self.trace.note_cause(|| format!("answered by a filter of the {}", chain.rule().route));
+        let (parts, body) = response.into_parts();
+        // hyper leaves out the body by itself only in HTTP/1.
+        let has_body = chain.request.head.method != Method::HEAD && !body.is_empty();
+        let mut response =
+            own_response(parts.status, if has_body { full(body) } else { Body::default() });
+        response.headers_mut().extend(parts.headers);
+        response
+    }
+
     /// The body is not read until a backend takes it, so a client that waits for `100 Continue` is spared the upload.
     async fn forward(
         &mut self,
@@ -150,11 +173,7 @@ impl<'a> InFlight<'a> {
         let (mut response, endpoint) =
             exchange::forward(self.client, rule, choice, &request.head, body, &mut self.trace)
                 .await?;
-        if let Some(affinity) = rule.affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint))
-            && let Some(cookie) = affinity.pin_to(endpoint, request.connection.scheme)
-        {
-            response.headers_mut().append(SET_COOKIE, cookie);
-        }
+        chain.edit_backend_response(endpoint, response.headers_mut());
         let mut switched_to = None;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let Some(client) = upgrade else {
@@ -162,7 +181,9 @@ impl<'a> InFlight<'a> {
                 return Err(Refusal::new(StatusCode::BAD_GATEWAY, cause));
             };
             let backend = hyper::upgrade::on(&mut response);
-            tokio::spawn(stall::join(client, backend, rule.timeouts.stalls.read));
+            let held = request.notes.as_ref().map(|notes| notes.held.clone());
+            let joining = stall::join(client, backend, rule.timeouts.stalls.read);
+            tokio::spawn(async move { (joining.await, held) });
             switched_to = upgrade_of(response.headers());
         }
         if response.headers().contains_key(TRANSFER_ENCODING) {

@@ -13,7 +13,7 @@ use super::overload::Room;
 use super::pool::Pool;
 use super::tls::Configs;
 use super::watchers::Watchers;
-use crate::http::PortTable;
+use crate::http::{Limiter, PortTable};
 use crate::model::{Front, OrdMap, ProxiedPort};
 
 /// Everything that the proxy serves.
@@ -29,6 +29,7 @@ pub(super) struct Core {
     pub tables: watch::Sender<Arc<Tables>>,
     pub pool: Pool,
     pub configs: Configs,
+    pub limiter: Limiter,
     pub metrics: Metrics,
     pub watchers: Arc<Watchers>,
     pub clients: Room,

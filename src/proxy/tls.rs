@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{Accepted, Acceptor, ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
@@ -15,7 +17,7 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::socket::Socket;
 use super::verify::{BackendVerifier, ClientVerifier};
-use crate::http::{ClientTls, Handling, PortTable, ServerTls};
+use crate::http::{ClientTls, Handling, PeerCertificate, PortTable, ServerTls};
 use crate::model::{KeyPair, SELF_SIGNED_NAME, crypto, fingerprint};
 use crate::task::Shared;
 
@@ -29,6 +31,8 @@ const MAX_HELLO_BYTES: usize = 64 * 1024;
 pub struct Configs {
     servers: Shared<HashMap<u64, Arc<ServerConfig>>>,
     clients: Shared<HashMap<u64, Arc<ClientConfig>>>,
+    /// These judge a client after a handshake that admits anyone.
+    verifiers: Shared<HashMap<u64, Arc<ClientVerifier>>>,
 }
 
 fn cached<T>(
@@ -51,6 +55,7 @@ impl Configs {
             clients.clear();
         }
         drop(clients);
+        self.verifiers.lock().clear();
         if self.servers.lock().len() <= MOST_CONFIGS {
             return;
         }
@@ -86,6 +91,24 @@ impl Configs {
         })
     }
 
+    /// Describes the chain that a client has shown to a listener with these settings.
+    pub fn judge(&self, tls: &ServerTls, chain: &[CertificateDer<'_>]) -> Option<PeerCertificate> {
+        let ((leaf, intermediates), authorities) =
+            chain.split_first().zip(tls.client_authorities.as_ref())?;
+        let verify = || {
+            let verifier = cached(&self.verifiers, tls.client_check, || {
+                Ok(ClientVerifier::new(authorities, false)?)
+            })?;
+            anyhow::Ok(verifier.verify_client_cert(leaf, intermediates, UnixTime::now())?)
+        };
+        let why_invalid = tls.admits_anyone.then(verify).and_then(Result::err);
+        Some(PeerCertificate::new(
+            leaf,
+            tls.client_check,
+            why_invalid.map(|error| error.to_string()),
+        ))
+    }
+
     pub fn client(&self, tls: &ClientTls, is_http2: bool) -> Result<Arc<ClientConfig>> {
         cached(&self.clients, fingerprint((tls.id, is_http2)), || {
             let verifier = Arc::new(BackendVerifier::new(tls.check.as_ref()));
@@ -98,6 +121,7 @@ impl Configs {
                     .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair.0.clone()))),
                 None => builder.with_no_client_auth(),
             };
+            config.enable_sni = tls.sends_server_name;
             config.alpn_protocols = Vec::from_iter(is_http2.then(|| b"h2".to_vec()));
             Ok(config)
         })

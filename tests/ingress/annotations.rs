@@ -277,8 +277,8 @@ fn a_guard_that_kindlb_lacks_closes_that_ingress_alone() {
     sealed(async {
         for (key, value) in [
             ("auth-type", "basic"),
-            ("auth-url", "http://auth.default.svc/check"),
-            ("configuration-snippet", "deny all;"),
+            ("auth-url", "auth.default.svc/check"),
+            ("configuration-snippet", "internal;"),
             ("enable-modsecurity", "true"),
             ("whitelist-source-range", "10.0.0.0/33"),
             ("backend-protocol", "FCGI"),

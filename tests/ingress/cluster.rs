@@ -8,14 +8,19 @@ use kindlb::model::*;
 use kindlb::plan::{Forwarding, Inputs, Plan, Planner, Settings};
 use kindlb::proxy::{Metrics, Proxy, Tables};
 
-use crate::wire::start_pod;
+use crate::wire::{Received, start_pod};
 
 /// The Services are named by their numbers, and have a pod each.
 pub const SERVICES: usize = 12;
+/// This further Service has five pods, from this number on.
+pub const REPLICATED: usize = SERVICES;
 const NODE: &str = "172.18.0.2";
 
 pub struct TestCluster {
     pub pods: Vec<SocketAddr>,
+    pub received: Received,
+    /// The proxy's socket for HTTPS, once it serves.
+    pub https: Option<SocketAddr>,
     inventory: Inventory,
     objects: Objects,
     proxy: Proxy,
@@ -53,15 +58,15 @@ fn add_service(objects: &mut Objects, number: usize) {
     objects
         .services
         .insert(name.clone(), Service { ports: vec![port], ..Service::default() }.into());
-    let endpoint = Endpoint {
-        address: format!("10.244.0.{}", 10 + number),
+    let endpoint = |replica| Endpoint {
+        address: format!("10.244.{replica}.{}", 10 + number),
         node: Some("node".into()),
         ..Endpoint::default()
     };
     let slice = Slice {
         family: Some(Family::V4),
         ports: vec![(String::new(), Port::tcp(8080))],
-        endpoints: vec![endpoint],
+        endpoints: (0..if number == REPLICATED { 5 } else { 1 }).map(endpoint).collect(),
         unready: Vec::new(),
     };
     objects.slices.insert((name, "slice".into()), slice.into());
@@ -89,9 +94,23 @@ impl TestCluster {
         let mut objects = Objects::default();
         objects.nodes.insert("node".into(), Node { addresses, ..Node::default() });
         objects.ingress.classes = Some(OrdMap::new());
-        (0..SERVICES).for_each(|number| add_service(&mut objects, number));
+        (0..=REPLICATED).for_each(|number| add_service(&mut objects, number));
         let proxy = Proxy::new(Metrics::default(), Default::default());
-        Self { pods: (0..SERVICES).map(start_pod).collect(), inventory, objects, proxy }
+        let received = Received::default();
+        let pods = (0..REPLICATED + 5).map(|number| start_pod(number, &received)).collect();
+        Self { pods, received, https: None, inventory, objects, proxy }
+    }
+
+    /// Adds a Secret and a ConfigMap of this name.
+    pub fn add_data(&mut self, name: &str, entries: &[(&str, &str)]) {
+        let data =
+            SourceData::read(entries.iter().map(|(key, value)| ((*key).into(), (*value).into())));
+        for kind in [DataSourceKind::Secret, DataSourceKind::ConfigMap] {
+            self.objects.data_sources.insert(
+                DataSource { kind, object: ObjectName::new("default", name) },
+                data.clone(),
+            );
+        }
     }
 
     /// Serves these Ingresses, of which the first is the oldest. Returns the proxy's socket for HTTP.
@@ -103,24 +122,34 @@ impl TestCluster {
         self.objects.ingress.ingresses = Some(named.collect());
         let plan = self.plan();
         let proxied = plan.clusters["kind"].proxied.values().next().unwrap();
-        let socket = &proxied.sockets[0];
-        self.proxy.listen(&[socket].into());
+        let on_loopback = |number| {
+            proxied
+                .sockets
+                .iter()
+                .find(|socket| socket.address.is_loopback() && socket.port.number == number)
+                .unwrap()
+        };
+        let sockets = [80, 443].map(on_loopback);
+        self.proxy.listen(&sockets.into());
 
         let mut tables = Tables::default();
         tables.ports.extend(proxied.tables.iter().map(|table| (table.port.clone(), table.clone())));
         for upstream in plan.clusters["kind"].upstreams.values() {
-            let service: usize = upstream.name.split(['/', ':']).nth(1).unwrap().parse().unwrap();
-            tables
-                .dial_addresses
-                .insert(upstream.endpoints.as_ref().unwrap()[0].front, self.pods[service]);
+            let service: usize = upstream.service_and_port().0.parse().unwrap();
+            for (replica, endpoint) in upstream.endpoints.iter().flatten().enumerate() {
+                tables.dial_addresses.insert(endpoint.front, self.pods[service + replica]);
+            }
         }
         self.proxy.serve(tables);
-        (socket.address, self.proxy.state().sockets[socket].clone().unwrap()).into()
+        let [http, https] = sockets.map(|socket| {
+            (socket.address, self.proxy.state().sockets[socket].clone().unwrap()).into()
+        });
+        self.https = Some(https);
+        http
     }
 
     fn plan(&self) -> Plan {
-        let mut settings = Settings::default();
-        settings.ingress.classes.push("nginx".into());
+        let settings = Settings::default();
         let connectivity = ProxyConnectivity::on_link([address("172.18.0.1")]);
         let forwarding = Forwarding { proxy: Some(connectivity), ..Forwarding::default() };
         let mut observations = Observations::default();

@@ -2,6 +2,8 @@
 #![cfg(target_os = "linux")]
 
 mod annotations;
+mod authentication;
+mod balancing;
 mod cluster;
 mod conformance;
 mod nginx;

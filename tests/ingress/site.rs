@@ -24,15 +24,15 @@ pub fn ingress(paths: &[(&str, usize)], nginx: &[(&str, &str)]) -> Ingress {
 }
 
 pub struct Site {
-    proxy: SocketAddr,
-    _cluster: TestCluster,
+    pub proxy: SocketAddr,
+    pub cluster: TestCluster,
 }
 
 impl Site {
     /// The first Ingress is the oldest.
     pub fn serve(ingresses: impl Into<Vec<Ingress>>) -> Self {
         let mut cluster = TestCluster::new();
-        Self { proxy: cluster.serve(ingresses.into()), _cluster: cluster }
+        Self { proxy: cluster.serve(ingresses.into()), cluster }
     }
 
     /// `url` is `HOST/TARGET`, and each header is a whole line.

@@ -2,12 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::sandbox::DEADLINE;
 
 /// A request or a response.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Message {
     pub first_line: String,
     /// The names are in lower case, and sorted.
@@ -17,7 +18,7 @@ pub struct Message {
 
 impl Message {
     /// Reads a body only if its length is announced, as Django does.
-    fn read(stream: &mut impl BufRead) -> Option<Self> {
+    pub fn read(stream: &mut impl BufRead) -> Option<Self> {
         let mut lines = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let mut message = Self { first_line: lines.next()?, ..Self::default() };
         for line in lines {
@@ -56,29 +57,45 @@ pub fn ask(server: SocketAddr, request: &str) -> Message {
     Message::read(&mut BufReader::new(stream)).expect("a response")
 }
 
+/// Each request that a pod has got, with the pod's number.
+pub type Received = Arc<Mutex<Vec<(usize, Message)>>>;
+
 /// Starts a pod that names itself in the header `pod`.
-pub fn start_pod(number: usize) -> SocketAddr {
+///
+/// The header `pod-NUMBER` tells it how to answer: a status and then headers, each after a `|`, or
+/// `close` or `hang`.
+pub fn start_pod(number: usize, received: &Received) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
+    let (address, received) = (listener.local_addr().unwrap(), received.clone());
     thread::spawn(move || {
         for stream in listener.incoming() {
-            echo(number, stream.unwrap());
+            let received = received.clone();
+            thread::spawn(move || echo(number, stream.unwrap(), &received));
         }
     });
     address
 }
 
-fn echo(number: usize, mut stream: TcpStream) {
-    let Some(Message { first_line, headers, body }) = Message::read(&mut BufReader::new(&stream))
-    else {
-        return;
-    };
+fn echo(number: usize, mut stream: TcpStream, received: &Received) {
+    let Some(request) = Message::read(&mut BufReader::new(&stream)) else { return };
+    received.lock().unwrap().push((number, request.clone()));
+    let script = request.header(&format!("pod-{number}")).unwrap_or("200");
+    let (status, further) =
+        script.split_once('|').map_or((script, String::new()), |(status, rest)| {
+            (status, rest.replace('|', "\r\n") + "\r\n")
+        });
+    match status {
+        "close" => return,
+        "hang" => return drop(stream.read(&mut [0])),
+        _ => {}
+    }
+    let Message { first_line, headers, body } = &request;
     let headers: String =
         headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     let echoed = format!("{first_line}\n{headers}\n{body}");
     let head = format!(
-        "pod: {number}\r\nconnection: close\r\ncontent-type: text/plain\r\ncontent-length: {}",
+        "{further}pod: {number}\r\nconnection: close\r\ncontent-type: text/plain\r\ncontent-length: {}",
         echoed.len()
     );
-    stream.write_all(format!("HTTP/1.1 200 OK\r\n{head}\r\n\r\n{echoed}").as_bytes()).ok();
+    stream.write_all(format!("HTTP/1.1 {status} OK\r\n{head}\r\n\r\n{echoed}").as_bytes()).ok();
 }

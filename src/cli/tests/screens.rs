@@ -77,7 +77,7 @@ fn broken() -> Report {
     );
     let orphan = json!({
         "cluster": "kind", "kind": "Ingress", "namespace": "blog", "name": "chart", "orphaned": true,
-        "reason": "its class is nginx, which has no IngressClass; `--ingress-class nginx` would serve it",
+        "reason": "its class is kong, which has no IngressClass; `--ingress-class kong` would serve it",
     });
     let changes = json!({
         "services": [

@@ -26,7 +26,7 @@ use crate::model::{Authorities, crypto};
 use crate::os;
 use crate::task::within;
 
-const RELEASE: &str = "v1.6.3";
+const RELEASE: &str = "v1.7.0";
 /// The output of `sha256sum` for that release's files, from its folder `config/crd`.
 const DIGESTS: &str = include_str!("definitions.sha256");
 const DOWNLOAD_TIME: Duration = Duration::from_secs(60);

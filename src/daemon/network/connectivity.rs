@@ -28,22 +28,26 @@ pub async fn find(
     if connectivity.listen_addresses.is_empty() {
         connectivity.uses_slots = !connectivity.is_direct;
         connectivity.is_rootless = takes_link(&engine);
-        let targets = shell.host_addresses().await.unwrap_or_default().into_iter();
-        connectivity.listen_addresses = targets
-            .map(|target| ListenAddress { target, listen: Family::of(target).loopback() })
+        connectivity.machine = shell.host_addresses().await.unwrap_or_default();
+        connectivity.listen_addresses = (connectivity.machine.iter())
+            .map(|&target| ListenAddress { target, listen: Family::of(target).loopback() })
             .collect();
+    } else if engine.own_container.is_some() {
+        let named = shell.host_addresses().await.ok().filter(|named| !named.is_empty());
+        connectivity.machine = named.unwrap_or_else(|| network.gateways().collect());
     }
     connectivity
 }
 
 /// The link has listeners in the container, which hand their connections to the proxy.
-pub fn over_link(network: &Network) -> ProxyConnectivity {
+pub async fn over_link(shell: Shell, network: Network) -> ProxyConnectivity {
     let listen_addresses = network.subnets.iter().map(Subnet::family).map(|family| ListenAddress {
         target: LinkEnd::Forwarder.address(family),
         listen: family.loopback(),
     });
     ProxyConnectivity {
         listen_addresses: listen_addresses.collect(),
+        machine: shell.host_addresses().await.unwrap_or_default(),
         is_direct: true,
         ..ProxyConnectivity::default()
     }

@@ -156,13 +156,14 @@ impl ContainerServing {
             self.prober = Some(Prober::in_container(context.engine(), &helper.id).await?);
         }
         // With direct access the probes of pods come from the proxy's addresses too.
-        if !self.is_linked && (access == Access::Direct || plan.uses_proxy_on(&network.name)) {
+        if access == Access::Direct || plan.uses_proxy_on(&network.name) {
             let search = self.connectivity_search.get_or_insert_with(|| {
-                let engine = context.engine().info.clone();
-                Job::start(
-                    &context.wake,
-                    connectivity::find(shell, network.clone(), access, engine),
-                )
+                let (engine, network) = (context.engine().info.clone(), network.clone());
+                if self.is_linked {
+                    Job::start(&context.wake, connectivity::over_link(shell, network))
+                } else {
+                    Job::start(&context.wake, connectivity::find(shell, network, access, engine))
+                }
             });
             if let Some(found) = search.take() {
                 self.connectivity = Some(found);
@@ -214,7 +215,7 @@ impl ContainerServing {
                 self.reason,
                 by_link.unwrap_or_default()
             );
-            self.connectivity = is_linked.then(|| connectivity::over_link(network));
+            self.connectivity = None;
             self.connectivity_search = None;
             // A host port takes a portmap for LAN clients whom the source ranges admit, and not this machine.
             let serves_lan = is_linked && !options.listen_address.is_loopback();

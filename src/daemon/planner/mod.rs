@@ -20,6 +20,7 @@ use super::environment::Environment;
 use super::lock::{EngineLock, Progress};
 use super::names::Names;
 use super::network::ReplanRequest;
+use super::node_forwards::NodeForwards;
 use super::state::Pass;
 use super::watches::Watches;
 use crate::control::Identity;
@@ -41,6 +42,7 @@ pub struct PlannerTask {
     pub lock: EngineLock,
     pub networks: NetworkTasks,
     proxy: Proxy,
+    node_forwards: NodeForwards,
     /// `None` without `--names`.
     pub names: Option<Names>,
     requests: mpsc::UnboundedReceiver<ReplanRequest>,
@@ -71,6 +73,7 @@ impl PlannerTask {
             networks: NetworkTasks::new(environment, sender, inherited),
             watches,
             proxy,
+            node_forwards: NodeForwards::default(),
             names,
             requests,
             planner,
@@ -135,6 +138,7 @@ impl PlannerTask {
 
         let has_changed = self.update_plan(&inventory);
         let plan = self.planner.plan();
+        self.node_forwards.follow(&self.environment.engine, &inventory, plan);
         if has_changed || done.is_some() || self.networks.is_any_opening() {
             if let Some(names) = &mut self.names {
                 names.follow(&plan.hosts);

@@ -123,7 +123,7 @@ async fn its_names_and_controllers_are_served_until_another_owns_the_class() {
 #[tokio::test(start_paused = true)]
 async fn one_that_nobody_serves_is_listed_at_once_and_logged_once_after_ten_seconds() {
     let (world, main, kindlb) = serving().await;
-    let (chart, flag) = (main.ingress("chart", of_class("nginx")), "--ingress-class nginx");
+    let (chart, flag) = (main.ingress("chart", of_class("alb")), "--ingress-class alb");
     let address = main.ingress("shop", json!({})).address().await;
 
     let entry = kindlb.listed("unserved", "chart", |_| true).await;
@@ -340,13 +340,13 @@ async fn annotations_that_only_tune_nginx_are_accepted_and_the_rest_get_warnings
         ("proxy-send-timeout", "3600"),
         ("proxy-read-timeout", " 3600 "),
         ("app-root", ""),
-        ("limit-rps", "5"),
+        ("limit-rate", "5"),
         ("proxy-body-size", "plenty"),
     ] {
         shop.patch(nginx(key, value));
     }
 
-    assert_has(&shop.warning("UnsupportedAnnotation").await, &["limit-rps"]);
+    assert_has(&shop.warning("UnsupportedAnnotation").await, &["limit-rate"]);
     assert_has(&shop.warning("InvalidAnnotation").await, &["proxy-body-size"]);
     until_served(&world, &shop).await;
     pass(5).await;
@@ -370,8 +370,8 @@ async fn the_report_lists_each_with_its_own_rules_and_warnings() {
     let (_world, main, kindlb) = serving().await;
     main.set_pods(&main.object("services", "shop"), &[&main.workers[0]]);
     let shop = main.ingress("shop", json!({}));
-    let blog = main.ingress("blog", nginx("limit-rps", "5"));
-    assert_has(&blog.warning("UnsupportedAnnotation").await, &["limit-rps"]);
+    let blog = main.ingress("blog", nginx("limit-rate", "5"));
+    assert_has(&blog.warning("UnsupportedAnnotation").await, &["limit-rate"]);
 
     let entry = kindlb.listed("ingresses", "shop", |entry| entry["reachable"] == true).await;
 

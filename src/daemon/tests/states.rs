@@ -232,7 +232,7 @@ async fn a_certificate_that_is_missing_or_for_another_host_shows() {
 async fn a_closed_ingress_fails_and_names_each_annotation() {
     let (_world, main, kindlb) = serving().await;
     let keys = ["auth-url", "auth-type"].map(|name| format!("nginx.ingress.kubernetes.io/{name}"));
-    let annotations = json!({&keys[0]: "http://a.test", &keys[1]: "basic"});
+    let annotations = json!({&keys[0]: "a.test", &keys[1]: "basic"});
     main.object("ingresses", "shop").patch(json!({"metadata": {"annotations": annotations}}));
     assert_has(&becomes(&kindlb, "ingresses", "shop", "failing").await, &[&keys[0], &keys[1]]);
 }

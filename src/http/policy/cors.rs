@@ -1,5 +1,6 @@
 //! Cross-origin resource sharing.
 
+use bytes::Bytes;
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
     ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD,
@@ -96,7 +97,7 @@ impl Policy for Cors {
             return now(Ok(()));
         }
         let answer = if is_allowed { self.preflight_response(headers) } else { HeaderMap::new() };
-        now(Err(Reply::Empty(StatusCode::NO_CONTENT, Box::new(answer))))
+        now(Err(Reply::new(StatusCode::NO_CONTENT, answer, Bytes::new())))
     }
 
     fn on_response(&self, request: &RequestContext<'_>, response: &mut response::Parts) {

@@ -5,7 +5,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, response};
 
 use super::{Policy, Verdict, now};
 use crate::http::RequestContext;
-use crate::http::headers::tokens;
+use crate::http::headers::{is_control_header, remove_if, tokens};
+use crate::http::template::REQUEST_ID;
 
 static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -24,9 +25,7 @@ pub struct AppendForwarded;
 impl Policy for AppendForwarded {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
         let (connection, headers) = (request.connection, &mut request.head.headers);
-        while let Some(name) = headers.keys().find(|name| is_cgi_alias(name)).cloned() {
-            headers.remove(name);
-        }
+        remove_if(headers, is_cgi_alias);
         let client = &connection.address_text;
         let longer = joined(headers, &FOR).and_then(|chain| {
             format!("{}, {}", chain.to_str().ok()?, client.to_str().ok()?).parse().ok()
@@ -47,39 +46,74 @@ pub struct ReplaceForwarded {
 
 impl Policy for ReplaceForwarded {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        let port = request.requested_port();
-        let (connection, head) = (request.connection, &mut request.head);
-        let headers = &mut head.headers;
+        let mut headers = std::mem::take(&mut request.head.headers);
+        self.apply(request, &mut headers);
+        request.head.headers = headers;
+        now(Ok(()))
+    }
+
+    fn on_response(&self, _: &RequestContext<'_>, response: &mut response::Parts) {
+        response.headers.entry(SERVER).or_insert(HeaderValue::from_static("kindlb"));
+    }
+}
+
+impl ReplaceForwarded {
+    fn apply(&self, request: &RequestContext<'_>, headers: &mut HeaderMap) {
         // Few requests have reserved headers, so one scan is cheaper than a look-up for each.
         let is_unwanted = |name: &HeaderName| {
             is_reserved(name.as_str())
                 || if self.drops_unusual_names { is_unusual(name) } else { is_cgi_alias(name) }
         };
-        let unwanted: Vec<HeaderName> =
-            headers.keys().filter(|name| is_unwanted(name)).cloned().collect();
-        if !unwanted.is_empty() {
+        if headers.keys().any(is_unwanted) {
             let claims = [(&ORIGINAL_FOR, &FOR), (&ORIGINAL_HOST, &HOST)]
                 .map(|(original, name)| Some((original.clone(), joined(headers, name)?)));
-            for name in unwanted {
-                headers.remove(name);
-            }
+            remove_if(headers, is_unwanted);
             headers.extend(claims.into_iter().flatten());
         }
 
+        let connection = request.connection;
         headers.reserve(7);
-        headers.insert(&PORT, port.into());
-        headers.insert(&HOST, head.host.clone());
+        headers.insert(&PORT, request.requested_port().into());
+        headers.insert(&HOST, request.head.host.clone());
         for name in [&FOR, &REAL_IP] {
             headers.insert(name, connection.address_text.clone());
         }
         for name in [&PROTO, &FORWARDED_SCHEME, &SCHEME] {
             headers.insert(name, HeaderValue::from_static(connection.scheme));
         }
-        now(Ok(()))
+        if let Some(notes) = &request.notes {
+            headers.extend(notes.certificate_headers.clone());
+        }
     }
+}
 
-    fn on_response(&self, _: &RequestContext<'_>, response: &mut response::Parts) {
-        response.headers.entry(SERVER).or_insert(HeaderValue::from_static("kindlb"));
+/// Returns the request's headers for a sub-request without a body, with nothing that a client has forged.
+pub(super) fn for_sub_request(request: &RequestContext<'_>) -> HeaderMap {
+    let mut headers = request.head.headers.clone();
+    ReplaceForwarded { drops_unusual_names: true }.apply(request, &mut headers);
+    remove_if(&mut headers, |name| {
+        is_control_header(name) || [&ORIGINAL_FOR, &ORIGINAL_HOST].contains(&name)
+    });
+    headers
+}
+
+/// Gives a request that has no `X-Request-ID` a random one.
+#[derive(Debug)]
+pub struct RequestId;
+
+impl Policy for RequestId {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        let headers = &mut request.head.headers;
+        if headers.get(&REQUEST_ID).is_none_or(HeaderValue::is_empty) {
+            let mut digits = [0; 32];
+            hex::encode_to_slice(fastrand::u128(..).to_ne_bytes(), &mut digits)
+                .expect("16 bytes have 32 digits");
+            headers.insert(
+                &REQUEST_ID,
+                HeaderValue::from_bytes(&digits).expect("digits are a header's value"),
+            );
+        }
+        now(Ok(()))
     }
 }
 

@@ -4,7 +4,7 @@ use http::header::HOST;
 use http::{HeaderMap, HeaderName, HeaderValue, response};
 
 use super::{Policy, Verdict, now};
-use crate::http::{RequestContext, Template};
+use crate::http::{Head, RequestContext};
 
 #[derive(Debug, Default)]
 pub struct HeaderEdits {
@@ -32,14 +32,17 @@ pub struct RequestHeaders(pub HeaderEdits);
 
 impl Policy for RequestHeaders {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        let head = &mut request.head;
-        self.0.apply(&mut head.headers);
-        // The host lives in the target until the request is sent, so a Host header here was just set.
-        let host = head.headers.remove(HOST);
-        if let Some(host) = host.and_then(|value| value.as_bytes().try_into().ok()) {
-            head.target.authority = host;
-        }
+        self.0.apply(&mut request.head.headers);
+        adopt_host(&mut request.head);
         now(Ok(()))
+    }
+}
+
+/// The host lives in the target until the request is sent, so a Host among the headers was just set.
+pub(super) fn adopt_host(head: &mut Head) {
+    let host = head.headers.remove(HOST);
+    if let Some(host) = host.and_then(|value| value.as_bytes().try_into().ok()) {
+        head.target.authority = host;
     }
 }
 
@@ -49,18 +52,5 @@ pub struct ResponseHeaders(pub HeaderEdits);
 impl Policy for ResponseHeaders {
     fn on_response(&self, _: &RequestContext<'_>, response: &mut response::Parts) {
         self.0.apply(&mut response.headers);
-    }
-}
-
-/// Sets a request header from a template.
-#[derive(Debug)]
-pub struct SetFromTemplate(pub HeaderName, pub Template);
-
-impl Policy for SetFromTemplate {
-    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        if let Ok(value) = self.1.fill(request).parse() {
-            request.head.headers.insert(&self.0, value);
-        }
-        now(Ok(()))
     }
 }

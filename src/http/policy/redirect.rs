@@ -1,7 +1,6 @@
 //! Answers with a redirect.
 
-use http::header::LOCATION;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
 use super::{Policy, Verdict, now};
 use crate::http::{ACME_CHALLENGES, Part, Reply, RequestContext, Template};
@@ -12,14 +11,9 @@ pub struct Redirect {
     pub location: Template,
 }
 
-pub(super) fn reply(status: StatusCode, location: &str) -> Reply {
-    let header = location.parse().ok().map(|value| (LOCATION, value));
-    Reply::Empty(status, Box::new(HeaderMap::from_iter(header)))
-}
-
 impl Policy for Redirect {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        now(Err(reply(self.status, &self.location.fill(request))))
+        now(Err(Reply::redirect(self.status, &self.location.fill(request))))
     }
 
     fn always_redirects(&self) -> bool {
@@ -48,7 +42,10 @@ impl Policy for RedirectToHttps {
         {
             origin += &Part::port_suffix("https", https);
         }
-        now(Err(reply(StatusCode::PERMANENT_REDIRECT, &(origin + &target.path_and_query()))))
+        now(Err(Reply::redirect(
+            StatusCode::PERMANENT_REDIRECT,
+            &(origin + &target.path_and_query()),
+        )))
     }
 
     fn redirects_to_https(&self) -> bool {

@@ -3,7 +3,8 @@
 use http::StatusCode;
 use http::uri::Authority;
 
-use super::{Policy, Verdict, now, redirect};
+use super::{Policy, Verdict, now};
+use crate::http::template::absolute;
 use crate::http::{Refusal, Reply, RequestContext, Template, path};
 
 #[derive(Debug)]
@@ -30,36 +31,40 @@ pub struct RewriteWithQuery(pub Template);
 
 impl Policy for RewriteWithQuery {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        now(self.rewrite(request))
+        let redirect = self.0.has_scheme().then_some(StatusCode::FOUND);
+        now(rewrite(&self.0.fill(request), redirect, request))
     }
 }
 
-impl RewriteWithQuery {
-    fn rewrite(&self, request: &mut RequestContext<'_>) -> Result<(), Reply> {
-        let filled = self.0.fill(request);
-        let target = &mut request.head.target;
-        // The request's query is appended to the template's, unless the template ends with `?`.
-        let (filled, own) = match filled.strip_suffix('?') {
-            Some(filled) => (filled, None),
-            None => (filled.as_str(), target.query.take()),
-        };
-        let (new_path, query) = match (filled.split_once('?'), own) {
-            (Some((path, added)), Some(own)) => (path, Some(format!("{added}&{own}"))),
-            (Some((path, added)), None) => (path, Some(added.to_owned())),
-            (None, own) => (filled, own),
-        };
-        (target.path, target.query) = (new_path.to_owned(), query);
-        if self.0.has_scheme() {
-            return Err(redirect::reply(StatusCode::FOUND, &target.path_and_query()));
-        }
-        if !target.path.starts_with('/') {
-            target.path.insert(0, '/');
-        }
-        // A capture can begin in the middle of a segment, and so make `..` out of `/app..`.
-        if path::decode(&target.path).is_ok_and(|decoded| !decoded.had_dot_segment) {
-            return Ok(());
-        }
-        let cause = "the rewritten path would have a dot segment, or a stray escape";
-        Err(Refusal::bad_request(cause).into())
+/// Makes `filled` the request's path and query or, with a status, redirects there.
+pub(super) fn rewrite(
+    filled: &str,
+    redirect: Option<StatusCode>,
+    request: &mut RequestContext<'_>,
+) -> Result<(), Reply> {
+    let target = &mut request.head.target;
+    // The request's query is appended to the template's, unless the template ends with `?`.
+    let (filled, own) = match filled.strip_suffix('?') {
+        Some(filled) => (filled, None),
+        None => (filled, target.query.take()),
+    };
+    let (new_path, query) = match (filled.split_once('?'), own) {
+        (Some((path, added)), Some(own)) => (path, Some(format!("{added}&{own}"))),
+        (Some((path, added)), None) => (path, Some(added.to_owned())),
+        (None, own) => (filled, own),
+    };
+    (target.path, target.query) = (new_path.to_owned(), query);
+    if let Some(status) = redirect {
+        let location = target.path_and_query();
+        return Err(Reply::redirect(status, &absolute(location, request)));
     }
+    if !target.path.starts_with('/') {
+        target.path.insert(0, '/');
+    }
+    // A capture can begin in the middle of a segment, and so make `..` out of `/app..`.
+    if path::decode(&target.path).is_ok_and(|decoded| !decoded.had_dot_segment) {
+        return Ok(());
+    }
+    let cause = "the rewritten path would have a dot segment, or a stray escape";
+    Err(Refusal::bad_request(cause).into())
 }

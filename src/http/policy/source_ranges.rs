@@ -8,10 +8,16 @@ use super::{Policy, Verdict, now};
 use crate::http::{Refusal, Reply, RequestContext};
 use crate::model::Sources;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    Allow,
+    Deny,
+}
+
 #[derive(Debug)]
 pub struct SourceRanges {
-    pub allowed: Sources,
-    pub denied: Sources,
+    /// The first that has the client decides. A client that none has is allowed.
+    pub rules: Vec<(Permission, Sources)>,
     /// A client at one of these addresses, or on loopback, also counts as each of `gateways`.
     pub own: Vec<IpAddr>,
     pub gateways: Vec<IpAddr>,
@@ -28,7 +34,8 @@ impl Policy for SourceRanges {
             let has_gateway = || self.gateways.iter().any(|gateway| ranges.admit(*gateway));
             ranges.admit(client) || (is_own && has_gateway())
         };
-        if is_in(&self.allowed) && !is_in(&self.denied) {
+        let first = self.rules.iter().find(|(_, ranges)| is_in(ranges));
+        if first.is_none_or(|(permission, _)| *permission == Permission::Allow) {
             return Ok(());
         }
         Err(Refusal::new(StatusCode::FORBIDDEN, format!("its source ranges keep out {client}")))

@@ -25,16 +25,19 @@ pub struct RouteRule {
     pub backend_refs: Vec<BackendRef>,
     pub timeouts: Timeouts,
     pub retry: Option<RetrySpec>,
+    pub session_persistence: Option<Box<SessionSpec>>,
 }
 
 impl RouteRule {
-    /// Yields its backends and its mirrors.
+    /// Yields its backends, its mirrors and its authentication services.
     pub fn references(&self) -> impl Iterator<Item = Reference> {
         let filters =
             self.backend_refs.iter().flat_map(|backend| &backend.filters).chain(&self.filters);
-        let mirrors =
-            filters.filter_map(|filter| Some(filter.request_mirror.as_ref()?.backend_ref.clone()));
-        self.backend_refs.iter().map(BackendRef::reference).chain(mirrors)
+        let of_filters = filters.filter_map(|filter| {
+            let of_mirror = filter.request_mirror.as_ref().map(|mirror| &mirror.backend_ref);
+            of_mirror.or(filter.external_auth.as_ref().map(|auth| &auth.backend_ref)).cloned()
+        });
+        self.backend_refs.iter().map(BackendRef::reference).chain(of_filters)
     }
 }
 
@@ -109,6 +112,7 @@ pub struct RouteFilter {
     pub request_redirect: Option<RedirectSpec>,
     pub url_rewrite: Option<RewriteSpec>,
     pub cors: Option<CorsSpec>,
+    pub external_auth: Option<Box<ExternalAuthSpec>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -190,4 +194,52 @@ pub struct RetrySpec {
     pub codes: Vec<u16>,
     pub attempts: Option<u32>,
     pub backoff: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExternalAuthSpec {
+    pub protocol: String,
+    pub backend_ref: Reference,
+    pub grpc: AuthServiceSpec,
+    pub http: AuthServiceSpec,
+    pub forward_body: ForwardBody,
+}
+
+/// For gRPC there is only `allowedHeaders`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AuthServiceSpec {
+    pub path: String,
+    pub allowed_headers: Vec<String>,
+    pub allowed_response_headers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ForwardBody {
+    pub max_size: u64,
+}
+
+/// Up to v1.6 the name is `sessionName`, and the cookie's settings are `cookieConfig`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SessionSpec {
+    pub r#type: Option<String>,
+    pub absolute_timeout: Option<String>,
+    /// v1.6 has dropped this, and kindlb does not end idle sessions.
+    pub idle_timeout: Option<String>,
+    pub session_name: Option<String>,
+    #[serde(alias = "cookieConfig")]
+    pub cookie: SessionCarrierSpec,
+    pub header: SessionCarrierSpec,
+}
+
+/// A header has only a name.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SessionCarrierSpec {
+    pub name: Option<String>,
+    pub path: Option<String>,
+    pub lifetime_type: Option<String>,
 }

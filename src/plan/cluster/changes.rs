@@ -68,8 +68,8 @@ impl ClusterPlanner {
         for (service, _) in changed_keys(&old.slices, &new.slices) {
             memo.invalidate(&Key::Slices(service.clone()));
         }
-        for name in changed_keys(&old.tls_sources, &new.tls_sources) {
-            memo.invalidate(&Key::TlsSource(name.clone()));
+        for name in changed_keys(&old.data_sources, &new.data_sources) {
+            memo.invalidate(&Key::DataSource(name.clone()));
         }
         crate::plan::ingress::schedule_changes(&old.ingress, &new.ingress, memo);
         self.gateways.schedule_changes(&old.gateway, &new.gateway, memo);

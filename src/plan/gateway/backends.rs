@@ -41,14 +41,18 @@ pub fn first_unresolved(
 
 impl Compiler<'_, '_> {
     /// A reference that cannot be resolved gives an upstream that answers 500.
-    pub(super) fn upstream(&mut self, reference: &Reference) -> Arc<Upstream> {
-        self.usable_upstream(reference).unwrap_or_else(|invalid| {
+    pub(super) fn upstream(&mut self, reference: &Reference, is_grpc: bool) -> Arc<Upstream> {
+        self.usable_upstream(reference, is_grpc).unwrap_or_else(|invalid| {
             let name = format!("{}:{}", reference.target(self.route), reference.port.unwrap_or(0));
             unusable_upstream(name, StatusCode::INTERNAL_SERVER_ERROR, &invalid.message)
         })
     }
 
-    fn usable_upstream(&mut self, reference: &Reference) -> Result<Arc<Upstream>, ConditionDetail> {
+    fn usable_upstream(
+        &mut self,
+        reference: &Reference,
+        is_grpc: bool,
+    ) -> Result<Arc<Upstream>, ConditionDetail> {
         let backend = service_port(self.proxy, self.route, reference);
         let backend = backend.map_err(|detail| self.note_unresolved(detail))?;
         // The policy or the Gateway reports an error here in its own status, so the route's stays clean.
@@ -61,8 +65,8 @@ impl Compiler<'_, '_> {
             );
             return Err(self.note_unresolved(detail("UnsupportedProtocol", message)));
         }
-        let is_http2 = self.route.kind == ApiKind::GrpcRoute || is_http && backend.asks_for_http2();
-        let upstream = self.proxy.upstream(&backend, is_http2, tls);
+        let is_http2 = is_grpc || is_http && backend.asks_for_http2();
+        let upstream = self.proxy.upstream(backend.address(), is_http2, tls);
         self.attachment.upstreams.push(upstream.clone());
         Ok(upstream)
     }

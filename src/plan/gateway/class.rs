@@ -16,6 +16,7 @@ const FEATURES: &[&str] = &[
     "BackendTLSPolicySANValidation",
     "GRPCRoute",
     "GRPCRouteNamedRouteRule",
+    "GRPCRouteRequestHeaderModifier",
     "Gateway",
     "GatewayAddressEmpty",
     "GatewayBackendClientCertificate",
@@ -25,6 +26,7 @@ const FEATURES: &[&str] = &[
     "GatewayHTTPSListenerDetectMisdirectedRequests",
     "GatewayInfrastructure",
     "GatewayPort8080",
+    "GatewayRouteHostnameIntersectionPrecedence",
     "GatewayStaticAddresses",
     "HTTPRoute",
     "HTTPRoute303RedirectStatusCode",
@@ -34,6 +36,7 @@ const FEATURES: &[&str] = &[
     "HTTPRouteBackendProtocolWebSocket",
     "HTTPRouteBackendRequestHeaderModification",
     "HTTPRouteBackendTimeout",
+    "HTTPRouteBackendURLRewrite",
     "HTTPRouteCORS",
     "HTTPRouteDestinationPortMatching",
     "HTTPRouteHostRewrite",
@@ -58,6 +61,9 @@ const FEATURES: &[&str] = &[
     "TLSRouteModeTerminate",
     "UDPRoute",
 ];
+
+const EXPERIMENTAL_FEATURES: &[&str] =
+    &["HTTPRouteExternalAuth", "HTTPRouteExternalAuthForwardBody", "HTTPRouteExternalAuthHTTP"];
 
 /// Says why a class of ours cannot be served.
 pub fn why_not_accepted(class: &Object<ClassSpec>) -> Option<ConditionDetail> {
@@ -100,9 +106,14 @@ fn features(api: &GatewayObjects) -> Value {
     let kinds = api.installed.iter().flat_map(|installed| installed.keys());
     let mut names = FEATURES.to_vec();
     names.retain(|name| kinds.clone().any(|kind| name.starts_with(kind.name())));
-    // The standard channel's HTTPRoute has no `retry`.
-    if api.installed(ApiKind::HttpRoute).is_some_and(|crd| crd.is_experimental) {
-        names.push("HTTPRouteRetry");
+    if let Some(crd) = api.installed(ApiKind::HttpRoute) {
+        // `retry` has been in the standard channel since 1.7, which has also named its features anew.
+        if crd.release >= Some((1, 7)) {
+            names.extend(["HTTPRouteRetryCodes", "HTTPRouteRetryConnectionError"]);
+        } else if crd.is_experimental {
+            names.push("HTTPRouteRetry");
+        }
+        names.extend(EXPERIMENTAL_FEATURES.iter().filter(|_| crd.is_experimental));
     }
     names.sort_unstable();
     names.iter().map(|name| json!({"name": name})).collect()

@@ -1,6 +1,7 @@
 //! Reads the filters of a rule or of a backend.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
@@ -9,30 +10,60 @@ use http::header::{
 };
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use itertools::Itertools;
 
 use super::compiler::Compiler;
 use crate::http::policy::{
-    Cors, CorsDialect, HeaderEdits, Mirror, Redirect, RequestHeaders, ResponseHeaders, Rewrite,
+    AuthProtocol, Cors, CorsDialect, ExternalAuth, GrpcAuth, HeaderEdits, HttpAuth, Mirror,
+    Redirect, RequestHeaders, ResponseHeaders, Rewrite,
 };
-use crate::http::{Part, Policies, Policy, Template};
+use crate::http::{Callee, Part, Policies, Policy, Template, is_control_header, path};
 use crate::model::gateway::{
-    CorsSpec, Header, HeaderModifier, MirrorSpec, PathModifier, RedirectSpec, RouteFilter,
+    ApiKind, AuthServiceSpec, CorsSpec, ExternalAuthSpec, Header, HeaderModifier, MirrorSpec,
+    PathModifier, RedirectSpec, RouteFilter,
 };
 use crate::model::text::shorten;
 
 impl Compiler<'_, '_> {
-    pub(super) fn filters(&mut self, given: &[RouteFilter]) -> Policies {
+    /// `timeout` is the rule's, which also bounds the wait for an authentication service.
+    pub(super) fn filters(&mut self, given: &[RouteFilter], timeout: Option<Duration>) -> Policies {
         let (mut policies, mut mirrors) = (Policies::new(), Policies::new());
         for filter in given {
-            if filter.r#type != "RequestMirror" {
-                policies.extend(self.check(policy(filter)));
-            } else if let Some(given) = self.check(settings(&filter.request_mirror)) {
-                mirrors.push(Arc::new(self.mirror(given)));
-            }
+            let read = match filter.r#type.as_str() {
+                "RequestMirror" => settings(&filter.request_mirror)
+                    .map(|given| mirrors.push(Arc::new(self.mirror(given)))),
+                "ExternalAuth" => settings(&filter.external_auth)
+                    .and_then(|given| self.external_auth(given, timeout))
+                    .map(|auth| policies.push(Arc::new(auth))),
+                _ => policy(filter).map(|policy| policies.push(policy)),
+            };
+            self.check(read);
         }
         // A mirror gets the request as the other filters leave it.
         policies.append(&mut mirrors);
         policies
+    }
+
+    fn external_auth(
+        &mut self,
+        given: &ExternalAuthSpec,
+        timeout: Option<Duration>,
+    ) -> Result<ExternalAuth, String> {
+        let (protocol, is_grpc) = match given.protocol.as_str() {
+            "HTTP" => (AuthProtocol::Http(http_auth(&given.http)?), false),
+            "GRPC" => (
+                AuthProtocol::Grpc(GrpcAuth { sent: header_names(&given.grpc.allowed_headers)? }),
+                true,
+            ),
+            other => {
+                return Err(format!(
+                    "kindlb does not implement the protocol {other} for ExternalAuth"
+                ));
+            }
+        };
+        let upstream = self.upstream(&given.backend_ref, is_grpc);
+        let body_limit = Some(given.forward_body.max_size).filter(|size| *size > 0);
+        Ok(ExternalAuth { callee: Callee::Upstream(upstream), protocol, body_limit, timeout })
     }
 
     fn mirror(&mut self, given: &MirrorSpec) -> Mirror {
@@ -40,7 +71,11 @@ impl Compiler<'_, '_> {
             Some(fraction) => (fraction.numerator, fraction.denominator.unwrap_or(100).max(1)),
             None => (given.percent.unwrap_or(100), 100),
         };
-        Mirror { upstream: self.upstream(&given.backend_ref), share, total }
+        Mirror {
+            upstream: self.upstream(&given.backend_ref, self.route.kind == ApiKind::GrpcRoute),
+            share,
+            total,
+        }
     }
 }
 
@@ -67,9 +102,28 @@ fn settings<T>(field: &Option<T>) -> Result<&T, String> {
     field.as_ref().ok_or_else(|| "a filter lacks the field for its type".to_owned())
 }
 
+fn http_auth(given: &AuthServiceSpec) -> Result<HttpAuth, String> {
+    let passed_on = header_names(&given.allowed_response_headers)?;
+    if let Some(name) = passed_on.iter().find(|name| is_control_header(name)) {
+        return Err(format!(
+            "the header {name} steers the connection, so allowedResponseHeaders cannot have it"
+        ));
+    }
+    let prefix = format!("/{}", valid_path(&given.path)?.trim_start_matches('/'));
+    let path_prefix = path::normalise(&prefix)?.trim_end_matches('/').to_owned();
+    Ok(HttpAuth { path_prefix, sent: header_names(&given.allowed_headers)?, passed_on })
+}
+
+fn parse_name(name: &str) -> Result<HeaderName, String> {
+    name.parse().map_err(|_| format!("{:?} is no header's name", shorten(name, 80)))
+}
+
+fn header_names(names: &[String]) -> Result<Vec<HeaderName>, String> {
+    names.iter().map(|name| parse_name(name)).process_results(|names| names.unique().collect())
+}
+
 fn header_name(name: &str) -> Result<HeaderName, String> {
-    let parsed: HeaderName =
-        name.parse().map_err(|_| format!("{:?} is no header's name", shorten(name, 80)))?;
+    let parsed = parse_name(name)?;
     if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE].contains(&parsed) {
         return Err(format!("the header {name} frames the message, and cannot be changed"));
     }
@@ -99,14 +153,15 @@ fn host(given: &Option<String>) -> Result<Option<Authority>, String> {
     name.parse().map(Some).map_err(|_| format!("{name:?} is no hostname"))
 }
 
+fn valid_path(path: &str) -> Result<&str, String> {
+    let is_valid = format!("/{path}").parse::<PathAndQuery>().is_ok() && !path.contains(['?', '#']);
+    if is_valid { Ok(path) } else { Err(format!("{:?} is no path", shorten(path, 80))) }
+}
+
 fn new_path(given: &Option<PathModifier>) -> Result<Option<Part>, String> {
     let Some(given) = given else { return Ok(None) };
-    let checked = |path: &Option<String>| {
-        let path = path.clone().unwrap_or_default();
-        let is_valid =
-            format!("/{path}").parse::<PathAndQuery>().is_ok() && !path.contains(['?', '#']);
-        if is_valid { Ok(path) } else { Err(format!("{:?} is no path", shorten(&path, 80))) }
-    };
+    let checked =
+        |path: &Option<String>| valid_path(path.as_deref().unwrap_or_default()).map(str::to_owned);
     match given.r#type.as_str() {
         "ReplaceFullPath" => {
             let path = checked(&given.replace_full_path)?;

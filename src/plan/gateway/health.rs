@@ -20,7 +20,7 @@ pub fn of_rules(
             Some(Health::failing(Reason::InvalidRule.because(fault)))
         } else if route.meta.kind.uses_proxy() {
             let weighted = rule.backends.iter().filter(|backend| backend.weight > 0);
-            Health::of_parts(weighted.map(|backend| backend.upstream.health()))
+            Health::of_parts(weighted.map(|backend| rule.health_of(backend)))
         } else {
             let all = route.spec.rules[index].backend_refs.iter();
             let weighted = all.filter(|backend| backend.weight != Some(0));

@@ -2,7 +2,7 @@
 
 use super::compiler::Compiler;
 use crate::http::path::normalise;
-use crate::http::{Match, PathMatch, Pattern, TextMatch};
+use crate::http::{Match, PathMatch, Pattern, PatternSyntax, TextMatch};
 use crate::model::gateway::{
     self as spec, ApiKind, GrpcMethod, MethodMatch, RouteMatch, RouteRule,
 };
@@ -86,6 +86,6 @@ impl Compiler<'_, '_> {
 
     /// A pattern must match the whole text, as in Envoy.
     fn pattern(&mut self, text: &str) -> Result<Pattern, String> {
-        self.proxy.patterns.get("^", text, "$")
+        self.proxy.patterns.get(PatternSyntax::Re2, "^", text, "$")
     }
 }

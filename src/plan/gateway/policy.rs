@@ -6,8 +6,8 @@ use super::compiler::Compiler;
 use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail, unknown_field};
 use super::references::{FoundAuthorities, authorities};
 use crate::http::{BackendCheck, ClientTls};
+use crate::model::Authorities;
 use crate::model::gateway::{BackendTlsPolicySpec, Object, Reference};
-use crate::model::{Authorities, fingerprint};
 use crate::plan::proxied::BackendPort;
 
 type Policy = Object<BackendTlsPolicySpec>;
@@ -64,11 +64,8 @@ impl Compiler<'_, '_> {
         })?;
         let identity = self.parent.identity.clone()?;
         let validation = &policy.spec.validation;
-        let (server_name, alt_names) =
-            (validation.hostname.clone(), validation.subject_alt_names.clone());
-        let id = fingerprint((&server_name, &authorities, &alt_names, &identity));
-        let check = Some(BackendCheck { server_name, authorities, alt_names });
-        Ok(Some(Arc::new(ClientTls { id, check, identity })))
+        let check = BackendCheck { authorities, alt_names: validation.subject_alt_names.clone() };
+        Ok(Some(ClientTls::new(validation.hostname.clone(), true, Some(check), identity)))
     }
 }
 

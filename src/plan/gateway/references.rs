@@ -6,7 +6,7 @@ use kube::core::{Selector, SelectorExt};
 
 use super::conditions::{ConditionDetail, detail};
 use crate::model::gateway::{GROUP, Meta, Namespaces, Reference};
-use crate::model::{Authorities, KeyPair, ObjectName, TlsSource, TlsSourceKind};
+use crate::model::{Authorities, DataSource, DataSourceKind, KeyPair, ObjectName};
 use crate::plan::reads::Reads;
 
 /// Fails unless `from` may refer to this object of Kubernetes' core group.
@@ -77,9 +77,9 @@ pub fn key_pair(
         let message = format!("the certificate {name} is a {kind}, and must be a Secret");
         return Err(detail(invalid, message));
     }
-    let source = TlsSource { kind: TlsSourceKind::Secret, object: reference.target(from) };
+    let source = DataSource { kind: DataSourceKind::Secret, object: reference.target(from) };
     check_grant(reads, from, "Secret", &source.object)?;
-    reads.tls_data(&source, |data| &data.key_pair).map_err(|message| detail(invalid, message))
+    reads.source_data(&source, |data| &data.key_pair).map_err(|message| detail(invalid, message))
 }
 
 /// What a list of `caCertificateRefs` leads to.
@@ -109,8 +109,8 @@ pub fn authorities(
 ) -> FoundAuthorities {
     let read = |reference: &Reference| {
         let kind = match reference.core_kind("ConfigMap") {
-            Some("ConfigMap") => TlsSourceKind::ConfigMap,
-            Some("Secret") => TlsSourceKind::Secret,
+            Some("ConfigMap") => DataSourceKind::ConfigMap,
+            Some("Secret") => DataSourceKind::Secret,
             _ => {
                 let (name, kind) = (&reference.name, reference.full_kind());
                 let message = format!(
@@ -119,9 +119,9 @@ pub fn authorities(
                 return Err(detail(wrong_kind, message));
             }
         };
-        let source = TlsSource { kind, object: reference.target(from) };
+        let source = DataSource { kind, object: reference.target(from) };
         check_grant(reads, from, &format!("{kind:?}"), &source.object)?;
-        let read = reads.tls_data(&source, |data| &data.authorities);
+        let read = reads.source_data(&source, |data| &data.authorities);
         read.map_err(|message| detail("InvalidCACertificateRef", message))
     };
     let (valid, invalid): (_, Vec<_>) = references.iter().map(read).partition_result();

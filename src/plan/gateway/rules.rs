@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderName;
 use k8s_openapi::jiff::SignedDuration;
 
 use super::backends::first_unresolved;
 use super::compiler::Compiler;
 use super::conditions::ConditionDetail;
 use crate::http::policy::AppendForwarded;
-use crate::http::{Entry, Retry, Rule, WeightedBackend};
-use crate::model::gateway::{ApiKind, Object, RetrySpec, RouteRule, RouteSpec};
-use crate::model::text::shorten;
+use crate::http::{
+    Affinity, Carrier, Entry, Retry, Rule, SessionCookie, WeightedBackend, is_control_header,
+};
+use crate::model::gateway::{ApiKind, Object, RetrySpec, RouteRule, RouteSpec, SessionSpec};
+use crate::model::stable_hash;
+use crate::model::text::{is_not, shorten};
 use crate::plan::limits;
 
 /// Gateway API leaves the retries and the backoff to the implementation.
@@ -30,6 +34,8 @@ impl Compiler<'_, '_> {
             }
             let (mut rule, conditions) = (self.rule(spec), self.matches(spec));
             rule.name = spec.name.clone().unwrap_or_else(|| index.to_string());
+            let session = spec.session_persistence.as_ref().map(|spec| session(spec, &rule));
+            rule.affinity = session.and_then(|session| self.check(session)).map(Arc::new);
             rule.fault = self.fault.take().or_else(|| unknown_in_rule(route, index));
 
             let rule = Arc::new(rule);
@@ -49,24 +55,25 @@ impl Compiler<'_, '_> {
 
     fn rule(&mut self, spec: &RouteRule) -> Rule {
         let mut rule = Rule { route: self.attachment.name.clone(), ..Rule::default() };
-        // The kernel serves TCP and UDP routes, which need no upstream.
-        if self.route.kind.uses_proxy() {
-            let backends = spec.backend_refs.iter().map(|backend| WeightedBackend {
-                weight: backend.weight.unwrap_or(1),
-                upstream: self.upstream(&backend.reference()),
-                policies: self.filters(&backend.filters),
-            });
-            rule.backends = Vec::from_iter(backends).into();
-        }
         // A timeout of zero is none.
         let mut timeout = |text: &Option<String>| {
             self.check(duration(text.as_ref()?)).filter(|timeout| !timeout.is_zero())
         };
         rule.timeouts.request = timeout(&spec.timeouts.request);
         rule.timeouts.backend = timeout(&spec.timeouts.backend_request);
+        // The kernel serves TCP and UDP routes, which need no upstream.
+        if self.route.kind.uses_proxy() {
+            let backends = spec.backend_refs.iter().map(|backend| WeightedBackend {
+                weight: backend.weight.unwrap_or(1),
+                upstream: self
+                    .upstream(&backend.reference(), self.route.kind == ApiKind::GrpcRoute),
+                policies: self.filters(&backend.filters, rule.timeouts.request),
+            });
+            rule.backends = Vec::from_iter(backends).into();
+        }
         rule.retry = spec.retry.as_ref().and_then(|spec| self.check(retry(spec))).map(Box::new);
         rule.policies = vec![Arc::new(AppendForwarded)];
-        rule.policies.extend(self.filters(&spec.filters));
+        rule.policies.extend(self.filters(&spec.filters, rule.timeouts.request));
         rule
     }
 }
@@ -91,5 +98,44 @@ fn retry(spec: &RetrySpec) -> Result<Retry, String> {
         return Err(format!("retry.attempts is above the limit of {}", limits::RETRIES));
     }
     let backoff = spec.backoff.as_deref().map_or(Ok(DEFAULT_BACKOFF), duration)?;
-    Ok(Retry { codes: spec.codes.clone(), attempts, backoff })
+    Ok(Retry { codes: spec.codes.clone(), attempts, backoff, conditions: None })
+}
+
+fn session(spec: &SessionSpec, rule: &Rule) -> Result<Affinity, String> {
+    let lifetime = spec
+        .absolute_timeout
+        .as_deref()
+        .map(duration)
+        .transpose()?
+        .filter(|limit| !limit.is_zero());
+    // Each rule has a session of its own.
+    let generated =
+        || format!("kindlb-{:016x}", stable_hash(&format!("{} {}", rule.route, rule.name)));
+    let given =
+        [&spec.cookie.name, &spec.header.name, &spec.session_name].into_iter().flatten().next();
+    let name = given.cloned().unwrap_or_else(generated);
+    let header: HeaderName =
+        name.parse().map_err(|_| is_not(&name, "the name of a cookie or a header"))?;
+    let carrier = match spec.r#type.as_deref() {
+        None | Some("Cookie") => {
+            let path = spec.cookie.path.clone();
+            let is_stray = |character: char| !character.is_ascii_graphic() || character == ';';
+            if let Some(path) = path.as_ref().filter(|path| path.contains(is_stray)) {
+                return Err(is_not(path, "a cookie's path"));
+            }
+            let age =
+                lifetime.filter(|_| spec.cookie.lifetime_type.as_deref() == Some("Permanent"));
+            let age = age.map(|age| format!("; Max-Age={}", age.as_secs_f64().ceil()));
+            let attributes = format!("; HttpOnly{}", age.unwrap_or_default());
+            Carrier::Cookie(SessionCookie { name, path, attributes, is_secure: false })
+        }
+        Some("Header") if is_control_header(&header) => {
+            return Err(format!("the header {header} cannot carry a session"));
+        }
+        Some("Header") => Carrier::Header(header),
+        Some(other) => {
+            return Err(format!("kindlb does not implement sessions of the type {other}"));
+        }
+    };
+    Ok(Affinity { carrier, lifetime })
 }

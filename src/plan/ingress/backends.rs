@@ -1,16 +1,45 @@
-//! From an Ingress's backend to the pods that get its traffic.
+//! From an Ingress's backend, or another name in it, to the servers that get its traffic.
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 
-use super::member::Member;
+use super::authentication::Origin;
+use super::member::{HTTP, HTTPS, Member};
+use super::mutual_tls::BackendTls;
 use super::nginx::{BackendProtocol, Behaviour};
 use super::rules::Compiler;
-use crate::http::policy::BufferBody;
-use crate::http::{ClientTls, Policies, Upstream, WeightedBackend};
-use crate::model::{IngressBackend, ObjectName, PortReference, Protocol, Reason};
-use crate::plan::proxied::{BackendPort, unusable_upstream};
+use crate::http::policy::{
+    BufferBody, ErrorBackend, HeaderEdit, LoopGuard, TemplateRequestHeaders,
+};
+use crate::http::{Callee, ClientTls, Part, Policies, Template, Upstream, WeightedBackend};
+use crate::model::{IngressBackend, ObjectName, PortReference, Protocol, Reason, Service};
+use crate::plan::memo::UpstreamHost;
+use crate::plan::proxied::{BackendPort, NameTarget, unusable_upstream};
+
+/// An ExternalName may name another, as far as this.
+const MOST_ALIASES: usize = 8;
+
+/// A port to send to, and how its Service says to speak to it.
+struct Found {
+    address: (UpstreamHost, u16),
+    protocol: BackendProtocol,
+}
+
+impl Found {
+    fn of(port: &BackendPort<'_>) -> Self {
+        let protocol =
+            BackendProtocol { is_http2: port.asks_for_http2(), has_tls: port.asks_for_tls() };
+        Self { address: port.address(), protocol }
+    }
+
+    fn server_name(&self) -> String {
+        match &self.address.0 {
+            UpstreamHost::Service(service) => format!("{}.{}.svc", service.name, service.namespace),
+            UpstreamHost::External(name) => name.to_string(),
+        }
+    }
+}
 
 impl<'a> Compiler<'a, '_> {
     /// `member` names the backend. For a canary, `behaviour` is that of the main Ingress.
@@ -21,43 +50,146 @@ impl<'a> Compiler<'a, '_> {
         behaviour: &Behaviour,
         weight: u32,
     ) -> WeightedBackend {
-        let upstream = self.upstream(member, backend, behaviour.protocol);
-        self.shares.of(member).upstreams.push(upstream.clone());
-        // HTTP/2 has no chunks, so its servers all read a body of unknown length.
-        let buffers =
-            behaviour.buffers_requests && !upstream.is_http2 && upstream.endpoints.is_ok();
-        let policies: Policies = if buffers { vec![Arc::new(BufferBody)] } else { Vec::new() };
-        WeightedBackend { weight, policies, upstream }
-    }
-
-    /// A backend that cannot be found gives an upstream that answers 503, as it does in ingress-nginx.
-    fn upstream(
-        &mut self,
-        member: &Member,
-        backend: &IngressBackend,
-        protocol: Option<BackendProtocol>,
-    ) -> Arc<Upstream> {
         let (name, found) = match backend {
             IngressBackend::Service { name, port } => {
                 let service = ObjectName::new(&member.name.namespace, name);
-                (format!("{service}:{port}"), self.service_port(&service, port))
+                (format!("{service}:{port}"), self.follow(service, port.clone()))
             }
             IngressBackend::Resource(name) => {
                 (name.clone(), Err(format!("the backend {name} is no Service")))
             }
         };
-        let found = match found {
-            Ok(found) => found,
+        let is_external =
+            matches!(&found, Ok(Found { address: (UpstreamHost::External(_), _), .. }));
+        let mut policies: Policies =
+            if is_external { vec![Arc::new(LoopGuard)] } else { Vec::new() };
+        let upstream = self.upstream(member, name, "some paths answer 503", found, |found| {
+            let BackendProtocol { is_http2, has_tls } =
+                behaviour.protocol.unwrap_or(found.protocol);
+            let usual = BackendTls::default();
+            (
+                is_http2,
+                has_tls.then(|| {
+                    behaviour
+                        .backend_tls
+                        .as_deref()
+                        .unwrap_or(&usual)
+                        .for_backend(found.server_name())
+                }),
+            )
+        });
+        // HTTP/2 has no chunks, so its servers all read a body of unknown length.
+        if behaviour.buffers_requests && !upstream.is_http2 && upstream.endpoints.is_ok() {
+            policies.push(Arc::new(BufferBody));
+        }
+        WeightedBackend { weight, policies, upstream }
+    }
+
+    /// Returns the Service of the annotation `default-backend`, by its first port.
+    pub(super) fn error_service(&mut self, member: &Member) -> Option<Arc<Upstream>> {
+        let name = member.behaviour.error_pages.as_ref()?.service.as_ref()?;
+        let service = ObjectName::new(&member.name.namespace, name);
+        let first = self.proxy.reads.service(&service).and_then(|found| found.ports.first());
+        let port = PortReference::Number(first.map_or(HTTP, |first| first.port.number));
+        let (name, found) = (format!("{service}:{port}"), self.follow(service, port));
+        Some(
+            self.upstream(member, name, "its default-backend is not used", found, |_| {
+                (false, None)
+            }),
+        )
+    }
+
+    /// Returns what gets the requests for a backend that has no pod.
+    pub(super) fn stand_in(&mut self, member: &Member) -> Option<WeightedBackend> {
+        let upstream = self.error_service(member).filter(|upstream| upstream.endpoints.is_ok())?;
+        let code = ("x-code", Template(vec![Part::text("503")]));
+        let edits = ErrorBackend::descriptions().into_iter().chain([code]);
+        let edits =
+            edits.map(|(name, value)| HeaderEdit::Set(HeaderName::from_static(name), value));
+        Some(WeightedBackend {
+            weight: 1,
+            policies: vec![Arc::new(TemplateRequestHeaders(edits.collect()))],
+            upstream,
+        })
+    }
+
+    /// A host that an Ingress of the cluster has is asked within the proxy, so it needs no name in DNS.
+    pub(super) fn auth_service(&mut self, member: &Member, origin: &Origin) -> Callee {
+        let usual_port = if origin.has_tls { HTTPS } else { HTTP };
+        let host =
+            origin.host.as_ref().filter(|host| !(self.is_served)(host, &mut self.proxy.reads));
+        let Some(host) = host else { return Callee::OwnPort(usual_port) };
+        let port = origin.port.unwrap_or(usual_port);
+        let found = match self.proxy.target_of(host, &member.name.namespace) {
+            NameTarget::Service(service) => self.follow(service, PortReference::Number(port)),
+            NameTarget::External(name) => Ok(external(name, port)),
+        };
+        // As in ingress-nginx, the service's certificate is not checked.
+        let tls = origin.has_tls.then(|| ClientTls::new(host.clone(), true, None, None));
+        let effect = "its auth-url cannot be asked, so it answers 500";
+        Callee::Upstream(
+            self.upstream(member, format!("{host}:{port}"), effect, found, |_| (false, tls)),
+        )
+    }
+
+    /// What cannot be found gives an upstream that answers 503, as it does in ingress-nginx. `speak`
+    /// says whether to use HTTP/2, and which TLS.
+    fn upstream(
+        &mut self,
+        member: &Member,
+        name: String,
+        effect: &str,
+        found: Result<Found, String>,
+        speak: impl FnOnce(&Found) -> (bool, Option<Arc<ClientTls>>),
+    ) -> Arc<Upstream> {
+        let upstream = match found {
+            Ok(found) => {
+                let (is_http2, tls) = speak(&found);
+                self.proxy.upstream(found.address, is_http2, tls)
+            }
             Err(cause) => {
-                let warning = format!("some paths answer 503, because {cause}");
-                self.shares.warn(member, Reason::InvalidBackend.because(warning));
-                return unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause);
+                self.shares.warn(
+                    member,
+                    Reason::InvalidBackend.because(format!("{effect}, because {cause}")),
+                );
+                unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause)
             }
         };
-        let is_http2 = protocol.map_or(found.asks_for_http2(), |given| given.is_http2);
-        let has_tls = protocol.map_or(found.asks_for_tls(), |given| given.has_tls);
-        let tls = has_tls.then(|| Arc::new(ClientTls { id: 0, check: None, identity: None }));
-        self.proxy.upstream(&found, is_http2, tls)
+        self.shares.of(member).upstreams.push(upstream.clone());
+        upstream
+    }
+
+    /// Finds a Service's port, or what an ExternalName leads to.
+    fn follow(
+        &mut self,
+        mut service: ObjectName,
+        mut port: PortReference,
+    ) -> Result<Found, String> {
+        // The first port that names a protocol decides.
+        let mut declared = None;
+        for _ in 0..MOST_ALIASES {
+            let object = self.proxy.reads.service(&service);
+            let Some((object, name)) =
+                object.and_then(|found| Some((found, found.external_name.as_ref()?)))
+            else {
+                let found = Found::of(&self.service_port(&service, &port)?);
+                return Ok(Found { protocol: declared.unwrap_or(found.protocol), ..found });
+            };
+            let (number, protocol) = external_port(&service, object, &port)?;
+            declared = declared.or(protocol);
+            match self.proxy.target_of(name, &service.namespace) {
+                NameTarget::Service(next) => {
+                    (service, port) = (next, PortReference::Number(number))
+                }
+                NameTarget::External(name) => {
+                    let found = external(name, number);
+                    return Ok(Found { protocol: declared.unwrap_or(found.protocol), ..found });
+                }
+            }
+        }
+        Err(format!(
+            "the Service {service} is one of more than {MOST_ALIASES} ExternalNames in a row, or in a circle"
+        ))
     }
 
     /// ingress-nginx also takes a port's `targetPort` for that port.
@@ -75,4 +207,31 @@ impl<'a> Compiler<'a, '_> {
             self.proxy.backend_port(service, Protocol::Tcp, &own)
         })
     }
+}
+
+fn external(name: Arc<str>, port: u16) -> Found {
+    let protocol = BackendProtocol { is_http2: false, has_tls: false };
+    Found { address: (UpstreamHost::External(name), port), protocol }
+}
+
+/// An ExternalName needs no ports. Where it has the wanted one, ingress-nginx dials that one's `targetPort`.
+fn external_port(
+    name: &ObjectName,
+    service: &Service,
+    wanted: &PortReference,
+) -> Result<(u16, Option<BackendProtocol>), String> {
+    let Some(port) = service.ports.iter().find(|port| port.is(wanted)) else {
+        return match wanted {
+            PortReference::Number(number) => Ok((*number, None)),
+            PortReference::Name(_) => {
+                Err(format!("the Service {name} has no port {wanted}; name the port by its number"))
+            }
+        };
+    };
+    let number = match service.target_ports.iter().find(|(own, _)| *own == port.port) {
+        Some((_, PortReference::Number(target))) => *target,
+        _ => port.port.number,
+    };
+    let protocol = Found::of(&BackendPort { service: name.clone(), port }).protocol;
+    Ok((number, port.app_protocol.is_some().then_some(protocol)))
 }

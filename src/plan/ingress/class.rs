@@ -9,6 +9,8 @@ const OWN_CLASSES: [&str; 2] = ["kindlb", PREDECESSOR];
 const OWN_CONTROLLERS: [&str; 2] = ["kindlb.dev/ingress", "kind.sigs.k8s.io/ingress-controller"];
 /// This is both its class and its field manager. What it has left behind counts as ours.
 const PREDECESSOR: &str = "cloud-provider-kind";
+/// Charts name the class of the retired ingress-nginx.
+const NGINX: &str = "nginx";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct IngressSettings {
@@ -16,6 +18,9 @@ pub struct IngressSettings {
     pub classes: Vec<String>,
     /// Whether Ingresses without a class are served. `None` is unless another controller may want them.
     pub without_class: Option<bool>,
+    /// Every Ingress is served as if it lacked these annotations. The keys are whole, and in lower case.
+    #[serde(default)]
+    pub ignored_annotations: Vec<String>,
 }
 
 /// Who serves an Ingress. Each text says why kindlb does not, and what would change that.
@@ -78,6 +83,13 @@ impl IngressSettings {
                 Server::Another(format!("the IngressClass {class} belongs to {controller}"))
             }
             None if is_wanted => Server::Kindlb,
+            // As with no class, only an operator's word or another controller's work counts against it.
+            None if class == NGINX
+                && self.without_class != Some(false)
+                && other_writer(ingress).is_none() =>
+            {
+                Server::Kindlb
+            }
             None => {
                 let class = shorten(class, 253);
                 let reason = format!(

@@ -7,10 +7,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::member::{Member, shown};
+use super::member::Member;
 use super::rules::{Compiler, entry, label};
-use crate::http::{ACME_CHALLENGES, Entry, Match, PathIndex, PathMatch, Rule};
-use crate::model::{PathType, Reason};
+use crate::http::{Entry, Match, PathIndex, PathMatch, Rule};
+use crate::model::PathType;
 
 #[derive(Clone, Copy)]
 struct Location<'a> {
@@ -51,7 +51,6 @@ impl<'c> Compiler<'_, 'c> {
             readings.push(self.index_of(&locations, Reading::Loose));
         }
         self.routes().guards = readings;
-        self.close_host();
     }
 
     /// `catch_all` is the Ingress without rules whose default backend is the `/` of any host.
@@ -80,7 +79,11 @@ impl<'c> Compiler<'_, 'c> {
 
         let mut index = PathIndex::default();
         for location @ &Location { text, kind, member } in locations {
-            let rule = Arc::new(self.guarded(member, label(self.host, text)));
+            let mut rule = self.guarded(member, label(self.host, text));
+            if rule.fault.is_none() {
+                rule.policies.extend(self.further_guards(member, text));
+            }
+            let rule = Arc::new(rule);
             let mut spellings = Vec::new();
             if kind == PathType::Exact || text == "/" || location.is_pattern() {
                 spellings.push((text.to_owned(), kind == PathType::Exact));
@@ -123,23 +126,5 @@ impl<'c> Compiler<'_, 'c> {
         let condition = self.pattern(path.split(is_special).next()?, path).ok()?;
         let rule = self.guarded(member, label(self.host, path));
         Some(entry(condition, Rule { fault: Some(why), ..rule }))
-    }
-
-    /// Some guards belong to nginx's `server`, and so to every Ingress of the host.
-    fn close_host(&mut self) {
-        let closing =
-            |member: &&'c Member| Some((*member, member.behaviour.why_host_closed.as_ref()?));
-        let Some((closer, cause)) = self.with_rules.iter().find_map(closing) else { return };
-        let host = shown(self.host);
-        let fault = Some(format!("it closes its whole host: {cause}"));
-        let rule = Rule { fault, ..self.guarded(closer, host.to_owned()) };
-        self.routes().host_guard = Some(Arc::new(rule));
-
-        let warning = format!("the Ingress {} closes all of {host}: {cause}", closer.name);
-        for other in self.with_rules.iter().filter(|other| other.rank != closer.rank) {
-            if other.paths_on(self.host).any(|path| !path.path.starts_with(ACME_CHALLENGES)) {
-                self.shares.warn(other, Reason::IngressClosed.because(&warning));
-            }
-        }
     }
 }

@@ -20,7 +20,7 @@ use crate::http::{
 };
 use crate::model::{
     Family, HostPort, Ingress, IngressObjects, ObjectName, Objects, OrdSet, Owner, OwnerKind,
-    ProxiedPort, StatusUpdate, assign, changed_keys,
+    ProxiedPort, Reason, StatusUpdate, assign, changed_keys,
 };
 use crate::plan::address::AddressRequest;
 use crate::plan::memo::{Job, Key, Memo};
@@ -30,7 +30,7 @@ use crate::plan::output::{ClusterPlan, Unserved};
 use crate::plan::proxied::{Patterns, Proxied, ProxyPlanner};
 use crate::plan::reads::Reads;
 use crate::plan::served::{Served, Source};
-use crate::plan::service::annotations::parse_addresses;
+use crate::plan::service::annotations::{IPS, parse_addresses};
 use crate::plan::service::status::Withdrawal;
 
 #[derive(Clone, Default)]
@@ -42,6 +42,8 @@ pub struct Ingresses {
     /// Each host, with each member that affects it.
     by_host: BTreeSet<(Arc<str>, Rank)>,
     with_host_ports: BTreeSet<Rank>,
+    with_addresses: BTreeSet<Rank>,
+    with_source_ranges: BTreeSet<Rank>,
     awaiting_secrets: BTreeSet<Rank>,
     route_names: OrdSet<Arc<str>>,
 
@@ -73,7 +75,31 @@ fn schedule_host(host: &Arc<str>, memo: &mut Memo) {
     if let Some(wildcard) = wildcard_over(host) {
         memo.invalidate(&Key::Subdomains(wildcard));
     }
+    memo.invalidate(&Key::HostMembers(host.clone()));
     memo.schedule(Job::IngressHost(host.clone()));
+}
+
+/// Returns the host for which this one is a `server-alias`. A host that has rules is no alias.
+fn original_of<'m>(host: &'m str, members: &[&'m Member], shares: &mut Shares) -> Option<&'m str> {
+    let aliasing = |member: &&'m Member| {
+        let original = member.hosts().find(|own| !own.is_empty())?;
+        member.behaviour.aliases.iter().any(|alias| alias == host).then_some((*member, original))
+    };
+    let with_rules =
+        members.iter().find(|member| member.has_host(host)).map(|member| (*member, host));
+    let (winner, original) = with_rules.or_else(|| members.iter().find_map(aliasing))?;
+    for (loser, _) in members
+        .iter()
+        .filter_map(aliasing)
+        .filter(|(own, name)| *name != original && own.rank != winner.rank)
+    {
+        let cause = format!(
+            "its server-alias {host} goes to the Ingress {}; change one of them",
+            winner.name
+        );
+        shares.warn(loser, Reason::RuleConflict.because(cause));
+    }
+    with_rules.is_none().then_some(original)
 }
 
 impl Ingresses {
@@ -100,7 +126,11 @@ impl Ingresses {
                 let rank = Rank { is_leaving, created: object.created, arrival };
                 let earlier = plan.served.get(owner).and_then(|served| served.as_ingress());
                 let host_ports = earlier.map_or(&[][..], |earlier| &earlier.host_ports);
-                (Some(Member::read((name, object), rank, host_ports, reads, patterns)), None)
+                let ignored = &settings.ingress.ignored_annotations;
+                (
+                    Some(Member::read((name, object), rank, host_ports, ignored, reads, patterns)),
+                    None,
+                )
             }
             server => {
                 let remainder = withdrawn(object, Withdrawal::Cleanup);
@@ -135,6 +165,8 @@ impl Ingresses {
                 self.by_host.remove(&(host, old.rank));
             }
             self.with_host_ports.remove(&old.rank);
+            self.with_addresses.remove(&old.rank);
+            self.with_source_ranges.remove(&old.rank);
             self.awaiting_secrets.remove(&old.rank);
             self.route_names.remove(&old.route);
         }
@@ -144,6 +176,8 @@ impl Ingresses {
                 self.by_host.insert((host, new.rank));
             }
             self.with_host_ports.extend((!new.host_ports.is_empty()).then_some(new.rank));
+            self.with_addresses.extend(new.asks_for_addresses().then_some(new.rank));
+            self.with_source_ranges.extend(new.behaviour.has_source_ranges().then_some(new.rank));
             self.awaiting_secrets.extend(new.awaits_secrets.then_some(new.rank));
             self.route_names.insert(new.route.clone());
         }
@@ -157,11 +191,19 @@ impl Ingresses {
         }
         memo.schedule(Job::IngressBalancer);
         memo.schedule(Job::IngressStatus(name.clone()));
+        for rank in &self.with_addresses {
+            memo.schedule(Job::IngressStatus(self.members[rank].name.clone()));
+        }
     }
 
     fn host_ports(&self) -> Vec<HostPort> {
         let all = self.with_host_ports.iter().flat_map(|rank| &self.members[rank].host_ports);
         all.copied().unique().collect()
+    }
+
+    /// Returns the oldest Ingress that asks for addresses.
+    fn choosing_addresses(&self) -> Option<&Member> {
+        self.with_addresses.first().map(|rank| &*self.members[rank])
     }
 
     /// Returns `None` while no Ingress is kindlb's.
@@ -175,12 +217,20 @@ impl Ingresses {
         let published = all().find(|ingress| ingress.has_our_status());
         let recorded =
             all().find_map(|ingress| parse_addresses(ingress.published.assigned.as_ref()?).ok());
+        let named =
+            self.choosing_addresses().map_or(Some(Vec::new()), |member| member.addresses.clone());
+        let stray =
+            named.iter().flatten().find(|address| !families.contains(&Family::of(**address)));
+        let stray = stray.map(|address| {
+            format!("{IPS} asks for {address}, but the cluster has no {}", Family::of(*address))
+        });
         Some(AddressRequest {
+            problems: Vec::from_iter(stray.map(|cause| Reason::InvalidAnnotation.because(cause))),
             network: network.clone(),
             // A Service that was served before kindlb had Ingress must not lose an address to it.
             created: i64::MAX,
             families: families.to_vec(),
-            named: Some(Vec::new()),
+            named,
             published: published.iter().flat_map(|ingress| ingress.published.addresses()).collect(),
             recorded: recorded.unwrap_or_default(),
             ..AddressRequest::default()
@@ -201,6 +251,14 @@ impl Ingresses {
         ranks.iter().map(|rank| &*self.members[rank]).collect()
     }
 
+    /// Tells whether some Ingress has rules for this host, or for its wildcard.
+    fn is_served(&self, host: &str, reads: &mut Reads<'_>) -> bool {
+        [host.into()].into_iter().chain(wildcard_over(host)).any(|host: Arc<str>| {
+            reads.depend_on(Key::HostMembers(host.clone()));
+            self.by_host.range(all_on(&host)).any(|(_, rank)| self.members[rank].has_host(&host))
+        })
+    }
+
     pub fn plan_host(&mut self, host: &Arc<str>, proxy: &mut ProxyPlanner<'_>) {
         let members = self.members_on(host, &mut proxy.reads);
         let mut shares = Shares::default();
@@ -209,11 +267,26 @@ impl Ingresses {
             proxy.reads.depend_on(Key::Wildcard(wildcard.clone()));
             self.wildcards.get(&wildcard)
         });
-        let terminating = tls.as_ref().and_then(|tls| tls.listener(host, wildcard));
-
         let has_tls = tls.is_some() || wildcard.is_some();
-        let CompiledHost { routes, fallback, passthrough } =
-            rules::compile(host, &members, &mut shares, has_tls, &self.host_ports(), proxy);
+        let is_served = |name: &str, reads: &mut Reads<'_>| self.is_served(name, reads);
+        let CompiledHost { mut routes, fallback, passthrough, client_auth } = rules::compile(
+            host,
+            &members,
+            &mut shares,
+            has_tls,
+            &self.host_ports(),
+            &is_served,
+            proxy,
+        );
+        let mut terminating =
+            tls::host_listener(host, tls.as_ref(), wildcard, client_auth.as_ref());
+        if let Some(original) = original_of(host, &members, &mut shares) {
+            proxy.reads.depend_on(Key::HostRules(original.into()));
+            routes = self.requests.get_by_label(original).cloned();
+            terminating = tls::alias_listener(terminating, self.listeners.get_by_label(original));
+        } else {
+            proxy.reads.memo.invalidate(&Key::HostRules(host.clone()));
+        }
         if members.is_empty() {
             proxy.reads.retire();
         }
@@ -258,7 +331,16 @@ impl Ingresses {
         }
         let mut balancer = proxy.context.ours.allocator.balancer(&owner);
         balancer.host_ports = self.host_ports();
-        let mut proxied = Proxied { ports: ports().to_vec(), ..Proxied::default() };
+        // A VM's relay hides every client anyway.
+        let is_direct = proxy
+            .context
+            .forwarding
+            .proxy
+            .as_ref()
+            .is_none_or(|connectivity| connectivity.is_direct);
+        let must_see_lan_clients = is_direct && !self.with_source_ranges.is_empty();
+        let mut proxied =
+            Proxied { ports: ports().to_vec(), must_see_lan_clients, ..Proxied::default() };
         if !balancer.addresses.is_empty() {
             for table in self.tables(&owner) {
                 proxy.serve(table, &mut balancer, &mut proxied);
@@ -315,7 +397,12 @@ impl Ingresses {
         let mut hosts = member.affected_hosts();
         hosts.extend(member.hosts().filter_map(wildcard_over));
         let shares = hosts.into_iter().filter_map(|host| self.shares.get(&(host, member.rank)));
-        let plan = IngressPlan::gather(member, shares.cloned().collect(), balancer, proxied);
+        let mut plan = IngressPlan::gather(member, shares.cloned().collect(), balancer, proxied);
+        let is_overruled =
+            |older: &&Member| member.asks_for_addresses() && older.addresses != member.addresses;
+        if let Some(older) = self.choosing_addresses().filter(is_overruled) {
+            plan.problems.push(older.lost_to("the choice of the address that all Ingresses share"));
+        }
         let (balancer, source) = (balancer.clone(), Source::Ingress(plan.into()));
         let names = context.settings.wanted(names::of_ingress(&member.object));
         proxy.plan.serve(Served { owner, balancer, names, source });

@@ -1,19 +1,23 @@
 //! One Ingress that is kindlb's, with its annotations and certificates read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
 
+use super::fetcher::Fetcher;
 use super::nginx::Behaviour;
-use crate::http::Upstream;
+use super::reader::Reader;
+use crate::http::{Rule, Upstream, WeightedBackend};
+use crate::model::text::{did_you_mean, join};
 use crate::model::{
-    Health, HostPort, Ingress, IngressBackend, IngressPath, IngressTls, KeyPair, ObjectName, Port,
-    Problem, Reason, ServicePort, TlsSource, TlsSourceKind, is_user_annotation,
+    DataSource, DataSourceKind, Health, HostPort, Ingress, IngressBackend, IngressPath, IngressTls,
+    KeyPair, ObjectName, Port, Problem, Reason, ServicePort, is_user_annotation,
 };
 use crate::plan::proxied::{self, Patterns, wrong_hosts};
 use crate::plan::reads::Reads;
-use crate::plan::service::annotations::HOST_PORTS;
+use crate::plan::service::annotations::{HOST_PORTS, IPS, parse_addresses};
 
 pub const HTTP: u16 = 80;
 pub const HTTPS: u16 = 443;
@@ -56,7 +60,11 @@ pub struct Member {
     pub certificates: Vec<(String, Certificate)>,
     /// One of its Secrets has not been fetched yet.
     pub awaits_secrets: bool,
+    /// This changes with the Secrets and ConfigMaps that its annotations name.
+    sources: u64,
     pub host_ports: Vec<HostPort>,
+    /// The addresses that it asks for, for all Ingresses of the cluster. `None` if they cannot be read.
+    pub addresses: Option<Vec<IpAddr>>,
     /// What is wrong with it, whatever the other Ingresses say.
     pub problems: Vec<Problem>,
 }
@@ -91,9 +99,11 @@ impl Shares {
     }
 
     /// Counts a rule's backend towards the member's health.
-    pub fn observe(&mut self, member: &Member, rule: &str, upstream: &Upstream) {
+    pub fn observe(&mut self, member: &Member, rule: &Rule, backend: &WeightedBackend) {
         let health = &mut self.of(member).health;
-        *health = Health::of_parts(health.take().into_iter().chain([upstream.health().of(rule)]));
+        *health = Health::of_parts(
+            health.take().into_iter().chain([rule.health_of(backend).of(&rule.name)]),
+        );
     }
 
     pub fn warn(&mut self, member: &Member, problem: Problem) {
@@ -107,10 +117,14 @@ impl Member {
         (name, object): (&ObjectName, &Arc<Ingress>),
         rank: Rank,
         earlier_host_ports: &[HostPort],
+        ignored_annotations: &[String],
         reads: &mut Reads<'_>,
         patterns: &mut Patterns,
     ) -> Self {
-        let (behaviour, problems) = Behaviour::of(object, patterns);
+        let (mut reader, mut fetcher) =
+            (Reader::new(object, ignored_annotations), Fetcher::new(reads, &name.namespace));
+        let behaviour = Behaviour::of(object, &mut reader, &mut fetcher, patterns);
+        let sources = fetcher.fingerprint;
         let mut member = Self {
             name: name.clone(),
             route: format!("Ingress {name}").into(),
@@ -118,21 +132,30 @@ impl Member {
             rank,
             behaviour,
             certificates: Vec::new(),
-            awaits_secrets: false,
+            awaits_secrets: reads.awaits_secrets(),
+            sources,
             host_ports: Vec::new(),
-            problems,
+            addresses: Some(Vec::new()),
+            problems: reader.problems,
         };
         if let Some(cause) = &member.behaviour.why_closed {
-            let message =
-                format!("{cause}; the Ingress is closed until that is changed or removed");
+            let keys = join(reader.closing.iter().take(3).map(|closing| &closing.key), ",");
+            let message = format!(
+                "{cause}; the Ingress is closed until that is changed, or kindlb runs with `--ignore-annotation {keys}`"
+            );
             member.problems.push(Reason::IngressClosed.because(message));
         }
-        member.read_own_annotations(earlier_host_ports);
+        member.read_own_annotations(earlier_host_ports, ignored_annotations);
         if member.behaviour.canary.is_none() {
             object.tls.iter().for_each(|entry| member.read_certificate(entry, reads));
         } else if object.default_backend.is_some() {
             let message = "a canary's default backend is not served; give it a path";
             member.problems.push(Reason::InvalidRule.because(message));
+        }
+        if member.behaviour.passes_tls_through && member.behaviour.guards_requests() {
+            let message =
+                "ssl-passthrough would hide the requests from its guards, so kindlb ends TLS";
+            member.problems.push(Reason::InvalidAnnotation.because(message));
         }
         let has_empty_host = member.hosts().any(str::is_empty);
         if member.passes_tls_through() && has_empty_host {
@@ -142,33 +165,49 @@ impl Member {
         member
     }
 
-    fn read_own_annotations(&mut self, earlier_host_ports: &[HostPort]) {
-        let own = self.object.annotations.iter().filter(|(key, _)| is_user_annotation(key));
+    fn read_own_annotations(&mut self, earlier_host_ports: &[HostPort], ignored: &[String]) {
+        let own = self
+            .object
+            .annotations
+            .iter()
+            .filter(|(key, _)| is_user_annotation(key) && !ignored.contains(key));
         for (key, value) in own {
-            if key != HOST_PORTS {
-                let message = format!("{key}: on an Ingress kindlb reads only {HOST_PORTS}");
-                self.problems.push(Reason::UnsupportedAnnotation.because(message));
-                continue;
+            let mut note_invalid = |cause| {
+                self.problems.push(Reason::InvalidAnnotation.because(format!("{key}: {cause}")))
+            };
+            match key.as_str() {
+                HOST_PORTS => {
+                    let read = proxied::host_ports(value, ports()).map_err(note_invalid);
+                    self.host_ports = read.unwrap_or_else(|()| earlier_host_ports.to_vec());
+                }
+                IPS => self.addresses = parse_addresses(value).map_err(&mut note_invalid).ok(),
+                _ => {
+                    let advice = did_you_mean(key, [HOST_PORTS, IPS]);
+                    let message = format!(
+                        "{key}: on an Ingress kindlb reads only {HOST_PORTS} and {IPS}{advice}"
+                    );
+                    self.problems.push(Reason::UnsupportedAnnotation.because(message));
+                }
             }
-            self.host_ports = proxied::host_ports(value, ports()).unwrap_or_else(|cause| {
-                self.problems
-                    .push(Reason::InvalidAnnotation.because(format!("{HOST_PORTS}: {cause}")));
-                earlier_host_ports.to_vec()
-            });
         }
+    }
+
+    pub fn asks_for_addresses(&self) -> bool {
+        self.addresses.as_ref().is_none_or(|addresses| !addresses.is_empty())
     }
 
     fn read_certificate(&mut self, entry: &IngressTls, reads: &mut Reads<'_>) {
         // The pods of such an Ingress have the certificate, and charts name a Secret all the same.
         let has_no_use = self.behaviour.passes_tls_through
+            && !self.behaviour.guards_requests()
             && self.hosts().all(|host| self.passthrough_backend(host).is_some());
         let (mut pair, mut is_pending) = (None, false);
         if let Some(secret) = entry.secret.as_ref().filter(|_| !has_no_use) {
             let object = ObjectName::new(&self.name.namespace, secret);
-            let name = TlsSource { kind: TlsSourceKind::Secret, object };
+            let name = DataSource { kind: DataSourceKind::Secret, object };
             is_pending = !reads.is_fetched(&name);
             self.awaits_secrets |= is_pending;
-            match reads.tls_data(&name, |tls_data| &tls_data.key_pair) {
+            match reads.source_data(&name, |source_data| &source_data.key_pair) {
                 Ok(found) => pair = Some(found),
                 Err(cause) => self.problems.push(Reason::InvalidCertificate.because(format!(
                     "{cause}, so a host that has no other certificate gets a self-signed one meanwhile"
@@ -203,8 +242,8 @@ impl Member {
     /// Tells whether every host gets the same rules and certificate from the two.
     pub fn is_like(&self, other: &Self) -> bool {
         self.object.spec() == other.object.spec()
-            && (self.rank, &self.certificates, self.awaits_secrets)
-                == (other.rank, &other.certificates, other.awaits_secrets)
+            && (self.rank, &self.certificates, self.awaits_secrets, self.sources)
+                == (other.rank, &other.certificates, other.awaits_secrets, other.sources)
     }
 
     /// Returns each host whose rules or certificate the Ingress affects.
@@ -216,7 +255,15 @@ impl Member {
             .filter(|_| self.behaviour.redirects_www)
             .filter_map(|host| other_spelling(host));
         let any = self.object.rules.is_empty().then_some("");
-        named.iter().copied().chain(any).map(Into::into).chain(redirected.map(Into::into)).collect()
+        let aliases = self.behaviour.aliases.iter().map(String::as_str);
+        named
+            .iter()
+            .copied()
+            .chain(any)
+            .chain(aliases)
+            .map(Into::into)
+            .chain(redirected.map(Into::into))
+            .collect()
     }
 
     /// Yields the host of each rule, which is empty for any host.
@@ -238,10 +285,14 @@ impl Member {
         self.object.rules.iter().filter(move |rule| rule.host == host).flat_map(|rule| &rule.paths)
     }
 
-    /// A closed Ingress passes nothing through, so that its clients are told why.
+    /// A closed Ingress passes nothing through, so that its clients are told why. Nor does one whose
+    /// guards must see the requests.
     pub fn passes_tls_through(&self) -> bool {
         let Behaviour { passes_tls_through, why_closed, canary, .. } = &self.behaviour;
-        *passes_tls_through && why_closed.is_none() && canary.is_none()
+        *passes_tls_through
+            && why_closed.is_none()
+            && canary.is_none()
+            && !self.behaviour.guards_requests()
     }
 
     /// Returns the backend that gets a host's TLS unread. As in ingress-nginx, only that of `/` can,

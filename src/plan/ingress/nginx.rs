@@ -8,36 +8,27 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::values::{self, Reader};
+use super::authentication::Authentication;
+use super::fetcher::Fetcher;
+use super::mutual_tls::{BackendTls, ClientAuth};
+use super::reader::Reader;
+use super::snippet::{self, Block, Snippet};
+use super::traffic::{self, ErrorPages};
+use super::values;
 use crate::http::policy::{
-    Cors, CorsDialect, Redirect, Rewrite, RewriteWithQuery, SetFromTemplate,
+    AfterRewrite, Cors, CorsDialect, HeaderEdit, Permission, Redirect, ResponseEdit, Rewrite,
+    RewriteWithQuery, Statuses, Step, TemplateRequestHeaders,
 };
-use crate::http::{Affinity, Canary, Policy, Stalls, Template, TextMatch};
-use crate::model::text::join_first;
+use crate::http::{
+    Affinity, Canary, Carrier, Part, PatternSyntax, Policy, Retry, SessionCookie, Stalls, Template,
+    TextMatch, is_control_header,
+};
 use crate::model::text::{entries, is_not};
-use crate::model::{GuardScope, Ingress, NGINX_PREFIX, Problem, Reason, Sources, foreign_guard};
+use crate::model::{DataSourceKind, GuardScope, Ingress, Sources, fingerprint};
 use crate::plan::proxied::Patterns;
 
-const UNIMPLEMENTED_GUARD: &str = "kindlb does not implement it, and it may guard access";
-/// ingress-nginx applies these to a whole `server`.
-const HOST_GUARDS: [&str; 2] = ["auth-tls-secret", "server-snippet"];
 const CORS_METHODS: &str = "GET, PUT, POST, DELETE, PATCH, OPTIONS";
 const CORS_HEADERS: &str = "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization";
-
-/// These tune nginx, and change nothing that a client or a pod of kindlb's could see.
-const ACCEPTED: [&str; 11] = [
-    "client-body-buffer-size",
-    "proxy-buffer-size",
-    "proxy-buffers-number",
-    "proxy-busy-buffers-size",
-    "proxy-max-temp-file-size",
-    "proxy-buffering",
-    "proxy-http-version",
-    "affinity-mode",
-    "session-cookie-change-on-failure",
-    "service-upstream",
-    "preserve-trailing-slash",
-];
 
 #[derive(Default)]
 pub struct Behaviour {
@@ -64,9 +55,22 @@ pub struct Behaviour {
     pub cors: Option<Arc<dyn Policy>>,
     pub stalls: Stalls,
     pub body_limit: Option<u64>,
-    pub allowed: Option<Sources>,
-    pub denied: Option<Sources>,
-    affinity: Option<Box<Affinity>>,
+    /// The first entry that has a client decides.
+    pub access: Vec<(Permission, Sources)>,
+    pub authentication: Option<Box<Authentication>>,
+    pub client_auth: Option<Box<ClientAuth>>,
+    pub backend_tls: Option<Box<BackendTls>>,
+    /// This also has the annotations that stand for one directive each.
+    pub snippet: Option<Box<Snippet>>,
+    /// The fingerprint of its text, and its directives.
+    pub server_snippet: Option<Box<(u64, Snippet)>>,
+    pub rate_limit: Option<Arc<dyn Policy>>,
+    pub retry: Option<Box<Retry>>,
+    pub error_pages: Option<Box<ErrorPages>>,
+    balance_by: Option<Arc<Template>>,
+    /// Further names for its first host.
+    pub aliases: Vec<String>,
+    affinity: Option<Box<SessionCookie>>,
     pub canary: Option<Box<CanaryShare>>,
 }
 
@@ -83,8 +87,12 @@ pub struct CanaryShare {
 }
 
 impl Behaviour {
-    pub fn of(ingress: &Ingress, patterns: &mut Patterns) -> (Self, Vec<Problem>) {
-        let reader = &mut Reader::new(ingress);
+    pub fn of(
+        ingress: &Ingress,
+        reader: &mut Reader<'_>,
+        fetcher: &mut Fetcher<'_, '_>,
+        patterns: &mut Patterns,
+    ) -> Self {
         let ssl_redirect = reader.read("ssl-redirect", values::switch);
         let mut limit =
             |name| reader.read(name, values::seconds).filter(|timeout| !timeout.is_zero());
@@ -93,9 +101,11 @@ impl Behaviour {
             send: limit("proxy-send-timeout"),
             read: limit("proxy-read-timeout"),
         };
-        let older_spelling = reader.guard("whitelist-source-range", values::ranges);
+        let snippet = location_snippet(reader, fetcher, patterns);
+        let body_limit = reader.read("proxy-body-size", values::size);
+        let body_limit = snippet.as_ref().and_then(|own| own.body_limit).or(body_limit);
         // A path that was meant as a pattern must still match, to be closed.
-        let has_rewrite = reader.unread.contains_key("rewrite-target");
+        let has_rewrite = reader.has("rewrite-target");
         let rewrite =
             reader.guard("rewrite-target", |target| Ok((target.into(), rewrite(target)?)));
         let passes_tls_through = reader.is_on("ssl-passthrough");
@@ -117,38 +127,35 @@ impl Behaviour {
             forwarded_prefix: reader.read("x-forwarded-prefix", forwarded_prefix),
             cors: cors(reader),
             stalls,
-            body_limit: reader.read("proxy-body-size", values::size).filter(|limit| *limit > 0),
-            allowed: reader.guard("allowlist-source-range", values::ranges).or(older_spelling),
-            denied: reader.guard("denylist-source-range", values::ranges),
+            body_limit: body_limit.filter(|limit| *limit > 0),
+            access: access(reader, snippet.as_deref()),
+            authentication: Authentication::read(reader, fetcher, patterns).map(Box::new),
+            client_auth: ClientAuth::read(reader, fetcher, patterns).map(Box::new),
+            backend_tls: backend_tls(BackendTls::read(reader, fetcher), snippet.as_deref()),
+            snippet,
+            server_snippet: reader.guard("server-snippet", |text| {
+                Ok(Box::new((fingerprint(text), Snippet::parse(text, Block::Server, patterns)?)))
+            }),
+            rate_limit: traffic::rate_limit(reader, ingress),
+            retry: traffic::retry(reader).map(Box::new),
+            error_pages: ErrorPages::read(reader).map(Box::new),
+            balance_by: reader
+                .read("upstream-hash-by", |text| Template::parse(text, &[]))
+                .map(Arc::new),
+            aliases: reader
+                .read("server-alias", |list| values::list(list, values::host))
+                .unwrap_or_default(),
             affinity: affinity(reader).map(Box::new),
             canary: canary(reader, patterns).map(Box::new),
             ..Self::default()
         };
-        let host_guard = HOST_GUARDS.iter().find(|name| reader.unread.contains_key(*name));
-        behaviour.why_host_closed =
-            host_guard.map(|name| format!("{NGINX_PREFIX}{name}: {UNIMPLEMENTED_GUARD}"));
-        check_unread(reader);
-        let mut causes = std::mem::take(&mut reader.closed_for);
-        causes.extend(behaviour.close_for_foreign_guards(ingress));
-        behaviour.why_closed = (!causes.is_empty()).then(|| join_first(6, causes, "; "));
+        reader.finish();
+        behaviour.why_closed = reader.why_closed(GuardScope::Paths);
+        behaviour.why_host_closed = reader.why_closed(GuardScope::Hosts);
         behaviour.is_for_nginx = reader.has_heeded
             || ingress.class.as_ref().is_some_and(|class| class.contains("nginx"));
         behaviour.redirects_if_tls = ssl_redirect.unwrap_or(behaviour.is_for_nginx);
-        (behaviour, std::mem::take(&mut reader.problems))
-    }
-
-    /// Returns a cause for each annotation that closes the Ingress.
-    fn close_for_foreign_guards(&mut self, ingress: &Ingress) -> Vec<String> {
-        let mut causes = Vec::new();
-        for (key, value) in &ingress.annotations {
-            let Some(scope) = foreign_guard(key, value) else { continue };
-            let cause = format!("{key}: it is another controller's, and may guard access");
-            if scope == GuardScope::Hosts {
-                self.why_host_closed.get_or_insert(cause.clone());
-            }
-            causes.push(cause);
-        }
-        causes
+        behaviour
     }
 
     /// ingress-nginx rewrites nothing where the target is the path itself.
@@ -158,14 +165,39 @@ impl Behaviour {
 
     /// `path` is the rule's, unless that is a pattern.
     pub fn affinity(&self, path: Option<&str>) -> Option<Arc<Affinity>> {
-        let mut affinity = self.affinity.as_deref()?.clone();
+        let mut cookie = self.affinity.as_deref()?.clone();
         let of_rule = path.and_then(|path| values::cookie_attribute(path).ok());
-        affinity.path = affinity.path.or(of_rule.map(str::to_owned));
-        Some(Arc::new(affinity))
+        cookie.path = cookie.path.or(of_rule.map(str::to_owned));
+        Some(Arc::new(Affinity { carrier: Carrier::Cookie(cookie), lifetime: None }))
+    }
+
+    /// An affinity cookie takes the place of the hash, as in ingress-nginx.
+    pub fn balance_by(&self) -> Option<Arc<Template>> {
+        self.balance_by.clone().filter(|_| self.affinity.is_none())
     }
 
     pub fn is_guarded(&self) -> bool {
-        self.why_closed.is_some() || self.allowed.is_some() || self.denied.is_some()
+        self.why_closed.is_some() || !self.access.is_empty() || self.guards_requests()
+    }
+
+    /// Tells whether some guard of its own paths must see each request.
+    pub fn guards_requests(&self) -> bool {
+        self.authentication.is_some()
+            || self.snippet.as_ref().is_some_and(|own| own.steps.iter().any(Step::refuses))
+    }
+
+    /// Tells whether any request gets past its redirect, or its snippet's `return`.
+    pub fn needs_backend(&self) -> bool {
+        let mut steps = self.snippet.iter().flat_map(|own| &own.steps);
+        let ending = steps.find(
+            |step| !matches!(step, Step::Rewrite { then, .. } if *then != AfterRewrite::Break),
+        );
+        ending.map_or(self.redirect.is_none(), |step| matches!(step, Step::Rewrite { .. }))
+    }
+
+    pub fn has_source_ranges(&self) -> bool {
+        !self.access.is_empty()
+            || self.server_snippet.as_ref().is_some_and(|own| !own.1.access.is_empty())
     }
 
     pub fn reads_as_pattern(&self, path: &str) -> bool {
@@ -173,22 +205,78 @@ impl Behaviour {
     }
 }
 
-fn check_unread(reader: &mut Reader<'_>) {
-    for (name, value) in std::mem::take(&mut reader.unread) {
-        let is_guard = name.starts_with("auth-")
-            || name.ends_with("-snippet")
-            || ["enable-modsecurity", "enable-owasp-core-rules", "proxy-ssl-verify"]
-                .contains(&name);
-        if is_guard && values::switch(value) != Ok(false) {
-            reader.close(name, UNIMPLEMENTED_GUARD);
-        } else if is_guard || ACCEPTED.contains(&name) {
-            reader.has_heeded = true;
-        } else {
-            let message =
-                format!("{NGINX_PREFIX}{name}: kindlb does not implement it; it is ignored");
-            reader.problems.push(Reason::UnsupportedAnnotation.because(message));
-        }
-    }
+/// The order is that of ingress-nginx's template.
+fn access(reader: &mut Reader<'_>, snippet: Option<&Snippet>) -> Vec<(Permission, Sources)> {
+    let older_spelling = reader.guard("whitelist-source-range", values::ranges);
+    let allowed = reader.guard("allowlist-source-range", values::ranges).or(older_spelling);
+    let denied = reader.guard("denylist-source-range", values::ranges);
+    let only =
+        allowed.map(|ranges| [(Permission::Allow, ranges), (Permission::Deny, Sources::Anyone)]);
+    (denied.map(|ranges| (Permission::Deny, ranges)).into_iter())
+        .chain(only.into_iter().flatten())
+        .chain(snippet.into_iter().flat_map(|snippet| snippet.access.clone()))
+        .collect()
+}
+
+fn location_snippet(
+    reader: &mut Reader<'_>,
+    fetcher: &mut Fetcher<'_, '_>,
+    patterns: &mut Patterns,
+) -> Option<Box<Snippet>> {
+    let written = reader
+        .guard("configuration-snippet", |text| Snippet::parse(text, Block::Location, patterns));
+    let to = reader.text("proxy-redirect-to").unwrap_or("off");
+    let redirect = reader.read("proxy-redirect-from", |from| match (from, to) {
+        ("off" | "default", _) | (_, "off") => Ok(None),
+        _ => snippet::replacement(&[from, to], patterns),
+    });
+    let domain = reader.read("proxy-cookie-domain", |text| {
+        snippet::cookie_domain(&snippet::words(text)?, patterns)
+    });
+    let path = reader
+        .read("proxy-cookie-path", |text| snippet::replacement(&snippet::words(text)?, patterns));
+    let headers = reader.guard("custom-headers", |name| custom_headers(name, fetcher));
+
+    let [redirect, domain, path] = [redirect, domain, path].map(Option::flatten);
+    let is_used = written.is_some()
+        || headers.is_some()
+        || [&redirect, &domain, &path].iter().any(|one| one.is_some());
+    let mut snippet = written.unwrap_or_default();
+    snippet.rewrite.redirects.extend(redirect);
+    snippet.rewrite.cookie_domains.splice(..0, domain);
+    snippet.rewrite.cookie_paths.splice(..0, path);
+    snippet.more_headers.extend(headers.into_iter().flatten());
+    is_used.then(|| Box::new(snippet))
+}
+
+fn custom_headers(
+    config_map: &str,
+    fetcher: &mut Fetcher<'_, '_>,
+) -> Result<Vec<ResponseEdit>, String> {
+    let source = fetcher.anywhere(DataSourceKind::ConfigMap, config_map);
+    let edit = |(name, value): (&String, &Vec<u8>)| {
+        let name = name.parse().ok().filter(|name| !is_control_header(name))?;
+        let value = str::from_utf8(value).ok()?.trim();
+        HeaderValue::from_str(value).ok()?;
+        Some(ResponseEdit::new(
+            HeaderEdit::Set(name, Template(vec![Part::text(value)])),
+            Statuses::All,
+        ))
+    };
+    let edits = fetcher.entries(&source)?.iter().map(edit).collect::<Option<_>>();
+    edits.ok_or_else(|| format!("{source} has an entry that cannot be a response's header"))
+}
+
+fn backend_tls(
+    annotated: Option<BackendTls>,
+    snippet: Option<&Snippet>,
+) -> Option<Box<BackendTls>> {
+    let snippet = snippet.filter(|own| own.tls_name.is_some() || own.sends_tls_name.is_some());
+    let Some(snippet) = snippet else { return annotated.map(Box::new) };
+    let mut tls = annotated.unwrap_or_default();
+    tls.name = snippet.tls_name.clone().or(tls.name);
+    tls.sends_name = snippet.sends_tls_name.unwrap_or(tls.sends_name);
+    Some(Box::new(tls))
 }
 
 fn protocol(value: &str) -> Result<BackendProtocol, String> {
@@ -205,31 +293,27 @@ fn app_root(value: &str) -> Result<Template, String> {
     if !value.starts_with('/') || value == "/" {
         return Err(is_not(value, "a path such as /app"));
     }
-    Template::parse(&format!("$scheme://$http_host{value}"))
-}
-
-fn location(value: &str) -> Result<Template, String> {
-    let template = Template::parse(value)?;
-    let is_valid = template.has_scheme() || value.starts_with('/');
-    if is_valid { Ok(template) } else { Err(is_not(value, "a URL such as https://shop.test")) }
+    Template::parse_url(&format!("$scheme://$http_host{value}"))
 }
 
 fn redirect(reader: &mut Reader<'_>) -> Option<Arc<dyn Policy>> {
-    let mut read = |name: &str, usual| {
-        let status = reader.read(&format!("{name}-code"), values::redirect_code);
-        Some(Redirect { status: status.unwrap_or(usual), location: reader.read(name, location)? })
+    let mut read = |name, code, usual| {
+        let status = reader.read(code, values::redirect_code).unwrap_or(usual);
+        Some(Redirect { status, location: reader.read(name, values::location)? })
     };
-    let temporal = read("temporal-redirect", StatusCode::FOUND);
-    Some(Arc::new(temporal.or(read("permanent-redirect", StatusCode::MOVED_PERMANENTLY))?))
+    let temporal = read("temporal-redirect", "temporal-redirect-code", StatusCode::FOUND);
+    let permanent =
+        read("permanent-redirect", "permanent-redirect-code", StatusCode::MOVED_PERMANENTLY);
+    Some(Arc::new(temporal.or(permanent)?))
 }
 
 fn rewrite(target: &str) -> Result<Arc<dyn Policy>, String> {
-    Ok(Arc::new(RewriteWithQuery(Template::parse(target)?)))
+    Ok(Arc::new(RewriteWithQuery(Template::parse_url(target)?)))
 }
 
 fn forwarded_prefix(value: &str) -> Result<Arc<dyn Policy>, String> {
     let name = HeaderName::from_static("x-forwarded-prefix");
-    Ok(Arc::new(SetFromTemplate(name, Template::parse(value)?)))
+    Ok(Arc::new(TemplateRequestHeaders(vec![HeaderEdit::Set(name, Template::parse_url(value)?)])))
 }
 
 fn upstream_host(value: &str) -> Result<Option<Arc<dyn Policy>>, String> {
@@ -269,7 +353,7 @@ fn cors(reader: &mut Reader<'_>) -> Option<Arc<dyn Policy>> {
     if reader.is_on("enable-cors") { Some(Arc::new(cors)) } else { None }
 }
 
-fn affinity(reader: &mut Reader<'_>) -> Option<Affinity> {
+fn affinity(reader: &mut Reader<'_>) -> Option<SessionCookie> {
     let mut attributes = String::from("; HttpOnly");
     if let Some(domain) = reader.read("session-cookie-domain", values::cookie_attribute) {
         attributes += &format!("; Domain={domain}");
@@ -286,8 +370,8 @@ fn affinity(reader: &mut Reader<'_>) -> Option<Affinity> {
     });
     attributes.extend(same_site.map(|name| format!("; SameSite={name}")));
     let name = reader.read("session-cookie-name", values::cookie_name);
-    let cookie = Affinity {
-        cookie: name.unwrap_or("INGRESSCOOKIE".to_owned()),
+    let cookie = SessionCookie {
+        name: name.unwrap_or("INGRESSCOOKIE".to_owned()),
         path: reader.read("session-cookie-path", values::cookie_attribute).map(str::to_owned),
         attributes,
         is_secure: reader.is_on("session-cookie-secure"),
@@ -300,7 +384,8 @@ fn affinity(reader: &mut Reader<'_>) -> Option<Affinity> {
 fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShare> {
     let exact =
         reader.text("canary-by-header-value").map(|value| TextMatch::Exact(value.to_owned()));
-    let pattern = reader.read("canary-by-header-pattern", |text| patterns.get("", text, ""));
+    let pattern = reader
+        .read("canary-by-header-pattern", |text| patterns.get(PatternSyntax::Pcre, "", text, ""));
     let wanted = exact.or(pattern.map(TextMatch::Pattern));
     let rules = Arc::new(Canary {
         header: reader.read("canary-by-header", values::header_name).map(|name| (name, wanted)),
@@ -315,6 +400,6 @@ fn canary(reader: &mut Reader<'_>, patterns: &mut Patterns) -> Option<CanaryShar
         .read("canary-weight", |weight| values::number(weight.trim_end_matches('%').trim_end()));
     let share = CanaryShare { rules, weight: weight.unwrap_or(0).min(total), total };
     // An invalid `canary` value still makes a canary, which cannot displace the main Ingress.
-    let is_given = reader.unread.contains_key("canary");
+    let is_given = reader.has("canary");
     reader.guard("canary", values::switch).unwrap_or(is_given).then_some(share)
 }

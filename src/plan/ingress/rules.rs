@@ -6,11 +6,19 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::member::{Member, Shares, other_spelling, shown};
+use super::mutual_tls::ClientAuth;
+use super::snippet::Snippet;
 use crate::http::policy::Redirect;
-use crate::http::{Entry, HostRoutes, Match, Part, PathMatch, Rule, Template, path};
+use crate::http::{
+    Entry, HostRoutes, Match, Part, PathMatch, PatternSyntax, Rule, Template, WeightedBackend, path,
+};
 use crate::model::text::shorten;
 use crate::model::{HostPort, IngressBackend, IngressPath, PathType, Reason};
 use crate::plan::proxied::ProxyPlanner;
+use crate::plan::reads::Reads;
+
+/// Tells whether some Ingress of the cluster has rules for a host.
+pub type IsServed<'a> = &'a dyn Fn(&str, &mut Reads<'_>) -> bool;
 
 #[derive(Default)]
 pub struct CompiledHost {
@@ -20,6 +28,8 @@ pub struct CompiledHost {
     pub fallback: Option<Arc<Entry>>,
     /// The rule that gets the host's TLS unread.
     pub passthrough: Option<Arc<Rule>>,
+    /// The certificates that its listener is to ask for.
+    pub client_auth: Option<ClientAuth>,
 }
 
 /// What only one Ingress can have on a host.
@@ -63,6 +73,7 @@ pub(super) struct Compiler<'a, 'c> {
     /// Some Ingress asks for TLS on the host, or on its wildcard.
     pub has_tls: bool,
     pub host_ports: &'c [HostPort],
+    pub is_served: IsServed<'c>,
     pub shares: &'c mut Shares,
     pub proxy: &'c mut ProxyPlanner<'a>,
     pub compiled: CompiledHost,
@@ -81,6 +92,7 @@ pub fn compile(
     shares: &mut Shares,
     has_tls: bool,
     host_ports: &[HostPort],
+    is_served: IsServed<'_>,
     proxy: &mut ProxyPlanner<'_>,
 ) -> CompiledHost {
     let (canaries, mains): (Vec<&Member>, Vec<&Member>) =
@@ -93,6 +105,7 @@ pub fn compile(
         with_rules: &with_rules,
         has_tls,
         host_ports,
+        is_served,
         shares,
         proxy,
         compiled: CompiledHost::default(),
@@ -112,6 +125,7 @@ pub fn compile(
     }
     compiler.add_default_backends(mains);
     compiler.add_guards();
+    compiler.add_host_guard();
     with_rules.iter().for_each(|member| compiler.pass_through(member));
     compiler.finish()
 }
@@ -160,11 +174,16 @@ impl<'c> Compiler<'_, 'c> {
         self.compiled.routes.get_or_insert_default()
     }
 
-    /// Returns a rule that has only what guards the Ingress.
+    /// Returns the `server-snippet` of the oldest Ingress that has one.
+    pub fn server_snippet(&self) -> Option<&'c Snippet> {
+        self.with_rules.iter().find_map(|member| Some(&member.behaviour.server_snippet.as_ref()?.1))
+    }
+
+    /// Returns a rule that has only the Ingress's fault and its first guard.
     pub fn guarded(&mut self, member: &Member, name: String) -> Rule {
         let why_closed = member.behaviour.why_closed.as_ref();
         let fault = why_closed.map(|cause| format!("it is closed: {cause}"));
-        let policies = self.access_policies(member);
+        let policies = Vec::from_iter(self.first_guard(member));
         Rule { route: member.route.clone(), name, fault, policies, ..Rule::default() }
     }
 
@@ -181,14 +200,19 @@ impl<'c> Compiler<'_, 'c> {
         if rule.fault.is_some() {
             return rule;
         }
-        rule.policies.extend(self.other_policies(behaviour, path));
+        rule.policies.extend(self.other_policies(member, path));
         rule.timeouts.stalls = behaviour.stalls;
         rule.body_limit = behaviour.body_limit;
+        (rule.retry, rule.balance_by) = (behaviour.retry.clone(), behaviour.balance_by());
         // Charts name a backend that does not exist where they only want the redirect.
-        if let Some(backend) = backend.filter(|_| behaviour.redirect.is_none()) {
+        if let Some(backend) = backend.filter(|_| behaviour.needs_backend()) {
             let backend = self.backend(member, backend, behaviour, 1);
-            self.shares.observe(member, &rule.name, &backend.upstream);
-            rule.backends.push(backend);
+            self.shares.observe(member, &rule, &backend);
+            let stand_in =
+                backend.upstream.endpoints.is_err().then(|| self.stand_in(member)).flatten();
+            // The backend stays first, because its name is in the headers that the stand-in gets.
+            rule.backends.push(WeightedBackend { weight: stand_in.is_none().into(), ..backend });
+            rule.backends.extend(stand_in);
         }
         rule
     }
@@ -212,7 +236,8 @@ impl<'c> Compiler<'_, 'c> {
     /// As in ingress-nginx, it ignores case, and ranks by the path as `written`. It matches from the
     /// start, but in `/a|/b` only the first alternative does.
     pub fn pattern(&mut self, text: &str, written: &str) -> Result<Match, String> {
-        let pattern = self.proxy.patterns.get("(?i)", &format!("^{text}"), "")?;
+        let pattern =
+            self.proxy.patterns.get(PatternSyntax::Pcre, "(?i)", &format!("^{text}"), "")?;
         Ok(Match {
             written: Some(written.to_owned()),
             ..Match::of_path(PathMatch::Pattern(pattern))
@@ -260,14 +285,14 @@ impl<'c> Compiler<'_, 'c> {
     ) {
         let behaviour = &canary.behaviour;
         self.shares.of(canary).routes.push(rule.name.clone());
-        let (Some(share), [first]) = (&behaviour.canary, &mut rule.backends[..]) else { return };
+        let (Some(share), [_]) = (&behaviour.canary, &rule.backends[..]) else { return };
         let backend = self.backend(canary, &path.backend, &main.behaviour, share.weight);
-        self.shares.observe(canary, &rule.name, &backend.upstream);
+        self.shares.observe(canary, rule, &backend);
         if backend.upstream.endpoints.is_ok() {
             if share.weight > 0 {
-                self.shares.observe(main, &rule.name, &backend.upstream);
+                self.shares.observe(main, rule, &backend);
             }
-            first.weight = share.total - share.weight;
+            rule.backends[0].weight = share.total - share.weight;
             rule.backends.push(backend);
             rule.canary = Some(share.rules.clone());
             rule.affinity = rule.affinity.take().or(behaviour.affinity(cookie_path));

@@ -1,6 +1,7 @@
 //! The certificate of one host, and its listener on port 443.
 
 use super::member::{Certificate, Member, Shares, other_spelling, shown};
+use super::mutual_tls::ClientAuth;
 use crate::http::{Handling, ListenerTable, ServerTls};
 use crate::model::KeyPair;
 
@@ -35,13 +36,44 @@ impl Certificate {
     }
 
     /// Returns `None` if the host is to fall to its wildcard's listener.
-    pub fn listener(&self, host: &str, wildcard: Option<&Self>) -> Option<ListenerTable> {
+    fn listener(&self, host: &str, wildcard: Option<&Self>) -> Option<ListenerTable> {
         // A real certificate for a wildcard is better than a self-signed one.
         let has_wildcard = wildcard.is_some_and(|wildcard| wildcard.pair.is_some());
         let is_own = self.is_pending || self.pair.is_some() || !has_wildcard;
         // While a Secret that would win is fetched, handshakes wait, and get no other certificate.
         is_own.then(|| listener(host, self.pair.clone().filter(|_| !self.is_pending)))
     }
+}
+
+/// Returns `None` if the host is to fall to a less specific listener, which one that checks its clients cannot.
+pub fn host_listener(
+    host: &str,
+    own: Option<&Certificate>,
+    wildcard: Option<&Certificate>,
+    client_auth: Option<&ClientAuth>,
+) -> Option<ListenerTable> {
+    let found = own.and_then(|own| own.listener(host, wildcard));
+    let Some(client_auth) = client_auth else { return found };
+    let mut found = found
+        .unwrap_or_else(|| listener(host, wildcard.and_then(|wildcard| wildcard.pair.clone())));
+    if let Handling::Https(tls, _) = &mut found.handling {
+        client_auth.ask_for_certificates(tls);
+    }
+    Some(found)
+}
+
+/// An alias is served as its original is, but with its own certificate if it has one.
+pub fn alias_listener(
+    own: Option<ListenerTable>,
+    original: Option<&ListenerTable>,
+) -> Option<ListenerTable> {
+    let Some(mut merged) = original.cloned() else { return own };
+    if let (Handling::Https(tls, _), Some(Handling::Https(own, _))) =
+        (&mut merged.handling, own.map(|own| own.handling))
+    {
+        (tls.certificates, tls.self_signed) = (own.certificates, own.self_signed);
+    }
+    Some(merged)
 }
 
 /// All listeners share the same rules, so a client may connect by address and name any host.

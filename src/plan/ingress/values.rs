@@ -1,73 +1,16 @@
 //! Reads the values of ingress-nginx's annotations as people type them.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode};
 use ipnet::IpNet;
+use rustls::pki_types::DnsName;
 
+use crate::http::Template;
+use crate::model::Sources;
 use crate::model::text::{entries, is_not, join};
-use crate::model::{Ingress, NGINX_PREFIX, Problem, Reason, Sources, push_unique};
 use crate::plan::service::annotations::parse_ranges;
-
-/// Hands out one Ingress's annotations, and notes what is wrong with them.
-#[derive(Default)]
-pub struct Reader<'a> {
-    /// The annotations that have not been read yet, by their name without [`NGINX_PREFIX`].
-    pub unread: BTreeMap<&'a str, &'a str>,
-    pub problems: Vec<Problem>,
-    /// Each cause for which the Ingress fails closed.
-    pub closed_for: Vec<String>,
-    /// Some annotation has had an effect, or is one that only tunes nginx.
-    pub has_heeded: bool,
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(ingress: &'a Ingress) -> Self {
-        let given = ingress.annotations.iter();
-        let given =
-            given.filter_map(|(key, value)| Some((key.strip_prefix(NGINX_PREFIX)?, value.trim())));
-        Self { unread: given.filter(|(_, value)| !value.is_empty()).collect(), ..Self::default() }
-    }
-
-    pub fn text(&mut self, name: &str) -> Option<&'a str> {
-        self.read(name, Ok)
-    }
-
-    /// A value that cannot be read is ignored.
-    pub fn read<T>(
-        &mut self,
-        name: &str,
-        parse: impl FnOnce(&'a str) -> Result<T, String>,
-    ) -> Option<T> {
-        let warn = |cause| {
-            Reason::InvalidAnnotation
-                .because(format!("{NGINX_PREFIX}{name}: {cause}; it is ignored"))
-        };
-        let read = parse(self.unread.remove(name)?);
-        self.has_heeded |= read.is_ok();
-        read.map_err(|cause| self.problems.push(warn(cause))).ok()
-    }
-
-    /// A value that cannot be read closes the Ingress, because to ignore it could open what it guards.
-    pub fn guard<T>(
-        &mut self,
-        name: &str,
-        parse: impl FnOnce(&'a str) -> Result<T, String>,
-    ) -> Option<T> {
-        parse(self.text(name)?).map_err(|cause| self.close(name, &cause)).ok()
-    }
-
-    pub fn close(&mut self, name: &str, cause: &str) {
-        self.has_heeded = true;
-        push_unique(&mut self.closed_for, format!("{NGINX_PREFIX}{name}: {cause}"));
-    }
-
-    pub fn is_on(&mut self, name: &str) -> bool {
-        self.read(name, switch).unwrap_or(false)
-    }
-}
 
 pub fn switch(value: &str) -> Result<bool, String> {
     match value.to_ascii_lowercase().as_str() {
@@ -114,6 +57,16 @@ pub fn seconds(value: &str) -> Result<Duration, String> {
     read.ok_or_else(|| is_not(value, "a number of seconds"))
 }
 
+/// Reads a time as nginx's own directives have it, where `M` is a month.
+pub fn nginx_seconds(value: &str) -> Result<u64, String> {
+    const DAY: u64 = 86_400;
+    let long = [('w', 7 * DAY), ('M', 30 * DAY), ('y', 365 * DAY)];
+    match long.into_iter().find_map(|(unit, size)| Some((value.strip_suffix(unit)?, size))) {
+        Some((count, size)) => Ok(u64::from(number(count)?) * size),
+        None => seconds(value).map(|time| time.as_secs()),
+    }
+}
+
 pub fn redirect_code(value: &str) -> Result<StatusCode, String> {
     let status =
         value.parse().ok().filter(|status: &StatusCode| (300..=308).contains(&status.as_u16()));
@@ -131,6 +84,38 @@ pub fn ranges(value: &str) -> Result<Sources, String> {
         return Err(is_not(value, "a list of ranges"));
     }
     parse_ranges(listed.iter().map(String::as_str))
+}
+
+pub fn status(value: &str) -> Result<StatusCode, String> {
+    let status =
+        value.parse().ok().filter(|status: &StatusCode| (200..600).contains(&status.as_u16()));
+    status.ok_or_else(|| is_not(value, "a status from 200 to 599"))
+}
+
+/// Reads a list whose entries are set apart by commas or by spaces.
+pub fn list<T>(value: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    entries(value).flat_map(str::split_whitespace).map(parse).collect()
+}
+
+/// Reads one of several words, whatever its case.
+pub fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
+    let expected = || format!("one of {}", join(choices.iter().map(|(word, _)| word), ", "));
+    found.map(|(_, meaning)| *meaning).ok_or_else(|| is_not(value, &expected()))
+}
+
+/// Reads a host's name, or a wildcard.
+pub fn host(value: &str) -> Result<String, String> {
+    let host = value.trim_end_matches('.').to_ascii_lowercase();
+    let is_name = DnsName::try_from(host.strip_prefix("*.").unwrap_or(&host)).is_ok();
+    if is_name { Ok(host) } else { Err(is_not(value, "a host such as shop.test")) }
+}
+
+/// Reads where a redirect leads.
+pub fn location(value: &str) -> Result<Template, String> {
+    let template = Template::parse_url(value)?;
+    let is_valid = template.has_scheme() || value.starts_with('/');
+    if is_valid { Ok(template) } else { Err(is_not(value, "a URL such as https://shop.test")) }
 }
 
 pub fn header_name(value: &str) -> Result<HeaderName, String> {

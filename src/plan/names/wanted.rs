@@ -2,7 +2,7 @@
 
 use crate::model::gateway::{GatewaySpec, ListenerEntry, ListenerSetSpec, Meta, Object, RouteSpec};
 use crate::model::text::entries;
-use crate::model::{HOSTNAMES, Ingress, ObjectName, Owner, Service};
+use crate::model::{HOSTNAMES, Ingress, NGINX_PREFIX, ObjectName, Owner, Service};
 
 /// RFC 6761 keeps this domain out of the real DNS.
 pub const TEST: &str = "test";
@@ -29,7 +29,14 @@ pub fn of_ingress(ingress: &Ingress) -> impl Iterator<Item = WantedName> {
     let of_rules = ingress.rules.iter().map(|rule| &rule.host);
     let hosts = of_rules.chain(ingress.tls.iter().flat_map(|entry| &entry.hosts));
     let annotations = ingress.annotations.iter().map(|(key, value)| (key, value));
-    since(ingress.created, hosts.cloned().chain(annotated(annotations)))
+    let aliases = annotations
+        .clone()
+        .filter(|(key, _)| key.strip_prefix(NGINX_PREFIX) == Some("server-alias"));
+    let aliases = aliases
+        .flat_map(|(_, list)| entries(list))
+        .flat_map(str::split_whitespace)
+        .map(str::to_owned);
+    since(ingress.created, hosts.cloned().chain(aliases).chain(annotated(annotations)))
 }
 
 pub fn of_gateway(

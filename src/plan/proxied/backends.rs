@@ -5,12 +5,12 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::planner::ProxyPlanner;
-use crate::http::{ClientTls, Observed, Refusal, Upstream};
+use crate::http::{ClientTls, Observed, Refusal, Rule, Upstream, WeightedBackend};
 use crate::model::text::join_first;
 use crate::model::{
     Health, ObjectName, PortReference, Problem, Protocol, Reason, ServicePort, fingerprint,
 };
-use crate::plan::memo::{Job, Key, UpstreamKey};
+use crate::plan::memo::{Job, Key, UpstreamHost, UpstreamKey};
 
 /// One port of a Service.
 pub struct BackendPort<'a> {
@@ -19,6 +19,10 @@ pub struct BackendPort<'a> {
 }
 
 impl BackendPort<'_> {
+    pub fn address(&self) -> (UpstreamHost, u16) {
+        (UpstreamHost::Service(self.service.clone()), self.port.port.number)
+    }
+
     /// Returns the `appProtocol` in lower case, or an empty string.
     pub fn app_protocol(&self) -> String {
         self.port.app_protocol.as_deref().unwrap_or_default().to_ascii_lowercase()
@@ -33,6 +37,15 @@ impl BackendPort<'_> {
     }
 }
 
+impl ServicePort {
+    pub fn is(&self, wanted: &PortReference) -> bool {
+        match wanted {
+            PortReference::Number(number) => self.port.number == *number,
+            PortReference::Name(name) => self.name == *name,
+        }
+    }
+}
+
 impl Upstream {
     /// Returns its health, with its name in each problem that does not have that yet.
     pub fn health(&self) -> Health {
@@ -42,6 +55,15 @@ impl Upstream {
             return health;
         }
         health.of(format_args!("the backend {}", self.name))
+    }
+}
+
+impl Rule {
+    /// Returns a backend's health, for requests that must first pass each authentication service.
+    pub fn health_of(&self, backend: &WeightedBackend) -> Health {
+        let policies = self.policies.iter().chain(&backend.policies);
+        let needed = policies.filter_map(|policy| policy.depends_on());
+        needed.rfold(backend.upstream.health(), |rest, upstream| upstream.health().then(rest))
     }
 }
 
@@ -67,18 +89,14 @@ impl<'a> ProxyPlanner<'a> {
         };
         if let Some(name) = &found.external_name {
             return Err(lacks(&format!(
-                "is an ExternalName for {name}, which kindlb does not follow; \
+                "is an ExternalName for {name}, which Gateway API does not follow; \
                  name the Service that has the pods, or give this one an EndpointSlice as type ClusterIP"
             )));
         }
         let ports = found.ports.iter().filter(|port| port.port.protocol == protocol);
-        let is_it = |port: &&ServicePort| match wanted {
-            PortReference::Number(number) => port.port.number == *number,
-            PortReference::Name(name) => port.name == *name,
-        };
         let described =
             |port: &ServicePort| format!("{} {}", port.name, port.port.number).trim().to_owned();
-        let port = ports.clone().find(is_it).ok_or_else(|| {
+        let port = ports.clone().find(|port| port.is(wanted)).ok_or_else(|| {
             match join_first(4, ports.map(described), ", ").as_str() {
                 "" => lacks(&format!("has no {protocol} port")),
                 others => lacks(&format!("has no port {wanted}, only {others}")),
@@ -90,12 +108,11 @@ impl<'a> ProxyPlanner<'a> {
     /// Returns the cluster's one upstream for this port and protocol, and plans it if it is new.
     pub fn upstream(
         &mut self,
-        backend: &BackendPort<'_>,
+        (host, port): (UpstreamHost, u16),
         is_http2: bool,
         tls: Option<Arc<ClientTls>>,
     ) -> Arc<Upstream> {
-        let (service, port) = (backend.service.clone(), backend.port.port);
-        let key = UpstreamKey { service, port, is_http2, tls: tls.as_ref().map(|tls| tls.id) };
+        let key = UpstreamKey { host, port, is_http2, tls: tls.as_ref().map(|tls| tls.id) };
         if let Some((key, known)) = self.plan.upstreams.get_key_value(&key) {
             self.reads.depend_on(Key::Upstream(key.clone()));
             return known.clone();
@@ -103,7 +120,7 @@ impl<'a> ProxyPlanner<'a> {
         let key = Arc::new(key);
         self.reads.depend_on(Key::Upstream(key.clone()));
         let outer = self.reads.suspend();
-        let name = format!("{}:{}", key.service, port.number);
+        let name = format!("{}:{}", key.host, key.port);
         let id = fingerprint((self.context.cluster, &name, is_http2, tls.is_some()));
         let (endpoints, observed) = self.endpoints(&key);
         let upstream = Arc::new(Upstream { name, id, endpoints, is_http2, tls, observed });

@@ -7,27 +7,21 @@ use http::StatusCode;
 use super::backends::BackendPort;
 use super::planner::ProxyPlanner;
 use crate::http::{Observed, Refusal, UpstreamEndpoint};
-use crate::model::{Backend, Family, Front, Health, ObjectName, PortReference, Problem, Reason};
-use crate::plan::memo::UpstreamKey;
+use crate::model::{
+    Backend, Family, Front, Health, ObjectName, PortReference, Problem, Protocol, Reason,
+    stable_hash,
+};
+use crate::plan::memo::{UpstreamHost, UpstreamKey};
 use crate::plan::pod_health::{self, Pod};
 use crate::plan::pods::{self, PodChoice};
 
 /// Each slot costs the engine a process or a socket, so a backend's further pods get no requests.
 const MOST_PODS_BY_SLOTS: usize = 64;
 
-impl<'a> ProxyPlanner<'a> {
-    /// Returns the addresses from which this machine, and whatever relays for it, reach the proxy.
-    pub fn own_addresses(&mut self) -> Vec<IpAddr> {
-        let forwarding = self.context.forwarding;
-        let mut own = Vec::from_iter(self.context.network.gateways());
-        own.extend(forwarding.masquerades_as.iter().chain(self.reads.machine_addresses()));
-        if let Some(connectivity) = &forwarding.proxy {
-            let addresses = connectivity.listen_addresses.iter();
-            own.extend(addresses.flat_map(|address| [address.target, address.listen]));
-        }
-        own
-    }
+/// The pods that have a private frontend, and the endpoint of each.
+type Reached = (Vec<Pod>, Vec<UpstreamEndpoint>);
 
+impl<'a> ProxyPlanner<'a> {
     /// Chooses among the port's endpoints of one family. Beside what no balancer forwards to, a
     /// manifest must not lead the proxy to the machine that kindlb runs on, or into another cluster.
     pub fn pods(&mut self, backend: &BackendPort<'_>, family: Family) -> PodChoice<'a> {
@@ -57,14 +51,21 @@ impl<'a> ProxyPlanner<'a> {
         &mut self,
         key: &UpstreamKey,
     ) -> (Result<Vec<UpstreamEndpoint>, Refusal>, Observed) {
-        let (pods, endpoints) = match self.reach_pods(key) {
+        let reached = match &key.host {
+            UpstreamHost::Service(service) => {
+                self.reach_pods(service, key.port).map_err(Health::failing)
+            }
+            UpstreamHost::External(name) => self.reach_external(name, key.port),
+        };
+        let (pods, endpoints) = match reached {
             Ok(found) => found,
-            Err(problem) => {
-                let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, &problem.message);
-                return (
-                    Err(refusal),
-                    Observed { health: Health::failing(problem), failing: Vec::new() },
-                );
+            Err(health) => {
+                let cause = health
+                    .problems
+                    .first()
+                    .map_or("it has not been tried yet", |problem| &problem.message);
+                let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause);
+                return (Err(refusal), Observed { health, failing: Vec::new() });
             }
         };
         let mut observed = Observed { health: pod_health::sum_up(&pods), failing: Vec::new() };
@@ -80,42 +81,59 @@ impl<'a> ProxyPlanner<'a> {
     }
 
     /// A pod of a dual-stack Service has an endpoint in each family, and needs only one.
-    fn reach_pods(
-        &mut self,
-        key: &UpstreamKey,
-    ) -> Result<(Vec<Pod>, Vec<UpstreamEndpoint>), Problem> {
-        let number = PortReference::Number(key.port.number);
-        let backend = &(self.backend_port(&key.service, key.port.protocol, &number))
+    fn reach_pods(&mut self, service: &ObjectName, port: u16) -> Result<Reached, Problem> {
+        let backend = &(self.backend_port(service, Protocol::Tcp, &PortReference::Number(port)))
             .map_err(|cause| Reason::InvalidBackend.because(cause))?;
         let mut first_problem = None;
         for family in Family::BOTH {
             let choice = self.pods(backend, family);
-            let (mut pods, mut endpoints) = (Vec::new(), Vec::new());
             first_problem = first_problem.or(choice.problem());
-            let mut chosen = choice.pods();
-            if self.may_use_slots() && chosen.len() > MOST_PODS_BY_SLOTS {
-                // By name, so that most of them stay when one comes or goes.
-                chosen.sort_by(|one, other| one.label.cmp(&other.label));
-                chosen.truncate(MOST_PODS_BY_SLOTS);
-            }
-            for mut pod in chosen {
-                let Backend::Pod { id, .. } = pod.backend else { continue };
-                match self.lender.lease(pod.backend, true, self.context, &mut self.reads) {
-                    Ok(front) => {
-                        self.observe(&mut pod, front, &key.service);
-                        endpoints.push(UpstreamEndpoint { id, front, label: pod.label.clone() });
-                        pods.push(pod);
-                    }
-                    Err(cause) => {
-                        first_problem.get_or_insert(Reason::LimitExceeded.because(cause));
-                    }
-                }
-            }
-            if !pods.is_empty() {
-                return Ok((pods, endpoints));
+            match self.lease_all(choice.pods(), service) {
+                Ok(reached) => return Ok(reached),
+                Err(problem) => first_problem = first_problem.or(problem),
             }
         }
         Err(first_problem.unwrap_or_else(|| self.why_no_endpoint(backend)))
+    }
+
+    fn reach_external(&mut self, name: &str, port: u16) -> Result<Reached, Health> {
+        let mut first_problem = None;
+        for servers in self.external_servers(name, port)? {
+            match self.lease_all(servers, &ObjectName::new("", name)) {
+                Ok(reached) => return Ok(reached),
+                Err(problem) => first_problem = first_problem.or(problem),
+            }
+        }
+        Err(first_problem.map_or(Health::UNOBSERVED, Health::failing))
+    }
+
+    /// Gives each pod a private frontend, and probes it. Fails if none has got one.
+    fn lease_all(
+        &mut self,
+        mut chosen: Vec<Pod>,
+        team: &ObjectName,
+    ) -> Result<Reached, Option<Problem>> {
+        if self.may_use_slots() && chosen.len() > MOST_PODS_BY_SLOTS {
+            // By name, so that most of them stay when one comes or goes.
+            chosen.sort_by(|one, other| one.label.cmp(&other.label));
+            chosen.truncate(MOST_PODS_BY_SLOTS);
+        }
+        let (mut pods, mut endpoints, mut problem) = (Vec::new(), Vec::new(), None);
+        for mut pod in chosen {
+            let id = match pod.backend {
+                Backend::Pod { id, .. } => id,
+                Backend::Dnat(_) | Backend::Routed { .. } => stable_hash(&pod.label),
+            };
+            match self.lender.lease(pod.backend, true, self.context, &mut self.reads) {
+                Ok(front) => {
+                    self.observe(&mut pod, front, team);
+                    endpoints.push(UpstreamEndpoint { id, front, label: pod.label.clone() });
+                    pods.push(pod);
+                }
+                Err(cause) => problem = problem.or(Some(Reason::LimitExceeded.because(cause))),
+            }
+        }
+        if pods.is_empty() { Err(problem) } else { Ok((pods, endpoints)) }
     }
 
     fn uses_slots(&self) -> bool {

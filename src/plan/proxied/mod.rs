@@ -3,6 +3,7 @@
 mod backends;
 mod certificates;
 mod endpoints;
+mod external;
 mod leases;
 mod patterns;
 mod plan;
@@ -12,6 +13,7 @@ mod private;
 
 pub use self::backends::{BackendPort, unusable_upstream};
 pub use self::certificates::wrong_hosts;
+pub use self::external::NameTarget;
 pub use self::leases::{Leases, Lender, PrivatePorts};
 pub use self::patterns::Patterns;
 pub use self::plan::{Proxied, host_ports};

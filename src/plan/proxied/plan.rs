@@ -21,6 +21,8 @@ pub struct Proxied {
     pub problem: Option<Problem>,
     /// The fronts behind which the proxy or a pod is known to answer, each with the team of its probes.
     pub answering: BTreeMap<Front, u64>,
+    /// Some rule has source ranges, and the engine shows a node who on the LAN is connecting.
+    pub must_see_lan_clients: bool,
     /// Whether clients get as far as those.
     pub health: Health,
 }

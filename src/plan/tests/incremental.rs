@@ -106,7 +106,16 @@ fn change_request(world: &mut World, [which, what, value]: [usize; 3]) {
 }
 
 fn change_ingress(world: &mut World, [which, what, value]: [usize; 3]) {
-    const ANNOTATIONS: [(&str, &str); 8] = [
+    const ANNOTATIONS: [(&str, &str); 17] = [
+        ("server-alias", "www.shop.test, x.wild.test, alias.test"),
+        ("server-snippet", "if ($x) {}"),
+        ("auth-url", "https://shop.test/auth"),
+        ("auth-url", "http://other.default.svc/auth"),
+        ("auth-url", "http://x.wild.test/auth"),
+        ("auth-tls-secret", "default/one"),
+        ("proxy-ssl-secret", "two"),
+        ("default-backend", "other"),
+        ("custom-http-errors", "404"),
         ("canary", "true"),
         ("from-to-www-redirect", "true"),
         ("ssl-passthrough", "true"),
@@ -129,7 +138,7 @@ fn change_ingress(world: &mut World, [which, what, value]: [usize; 3]) {
     if what % 10 == 1 || world.cluster().ingress.get(&name(ingress)).is_none() {
         world.ingress(ingress, &[&rule]).created = value as i64 % 2;
     }
-    let (key, text) = ANNOTATIONS[value % 8];
+    let (key, text) = ANNOTATIONS[value % ANNOTATIONS.len()];
     let edited = world.edit_ingress(ingress);
     match what % 10 {
         2 | 3 => drop(edited.nginx(key, text)),
@@ -142,6 +151,10 @@ fn change_ingress(world: &mut World, [which, what, value]: [usize; 3]) {
         }
         6 => edited.class = [None, Some("traefik".into())][value % 2].clone(),
         7 => edited.deleting = value % 2 == 0,
+        8 if value % 2 == 0 => {
+            _ = edited
+                .annotate("kindlb.dev/ips", pick(&["172.18.7.1", "172.18.7.9", "typo"], value))
+        }
         8 => {
             _ = edited
                 .annotate("kindlb.dev/host-ports", pick(&["80:8080,443:8443", "typo", ""], value))
@@ -241,12 +254,14 @@ fn change_gateway_api(world: &mut World, [which, what, value]: [usize; 3]) {
 fn change_backend_or_secret(world: &mut World, [which, what, value]: [usize; 3]) {
     let service = pick(&["web", "other", "gone"], which);
     let secret =
-        TlsSource { kind: TlsSourceKind::Secret, object: name(pick(&["one", "two"], which)) };
+        DataSource { kind: DataSourceKind::Secret, object: name(pick(&["one", "two"], which)) };
     match what % 6 {
         0 => drop(world.cluster().services.remove(&name(service))),
         1 | 2 => world.backend(service, &["10.244.0.5", "10.244.0.8", "172.18.9.9"][value % 4..]),
         3 => drop(world.secret_for(&secret.object.name, &[pick(&HOSTS, value)])),
-        4 => drop(world.cluster().tls_sources.insert(secret, TlsData::unusable("does not exist"))),
+        4 => drop(
+            world.cluster().data_sources.insert(secret, SourceData::unusable("does not exist")),
+        ),
         _ => world.now += Duration::from_secs(value as u64 % 12),
     }
 }
@@ -312,12 +327,12 @@ fn tell_stories(kinds: &[fn(&mut World, [usize; 3])], stories: u64) {
             world.replan();
             world.answer_questions();
             // The Secrets that it has asked for are fetched, and do not exist.
-            for secret in world.plan.clusters["a"].subscriptions.tls_sources.clone() {
+            for secret in world.plan.clusters["a"].subscriptions.data_sources.clone() {
                 world
                     .cluster()
-                    .tls_sources
+                    .data_sources
                     .entry(secret)
-                    .or_insert(TlsData::unusable("does not exist"));
+                    .or_insert(SourceData::unusable("does not exist"));
             }
         }
     }

@@ -74,7 +74,7 @@ fn describe(plan: &Plan) -> Vec<String> {
         let probes = Vec::from_iter(subscriptions.probes.keys());
         lines.push(format!(
             "{probes:?} {:?} {:?}",
-            subscriptions.dns_names, subscriptions.tls_sources
+            subscriptions.dns_names, subscriptions.data_sources
         ));
         lines.push(format!("{upstreams:?} {:?}", cluster.routes));
         lines.push(format!("{unserved:?} {namings:?} {absent_nodes:?}"));

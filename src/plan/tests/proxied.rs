@@ -1,12 +1,14 @@
 //! What the tests of Gateways and of Ingresses share.
 
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::{HeaderMap, response};
+use http::{HeaderMap, Response};
 
 use super::*;
 use crate::http::{
-    Connection, Head, PolicyChain, PortTable, Refusal, Reply, Security, Transport, Upstream,
+    Connection, Head, Limiter, PolicyChain, PortTable, Refusal, Reply, Security, SubRequest,
+    Transport, Upstream,
 };
 
 pub fn pod(address: &str) -> Endpoint {
@@ -40,14 +42,11 @@ pub struct Handled {
     pub response: HeaderMap,
 }
 
-struct NoTransport;
+#[derive(Default)]
+struct NoTransport(Limiter);
 
 impl Transport for NoTransport {
-    fn sub_request(
-        &self,
-        _: &Upstream,
-        _: &Head,
-    ) -> BoxFuture<'_, Result<response::Parts, Refusal>> {
+    fn sub_request(&self, _: SubRequest<'_>) -> BoxFuture<'_, Result<Response<Bytes>, Refusal>> {
         unreachable!("this tier has no I/O")
     }
 
@@ -55,6 +54,26 @@ impl Transport for NoTransport {
 
     fn buffer_body(&self) -> BoxFuture<'_, Result<Option<u64>, Refusal>> {
         unreachable!("these requests have no body")
+    }
+
+    fn read_body(&self, _: u64) -> BoxFuture<'_, Result<Bytes, Refusal>> {
+        unreachable!("these requests have no body")
+    }
+
+    fn limiter(&self) -> &Limiter {
+        &self.0
+    }
+
+    fn run_aside(&self, check: Box<dyn FnOnce() -> bool + Send>) -> BoxFuture<'_, bool> {
+        Box::pin(async { check() })
+    }
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn since_epoch(&self) -> Duration {
+        Duration::from_secs(1_800_000_000)
     }
 }
 
@@ -74,23 +93,23 @@ pub fn handle(
         Ok(routed) => routed,
         Err(refusal) => return Handled { summary: refused(&refusal), ..Default::default() },
     };
+    let transport = NoTransport::default();
     let mut chain =
-        PolicyChain::new(connection, &NoTransport, &matched, Head::new(parts, target, false));
+        PolicyChain::new(connection, &transport, &matched, Head::new(parts, target, false));
     let (mut response, ()) = http::Response::new(()).into_parts();
     let summary = match chain.apply_policies(random).now_or_never().unwrap() {
         Err(Reply::Refusal(refusal)) => refused(&refusal),
-        Err(Reply::Empty(status, headers)) => {
-            let location = headers.get("location").map_or("", |value| value.to_str().unwrap());
-            format!("{} {location}", status.as_u16())
+        Err(Reply::Response(own)) => {
+            let location =
+                own.headers().get("location").map_or("", |value| value.to_str().unwrap());
+            format!("{} {location}", own.status().as_u16())
         }
+        Err(Reply::Reroute) => "rerouted".to_owned(),
         Ok(choice) => match &choice.backend.upstream.endpoints {
             Ok(endpoints) => {
                 let endpoint = &endpoints[choice.pinned.unwrap_or(0)];
-                let affinity =
-                    chain.rule().affinity.as_ref().filter(|_| !choice.is_pinned_to(endpoint));
-                let cookie = affinity.and_then(|it| it.pin_to(endpoint, connection.scheme));
-                response.headers.extend(cookie.map(|value| (http::header::SET_COOKIE, value)));
-                let service = choice.backend.upstream.name.split(['/', ':']).nth(1).unwrap();
+                chain.edit_backend_response(endpoint, &mut response.headers);
+                let service = choice.backend.upstream.name.rsplit(['/', ':']).nth(1).unwrap();
                 format!("{service} {}", chain.request.head.target.path_and_query())
             }
             Err(refusal) => refused(refusal),

@@ -8,7 +8,8 @@ use crate::cluster::{SERVICES, annotations, backend, rule};
 const HOSTS: [&str; 6] = ["a.test", "a.test", "a.test", "b.test", "*.test", ""];
 const PATHS: [&str; 10] =
     ["/", "/", "/api", "/api/", "/api/v1", "/admin", "/admin/", "/@me", "/café", "/App"];
-const PATTERNS: [&str; 8] = [
+const PATTERNS: [&str; 9] = [
+    "/(?!admin)(a.*)",
     "/(.*)",
     "/?(.*)",
     "/api(/|$)(.*)",

@@ -8,11 +8,11 @@ use kindlb::model::PathType;
 
 use super::cases::{Manifest, Path};
 
-const HEADERS: &str = r#"
+pub const HEADERS: &str = r#"
 proxy_http_version 1.1;
 proxy_set_header Host $http_host;
 proxy_set_header Connection "";
-proxy_set_header X-Request-ID $request_id;
+proxy_set_header X-Request-ID $req_id;
 proxy_set_header X-Real-IP $remote_addr;
 proxy_set_header X-Forwarded-For $remote_addr;
 proxy_set_header X-Forwarded-Host $http_host;
@@ -144,16 +144,4 @@ fn body(location: &Location, may_rewrite: bool, pods: &[SocketAddr]) -> String {
     let rewrite =
         rewrite.map(|target| format!(r#"rewrite "(?i){}" {target} break;"#, location.text));
     format!("{} proxy_pass http://{};", rewrite.unwrap_or_default(), pods[service])
-}
-
-/// `folder` takes all that nginx writes.
-pub fn whole(servers: &str, folder: &str) -> String {
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|module| format!("{module}_temp_path {folder};"))
-        .concat();
-    format!(
-        "daemon off; master_process off; user root root; pid {folder}/pid;\n\
-         events {{ worker_connections 4096; }}\n\
-         http {{ access_log off; {temporary} {HEADERS} {servers} }}\n"
-    )
 }

@@ -88,7 +88,7 @@ pub fn differs_in_header(name: &str, request: &Request) -> bool {
     let is_repeated =
         |sent: &str| request.headers.iter().filter(|line| line.starts_with(sent)).count() > 1;
     match name {
-        // kindlb makes none.
+        // It is random.
         "x-request-id" => true,
         // Only the proxy could vouch for a client's certificate, so a client's own word is dropped.
         "ssl-client-verify" => true,

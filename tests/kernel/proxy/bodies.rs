@@ -83,7 +83,8 @@ fn a_retry_has_the_whole_body_and_a_body_too_long_to_keep_is_not_retried() {
     sealed(async {
         for (length, status) in [(1000, 200), (100_000, 503)] {
             let pod = Pod::new();
-            let retry = Retry { codes: vec![503], attempts: 1, backoff: Duration::ZERO };
+            let retry =
+                Retry { codes: vec![503], attempts: 1, backoff: Duration::ZERO, conditions: None };
             let gateway = Gateway::new(Rule { retry: Some(Box::new(retry)), ..rule(&pod) });
             let (mut client, body) = (gateway.client(), "x".repeat(length));
             post(&mut client, length);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kindlb::model::TlsData;
+use kindlb::model::SourceData;
 
 use super::*;
 use crate::sandbox::sh;
@@ -38,16 +38,15 @@ impl Recipes {
         ));
     }
 
-    fn secret(&self, certificate: &str, key: &str) -> TlsData {
+    fn secret(&self, certificate: &str, key: &str) -> SourceData {
         let files = [
             ("tls.crt", format!("{certificate}.crt")),
             ("tls.key", format!("{key}.key")),
             ("ca.crt", "ca.crt".into()),
         ];
-        let files = files.map(|(entry, file)| (entry, std::fs::read(self.0.join(file)).unwrap()));
-        TlsData::read(|wanted| {
-            files.iter().find(|(entry, _)| *entry == wanted).map(|(_, text)| &text[..])
-        })
+        SourceData::read(
+            files.map(|(entry, file)| (entry.into(), std::fs::read(self.0.join(file)).unwrap())),
+        )
     }
 }
 

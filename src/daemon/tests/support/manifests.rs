@@ -42,7 +42,7 @@ pub fn ingress(host: &str, service: &str) -> Value {
 }
 
 pub fn definition(plural: &str) -> Value {
-    let annotations = json!({format!("{GATEWAY_GROUP}/bundle-version"): "v1.6.3"});
+    let annotations = json!({format!("{GATEWAY_GROUP}/bundle-version"): "v1.7.0"});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

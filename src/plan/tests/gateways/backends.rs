@@ -108,8 +108,8 @@ fn the_frontends_of_the_last_table_stay_while_a_gateway_awaits_a_secret() {
     assert_eq!(world.endpoints_in_table(), Ok(vec![old]));
     assert!(world.after(60_000).private().iter().any(|(front, _)| *front == old));
 
-    let secret = TlsSource { kind: TlsSourceKind::Secret, object: name("cert") };
-    world.cluster().tls_sources.insert(secret, TlsData::unusable("does not exist"));
+    let secret = DataSource { kind: DataSourceKind::Secret, object: name("cert") };
+    world.cluster().data_sources.insert(secret, SourceData::unusable("does not exist"));
     assert_ne!(world.endpoints_in_table(), Ok(vec![old]));
     assert!(world.after(60_000).private().iter().all(|(front, _)| *front != old));
 }
@@ -188,11 +188,14 @@ fn only_a_secret_that_may_be_referred_to_is_asked_for_and_a_bad_one_fails_its_ow
     let mut world = world();
     let https = |port: u16, namespace: &str| json!({"name": format!("p{port}"), "port": port, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "cert", "namespace": namespace}]}});
     world.listeners(json!([{"name": "http", "port": 80, "protocol": "HTTP"}, https(443, "default"), https(444, "other")]));
-    let secret = TlsSource { kind: TlsSourceKind::Secret, object: name("cert") };
-    assert_eq!(world.settle().subscriptions.tls_sources, OrdSet::unit(secret.clone()));
+    let secret = DataSource { kind: DataSourceKind::Secret, object: name("cert") };
+    assert_eq!(world.settle().subscriptions.data_sources, OrdSet::unit(secret.clone()));
     assert!(!world.settle().is_gateway_api_complete());
 
-    world.cluster().tls_sources.insert(secret, TlsData::read(|_| Some(b"hunter2")));
+    world.cluster().data_sources.insert(
+        secret,
+        SourceData::read(["tls.crt", "tls.key"].map(|key| (key.into(), "hunter2".into()))),
+    );
     let status = world.status("Gateway default/gate");
     assert!(condition(&status, "Programmed").starts_with("True"));
     let said = condition(&status["listeners"][1], "ResolvedRefs");

@@ -2,6 +2,7 @@
 
 mod backends;
 mod requests;
+mod sessions;
 mod statuses;
 
 use std::sync::Arc;
@@ -41,7 +42,7 @@ pub fn to(service: &str) -> Value {
 /// The Gateway `gate` has an HTTP listener on port 80, and the Service `web` has one pod.
 pub fn world() -> World {
     let mut world = World::with_proxy();
-    let installed = Installed { release: Some((1, 6)), is_experimental: false, is_listed: true };
+    let installed = Installed { release: Some((1, 7)), is_experimental: false, is_listed: true };
     world.api().installed = Some(ApiKind::custom().map(|kind| (kind, installed)).collect());
     let class = ObjectName::new("", "kindlb");
     let spec = json!({"controllerName": "kindlb.dev/gateway"});

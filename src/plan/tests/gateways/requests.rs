@@ -77,8 +77,8 @@ fn what_is_not_implemented_makes_its_own_rule_answer_500_and_the_status_says_so(
     for (field, value, words) in [
         (
             "filters",
-            json!([{"type": "ExternalAuth", "externalAuth": {"protocol": "HTTP"}}]),
-            "the filter ExternalAuth",
+            json!([{"type": "ExternalAuth", "externalAuth": {"protocol": "SOAP"}}]),
+            "the protocol SOAP",
         ),
         (
             "filters",
@@ -91,7 +91,7 @@ fn what_is_not_implemented_makes_its_own_rule_answer_500_and_the_status_says_so(
             json!([{"name": "web", "port": 80, "filters": [{"type": "Later"}]}]),
             "the filter Later",
         ),
-        ("sessionPersistence", json!({"type": "Cookie"}), "sessionPersistence"),
+        ("sessionPersistence", json!({"type": "Query"}), "sessions of the type Query"),
         ("timeouts", json!({"request": "soon"}), "not a duration"),
         ("retry", json!({"attempts": 1000}), "the limit of 32"),
         (
@@ -193,7 +193,7 @@ fn only_a_request_that_is_safe_to_repeat_is_repeated_without_a_rule() {
     assert_eq!(count(None, http::Method::POST, Outcome::NotSent), 2);
     assert_eq!(count(None, http::Method::POST, Outcome::Declined), 2);
     assert_eq!(count(None, http::Method::GET, Outcome::TimedOut), 0);
-    let retry = Retry { codes: vec![503], attempts: 3, backoff: Duration::ZERO };
+    let retry = Retry { codes: vec![503], attempts: 3, backoff: Duration::ZERO, conditions: None };
     for (code, retries) in [(503, 3), (500, 0)] {
         assert_eq!(
             count(Some(&retry), http::Method::POST, Outcome::Answered(code.try_into().unwrap())),
@@ -204,7 +204,7 @@ fn only_a_request_that_is_safe_to_repeat_is_repeated_without_a_rule() {
 
 #[test]
 fn a_retry_never_repeats_a_post_that_the_pod_may_have_acted_on() {
-    let retry = Retry { codes: Vec::new(), attempts: 2, backoff: Duration::ZERO };
+    let retry = Retry { codes: Vec::new(), attempts: 2, backoff: Duration::ZERO, conditions: None };
     for outcome in [Outcome::TimedOut, Outcome::Broken] {
         assert_eq!(Attempts::new(Some(&retry), &http::Method::POST, 2).next(outcome), None);
         assert!(Attempts::new(Some(&retry), &http::Method::PUT, 2).next(outcome).is_some());

@@ -183,14 +183,22 @@ fn a_portmap_is_a_slot_unless_the_forwarder_cannot_reach_the_proxy() {
 }
 
 #[test]
-fn retries_are_claimed_only_where_a_route_can_ask_for_them() {
-    for is_experimental in [false, true] {
+fn a_feature_is_claimed_only_where_a_route_can_ask_for_it() {
+    for (minor, is_experimental, expected) in [
+        (6, false, ""),
+        (6, true, "Retry ExternalAuth"),
+        (7, false, "RetryCodes"),
+        (7, true, "RetryCodes ExternalAuth"),
+    ] {
         let mut world = world();
-        let installed = world.api().installed.as_mut().unwrap();
-        installed.get_mut(&ApiKind::HttpRoute).unwrap().is_experimental = is_experimental;
+        let installed = Installed { release: Some((1, minor)), is_experimental, is_listed: true };
+        world.api().installed.as_mut().unwrap().insert(ApiKind::HttpRoute, installed);
         let features = world.status("GatewayClass kindlb")["supportedFeatures"].take();
-        let claims = |name| features.as_array().unwrap().contains(&json!({"name": name}));
-        assert_eq!((claims("HTTPRoute"), claims("HTTPRouteRetry")), (true, is_experimental));
+        let claims = |name: &&str| {
+            features.as_array().unwrap().contains(&json!({"name": format!("HTTPRoute{name}")}))
+        };
+        let claimed = ["Retry", "RetryCodes", "ExternalAuth"].into_iter().filter(claims);
+        assert_eq!(text::join(claimed, " "), expected);
     }
 }
 

@@ -209,9 +209,9 @@ fn this_machine_counts_as_the_gateway_for_the_source_ranges() {
 #[test]
 fn a_guard_that_is_not_implemented_or_cannot_be_read_closes_its_own_ingress_only() {
     for (key, value) in [
-        ("auth-url", "http://auth.test"),
+        ("auth-url", "http://$arg_host/"),
         ("auth-tls-secret", "default/ca"),
-        ("configuration-snippet", "deny all;"),
+        ("configuration-snippet", "internal;"),
         ("enable-modsecurity", "true"),
         ("whitelist-source-range", "10.0.0.0/33"),
         ("whitelist-source-range", ","),
@@ -240,7 +240,7 @@ fn a_guard_that_is_not_implemented_or_cannot_be_read_closes_its_own_ingress_only
 #[test]
 fn any_other_annotation_is_named_in_a_warning_unless_it_only_tunes_nginx() {
     for (key, value, reason) in [
-        ("limit-rps", "5", "UnsupportedAnnotation"),
+        ("limit-rate", "5", "UnsupportedAnnotation"),
         ("proxy-body-size", "ten", "InvalidAnnotation"),
         ("proxy-read-timeout", "-1", "InvalidAnnotation"),
         ("permanent-redirect", "new.test", "InvalidAnnotation"),
@@ -364,7 +364,7 @@ fn no_spelling_and_no_fault_of_a_guarded_path_leads_to_an_open_rule() {
     world.ingress("open", &["~shop.test/?(.*) web"]).nginx("use-regex", "true");
     world.ingress("admin", &["shop.test/admin web"]).nginx("whitelist-source-range", "10.0.0.0/8");
     world
-        .ingress("pcre", &["~shop.test/staff/(?!public).* web"])
+        .ingress("pcre", &["~shop.test/staff/(?|public).* web"])
         .nginx("whitelist-source-range", "0.0.0.0/0");
     world
         .ingress("rewritten", &["shop.test/vault(/|$)(.*) web"])
@@ -401,7 +401,7 @@ fn a_host_without_paths_has_its_redirect() {
 
 #[test]
 fn an_annotation_that_is_ignored_changes_nothing() {
-    for annotation in [("limit-rps", "5"), ("rewrite-traget", "/"), ("proxy-body-size", "ten")] {
+    for annotation in [("limit-rate", "5"), ("rewrite-traget", "/"), ("proxy-body-size", "ten")] {
         let mut world = annotated(&[annotation]);
         world.edit_ingress("shop").with_tls("shop.test", None);
         assert!(world.warnings("shop").ends_with("it is ignored\n"));

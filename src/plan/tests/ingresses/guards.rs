@@ -81,7 +81,7 @@ fn a_guard_covers_all_that_nginx_could_match_to_its_location() {
 
 #[test]
 fn a_guard_of_the_server_closes_its_whole_host_but_for_acme() {
-    for (key, value) in [("auth-tls-secret", "default/ca"), ("server-snippet", "deny all;")] {
+    for (key, value) in [("auth-tls-secret", "default/ca"), ("server-snippet", "satisfy any;")] {
         let mut world = world();
         world.ingress("open", &["shop.test/ other", "else.test/ other"]);
         world.ingress("guarded", &["shop.test/a web"]).nginx(key, value);

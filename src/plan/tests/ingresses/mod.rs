@@ -1,6 +1,8 @@
 //! Ingress. The cluster tier has our rendering of its conformance scenarios, and these the rest.
 
 mod annotations;
+mod closing;
+mod external;
 mod guards;
 mod ownership;
 mod rules;

@@ -31,14 +31,11 @@ fn an_ingress_is_ours_only_where_no_other_controller_may_want_it() {
         (Some("kindlb"), Some(TRAEFIK), None, Some(false), "Kindlb"),
         (Some("kindlb"), Some(("kindlb", TRAEFIK.1)), None, None, "delete ingressclass kindlb"),
         (Some("mine"), Some(("mine", "kindlb.dev/ingress")), None, None, "Kindlb"),
-        (Some("nginx"), None, None, None, "Kindlb"),
-        (
-            Some("nginx"),
-            Some(("nginx", "k8s.io/ingress-nginx")),
-            None,
-            None,
-            "delete ingressclass nginx",
-        ),
+        (Some("nginx"), Some(TRAEFIK), None, None, "Kindlb"),
+        (Some("nginx"), None, Some("nginx-ingress-controller"), None, "--ingress-class nginx"),
+        (Some("nginx"), None, None, Some(false), "--ingress-class nginx"),
+        (Some("alb"), None, Some("another"), Some(false), "Kindlb"),
+        (Some("nginx"), Some(("nginx", "k8s.io/ingress-nginx")), None, None, "Another"),
         (Some("traefik"), Some(TRAEFIK), None, Some(true), "Another"),
         (Some("traefik"), None, None, None, "--ingress-class traefik"),
     ] {
@@ -47,7 +44,8 @@ fn an_ingress_is_ours_only_where_no_other_controller_may_want_it() {
         let classes = found
             .into_iter()
             .map(|(class, controller): (&str, &str)| (class.to_owned(), controller.to_owned()));
-        let settings = IngressSettings { classes: vec!["nginx".into()], without_class };
+        let settings =
+            IngressSettings { classes: vec!["alb".into()], without_class, ..Default::default() };
         let server: Server = settings.server_of(&ingress, &classes.collect());
         assert!(
             format!("{server:?}").contains(expected),
@@ -119,13 +117,13 @@ fn a_cloud_provider_kind_that_still_runs_is_left_its_status_with_a_warning() {
 #[test]
 fn an_ingress_that_nobody_serves_is_logged_once_after_ten_seconds() {
     let (mut world, mut publisher) = (world(), Publisher::default());
-    world.ingress("shop", &["/ web"]).class = Some("nginx".into());
+    world.ingress("shop", &["/ web"]).class = Some("alb".into());
     let due = pass(&mut world, &mut publisher).due;
     assert_eq!(due, Some(world.now + Duration::from_secs(10)));
     assert_eq!(pass(world.after(9_999), &mut publisher).notices, []);
     let notices = pass(world.after(1), &mut publisher).notices;
     assert!(
-        matches!(&notices[..], [Notice::Warning(line)] if line.contains("`--ingress-class nginx`"))
+        matches!(&notices[..], [Notice::Warning(line)] if line.contains("`--ingress-class alb`"))
     );
     assert_eq!(pass(world.after(60_000), &mut publisher).notices, []);
 }

@@ -55,7 +55,7 @@ fn the_older_of_two_claims_wins_even_within_one_second_and_the_rest_of_the_young
 fn a_broken_ingress_harms_no_other_and_says_what_is_wrong() {
     let mut world = world();
     let broken = world
-        .ingress("broken", &["~shop.test/(?!x) web", "shop.test/gone gone", "shop.test/port web"]);
+        .ingress("broken", &["~shop.test/(?|x) web", "shop.test/gone gone", "shop.test/port web"]);
     broken.nginx("use-regex", "true").rules[2].paths[0].backend =
         IngressBackend::Service { name: "web".into(), port: PortReference::Name("admin".into()) };
     world.ingress("sound", &["shop.test/ web"]);
@@ -69,7 +69,7 @@ fn a_broken_ingress_harms_no_other_and_says_what_is_wrong() {
     );
     let warnings = world.warnings("broken");
     for words in [
-        "InvalidRule: shop.test/(?!x)",
+        "InvalidRule: shop.test/(?|x)",
         "the Service default/gone does not exist",
         "has no port admin, only 80",
     ] {
@@ -93,15 +93,15 @@ impl World {
         );
         self.material(
             secret,
-            TlsData { key_pair: Ok(pair.clone()), authorities: Err(String::new()) },
+            SourceData { key_pair: Ok(pair.clone()), ..SourceData::unusable("") },
         );
         pair
     }
 
-    fn material(&mut self, secret: &str, material: TlsData) {
+    fn material(&mut self, secret: &str, material: SourceData) {
         self.cluster()
-            .tls_sources
-            .insert(TlsSource { kind: TlsSourceKind::Secret, object: name(secret) }, material);
+            .data_sources
+            .insert(DataSource { kind: DataSourceKind::Secret, object: name(secret) }, material);
     }
 
     /// Returns `None` if the connection is passed through.
@@ -118,7 +118,7 @@ impl World {
 #[test]
 fn a_host_has_the_oldest_usable_certificate_or_else_a_self_signed_one() {
     let mut world = world();
-    world.material("missing", TlsData::unusable("does not exist"));
+    world.material("missing", SourceData::unusable("does not exist"));
     world.ingress("first", &["shop.test/a web"]).with_tls("shop.test", Some("missing"));
     assert_eq!(world.tls_for("shop.test").unwrap().self_signed.unwrap(), "shop.test");
     assert!(

@@ -22,7 +22,7 @@ use super::convert::object_name;
 use super::updates::{WatchEvent, WatchStream, Watchable};
 use super::{DEADLINE, Store};
 use crate::error::describe;
-use crate::model::{ObjectName, OrdSet, TlsData, TlsSource, TlsSourceKind};
+use crate::model::{DataSource, DataSourceKind, ObjectName, OrdSet, SourceData};
 use crate::task::within;
 
 const FETCHES_AT_ONCE: usize = 8;
@@ -30,9 +30,9 @@ const FETCHES_AT_ONCE: usize = 8;
 const RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(2);
 
-type Wanted = watch::Sender<OrdSet<TlsSource>>;
+type Wanted = watch::Sender<OrdSet<DataSource>>;
 
-pub async fn follow_tls_sources(client: &Client, store: &Store, wanted: &Wanted) -> Infallible {
+pub async fn follow_data_sources(client: &Client, store: &Store, wanted: &Wanted) -> Infallible {
     tokio::select! {
         never = follow::<Secret>(client, store, wanted) => never,
         never = follow::<ConfigMap>(client, store, wanted) => never,
@@ -40,25 +40,25 @@ pub async fn follow_tls_sources(client: &Client, store: &Store, wanted: &Wanted)
 }
 
 trait Source: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Watchable {
-    const KIND: TlsSourceKind;
+    const KIND: DataSourceKind;
 
-    fn entry(&self, key: &str) -> Option<&[u8]>;
+    fn into_entries(self) -> impl Iterator<Item = (String, Vec<u8>)>;
 }
 
 impl Source for Secret {
-    const KIND: TlsSourceKind = TlsSourceKind::Secret;
+    const KIND: DataSourceKind = DataSourceKind::Secret;
 
-    fn entry(&self, key: &str) -> Option<&[u8]> {
-        Some(&self.data.as_ref()?.get(key)?.0)
+    fn into_entries(self) -> impl Iterator<Item = (String, Vec<u8>)> {
+        self.data.into_iter().flatten().map(|(key, value)| (key, value.0))
     }
 }
 
 impl Source for ConfigMap {
-    const KIND: TlsSourceKind = TlsSourceKind::ConfigMap;
+    const KIND: DataSourceKind = DataSourceKind::ConfigMap;
 
-    fn entry(&self, key: &str) -> Option<&[u8]> {
-        let text = self.data.as_ref().and_then(|data| data.get(key));
-        text.map(String::as_bytes).or_else(|| Some(&self.binary_data.as_ref()?.get(key)?.0))
+    fn into_entries(self) -> impl Iterator<Item = (String, Vec<u8>)> {
+        let texts = self.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
+        texts.chain(self.binary_data.into_iter().flatten().map(|(key, value)| (key, value.0)))
     }
 }
 
@@ -93,7 +93,7 @@ async fn follow<K: Source>(client: &Client, store: &Store, wanted: &Wanted) -> I
                     let version = outcome.as_ref().map(|(version, _)| version.clone());
                     if fetches.finish(&name, version.ok()) {
                         let data = outcome.map(|(_, data)| data);
-                        keep(store, TlsSource { kind: K::KIND, object: name }, data);
+                        keep(store, DataSource { kind: K::KIND, object: name }, data);
                     }
                 }
             }
@@ -102,12 +102,12 @@ async fn follow<K: Source>(client: &Client, store: &Store, wanted: &Wanted) -> I
 }
 
 /// Returns the wanted objects of a kind, and has the store forget the others.
-fn take_wanted(kind: TlsSourceKind, wanted: &Wanted, store: &Store) -> BTreeSet<ObjectName> {
+fn take_wanted(kind: DataSourceKind, wanted: &Wanted, store: &Store) -> BTreeSet<ObjectName> {
     let names = wanted.borrow().clone();
     store.edit(|objects| {
-        let before = objects.tls_sources.clone();
+        let before = objects.data_sources.clone();
         let unwanted = before.keys().filter(|name| name.kind == kind && !names.contains(*name));
-        unwanted.filter_map(|name| objects.tls_sources.remove(name)).count() > 0
+        unwanted.filter_map(|name| objects.data_sources.remove(name)).count() > 0
     });
     names.into_iter().filter(|name| name.kind == kind).map(|name| name.object).collect()
 }
@@ -115,7 +115,7 @@ fn take_wanted(kind: TlsSourceKind, wanted: &Wanted, store: &Store) -> BTreeSet<
 /// An object's resource version, which is `None` if it does not exist.
 type Version = Option<String>;
 
-async fn fetch<K: Source>(client: &Client, name: &ObjectName) -> Result<(Version, TlsData)> {
+async fn fetch<K: Source>(client: &Client, name: &ObjectName) -> Result<(Version, SourceData)> {
     // The name comes from a manifest, and must not lead to another path of the API.
     let is_name = |text: &str| {
         text.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -126,20 +126,20 @@ async fn fetch<K: Source>(client: &Client, name: &ObjectName) -> Result<(Version
         && is_name(&name.namespace)
         && let Some(object) = (|| within(DEADLINE, api.get_opt(&name.name))).retry(RETRIES).await?
     {
-        return Ok((object.resource_version(), TlsData::read(|key| object.entry(key))));
+        return Ok((object.resource_version(), SourceData::read(object.into_entries())));
     }
-    Ok((None, TlsData::unusable("does not exist")))
+    Ok((None, SourceData::unusable("does not exist")))
 }
 
-fn keep(store: &Store, name: TlsSource, outcome: Result<TlsData>) {
+fn keep(store: &Store, name: DataSource, outcome: Result<SourceData>) {
     store.edit(|objects| {
         let data = match outcome {
             Ok(data) => data,
             // Keep the last value that could be read.
-            Err(_) if objects.tls_sources.contains_key(&name) => return false,
-            Err(error) => TlsData::unusable(&format!("cannot be read: {}", describe(&error))),
+            Err(_) if objects.data_sources.contains_key(&name) => return false,
+            Err(error) => SourceData::unusable(&format!("cannot be read: {}", describe(&error))),
         };
-        objects.tls_sources.insert(name, data.clone()) != Some(data)
+        objects.data_sources.insert(name, data.clone()) != Some(data)
     });
 }
 

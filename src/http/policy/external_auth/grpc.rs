@@ -1,0 +1,128 @@
+//! Gateway API's `ExternalAuth` over gRPC: one call of Envoy's `Check` for each request.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use itertools::Itertools;
+use prost::Message;
+
+use super::answer::{denial, failure, remove_with_aliases};
+use super::envoy::{
+    Address, AttributeContext, CheckRequest, CheckResponse, HeaderValueOption, HttpRequest,
+    OkHttpResponse, Peer, Request, SocketAddress,
+};
+use crate::http::{Head, Reply, RequestContext, Target, is_control_header};
+
+const METHOD: &str = "/envoy.service.auth.v3.Authorization/Check";
+/// A message follows a byte that says whether it is compressed, and four with its length.
+const PREFIX_BYTES: usize = 5;
+
+#[derive(Clone, Debug)]
+pub struct GrpcAuth {
+    /// The request's headers that the service gets, or without any all of them.
+    pub sent: Vec<HeaderName>,
+}
+
+impl GrpcAuth {
+    pub(super) fn question(&self, request: &RequestContext<'_>, body: Bytes) -> (Head, Bytes) {
+        let socket_address =
+            Some(SocketAddress { address: request.connection.address.to_string() });
+        let attributes = AttributeContext {
+            source: Some(Peer { address: Some(Address { socket_address }) }),
+            request: Some(Request { http: Some(self.describe(request, body)) }),
+        };
+        let message = CheckRequest { attributes: Some(attributes) }.encode_to_vec();
+        let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+
+        let headers = [(CONTENT_TYPE, "application/grpc"), (TE, "trailers")];
+        let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+        let target = Target { path: METHOD.to_owned(), query: None, ..request.head.target.clone() };
+        (
+            request.head.for_sub_request(Method::POST, target, HeaderMap::from_iter(headers)),
+            framed.into(),
+        )
+    }
+
+    fn describe(&self, request: &RequestContext<'_>, body: Bytes) -> HttpRequest {
+        let head = &request.head;
+        let (method, scheme) = (head.method.to_string(), request.connection.scheme.to_owned());
+        let (host, path) = (head.target.authority.to_string(), head.target.path_and_query());
+        let pseudo =
+            [(":method", &method), (":scheme", &scheme), (":authority", &host), (":path", &path)];
+        let mut headers =
+            BTreeMap::from_iter(pseudo.map(|(name, value)| (name.to_owned(), value.clone())));
+        for name in
+            head.headers.keys().filter(|name| self.sent.is_empty() || self.sent.contains(name))
+        {
+            let mut lines = head
+                .headers
+                .get_all(name)
+                .iter()
+                .map(|line| String::from_utf8_lossy(line.as_bytes()));
+            headers.insert(name.to_string(), lines.join(if name == "cookie" { "; " } else { "," }));
+        }
+        let length =
+            head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+        let size = length.unwrap_or(if head.has_body { -1 } else { 0 });
+        // The field for text must be UTF-8.
+        let (body, raw_body) = match str::from_utf8(&body) {
+            Ok(text) => (text.to_owned(), Bytes::new()),
+            Err(_) => (String::new(), body),
+        };
+        HttpRequest { method, headers, path, host, scheme, size, body, raw_body }
+    }
+}
+
+pub(super) fn heed(answer: Response<Bytes>, request: &mut RequestContext<'_>) -> Result<(), Reply> {
+    match answer.headers().get("grpc-status").and_then(|status| status.to_str().ok()) {
+        Some("0") => {}
+        Some(status) => return Err(failure(&format!("answers with the gRPC status {status}"))),
+        None => return Err(failure(&format!("answers {} without a gRPC status", answer.status()))),
+    }
+    // An empty message would mean yes, so a missing or partial one must not pass for that.
+    let message = answer.body().split_first_chunk::<PREFIX_BYTES>().filter(
+        |([flag, length @ ..], message)| {
+            *flag == 0 && u32::from_be_bytes(*length) as usize == message.len()
+        },
+    );
+    let checked = message.and_then(|(_, message)| CheckResponse::decode(message).ok());
+    let checked = checked.ok_or_else(|| failure("answers with no CheckResponse"))?;
+    if checked.status.is_none_or(|status| status.code == 0) && checked.denied_response.is_none() {
+        edit(checked.ok_response.unwrap_or_default(), request);
+        return Ok(());
+    }
+    let denied = checked.denied_response.unwrap_or_default();
+    let status =
+        denied.status.and_then(|status| StatusCode::from_u16(status.code.try_into().ok()?).ok());
+    let status =
+        status.filter(|status| !status.is_informational()).unwrap_or(StatusCode::FORBIDDEN);
+    Err(denial(status, denied.headers.iter().filter_map(header).collect(), denied.body, request))
+}
+
+fn header(option: &HeaderValueOption) -> Option<(HeaderName, HeaderValue)> {
+    let given = option.header.as_ref()?;
+    let name = given.key.parse().ok().filter(|name| !is_control_header(name))?;
+    let value = if given.value.is_empty() { &given.raw_value } else { given.value.as_bytes() };
+    Some((name, HeaderValue::from_bytes(value).ok()?))
+}
+
+fn edit(edits: OkHttpResponse, request: &mut RequestContext<'_>) {
+    let headers = &mut request.head.headers;
+    for option in &edits.headers {
+        let Some((name, value)) = header(option) else { continue };
+        if option.append != Some(true) {
+            remove_with_aliases(headers, &name);
+        }
+        headers.append(name, value);
+    }
+    let removed = edits.headers_to_remove.iter().filter_map(|name| name.parse().ok());
+    removed
+        .filter(|name| !is_control_header(name))
+        .for_each(|name| remove_with_aliases(headers, &name));
+    request
+        .notes_mut()
+        .for_response
+        .extend(edits.response_headers_to_add.iter().filter_map(header));
+}

@@ -1,0 +1,121 @@
+//! The annotations for certificates of clients, and for TLS to the backend.
+
+use std::sync::Arc;
+
+use super::fetcher::Fetcher;
+use super::reader::Reader;
+use super::values;
+use crate::http::policy::CertificateNeed;
+use crate::http::{BackendCheck, ClientTls, Pattern, PatternSyntax, ServerTls, Template};
+use crate::model::{Authorities, DataSourceKind, KeyPair, fingerprint};
+use crate::plan::proxied::Patterns;
+
+/// What `auth-tls-*` ask of a host's clients.
+#[derive(Clone)]
+pub struct ClientAuth {
+    pub authorities: Authorities,
+    pub need: CertificateNeed,
+    pub subject: Option<Pattern>,
+    pub error_page: Option<Template>,
+    pub passes_certificate: bool,
+}
+
+impl ClientAuth {
+    pub fn read(
+        reader: &mut Reader<'_>,
+        fetcher: &mut Fetcher<'_, '_>,
+        patterns: &mut Patterns,
+    ) -> Option<Self> {
+        let need = reader.guard("auth-tls-verify-client", |value| {
+            let optional = [
+                ("optional", CertificateNeed::ValidOrNone),
+                ("optional_no_ca", CertificateNeed::Any),
+            ];
+            match values::switch(value) {
+                Ok(is_on) => Ok(is_on.then_some(CertificateNeed::Valid)),
+                Err(_) => {
+                    values::one_of(value, &optional).map(Some).map_err(|cause| cause + ", on, off")
+                }
+            }
+        });
+        let need = need.unwrap_or(Some(CertificateNeed::Valid));
+        let subject = reader
+            .guard("auth-tls-match-cn", |text| patterns.get(PatternSyntax::Pcre, "", text, ""));
+        let error_page = reader.read("auth-tls-error-page", values::location);
+        let passes_certificate = reader.is_on("auth-tls-pass-certificate-to-upstream");
+        let authorities = reader
+            .guard("auth-tls-secret", |name| need.map(|_| authorities(name, fetcher)).transpose());
+        Some(Self {
+            authorities: authorities??,
+            need: need?,
+            subject,
+            error_page,
+            passes_certificate,
+        })
+    }
+
+    pub fn check(&self) -> u64 {
+        fingerprint(&self.authorities)
+    }
+
+    /// Has a listener ask for certificates. The rules decide whom to admit.
+    pub fn ask_for_certificates(&self, tls: &mut ServerTls) {
+        tls.client_authorities = Some(self.authorities.clone());
+        (tls.admits_anyone, tls.client_check) = (true, self.check());
+    }
+}
+
+fn authorities(name: &str, fetcher: &mut Fetcher<'_, '_>) -> Result<Authorities, String> {
+    let source = fetcher.own(DataSourceKind::Secret, name)?;
+    if fetcher.entries(&source)?.contains_key("ca.crl") {
+        return Err(format!(
+            "{source} has a ca.crl, and kindlb does not check for revoked certificates"
+        ));
+    }
+    fetcher.get(&source, |data| &data.authorities)
+}
+
+/// What `proxy-ssl-*` ask of the connections to a backend that has TLS.
+#[derive(Clone, Default)]
+pub struct BackendTls {
+    /// Without a name the backend's own is used.
+    pub name: Option<String>,
+    pub sends_name: bool,
+    check: Option<BackendCheck>,
+    identity: Option<KeyPair>,
+}
+
+impl BackendTls {
+    pub fn read(reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Option<Self> {
+        let verifies = reader.guard("proxy-ssl-verify", values::switch) == Some(true);
+        if verifies && !reader.has("proxy-ssl-secret") {
+            reader.close(
+                "proxy-ssl-verify",
+                "it needs proxy-ssl-secret, the name of a Secret with a ca.crt",
+            );
+        }
+        let secret = reader.guard("proxy-ssl-secret", |name| {
+            let source = fetcher.own(DataSourceKind::Secret, name)?;
+            let check = verifies.then(|| authorities(name, fetcher)).transpose()?;
+            // A Secret with only authorities has no certificate to show.
+            let identity = match fetcher.get(&source, |data| &data.key_pair) {
+                Err(cause) if cause.ends_with("has no tls.crt") => None,
+                identity => Some(identity?),
+            };
+            Ok((
+                check.map(|found| BackendCheck { authorities: Some(found), alt_names: Vec::new() }),
+                identity,
+            ))
+        });
+        let name = reader.read("proxy-ssl-name", values::host);
+        let sends_name = reader.is_on("proxy-ssl-server-name");
+        let is_used = secret.is_some() || name.is_some() || sends_name;
+        let (check, identity) = secret.unwrap_or_default();
+        is_used.then_some(Self { name, sends_name, check, identity })
+    }
+
+    pub fn for_backend(&self, own_name: String) -> Arc<ClientTls> {
+        let Self { name, sends_name, check, identity } = self.clone();
+        ClientTls::new(name.unwrap_or(own_name), sends_name, check, identity)
+    }
+}
