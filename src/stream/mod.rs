@@ -3,6 +3,7 @@
 mod budget;
 mod config;
 mod copy;
+mod datagrams;
 mod relay;
 mod tcp;
 mod udp;

@@ -10,14 +10,15 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep};
 
 use super::budget::Account;
+use super::datagrams::Datagrams;
 use crate::model::RelayConfig;
 use crate::task::{Shared, Task, spawn, ticks};
 
 pub const IDLE: Duration = Duration::from_secs(60);
-const MAX_DATAGRAM: usize = 65_535;
 
 struct Session {
     upstream: Arc<UdpSocket>,
@@ -42,41 +43,42 @@ pub async fn serve(
     config: Shared<Arc<RelayConfig>>,
     account: Account,
 ) {
-    let (listener, mut datagram) = (Arc::new(listener), Vec::with_capacity(MAX_DATAGRAM));
+    let (listener, mut datagrams) = (Arc::new(listener), Datagrams::new());
     let mut sessions: HashMap<SocketAddr, Session> = HashMap::new();
     let mut sweeps = ticks(IDLE / 12);
     loop {
-        datagram.clear();
-        let client = tokio::select! {
-            received = listener.recv_buf_from(&mut datagram) => match received {
-                Ok((_, client)) => client,
-                // Windows reports here that an earlier reply found its client gone.
-                Err(error) if error.kind() == io::ErrorKind::ConnectionReset => continue,
-                Err(_) => {
-                    sleep(Duration::from_millis(20)).await;
-                    continue;
-                }
-            },
+        tokio::select! {
+            _ = listener.readable() => {}
             _ = sweeps.tick(), if !sessions.is_empty() => {
                 sessions.retain(|_, session| session.last_active.lock().elapsed() < IDLE && !session.replies.is_finished());
                 continue;
             }
-        };
-        let config = config.lock().clone();
-        let target = || config.upstream_for(client, address);
-        let is_current = |session: &Session| {
-            !session.replies.is_finished()
-                && (Arc::ptr_eq(&session.config, &config)
-                    || target() == session.upstream.peer_addr().ok())
-        };
-        let session = sessions.remove(&client).filter(is_current).or_else(|| {
-            let (target, permit) = (target()?, account.take_udp_session(sessions.len())?);
-            Session::open(&listener, client, target, config.clone(), permit)
-        });
-        if let Some(session) = session {
-            *session.last_active.lock() = Instant::now();
-            session.upstream.send(&datagram).await.ok();
-            sessions.insert(client, Session { config, ..session });
+        }
+        let (received, config) = (datagrams.receive(&listener), config.lock().clone());
+        for run in datagrams.runs() {
+            let client = run.sender;
+            let target = || config.upstream_for(client, address);
+            let is_current = |session: &Session| {
+                !session.replies.is_finished()
+                    && (Arc::ptr_eq(&session.config, &config)
+                        || target() == session.upstream.peer_addr().ok())
+            };
+            let session = sessions.remove(&client).filter(is_current).or_else(|| {
+                let (target, permit) = (target()?, account.take_udp_session(sessions.len())?);
+                Session::open(&listener, client, target, config.clone(), permit)
+            });
+            if let Some(session) = session {
+                *session.last_active.lock() = Instant::now();
+                run.send(&session.upstream, None).await;
+                sessions.insert(client, Session { config: config.clone(), ..session });
+            }
+        }
+        match received.map_err(|error| error.kind()) {
+            // Windows reports a reset here if an earlier reply has found its client gone.
+            Ok(()) | Err(io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionReset) => {
+                consume_budget().await
+            }
+            Err(_) => sleep(Duration::from_millis(20)).await,
         }
     }
 }
@@ -111,11 +113,14 @@ async fn pass_replies(
         .is_ok_and(|ready| !ready.is_error())
     {
         // The buffer is allocated for each burst, so that an idle session holds no buffer.
-        let mut datagram = Vec::with_capacity(MAX_DATAGRAM);
+        let mut datagrams = Datagrams::new();
         loop {
-            datagram.clear();
-            match upstream.try_recv_buf(&mut datagram) {
-                Ok(_) => drop(listener.send_to(&datagram, client).await),
+            let received = datagrams.receive(&upstream);
+            for run in datagrams.runs() {
+                run.send(&listener, Some(client)).await;
+            }
+            match received {
+                Ok(()) => consume_budget().await,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(_) => return,
             }

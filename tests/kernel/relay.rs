@@ -64,6 +64,40 @@ fn out_of_descriptors_a_new_client_is_reset_and_an_old_one_half_closes_in_peace(
 }
 
 #[test]
+fn a_burst_of_datagrams_keeps_its_order_its_sizes_and_its_senders_both_ways() {
+    sealed(async {
+        // A run of datagrams above the MTU cannot be sent as one.
+        crate::sandbox::sh("ip link set lo mtu 1500");
+        let (server, clients) = (udp_socket().await, [udp_socket().await, udp_socket().await]);
+        let relay = relay(Protocol::Udp, server.local_addr().unwrap(), 9);
+        let runs = [(0, 70, 64), (1, 3, 64), (1, 2, 0), (1, 3, 2000), (0, 1, 63), (0, 1, 30_000)];
+        let sent = runs.into_iter().flat_map(|(client, count, size)| {
+            (0..count).map(move |number| (client, vec![number; size]))
+        });
+        let sent: Vec<(usize, Vec<u8>)> = sent.collect();
+        // The relay runs on this thread, so it finds them all waiting.
+        let burst = |socket: &UdpSocket, datagram: &[u8], to: SocketAddr| {
+            socket2::SockRef::from(socket).send_to(datagram, &to.into()).unwrap()
+        };
+        sent.iter()
+            .for_each(|(client, datagram)| _ = burst(&clients[*client], datagram, relay.address()));
+
+        let mut sessions = [None; 2];
+        for (client, datagram) in &sent {
+            let (got, from) = receive(&server).await;
+            assert_eq!((&got, from), (datagram, *sessions[*client].get_or_insert(from)));
+        }
+        assert_ne!(sessions[0], sessions[1]);
+        sent.iter().for_each(|(client, datagram)| {
+            _ = burst(&server, datagram, sessions[*client].unwrap())
+        });
+        for (client, datagram) in &sent {
+            assert_eq!(receive(&clients[*client]).await, (datagram.clone(), relay.address()));
+        }
+    });
+}
+
+#[test]
 fn an_idle_udp_session_expires_and_makes_room_for_the_client_that_was_refused() {
     sealed(async {
         let (server, first, second) = (udp_socket().await, udp_socket().await, udp_socket().await);
