@@ -6,6 +6,7 @@ nodes:
   - role: control-plane
     # Rootless Docker copies no file out of a node that has a read-only mount of a nosuid file system.
     extraMounts: [{hostPath: /dev/shm, containerPath: /mnt/shm, readOnly: true}]
+    extraPortMappings: [{containerPort: 80, hostPort: 18080}]
 kubeadmConfigPatches:
   # On a busy machine a lost lease would restart these, and one control plane needs no election.
   - |

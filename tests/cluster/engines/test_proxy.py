@@ -6,11 +6,16 @@ from gateway.support.objects import rule
 from gateway.support.traffic import answer
 from harness import ingress
 from harness.clients import assert_refused, host
+from harness.observe import LOCALHOST
 from harness.reports import wait_for_warning
 from harness.specs import FAMILIES
 from harness.wait import eventually
+from ingress.support.external import PAGE, dev_server, ingress_to, wait_for_answer
 
 from .marks import by_link, by_tunnel, on_rootless, only_on
+
+# The cluster's `extraPortMappings` publish the node's port 80 here.
+MAPPED_PORT = 18080
 
 
 @pytest.fixture
@@ -63,3 +68,30 @@ def test_a_pod_is_refused_and_the_state_says_why(sites, pod, shell):
             assert "firewall" not in message
         for address in site.addresses().values():
             assert_refused(pod.client().http, address)
+
+
+@only_on("podman-machine", "wine")
+def test_a_dev_server_on_loopback_answers_at_a_port_that_the_node_publishes(laptop, kindlb):
+    with dev_server(host, LOCALHOST) as port:
+        ingress_to(laptop, "host.containers.internal", port)
+
+        wait_for_answer(host, LOCALHOST, 200, PAGE, port=MAPPED_PORT)
+
+
+@on_rootless
+@by_link
+def test_a_port_that_the_node_publishes_leads_to_the_ingress(sites, pod):
+    assert eventually(lambda: answer(host, LOCALHOST, port=MAPPED_PORT)).pod == pod.name
+
+
+@on_rootless
+def test_a_dev_server_is_reached_as_far_as_the_engine_lets_containers_reach_it(
+    laptop, kindlb, real_engine
+):
+    with dev_server(host) as port:
+        address = ingress_to(laptop, "host.containers.internal", port).address()
+
+        if real_engine.client == "podman":
+            wait_for_answer(host, address, 200, PAGE)
+        else:
+            wait_for_answer(host, address, 503, "no address for this machine")

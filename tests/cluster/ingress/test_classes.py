@@ -24,7 +24,7 @@ def unserved(shell, ingress):
 
 
 def test_one_that_nobody_serves_shows_everywhere_with_its_flag(daemon, shell, create):
-    ingress, flag = create("chart", ingressClassName="nginx"), "--ingress-class nginx"
+    ingress, flag = create("chart", ingressClassName="alb"), "--ingress-class alb"
 
     entry = unserved(shell, ingress)
 

@@ -23,7 +23,9 @@ CLOSED_PORT = 8099
 
 def test_status_lists_each_with_its_own_rules_endpoints_and_warnings(second, shell):
     ingress = second.ingress(rule("shop.test", path("/cart", ONE)), rule(None, path("/any", ONE)))
-    other = second.ingress(rule("blog.test", path("/", TWO)), annotations=nginx({"limit-rps": "5"}))
+    other = second.ingress(
+        rule("blog.test", path("/", TWO)), annotations=nginx({"limit-rate": "5"})
+    )
     addresses = [ingress.address(family) for family in FAMILIES]
     other.address()
 

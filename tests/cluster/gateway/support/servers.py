@@ -28,12 +28,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(pages, place=host, address=LOCALHOST, tls=None):
+def serving(pages, place=host, address=LOCALHOST, tls=None, port=0):
     """`pages` has a body for each path, a string to redirect to, or a function that makes either
     from the request's headers. `asked` lists the requests.
     """
     with netns.entered(place.namespace):
-        server = ThreadingHTTPServer((address, 0), Handler)
+        server = ThreadingHTTPServer((address, port), Handler)
     server.pages, server.asked = pages, []
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)

@@ -60,7 +60,12 @@ def choice_flags(tests):
 
 def report_flags(file, version):
     # The suite insists on an address and a contact, and kindlb has published neither.
-    names = ["--organization=kindlb", "--project=kindlb", "--url=none", "--contact=none"]
+    names = [
+        "--organization=kindlb",
+        "--project=kindlb",
+        "--url=https://none.invalid",
+        "--contact=none",
+    ]
     return [f"--report-output={file}", f"--version={version}", *names]
 
 
