@@ -27,7 +27,7 @@ struct User {
     hash: Hash,
     /// The SHA-256 of the password that last matched, so that only a first request pays for the hash.
     verified: Mutex<Option<[u8; 32]>>,
-    /// One check at a time for each user, so that guesses at one password delay no other user.
+    /// One check at a time for each user, so that guesses at one password do not fill the queue.
     turn: Arc<futures::lock::Mutex<()>>,
 }
 
@@ -77,6 +77,9 @@ impl Users {
         let Some(user) = self.0.get(name).filter(|_| password.len() <= LONGEST_PASSWORD) else {
             return false;
         };
+        if matches!(user.hash, Hash::Plain(_) | Hash::Sha1 { .. }) {
+            return user.hash.matches(password);
+        }
         let turn = user.turn.clone().lock_owned().await;
         if user.has_verified(password) {
             return true;

@@ -1,6 +1,7 @@
 //! Regular expressions from manifests.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use fancy_regex::BytesMode;
@@ -39,23 +40,20 @@ pub type Captures<'a> = Vec<&'a [u8]>;
 fn compile(text: &str, syntax: PatternSyntax) -> Result<Compiled, String> {
     let linear =
         regex::bytes::RegexBuilder::new(text).unicode(false).size_limit(SIZE_LIMIT).build();
-    let error = match linear {
-        Ok(regex) => return Ok(Compiled::Linear(regex)),
-        Err(error) => error.to_string(),
-    };
-    let backtracking = || {
-        let mut builder = fancy_regex::RegexBuilder::new(text);
-        builder.bytes_mode(BytesMode::Ascii).backtrack_limit(MOST_BACKTRACKS);
-        builder.delegate_size_limit(SIZE_LIMIT).build().map_err(|error| error.to_string())
-    };
-    let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-    let needs_backtracking =
-        cause.starts_with("look-around") || cause.starts_with("backreferences");
-    match syntax {
-        PatternSyntax::Pcre if needs_backtracking => {
-            Ok(Compiled::Backtracking(backtracking()?.into()))
+    match linear {
+        Ok(regex) => Ok(Compiled::Linear(regex)),
+        Err(regex::Error::Syntax(_)) if syntax == PatternSyntax::Pcre => {
+            let mut builder = fancy_regex::RegexBuilder::new(text);
+            builder.bytes_mode(BytesMode::Ascii).backtrack_limit(MOST_BACKTRACKS);
+            let built = builder.delegate_size_limit(SIZE_LIMIT).build();
+            built
+                .map(|regex| Compiled::Backtracking(regex.into()))
+                .map_err(|error| error.to_string())
         }
-        _ => Err(cause.to_owned()),
+        Err(error) => {
+            let error = error.to_string();
+            Err(error.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
+        }
     }
 }
 
@@ -93,20 +91,15 @@ impl Pattern {
     }
 
     pub fn captures<'a>(&self, text: &'a [u8]) -> Result<Option<Captures<'a>>, Refusal> {
+        let part = |range: Option<Range<usize>>| &text[range.unwrap_or_default()];
         Ok(match self.compiled() {
-            Compiled::Linear(regex) => regex.captures(text).map(|groups| {
-                groups
-                    .iter()
-                    .map(|group| &text[group.map_or(0..0, |found| found.range())])
-                    .collect()
-            }),
+            Compiled::Linear(regex) => {
+                let groups = regex.captures(text);
+                groups.map(|all| all.iter().map(|one| part(one.map(|one| one.range()))).collect())
+            }
             Compiled::Backtracking(regex) => {
-                regex.captures(bounded(text)?).map_err(|_| too_costly())?.map(|groups| {
-                    groups
-                        .iter()
-                        .map(|group| &text[group.map_or(0..0, |found| found.range())])
-                        .collect()
-                })
+                let groups = regex.captures(bounded(text)?).map_err(|_| too_costly())?;
+                groups.map(|all| all.iter().map(|one| part(one.map(|one| one.range()))).collect())
             }
         })
     }

@@ -20,6 +20,7 @@ pub struct Connection {
     pub address: IpAddr,
     /// `address` as a header value, formatted once per connection.
     pub address_text: HeaderValue,
+    pub client_port: u16,
     pub scheme: &'static str,
     /// The listener's port.
     pub port: u16,
@@ -32,7 +33,15 @@ pub struct Connection {
 impl Connection {
     pub fn new(address: IpAddr, scheme: &'static str, port: u16) -> Self {
         let address_text = address.to_string().parse().expect("an address is a header's value");
-        Self { address, address_text, scheme, port, host_port: None, certificate: None }
+        Self {
+            address,
+            address_text,
+            client_port: 0,
+            scheme,
+            port,
+            host_port: None,
+            certificate: None,
+        }
     }
 
     /// Returns the port that the client has dialled, as far as the proxy can tell without a request.

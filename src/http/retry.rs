@@ -74,8 +74,8 @@ pub struct Attempts<'a> {
 
 impl<'a> Attempts<'a> {
     pub fn new(rule: Option<&'a Retry>, method: &Method, endpoints: usize) -> Self {
-        // `attempts: 0` turns off kindlb's own retries too.
-        let is_enabled = rule.is_none_or(|retry| retry.attempts > 0 && retry.conditions.is_none());
+        // A rule's attempts are the most that there may be, so it replaces kindlb's own retries.
+        let is_enabled = rule.is_none();
         let others = if is_enabled { OTHER_ENDPOINTS } else { 0 };
         Self {
             rule,

@@ -75,7 +75,7 @@ impl Routes {
             let asked = format!("{} {host}{}", request.method, target.path);
             Refusal::new(StatusCode::NOT_FOUND, format!("no rule of {description} matches {asked}"))
         })?;
-        // Each rule of a route has that route's guards.
+        // Each rule of a route has those of the route's guards that its path needs.
         let is_needed = |rule: &Arc<Rule>| rule.route != entry.rule.route || rule.fault.is_some();
         of_hosts.extend(guards.into_iter().filter(is_needed));
         Ok(Matched { entry: entry.clone(), guards: of_hosts })

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName};
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::headers::cookie;
+use super::headers::{cookie, name_and_password};
 use super::{PathMatch, RequestContext, path};
 use crate::model::text::shorten;
 
@@ -53,6 +53,12 @@ pub enum Part {
     RequestUri,
     EscapedRequestUri,
     ClientAddress,
+    ClientPort,
+    /// The name in the credentials of basic authentication.
+    User,
+    /// The seconds since the epoch, to the millisecond.
+    Time,
+    EscapedCertificate,
     /// The client's `X-Forwarded-For`, with its address added.
     ForwardedFor,
     RequestId,
@@ -97,6 +103,10 @@ fn variable(written: &str) -> Result<Part, String> {
         "escaped_request_uri" => Part::EscapedRequestUri,
         "remote_addr" | "binary_remote_addr" | "the_real_ip" => Part::ClientAddress,
         "proxy_add_x_forwarded_for" => Part::ForwardedFor,
+        "remote_port" => Part::ClientPort,
+        "remote_user" => Part::User,
+        "msec" => Part::Time,
+        "ssl_client_escaped_cert" => Part::EscapedCertificate,
         "req_id" | "request_id" => Part::RequestId,
         "ssl_client_verify" => Part::CertificateHeader("ssl-client-verify"),
         "ssl_client_s_dn" => Part::CertificateHeader("ssl-client-subject-dn"),
@@ -241,6 +251,15 @@ impl Part {
                 percent_encode(head.request_uri().as_bytes(), ESCAPED_AS_ARGUMENT).into()
             }
             Self::ClientAddress => connection.address_text.to_str().ok()?.into(),
+            Self::ClientPort => connection.client_port.to_string().into(),
+            Self::User => {
+                String::from_utf8(name_and_password(request.client_headers())?.0).ok()?.into()
+            }
+            Self::Time => format!("{:.3}", request.transport.since_epoch().as_secs_f64()).into(),
+            Self::EscapedCertificate => {
+                percent_encode(connection.certificate.as_ref()?.pem.as_bytes(), ESCAPED_AS_ARGUMENT)
+                    .into()
+            }
             Self::ForwardedFor => {
                 let claimed = header(request.client_headers(), "x_forwarded_for");
                 claimed.into_iter().chain([connection.address.to_string()]).join(", ").into()

@@ -33,12 +33,17 @@ pub struct SourceData {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, derive_more::Deref)]
-pub struct Entries(Arc<BTreeMap<String, Vec<u8>>>);
+pub struct Entries {
+    #[deref]
+    values: Arc<BTreeMap<String, Vec<u8>>>,
+    /// It also has a `tls.crt`, usable or not.
+    pub has_certificate: bool,
+}
 
 /// The values may be credentials.
 impl fmt::Debug for Entries {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
+        f.debug_set().entries(self.values.keys()).finish()
     }
 }
 
@@ -50,13 +55,17 @@ impl SourceData {
 
     pub fn read(entries: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
         let mut entries = BTreeMap::from_iter(entries);
+        let has_certificate = entries.contains_key(CERTIFICATE);
         let [certificate, key, authorities] = [CERTIFICATE, KEY, AUTHORITIES]
             .map(|name| entries.remove(name).ok_or_else(|| format!("has no {name}")));
         Self {
             key_pair: certificate.and_then(|certificate| KeyPair::read(&certificate, &key?)),
             authorities: authorities.and_then(|pem| Authorities::read(&pem)),
             // An emptied map would keep its node, for each of thousands of certificates.
-            entries: Ok(Entries(Arc::new(entries.into_iter().collect()))),
+            entries: Ok(Entries {
+                values: Arc::new(entries.into_iter().collect()),
+                has_certificate,
+            }),
         }
     }
 }

@@ -114,6 +114,6 @@ pub struct Observations {
     pub proxy: ProxyState,
     /// The private frontends to which the proxy has no way, for want of a slot that works.
     pub slot_problems: OrdMap<Front, Problem>,
-    /// The addresses of this machine. They are listed only while some cluster has a Gateway.
+    /// The addresses of this machine. They are listed only while some cluster has a Gateway or an Ingress.
     pub machine: Vec<IpAddr>,
 }

@@ -107,7 +107,11 @@ async fn serve(
             continue;
         };
         let (owner, address) = (port.owner.clone(), from.ip().to_canonical());
-        let connection = Connection { host_port, ..Connection::new(address, "http", port.number) };
+        let connection = Connection {
+            host_port,
+            client_port: from.port(),
+            ..Connection::new(address, "http", port.number)
+        };
         let client = Client::new(core.clone(), port.clone(), connection);
         let socket = Socket { stream, _permit, _frontend: None };
         tokio::spawn(async move {

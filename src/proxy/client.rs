@@ -17,6 +17,8 @@ pub struct Client {
     pub counts: Counts,
     /// The SNI name, and the ID of the client certificate check that the handshake passed.
     pub tls: Option<(String, u64)>,
+    /// How many sub-requests to the proxy's own ports have led here. It is 0 for a real client.
+    pub depth: u8,
     /// Set before a response to close the connection gracefully, so that the client reconnects.
     pub is_outdated: AtomicBool,
     /// Shared with `ClientStream`, which detects disconnects.
@@ -32,6 +34,7 @@ impl Client {
             connection,
             multiplexed: Multiplexed::default(),
             tls: None,
+            depth: 0,
             is_outdated: AtomicBool::new(false),
             awaits_response: Arc::default(),
         }

@@ -131,7 +131,7 @@ pub async fn forward<'a>(
     }
     // Only HTTP/1.1 can switch protocols.
     let is_http2 = upstream.is_http2 && !head.headers.contains_key(UPGRADE);
-    let overall = request_timeout.map(|limit| Instant::now() + limit);
+    let overall = request_timeout.map(|limit| trace.started + limit);
     let within = rule.retry.as_ref().and_then(|retry| retry.conditions?.within);
     let retries_end = within.map(|limit| Instant::now() + limit).or(overall);
     let mut index = choice.pinned.unwrap_or_else(|| core.pool.next_index(upstream));

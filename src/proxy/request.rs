@@ -66,6 +66,7 @@ pub async fn respond(
             Err(Reply::Response(own)) => Ok(in_flight.pass_on(*own, &chain)),
             Err(Reply::Reroute) => match in_flight.reroute(&mut chain.request.head) {
                 Ok(rematched) => {
+                    transport.body.set_limit(rematched.entry.rule.body_limit);
                     (head, matched) = (chain.request.head, rematched);
                     continue;
                 }
@@ -108,7 +109,7 @@ impl<'a> InFlight<'a> {
         Self {
             client,
             may_switch: upgrades.any(|value| may_switch_protocols(value.as_bytes())),
-            is_grpc: is_grpc(&parts.headers),
+            is_grpc: is_grpc(&parts.headers) && client.depth == 0,
             trace: Trace::new(client, parts),
         }
     }

@@ -21,7 +21,7 @@ const CLIENT_HAS_GONE: u16 = 499;
 
 pub struct Trace<'a> {
     client: &'a Client,
-    started: Instant,
+    pub started: Instant,
     interest: Interest,
     pub route: Option<Arc<str>>,
     pub status: Option<StatusCode>,

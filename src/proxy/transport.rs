@@ -24,9 +24,13 @@ use crate::model::ProxiedPort;
 /// The body of a sub-request's response is cut off after this.
 const MOST_ANSWER_BYTES: usize = 1024 * 1024;
 
-/// Half of the cores at most hash passwords, so that guessing cannot starve other requests.
+/// Sub-requests to the proxy's own ports nest on one stack, at most this deep.
+const DEEPEST: u8 = 2;
+
+/// Half of the cores hash passwords, so that guessing cannot starve other requests. With at least two
+/// permits, guessing at one user leaves room for the others.
 static SLOW_CHECKS: LazyLock<Semaphore> = LazyLock::new(|| {
-    Semaphore::new(available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)))
+    Semaphore::new(available_parallelism().map_or(0, |cores| cores.get() / 2).max(2))
 });
 
 pub struct ClientTransport<'a> {
@@ -45,6 +49,10 @@ impl ClientTransport<'_> {
             Callee::Upstream(upstream) => {
                 exchange::sub_request(self.client, upstream, &head, body).await?
             }
+            Callee::OwnPort(_) if self.client.depth >= DEEPEST => {
+                let cause = "the rule that serves it asks for authentication itself";
+                return Err(Refusal::new(StatusCode::LOOP_DETECTED, cause));
+            }
             Callee::OwnPort(number) => {
                 let request = Request::from_parts(head.to_parts()?, ());
                 (self.respond)(self.own_client(*number, &head), request).await
@@ -61,7 +69,7 @@ impl ClientTransport<'_> {
         let connection =
             Connection::new(connection.address, if is_tls { "https" } else { "http" }, number);
         let tls = is_tls.then(|| (head.target.host().into_owned(), 0));
-        Client { tls, ..Client::new(core.clone(), port, connection) }
+        Client { tls, depth: self.client.depth + 1, ..Client::new(core.clone(), port, connection) }
     }
 }
 

@@ -10,15 +10,10 @@ use crate::site::{Site, ingress};
 #[test]
 fn an_auth_url_on_a_host_of_the_cluster_is_asked_through_its_own_rule() {
     sealed(async {
-        for url in [
-            "https://$host/oauth2/auth",
-            "http://login.test/oauth2/auth",
-            "https://a.wild.test/oauth2/auth",
-        ] {
+        for url in ["https://$host/oauth2/auth", "http://login.test/oauth2/auth"] {
             let guard =
                 [("auth-url", url), ("auth-signin", "/start"), ("auth-response-headers", "pod")];
-            let service =
-                ingress(&[("shop.test/oauth2", 2), ("login.test/", 2), ("*.wild.test/", 2)], &[]);
+            let service = ingress(&[("shop.test/oauth2", 2), ("login.test/", 2)], &[]);
             let site = Site::serve([ingress(&[("shop.test/", 1)], &guard), service]);
             assert_eq!(site.get("shop.test/", &[]).echoed().header("pod"), Some("2"), "{url}");
             let denied = site.outcome("shop.test/a?b=c&d", &["pod-2: 401"]);
@@ -49,6 +44,40 @@ fn a_service_that_is_missing_silent_or_guarded_by_itself_fails_closed() {
                 response.body
             );
             assert!(site.cluster.received.lock().unwrap().iter().all(|(pod, _)| *pod == 2));
+        }
+    });
+}
+
+#[test]
+fn neither_grpc_nor_a_snippet_turns_a_failure_of_the_proxys_own_into_consent() {
+    sealed(async {
+        for snippet in
+            ["", "proxy_set_header CDN-Loop ''; proxy_set_header Content-Type application/grpc;"]
+        {
+            let guard = [("auth-url", "http://$host/auth"), ("auth-snippet", snippet)];
+            let site = Site::serve([ingress(&[("shop.test/", 1)], &guard)]);
+            let response = site.get("shop.test/", &["content-type: application/grpc"]);
+            assert_eq!(
+                (response.header("pod"), response.header("grpc-status")),
+                (None, Some("14"))
+            );
+        }
+    });
+}
+
+#[test]
+fn no_ingress_becomes_the_service_by_a_wildcard_by_a_services_name_or_for_another_port() {
+    sealed(async {
+        let greedy =
+            ingress(&[("*.wild.test/", 3), ("2.default.svc/", 3), ("login.test/", 3)], &[]);
+        for (url, expected) in [
+            ("http://a.wild.test/", "500"),
+            ("http://2.default.svc/", "401"),
+            ("http://login.test:4180/", "500"),
+        ] {
+            let site =
+                Site::serve([ingress(&[("shop.test/", 1)], &[("auth-url", url)]), greedy.clone()]);
+            assert_eq!(site.outcome("shop.test/", &["pod-2: 401"]), expected, "{url}");
         }
     });
 }

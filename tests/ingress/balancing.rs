@@ -82,3 +82,20 @@ fn an_ingress_for_nginx_gives_each_request_an_id_unless_it_has_one() {
         assert_eq!(id(&["x-request-id: own"]), "own");
     });
 }
+
+#[test]
+fn a_rewritten_request_has_the_body_limit_of_its_new_rule_and_cannot_grow_without_bound() {
+    sealed(async {
+        let snippet = format!("rewrite ^/old /upload last; {}", "rewrite ^(.*)$ $1$1;".repeat(60));
+        let upload = ingress(&[("shop.test/upload", 2)], &[("proxy-body-size", "3")]);
+        let site = Site::serve([
+            ingress(&[("shop.test/", 1)], &[("configuration-snippet", &snippet)]),
+            upload,
+        ]);
+        assert_eq!(
+            ["abc", "abcd"].map(|body| site.request("POST", "shop.test/old", &[], body).status()),
+            [200, 413]
+        );
+        site.assert_outcomes(&[("shop.test/a", "414")]);
+    });
+}

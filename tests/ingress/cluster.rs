@@ -135,7 +135,8 @@ impl TestCluster {
         let mut tables = Tables::default();
         tables.ports.extend(proxied.tables.iter().map(|table| (table.port.clone(), table.clone())));
         for upstream in plan.clusters["kind"].upstreams.values() {
-            let service: usize = upstream.service_and_port().0.parse().unwrap();
+            // A name outside the cluster is not resolved here.
+            let Ok(service) = upstream.service_and_port().0.parse::<usize>() else { continue };
             for (replica, endpoint) in upstream.endpoints.iter().flatten().enumerate() {
                 tables.dial_addresses.insert(endpoint.front, self.pods[service + replica]);
             }

@@ -1,10 +1,12 @@
 //! nginx's `satisfy any`: a request need pass only one of several guards.
 
-use super::{Policies, Policy, Verdict, later};
-use crate::http::RequestContext;
+use http::StatusCode;
+use http::header::WWW_AUTHENTICATE;
 
-/// If none lets the request pass, the last one's reply is sent. So the guards that ask for
-/// credentials come last.
+use super::{Policies, Policy, Verdict, later};
+use crate::http::{Reply, RequestContext};
+
+/// If none lets the request pass, the first 401 is sent, so that the client can log in, or else the last reply.
 #[derive(Debug)]
 pub struct AnyOf(pub Policies);
 
@@ -13,9 +15,13 @@ impl Policy for AnyOf {
         later(async {
             let mut outcome = Ok(());
             for guard in &self.0 {
-                outcome = guard.on_request(request).await;
-                if outcome.is_ok() {
-                    break;
+                let Err(reply) = guard.on_request(request).await else {
+                    request.notes_mut().for_response.retain(|(name, _)| name != WWW_AUTHENTICATE);
+                    return Ok(());
+                };
+                if !matches!(&outcome, Err(Reply::Refusal(first)) if first.status == StatusCode::UNAUTHORIZED)
+                {
+                    outcome = Err(reply);
                 }
             }
             outcome

@@ -7,7 +7,9 @@ use percent_encoding::utf8_percent_encode;
 
 use super::{Policy, RedirectToHttps, Verdict, now};
 use crate::http::template::{ESCAPED_AS_ARGUMENT, absolute};
-use crate::http::{Pattern, PeerCertificate, Refusal, Reply, RequestContext, Template};
+use crate::http::{
+    ACME_CHALLENGES, PathMatch, Pattern, PeerCertificate, Refusal, Reply, RequestContext, Template,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CertificateNeed {
@@ -89,12 +91,24 @@ impl ClientCertificate {
     }
 }
 
+/// The rule's own path must be a challenge's too, or the app behind `/` could be reached by such a path.
+fn is_for_acme(request: &RequestContext<'_>) -> bool {
+    let written = match request.path_match {
+        PathMatch::Exact(path) | PathMatch::Prefix(path) => path,
+        PathMatch::Pattern(pattern) => &**pattern.text(),
+        _ => "",
+    };
+    request.head.target.path.starts_with(ACME_CHALLENGES)
+        && written.contains(ACME_CHALLENGES.trim_end_matches('/'))
+}
+
 impl Policy for ClientCertificate {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        match &self.redirect {
-            Some(redirect) if request.connection.scheme != "https" => redirect.on_request(request),
-            _ => now(self.admit(request)),
-        }
+        now(match &self.redirect {
+            Some(_) if request.connection.scheme != "https" && is_for_acme(request) => Ok(()),
+            Some(redirect) if request.connection.scheme != "https" => Err(redirect.reply(request)),
+            _ => self.admit(request),
+        })
     }
 
     fn is_guard(&self) -> bool {

@@ -9,8 +9,9 @@ use md5::Md5;
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
-use super::basic_auth::{challenge, credentials};
+use super::basic_auth::challenge;
 use super::{Policy, Verdict, now};
+use crate::http::headers::credentials;
 use crate::http::passwords::{is_same, lines};
 use crate::http::{Head, RequestContext};
 use crate::model::crypto;

@@ -1,11 +1,11 @@
 //! Tells the backend the client's address, and the original host and scheme.
 
-use http::header::SERVER;
+use http::header::{CONTENT_TYPE, SERVER};
 use http::{HeaderMap, HeaderName, HeaderValue, response};
 
 use super::{Policy, Verdict, now};
 use crate::http::RequestContext;
-use crate::http::headers::{is_control_header, remove_if, tokens};
+use crate::http::headers::{is_control_header, is_grpc, remove_if, tokens};
 use crate::http::template::REQUEST_ID;
 
 static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -94,6 +94,10 @@ pub(super) fn for_sub_request(request: &RequestContext<'_>) -> HeaderMap {
     remove_if(&mut headers, |name| {
         is_control_header(name) || [&ORIGINAL_FOR, &ORIGINAL_HOST].contains(&name)
     });
+    // For gRPC a refusal has the status 200, which would pass for consent.
+    if is_grpc(&headers) {
+        headers.remove(CONTENT_TYPE);
+    }
     headers
 }
 

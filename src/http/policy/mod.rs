@@ -48,7 +48,7 @@ pub use self::rewrite::{Rewrite, RewriteWithQuery};
 pub use self::script::{AfterRewrite, NotFound, Script, Step};
 pub use self::source_ranges::{Permission, SourceRanges};
 pub use self::template_headers::{
-    HeaderEdit, KeepClientHeaders, ResponseEdit, Statuses, TemplateRequestHeaders,
+    KeepClientHeaders, ResponseEdit, Statuses, TemplateEdit, TemplateRequestHeaders,
     TemplateResponseHeaders,
 };
 use super::{Refusal, Reply, RequestContext, Upstream};

@@ -28,24 +28,25 @@ pub struct RedirectToHttps {
     pub host_ports: Option<(u16, u16)>,
 }
 
-impl Policy for RedirectToHttps {
-    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        let (connection, target) = (request.connection, &request.head.target);
-        if connection.scheme == "https" || target.path.starts_with(ACME_CHALLENGES) {
-            return now(Ok(()));
-        }
-        let mut origin = format!("https://{}", target.host());
+impl RedirectToHttps {
+    pub(super) fn reply(&self, request: &RequestContext<'_>) -> Reply {
+        let mut origin = format!("https://{}", request.head.target.host());
         if let Some((http, https)) = self.host_ports
             && request.requested_port() == http
             // Without a host port, port 80 may simply be the load balancer's own.
-            && (connection.host_port.is_some() || http != 80)
+            && (request.connection.host_port.is_some() || http != 80)
         {
             origin += &Part::port_suffix("https", https);
         }
-        now(Err(Reply::redirect(
-            StatusCode::PERMANENT_REDIRECT,
-            &(origin + &target.path_and_query()),
-        )))
+        Reply::redirect(StatusCode::PERMANENT_REDIRECT, &(origin + request.head.request_uri()))
+    }
+}
+
+impl Policy for RedirectToHttps {
+    fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
+        let is_exempt = request.connection.scheme == "https"
+            || request.head.target.path.starts_with(ACME_CHALLENGES);
+        now(if is_exempt { Ok(()) } else { Err(self.reply(request)) })
     }
 
     fn redirects_to_https(&self) -> bool {

@@ -42,6 +42,12 @@ pub(super) fn rewrite(
     redirect: Option<StatusCode>,
     request: &mut RequestContext<'_>,
 ) -> Result<(), Reply> {
+    // Each rewrite of a snippet could double the path.
+    if filled.len() + request.head.target.query.as_ref().map_or(0, String::len)
+        > usize::from(u16::MAX)
+    {
+        return Err(Refusal::new(StatusCode::URI_TOO_LONG, "the rewritten URL is too long").into());
+    }
     let target = &mut request.head.target;
     // The request's query is appended to the template's, unless the template ends with `?`.
     let (filled, own) = match filled.strip_suffix('?') {

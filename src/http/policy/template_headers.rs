@@ -10,7 +10,7 @@ use crate::http::template::Scope;
 use crate::http::{RequestContext, Template};
 
 #[derive(Clone, Debug)]
-pub enum HeaderEdit {
+pub enum TemplateEdit {
     /// A value that comes out empty removes the header.
     Set(HeaderName, Template),
     Add(HeaderName, Template),
@@ -18,7 +18,7 @@ pub enum HeaderEdit {
     ClearPrefix(String),
 }
 
-impl HeaderEdit {
+impl TemplateEdit {
     pub fn clear(name: HeaderName) -> Self {
         Self::Set(name, Template::default())
     }
@@ -59,7 +59,7 @@ impl Policy for KeepClientHeaders {
 }
 
 #[derive(Debug)]
-pub struct TemplateRequestHeaders(pub Vec<HeaderEdit>);
+pub struct TemplateRequestHeaders(pub Vec<TemplateEdit>);
 
 impl Policy for TemplateRequestHeaders {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
@@ -73,7 +73,7 @@ impl Policy for TemplateRequestHeaders {
 
 #[derive(Clone, Debug)]
 pub struct ResponseEdit {
-    pub edit: HeaderEdit,
+    pub edit: TemplateEdit,
     pub statuses: Statuses,
     /// It applies to these media types only, or without any to all.
     pub types: Vec<String>,
@@ -88,7 +88,7 @@ pub enum Statuses {
 }
 
 impl ResponseEdit {
-    pub fn new(edit: HeaderEdit, statuses: Statuses) -> Self {
+    pub fn new(edit: TemplateEdit, statuses: Statuses) -> Self {
         Self { edit, statuses, types: Vec::new() }
     }
 

@@ -227,7 +227,7 @@ pub struct ForwardBody {
 pub struct SessionSpec {
     pub r#type: Option<String>,
     pub absolute_timeout: Option<String>,
-    /// v1.6 has dropped this, and kindlb does not end idle sessions.
+    /// kindlb ends no idle session. The field is here so that a route of v1.5 or earlier that has it is served.
     pub idle_timeout: Option<String>,
     pub session_name: Option<String>,
     #[serde(alias = "cookieConfig")]

@@ -9,7 +9,7 @@ use super::fetcher::Fetcher;
 use super::reader::Reader;
 use super::snippet::{Block, Snippet};
 use super::values;
-use crate::http::policy::{BasicAuth, DigestAuth, HeaderEdit, NginxAuth};
+use crate::http::policy::{BasicAuth, DigestAuth, NginxAuth, TemplateEdit};
 use crate::http::{Part, Policy, Template, Users, is_control_header};
 use crate::model::DataSourceKind;
 use crate::model::text::is_not;
@@ -45,9 +45,9 @@ pub struct AuthService {
 
 impl AuthService {
     /// These headers have the service's values or none, also where a request passes without its being asked.
-    pub fn headers_for_backend(&self) -> impl Iterator<Item = HeaderEdit> {
+    pub fn headers_for_backend(&self) -> impl Iterator<Item = TemplateEdit> {
         self.passed_on.iter().map(|name| {
-            HeaderEdit::Set(name.clone(), Template(vec![Part::AuthHeader(name.to_string())]))
+            TemplateEdit::Set(name.clone(), Template(vec![Part::AuthHeader(name.to_string())]))
         })
     }
 }
@@ -179,13 +179,13 @@ fn passed_on(written: &str) -> Result<HeaderName, String> {
     }
 }
 
-fn set(name: &str, value: &str) -> Result<HeaderEdit, String> {
+fn set(name: &str, value: &str) -> Result<TemplateEdit, String> {
     let name = if name.eq_ignore_ascii_case("host") {
         values::header_name(name)?
     } else {
         passed_on(name)?
     };
-    Ok(HeaderEdit::Set(name, Template::parse(value, &[])?))
+    Ok(TemplateEdit::Set(name, Template::parse(value, &[])?))
 }
 
 /// The URL may have a credential, so no error quotes it.

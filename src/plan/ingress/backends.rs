@@ -6,11 +6,10 @@ use http::{HeaderName, StatusCode};
 
 use super::authentication::Origin;
 use super::member::{HTTP, HTTPS, Member};
-use super::mutual_tls::BackendTls;
 use super::nginx::{BackendProtocol, Behaviour};
 use super::rules::Compiler;
 use crate::http::policy::{
-    BufferBody, ErrorBackend, HeaderEdit, LoopGuard, TemplateRequestHeaders,
+    BufferBody, ErrorBackend, LoopGuard, TemplateEdit, TemplateRequestHeaders,
 };
 use crate::http::{Callee, ClientTls, Part, Policies, Template, Upstream, WeightedBackend};
 use crate::model::{IngressBackend, ObjectName, PortReference, Protocol, Reason, Service};
@@ -59,6 +58,7 @@ impl<'a> Compiler<'a, '_> {
                 (name.clone(), Err(format!("the backend {name} is no Service")))
             }
         };
+        let of_host = self.server_snippet();
         let is_external =
             matches!(&found, Ok(Found { address: (UpstreamHost::External(_), _), .. }));
         let mut policies: Policies =
@@ -66,15 +66,11 @@ impl<'a> Compiler<'a, '_> {
         let upstream = self.upstream(member, name, "some paths answer 503", found, |found| {
             let BackendProtocol { is_http2, has_tls } =
                 behaviour.protocol.unwrap_or(found.protocol);
-            let usual = BackendTls::default();
+            let tls = || behaviour.backend_tls.as_deref().cloned().unwrap_or_default();
             (
                 is_http2,
                 has_tls.then(|| {
-                    behaviour
-                        .backend_tls
-                        .as_deref()
-                        .unwrap_or(&usual)
-                        .for_backend(found.server_name())
+                    tls().for_backend(found.server_name(), behaviour.snippet.as_deref(), of_host)
                 }),
             )
         });
@@ -105,7 +101,7 @@ impl<'a> Compiler<'a, '_> {
         let code = ("x-code", Template(vec![Part::text("503")]));
         let edits = ErrorBackend::descriptions().into_iter().chain([code]);
         let edits =
-            edits.map(|(name, value)| HeaderEdit::Set(HeaderName::from_static(name), value));
+            edits.map(|(name, value)| TemplateEdit::Set(HeaderName::from_static(name), value));
         Some(WeightedBackend {
             weight: 1,
             policies: vec![Arc::new(TemplateRequestHeaders(edits.collect()))],
@@ -116,12 +112,15 @@ impl<'a> Compiler<'a, '_> {
     /// A host that an Ingress of the cluster has is asked within the proxy, so it needs no name in DNS.
     pub(super) fn auth_service(&mut self, member: &Member, origin: &Origin) -> Callee {
         let usual_port = if origin.has_tls { HTTPS } else { HTTP };
-        let host =
-            origin.host.as_ref().filter(|host| !(self.is_served)(host, &mut self.proxy.reads));
-        let Some(host) = host else { return Callee::OwnPort(usual_port) };
+        let Some(host) = &origin.host else { return Callee::OwnPort(usual_port) };
         let port = origin.port.unwrap_or(usual_port);
         let found = match self.proxy.target_of(host, &member.name.namespace) {
             NameTarget::Service(service) => self.follow(service, PortReference::Number(port)),
+            NameTarget::External(name)
+                if port == usual_port && (self.is_served)(&name, &mut self.proxy.reads) =>
+            {
+                return Callee::OwnPort(port);
+            }
             NameTarget::External(name) => Ok(external(name, port)),
         };
         // As in ingress-nginx, the service's certificate is not checked.

@@ -19,16 +19,12 @@ impl<'a, 'r> Fetcher<'a, 'r> {
 
     /// Reads `NAME` or `NAMESPACE/NAME`. As in ingress-nginx, the namespace must be the Ingress's own.
     pub fn own(&self, kind: DataSourceKind, written: &str) -> Result<DataSource, String> {
-        let source = self.anywhere(kind, written);
+        let (namespace, name) = written.split_once('/').unwrap_or((self.namespace, written));
+        let source = DataSource { kind, object: ObjectName::new(namespace.trim(), name.trim()) };
         if *source.object.namespace != *self.namespace {
             return Err(format!("{source} is not in the Ingress's namespace; copy it there"));
         }
         Ok(source)
-    }
-
-    pub fn anywhere(&self, kind: DataSourceKind, written: &str) -> DataSource {
-        let (namespace, name) = written.split_once('/').unwrap_or((self.namespace, written));
-        DataSource { kind, object: ObjectName::new(namespace.trim(), name.trim()) }
     }
 
     pub fn get<T: Clone + Hash>(

@@ -251,12 +251,11 @@ impl Ingresses {
         ranks.iter().map(|rank| &*self.members[rank]).collect()
     }
 
-    /// Tells whether some Ingress has rules for this host, or for its wildcard.
+    /// Tells whether some Ingress has rules for exactly this host. A wildcard's app may answer 200 to anything.
     fn is_served(&self, host: &str, reads: &mut Reads<'_>) -> bool {
-        [host.into()].into_iter().chain(wildcard_over(host)).any(|host: Arc<str>| {
-            reads.depend_on(Key::HostMembers(host.clone()));
-            self.by_host.range(all_on(&host)).any(|(_, rank)| self.members[rank].has_host(&host))
-        })
+        let host: Arc<str> = host.into();
+        reads.depend_on(Key::HostMembers(host.clone()));
+        self.by_host.range(all_on(&host)).any(|(_, rank)| self.members[rank].has_host(&host))
     }
 
     pub fn plan_host(&mut self, host: &Arc<str>, proxy: &mut ProxyPlanner<'_>) {

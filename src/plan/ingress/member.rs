@@ -200,6 +200,8 @@ impl Member {
         // The pods of such an Ingress have the certificate, and charts name a Secret all the same.
         let has_no_use = self.behaviour.passes_tls_through
             && !self.behaviour.guards_requests()
+            && self.behaviour.client_auth.is_none()
+            && self.behaviour.server_snippet.is_none()
             && self.hosts().all(|host| self.passthrough_backend(host).is_some());
         let (mut pair, mut is_pending) = (None, false);
         if let Some(secret) = entry.secret.as_ref().filter(|_| !has_no_use) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::fetcher::Fetcher;
 use super::reader::Reader;
+use super::snippet::Snippet;
 use super::values;
 use crate::http::policy::CertificateNeed;
 use crate::http::{BackendCheck, ClientTls, Pattern, PatternSyntax, ServerTls, Template};
@@ -79,8 +80,8 @@ fn authorities(name: &str, fetcher: &mut Fetcher<'_, '_>) -> Result<Authorities,
 #[derive(Clone, Default)]
 pub struct BackendTls {
     /// Without a name the backend's own is used.
-    pub name: Option<String>,
-    pub sends_name: bool,
+    name: Option<String>,
+    sends_name: Option<bool>,
     check: Option<BackendCheck>,
     identity: Option<KeyPair>,
 }
@@ -98,24 +99,32 @@ impl BackendTls {
             let source = fetcher.own(DataSourceKind::Secret, name)?;
             let check = verifies.then(|| authorities(name, fetcher)).transpose()?;
             // A Secret with only authorities has no certificate to show.
-            let identity = match fetcher.get(&source, |data| &data.key_pair) {
-                Err(cause) if cause.ends_with("has no tls.crt") => None,
-                identity => Some(identity?),
-            };
+            let has_certificate = fetcher.entries(&source)?.has_certificate;
+            let identity =
+                has_certificate.then(|| fetcher.get(&source, |data| &data.key_pair)).transpose()?;
             Ok((
                 check.map(|found| BackendCheck { authorities: Some(found), alt_names: Vec::new() }),
                 identity,
             ))
         });
         let name = reader.read("proxy-ssl-name", values::host);
-        let sends_name = reader.is_on("proxy-ssl-server-name");
-        let is_used = secret.is_some() || name.is_some() || sends_name;
+        let sends_name = reader.read("proxy-ssl-server-name", values::switch);
+        let is_used = secret.is_some() || name.is_some() || sends_name.is_some();
         let (check, identity) = secret.unwrap_or_default();
         is_used.then_some(Self { name, sends_name, check, identity })
     }
 
-    pub fn for_backend(&self, own_name: String) -> Arc<ClientTls> {
-        let Self { name, sends_name, check, identity } = self.clone();
-        ClientTls::new(name.unwrap_or(own_name), sends_name, check, identity)
+    /// As in nginx, the path's snippet comes before the annotations, and those before the host's snippet.
+    pub fn for_backend(
+        self,
+        own_name: String,
+        of_path: Option<&Snippet>,
+        of_host: Option<&Snippet>,
+    ) -> Arc<ClientTls> {
+        let name_in = |snippet: Option<&Snippet>| snippet?.tls_name.clone();
+        let switch_in = |snippet: Option<&Snippet>| snippet?.sends_tls_name;
+        let name = name_in(of_path).or(self.name).or(name_in(of_host)).unwrap_or(own_name);
+        let sends_name = switch_in(of_path).or(self.sends_name).or(switch_in(of_host));
+        ClientTls::new(name, sends_name == Some(true), self.check, self.identity)
     }
 }

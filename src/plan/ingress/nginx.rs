@@ -16,8 +16,8 @@ use super::snippet::{self, Block, Snippet};
 use super::traffic::{self, ErrorPages};
 use super::values;
 use crate::http::policy::{
-    AfterRewrite, Cors, CorsDialect, HeaderEdit, Permission, Redirect, ResponseEdit, Rewrite,
-    RewriteWithQuery, Statuses, Step, TemplateRequestHeaders,
+    AfterRewrite, Cors, CorsDialect, Permission, Redirect, ResponseEdit, Rewrite, RewriteWithQuery,
+    Statuses, Step, TemplateEdit, TemplateRequestHeaders,
 };
 use crate::http::{
     Affinity, Canary, Carrier, Part, PatternSyntax, Policy, Retry, SessionCookie, Stalls, Template,
@@ -131,7 +131,7 @@ impl Behaviour {
             access: access(reader, snippet.as_deref()),
             authentication: Authentication::read(reader, fetcher, patterns).map(Box::new),
             client_auth: ClientAuth::read(reader, fetcher, patterns).map(Box::new),
-            backend_tls: backend_tls(BackendTls::read(reader, fetcher), snippet.as_deref()),
+            backend_tls: BackendTls::read(reader, fetcher).map(Box::new),
             snippet,
             server_snippet: reader.guard("server-snippet", |text| {
                 Ok(Box::new((fingerprint(text), Snippet::parse(text, Block::Server, patterns)?)))
@@ -253,30 +253,18 @@ fn custom_headers(
     config_map: &str,
     fetcher: &mut Fetcher<'_, '_>,
 ) -> Result<Vec<ResponseEdit>, String> {
-    let source = fetcher.anywhere(DataSourceKind::ConfigMap, config_map);
+    let source = fetcher.own(DataSourceKind::ConfigMap, config_map)?;
     let edit = |(name, value): (&String, &Vec<u8>)| {
         let name = name.parse().ok().filter(|name| !is_control_header(name))?;
         let value = str::from_utf8(value).ok()?.trim();
         HeaderValue::from_str(value).ok()?;
         Some(ResponseEdit::new(
-            HeaderEdit::Set(name, Template(vec![Part::text(value)])),
+            TemplateEdit::Set(name, Template(vec![Part::text(value)])),
             Statuses::All,
         ))
     };
     let edits = fetcher.entries(&source)?.iter().map(edit).collect::<Option<_>>();
     edits.ok_or_else(|| format!("{source} has an entry that cannot be a response's header"))
-}
-
-fn backend_tls(
-    annotated: Option<BackendTls>,
-    snippet: Option<&Snippet>,
-) -> Option<Box<BackendTls>> {
-    let snippet = snippet.filter(|own| own.tls_name.is_some() || own.sends_tls_name.is_some());
-    let Some(snippet) = snippet else { return annotated.map(Box::new) };
-    let mut tls = annotated.unwrap_or_default();
-    tls.name = snippet.tls_name.clone().or(tls.name);
-    tls.sends_name = snippet.sends_tls_name.unwrap_or(tls.sends_name);
-    Some(Box::new(tls))
 }
 
 fn protocol(value: &str) -> Result<BackendProtocol, String> {
@@ -313,7 +301,7 @@ fn rewrite(target: &str) -> Result<Arc<dyn Policy>, String> {
 
 fn forwarded_prefix(value: &str) -> Result<Arc<dyn Policy>, String> {
     let name = HeaderName::from_static("x-forwarded-prefix");
-    Ok(Arc::new(TemplateRequestHeaders(vec![HeaderEdit::Set(name, Template::parse_url(value)?)])))
+    Ok(Arc::new(TemplateRequestHeaders(vec![TemplateEdit::Set(name, Template::parse_url(value)?)])))
 }
 
 fn upstream_host(value: &str) -> Result<Option<Arc<dyn Policy>>, String> {

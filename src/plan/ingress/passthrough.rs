@@ -30,7 +30,13 @@ impl Compiler<'_, '_> {
             .filter(|other| other.rank != member.rank && has_host_in(other, host));
         if let Some(older) = others.clone().find(|other| other.rank < member.rank) {
             self.shares.warn(member, older.lost_to(&what));
-        } else if self.routes().host_guard.is_none() {
+        } else if let Some(guard) = self.routes().host_guard.clone() {
+            let warning = format!(
+                "ssl-passthrough would hide the requests from the guard of the {} on {host}, so kindlb ends TLS",
+                guard.route
+            );
+            self.shares.warn(member, Reason::InvalidAnnotation.because(warning));
+        } else {
             others.for_each(|younger| self.shares.warn(younger, member.lost_to(&what)));
             let rule = self.rule(member, host.to_owned(), Some(backend), None);
             self.compiled.passthrough = Some(Arc::new(rule));

@@ -10,8 +10,8 @@ use super::member::{HTTP, HTTPS, Member};
 use super::rules::Compiler;
 use super::snippet::Snippet;
 use crate::http::policy::{
-    AnyOf, AuthProtocol, ErrorBackend, ExternalAuth, HeaderEdit, KeepClientHeaders, Permission,
-    RedirectToHttps, ReplaceForwarded, RequestId, Script, SourceRanges, Step,
+    AnyOf, AuthProtocol, ErrorBackend, ExternalAuth, KeepClientHeaders, Permission,
+    RedirectToHttps, ReplaceForwarded, RequestId, Script, SourceRanges, Step, TemplateEdit,
     TemplateRequestHeaders, TemplateResponseHeaders,
 };
 use crate::http::{ACME_CHALLENGES, Callee, Policies, Policy};
@@ -30,7 +30,7 @@ pub fn script(snippet: &Snippet, is_for_host: bool, rest: Policies) -> Arc<dyn P
     shared(Script { steps: snippet.steps.clone(), content_type, is_for_host, rest })
 }
 
-fn request_headers(edits: Vec<HeaderEdit>) -> Option<Arc<dyn Policy>> {
+fn request_headers(edits: Vec<TemplateEdit>) -> Option<Arc<dyn Policy>> {
     (!edits.is_empty()).then(|| shared(TemplateRequestHeaders(edits)))
 }
 
@@ -152,18 +152,18 @@ impl Compiler<'_, '_> {
 
         let authentication = behaviour.authentication.as_deref();
         let service = authentication.and_then(|own| own.service.as_ref());
+        let inputs = of_host.into_iter().chain(snippet).flat_map(|own| own.input_headers.clone());
+        policies.extend(request_headers(inputs.collect()));
         if snippet.or(of_host).is_some() || behaviour.balance_by().is_some() {
             policies.push(shared(KeepClientHeaders));
         }
         policies.push(shared(ReplaceForwarded { drops_unusual_names: behaviour.is_for_nginx }));
-        let inputs = of_host.into_iter().chain(snippet).flat_map(|own| own.input_headers.clone());
-        policies.extend(request_headers(inputs.collect()));
         policies.extend(self.credential_guards(member, path));
 
         policies.extend(behaviour.upstream_host.clone());
         let has_password =
             authentication.is_some_and(|own| own.password.is_some()) && needs_credentials(path);
-        let for_backend = (has_password.then(|| HeaderEdit::clear(AUTHORIZATION)).into_iter())
+        let for_backend = (has_password.then(|| TemplateEdit::clear(AUTHORIZATION)).into_iter())
             .chain(service.into_iter().flat_map(AuthService::headers_for_backend))
             .chain(snippet.into_iter().flat_map(|own| own.proxy_headers.clone()));
         policies.extend(request_headers(for_backend.collect()));

@@ -156,6 +156,7 @@ def assert_served(response):
 
 def attributes(authorizer):
     (question,) = authorizer.asked()
+    assert "invalid" not in question, question
     return question["check"]["attributes"]
 
 
@@ -222,6 +223,20 @@ def test_grpc_edits_the_headers_of_a_request_that_it_allows(guarded, authorizer,
     assert not headers.keys() & {"Authorization", "X-Checked"}
 
 
+def test_grpc_edits_the_query(guarded, authorizer, backend):
+    site = guarded(authorizer.filter("GRPC"))
+    path, query = PATH.split("?")
+    edits = {
+        "query_parameters_to_set": [{"key": "user", "value": "a&b"}],
+        "query_parameters_to_remove": [pair.partition("=")[0] for pair in query.split("&")],
+    }
+    authorizer.answer_with(check={"ok_response": edits})
+
+    assert_served(site.request())
+
+    assert [it["path"] for it in backend.asked()] == [f"{path}?user=a%26b"]
+
+
 def test_grpc_denies_in_its_own_words_or_with_403(guarded, authorizer, backend):
     site = guarded(authorizer.filter("GRPC"))
     denied = {"status": {"code": PERMISSION_DENIED}}
@@ -248,6 +263,9 @@ def test_an_error_of_grpc_lets_nothing_pass(guarded, authorizer, backend):
     assert site.request().status == 500
 
     assert len(authorizer.asked()) == 1
+
+    authorizer.answer_with(check={"error_response": {"status": {"code": "ServiceUnavailable"}}})
+    assert site.request().status == 503
     assert backend.asked() == []
 
 

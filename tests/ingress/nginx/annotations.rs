@@ -220,9 +220,11 @@ fn client_certificates_guard_the_whole_host_and_are_described_to_the_pod() {
             );
         }
         let ports = both.serve(&[("auth-tls-secret", "ca"), ("ssl-redirect", "true")]);
-        for (request, status) in
-            [("/other/a", "308"), ("-H 'Host: shop.test' https://elsewhere.test/", "421")]
-        {
+        for (request, status) in [
+            ("/other/a", "308"),
+            ("/.well-known/acme-challenge/a", "308"),
+            ("-H 'Host: shop.test' https://elsewhere.test/", "421"),
+        ] {
             assert_eq!(both.observe(request, ports)[0], status, "{request}");
         }
     });
@@ -244,6 +246,7 @@ fn snippets_set_and_clear_headers() {
             proxy_set_header X-Seen "$request_method $host $uri $args $cookie_s $arg_b $http_x_forwarded_proto $remote_addr";
             proxy_set_header Accept "";
             more_set_input_headers "X-Input: 1"; more_clear_input_headers User-Agent;
+            proxy_set_header X-Of-Inputs "$http_x_input,$http_user_agent,$remote_user";
             gzip off; proxy_buffering off;"#;
         let server =
             "more_set_headers 'X-Host: 1'; add_header X-Inherited 1; proxy_set_header X-Never 1;";
@@ -254,7 +257,7 @@ fn snippets_set_and_clear_headers() {
             ..Setup::default()
         };
         both.check(&setup, &[
-            ("-b 's=1; t=2' -H 'X-Forwarded-Proto: x' -H 'Origin: o' /a?b=c", 200),
+            ("-u ann:any -b 's=1; t=2' -H 'X-Forwarded-Proto: x' -H 'Origin: o' /a?b=c", 200),
             ("-H 'pod-1: 200|X-Powered-By: p|X-Debug-A: 1|X-Hidden: 1|X-Good: own|X-Frame-Options: own|X-A: a' /", 200),
             ("-H 'pod-1: 404' -H 'Origin: o' /", 404),
             ("/other/a", 200),

@@ -35,6 +35,8 @@ pub struct Address {
 pub struct SocketAddress {
     #[prost(string, tag = "2")]
     pub address: String,
+    #[prost(uint32, optional, tag = "3")]
+    pub port_value: Option<u32>,
 }
 
 #[derive(Message)]
@@ -71,6 +73,8 @@ pub struct CheckResponse {
     pub denied_response: Option<DeniedHttpResponse>,
     #[prost(message, optional, tag = "3")]
     pub ok_response: Option<OkHttpResponse>,
+    #[prost(message, optional, tag = "5")]
+    pub error_response: Option<DeniedHttpResponse>,
 }
 
 /// This stands for both gRPC's status and HTTP's.
@@ -98,6 +102,18 @@ pub struct OkHttpResponse {
     pub headers_to_remove: Vec<String>,
     #[prost(message, repeated, tag = "6")]
     pub response_headers_to_add: Vec<HeaderValueOption>,
+    #[prost(message, repeated, tag = "7")]
+    pub query_parameters_to_set: Vec<QueryParameter>,
+    #[prost(string, repeated, tag = "8")]
+    pub query_parameters_to_remove: Vec<String>,
+}
+
+#[derive(Message)]
+pub struct QueryParameter {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
 }
 
 #[derive(Message)]

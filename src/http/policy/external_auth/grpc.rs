@@ -27,8 +27,9 @@ pub struct GrpcAuth {
 
 impl GrpcAuth {
     pub(super) fn question(&self, request: &RequestContext<'_>, body: Bytes) -> (Head, Bytes) {
-        let socket_address =
-            Some(SocketAddress { address: request.connection.address.to_string() });
+        let (address, port) =
+            (request.connection.address.to_string(), request.connection.client_port);
+        let socket_address = Some(SocketAddress { address, port_value: Some(port.into()) });
         let attributes = AttributeContext {
             source: Some(Peer { address: Some(Address { socket_address }) }),
             request: Some(Request { http: Some(self.describe(request, body)) }),
@@ -89,15 +90,17 @@ pub(super) fn heed(answer: Response<Bytes>, request: &mut RequestContext<'_>) ->
     );
     let checked = message.and_then(|(_, message)| CheckResponse::decode(message).ok());
     let checked = checked.ok_or_else(|| failure("answers with no CheckResponse"))?;
-    if checked.status.is_none_or(|status| status.code == 0) && checked.denied_response.is_none() {
-        edit(checked.ok_response.unwrap_or_default(), request);
-        return Ok(());
-    }
-    let denied = checked.denied_response.unwrap_or_default();
+    let (denied, usual_status) = match (checked.error_response, checked.denied_response) {
+        (Some(error), _) => (error, StatusCode::INTERNAL_SERVER_ERROR),
+        (None, None) if checked.status.is_none_or(|status| status.code == 0) => {
+            edit(checked.ok_response.unwrap_or_default(), request);
+            return Ok(());
+        }
+        (None, denied) => (denied.unwrap_or_default(), StatusCode::FORBIDDEN),
+    };
     let status =
         denied.status.and_then(|status| StatusCode::from_u16(status.code.try_into().ok()?).ok());
-    let status =
-        status.filter(|status| !status.is_informational()).unwrap_or(StatusCode::FORBIDDEN);
+    let status = status.filter(|status| !status.is_informational()).unwrap_or(usual_status);
     Err(denial(status, denied.headers.iter().filter_map(header).collect(), denied.body, request))
 }
 
@@ -109,6 +112,7 @@ fn header(option: &HeaderValueOption) -> Option<(HeaderName, HeaderValue)> {
 }
 
 fn edit(edits: OkHttpResponse, request: &mut RequestContext<'_>) {
+    edit_query(&edits, &mut request.head.target.query);
     let headers = &mut request.head.headers;
     for option in &edits.headers {
         let Some((name, value)) = header(option) else { continue };
@@ -125,4 +129,20 @@ fn edit(edits: OkHttpResponse, request: &mut RequestContext<'_>) {
         .notes_mut()
         .for_response
         .extend(edits.response_headers_to_add.iter().filter_map(header));
+}
+
+/// The parameters that stay keep their spelling.
+fn edit_query(edits: &OkHttpResponse, query: &mut Option<String>) {
+    let (set, removed) = (&edits.query_parameters_to_set, &edits.query_parameters_to_remove);
+    if set.is_empty() && removed.is_empty() {
+        return;
+    }
+    let is_edited =
+        |key: &str| set.iter().map(|new| &new.key).chain(removed).any(|name| name == key);
+    let stays =
+        |pair: &&str| form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| !is_edited(&key));
+    let kept = query.iter().flat_map(|query| query.split('&')).filter(stays).join("&");
+    let mut edited = form_urlencoded::Serializer::for_suffix(kept, 0);
+    edited.extend_pairs(set.iter().map(|new| (&new.key, &new.value)));
+    *query = Some(edited.finish()).filter(|text| !text.is_empty());
 }

@@ -6,7 +6,7 @@ use http::{HeaderName, Method, Response, StatusCode, Uri};
 
 use super::answer::failure;
 use crate::http::policy::headers::adopt_host;
-use crate::http::policy::{HeaderEdit, forwarded};
+use crate::http::policy::{TemplateEdit, forwarded};
 use crate::http::template::{Scope, absolute};
 use crate::http::{Head, Refusal, Reply, RequestContext, Target, Template};
 
@@ -15,7 +15,7 @@ pub struct NginxAuth {
     pub url: Template,
     pub method: Method,
     /// These make the client's headers into those of the question.
-    pub headers: Vec<HeaderEdit>,
+    pub headers: Vec<TemplateEdit>,
     /// Where a client is sent if the answer is 401.
     pub sign_in: Option<Template>,
 }

@@ -4,7 +4,7 @@ use http::header::{CONNECTION, HOST, UPGRADE};
 use http::{HeaderName, HeaderValue, StatusCode};
 
 use crate::http::policy::{
-    AfterRewrite, HeaderEdit, Needle, Replacement, ResponseEdit, Statuses, Step,
+    AfterRewrite, Needle, Replacement, ResponseEdit, Statuses, Step, TemplateEdit,
 };
 use crate::http::{Part, PatternSyntax, Template, is_control_header};
 use crate::plan::ingress::values;
@@ -18,7 +18,7 @@ pub struct Arguments<'a> {
     pub patterns: &'a mut Patterns,
 }
 
-type Edits = Result<Vec<HeaderEdit>, String>;
+type Edits = Result<Vec<TemplateEdit>, String>;
 
 /// Returns `None` for a header that the proxy deals with by itself, as those for WebSocket.
 pub fn header_name(written: &str, value: &str) -> Result<Option<HeaderName>, String> {
@@ -50,9 +50,9 @@ impl Arguments<'_> {
     }
 
     /// `NAME VALUE`
-    pub fn header(&self, given: &[&str]) -> Result<Option<HeaderEdit>, String> {
+    pub fn header(&self, given: &[&str]) -> Result<Option<TemplateEdit>, String> {
         let [name, value] = given else { return Err(WRONG_ARGUMENTS.into()) };
-        Ok(self.name_and_value(name, value)?.map(|(name, value)| HeaderEdit::Set(name, value)))
+        Ok(self.name_and_value(name, value)?.map(|(name, value)| TemplateEdit::Set(name, value)))
     }
 
     /// `NAME VALUE [always]`
@@ -63,7 +63,7 @@ impl Arguments<'_> {
             _ => return Err(WRONG_ARGUMENTS.into()),
         };
         let header = self.name_and_value(name, value)?;
-        Ok(header.map(|(name, value)| ResponseEdit::new(HeaderEdit::Add(name, value), statuses)))
+        Ok(header.map(|(name, value)| ResponseEdit::new(TemplateEdit::Add(name, value), statuses)))
     }
 
     /// `'NAME: VALUE'...`
@@ -80,7 +80,7 @@ impl Arguments<'_> {
         let edit = |written: &&str| {
             let name = without_option(written)?.trim().trim_end_matches(':');
             match name.strip_suffix('*') {
-                Some(start) => Ok(Some(HeaderEdit::ClearPrefix(start.to_ascii_lowercase()))),
+                Some(start) => Ok(Some(TemplateEdit::ClearPrefix(start.to_ascii_lowercase()))),
                 None => self.header(&[name, ""]),
             }
         };

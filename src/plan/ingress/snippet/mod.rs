@@ -13,7 +13,9 @@ pub use self::arguments::{cookie_domain, replacement};
 pub use self::tokens::words;
 use self::tokens::{Directive, directives, shown};
 use super::values;
-use crate::http::policy::{HeaderEdit, Permission, ResponseEdit, ResponseRewrite, Statuses, Step};
+use crate::http::policy::{
+    Permission, ResponseEdit, ResponseRewrite, Statuses, Step, TemplateEdit,
+};
 use crate::http::{Part, Template};
 use crate::model::Sources;
 use crate::plan::limits;
@@ -50,9 +52,9 @@ pub struct Snippet {
     pub default_type: Option<HeaderValue>,
     pub access: Vec<(Permission, Sources)>,
     /// These edit the request before any authentication.
-    pub input_headers: Vec<HeaderEdit>,
+    pub input_headers: Vec<TemplateEdit>,
     /// These edit it for the backend only.
-    pub proxy_headers: Vec<HeaderEdit>,
+    pub proxy_headers: Vec<TemplateEdit>,
     /// The edits of the module headers-more, which come before those of `add_header` and `expires`.
     pub more_headers: Vec<ResponseEdit>,
     pub added_headers: Vec<ResponseEdit>,
@@ -141,6 +143,7 @@ impl Snippet {
             ("allow", _) => self.access.push((Permission::Allow, clients(only()?)?)),
             ("deny", _) => self.access.push((Permission::Deny, clients(only()?)?)),
             ("client_max_body_size", _) => self.body_limit = Some(values::size(only()?)?),
+            ("proxy_ssl_verify", _) if given == ["off"] => {}
             ("proxy_ssl_name", _) => self.tls_name = Some(values::host(only()?)?),
             ("proxy_ssl_server_name", _) => self.sends_tls_name = Some(values::switch(only()?)?),
             _ => return Ok(false),
@@ -168,8 +171,8 @@ fn expires(time: &str) -> Result<Vec<ResponseEdit>, String> {
         _ => format!("max-age={}", values::nginx_seconds(time.trim_start_matches('+'))?),
     };
     let edits = [
-        HeaderEdit::Set(CACHE_CONTROL, Template(vec![Part::Text(control)])),
-        HeaderEdit::clear(EXPIRES),
+        TemplateEdit::Set(CACHE_CONTROL, Template(vec![Part::Text(control)])),
+        TemplateEdit::clear(EXPIRES),
     ];
     Ok(edits.map(|edit| ResponseEdit::new(edit, Statuses::Successful)).into())
 }

@@ -93,7 +93,7 @@ fn what_is_not_implemented_makes_its_own_rule_answer_500_and_the_status_says_so(
         ),
         ("sessionPersistence", json!({"type": "Query"}), "sessions of the type Query"),
         ("timeouts", json!({"request": "soon"}), "not a duration"),
-        ("retry", json!({"attempts": 1000}), "the limit of 32"),
+        ("retry", json!({"attempts": 1000}), "the limit of 256"),
         (
             "filters",
             json!([{"type": "RequestHeaderModifier", "requestHeaderModifier": {"remove": ["Content-Length"]}}]),
@@ -194,6 +194,7 @@ fn only_a_request_that_is_safe_to_repeat_is_repeated_without_a_rule() {
     assert_eq!(count(None, http::Method::POST, Outcome::Declined), 2);
     assert_eq!(count(None, http::Method::GET, Outcome::TimedOut), 0);
     let retry = Retry { codes: vec![503], attempts: 3, backoff: Duration::ZERO, conditions: None };
+    assert_eq!(count(Some(&retry), http::Method::GET, Outcome::Broken), 3);
     for (code, retries) in [(503, 3), (500, 0)] {
         assert_eq!(
             count(Some(&retry), http::Method::POST, Outcome::Answered(code.try_into().unwrap())),

@@ -215,7 +215,7 @@ fn a_guard_that_is_not_implemented_or_cannot_be_read_closes_its_own_ingress_only
         ("enable-modsecurity", "true"),
         ("whitelist-source-range", "10.0.0.0/33"),
         ("whitelist-source-range", ","),
-        ("rewrite-target", "/$remote_user"),
+        ("rewrite-target", "/$geoip_city"),
         ("rewrite-target", "/a\r\nb: c"),
         ("backend-protocol", "FCGI"),
     ] {
@@ -368,7 +368,7 @@ fn no_spelling_and_no_fault_of_a_guarded_path_leads_to_an_open_rule() {
         .nginx("whitelist-source-range", "0.0.0.0/0");
     world
         .ingress("rewritten", &["shop.test/vault(/|$)(.*) web"])
-        .nginx("rewrite-target", "/$remote_user");
+        .nginx("rewrite-target", "/$geoip_city");
     assert_answers(
         &mut world,
         &[
