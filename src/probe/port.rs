@@ -24,6 +24,8 @@ const AFTER_A_CHANGE: [Duration; 2] = [Duration::from_secs(2), Duration::from_se
 const CONFIRMATIONS: u32 = 8;
 /// For a port that has failed intermittently, as when only a leader pod listens.
 const CONFIRMATIONS_IF_FLAKY: u32 = 48;
+/// A front picks a node at random. With one of two dead and not yet left out, eight would all fail once in 256 times.
+const CONFIRMATIONS_OF_PATH: u32 = 20;
 /// The confirmations are spread over this time.
 const CONFIRMATION_TIME: Duration = Duration::from_millis(1200);
 /// A port that is open answers long before this, and then needs no confirmation.
@@ -277,7 +279,11 @@ impl<'a> PortWatch<'a> {
 
     /// Makes the attempts that follow the first.
     async fn confirm(&self, has_first_returned: &AtomicBool) -> Option<ProbeResult> {
-        let count = if *self.is_flaky.lock() { CONFIRMATIONS_IF_FLAKY } else { CONFIRMATIONS };
+        let count = match (*self.is_flaky.lock(), self.is_path) {
+            (true, _) => CONFIRMATIONS_IF_FLAKY,
+            (false, true) => CONFIRMATIONS_OF_PATH,
+            (false, false) => CONFIRMATIONS,
+        };
         let (step, is_silent) = (CONFIRMATION_TIME / count, *self.group.is_silent.lock());
         sleep(if is_silent { TIMEOUT + step } else { step }).await;
         self.team.iter().for_each(|team| team.raise_alarm());

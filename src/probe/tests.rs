@@ -294,3 +294,15 @@ async fn among_a_thousand_services_an_edit_that_kube_proxy_is_slow_to_follow_sho
     probes[0].0.send_replace(paced(2));
     assert_eq!(lab.answer(&[Up], 1100).await, Some(Up));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_path_is_not_blamed_for_a_run_of_attempts_that_all_draw_a_dead_node() {
+    let lab = Lab::default();
+    let _probe = lab.start(Probe::Path(Vantage::Machine, at(2, 0)), paced(0));
+    // The first attempt takes the second answer.
+    let unlucky = [&[Up][..], &[Down; 16]].concat();
+    for _ in 0..3000 {
+        assert_ne!(lab.answer(&unlucky, 1).await, Some(Down));
+    }
+    assert_eq!(lab.count(Up), 1);
+}
