@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::net::TcpStream;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::cluster::TestCluster;
 use crate::sandbox::{sealed, wait_for};
 use crate::site::{Site, ingress};
@@ -122,6 +124,29 @@ fn a_redirect_to_https_and_a_preflight_come_before_the_password() {
 }
 
 #[test]
+fn a_password_file_as_an_editor_saves_it_means_the_same() {
+    sealed(async {
+        for file in [
+            "\u{feff}ann:{PLAIN}secret",
+            "bob:{PLAIN}other\r\nann:{PLAIN}secret\r\n",
+            "# Staff\n\n  ann:{PLAIN}secret \t\n\n",
+            "ann: {PLAIN}secret:a comment",
+        ] {
+            let mut cluster = TestCluster::new();
+            cluster.add_data("users", &[("auth", file)]);
+            let guard = [("auth-type", "Basic"), ("auth-secret", "users")];
+            let proxy = cluster.serve(vec![ingress(&[("shop.test/", 1)], &guard)]);
+            let site = Site { proxy, cluster };
+            let status = |password: &str| {
+                let credentials = BASE64_STANDARD.encode(format!("ann:{password}"));
+                site.get("shop.test/", &[&format!("authorization: Basic {credentials}")]).status()
+            };
+            assert_eq!((status("secret"), status("other")), (200, 401), "{file:?}");
+        }
+    });
+}
+
+#[test]
 fn while_passwords_are_hashed_other_requests_are_answered() {
     sealed(async {
         // With this cost each check takes seconds, and there are more of them than the proxy has threads.
@@ -137,8 +162,7 @@ fn while_passwords_are_hashed_other_requests_are_answered() {
 
         let guess = |user| {
             let mut stream = TcpStream::connect(site.proxy).unwrap();
-            let credentials =
-                base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("u{user}:guess"));
+            let credentials = BASE64_STANDARD.encode(format!("u{user}:guess"));
             write!(
                 stream,
                 "GET / HTTP/1.1\r\nhost: shop.test\r\nauthorization: Basic {credentials}\r\n\r\n"

@@ -27,18 +27,14 @@ impl ClientAuth {
         fetcher: &mut Fetcher<'_, '_>,
         patterns: &mut Patterns,
     ) -> Option<Self> {
-        let need = reader.guard("auth-tls-verify-client", |value| {
-            let optional = [
-                ("optional", CertificateNeed::ValidOrNone),
-                ("optional_no_ca", CertificateNeed::Any),
-            ];
-            match values::switch(value) {
-                Ok(is_on) => Ok(is_on.then_some(CertificateNeed::Valid)),
-                Err(_) => {
-                    values::one_of(value, &optional).map(Some).map_err(|cause| cause + ", on, off")
-                }
-            }
-        });
+        // As in ingress-nginx, any other word leaves the check on, even "false".
+        let needs = [
+            ("on", Some(CertificateNeed::Valid)),
+            ("optional", Some(CertificateNeed::ValidOrNone)),
+            ("optional_no_ca", Some(CertificateNeed::Any)),
+            ("off", None),
+        ];
+        let need = reader.read("auth-tls-verify-client", |value| values::one_of(value, &needs));
         let need = need.unwrap_or(Some(CertificateNeed::Valid));
         let subject = reader
             .guard("auth-tls-match-cn", |text| patterns.get(PatternSyntax::Pcre, "", text, ""));

@@ -219,6 +219,10 @@ fn client_certificates_guard_the_whole_host_and_are_described_to_the_pod() {
                 ],
             );
         }
+        for (mode, status) in [("off", "200"), ("Off", "200"), ("false", "400"), ("0", "400")] {
+            let ports = both.serve(&[("auth-tls-secret", "ca"), ("auth-tls-verify-client", mode)]);
+            assert_eq!(both.observe("https://shop.test/", ports)[0], status, "{mode}");
+        }
         let ports = both.serve(&[("auth-tls-secret", "ca"), ("ssl-redirect", "true")]);
         for (request, status) in [
             ("/other/a", "308"),
