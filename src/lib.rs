@@ -6,6 +6,7 @@
 #![recursion_limit = "256"]
 
 pub mod access;
+pub mod authority;
 pub mod autostart;
 pub mod cli;
 pub mod cluster;
@@ -25,3 +26,4 @@ pub mod probe;
 pub mod proxy;
 pub mod stream;
 pub mod task;
+pub mod trust;

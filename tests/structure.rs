@@ -18,13 +18,15 @@ fn allowed(module: &str) -> Vec<&'static str> {
         "http" | "error" => vec!["model"],
         "plan" => vec!["model", "http"],
         "handover" => vec!["task"],
-        "os" | "engine" | "stream" | "names" | "autostart" => plumbing,
+        "os" | "engine" | "stream" | "names" | "autostart" | "authority" => plumbing,
+        "trust" => [&plumbing[..], &["authority"]].concat(),
         "access" => [&plumbing[..], &["stream"]].concat(),
         "cluster" | "probe" | "forward" | "control" => [&plumbing[..], &["engine"]].concat(),
-        "proxy" => [&plumbing[..], &["http", "stream"]].concat(),
-        "daemon" => [&all_below_daemon[..], &["proxy"]].concat(),
+        "proxy" => [&plumbing[..], &["http", "stream", "authority"]].concat(),
+        "daemon" => [&all_below_daemon[..], &["proxy", "authority"]].concat(),
         "doctor" => [&all_below_daemon[..], &["daemon"]].concat(),
-        "cli" => [&all_below_daemon[..], &["daemon", "doctor", "autostart"]].concat(),
+        "cli" => [&all_below_daemon[..], &["daemon", "doctor", "autostart", "authority", "trust"]]
+            .concat(),
         new => panic!("say here, and in docs/architecture.md, what `{new}` may import"),
     }
 }

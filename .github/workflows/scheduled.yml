@@ -28,6 +28,7 @@ jobs:
           - podman-machine
           - wine
           - systemd
+          - browsers
     runs-on: ubuntu-24.04
     timeout-minutes: 180
     steps:

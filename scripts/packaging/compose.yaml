@@ -13,6 +13,8 @@ services:
     network_mode: host
     volumes:
       - /var/run/docker.sock:/var/run/docker.sock
+      # For the certificate authority.
+      - /var/lib/kindlb:/var/lib/kindlb
     # For the socket of `kindlb status`, which kindlb will not put where others can write.
     tmpfs:
       - /run/kindlb:mode=755

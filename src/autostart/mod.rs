@@ -11,7 +11,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 pub use self::definition::{COMMAND, Settings, Variables};
 use self::definition::{Definition, MARK};
@@ -59,8 +59,8 @@ pub fn register(settings: &Settings) -> Result<()> {
         System::MacOs => (launchd::plist(&definition).into_bytes(), launchd::REGISTER),
         System::Windows => (scheduler::task(&definition, &scheduler::user()), scheduler::REGISTER),
     };
-    program::replace(&settings_path(), &serde_json::to_vec(settings)?, 0o600)?;
-    program::replace(&definition_path(), &content, 0o644)?;
+    os::replace_file(&settings_path(), &serde_json::to_vec(settings)?, 0o600)?;
+    os::replace_file(&definition_path(), &content, 0o644)?;
     run_all(commands)
 }
 
@@ -81,12 +81,12 @@ pub fn disable() -> Result<()> {
             System::MacOs => launchd::DISABLE,
             System::Windows => scheduler::DISABLE,
         })?;
-        program::remove(&definition_path())?;
+        os::remove_file(&definition_path())?;
     }
     if System::THIS == System::Linux {
         run_all(systemd::FORGET)?;
     }
-    program::remove(&settings_path())?;
+    os::remove_file(&settings_path())?;
     program::uninstall()
 }
 
@@ -111,14 +111,10 @@ fn run_all(lines: &[&str]) -> Result<()> {
         let path = definition_path();
         let word = |word| if word == "FILE" { path.as_os_str() } else { OsStr::new(word) };
         let words = Vec::from_iter(line.trim_start_matches('-').split(' ').map(word));
-        let output = Command::new(words[0]).args(&words[1..]).stdin(Stdio::null()).output();
-        let output = output.with_context(|| format!("cannot run `{line}`"))?;
-        let printed = String::from_utf8_lossy(&output.stderr);
-        ensure!(
-            output.status.success() || line.starts_with('-'),
-            "`{line}` failed: {}",
-            printed.trim()
-        );
+        let outcome = os::run(Command::new(words[0]).args(&words[1..]).stdin(Stdio::null()));
+        if !line.starts_with('-') {
+            outcome?;
+        }
     }
     Ok(())
 }

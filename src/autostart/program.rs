@@ -4,9 +4,9 @@
 //! one in `~/.cargo/bin`, is copied.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::model::System;
 use crate::os;
@@ -31,31 +31,9 @@ pub fn install() -> Result<PathBuf> {
     if own.ancestors().all(os::only_root_can_write) {
         return uninstall().map(|()| own);
     }
-    replace(&copy, &fs::read(own)?, 0o755).map(|()| copy)
+    os::replace_file(&copy, &fs::read(own)?, 0o755).map(|()| copy)
 }
 
 pub fn uninstall() -> Result<()> {
-    remove(&copy_path())
-}
-
-/// Writes a file whole or not at all, also across a power cut.
-pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let write = || {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let new = path.with_added_extension("new");
-        let mut file = os::private_file().truncate(true).open(&new)?;
-        io::Write::write_all(&mut file, content)?;
-        os::set_mode(&file, mode)?;
-        file.sync_all()?;
-        drop(file);
-        fs::rename(new, path)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-pub fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
-    }
+    os::remove_file(&copy_path())
 }

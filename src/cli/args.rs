@@ -111,7 +111,18 @@ pub enum Command {
         #[command(flatten)]
         names: NameFlags,
     },
-    /// Remove all that kindlb ever made, also after a crash
+    /// Have this machine and its browsers trust kindlb's authority
+    Trust,
+    /// Take that authority out of their stores
+    Untrust,
+    /// Print the certificate of that authority
+    Ca {
+        /// Replace the authority if it cannot sign for this domain; may be repeated
+        // No environment variable: an authority is widened only on request.
+        #[arg(long, value_name = "DOMAIN", value_delimiter = ',', value_parser = domain)]
+        domain: Vec<String>,
+    },
+    /// Remove all that kindlb made but its authority, also after a crash
     Cleanup,
     /// Print the version
     Version,

@@ -1,6 +1,7 @@
 //! Parses the command line, runs the command and turns its outcome into an exit status.
 
 mod args;
+mod authority;
 mod background;
 mod doctor;
 mod entries;
@@ -121,6 +122,9 @@ async fn execute(command: Command, cli: &Cli, log: Option<PathBuf>) -> Result<Ex
         Command::Connect { kubeconfig, context, names } => {
             daemon::connect::run(kubeconfig, context, or_usage_error(names.settings())).await?
         }
+        Command::Trust => authority::trust().await?,
+        Command::Untrust => authority::untrust()?,
+        Command::Ca { domain } => authority::ca(&domain).await?,
         Command::Cleanup => daemon::cleanup::run().await?,
         Command::Version => print(format!("kindlb {}\n", env!("CARGO_PKG_VERSION")))?,
         Command::ListImages => {}

@@ -104,6 +104,9 @@ pub struct Launch {
     /// Release 62aa961 does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finds_engine: Option<bool>,
+    /// The certificate of the authority that it signs with, as PEM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authority: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -20,6 +20,7 @@ use super::state::{Pass, Snapshots};
 use super::stop::{judge_removal, running_clusters, take_down};
 use super::watches::Watches;
 use crate::access::link::link_name;
+use crate::authority::Authority;
 use crate::cluster::Permission;
 use crate::control::{Ending, Identity, Launch};
 use crate::engine::{Engine, Lock};
@@ -45,6 +46,7 @@ impl Daemon {
     pub async fn open(
         options: Options,
         launch: Launch,
+        authority: Option<Arc<Authority>>,
         engine: impl Future<Output = Result<Engine>>,
     ) -> Result<Self> {
         check_early(&options, None)?;
@@ -79,6 +81,9 @@ impl Daemon {
             Arc::new(Environment { options, engine, host_problem, handover, snapshots });
         let metrics = proxy::Metrics::default();
         let proxy = Proxy::new(metrics.clone(), environment.handover.clone());
+        if let Some(authority) = authority {
+            proxy.sign_with(authority);
+        }
         let planned = environment.snapshots.planned_objects.clone();
         let measures = Measures::new(metrics.clone(), planned, proxy.refusals());
         let reporter = Reporter::new(environment.clone(), machine.meter(), metrics);

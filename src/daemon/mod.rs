@@ -6,6 +6,7 @@
 //!
 //! Each hands the next a [snapshot](state), and none waits for another's slow work.
 
+mod authority;
 pub mod cleanup;
 mod clusters;
 pub mod connect;

@@ -1,6 +1,7 @@
 //! The daemon's process. It serves one engine at a time and, if it is enabled, waits for one.
 
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,7 +11,8 @@ use super::cleanup::clear_machine;
 use super::controls::{self, Answering, Server};
 use super::lifecycle::Daemon;
 use super::machine::Machine;
-use super::{local, metrics};
+use super::{authority, local, metrics};
+use crate::authority::Authority;
 use crate::control::{ENGINE_RETRY, Ending, Identity, Launch, Standby, Starting};
 use crate::engine::{self, Engine};
 use crate::error::{WarnOnce, explain, failure, to_failure};
@@ -22,12 +24,15 @@ use crate::task::Backoff;
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Runs the daemon until a signal or `kindlb stop` ends it.
-pub async fn run(options: Options, launch: Launch) -> Result<()> {
+pub async fn run(options: Options, mut launch: Launch) -> Result<()> {
     let starting = Starting::announce();
     let signals = StopSignals::listen().context("cannot listen for signals")?;
+    let authority = authority::open(&options);
+    launch.authority = authority.as_ref().map(|authority| authority.root.pem.clone());
     let mut process = Process {
         options,
         launch,
+        authority,
         starting,
         stops: Stops { signals, control: None },
         shunned: Vec::new(),
@@ -47,6 +52,7 @@ pub async fn run(options: Options, launch: Launch) -> Result<()> {
 struct Process {
     options: Options,
     launch: Launch,
+    authority: Option<Arc<Authority>>,
     /// Held until the control socket is open.
     starting: Option<Starting>,
     stops: Stops,
@@ -151,7 +157,8 @@ impl Process {
             }
         };
         let opening = async {
-            let daemon = Daemon::open(self.options.clone(), self.launch.clone(), engine).await?;
+            let (options, launch) = (self.options.clone(), self.launch.clone());
+            let daemon = Daemon::open(options, launch, self.authority.clone(), engine).await?;
             let metrics = match self.options.metrics_address {
                 Some(address) => Some(metrics::serve(address, daemon.controls.clone()).await?),
                 None => None,

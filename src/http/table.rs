@@ -45,7 +45,8 @@ pub enum Handling {
 #[derive(Clone, Debug, Default, Hash)]
 pub struct ServerTls {
     pub certificates: Vec<KeyPair>,
-    /// The proxy makes a certificate for this name.
+    /// There is no Secret. kindlb's authority signs for the hosts that it can, and the others get a
+    /// self-signed certificate for this name.
     pub self_signed: Option<String>,
     /// The CAs that client certificates are verified against.
     pub client_authorities: Option<Authorities>,
@@ -80,6 +81,13 @@ impl PortTable {
             _ => self.https_routes(listener),
         });
         self.listeners.has_exact(host) || routes.is_some_and(|routes| routes.hosts.has_exact(host))
+    }
+
+    /// Tells whether an HTTPS listener has a rule for this host, or a default backend.
+    pub fn has_rules_for(&self, listener: &ListenerTable, host: &str) -> bool {
+        self.https_routes(listener).is_some_and(|routes| {
+            routes.fallback.is_some() || routes.hosts.matching(host).next().is_some()
+        })
     }
 
     /// Tells whether the certificate for a server name may be in a Secret that is still being read.

@@ -12,6 +12,10 @@ use rustls::sign::CertifiedKey;
 
 /// The common name of the certificates that the proxy makes for hosts that have none.
 pub const SELF_SIGNED_NAME: &str = "kindlb self-signed";
+/// The self-signed certificate of a listener for any host is made out to this name.
+pub const ANY_HOST: &str = "kindlb.invalid";
+/// The common name of kindlb's own authority begins with this.
+pub const AUTHORITY_NAME: &str = "kindlb authority";
 
 /// ring builds with a C compiler alone, and the client for Kubernetes has it already.
 #[expect(deprecated, reason = "it lacks only post-quantum key exchange, which no client requires")]

@@ -1,5 +1,6 @@
 //! What differs between operating systems, except for aliases and nftables.
 
+mod files;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod native;
@@ -18,8 +19,9 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+pub use self::files::{remove_file, replace_file};
 pub use self::native::*;
-pub use self::process::{describe_process, is_suspended, managed_restart};
+pub use self::process::{describe_process, is_suspended, managed_restart, run};
 use crate::model::Family;
 
 /// Only on Linux can the engine's containers be on this machine's own kernel.

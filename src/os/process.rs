@@ -1,5 +1,10 @@
 //! What can be learnt about a process.
 
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::model::text::join;
 use std::sync::LazyLock;
 use std::{env, fs};
 
@@ -31,4 +36,15 @@ pub fn managed_restart() -> Option<&'static str> {
 pub fn is_suspended(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/status"))
         .is_ok_and(|status| status.contains("\nState:\tT"))
+}
+
+/// Runs a program to its end, and returns its output. A failure is described by what it has printed.
+pub fn run(command: &mut Command) -> Result<String> {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let line = join(words.map(|word| word.display()), " ");
+    let output = command.output().with_context(|| format!("cannot run `{line}`"))?;
+    let [printed, complaint] =
+        [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    ensure!(output.status.success(), "`{line}` failed: {}", (complaint + printed.clone()).trim());
+    Ok(printed.into_owned())
 }

@@ -3,11 +3,12 @@
 use std::fs::{self, DirBuilder};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{self, Uid};
@@ -82,6 +83,41 @@ pub fn state_folder() -> Result<PathBuf> {
         found.is_dir() && found.uid() == Uid::effective().as_raw() && found.mode() & 0o022 == 0;
     ensure!(is_safe, "other users can write to {}; remove it", folder.display());
     Ok(folder)
+}
+
+/// Returns where root keeps what outlasts a reboot.
+pub fn system_data_folder() -> Result<PathBuf> {
+    let is_mac = cfg!(target_os = "macos");
+    Ok(if is_mac { "/Library/Application Support/kindlb" } else { "/var/lib/kindlb" }.into())
+}
+
+/// Returns the same for the invoking user. sudo drops XDG_DATA_HOME, so that is not read.
+pub fn user_data_folder() -> Result<PathBuf> {
+    let home = invoking_user().home;
+    ensure!(home.is_absolute(), "this user has no home folder");
+    Ok(home.join(".local/share/kindlb"))
+}
+
+/// Returns this process's own one of those, created if need be.
+pub fn data_folder() -> Result<PathBuf> {
+    let folder = if is_elevated() { system_data_folder()? } else { user_data_folder()? };
+    if !folder.is_dir() {
+        // Whatever the umask, users must be able to read the certificate of root's authority.
+        let mode = fs::Permissions::from_mode(if is_elevated() { 0o755 } else { 0o700 });
+        let made = fs::create_dir_all(&folder).and_then(|()| fs::set_permissions(&folder, mode));
+        made.with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+    Ok(folder)
+}
+
+/// Returns a command that runs as the user behind sudo, if there is one.
+pub fn command_of_invoking_user(program: &str) -> Command {
+    let mut command = Command::new(program);
+    if let Some(uid) = sudo_user() {
+        let listed = unistd::User::from_uid(uid).ok().flatten();
+        command.uid(uid.as_raw()).gid(listed.map_or(uid.as_raw(), |user| user.gid.as_raw()));
+    }
+    command
 }
 
 pub fn hosts_file() -> PathBuf {

@@ -47,6 +47,16 @@ pub fn state_folder() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// An elevated process is the same user, so these are all one folder.
+pub use {
+    state_folder as data_folder, state_folder as system_data_folder,
+    state_folder as user_data_folder,
+};
+
+pub fn command_of_invoking_user(program: &str) -> Command {
+    Command::new(program)
+}
+
 pub fn state_folders() -> Vec<PathBuf> {
     Vec::from_iter(state_folder().ok())
 }

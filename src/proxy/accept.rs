@@ -176,7 +176,8 @@ impl Client {
         };
         match &listener.handling {
             Handling::Https(tls, _) => {
-                let config = self.core.configs.server(tls, true)?;
+                let served = table.has_rules_for(listener, &name).then_some(&*name);
+                let config = self.core.configs.server(tls, true, served)?;
                 self.tls = Some((name, tls.client_check));
                 let checking = tls.client_authorities.is_some().then(|| Box::new(tls.clone()));
                 drop(table);
@@ -188,7 +189,8 @@ impl Client {
                 self.serve_http(stream).await
             }
             Handling::Terminate(tls, routes) => {
-                let (rule, config) = (rule_for(routes)?, self.core.configs.server(tls, false)?);
+                let rule = rule_for(routes)?;
+                let config = self.core.configs.server(tls, false, Some(&name))?;
                 drop(table);
                 let stream = within(HEAD_TIMEOUT, hello.accept(stream, config)).await?;
                 self.relay(rule, stream, None).await

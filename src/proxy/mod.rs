@@ -10,6 +10,7 @@ mod error_body;
 mod exchange;
 mod http1;
 mod idle;
+mod issuing;
 mod limits;
 mod mask;
 mod metrics;
@@ -45,6 +46,7 @@ pub use self::shared::Tables;
 pub use self::tally::{RouteTally, Tallies, Tally};
 use self::tls::Configs;
 pub use self::watchers::{Meter, Tap, Watchers};
+use crate::authority::Authority;
 use crate::handover::Handover;
 use crate::http::Limiter;
 use crate::model::{Health, ProxySocket, ProxyState, Reason};
@@ -85,6 +87,11 @@ impl Proxy {
         };
         let workers = Workers::named("proxy").polling_after(batching::TASKS_BETWEEN_POLLS);
         Self { workers, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
+    }
+
+    /// Without an authority, the hosts that have no Secret get self-signed certificates.
+    pub fn sign_with(&self, authority: Arc<Authority>) {
+        self.core.configs.sign_with(authority);
     }
 
     pub fn watchers(&self) -> Arc<Watchers> {

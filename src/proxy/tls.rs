@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail, ensure};
 
@@ -15,8 +15,10 @@ use tokio::io::AsyncReadExt;
 
 use tokio_rustls::server::{StartHandshake, TlsStream};
 
+use super::issuing::Issuing;
 use super::socket::Socket;
 use super::verify::{BackendVerifier, ClientVerifier};
+use crate::authority::Authority;
 use crate::http::{ClientTls, Handling, PeerCertificate, PortTable, ServerTls};
 use crate::model::{KeyPair, SELF_SIGNED_NAME, crypto, fingerprint};
 use crate::task::Shared;
@@ -33,6 +35,7 @@ pub struct Configs {
     clients: Shared<HashMap<u64, Arc<ClientConfig>>>,
     /// These judge a client after a handshake that admits anyone.
     verifiers: Shared<HashMap<u64, Arc<ClientVerifier>>>,
+    issuing: OnceLock<Arc<Issuing>>,
 }
 
 fn cached<T>(
@@ -49,6 +52,10 @@ fn cached<T>(
 }
 
 impl Configs {
+    pub fn sign_with(&self, authority: Arc<Authority>) {
+        self.issuing.get_or_init(|| Arc::new(Issuing::new(authority)));
+    }
+
     pub fn keep_only<'a>(&self, tables: impl Iterator<Item = &'a PortTable>) {
         let mut clients = self.clients.lock();
         if clients.len() > MOST_CONFIGS {
@@ -61,26 +68,39 @@ impl Configs {
         }
         let listeners = tables.flat_map(|table| table.listeners.values());
         let in_use = listeners.filter_map(|listener| match &listener.handling {
-            Handling::Https(tls, _) => Some(fingerprint((tls, true))),
-            Handling::Terminate(tls, _) => Some(fingerprint((tls, false))),
+            Handling::Https(tls, _) => Some((tls, true)),
+            Handling::Terminate(tls, _) => Some((tls, false)),
             Handling::Http(_) | Handling::Passthrough(_) | Handling::Broken(_) => None,
         });
-        let in_use: HashSet<u64> = in_use.collect();
+        let keys = |(tls, is_http)| [false, true].map(|issues| fingerprint((tls, is_http, issues)));
+        let in_use: HashSet<u64> = in_use.flat_map(keys).collect();
         self.servers.lock().retain(|key, _| in_use.contains(key));
     }
 
-    pub fn server(&self, tls: &ServerTls, is_http: bool) -> Result<Arc<ServerConfig>> {
-        cached(&self.servers, fingerprint((tls, is_http)), || {
+    /// `served` is the server name, if some rule is for that host.
+    pub fn server(
+        &self,
+        tls: &ServerTls,
+        is_http: bool,
+        served: Option<&str>,
+    ) -> Result<Arc<ServerConfig>> {
+        let issuing = self.issuing.get().filter(|issuing| {
+            tls.self_signed.is_some() && served.is_some_and(|it| issuing.authority.root.covers(it))
+        });
+        cached(&self.servers, fingerprint((tls, is_http, issuing.is_some())), || {
             let verifier = match &tls.client_authorities {
                 Some(authorities) => Arc::new(ClientVerifier::new(authorities, tls.admits_anyone)?),
                 None => WebPkiClientVerifier::no_client_auth(),
             };
-            let mut certificates = tls.certificates.clone();
-            certificates.extend(tls.self_signed.as_deref().map(self_signed).transpose()?);
+            let resolver: Arc<dyn ResolvesServerCert> = match (issuing, &tls.self_signed) {
+                (Some(issuing), _) => issuing.clone(),
+                (None, Some(host)) => Arc::new(Certificates(vec![self_signed(host)?])),
+                (None, None) => Arc::new(Certificates(tls.certificates.clone())),
+            };
             let mut config = ServerConfig::builder_with_provider(crypto())
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
-                .with_cert_resolver(Arc::new(Certificates(certificates)));
+                .with_cert_resolver(resolver);
             // Each ticket costs both ends time, and a resumed connection gets a new one anyway.
             config.send_tls13_tickets = 1;
             if is_http {
@@ -234,12 +254,12 @@ mod tests {
         };
 
         let configs = Configs::default();
-        let first = configs.server(&tls("shop.test"), false).unwrap();
+        let first = configs.server(&tls("shop.test"), false, None).unwrap();
         for number in 0..=MOST_CONFIGS {
-            configs.server(&tls(&format!("host-{number}.test")), false).unwrap();
+            configs.server(&tls(&format!("host-{number}.test")), false, None).unwrap();
         }
         configs.keep_only([&table].into_iter());
-        assert!(Arc::ptr_eq(&first, &configs.server(&tls("shop.test"), false).unwrap()));
+        assert!(Arc::ptr_eq(&first, &configs.server(&tls("shop.test"), false, None).unwrap()));
         assert_eq!(configs.servers.lock().len(), 1);
     }
 }

@@ -23,7 +23,7 @@ pub struct TestCluster {
     pub https: Option<SocketAddr>,
     inventory: Inventory,
     objects: Objects,
-    proxy: Proxy,
+    pub proxy: Proxy,
 }
 
 pub fn backend(service: usize) -> IngressBackend {

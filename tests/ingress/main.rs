@@ -4,6 +4,7 @@
 mod annotations;
 mod authentication;
 mod balancing;
+mod certificates;
 mod cluster;
 mod conformance;
 mod nginx;

@@ -7,7 +7,7 @@ use webpki::{EndEntityCert, Error, KeyUsage};
 
 use crate::doctor::Finding;
 use crate::model::text::join_first;
-use crate::model::{SELF_SIGNED_NAME, crypto, names_host};
+use crate::model::{AUTHORITY_NAME, SELF_SIGNED_NAME, System, crypto, names_host};
 
 const RENEW: &str = "renew it; kindlb takes up a changed Secret by itself";
 const TRUST: &str = "add its authority to this machine's trust store, or name it in SSL_CERT_FILE; `curl -k` skips the check";
@@ -34,7 +34,9 @@ pub fn judge(
     if is_self_signed && leaf.subject().ends_with(SELF_SIGNED_NAME.as_bytes()) {
         return Finding::warning(
             "it is kindlb's self-signed default, so browsers warn and curl needs -k",
-            Some(format!("list {host} under `tls:` in its Ingress, with a Secret that exists")),
+            Some(format!(
+                "give {host} a Secret that exists, or use a name in .test, .localhost or a --domain"
+            )),
         );
     }
     if !names_host(der, host) {
@@ -66,6 +68,14 @@ pub fn judge(
         }
         Err(_) if is_self_signed => {
             Finding::failed("it is self-signed, and this machine does not trust it", TRUST)
+        }
+        Err(Error::UnknownIssuer)
+            if String::from_utf8_lossy(leaf.issuer()).contains(AUTHORITY_NAME) =>
+        {
+            Finding::warning(
+                "it is from kindlb's own authority, which this machine does not trust, so browsers warn and curl needs -k",
+                Some(format!("run {}", System::THIS.privileged("kindlb trust"))),
+            )
         }
         Err(Error::UnknownIssuer) => Finding::failed(
             "it is untrusted: its chain leads to none of this machine's authorities",
@@ -119,7 +129,15 @@ mod tests {
         let openssl = own(as_authority(shop()));
         let (ca, itself) = (&[authority.der().clone()][..], &[openssl.der().clone()][..]);
 
+        let local = as_authority(params(AUTHORITY_NAME, "ca.test"));
+        let local = CertifiedIssuer::self_signed(local, KeyPair::generate().unwrap()).unwrap();
+
         for (certificate, trusted, expected) in [
+            (
+                shop().signed_by(&key, &local).unwrap(),
+                ca,
+                "warn: it is from kindlb's own authority",
+            ),
             (issued(shop()), ca, "ok: it is valid"),
             (issued(params("shop", "*.other.test")), ca, "FAIL: it is for another host: *.other"),
             (issued(old.clone()), ca, "FAIL: it expired at 2020-01-02"),

@@ -5,9 +5,12 @@ use super::listener_status::{ListenerReport, SetPlan};
 use super::references::{admits, authorities, key_pair};
 use crate::http::{Hostname, ServerTls};
 use crate::model::gateway::{ApiKind, GatewaySpec, ListenerEntry, Meta, Object, Reference};
-use crate::model::text::join;
-use crate::model::{Port, fingerprint};
+use crate::model::text::{join, shorten};
+use crate::model::{ANY_HOST, Port, fingerprint};
 use crate::plan::reads::Reads;
+
+/// With the value `local`, this TLS option has kindlb's own authority sign for a listener that has no Secret.
+const LOCAL_CERTIFICATE: &str = "kindlb.dev/certificate";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListenerProtocol {
@@ -118,8 +121,8 @@ fn read_listeners<'a, Spec>(
         let protocol = ListenerProtocol::of(entry).map_err(|detail| report.reject(detail)).ok();
         let own = format!("listeners.{index}.");
         let unknown = parent.unknown.iter().find_map(|field| field.strip_prefix(&own));
-        if let Some(field) = unknown.or((!entry.tls.options.is_empty()).then_some("tls.options")) {
-            let message = format!("kindlb does not implement {field}; remove it");
+        let unknown = unknown.map(|field| format!("kindlb does not implement {field}; remove it"));
+        if let Some(message) = unknown.or_else(|| wrong_option(entry)) {
             report.reject(detail("UnsupportedValue", message));
         }
         let tls = matches!(protocol, Some(ListenerProtocol::Https | ListenerProtocol::Terminate))
@@ -131,6 +134,17 @@ fn read_listeners<'a, Spec>(
         listeners.push(Listener { parent: &parent.meta, entry, hostname, protocol, tls, report });
     }
     listeners
+}
+
+fn wrong_option(entry: &ListenerEntry) -> Option<String> {
+    let is_known = |(key, value): &(&String, &String)| {
+        *key == LOCAL_CERTIFICATE && value.trim().eq_ignore_ascii_case("local")
+    };
+    let (key, value) = entry.tls.options.iter().find(|option| !is_known(option))?;
+    let given = shorten(&format!("{key}: {value}"), 120);
+    Some(format!(
+        "kindlb does not implement `{given}` in tls.options, but only `{LOCAL_CERTIFICATE}: local`; remove it"
+    ))
 }
 
 fn server_tls(
@@ -148,7 +162,11 @@ fn server_tls(
         }
     }
     if entry.tls.certificate_refs.is_empty() {
-        report.lacks(detail("InvalidCertificateRef", "it has no tls.certificateRefs"));
+        if entry.tls.options.contains_key(LOCAL_CERTIFICATE) {
+            tls.self_signed = Some(entry.hostname.clone().unwrap_or(ANY_HOST.to_owned()));
+        } else {
+            report.lacks(detail("InvalidCertificateRef", "it has no tls.certificateRefs"));
+        }
     }
 
     let frontend = &gateway.spec.tls.frontend;

@@ -212,7 +212,7 @@ impl Member {
             match reads.source_data(&name, |source_data| &source_data.key_pair) {
                 Ok(found) => pair = Some(found),
                 Err(cause) => self.problems.push(Reason::InvalidCertificate.because(format!(
-                    "{cause}, so a host that has no other certificate gets a self-signed one meanwhile"
+                    "{cause}, so a host that has no other certificate gets one of kindlb's own meanwhile"
                 ))),
             }
         }

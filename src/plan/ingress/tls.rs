@@ -3,10 +3,7 @@
 use super::member::{Certificate, Member, Shares, other_spelling, shown};
 use super::mutual_tls::ClientAuth;
 use crate::http::{Handling, ListenerTable, ServerTls};
-use crate::model::KeyPair;
-
-/// The self-signed certificate for hosts that no Ingress has TLS for is made out to this name.
-const ANY_HOST: &str = "kindlb.invalid";
+use crate::model::{ANY_HOST, KeyPair};
 
 impl Certificate {
     /// The oldest Ingress that has a certificate for the host wins. Returns `None` if none asks for TLS.

@@ -51,6 +51,23 @@ def wait_for_watches(cluster, count):
     eventually(check)
 
 
+def test_a_listener_may_ask_for_a_certificate_of_kindlbs_own(api, second, verbose, shell, tmp_path):
+    (pod,) = second.backends
+    local, wrong = ({"options": {"kindlb.dev/certificate": it}} for it in ("Local", "acme"))
+    gateway = api.gateway(
+        listener("HTTPS", 443, hostname="*.shop.test", tls=local),
+        listener("HTTPS", 8443, tls=wrong),
+    )
+    api.route(gateway, rule(api.backend()))
+    (tmp_path / "ca.crt").write_text(shell.succeed("ca").output)
+    address = wait_for(lambda: gateway.addresses().get("IPv4"), "the Gateway's address")
+
+    curl = "curl", "--silent", "--show-error", "--fail", "--cacert", tmp_path / "ca.crt"
+    target = "--connect-to", f"::{address}:", "https://a.pr-17.shop.test"
+    assert pod.name in eventually(lambda: host.run(*curl, *target))
+    assert "`kindlb.dev/certificate: acme` in tls.options" in json.dumps(gateway.listeners())
+
+
 def test_a_secret_is_renewed_in_use_and_a_bad_one_fails_alone(
     api, second, verbose, shell, tmp_path
 ):

@@ -6,11 +6,12 @@ ALL = ["cluster", "extended", "runtimes", "faults", "promises", "soak", "gateway
 # Each of these has the tests of engines/ on one real engine.
 ENGINES = ["rootless-podman", "rootless-docker", "podman-machine", "wine"]
 # These run only when they are named.
-NAMED = [*ENGINES, "systemd", "kubernetes"]
+NAMED = [*ENGINES, "systemd", "kubernetes", "browsers"]
 
 # A test is in the step of the first of these that its path starts with.
 BY_PATH = {
     "boot/": "systemd",
+    "browsers/": "browsers",
     "e2e/": "kubernetes",
     "faults/test_soak.py": "soak",
     "faults/": "faults",

@@ -20,7 +20,7 @@ schemes = pytest.mark.parametrize("scheme", ["http", "https"])
 
 @pytest.fixture(scope="module")
 def ingress(_second):
-    """The host names the Service's port. HTTPS has the self-signed certificate."""
+    """The host names the Service's port. HTTPS has a certificate of kindlb's own."""
     ports = ["http", "says-h2c", "says-https"]
     yield _second.ingress(*(rule(f"{port}.test", path("/", ONE, port)) for port in ports))
     _second.clean()

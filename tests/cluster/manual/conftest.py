@@ -22,7 +22,6 @@ LEFTOVERS = [
     "deployment/shop",
     "ingress/site",
     "ingress/shop",
-    "secret/web-tls",
     "secret/sh.helm.release.v1.shop.v1",
 ]
 

@@ -33,7 +33,7 @@ impl Kindlb {
         });
         merge(&mut options, &changes);
         let options = serde_json::from_value(options)?;
-        let mut daemon = Daemon::open(options, Launch::default(), local::engine()).await?;
+        let mut daemon = Daemon::open(options, Launch::default(), None, local::engine()).await?;
         let (controls, (stop, mut stops)) = (daemon.controls.clone(), mpsc::unbounded_channel());
         let task = spawn(async move {
             let outcome = tokio::select! {

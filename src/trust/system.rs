@@ -1,0 +1,139 @@
+//! The operating system's trust store, which curl and most languages use.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+
+use super::store::TrustStore;
+use crate::authority::Root;
+use crate::error::failure;
+use crate::model::System;
+use crate::os;
+
+/// Each distribution's folder for local authorities, and the command that takes up a change there.
+const DISTRIBUTIONS: [(&str, &str); 4] = [
+    // Without `--fresh`, Debian's leaves links to a certificate that has gone.
+    ("/usr/local/share/ca-certificates", "update-ca-certificates --fresh"),
+    ("/etc/pki/ca-trust/source/anchors", "update-ca-trust extract"),
+    ("/etc/ca-certificates/trust-source/anchors", "update-ca-trust extract"),
+    ("/etc/pki/trust/anchors", "update-ca-certificates --fresh"),
+];
+const KEYCHAIN: &str = "/Library/Keychains/System.keychain";
+
+pub enum SystemStore {
+    Linux { file: PathBuf, update: &'static str },
+    UnknownLinux,
+    MacOs,
+    Windows,
+}
+
+impl SystemStore {
+    pub fn find() -> Self {
+        match System::THIS {
+            System::Linux => {
+                let found =
+                    DISTRIBUTIONS.into_iter().find(|(folder, _)| Path::new(folder).is_dir());
+                found.map_or(Self::UnknownLinux, |(folder, update)| Self::Linux {
+                    file: Path::new(folder).join("kindlb.crt"),
+                    update,
+                })
+            }
+            System::MacOs => Self::MacOs,
+            System::Windows => Self::Windows,
+        }
+    }
+
+    /// This file exists while the authority is trusted. Outside Linux it is kindlb's own record.
+    fn file(&self) -> Result<PathBuf> {
+        match self {
+            Self::Linux { file, .. } => Ok(file.clone()),
+            _ => Ok(os::system_data_folder()?.join("trusted.crt")),
+        }
+    }
+
+    fn check_possible(&self) -> Result<()> {
+        ensure!(
+            !matches!(self, Self::UnknownLinux),
+            failure(
+                "there is none of the folders that Debian, Fedora, Arch and SUSE have for it",
+                "install the package ca-certificates, or add what `kindlb ca` prints in this system's own way",
+            )
+        );
+        ensure!(os::is_elevated(), failure(format!("that needs {}", os::PRIVILEGE), os::ELEVATE));
+        Ok(())
+    }
+
+    fn register(&self, file: &Path) -> Result<String> {
+        match self {
+            Self::Linux { update, .. } => run_line(update),
+            Self::UnknownLinux => Ok(String::new()),
+            Self::MacOs => {
+                let flags =
+                    ["add-trusted-cert", "-d", "-r", "trustRoot", "-p", "ssl", "-k", KEYCHAIN];
+                os::run(Command::new("/usr/bin/security").args(flags).arg(file))
+            }
+            Self::Windows => os::run(certutil().args(["-addstore", "-f", "Root"]).arg(file)),
+        }
+    }
+}
+
+impl std::fmt::Display for SystemStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Linux { file, .. } => write!(f, "the system's store, {}", file.display()),
+            Self::UnknownLinux => f.write_str("the system's store"),
+            Self::MacOs => f.write_str("the System keychain"),
+            Self::Windows => f.write_str("this machine's Trusted Root Certification Authorities"),
+        }
+    }
+}
+
+impl TrustStore for SystemStore {
+    fn trusted(&self) -> Result<Option<String>> {
+        let file = self.file()?;
+        Ok(file.exists().then(|| fs::read_to_string(file)).transpose()?)
+    }
+
+    fn add(&self, root: &Root) -> Result<()> {
+        self.check_possible()?;
+        let file = self.file()?;
+        os::replace_file(&file, root.pem.as_bytes(), 0o644)?;
+        self.register(&file).map(drop).inspect_err(|_| drop(os::remove_file(&file)))
+    }
+
+    fn remove(&self) -> Result<()> {
+        self.check_possible()?;
+        let file = self.file()?;
+        let pem = fs::read_to_string(&file)?;
+        let removed = match self {
+            Self::Linux { .. } | Self::UnknownLinux => {
+                os::remove_file(&file).and_then(|()| self.register(&file))
+            }
+            Self::MacOs => {
+                let flags = ["delete-certificate", "-t", "-c", &Root::read(&pem)?.name, KEYCHAIN];
+                os::run(Command::new("/usr/bin/security").args(flags))
+            }
+            Self::Windows => {
+                os::run(certutil().args(["-delstore", "Root", &Root::read(&pem)?.name]))
+            }
+        };
+        // After a failure the file stays, so that the next attempt does not take the authority for gone.
+        match removed {
+            Ok(_) => os::remove_file(&file),
+            Err(error) => os::replace_file(&file, pem.as_bytes(), 0o644).and(Err(error)),
+        }
+    }
+}
+
+/// Root's PATH lacks /usr/sbin after a plain `su`, and may be the user's after `sudo -E`.
+fn run_line(line: &str) -> Result<String> {
+    let words = Vec::from_iter(line.split(' '));
+    os::run(Command::new(words[0]).args(&words[1..]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"))
+}
+
+fn certutil() -> Command {
+    let windows = env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into());
+    Command::new(Path::new(&windows).join(r"System32\certutil.exe"))
+}

@@ -1,0 +1,1 @@
+"""Real browsers, on a laptop whose trust stores may change."""
