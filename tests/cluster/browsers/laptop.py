@@ -57,10 +57,11 @@ class Laptop:
         return code == 0
 
     def chromium(self, url):
-        """The page's text. After a refusal that is Chromium's own, with the error's name."""
+        """The page's text, and then Chromium's log, which names a refusal."""
         # Its sandbox cannot start in a chroot.
         flags = "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"
-        return self.run("chromium", *flags, url)
+        done = self.attempt("chromium", *flags, url)
+        return done.stdout + done.stderr
 
     def start_firefox_once(self):
         """Makes a profile as a first start does."""
