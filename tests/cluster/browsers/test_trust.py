@@ -32,7 +32,7 @@ def trusted_by_system(laptop):
 
 @contextmanager
 def server_with_the_authoritys_key(laptop, host):
-    """Serves HTTPS under a certificate that openssl has signed. Gives a URL, and the paths asked."""
+    """Serves HTTPS under a certificate that openssl has signed. Gives a URL and the paths asked."""
     files = "-keyout", "/tmp/own.key", "-out", "/tmp/own.crt"
     name = "-subj", f"/CN={host}", "-addext", f"subjectAltName=DNS:{host}"
     leaf = "-addext", "basicConstraints=CA:false", "-days", "7"
