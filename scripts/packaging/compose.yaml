@@ -14,7 +14,7 @@ services:
     volumes:
       - /var/run/docker.sock:/var/run/docker.sock
       # For the certificate authority.
-      - /var/lib/kindlb:/var/lib/kindlb
+      - authority:/var/lib/kindlb
     # For the socket of `kindlb status`, which kindlb will not put where others can write.
     tmpfs:
       - /run/kindlb:mode=755
@@ -29,3 +29,6 @@ services:
       start_interval: 1s
     restart: unless-stopped
     stop_grace_period: 30s
+
+volumes:
+  authority:

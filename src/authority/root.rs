@@ -35,7 +35,9 @@ impl Root {
         let name = subject.strip_prefix("CN=").filter(|name| name.starts_with(AUTHORITY_NAME));
         let name = name.context("its certificate is not of kindlb's making")?.to_owned();
         let constraints = fields.get_extension::<NameConstraints>()?;
-        let permitted = constraints.and_then(|(_, found)| found.permitted_subtrees);
+        let (permitted, excluded) = constraints
+            .map(|(_, found)| (found.permitted_subtrees, found.excluded_subtrees))
+            .unwrap_or_default();
         let domains = permitted.into_iter().flatten().filter_map(|subtree| match subtree.base {
             GeneralName::DnsName(domain) => Some(domain.to_string()),
             _ => None,
@@ -44,6 +46,16 @@ impl Root {
         ensure!(
             !domains.is_empty() && !domains.iter().any(String::is_empty),
             "its certificate is not limited to any domain"
+        );
+        // A subtree of addresses is an address and a mask, of four or of sixteen bytes each.
+        let excludes_all = |bytes: usize| {
+            excluded.iter().flatten().any(|subtree| {
+                matches!(&subtree.base, GeneralName::IpAddress(range) if range.as_bytes() == vec![0; 2 * bytes])
+            })
+        };
+        ensure!(
+            excludes_all(4) && excludes_all(16),
+            "its certificate does not exclude IP addresses"
         );
         let expires = fields.validity().not_after.to_system_time().into();
         Ok(Self { pem: certificate.to_pem(LineEnding::LF)?, der, name, domains, expires })

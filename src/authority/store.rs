@@ -8,7 +8,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use time::OffsetDateTime;
 
-use super::{Authority, LEAF_LIFETIME, Root};
+use super::{Authority, LEAF_LIFETIME, RESERVED_DOMAINS, Root};
 use crate::error::{describe, failure};
 use crate::model::System;
 use crate::os;
@@ -50,7 +50,7 @@ impl Store {
 
         let stored = read(&self.folder)?;
         let before = stored.as_ref().map(|stored| stored.root.clone());
-        let found = stored.or_else(|| read(self.inherits_from.as_ref()?).ok()?);
+        let found = stored.or_else(|| self.inherited(domains));
         let authority = match found {
             None => Authority::generate(domains, now)?,
             Some(old) => renewed(old, domains, new_domains, now)?,
@@ -62,6 +62,17 @@ impl Store {
             os::replace_file(&self.folder.join(PUBLIC), authority.root.pem.as_bytes(), 0o644)?;
         }
         Ok(authority)
+    }
+
+    /// A file that a user can write must not decide for which domains root's authority signs.
+    fn inherited(&self, domains: &[String]) -> Option<Authority> {
+        let folder = self.inherits_from.as_ref()?;
+        let is_asked_for =
+            |own: &String| domains.contains(own) || RESERVED_DOMAINS.contains(&&**own);
+        let found =
+            read(folder).ok()?.filter(|found| found.root.domains.iter().all(is_asked_for))?;
+        tracing::info!("root's authority is a copy of the one in {}", folder.display());
+        Some(found)
     }
 }
 

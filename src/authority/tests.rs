@@ -112,6 +112,10 @@ fn root_starts_from_the_users_authority() {
     let root = Store { inherits_from: Some(of_user.path().into()), ..root };
     assert_eq!(open(&user).root, open(&root).root);
     assert_eq!(public_root(of_root.path()), public_root(of_user.path()));
+
+    let wider = user.open(&["com".into()], NewDomains::ReplaceAuthority, day(0)).unwrap();
+    fs::remove_file(of_root.path().join("authority.pem")).unwrap();
+    assert!(wider.root.covers("bank.com") && !open(&root).root.covers("bank.com"));
 }
 
 #[test]
@@ -120,12 +124,19 @@ fn a_damaged_file_is_named_and_left_alone() {
     let (own, other) = (open(&store), Authority::generate(&[], day(0)).unwrap());
     let key = own.issuer.key();
     let unlimited = identity(key).self_signed(key).unwrap().pem();
+    let mut for_addresses = identity(key);
+    for_addresses.name_constraints = Some(NameConstraints {
+        permitted_subtrees: vec![GeneralSubtree::DnsName("test".into())],
+        excluded_subtrees: Vec::new(),
+    });
+    let for_addresses = for_addresses.self_signed(key).unwrap().pem();
     let path = folder.path().join("authority.pem");
     for (content, cause) in [
         (own.root.pem.clone(), "it has no key"),
         (key.serialize_pem(), "it has no certificate"),
         (other.root.pem + &key.serialize_pem(), "does not belong"),
         (unlimited + &key.serialize_pem(), "not limited to any domain"),
+        (for_addresses + &key.serialize_pem(), "does not exclude IP addresses"),
     ] {
         fs::write(&path, &content).unwrap();
         let error = explain(&store.open(&[], NewDomains::Leave, day(0)).err().unwrap());

@@ -7,7 +7,8 @@ use super::output::print;
 use crate::authority::Root;
 use crate::authority::store::{NewDomains, Store, public_root};
 use crate::control::Peer;
-use crate::error::{describe, failure, remedy};
+use crate::error::{describe, explain, failure, remedy};
+use crate::model::System;
 use crate::model::text::join;
 use crate::trust::{self, Change};
 use crate::{engine, os};
@@ -20,7 +21,14 @@ pub async fn trust() -> Result<()> {
     let root = root(&[]).await?;
     let domains = join(root.domains.iter().map(|domain| format!(".{domain}")), ", ");
     print(format!("{} can sign only for {domains}\n", root.name))?;
-    set_everywhere(Some(&root))
+    set_everywhere(Some(&root))?;
+    // With a browser's store, that would have been a failure.
+    if System::THIS == System::Linux
+        && let Err(error) = trust::check_certutil()
+    {
+        print(format!("for a browser that has not run yet, {}\n", explain(&error)))?;
+    }
+    Ok(())
 }
 
 pub fn untrust() -> Result<()> {
@@ -33,6 +41,11 @@ async fn root(domains: &[String]) -> Result<Root> {
     let peer = Peer::find(engine::chosen()?.as_deref()).await?;
     let launch = peer.map(|peer| peer.identity.launch);
     let running = launch.as_ref().and_then(|launch| launch.authority.as_deref());
+    if launch.is_some() && running.is_none() {
+        tracing::warn!(
+            "the running kindlb has no authority; restart it, and if it still has none, its log says why"
+        );
+    }
     let (found, is_roots) = match (running, &launch) {
         (Some(pem), Some(launch)) => (Some(Root::read(pem)?), launch.is_elevated),
         _ if os::is_elevated() => (None, true),

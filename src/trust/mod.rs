@@ -6,6 +6,7 @@ mod nss;
 mod store;
 mod system;
 
+pub use self::nss::check_certutil;
 pub use self::store::{Change, TrustStore, set};
 
 pub fn stores() -> Vec<Box<dyn TrustStore>> {

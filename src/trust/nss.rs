@@ -84,11 +84,15 @@ impl TrustStore for Database {
         check_certutil()?;
         let listing = os::run(&mut self.certutil(&["-L"]))?;
         // A line has a nickname, which may have spaces, and then the trust flags.
-        let is_ours = |line: &str| {
-            line.trim_end().rsplit_once(' ').is_some_and(|(name, _)| name.trim_end() == NICKNAME)
-        };
-        let print = || os::run(&mut self.certutil(&["-L", "-a", "-n", NICKNAME]));
-        listing.lines().any(is_ours).then(print).transpose()
+        let mut entries = listing.lines().filter_map(|line| line.trim_end().rsplit_once(' '));
+        match entries.find(|(name, _)| name.trim_end() == NICKNAME) {
+            None => Ok(None),
+            Some((_, flags)) if flags.starts_with('C') => {
+                os::run(&mut self.certutil(&["-L", "-a", "-n", NICKNAME])).map(Some)
+            }
+            // It is there without being trusted, so it has to be replaced.
+            Some(_) => Ok(Some(String::new())),
+        }
     }
 
     fn add(&self, root: &Root) -> Result<()> {
@@ -109,7 +113,7 @@ impl TrustStore for Database {
     }
 }
 
-fn check_certutil() -> Result<()> {
+pub fn check_certutil() -> Result<()> {
     match os::command_of_invoking_user("certutil").output() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(failure(
             "NSS's certutil is not on the PATH",

@@ -9,6 +9,10 @@ pub trait TrustStore: std::fmt::Display {
     fn trusted(&self) -> Result<Option<String>>;
     fn add(&self, root: &Root) -> Result<()>;
     fn remove(&self) -> Result<()>;
+    /// Brings the store in line with what `trusted` says, as after an attempt that was interrupted.
+    fn refresh(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
@@ -28,11 +32,11 @@ pub enum Change {
 /// Leaves the store with `wanted`, or for `None` with no authority of kindlb's.
 pub fn set(store: &dyn TrustStore, wanted: Option<&Root>) -> Result<Change> {
     match (store.trusted()?, wanted) {
-        (None, None) => Ok(Change::NotThere),
+        (None, None) => store.refresh().map(|()| Change::NotThere),
         (None, Some(root)) => store.add(root).map(|()| Change::Added),
         (Some(_), None) => store.remove().map(|()| Change::Removed),
         (Some(pem), Some(root)) if Root::read(&pem).is_ok_and(|found| found == *root) => {
-            Ok(Change::AlreadyThere)
+            store.refresh().map(|()| Change::AlreadyThere)
         }
         (Some(_), Some(root)) => {
             store.remove().and_then(|()| store.add(root)).map(|()| Change::Replaced)

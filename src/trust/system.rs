@@ -65,6 +65,15 @@ impl SystemStore {
         Ok(())
     }
 
+    /// Outside Linux one program changes the store. PATH is the user's, so it is not searched.
+    fn program(&self) -> Command {
+        if matches!(self, Self::MacOs) {
+            return Command::new("/usr/bin/security");
+        }
+        let windows = env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into());
+        Command::new(Path::new(&windows).join(r"System32\certutil.exe"))
+    }
+
     fn register(&self, file: &Path) -> Result<String> {
         match self {
             Self::Linux { update, .. } => run_line(update),
@@ -72,9 +81,9 @@ impl SystemStore {
             Self::MacOs => {
                 let flags =
                     ["add-trusted-cert", "-d", "-r", "trustRoot", "-p", "ssl", "-k", KEYCHAIN];
-                os::run(Command::new("/usr/bin/security").args(flags).arg(file))
+                os::run(self.program().args(flags).arg(file))
             }
-            Self::Windows => os::run(certutil().args(["-addstore", "-f", "Root"]).arg(file)),
+            Self::Windows => os::run(self.program().args(["-addstore", "-f", "Root"]).arg(file)),
         }
     }
 }
@@ -106,24 +115,31 @@ impl TrustStore for SystemStore {
     fn remove(&self) -> Result<()> {
         self.check_possible()?;
         let file = self.file()?;
-        let pem = fs::read_to_string(&file)?;
-        let removed = match self {
-            Self::Linux { .. } | Self::UnknownLinux => {
-                os::remove_file(&file).and_then(|()| self.register(&file))
-            }
-            Self::MacOs => {
-                let flags = ["delete-certificate", "-t", "-c", &Root::read(&pem)?.name, KEYCHAIN];
-                os::run(Command::new("/usr/bin/security").args(flags))
-            }
-            Self::Windows => {
-                os::run(certutil().args(["-delstore", "Root", &Root::read(&pem)?.name]))
-            }
-        };
-        // After a failure the file stays, so that the next attempt does not take the authority for gone.
-        match removed {
-            Ok(_) => os::remove_file(&file),
-            Err(error) => os::replace_file(&file, pem.as_bytes(), 0o644).and(Err(error)),
+        if let Self::Linux { update, .. } = self {
+            return os::remove_file(&file).and_then(|()| run_line(update)).map(drop);
         }
+        let name = &*Root::read(&fs::read_to_string(&file)?)?.name;
+        let (mut find, mut delete) = (self.program(), self.program());
+        if matches!(self, Self::MacOs) {
+            find.args(["find-certificate", "-c", name, KEYCHAIN]);
+            delete.args(["delete-certificate", "-t", "-c", name, KEYCHAIN]);
+        } else {
+            find.args(["-store", "Root", name]);
+            delete.args(["-delstore", "Root", name]);
+        }
+        // The user may have deleted it already.
+        if find.output()?.status.success() {
+            os::run(&mut delete)?;
+        }
+        os::remove_file(&file)
+    }
+
+    fn refresh(&self) -> Result<()> {
+        let file = self.file()?;
+        if os::is_elevated() && (file.exists() || matches!(self, Self::Linux { .. })) {
+            self.register(&file)?;
+        }
+        Ok(())
     }
 }
 
@@ -131,9 +147,4 @@ impl TrustStore for SystemStore {
 fn run_line(line: &str) -> Result<String> {
     let words = Vec::from_iter(line.split(' '));
     os::run(Command::new(words[0]).args(&words[1..]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"))
-}
-
-fn certutil() -> Command {
-    let windows = env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into());
-    Command::new(Path::new(&windows).join(r"System32\certutil.exe"))
 }

@@ -35,7 +35,7 @@ pub fn judge(
         return Finding::warning(
             "it is kindlb's self-signed default, so browsers warn and curl needs -k",
             Some(format!(
-                "give {host} a Secret that exists, or use a name in .test, .localhost or a --domain"
+                "give {host} a Secret that exists, use a name in .test, or add its domain with `kindlb ca --domain`"
             )),
         );
     }

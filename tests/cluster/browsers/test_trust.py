@@ -115,6 +115,23 @@ def test_even_the_key_opens_no_other_domain_until_it_is_asked_for(laptop):
     assert accepting("bank.example") == ["curl", "chromium", "firefox"]
 
 
+def test_a_second_attempt_finishes_what_was_interrupted(laptop):
+    before, authority = trusted_by_system(laptop), laptop.sudo("kindlb", "ca")
+    file = laptop.root / "usr/local/share/ca-certificates/kindlb.crt"
+    file.write_text(authority)
+    laptop.sudo("kindlb", "trust")
+    assert authority in trusted_by_system(laptop)[0]
+
+    database = "-d", f"sql:{HOME}/.pki/nssdb"
+    laptop.run("certutil", *database, "-M", "-n", "kindlb", "-t", ",,")
+    laptop.sudo("kindlb", "trust")
+    assert "C,," in laptop.run("certutil", *database, "-L")
+
+    file.unlink()
+    laptop.sudo("kindlb", "untrust")
+    assert trusted_by_system(laptop) == before
+
+
 def test_without_sudo_or_certutil_it_changes_what_it_can_and_names_the_rest(laptop):
     alone = laptop.attempt("kindlb", "trust")
     assert (alone.returncode, alone.stdout.count("added to")) == (1, 1)

@@ -48,7 +48,7 @@ def test_http_01_finishes_while_the_secret_is_missing_and_then_it_is_used(second
 
     wait_for_warning(ingress, "InvalidCertificate", "to-be-issued")
     assert browser.get("https://shop.test").pod == ONE
-    with pytest.raises(ssl.SSLCertVerificationError, match=r"self.signed"):
+    with pytest.raises(ssl.SSLCertVerificationError, match="local issuer"):
         browser.get("https://shop.test", trust=issued)
     assert browser.get(f"http://shop.test{CHALLENGE}").pod == ONE
 
