@@ -318,7 +318,7 @@ pub struct RunFlags {
     /// Serve Ingresses as if they lacked this annotation; may be repeated
     ///
     /// That opens what the annotation guards. A key without a prefix is one of ingress-nginx's
-    #[arg(long, env = "KINDLB_IGNORE_ANNOTATION", value_name = "KEY", value_delimiter = ',')]
+    #[arg(long, env = "KINDLB_IGNORE_ANNOTATION", value_name = "KEY", value_delimiter = ',', value_parser = annotation_key)]
     ignore_annotation: Vec<String>,
     #[command(flatten)]
     names: NameFlags,
@@ -347,6 +347,12 @@ impl NameFlags {
         (self.names || !self.domain.is_empty())
             .then(|| NameSettings { domains: self.domain.clone() })
     }
+}
+
+fn annotation_key(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter);
+    let key = Some(text.trim()).filter(|key| key.chars().all(is_allowed));
+    key.map(str::to_owned).ok_or("expected an annotation's key without its value, such as auth-url")
 }
 
 fn domain(text: &str) -> Result<String, String> {
