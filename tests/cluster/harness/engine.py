@@ -53,14 +53,17 @@ class Container:
         return network["IPAddress" if family == "IPv4" else "GlobalIPv6Address"]
 
     def pid(self):
-        """One of its processes. A second engine in the lab has a PID namespace of its own."""
+        """Its first process. A second engine in the lab has a PID namespace of its own."""
         found = self.inspect()
         if os.environ["DOCKER_HOST"] == "unix:///run/docker.sock":
             return found["State"]["Pid"]
         own_hostname = re.compile(rf"/{found['Id']}/\S*hostname /etc/hostname ")
         for mounts in Path("/proc").glob("[0-9]*/mountinfo"):
             with suppress(OSError):
-                if own_hostname.search(mounts.read_text()):
+                # After it has copied a file, Podman's own service may have these mounts too.
+                status = (mounts.parent / "status").read_text()
+                is_first = re.search(r"^NSpid:.*\t1$", status, re.MULTILINE)
+                if is_first and own_hostname.search(mounts.read_text()):
                     return mounts.parent.name
         raise AssertionError(f"the container {self.name} has no process")
 
