@@ -16,7 +16,10 @@ use crate::plan::Options;
 pub fn open(options: &Options) -> Option<Arc<Authority>> {
     const WITHOUT: &str = "hosts without a Secret get self-signed certificates";
     let domains = options.settings.names.as_ref().map_or(&[][..], |names| &names.domains);
-    let store = Store::own().inspect_err(|error| tracing::info!("{WITHOUT}: {}", explain(error)));
+    let store = Store::own().inspect_err(|error| {
+        tracing::info!("{WITHOUT}, for want of a writable folder for an authority");
+        tracing::debug!("{}", explain(error));
+    });
     let opened = store.ok()?.open(domains, NewDomains::Leave, OffsetDateTime::now_utc());
     let authority =
         opened.inspect_err(|error| tracing::warn!("{WITHOUT}: {}", explain(error))).ok()?;
