@@ -25,7 +25,7 @@ def test_the_unit_tests_pass():
 
 def test_start_restart_and_stop_with_names_and_a_host_port(laptop, pod, launcher, shell):
     launcher.stop_all()
-    service = laptop.service(annotations={"kindlb.dev/host-ports": "80:18080"})
+    service = laptop.service(annotations={"kindlb.dev/host-ports": "80:18081"})
     hosts = lab.state_dir() / "wine/root/root/.wine/drive_c/windows/system32/drivers/etc/hosts"
 
     shell.succeed("start", "--names")
@@ -33,7 +33,7 @@ def test_start_restart_and_stop_with_names_and_a_host_port(laptop, pod, launcher
         address = service.reachable()
         shell.succeed("restart", "--mode=pod")
         shell.succeed("wait", service.name)
-        assert {host.http(address).pod, host.http("127.0.0.1", 18080).pod} == {pod.name}
+        assert {host.http(address).pod, host.http("127.0.0.1", 18081).pod} == {pod.name}
         assert f"{address} {service.name}." in hosts.read_text()
     finally:
         shell.succeed("stop")
