@@ -12,6 +12,7 @@ pub mod cli;
 pub mod cluster;
 pub mod control;
 pub mod daemon;
+pub mod dns;
 pub mod doctor;
 pub mod engine;
 pub mod error;

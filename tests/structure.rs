@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 /// Returns what a top-level module may import. A module that is not named here fails the test.
 fn allowed(module: &str) -> Vec<&'static str> {
     let plumbing = vec!["model", "error", "task", "handover", "os"];
-    let edges = ["engine", "cluster", "probe", "forward", "access", "names", "control"];
+    let edges = ["engine", "cluster", "probe", "forward", "access", "names", "dns", "control"];
     let all_below_daemon = [&plumbing[..], &edges, &["plan", "http"]].concat();
     match module {
         "model" | "task" | "lib" | "main" => vec![],
@@ -20,7 +20,7 @@ fn allowed(module: &str) -> Vec<&'static str> {
         "handover" => vec!["task"],
         "os" | "engine" | "stream" | "names" | "autostart" | "authority" => plumbing,
         "trust" => [&plumbing[..], &["authority"]].concat(),
-        "access" => [&plumbing[..], &["stream"]].concat(),
+        "access" | "dns" => [&plumbing[..], &["stream"]].concat(),
         "cluster" | "probe" | "forward" | "control" => [&plumbing[..], &["engine"]].concat(),
         "proxy" => [&plumbing[..], &["http", "stream", "authority"]].concat(),
         "daemon" => [&all_below_daemon[..], &["proxy", "authority"]].concat(),

@@ -10,7 +10,7 @@ use x509_cert::der::{Decode, EncodePem};
 use x509_cert::ext::pkix::NameConstraints;
 use x509_cert::ext::pkix::name::GeneralName;
 
-use crate::model::AUTHORITY_NAME;
+use crate::model::{AUTHORITY_NAME, is_in_domain};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Root {
@@ -63,8 +63,7 @@ impl Root {
 
     /// `host` is in lower case.
     pub fn covers(&self, host: &str) -> bool {
-        let mut prefixes = self.domains.iter().filter_map(|domain| host.strip_suffix(domain));
-        prefixes.any(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+        self.domains.iter().any(|domain| is_in_domain(host, domain))
     }
 
     pub fn lacking<'a>(&self, domains: &'a [String]) -> Vec<&'a String> {

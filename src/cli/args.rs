@@ -329,6 +329,9 @@ pub struct NameFlags {
     /// Keep names such as web.default.kind.test in this machine's hosts file
     #[arg(long, env = "KINDLB_NAMES", value_parser = BoolishValueParser::new(), action = ArgAction::SetTrue)]
     names: bool,
+    /// As --names, and answer them and their wildcards in DNS, also for pods
+    #[arg(long, env = "KINDLB_DNS", value_parser = BoolishValueParser::new(), action = ArgAction::SetTrue)]
+    dns: bool,
     /// Allow names in this domain as well as in .test; may be repeated
     #[arg(long, env = "KINDLB_DOMAIN", value_name = "DOMAIN", value_delimiter = ',', value_parser = domain)]
     domain: Vec<String>,
@@ -337,15 +340,15 @@ pub struct NameFlags {
 impl NameFlags {
     /// The error is a usage error.
     pub fn settings(&self) -> Result<Option<NameSettings>, String> {
-        if !self.names && !self.domain.is_empty() {
-            return Err("--domain needs --names, which writes the hosts file".to_owned());
+        if !self.names && !self.dns && !self.domain.is_empty() {
+            return Err("--domain needs --names, which writes the hosts file, or --dns".to_owned());
         }
         Ok(self.unchecked_settings())
     }
 
     fn unchecked_settings(&self) -> Option<NameSettings> {
-        (self.names || !self.domain.is_empty())
-            .then(|| NameSettings { domains: self.domain.clone() })
+        (self.names || self.dns || !self.domain.is_empty())
+            .then(|| NameSettings { domains: self.domain.clone(), dns: self.dns })
     }
 }
 

@@ -67,6 +67,7 @@ impl Flags {
             ("ingress-class", ingress.classes.clone()),
             ("ignore-annotation", ingress.ignored_annotations.clone()),
             ("names", values([names.is_some()])),
+            ("dns", values([names.as_ref().is_some_and(|names| names.dns)])),
             ("domain", values(names.iter().flat_map(|names| &names.domains))),
         ];
         logging.extend(serving.map(|(name, values)| (name.to_owned(), values)));
@@ -138,9 +139,10 @@ impl Flags {
 
     /// Gives these flags their defaults.
     pub fn without(mut self, names: &[String]) -> Self {
-        // A domain has no meaning without `--names`.
-        let domain = names.iter().any(|name| name == "names").then(|| "domain".to_owned());
-        for name in names.iter().cloned().chain(domain) {
+        // These have no meaning without `--names`.
+        let dependent = ["dns", "domain"].map(str::to_owned);
+        let dependent = dependent.into_iter().filter(|_| names.iter().any(|name| name == "names"));
+        for name in names.iter().cloned().chain(dependent) {
             self.0.insert(name.clone(), default_of(&name));
         }
         self
@@ -239,7 +241,7 @@ mod tests {
             "--forwarder container --access tunnel --cluster a --cluster b --pool 10.0.0.0/24 --mode pod \
              --class default --class x/y --forwarder-image i --listen-address ::1 --keep-on-exit \
              --metrics-address :9 --enable-lb-port-mapping --gateway-channel standard --gateway-crds crds \
-             --enable-default-ingress=false --ingress-class nginx --ignore-annotation Auth-URL --names --domain a.example \
+             --enable-default-ingress=false --ingress-class nginx --ignore-annotation Auth-URL --names --dns --domain a.example \
              --log-format json -v 3 --enable-log-dumping --logs-dir logs",
         );
         assert_eq!(flags.words().len(), Flags::variables().count());

@@ -9,6 +9,7 @@ use kube::Client;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::coredns::{ClusterDns, CoreDns};
 use super::data_sources::follow_data_sources;
 use super::events::EventQueue;
 use super::gateway::Installation;
@@ -42,6 +43,7 @@ pub struct Reader {
     state: Shared<ConnectionState>,
     /// The CRDs are installed once, so that a user can remove them and a failure is reported once.
     installation: Shared<Installation>,
+    dns_warning: Shared<WarnOnce>,
 }
 
 #[derive(Clone, Default)]
@@ -69,6 +71,11 @@ impl Reader {
         *self.installation.lock() == Installation::UnderWay && self.state.lock().error.is_none()
     }
 
+    /// Says why pods may not resolve kindlb's names.
+    pub fn dns_warning(&self) -> Option<String> {
+        self.dns_warning.lock().text().map(str::to_owned)
+    }
+
     /// Says why the CRDs could not be installed, for as long as the cluster has none.
     pub fn installation_failure(&self) -> Option<String> {
         let Installation::Failed(warning) = self.installation.lock().clone() else { return None };
@@ -91,7 +98,12 @@ impl Connection {
             permission == Permission::ReadWrite && gateway.channel.to_install().is_some();
         let installation =
             Shared::new(if installs { Installation::UnderWay } else { Installation::Done });
-        let reader = Reader { store: Store::new(wake), state: Shared::default(), installation };
+        let reader = Reader {
+            store: Store::new(wake),
+            state: Shared::default(),
+            installation,
+            dns_warning: Shared::default(),
+        };
         let writer = Writer::new(written);
         let session = Arc::new(Session {
             engine,
@@ -101,6 +113,7 @@ impl Connection {
             writer: writer.clone(),
             containers: watch::Sender::new(cluster),
             data_sources: watch::Sender::default(),
+            dns: watch::Sender::default(),
             events: EventQueue::default(),
         });
         let task = spawn(session.clone().keep_connected());
@@ -124,6 +137,12 @@ impl Connection {
         }
     }
 
+    pub fn set_dns(&self, wanted: ClusterDns) {
+        if *self.session.dns.borrow() != wanted {
+            self.session.dns.send_replace(wanted);
+        }
+    }
+
     pub fn record(&self, events: Vec<Event>) {
         for event in events {
             self.session.events.push(event);
@@ -140,6 +159,7 @@ struct Session {
     writer: Writer,
     containers: watch::Sender<Cluster>,
     data_sources: watch::Sender<OrdSet<DataSource>>,
+    dns: watch::Sender<ClusterDns>,
     events: EventQueue,
 }
 
@@ -221,8 +241,10 @@ impl Session {
             tokio::join!(kube_proxy::check(client, name), install);
             std::future::pending().await
         };
+        let coredns = CoreDns::new(&self.engine, client);
         tokio::select! {
             never = prepare => never,
+            never = coredns.keep(name, store, &self.dns, &self.reader.dns_warning) => Ok(never),
             never = self.writer.run(client) => Ok(never),
             never = self.events.run(client, &self.writer) => Ok(never),
             never = nodes::initialise(client, &self.engine, self.containers.subscribe(), store) => Ok(never),

@@ -3,6 +3,8 @@
 mod connect;
 mod connection;
 mod convert;
+mod coredns;
+mod corefile;
 mod credentials;
 mod data_sources;
 mod events;
@@ -28,6 +30,7 @@ use std::time::Duration;
 
 pub use self::connect::{connect, keep_alive};
 pub use self::connection::{Connection, ConnectionState, Permission, Reader};
+pub use self::coredns::{ClusterDns, withdraw_from_coredns};
 pub use self::credentials::connect_with_kubeconfig;
 pub use self::gateway::follow_kinds as watch_gateway_api;
 pub use self::kinds::{INGRESSES, SERVICES};

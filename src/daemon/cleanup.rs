@@ -6,6 +6,7 @@ use kube::Client;
 
 use super::local;
 use super::machine::Machine;
+use super::names::Names;
 use crate::access::link::LINK_PREFIX;
 use crate::cluster;
 use crate::engine::{Engine, HelperRole, Lock};
@@ -66,7 +67,7 @@ pub async fn has_leftovers(engine: Option<&Engine>) -> bool {
 
 pub(super) async fn clear_machine() -> Result<()> {
     Machine::check_unclaimed()?;
-    let unnamed = local::hosts_file().clear();
+    let unnamed = Names::clear().await;
     Machine::open().await?.clear().await?;
     local::remove_links(LINK_PREFIX).await?;
     if !local::installed_routes().await?.is_empty() || local::has_aliases().await {
@@ -87,7 +88,7 @@ pub(super) async fn withdraw_from(
 ) -> Result<()> {
     let cleared = async {
         let client = cluster::connect(engine, cluster).await?;
-        withdraw_all(&client, &cluster.name, withdrawal, channel).await
+        withdraw_all(engine, &client, &cluster.name, withdrawal, channel).await
     };
     cleared
         .await
@@ -96,6 +97,7 @@ pub(super) async fn withdraw_from(
 
 /// Takes back what kindlb has written in a cluster. An error with one kind does not stop the others.
 pub(super) async fn withdraw_all(
+    engine: &Engine,
     client: &Client,
     cluster: &str,
     withdrawal: Withdrawal,
@@ -114,8 +116,10 @@ pub(super) async fn withdraw_all(
         }
         cluster::withdraw_gateways(client, |api| gateway::withdrawn(api, withdrawal)).await
     };
-    let (services, ingresses, gateways) = tokio::join!(services, ingresses, gateways);
+    let dns = cluster::withdraw_from_coredns(engine, client);
+    let (services, ingresses, gateways, dns) = tokio::join!(services, ingresses, gateways, dns);
     services
         .and(ingresses.context("cannot take back its Ingresses"))
         .and(gateways.context("cannot take back its Gateways"))
+        .and(dns.context("cannot take kindlb's block out of its CoreDNS"))
 }

@@ -53,6 +53,13 @@ pub async fn run(
     }
     Machine::check_unclaimed()?;
     let mut machine = Machine::open().await?;
+    let dns = match names.as_ref().zip(naming.as_ref()) {
+        Some((names, settings)) => names.serve_dns(settings, &machine.listeners.handover).await?,
+        None => None,
+    };
+    if let Some(dns) = &dns {
+        tracing::info!("serving DNS at {}", dns.server.address);
+    }
     tracing::info!("serving tunnels for the Services that have portmaps");
     let (mut logged, mut kernel_error) = (Notes::new(), WarnOnce::default());
     // A signal is taken only between passes, so that no kernel request is dropped halfway.
@@ -68,7 +75,10 @@ pub async fn run(
         tokio::select! {
             biased;
             () = signals.wait() => {
-                let unnamed = names.map_or(Ok(()), |names| names.file.clear());
+                if let Some(dns) = &dns {
+                    dns.stop().await;
+                }
+                let unnamed = if names.is_some() { Names::clear().await } else { Ok(()) };
                 return machine.clear().await.and(unnamed);
             }
             never = Names::repair(names.as_mut()) => match never {},
@@ -183,8 +193,8 @@ fn give_names(
             claims.extend(published_claims(&cluster.name, objects, addresses));
         }
     }
-    let (hosts, namings) = settings.resolve(claims, &names.hosts);
-    names.follow(&hosts.into());
+    let (zone, namings) = settings.resolve(claims, &names.zone());
+    names.follow(&zone.into());
     for (owner, naming) in namings {
         for problem in naming.problems {
             notes.insert((owner.clone(), Note::Problem(problem.message)));

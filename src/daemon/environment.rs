@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::dns::Dns;
 use super::state::Snapshots;
 use crate::engine::Engine;
 use crate::handover::Handover;
@@ -19,5 +20,7 @@ pub struct Environment {
     pub host_problem: Option<Failure>,
     /// Passes accepted connections to the proxy.
     pub handover: Handover,
+    /// `None` without `--dns`.
+    pub dns: Option<Dns>,
     pub snapshots: Snapshots,
 }

@@ -77,8 +77,12 @@ impl Daemon {
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
         let snapshots = Snapshots::default();
+        let dns = match names.as_ref().zip(options.settings.names.as_ref()) {
+            Some((names, settings)) => names.serve_dns(settings, &handover).await?,
+            None => None,
+        };
         let environment =
-            Arc::new(Environment { options, engine, host_problem, handover, snapshots });
+            Arc::new(Environment { options, engine, host_problem, handover, dns, snapshots });
         let metrics = proxy::Metrics::default();
         let proxy = Proxy::new(metrics.clone(), environment.handover.clone());
         if let Some(authority) = authority {
@@ -154,10 +158,14 @@ impl Daemon {
         let is_ours = networks.abort().await;
         let machine = machine.stop();
 
+        if let Some(dns) = &environment.dns {
+            dns.stop().await;
+        }
+
         let outcome = if must_clear {
             // A block that an earlier process has left would lead nowhere now, but is no reason to fail.
             let unnamed =
-                local::hosts_file().clear().or_else(|error| names.map_or(Ok(()), |_| Err(error)));
+                Names::clear().await.or_else(|error| names.map_or(Ok(()), |_| Err(error)));
             let engine = &environment.engine;
             let containers = engine.while_it_answers(async {
                 engine.finish_starts().await;
@@ -170,6 +178,7 @@ impl Daemon {
                     machine?.clear().await.and(unlinked.map(drop))
                 },
                 containers,
+                engine,
                 &clients,
                 environment.options.settings.gateway.channel,
             )

@@ -11,6 +11,7 @@ pub mod cleanup;
 mod clusters;
 pub mod connect;
 mod controls;
+mod dns;
 mod environment;
 mod lifecycle;
 #[cfg_attr(test, path = "tests/support/local.rs")]

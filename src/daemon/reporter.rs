@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
+use super::dns::Dns;
 use super::environment::Environment;
 use super::readings::Readings;
 use super::state::{MachineState, NetworkState, Pass};
@@ -108,7 +109,7 @@ impl Reporter {
     }
 
     async fn gather(&self, flows: Flows, is_wanted: OwnerFilter<'_>) -> Result<Report> {
-        let Environment { options, engine, snapshots, .. } = &*self.environment;
+        let Environment { options, engine, dns, snapshots, .. } = &*self.environment;
         snapshots.pass.subscribe().wait_for(Option::is_some).await?;
         let latest = snapshots.latest_pass().context("there is no plan yet")?;
         let machine = snapshots.machine_state();
@@ -129,6 +130,8 @@ impl Reporter {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
             engine: engine.info.address.clone(),
+            dns: dns.as_ref().map(|dns| dns.server.address),
+            warnings: dns.iter().filter_map(Dns::warning).collect(),
             unserved: unserved(&latest, options),
             ..Report::default()
         };
@@ -149,7 +152,11 @@ impl Reporter {
                 network: network.clone(),
                 connected: state.client.is_some(),
                 error: state.error,
-                warnings: Vec::from_iter(reader.installation_failure()),
+                warnings: reader
+                    .installation_failure()
+                    .into_iter()
+                    .chain(reader.dns_warning())
+                    .collect(),
             });
             // Report the pass that has reached the kernels, if there is one.
             let pass = machine.pass_of(network).unwrap_or(&latest);

@@ -1,7 +1,7 @@
 //! The snapshots that the daemon's tasks hand to each other, and that `status` reads.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use prometheus_client::metrics::counter::Counter;
@@ -70,6 +70,8 @@ pub struct NetworkState {
     pub rejected_addresses: BTreeMap<IpAddr, String>,
     /// The network's frontends that this machine's kernel must serve.
     pub host_segment: Option<Segment>,
+    /// Where pods reach the DNS server. `None` without `--dns`, and until the way to it is known.
+    pub dns_fronts: Option<Vec<SocketAddr>>,
     /// `None` while the network is opening.
     pub applied: Option<Applied>,
 }

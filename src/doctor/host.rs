@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tokio::net::lookup_host;
 
 use crate::model::text::join;
-use crate::model::{HOSTNAMES, System, is_localhost};
+use crate::model::{System, is_localhost};
 use crate::plan::names::NameSettings;
 use crate::plan::service::annotations::HOST_PORTS;
 use crate::task::within;
@@ -41,7 +41,7 @@ impl StrayHost<'_> {
             format!(
                 "open a port of localhost with the annotation `{HOST_PORTS}: \"{port}:{outside}\"`"
             )
-        } else if let Some(flags) = missing_flags(host, names).filter(|_| !is_for_wildcard) {
+        } else if let Some(flags) = missing_flags(host, is_for_wildcard, names) {
             format!(
                 "name the host with {}",
                 System::THIS.privileged(&format!("kindlb restart {flags}"))
@@ -49,18 +49,24 @@ impl StrayHost<'_> {
         } else if is_written {
             "look for an earlier line with this name in the hosts file, or flush the resolver's cache".to_owned()
         } else {
-            format!(
-                "list the host in a rule or in the annotation {}, because a hosts file has no wildcards; `kindlb status` shows any conflict",
-                HOSTNAMES[0]
-            )
+            "`kindlb status` shows any conflict, and any wildcard that this machine does not resolve".to_owned()
         }
     }
 }
 
-/// Returns the flags with which a restart would let `host` into the hosts file, unless it needs none.
-fn missing_flags(host: &str, names: Option<&NameSettings>) -> Option<String> {
+/// Returns the flags with which a restart would give `host` a name, unless it needs none.
+fn missing_flags(
+    host: &str,
+    is_for_wildcard: bool,
+    names: Option<&NameSettings>,
+) -> Option<String> {
     let settings = names.cloned().unwrap_or_default();
-    let mut flags = Vec::from_iter(names.is_none().then(|| "--names".to_owned()));
+    let mut flags = Vec::new();
+    if is_for_wildcard && !settings.dns {
+        flags.push("--dns".to_owned());
+    } else if names.is_none() {
+        flags.push("--names".to_owned());
+    }
     if !settings.allows(host) {
         // The flag replaces all the values that it had.
         let domains = settings.domains.iter().map(String::as_str).chain([host]);
@@ -75,14 +81,15 @@ mod tests {
 
     #[test]
     fn only_the_flags_that_are_missing_are_named() {
-        let on = NameSettings { domains: vec!["corp.example".into()] };
+        let on = NameSettings { domains: vec!["corp.example".into()], dns: false };
         for (host, names, expected) in [
             ("shop.test", None, Some("--names")),
             ("shop.example", None, Some("--names --domain shop.example")),
             ("shop.example", Some(&on), Some("--domain corp.example,shop.example")),
             ("shop.corp.example", Some(&on), None),
         ] {
-            assert_eq!(missing_flags(host, names).as_deref(), expected, "{host}");
+            assert_eq!(missing_flags(host, false, names).as_deref(), expected, "{host}");
         }
+        assert_eq!(missing_flags("a.shop.test", true, Some(&on)).as_deref(), Some("--dns"));
     }
 }

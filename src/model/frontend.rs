@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use derive_more::Display;
 
-use super::{Family, Owner, Port, Sources};
+use super::{DNS_PURPOSE, Family, Owner, OwnerKind, Port, Sources};
 
 /// The address and port that clients connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
@@ -183,6 +183,16 @@ impl Frontend {
 
     pub fn backends(&self) -> &[Backend] {
         self.target.backends()
+    }
+
+    /// Returns the socket of kindlb's own process to which it leads, if it may be one.
+    pub fn process_socket(&self) -> Option<SocketAddr> {
+        let Owner { kind, object, .. } = &self.owner;
+        let is_dns = *kind == OwnerKind::System && &*object.name == DNS_PURPOSE;
+        match self.backends() {
+            [Backend::Dnat(socket)] if kind.uses_proxy() || is_dns => Some(*socket),
+            _ => None,
+        }
     }
 
     /// Tells whether anyone on the network could connect to its backends without it.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use derive_more::Deref;
 
 use super::collections::{Multiset, OrdMap, assign};
-use super::frontend::{Backend, Front, Frontend};
+use super::frontend::{Front, Frontend};
 use super::net::{Family, Port, Protocol};
 use super::sources::Sources;
 
@@ -44,10 +44,7 @@ fn features(front: &Front, frontend: &Frontend) -> Vec<Feature> {
     if frontend.keeps_clients {
         features.push(Feature::KeepsClients(frontend.owner.cluster.clone(), family));
     }
-    if let ([Backend::Dnat(socket)], true) = (frontend.backends(), frontend.owner.kind.uses_proxy())
-    {
-        features.push(Feature::ProxySocket(*socket));
-    }
+    features.extend(frontend.process_socket().map(Feature::ProxySocket));
     features
 }
 

@@ -1,4 +1,4 @@
-//! The names that kindlb puts into the hosts file.
+//! Host names, as kindlb puts them into the hosts file.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -27,7 +27,17 @@ impl FromStr for HostName {
     }
 }
 
+/// Returns a host as it is compared: in lower case, and without a final dot.
+pub fn normal_host(host: &str) -> String {
+    host.trim_end_matches('.').to_ascii_lowercase()
+}
+
+/// Tells whether a name is the domain itself, or lies below it. Both are in lower case.
+pub fn is_in_domain(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
 /// Browsers, curl and systemd-resolved send these names to loopback, whatever the hosts file says.
 pub fn is_localhost(host: &str) -> bool {
-    host == "localhost" || host.ends_with(".localhost")
+    is_in_domain(host, "localhost")
 }

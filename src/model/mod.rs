@@ -35,6 +35,7 @@ pub mod text;
 mod tls;
 mod update;
 mod watch;
+mod zone;
 
 pub use self::access::*;
 pub use self::balancer::*;
@@ -68,3 +69,4 @@ pub use self::system::*;
 pub use self::tls::*;
 pub use self::update::*;
 pub use self::watch::*;
+pub use self::zone::*;

@@ -13,6 +13,8 @@ pub const LONGEST_CLUSTER_NAME: usize = 50;
 const LONGEST_LABEL: usize = 63;
 /// No Kubernetes name has an underscore.
 const ALL: &str = "_";
+/// The purpose of the frontends that lead pods to the DNS server.
+pub const DNS_PURPOSE: &str = "dns";
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, strum::EnumString,

@@ -19,6 +19,12 @@ pub struct Report {
     pub log: Option<PathBuf>,
     /// The flags in force, but for those that have their default.
     pub flags: Vec<String>,
+    /// Where this machine can ask for kindlb's names. It is `None` without `--dns`.
+    #[serde(default)]
+    pub dns: Option<SocketAddr>,
+    /// What is wrong on this machine, and concerns no one network or object.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub networks: Vec<NetworkReport>,
     pub clusters: Vec<ClusterReport>,
     pub services: Vec<BalancerReport>,
@@ -201,7 +207,7 @@ pub struct BalancerReport {
     /// The condition's message, if it is reachable with a reservation.
     pub note: Option<String>,
     pub warnings: Vec<WarningReport>,
-    /// Its names in the hosts file.
+    /// Its names in the hosts file, and with `--dns` its wildcards too.
     pub names: Vec<String>,
     /// This is `None` unless it is a Service with a selector.
     pub pods: Option<PodsReport>,

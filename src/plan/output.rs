@@ -14,8 +14,8 @@ use super::served::{Served, Source};
 use crate::http::Upstream;
 use crate::model::gateway::Channel;
 use crate::model::{
-    Balancer, Cluster, Frontends, Hosts, OrdMap, Owner, OwnerKind, Problem, ProxySocket,
-    StatusUpdate, Updates, assign,
+    Balancer, Cluster, Frontends, OrdMap, Owner, OwnerKind, Problem, ProxySocket, StatusUpdate,
+    Updates, Zone, assign,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -25,8 +25,8 @@ pub struct Plan {
     pub clusters: BTreeMap<String, ClusterPlan>,
     /// The frontends of all balancers, by their network.
     pub(super) frontends: BTreeMap<String, Frontends>,
-    /// What the hosts file is to hold.
-    pub hosts: Arc<Hosts>,
+    /// The names for the hosts file and the DNS server.
+    pub zone: Arc<Zone>,
     /// When the plan must be updated even if nothing happens.
     pub expires: Option<Instant>,
 }

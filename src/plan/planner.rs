@@ -13,7 +13,7 @@ use super::names;
 use super::output::{ClusterPlan, Listed, Plan};
 use super::proxied::PrivatePorts;
 use crate::model::{
-    Balancer, Frontends, Hosts, Inventory, Observations, OrdMap, Owner, OwnerKind, assign_all,
+    Balancer, Frontends, Inventory, Observations, OrdMap, Owner, OwnerKind, Zone, assign_all,
     changed_keys, changes, fingerprint,
 };
 
@@ -42,9 +42,9 @@ pub struct Work {
 }
 
 impl Planner {
-    /// `hosts` are the names that an earlier process has left.
-    pub fn with_hosts(hosts: Arc<Hosts>) -> Self {
-        Self { plan: Plan { hosts, ..Plan::default() }, ..Self::default() }
+    /// `zone` has the names that an earlier process has left.
+    pub fn with_names(zone: Arc<Zone>) -> Self {
+        Self { plan: Plan { zone, ..Plan::default() }, ..Self::default() }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -156,9 +156,9 @@ impl Planner {
             before.get(name).is_none_or(|before| names::claims_differ(before, plan))
         };
         if is_new_environment || self.plan.clusters.iter().any(is_stale) {
-            let (hosts, mut namings) = names::resolve_plan(settings, &self.plan, inputs);
-            if *self.plan.hosts != hosts {
-                self.plan.hosts = Arc::new(hosts);
+            let (zone, mut namings) = names::resolve_plan(settings, &self.plan, inputs);
+            if *self.plan.zone != zone {
+                self.plan.zone = Arc::new(zone);
             }
             for (planner, (name, plan)) in self.clusters.values_mut().zip(&mut self.plan.clusters) {
                 assign_all(&mut plan.namings, &namings.remove(name).unwrap_or_default());

@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,11 +13,9 @@ use hyper::service::service_fn;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use ipnet::IpNet;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc::Receiver;
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::batching::{AfterReset, Batching};
@@ -31,10 +28,10 @@ use super::socket::Socket;
 use super::tls::Hello;
 use super::{exchange, request, trace};
 use crate::error::describe;
-use crate::handover::{Handed, Handover};
+use crate::handover::Handover;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
-use crate::model::{Family, ProxiedPort, ProxySocket};
-use crate::os;
+use crate::model::{ProxiedPort, ProxySocket};
+use crate::stream::{Accepted, Listener};
 use crate::task::{Task, spawn, within};
 
 /// The timeout for a handshake and for each request's head, and so also HTTP/1's idle timeout. Bodies and
@@ -53,52 +50,14 @@ pub fn listen(
     handover: &Handover,
     core: Arc<Core>,
 ) -> io::Result<(u16, Task)> {
-    let socket = os::tcp_socket(Family::of(wanted.address))?;
-    socket.bind((wanted.address, 0).into())?;
-    let listener = socket.listen(4096)?;
-    let (address, network) = (listener.local_addr()?, network_of(wanted.address)?);
-    let handed = handover.receive_for(address);
-    Ok((address.port(), spawn(serve(listener, network, handed, wanted.port.clone(), core))))
+    let listener = Listener::open((wanted.address, 0).into(), handover)?;
+    Ok((listener.address.port(), spawn(serve(listener, wanted.port.clone(), core))))
 }
 
-fn network_of(address: IpAddr) -> io::Result<IpNet> {
-    // No network lies behind loopback, so the interfaces need not be listed.
-    let all = if address.is_loopback() { Vec::new() } else { os::local_addresses()? };
-    let own = all.into_iter().find(|own| own.address == address);
-    Ok(own.map_or(address.into(), |own| own.network))
-}
-
-/// The engine's firewall isolates Services from other networks in the `forward` chain. Packets to the
-/// proxy are delivered locally and bypass that chain, so the proxy checks for itself.
-fn is_admitted(client: IpAddr, network: IpNet) -> bool {
-    network.contains(&client) || client.is_loopback() || os::is_own_address(client)
-}
-
-/// `handed` delivers the connections that a relay or a namespace has already accepted and admitted.
-async fn serve(
-    listener: TcpListener,
-    network: IpNet,
-    mut handed: Receiver<Handed>,
-    port: ProxiedPort,
-    core: Arc<Core>,
-) {
+async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>) {
     let log_prefix = format!("{}: ", port.owner);
     loop {
-        let (stream, from, host_port) = tokio::select! {
-            (stream, from) = os::accept(&listener, &log_prefix) => {
-                if !is_admitted(from.ip(), network) {
-                    tracing::debug!("{log_prefix}{from} is kept out: it is on neither this machine nor the kind network");
-                    stream.set_zero_linger().ok();
-                    continue;
-                }
-                (stream, from, None)
-            }
-            // The client may have disconnected already.
-            Some(Handed { stream, host_port }) = handed.recv() => match (stream.peer_addr(), TcpStream::from_std(stream)) {
-                (Ok(from), Ok(stream)) => (stream, from, host_port),
-                _ => continue,
-            },
-        };
+        let Accepted { stream, from, host_port } = listener.accept(&log_prefix).await;
         let Some(_permit) = core.clients.take() else {
             let is_plain = core.tables.borrow().ports.get(&port).is_some_and(|table| !table.is_tls);
             let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);

@@ -11,7 +11,7 @@ use time::OffsetDateTime;
 
 use crate::authority::{Authority, LEAF_LIFETIME};
 use crate::error::describe;
-use crate::model::KeyPair;
+use crate::model::{KeyPair, normal_host};
 use crate::task::Shared;
 
 /// A wildcard serves any number of hosts. A certificate takes about 600 bytes.
@@ -49,7 +49,7 @@ impl Issuing {
 /// Only a handshake for a host that is served may get here.
 impl ResolvesServerCert for Issuing {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let host = hello.server_name()?.trim_end_matches('.').to_ascii_lowercase();
+        let host = normal_host(hello.server_name()?);
         let issued = self.certificate(&host, OffsetDateTime::now_utc());
         let log = |error: &_| tracing::debug!("no certificate for {host}: {}", describe(error));
         issued.inspect_err(log).ok().map(|pair| pair.0)

@@ -4,6 +4,7 @@ mod budget;
 mod config;
 mod copy;
 mod datagrams;
+mod listener;
 mod relay;
 mod tcp;
 mod udp;
@@ -11,6 +12,7 @@ mod workers;
 
 pub use self::budget::{Budget, Limit, UDP_SESSIONS_PER_PORT};
 pub use self::copy::join;
+pub use self::listener::{Accepted, Listener};
 pub use self::relay::Relay;
 pub use self::udp::IDLE as UDP_IDLE;
 pub use self::workers::Workers;

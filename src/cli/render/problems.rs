@@ -62,7 +62,8 @@ pub fn of_states<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Problem> {
 
 /// Returns what is wrong with the networks and the clusters.
 pub fn of_infrastructure(report: &Report) -> Vec<Problem> {
-    let mut problems = Vec::new();
+    let of_machine = |cause: &String| Problem::new("warning", YELLOW, "this machine", cause);
+    let mut problems = Vec::from_iter(report.warnings.iter().map(of_machine));
     for network in &report.networks {
         let subject = format!("network {}", network.name);
         let cause = network.error.as_ref();

@@ -10,6 +10,7 @@ pub use crate::access::alias::{any_left as has_aliases, is_permitted as may_make
 pub use crate::access::link::remove_links;
 pub use crate::access::namespace::ProxyNamespaces;
 use crate::control::Peer;
+pub use crate::dns::SystemResolver;
 use crate::engine::Engine;
 use crate::forward::host::HostMeter;
 pub use crate::forward::host::{HostKernel, check_bridge, installed_routes};

@@ -136,7 +136,9 @@ impl ContainerServing {
         let shell = forwarder.kernel().shell.clone();
         let relays = self.portmaps.addresses();
         let machine = self.machine_addresses.clone();
-        let segment = container_segment(inventory, network, plan, &helper, relays, machine);
+        let mut segment = container_segment(inventory, network, plan, &helper, relays, machine);
+        let dns = self.connectivity.as_ref().and_then(|found| context.dns_frontends(found));
+        segment.frontends.extend(dns.unwrap_or_default());
         forwarder.apply(vec![segment.clone()]).await?;
         self.link.apply(context, &shell, &segment).await;
 
@@ -156,7 +158,8 @@ impl ContainerServing {
             self.prober = Some(Prober::in_container(context.engine(), &helper.id).await?);
         }
         // With direct access the probes of pods come from the proxy's addresses too.
-        if access == Access::Direct || plan.uses_proxy_on(&network.name) {
+        let has_dns = context.environment.dns.is_some();
+        if access == Access::Direct || has_dns || plan.uses_proxy_on(&network.name) {
             let search = self.connectivity_search.get_or_insert_with(|| {
                 let (engine, network) = (context.engine().info.clone(), network.clone());
                 if self.is_linked {

@@ -13,14 +13,13 @@ use crate::engine::{Engine, Helper, HelperRole, HelperSpec, is_not_found};
 use crate::error::describe;
 use crate::forward::container::{ContainerKernel, UnsuitableImage, unsuitable_image};
 use crate::forward::{CONTAINER_INTERFACE, Forwarder, Role, Segment, Site};
-use crate::model::is_on_link;
 use crate::model::{
-    Access, EngineInfo, Failure, Front, Frontend, Inventory, Network, Owner, Placement, Port,
-    PortmapRequest,
+    Access, DNS_PURPOSE, EngineInfo, Failure, Family, Front, Frontend, Frontends, Inventory,
+    ListenAddress, Network, Owner, Placement, Port, PortmapRequest, ProxyConnectivity, is_on_link,
 };
 use crate::os;
 use crate::plan::access::AccessPath;
-use crate::plan::address::{AddressSpace, Reach, probe_address};
+use crate::plan::address::{AddressSpace, Reach, private_addresses, probe_address};
 use crate::plan::{Options, Plan};
 use crate::task::Wake;
 
@@ -97,6 +96,21 @@ impl NetworkContext {
 
     pub async fn attach(&self, helper: Helper) -> Result<Container> {
         ContainerKernel::attach(self.engine(), helper, self.wake.clone()).await.map(Forwarder::new)
+    }
+
+    /// Returns the frontends that lead pods to the DNS server, or `None` without `--dns`.
+    pub fn dns_frontends(&self, connectivity: &ProxyConnectivity) -> Option<Frontends> {
+        let server = &self.environment.dns.as_ref()?.server;
+        let taken = self.pass.plan.frontends(&self.network.name);
+        let frontend = |&ListenAddress { target, listen }: &ListenAddress| {
+            let mut fronts = private_addresses(&self.network, Family::of(target))
+                .map(|address| Front { address, port: Port::tcp(53) });
+            let front = fronts.find(|front| !taken.contains_key(front))?;
+            let socket = (target, server.port_for_clusters(listen).ok()?).into();
+            Some((front, Frontend::plain(&Owner::system(DNS_PURPOSE), [socket])))
+        };
+        let reachable = connectivity.listen_addresses.iter().filter(|_| !connectivity.is_rootless);
+        Some(reachable.filter_map(frontend).collect())
     }
 
     pub fn path(&self, access: Access, is_linked: bool) -> AccessPath<'_> {

@@ -135,13 +135,16 @@ impl Serving {
         self.provision(context, &mut plan);
 
         let applied = Some(Applied { pass: context.pass.clone(), access: plan });
-        let mut state = NetworkState { access, forwarding, applied, ..NetworkState::default() };
+        let dns = forwarding.proxy.as_ref().and_then(|proxy| context.dns_frontends(proxy));
+        let dns_fronts = dns.as_ref().map(|dns| dns.keys().map(Front::socket).collect());
+        let mut state =
+            NetworkState { access, forwarding, applied, dns_fronts, ..NetworkState::default() };
         match self {
             Self::Undecided => {}
             Self::Host { bridge, .. } => {
                 state.forwarder = Some(ForwarderKind::Host);
                 state.prober = Some(Prober::Local);
-                state.host_segment = Some(bridge_segment(context, bridge));
+                state.host_segment = Some(bridge_segment(context, bridge, dns.unwrap_or_default()));
             }
             Self::Container(container) => {
                 state.forwarder = Some(ForwarderKind::Container);
@@ -194,10 +197,11 @@ async fn served_by_containers(context: &NetworkContext) -> Frontends {
     served
 }
 
-fn bridge_segment(context: &NetworkContext, bridge: &str) -> Segment {
+fn bridge_segment(context: &NetworkContext, bridge: &str, dns: Frontends) -> Segment {
     let network = &context.network;
     let site = bridge_site(&context.pass.inventory, network, bridge);
     let mut segment = Segment { site, frontends: context.pass.plan.frontends(&network.name) };
+    segment.frontends.extend(dns);
     if !segment.proxy_sockets().is_empty() {
         let address_in = |subnet| namespace_address(network, subnet, &segment.frontends);
         segment.site.proxy_namespace = network.subnets.iter().filter_map(address_in).collect();

@@ -21,8 +21,9 @@ use super::lock::{EngineLock, Progress};
 use super::names::Names;
 use super::network::ReplanRequest;
 use super::node_forwards::NodeForwards;
-use super::state::Pass;
+use super::state::{MachineState, Pass};
 use super::watches::Watches;
+use crate::cluster::ClusterDns;
 use crate::control::Identity;
 use crate::model::{Frontends, Inventory};
 use crate::os;
@@ -63,8 +64,7 @@ impl PlannerTask {
         names: Option<Names>,
     ) -> Self {
         let (sender, requests) = mpsc::unbounded_channel();
-        let hosts = names.as_ref().map(|names| names.hosts.clone());
-        let mut planner = Planner::with_hosts(hosts.unwrap_or_default());
+        let mut planner = Planner::with_names(names.as_ref().map(Names::zone).unwrap_or_default());
         planner.adopt(inherited.clone());
         Self {
             environment: environment.clone(),
@@ -115,6 +115,7 @@ impl PlannerTask {
                 let snapshots = &self.environment.snapshots;
                 let applied = snapshots.machine_state();
                 publish_due = self.publishers.publish(snapshots, &mut self.watches, &self.proxy);
+                self.follow_coredns(&applied);
                 *snapshots.last_published.lock() = applied;
                 rest_due = Some(Instant::now() + REST);
             }
@@ -141,7 +142,7 @@ impl PlannerTask {
         self.node_forwards.follow(&self.environment.engine, &inventory, plan);
         if has_changed || done.is_some() || self.networks.is_any_opening() {
             if let Some(names) = &mut self.names {
-                names.follow(&plan.hosts);
+                names.follow(&plan.zone);
             }
             let pass =
                 Pass { started, inventory, plan: plan.clone(), readers: self.watches.readers() };
@@ -152,6 +153,22 @@ impl PlannerTask {
             done.send(()).ok();
         }
         Ok(plan.expires.map(Into::into))
+    }
+
+    /// A cluster's CoreDNS is told of kindlb only once a kernel leads to the server.
+    fn follow_coredns(&self, applied: &MachineState) {
+        let names = self.environment.options.settings.names.as_ref().filter(|names| names.dns);
+        for (name, connection) in &self.watches.connections {
+            let cluster = self.watches.inventory.clusters.get(name);
+            let network = cluster.and_then(|cluster| applied.networks.get(&cluster.network));
+            match (names, network.and_then(|network| network.dns_fronts.clone())) {
+                (None, _) => connection.set_dns(ClusterDns::Absent),
+                (Some(names), Some(servers)) => {
+                    connection.set_dns(ClusterDns::Served { domains: names.all_domains(), servers })
+                }
+                (Some(_), None) => {}
+            }
+        }
     }
 
     /// Returns the sender that answers the request.

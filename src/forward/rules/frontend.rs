@@ -128,7 +128,7 @@ impl<'a> FrontendRules<'a> {
         let (site, family) = (self.site, self.front.family());
         let Some(namespace) = family.pick(&site.proxy_namespace) else { return };
         let [Choice { backend: Backend::Dnat(socket), name, .. }] = choices else { return };
-        if !self.frontend.owner.kind.uses_proxy() || !site.own.contains(&socket.ip()) {
+        if self.frontend.process_socket().is_none() || !site.own.contains(&socket.ip()) {
             return;
         }
         for subnet in site.subnets_of(family) {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::allocator::Allocator;
-use super::pool::{Spaces, probe_address, special_kind};
+use super::pool::{Spaces, private_addresses, probe_address, special_kind};
 use crate::model::{Family, Network};
 use crate::plan::memo::Key;
 use crate::plan::reads::Reads;
@@ -35,19 +35,15 @@ impl OwnAddresses<'_> {
         self.allocator.is_allocated(address)
     }
 
-    /// Returns the address on which the proxy's private frontends sit. No balancer has the one for probes
-    /// anyway. The other family takes the highest that is free, which lies above the default pool.
+    /// Returns the address on which the private frontends sit.
     pub fn private_address(
         &self,
         network: &Network,
         family: Family,
         reads: &mut Reads<'_>,
     ) -> Option<IpAddr> {
-        if let Some(probe) = probe_address(network).filter(|probe| family.holds(*probe)) {
-            return Some(probe);
-        }
-        let subnet = network.subnets.iter().find(|subnet| subnet.family() == family)?;
-        let mut highest = subnet.prefix.hosts().rev().skip(1).take(254);
-        highest.find(|free| !network.is_taken(*free) && self.why_no_backend(*free, reads).is_none())
+        let probe = probe_address(network);
+        private_addresses(network, family)
+            .find(|free| Some(*free) == probe || self.why_no_backend(*free, reads).is_none())
     }
 }

@@ -117,6 +117,15 @@ pub fn probe_address(network: &Network) -> Option<IpAddr> {
     from_the_top.map(|n| address(subnet.family(), n)).find(is_free)
 }
 
+/// Yields the addresses that may carry kindlb's own frontends, with the best first. No balancer has the
+/// one for probes anyway. The other family takes the highest, which lie above the default pool.
+pub fn private_addresses(network: &Network, family: Family) -> impl Iterator<Item = IpAddr> {
+    let probe = probe_address(network).filter(|probe| family.holds(*probe));
+    let subnet = network.subnets.iter().find(|subnet| subnet.family() == family);
+    let highest = subnet.into_iter().flat_map(|own| own.prefix.hosts().rev().skip(1).take(254));
+    probe.into_iter().chain(highest.filter(|free| !network.is_taken(*free)))
+}
+
 /// Returns the address for the proxy's network namespace: the highest free one below the default
 /// pool, which the engine comes to last.
 pub fn namespace_address(

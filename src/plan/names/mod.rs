@@ -1,4 +1,4 @@
-//! The names in the hosts file.
+//! The names in the hosts file and in DNS.
 
 mod planned;
 mod published;

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use super::resolve::{Claim, NameSettings, Naming};
-use crate::model::{Hosts, OrdMap, Owner, changes};
+use crate::model::{OrdMap, Owner, Zone, ZoneEntry, changes};
 use crate::plan::inputs::{Inputs, Phase};
 use crate::plan::output::{ClusterPlan, Plan};
 use crate::plan::served::Served;
@@ -27,29 +27,30 @@ fn has_same_claims(old: &Served, new: &Served) -> bool {
 
 /// `is_local_only` says that only host ports and portmaps answer on this machine.
 fn claims_of(served: &Arc<Served>, is_local_only: bool) -> Vec<Claim> {
-    let addresses = match &served.balancer.addresses[..] {
-        [_, ..] if is_local_only => &[Ipv4Addr::LOCALHOST.into()],
-        own => own,
+    let for_pods = served.balancer.addresses.clone();
+    let for_machine = match &for_pods[..] {
+        [_, ..] if is_local_only => vec![Ipv4Addr::LOCALHOST.into()],
+        own => own.to_vec(),
     };
     let routes = served.as_gateway().into_iter().flat_map(|gateway| gateway.routes.values());
     let names = served.names.iter().chain(routes.flat_map(|route| &route.names));
-    Claim::all(&served.owner, addresses, names.cloned())
+    Claim::all(&served.owner, &ZoneEntry { for_machine, for_pods }, names.cloned())
 }
 
-/// Returns the hosts file's names, and for each cluster what has become of its claims.
+/// Returns the names, and for each cluster what has become of its claims.
 pub fn resolve_plan(
     settings: &NameSettings,
     plan: &Plan,
     inputs: &Inputs<'_>,
-) -> (Hosts, BTreeMap<String, OrdMap<Owner, Naming>>) {
+) -> (Zone, BTreeMap<String, OrdMap<Owner, Naming>>) {
     let mut claims = Vec::new();
     for cluster in plan.clusters.values() {
         let is_local_only = inputs.forwarding_of(&cluster.network).is_local_only;
         claims.extend(cluster.served.values().flat_map(|served| claims_of(served, is_local_only)));
     }
     let claimed: HashSet<IpAddr> =
-        claims.iter().flat_map(|claim| claim.addresses.clone()).collect();
-    let (mut hosts, namings) = settings.resolve(claims, &plan.hosts);
+        claims.iter().flat_map(|claim| claim.entry.for_machine.clone()).collect();
+    let (mut zone, namings) = settings.resolve(claims, &plan.zone);
 
     // A balancer that was adopted from a kernel keeps its names until its object has been read.
     let unread = plan.clusters.values().flat_map(|cluster| {
@@ -65,14 +66,14 @@ pub fn resolve_plan(
         true => is_opening || !unread.is_empty(),
         false => unread.contains(address) || (is_opening && !claimed.contains(address)),
     };
-    for (name, addresses) in plan.hosts.iter() {
-        if addresses.iter().all(is_kept) {
-            hosts.entry(name.clone()).or_insert_with(|| addresses.clone());
+    for (name, entry) in plan.zone.iter() {
+        if entry.for_machine.iter().all(is_kept) {
+            zone.entry(name.clone()).or_insert_with(|| entry.clone());
         }
     }
     let mut by_cluster: BTreeMap<String, OrdMap<Owner, Naming>> = BTreeMap::new();
     for (owner, naming) in namings {
         by_cluster.entry(owner.cluster.to_string()).or_default().insert(owner, naming);
     }
-    (hosts, by_cluster)
+    (zone, by_cluster)
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::resolve::Claim;
 use super::wanted;
 use crate::model::gateway::{GatewayObjects, GatewaySpec, Object, Reference, RouteSpec};
-use crate::model::{Objects, Owner, OwnerKind};
+use crate::model::{Objects, Owner, OwnerKind, ZoneEntry};
 
 /// `tunnelled` has the addresses of the balancers that answer here. No other gets a name.
 pub fn published_claims(
@@ -16,17 +16,19 @@ pub fn published_claims(
     objects: &Objects,
     tunnelled: &HashMap<Owner, Vec<IpAddr>>,
 ) -> Vec<Claim> {
-    let addresses_of =
-        |owner: &Owner| tunnelled.get(&owner.of_balancer()).map_or(&[][..], Vec::as_slice);
+    let entry_of = |owner: &Owner| ZoneEntry {
+        for_machine: tunnelled.get(&owner.of_balancer()).cloned().unwrap_or_default(),
+        for_pods: Vec::new(),
+    };
     let mut claims = Vec::new();
     for (name, service) in &objects.services {
         let owner = Owner::service(cluster, name);
         let names = wanted::of_service(&owner, service);
-        claims.extend(Claim::all(&owner, addresses_of(&owner), names));
+        claims.extend(Claim::all(&owner, &entry_of(&owner), names));
     }
     for (name, ingress) in objects.ingress.all().filter(|(_, ingress)| ingress.has_our_status()) {
         let owner = Owner::new(OwnerKind::Ingress, cluster, name);
-        claims.extend(Claim::all(&owner, addresses_of(&owner), wanted::of_ingress(ingress)));
+        claims.extend(Claim::all(&owner, &entry_of(&owner), wanted::of_ingress(ingress)));
     }
     let api = &objects.gateway;
     for (name, gateway) in &api.gateways {
@@ -37,7 +39,7 @@ pub fn published_claims(
         let names = wanted::of_gateway(&owner, gateway)
             .chain(sets.flat_map(|set| wanted::of_listener_set(set)))
             .chain(routes.flat_map(|route| wanted::of_route(route)));
-        claims.extend(Claim::all(&owner, addresses_of(&owner), names));
+        claims.extend(Claim::all(&owner, &entry_of(&owner), names));
     }
     claims
 }

@@ -1,19 +1,23 @@
-//! Which names go into the hosts file, and who gets one that two objects claim.
+//! Which names kindlb answers for, and who gets one that two objects claim.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::wanted::{TEST, WantedName};
 use crate::model::text::shorten;
-use crate::model::{HostName, Hosts, Owner, Problem, Reason, push_unique};
+use crate::model::{
+    Owner, Problem, Reason, Zone, ZoneEntry, ZoneName, is_in_domain, normal_host, push_unique,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NameSettings {
     /// The domains in which manifests may claim names, beside `.test`.
     pub domains: Vec<String>,
+    /// A DNS server answers for the names, and so they may be wildcards.
+    #[serde(default)]
+    pub dns: bool,
 }
 
 /// One object's wish for one name.
@@ -21,7 +25,7 @@ pub struct NameSettings {
 pub struct Claim {
     pub owner: Owner,
     pub wanted: WantedName,
-    pub addresses: Vec<IpAddr>,
+    pub entry: ZoneEntry,
 }
 
 /// What has become of one owner's claims.
@@ -35,48 +39,48 @@ impl Claim {
     /// An owner that has no address claims nothing.
     pub fn all(
         owner: &Owner,
-        addresses: &[IpAddr],
+        entry: &ZoneEntry,
         names: impl Iterator<Item = WantedName>,
     ) -> Vec<Self> {
-        let claim = |wanted| Self { owner: owner.clone(), wanted, addresses: addresses.to_vec() };
-        if addresses.is_empty() { Vec::new() } else { names.map(claim).collect() }
+        let claim = |wanted| Self { owner: owner.clone(), wanted, entry: entry.clone() };
+        if entry.for_machine.is_empty() { Vec::new() } else { names.map(claim).collect() }
     }
 }
 
 impl NameSettings {
+    /// Returns the domains in which manifests may claim names.
+    pub fn all_domains(&self) -> Vec<String> {
+        [TEST.to_owned()].iter().chain(&self.domains).unique().cloned().collect()
+    }
+
     pub fn allows(&self, name: &str) -> bool {
-        let is_in =
-            |domain: &str| name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
-        is_in(TEST) || self.domains.iter().any(|domain| name == domain || is_in(domain))
+        (name != TEST && is_in_domain(name, TEST))
+            || self.domains.iter().any(|domain| is_in_domain(name, domain))
     }
 
     /// Returns `None` for a name outside the domains. Charts are full of such names, so that is no problem.
-    fn read(&self, given: &str) -> Option<Result<HostName, String>> {
-        let name = given.trim().trim_end_matches('.').to_ascii_lowercase();
+    fn read(&self, given: &str) -> Option<Result<ZoneName, String>> {
+        let name = normal_host(given.trim());
         if !self.allows(&name) {
             return None;
         }
         let shown = shorten(given, 80);
-        if name.starts_with("*.") {
+        if name.starts_with("*.") && !self.dns {
             return Some(Err(format!(
-                "{shown} gets no name, because a hosts file has no wildcards; list each host that you need"
+                "{shown} gets no name, because a hosts file has no wildcards; run kindlb with --dns"
             )));
         }
         Some(name.parse().map_err(|cause| format!("{shown:?} gets no name, because it {cause}")))
     }
 
     /// `before` decides between two objects that were created in the same second.
-    pub fn resolve(
-        &self,
-        mut claims: Vec<Claim>,
-        before: &Hosts,
-    ) -> (Hosts, HashMap<Owner, Naming>) {
+    pub fn resolve(&self, mut claims: Vec<Claim>, before: &Zone) -> (Zone, HashMap<Owner, Naming>) {
         let has_it = |claim: &Claim| {
-            let name = claim.wanted.name.parse::<HostName>();
-            name.is_ok_and(|name| before.get(&name) == Some(&claim.addresses))
+            let held = claim.wanted.name.parse().ok().and_then(|name| before.get(&name));
+            held.is_some_and(|held| held.for_machine == claim.entry.for_machine)
         };
         claims.sort_by_key(|claim| claim.wanted.created);
-        let read: Vec<(&Claim, Result<HostName, String>)> = claims
+        let read: Vec<(&Claim, Result<ZoneName, String>)> = claims
             .iter()
             .filter_map(|claim| Some((claim, self.read(&claim.wanted.name)?)))
             .collect();
@@ -87,7 +91,7 @@ impl NameSettings {
         for (claim, name) in &read {
             let Naming { names, problems } = namings.entry(claim.owner.clone()).or_default();
             match name.as_ref().map(|name| (holders[name], name)) {
-                Ok((holder, name)) if holder.addresses == claim.addresses => {
+                Ok((holder, name)) if holder.entry.for_machine == claim.entry.for_machine => {
                     push_unique(names, name.to_string());
                 }
                 Ok((Claim { owner, .. }, name)) => {
@@ -99,8 +103,7 @@ impl NameSettings {
                 Err(cause) => push_unique(problems, Reason::NameNotWritten.because(cause)),
             }
         }
-        let hosts =
-            holders.into_iter().map(|(name, claim)| (name.clone(), claim.addresses.clone()));
-        (hosts.collect(), namings)
+        let entries = holders.into_iter().map(|(name, claim)| (name.clone(), claim.entry.clone()));
+        (Zone(entries.collect()), namings)
     }
 }

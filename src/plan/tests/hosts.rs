@@ -1,4 +1,4 @@
-//! Which names go into the hosts file.
+//! Which names go into the hosts file and into DNS.
 
 use super::ingresses::world;
 use super::*;
@@ -6,14 +6,18 @@ use crate::plan::names::NameSettings;
 
 fn named() -> World {
     let mut world = world();
-    world.settings.names = Some(NameSettings { domains: vec!["corp.example".into()] });
+    world.settings.names = Some(NameSettings { domains: vec!["corp.example".into()], dns: false });
     world
 }
 
 impl World {
     fn lines(&mut self) -> Vec<String> {
         self.replan();
-        self.plan.hosts.iter().map(|(name, addresses)| format!("{} {name}", addresses[0])).collect()
+        self.plan
+            .zone
+            .iter()
+            .map(|(name, entry)| format!("{} {name}", entry.for_machine[0]))
+            .collect()
     }
 
     fn naming_problems(&mut self, service: &str) -> String {
@@ -65,8 +69,8 @@ fn the_older_keeps_a_name_across_kinds_and_ingresses_that_share_an_address_do_no
 fn a_name_that_was_left_stays_while_its_cluster_is_unread_and_goes_with_its_object() {
     let mut world = named();
     world.add("lb").ask("172.18.7.7");
-    let (lines, hosts) = (world.lines(), world.plan.hosts.clone());
-    world.planner = Planner::with_hosts(hosts);
+    let (lines, hosts) = (world.lines(), world.plan.zone.hosts());
+    world.planner = Planner::with_names(std::sync::Arc::new(hosts.into()));
     world.planner.adopt(world.plan.frontends("kind"));
     let mut objects = world.objects.remove("a").unwrap();
     assert_eq!(world.lines(), lines);

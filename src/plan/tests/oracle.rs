@@ -39,7 +39,7 @@ pub fn check(mut before: Planner, updated: &Planner, inputs: &Inputs<'_>) {
 
 /// Returns a planner that has only this one's history, and none of its results or indexes.
 pub fn with_history_only(planner: &Planner) -> Planner {
-    let mut anew = Planner::with_hosts(planner.plan().hosts.clone());
+    let mut anew = Planner::with_names(planner.plan().zone.clone());
     anew.private_ports = planner.private_ports.clone();
     for (name, cluster) in &planner.clusters {
         let own = anew.clusters.entry(name.clone()).or_default();
@@ -61,7 +61,7 @@ fn describe(plan: &Plan) -> Vec<String> {
     };
     let mut lines = Vec::new();
     if !plan.clusters.values().any(is_kept) {
-        lines.extend([format!("{:?}", plan.hosts), format!("{:?}", plan.frontends("kind"))]);
+        lines.extend([format!("{:?}", plan.zone), format!("{:?}", plan.frontends("kind"))]);
     }
     for cluster in plan.clusters.values().filter(|cluster| cluster.listed.services) {
         if is_kept(cluster) {

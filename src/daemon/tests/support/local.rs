@@ -15,6 +15,7 @@ use crate::engine::{Engine, fake};
 use crate::forward::host::HostMeter;
 use crate::forward::routing::Route;
 use crate::handover::Handover;
+use crate::model::HostName;
 use crate::names::HostsFile;
 use crate::os::LocalAddress;
 use crate::task::Wake;
@@ -62,6 +63,24 @@ impl ProxyNamespaces {
         _: &Wake,
     ) -> BTreeSet<String> {
         BTreeSet::new()
+    }
+}
+
+/// This machine has no resolver that could be told of a server.
+#[derive(Default)]
+pub struct SystemResolver {}
+
+impl SystemResolver {
+    pub async fn route(&mut self, _: &BTreeSet<HostName>, _: SocketAddr) -> Result<()> {
+        Err(anyhow!("systemd-resolved does not run here"))
+    }
+
+    pub async fn finds(&self, _: &str) -> bool {
+        false
+    }
+
+    pub async fn clear() -> Result<()> {
+        Ok(())
     }
 }
 

@@ -225,6 +225,6 @@ fn routes_and_listener_sets_give_names_by_either_prefix_of_external_dns() {
         ("external-dns.alpha.kubernetes.io/hostname".into(), "old.test".into()),
     ]);
     world.settle();
-    let names = Vec::from_iter(world.plan.hosts.keys().map(ToString::to_string));
+    let names = Vec::from_iter(world.plan.zone.keys().map(ToString::to_string));
     assert_eq!(names, ["gate.default.a.test", "new.test", "old.test", "set.test"]);
 }

@@ -1,0 +1,213 @@
+//! Keeps [kindlb's block](super::corefile) in a cluster's CoreDNS, and takes it out.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::TryStreamExt;
+use futures::future::join_all;
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::api::{ListParams, Patch};
+use kube::runtime::watcher::watch_object;
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::corefile::Corefile;
+use super::requests::{Sent, patch_params, sent};
+use super::{DEADLINE, Store};
+use crate::engine::Engine;
+use crate::error::{WarnOnce, describe};
+use crate::model::Family;
+use crate::task::{Shared, within};
+
+const NAMESPACE: &str = "kube-system";
+const CONFIG_MAP: &str = "coredns";
+const KEY: &str = "Corefile";
+/// A pod has this annotation only for the moment in which it is made to reload.
+const RELOADING: &str = "kindlb.dev/reloading";
+/// This also slows a fight with a controller that keeps taking the block out.
+const PAUSE: Duration = Duration::from_secs(1);
+/// A stop waits no longer for one request.
+const WITHDRAWAL_DEADLINE: Duration = Duration::from_secs(3);
+
+/// What a cluster's CoreDNS is to have of kindlb.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub enum ClusterDns {
+    /// Whatever it has stays for now.
+    #[default]
+    Undecided,
+    Absent,
+    /// `servers` are where the kind network reaches kindlb's DNS server, at most one in each family.
+    Served {
+        domains: Vec<String>,
+        servers: Vec<SocketAddr>,
+    },
+}
+
+pub struct CoreDns<'a> {
+    engine: &'a Engine,
+    client: &'a Client,
+}
+
+/// Takes the block out, if there is one.
+pub async fn withdraw_from_coredns(engine: &Engine, client: &Client) -> Result<()> {
+    let coredns = CoreDns::new(engine, client);
+    // Somebody else may change the ConfigMap just then.
+    for _ in 0..3 {
+        let found = within(WITHDRAWAL_DEADLINE, coredns.maps().get_opt(CONFIG_MAP)).await?;
+        let Some((map, text)) = found.as_ref().and_then(with_corefile) else { return Ok(()) };
+        let wanted = Corefile::read(text)?.without_block();
+        if within(WITHDRAWAL_DEADLINE, coredns.write(map, &wanted)).await? == Sent::Written {
+            return Ok(());
+        }
+    }
+    bail!("something keeps changing its ConfigMap")
+}
+
+fn with_corefile(map: &ConfigMap) -> Option<(&ConfigMap, &String)> {
+    Some((map, map.data.as_ref()?.get(KEY)?))
+}
+
+impl<'a> CoreDns<'a> {
+    pub fn new(engine: &'a Engine, client: &'a Client) -> Self {
+        Self { engine, client }
+    }
+
+    fn maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), NAMESPACE)
+    }
+
+    pub async fn keep(
+        &self,
+        cluster: &str,
+        store: &Store,
+        wanted: &watch::Sender<ClusterDns>,
+        warning: &Shared<WarnOnce>,
+    ) -> Infallible {
+        let report = |outcome: Result<()>| match outcome {
+            Ok(()) => drop(warning.lock().clear()),
+            Err(error) => warning.lock().raise(format!(
+                "pods of the cluster {cluster} may not resolve kindlb's names: {}",
+                describe(&error)
+            )),
+        };
+        let mut changes = wanted.subscribe();
+        loop {
+            let setup = changes.borrow_and_update().clone();
+            let work = async {
+                match &setup {
+                    ClusterDns::Undecided => {}
+                    // A crash or `restart --no-dns` leaves the block.
+                    ClusterDns::Absent => {
+                        if let Err(error) = withdraw_from_coredns(self.engine, self.client).await {
+                            tracing::debug!("cluster {cluster}: CoreDNS: {}", describe(&error));
+                        }
+                    }
+                    ClusterDns::Served { domains, servers } => loop {
+                        let Err(error) = self.follow(store, domains, servers, &report).await;
+                        report(Err(error));
+                        sleep(2 * PAUSE).await;
+                    },
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                never = work => return never,
+                _ = changes.changed() => {}
+            }
+        }
+    }
+
+    /// Puts the block into each version of the ConfigMap that lacks it.
+    async fn follow(
+        &self,
+        store: &Store,
+        domains: &[String],
+        servers: &[SocketAddr],
+        report: &impl Fn(Result<()>),
+    ) -> Result<Infallible> {
+        let families = node_families(store).await;
+        let server = families.iter().find_map(|own| servers.iter().find(|at| own.holds(at.ip())));
+        let server = *server.context("this runtime gives them no way to this machine")?;
+        let mut versions = pin!(watch_object(self.maps(), CONFIG_MAP));
+        loop {
+            let found = versions.try_next().await?.context("the watch has ended")?;
+            // A new cluster gets CoreDNS a moment after its API server answers.
+            let Some((map, text)) = found.as_ref().and_then(with_corefile) else { continue };
+            let (wanted, left_out) = Corefile::read(text)?.with_block(domains, server)?;
+            within(DEADLINE, self.write(map, &wanted)).await?;
+            report(match &left_out[..] {
+                [] => Ok(()),
+                all => Err(anyhow::anyhow!(
+                    "the Corefile has rules of its own for {}, which kindlb would hide; take them out",
+                    all.iter().join(" and ")
+                )),
+            });
+            if wanted != *text {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    /// The version in the patch keeps it from undoing an edit that has come since `map` was read.
+    async fn write(&self, map: &ConfigMap, text: &str) -> Result<Sent> {
+        if with_corefile(map).is_some_and(|(_, old)| old == text) {
+            return Ok(Sent::Written);
+        }
+        let version = map.resource_version();
+        let patch = json!({"metadata": {"resourceVersion": version}, "data": {KEY: text}});
+        let outcome =
+            sent(self.maps().patch(CONFIG_MAP, &patch_params(), &Patch::Merge(patch)).await)?;
+        if outcome == Sent::Written
+            && let Err(error) = self.reload(text).await
+        {
+            tracing::debug!("CoreDNS will take up to two minutes to reload: {}", describe(&error));
+        }
+        Ok(outcome)
+    }
+
+    /// The kubelet refreshes a pod's files once a minute, or whenever the pod changes.
+    async fn reload(&self, text: &str) -> Result<()> {
+        let api = Api::<Pod>::namespaced(self.client.clone(), NAMESPACE);
+        let pods = api.list(&ListParams::default().labels("k8s-app=kube-dns")).await?.items;
+        let annotate = async |value: Option<&str>| {
+            let patch = Patch::Merge(json!({"metadata": {"annotations": {RELOADING: value}}}));
+            let (names, params) = (pods.iter().map(Pod::name_any).collect_vec(), patch_params());
+            let patched = join_all(names.iter().map(|name| api.patch(name, &params, &patch))).await;
+            patched.into_iter().try_for_each(|one| sent(one).map(drop))
+        };
+        let digest = hex::encode(Sha256::digest(text));
+        let annotated = annotate(Some(&digest)).await;
+        let nodes = pods.iter().filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref()).unique();
+        let signalled = join_all(nodes.map(|node| self.signal(node, &digest))).await;
+        annotate(None).await.and(annotated)?;
+        signalled.into_iter().collect()
+    }
+
+    async fn signal(&self, node: &str, digest: &str) -> Result<()> {
+        let mut session = self.engine.run_script(node, include_str!("coredns.sh")).await?;
+        session.input.write_all(format!("{digest}\n").as_bytes()).await?;
+        session.input.flush().await?;
+        session.line().await.map(drop)
+    }
+}
+
+/// Waits until a node has an address, and returns the cluster's families with the primary one first.
+async fn node_families(store: &Store) -> Vec<Family> {
+    loop {
+        let nodes = store.objects().map(|objects| objects.nodes).unwrap_or_default();
+        let addresses = nodes.values().flat_map(|node| &node.addresses);
+        let families = addresses.copied().map(Family::of).unique().collect_vec();
+        if !families.is_empty() {
+            return families;
+        }
+        sleep(PAUSE / 10).await;
+    }
+}
