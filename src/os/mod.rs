@@ -102,6 +102,12 @@ pub fn return_free_memory() {
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 pub fn return_free_memory() {}
 
+/// Returns the full path of one of Windows's own programs or files.
+pub fn in_system32(file: &str) -> PathBuf {
+    let windows = std::env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into());
+    PathBuf::from(windows).join("System32").join(file)
+}
+
 /// Returns the kernel's ephemeral port range, on Linux only.
 pub fn ephemeral_ports() -> Option<std::ops::RangeInclusive<u16>> {
     let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;

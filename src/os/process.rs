@@ -1,14 +1,13 @@
 //! What can be learnt about a process.
 
 use std::process::Command;
-
-use anyhow::{Context, Result, ensure};
-
-use crate::model::text::join;
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use anyhow::{Context, Result, ensure};
+
 use super::native::user_and_host;
+use crate::model::text::join;
 
 /// Returns a unique, human-readable description of this process.
 pub fn describe_process() -> String {

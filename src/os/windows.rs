@@ -1,6 +1,7 @@
 //! Windows.
 
 use std::os::windows::io::AsRawHandle;
+use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
@@ -21,8 +22,7 @@ pub const PRIVILEGE: &str = "Administrator";
 pub const ELEVATE: &str = "run it in a terminal opened with \"Run as administrator\"";
 
 pub fn hosts_file() -> PathBuf {
-    let windows = std::env::var_os("SystemRoot").unwrap_or_else(|| r"C:\Windows".into());
-    PathBuf::from(windows).join(r"System32\drivers\etc\hosts")
+    super::in_system32(r"drivers\etc\hosts")
 }
 
 #[expect(unsafe_code, reason = "wraps an OS call")]
@@ -96,10 +96,7 @@ pub fn detached(command: &mut Command) -> &mut Command {
     }
     const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
     const CREATE_NO_WINDOW: u32 = 0x0800_0000;
-    std::os::windows::process::CommandExt::creation_flags(
-        command,
-        CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW,
-    )
+    command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW)
 }
 
 /// There is nothing to do, because [`detached`] starts the process without a console.

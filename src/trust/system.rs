@@ -1,8 +1,8 @@
 //! The operating system's trust store, which curl and most languages use.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
@@ -22,10 +22,15 @@ const DISTRIBUTIONS: [(&str, &str); 4] = [
 ];
 const KEYCHAIN: &str = "/Library/Keychains/System.keychain";
 
+#[derive(derive_more::Display)]
 pub enum SystemStore {
+    #[display("the system's store, {}", file.display())]
     Linux { file: PathBuf, update: &'static str },
+    #[display("the system's store")]
     UnknownLinux,
+    #[display("the System keychain")]
     MacOs,
+    #[display("this machine's Trusted Root Certification Authorities")]
     Windows,
 }
 
@@ -70,8 +75,7 @@ impl SystemStore {
         if matches!(self, Self::MacOs) {
             return Command::new("/usr/bin/security");
         }
-        let windows = env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into());
-        Command::new(Path::new(&windows).join(r"System32\certutil.exe"))
+        Command::new(os::in_system32("certutil.exe"))
     }
 
     fn register(&self, file: &Path) -> Result<String> {
@@ -84,17 +88,6 @@ impl SystemStore {
                 os::run(self.program().args(flags).arg(file))
             }
             Self::Windows => os::run(self.program().args(["-addstore", "-f", "Root"]).arg(file)),
-        }
-    }
-}
-
-impl std::fmt::Display for SystemStore {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Linux { file, .. } => write!(f, "the system's store, {}", file.display()),
-            Self::UnknownLinux => f.write_str("the system's store"),
-            Self::MacOs => f.write_str("the System keychain"),
-            Self::Windows => f.write_str("this machine's Trusted Root Certification Authorities"),
         }
     }
 }

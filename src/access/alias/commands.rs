@@ -6,22 +6,19 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
 use crate::model::Family;
 use crate::os;
+pub use crate::os::is_elevated as is_permitted;
 use crate::task::within;
 
 pub const INTERFACE: &str = if cfg!(windows) { "the loopback interface" } else { "lo0" };
 /// The name of the Windows loopback interface is translated; its index is not.
 const WINDOWS_INDEX: &str = "1";
-
-pub fn is_permitted() -> bool {
-    os::is_elevated()
-}
 
 pub struct Loopback {
     ledger: PathBuf,
@@ -96,12 +93,8 @@ fn removing(address: IpAddr) -> String {
 
 async fn run(arguments: String) -> Result<()> {
     // The program is run by its full path, because this process is privileged and PATH is the user's.
-    let program = if cfg!(windows) {
-        PathBuf::from(env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into()))
-            .join(r"System32\netsh.exe")
-    } else {
-        PathBuf::from("/sbin/ifconfig")
-    };
+    let program =
+        if cfg!(windows) { os::in_system32("netsh.exe") } else { "/sbin/ifconfig".into() };
     let output = within(
         Duration::from_secs(10),
         Command::new(&program).args(arguments.split(' ')).kill_on_drop(true).output(),
