@@ -1,7 +1,7 @@
 //! The kind clusters on an engine and their networks, from container labels.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,7 +10,7 @@ use bollard::models::ContainerSummary;
 use bollard::query_parameters::ListContainersOptions;
 
 use super::convert::{container, label, main_network, name, network, state};
-use super::{Engine, QUICK, is_not_found};
+use super::{Engine, QUICK, filters, is_not_found};
 use crate::model::{
     Cluster, ClusterFilter, ContainerState, Inventory, LONGEST_CLUSTER_NAME, Placement,
     is_name_character,
@@ -97,16 +97,14 @@ impl Engine {
         deadline: Duration,
     ) -> Result<Vec<ContainerSummary>> {
         let list = async |filters| {
-            let options =
-                ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+            let options = ListContainersOptions { all: true, filters, ..Default::default() };
             within(deadline, self.docker.list_containers(Some(options))).await
         };
-        let labelled = ("label".to_owned(), vec![label.to_owned()]);
-        match list(HashMap::from([labelled.clone()])).await {
+        match list(filters(&[("label", &[label])])).await {
             // One container in a state that only Podman knows makes the whole answer unreadable.
             Err(error) if is_unreadable(&error) => {
-                let states = ["running", "paused", "exited", "created"].map(str::to_owned);
-                list(HashMap::from([labelled, ("status".to_owned(), states.into())])).await
+                let states = ["running", "paused", "exited", "created"];
+                list(filters(&[("label", &[label]), ("status", &states)])).await
             }
             outcome => outcome,
         }

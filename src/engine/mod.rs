@@ -15,6 +15,7 @@ mod others;
 mod start;
 mod watch;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,6 +71,12 @@ impl Engine {
         let id = found.state.and_then(|state| state.pid).filter(|id| *id > 0);
         id.context("the container is not running")
     }
+}
+
+/// Returns the filters of a listing or of an event stream, each with the values that it admits.
+fn filters(given: &[(&str, &[&str])]) -> Option<HashMap<String, Vec<String>>> {
+    let owned = |values: &[&str]| values.iter().map(ToString::to_string).collect();
+    Some(given.iter().map(|(key, values)| (key.to_string(), owned(values))).collect())
 }
 
 /// Returns the HTTP status with which the engine refused a call.

@@ -1,6 +1,6 @@
 //! Watches this machine's other engines for a cluster, such as Podman's beside an idle Docker.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,10 +9,10 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{interval, timeout};
 
-use super::Engine;
 use super::candidates::{candidates, is_same_engine};
 use super::inventory::CLUSTER_LABEL;
 use super::watch::SECOND_LOOK;
+use super::{Engine, filters};
 use crate::model::ClusterFilter;
 
 /// An engine that does not run is looked for this often. Creating a cluster takes longer.
@@ -59,10 +59,8 @@ impl Engine {
 /// It lists only after an event, because a listing would wake the VM of an idle Docker Desktop.
 async fn once_in_use(address: &str, filter: &impl Fn() -> ClusterFilter) -> Result<Engine> {
     let engine = Engine::connect(address).await?;
-    let filters = [("event", "start"), ("label", CLUSTER_LABEL)];
-    let filters =
-        HashMap::from(filters.map(|(key, value)| (key.to_owned(), vec![value.to_owned()])));
-    let options = EventsOptions { filters: Some(filters), ..Default::default() };
+    let filters = filters(&[("event", &["start"]), ("label", &[CLUSTER_LABEL])]);
+    let options = EventsOptions { filters, ..Default::default() };
     let mut starts = Box::pin(engine.docker.events(Some(options)));
     let mut quiet_limit = SECOND_LOOK;
     loop {

@@ -1,6 +1,6 @@
 //! Keeps the inventory current from the engine's events.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use futures::StreamExt;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::Engine;
+use super::{Engine, filters};
 use crate::error::{WarnOnce, describe};
 use crate::model::{ClusterFilter, Container, ContainerState, Inventory, Placement};
 use crate::task::{Shared, Task, Wake, spawn};
@@ -91,14 +91,9 @@ impl Watcher {
             "connect",
             "disconnect",
         ];
-        let filters = HashMap::from([
-            ("type".to_owned(), vec!["container".to_owned(), "network".to_owned()]),
-            ("event".to_owned(), actions.map(str::to_owned).to_vec()),
-        ]);
-        let events = self
-            .engine
-            .docker
-            .events(Some(EventsOptions { filters: Some(filters), ..Default::default() }));
+        let filters = filters(&[("type", &["container", "network"]), ("event", &actions)]);
+        let events =
+            self.engine.docker.events(Some(EventsOptions { filters, ..Default::default() }));
         let mut bursts = std::pin::pin!(events.ready_chunks(1024));
         let mut quiet_limit = SECOND_LOOK;
         self.killed.clear();
