@@ -23,6 +23,7 @@ use tokio::sync::watch;
 pub use self::check::Check;
 use self::node::NodeNamespace;
 use self::pacer::{Load, Pacer};
+use self::port::PortWatch;
 pub use self::prober::{Prober, is_closed_here};
 use crate::engine::Engine;
 use crate::model::{
@@ -67,16 +68,13 @@ async fn run(
     cadence: watch::Receiver<Cadence>,
     report: impl Fn(ProbeResult),
 ) {
+    let port = |target, from, cadence| PortWatch::new(target, from, &prober, &pacer, cadence);
     match probe {
         Probe::Health(target) => health::watch(target, &prober, &pacer, cadence, report).await,
-        Probe::Accepts(target, times) => {
-            port::watch(target, times, &prober, &pacer, cadence, report).await
-        }
-        Probe::FromNode(_, target) => {
-            port::watch(target, 1, &prober, &pacer, cadence, report).await
-        }
+        Probe::Accepts(target, times) => port(target, None, cadence).watch(times, &report).await,
+        Probe::FromNode(_, target) => port(target, None, cadence).watch(1, &report).await,
         Probe::Path(from, target) => {
-            port::watch_path(target, from, &prober, &pacer, cadence, report).await
+            port(target, Some(from), cadence).watch_path(from, &report).await
         }
     }
 }

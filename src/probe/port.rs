@@ -38,7 +38,7 @@ const CLEAN_RUN: u32 = 400;
 /// A node on this machine accepts a connection in microseconds.
 const HEDGED_TIMEOUT: Duration = Duration::from_millis(5);
 
-struct PortWatch<'a> {
+pub struct PortWatch<'a> {
     target: SocketAddr,
     prober: &'a Prober,
     pacer: &'a Pacer,
@@ -53,52 +53,8 @@ struct PortWatch<'a> {
     failure: Shared<Option<ProbeResult>>,
 }
 
-/// The port counts as up once it has accepted `times` connections in a row.
-pub async fn watch(
-    target: SocketAddr,
-    times: u8,
-    prober: &Prober,
-    pacer: &Pacer,
-    cadence: watch::Receiver<Cadence>,
-    report: impl Fn(ProbeResult),
-) {
-    let mut port = PortWatch::new(target, None, prober, pacer, cadence);
-    loop {
-        port.report_success(times, &report).await;
-        port.report_failure(&report).await;
-    }
-}
-
-/// Reports its first verdict at once. A tunnel is not tried then, because it may not listen yet, which
-/// the tunnel says itself.
-pub async fn watch_path(
-    target: SocketAddr,
-    from: Vantage,
-    prober: &Prober,
-    pacer: &Pacer,
-    cadence: watch::Receiver<Cadence>,
-    report: impl Fn(ProbeResult),
-) {
-    let mut port = PortWatch::new(target, Some(from), prober, pacer, cadence);
-    let first = match from {
-        Vantage::Tunnel => None,
-        _ => timeout(FIRST_PATH_TIMEOUT, Box::pin(port.verdict())).await.unwrap_or_default(),
-    };
-    if let Some(failure @ (ProbeResult::Down | ProbeResult::Refused)) = first {
-        *port.failure.lock() = Some(failure);
-        report(failure);
-        port.report_success(1, &report).await;
-    } else {
-        report(ProbeResult::Up);
-    }
-    loop {
-        port.report_failure(&report).await;
-        port.report_success(1, &report).await;
-    }
-}
-
 impl<'a> PortWatch<'a> {
-    fn new(
+    pub fn new(
         target: SocketAddr,
         path_from: Option<Vantage>,
         prober: &'a Prober,
@@ -109,6 +65,34 @@ impl<'a> PortWatch<'a> {
         let (is_path, is_flaky, failure) =
             (path_from.is_some(), Shared::default(), Shared::default());
         Self { target, prober, pacer, group, team: None, is_path, cadence, is_flaky, failure }
+    }
+
+    /// The port counts as up once it has accepted `times` connections in a row.
+    pub async fn watch(&mut self, times: u8, report: &impl Fn(ProbeResult)) {
+        loop {
+            self.report_success(times, report).await;
+            self.report_failure(report).await;
+        }
+    }
+
+    /// Reports its first verdict at once. A tunnel is not tried then, because it may not listen yet, which
+    /// the tunnel says itself.
+    pub async fn watch_path(&mut self, from: Vantage, report: &impl Fn(ProbeResult)) {
+        let first = match from {
+            Vantage::Tunnel => None,
+            _ => timeout(FIRST_PATH_TIMEOUT, Box::pin(self.verdict())).await.unwrap_or_default(),
+        };
+        if let Some(failure @ (ProbeResult::Down | ProbeResult::Refused)) = first {
+            *self.failure.lock() = Some(failure);
+            report(failure);
+            self.report_success(1, report).await;
+        } else {
+            report(ProbeResult::Up);
+        }
+        loop {
+            self.report_failure(report).await;
+            self.report_success(1, report).await;
+        }
     }
 
     /// Boxed, because most ports spend most of their time waiting for their next turn.
