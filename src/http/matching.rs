@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use http::request::Parts;
 use http::{HeaderName, Method};
 
+use super::headers::joined_lines;
 use super::{Pattern, Target, is_grpc};
 
 #[derive(Clone, Debug)]
@@ -72,10 +73,7 @@ impl Match {
             if name == http::header::HOST {
                 return wanted.matches(target.authority.as_str());
             }
-            let values = request.headers.get_all(name).into_iter();
-            let values: Vec<_> =
-                values.map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-            !values.is_empty() && wanted.matches(&values.join(","))
+            joined_lines(&request.headers, name, ",").is_some_and(|value| wanted.matches(&value))
         };
         let has_parameter = |(name, wanted): &(String, TextMatch)| {
             let mut given =

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use fancy_regex::BytesMode;
-use http::StatusCode;
 
 use super::Refusal;
 
@@ -59,8 +58,7 @@ fn compile(text: &str, syntax: PatternSyntax) -> Result<Compiled, String> {
 
 /// To count it as no match could take a request past a guard.
 fn too_costly() -> Refusal {
-    let cause = "a regular expression with look-around takes too long on this request";
-    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+    Refusal::internal("a regular expression with look-around takes too long on this request")
 }
 
 fn bounded(text: &[u8]) -> Result<&[u8], Refusal> {

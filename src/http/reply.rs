@@ -21,6 +21,10 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, cause)
     }
 
+    pub fn internal(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+    }
+
     /// Returns the equivalent gRPC status code.
     pub fn grpc_status(&self) -> u8 {
         const DEADLINE_EXCEEDED: u8 = 4;

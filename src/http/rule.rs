@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use smallvec::SmallVec;
 
 use super::{
@@ -80,7 +79,7 @@ impl Rule {
     }
 
     fn internal_error(&self, cause: &str) -> Refusal {
-        self.name_in(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))
+        self.name_in(Refusal::internal(cause))
     }
 
     /// Tells whether the rule denies some or all clients.

@@ -5,12 +5,12 @@ use std::cell::LazyCell;
 
 use http::header::COOKIE;
 use http::uri::Authority;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, StatusCode};
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::headers::{cookie, name_and_password};
-use super::{PathMatch, RequestContext, path};
+use super::headers::{cookie, joined_lines, name_and_password};
+use super::{PathMatch, Reply, RequestContext, path};
 use crate::model::text::shorten;
 
 /// A part of the path must not add parameters to a query.
@@ -191,6 +191,11 @@ impl Template {
         self.fill_in(Scope::default(), request)
     }
 
+    /// Answers with a redirect to this location, which may be only a path.
+    pub(super) fn redirect(&self, status: StatusCode, request: &RequestContext<'_>) -> Reply {
+        Reply::redirect(status, &absolute(self.fill(request), request))
+    }
+
     pub(super) fn fill_in(&self, scope: Scope<'_>, request: &RequestContext<'_>) -> String {
         // Most templates have no capture, and the others match the pattern only once.
         let decoded = LazyCell::new(|| path::decode(&request.head.target.path).ok());
@@ -293,9 +298,7 @@ impl Part {
 /// digits and hyphens counts for none, as in nginx, or a client could slip in a second value.
 fn header(headers: &HeaderMap, variable: &str) -> Option<String> {
     let name: HeaderName = variable.replace('_', "-").parse().ok()?;
-    let mut lines =
-        headers.get_all(&name).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-    headers.contains_key(&name).then(|| lines.join(if name == COOKIE { "; " } else { ", " }))
+    joined_lines(headers, &name, if name == COOKIE { "; " } else { ", " })
 }
 
 fn with_prefix(request: &RequestContext<'_>, new: &str) -> String {

@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode};
 use percent_encoding::utf8_percent_encode;
 
 use super::{Policy, RedirectToHttps, Verdict, now};
-use crate::http::template::{ESCAPED_AS_ARGUMENT, absolute};
+use crate::http::template::ESCAPED_AS_ARGUMENT;
 use crate::http::{
     ACME_CHALLENGES, PathMatch, Pattern, PeerCertificate, Refusal, Reply, RequestContext, Template,
 };
@@ -19,7 +19,7 @@ pub enum CertificateNeed {
     Any,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ClientCertificate {
     /// Only a certificate that was verified under this check of a listener counts.
     pub check: u64,
@@ -47,12 +47,7 @@ impl ClientCertificate {
             _ => None,
         };
         match (cause, &self.error_page) {
-            (Some(_), Some(page)) => {
-                return Err(Reply::redirect(
-                    StatusCode::FOUND,
-                    &absolute(page.fill(request), request),
-                ));
-            }
+            (Some(_), Some(page)) => return Err(page.redirect(StatusCode::FOUND, request)),
             (Some(cause), None) => return Err(Refusal::bad_request(cause).into()),
             (None, _) => {}
         }

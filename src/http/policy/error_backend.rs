@@ -50,24 +50,19 @@ impl Policy for ErrorBackend {
         request: &'a RequestContext<'_>,
         status: StatusCode,
     ) -> Option<BoxFuture<'a, Result<Response<Bytes>, Refusal>>> {
-        self.statuses.contains(&status).then(|| -> BoxFuture<'a, _> {
-            let Some(callee) = &self.callee else {
-                let cause =
-                    format!("the answer is {status}, and it has no default-backend for that page");
-                return Box::pin(std::future::ready(Err(Refusal::new(status, cause))));
-            };
-            let head = &request.head;
-            let authority =
-                head.host.as_bytes().try_into().unwrap_or(head.target.authority.clone());
-            let target =
-                Target { authority, path: "/".to_owned(), query: head.target.query.clone() };
-            let head = head.for_sub_request(Method::GET, target, Self::headers(request, status));
-            request.transport.sub_request(SubRequest {
-                callee,
-                head,
-                body: Bytes::new(),
-                timeout: None,
-            })
-        })
+        if !self.statuses.contains(&status) {
+            return None;
+        }
+        let Some(callee) = &self.callee else {
+            let cause =
+                format!("the answer is {status}, and it has no default-backend for that page");
+            return Some(Box::pin(std::future::ready(Err(Refusal::new(status, cause)))));
+        };
+        let head = &request.head;
+        let authority = head.host.as_bytes().try_into().unwrap_or(head.target.authority.clone());
+        let target = Target { authority, path: "/".to_owned(), query: head.target.query.clone() };
+        let head = head.for_sub_request(Method::GET, target, Self::headers(request, status));
+        let asking = SubRequest { callee, head, body: Bytes::new(), timeout: None };
+        Some(request.transport.sub_request(asking))
     }
 }

@@ -16,16 +16,11 @@ pub struct RateLimit {
 
 impl Policy for RateLimit {
     fn on_request<'a>(&'a self, request: &'a mut RequestContext<'_>) -> Verdict<'a> {
-        let client = request.connection.address;
+        let (client, transport) = (request.connection.address, request.transport);
         if self.exempt.admit(client) {
             return now(Ok(()));
         }
-        match request.transport.limiter().admit(
-            self.zone,
-            client,
-            &self.limits,
-            request.transport.now(),
-        ) {
+        match transport.limiter().admit(self.zone, client, &self.limits, transport.now()) {
             Ok(held) if self.limits.concurrent.is_some() => request.notes_mut().held.push(held),
             Ok(_) => {}
             Err(limit) => {

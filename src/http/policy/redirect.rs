@@ -22,7 +22,7 @@ impl Policy for Redirect {
 }
 
 /// Redirects requests without TLS, except ACME challenges, which come before there is a certificate.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RedirectToHttps {
     /// The host ports of HTTP and of HTTPS. A client that has come by the first is sent to the second.
     pub host_ports: Option<(u16, u16)>,

@@ -5,7 +5,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::{Policies, Policy, Verdict, later, now, rewrite};
-use crate::http::template::{Scope, absolute};
+use crate::http::template::Scope;
 use crate::http::{Pattern, Refusal, Reply, RequestContext, Template, path};
 
 #[derive(Clone, Debug)]
@@ -50,12 +50,7 @@ impl Script {
         for step in &self.steps {
             let (pattern, to, then) = match step {
                 Step::Rewrite { pattern, to, then } => (pattern, to, *then),
-                Step::Redirect(status, location) => {
-                    return Err(Reply::redirect(
-                        *status,
-                        &absolute(location.fill(request), request),
-                    ));
-                }
+                Step::Redirect(status, to) => return Err(to.redirect(*status, request)),
                 Step::Respond(status, body) => {
                     return Err(self.respond(*status, body.as_ref(), request));
                 }

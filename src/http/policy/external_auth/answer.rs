@@ -11,6 +11,8 @@ pub fn remove_with_aliases(headers: &mut HeaderMap, unwanted: &HeaderName) {
     remove_if(headers, |name| is_same_variable(name.as_str(), unwanted.as_str()));
 }
 
+pub const DENIED: &str = "its authentication service denies the request";
+
 /// Passes the service's denial on to the client.
 pub fn denial(
     status: StatusCode,
@@ -20,7 +22,7 @@ pub fn denial(
 ) -> Reply {
     // A client of gRPC needs a status of its own kind.
     if is_grpc(&request.head.headers) {
-        return Refusal::new(status, "its authentication service denies the request").into();
+        return Refusal::new(status, DENIED).into();
     }
     remove_if(&mut headers, is_control_header);
     Reply::new(status, headers, body)
@@ -28,9 +30,5 @@ pub fn denial(
 
 /// Refuses a request because the service's answer is neither yes nor no.
 pub fn failure(observed: &str) -> Reply {
-    Refusal::new(
-        StatusCode::INTERNAL_SERVER_ERROR,
-        format!("its authentication service {observed}"),
-    )
-    .into()
+    Refusal::internal(format!("its authentication service {observed}")).into()
 }

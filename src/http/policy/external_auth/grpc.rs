@@ -13,6 +13,7 @@ use super::envoy::{
     Address, AttributeContext, CheckRequest, CheckResponse, HeaderValueOption, HttpRequest,
     OkHttpResponse, Peer, Request, SocketAddress,
 };
+use crate::http::headers::joined_lines;
 use crate::http::{Head, Reply, RequestContext, Target, is_control_header};
 
 const METHOD: &str = "/envoy.service.auth.v3.Authorization/Check";
@@ -57,12 +58,9 @@ impl GrpcAuth {
         for name in
             head.headers.keys().filter(|name| self.sent.is_empty() || self.sent.contains(name))
         {
-            let mut lines = head
-                .headers
-                .get_all(name)
-                .iter()
-                .map(|line| String::from_utf8_lossy(line.as_bytes()));
-            headers.insert(name.to_string(), lines.join(if name == "cookie" { "; " } else { "," }));
+            let value =
+                joined_lines(&head.headers, name, if name == "cookie" { "; " } else { "," });
+            headers.insert(name.to_string(), value.unwrap_or_default());
         }
         let length =
             head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
@@ -122,9 +120,9 @@ fn edit(edits: OkHttpResponse, request: &mut RequestContext<'_>) {
         headers.append(name, value);
     }
     let removed = edits.headers_to_remove.iter().filter_map(|name| name.parse().ok());
-    removed
-        .filter(|name| !is_control_header(name))
-        .for_each(|name| remove_with_aliases(headers, &name));
+    for name in removed.filter(|name| !is_control_header(name)) {
+        remove_with_aliases(headers, &name);
+    }
     request
         .notes_mut()
         .for_response

@@ -9,12 +9,11 @@ mod plain;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 
 pub use self::grpc::GrpcAuth;
 pub use self::nginx::NginxAuth;
 pub use self::plain::HttpAuth;
-use super::{LoopGuard, Policy, Verdict, later};
+use super::{Policy, Verdict, later};
 use crate::http::{Callee, Refusal, Reply, RequestContext, SubRequest, Upstream};
 
 #[derive(Debug)]
@@ -41,20 +40,14 @@ impl ExternalAuth {
             Some(limit) => request.transport.read_body(limit).await?,
             None => Bytes::new(),
         };
-        let (mut head, body) = match &self.protocol {
+        let (head, body) = match &self.protocol {
             AuthProtocol::Nginx(nginx) => (nginx.question(request)?, body),
             AuthProtocol::Http(http) => (http.question(request, &body), body),
             AuthProtocol::Grpc(grpc) => grpc.question(request, body),
         };
-        if matches!(self.protocol, AuthProtocol::Nginx(_)) {
-            LoopGuard::note_pass(&mut head.headers)?;
-        }
         let asking = SubRequest { callee: &self.callee, head, body, timeout: self.timeout };
         let answer = request.transport.sub_request(asking).await.map_err(|failure| {
-            Refusal::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                format!("cannot ask its authentication service: {failure}"),
-            )
+            Refusal::internal(format!("cannot ask its authentication service: {failure}"))
         })?;
         match &self.protocol {
             AuthProtocol::Nginx(nginx) => nginx.heed(answer, request),

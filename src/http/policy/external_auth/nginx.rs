@@ -4,10 +4,10 @@ use bytes::Bytes;
 use http::header::{SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderName, Method, Response, StatusCode, Uri};
 
-use super::answer::failure;
+use super::answer::{DENIED, failure};
 use crate::http::policy::headers::adopt_host;
-use crate::http::policy::{TemplateEdit, forwarded};
-use crate::http::template::{Scope, absolute};
+use crate::http::policy::{LoopGuard, TemplateEdit, forwarded};
+use crate::http::template::Scope;
 use crate::http::{Head, Refusal, Reply, RequestContext, Target, Template};
 
 #[derive(Clone, Debug)]
@@ -37,6 +37,7 @@ impl NginxAuth {
         }
         let mut head = request.head.for_sub_request(self.method.clone(), target, headers);
         adopt_host(&mut head);
+        LoopGuard::note_pass(&mut head.headers)?;
         Ok(head)
     }
 
@@ -60,11 +61,11 @@ impl NginxAuth {
                 request.notes_mut().auth_headers = answer.headers;
                 Ok(())
             }
-            (StatusCode::UNAUTHORIZED, Some(location)) => {
-                Err(Reply::redirect(StatusCode::FOUND, &absolute(location.fill(request), request)))
+            (StatusCode::UNAUTHORIZED, Some(page)) => {
+                Err(page.redirect(StatusCode::FOUND, request))
             }
             (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
-                Err(Refusal::new(status, "its authentication service denies the request").into())
+                Err(Refusal::new(status, DENIED).into())
             }
             (status, _) => Err(failure(&format!("answers {status}, and not 2xx, 401 or 403"))),
         }
