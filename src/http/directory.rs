@@ -141,7 +141,7 @@ mod tests {
             awaits_secrets: false,
         };
         for (hostname, handling) in listeners {
-            let listener = ListenerTable { name: String::new(), handling };
+            let listener = ListenerTable { handling };
             table.listeners.set(&Hostname::new(Some(hostname)), Some(listener));
         }
         Visitor { table: &table, security, address: [127, 0, 0, 1].into() }.directory(host)

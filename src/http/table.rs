@@ -25,7 +25,6 @@ pub struct PortTable {
 
 #[derive(Clone, Debug)]
 pub struct ListenerTable {
-    pub name: String,
     pub handling: Handling,
 }
 
@@ -155,9 +154,7 @@ impl PortTable {
             {
                 Ok(routes)
             }
-            (Handling::Broken(cause), Security::Plain) => {
-                Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))
-            }
+            (Handling::Broken(cause), Security::Plain) => Err(Refusal::internal(cause)),
             _ => Err(Refusal::new(
                 StatusCode::MISDIRECTED_REQUEST,
                 format!("this connection was not made for the host {host}; open another"),

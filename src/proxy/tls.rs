@@ -240,7 +240,6 @@ mod tests {
         let tls = |host: &str| ServerTls { self_signed: Some(host.into()), ..ServerTls::default() };
         let mut listeners = HostMap::default();
         listeners.get_or_insert(&Hostname::default(), || ListenerTable {
-            name: "tls".into(),
             handling: Handling::Terminate(tls("shop.test"), HostMap::default()),
         });
         let port = ProxiedPort { owner: Owner::of_all_ingresses("kind"), number: 443 };

@@ -140,7 +140,7 @@ fn listener_tables(port: &ProxiedPort, sharing: &[OnPort<'_>]) -> HostMap<Listen
             }
             (None, _, None) => Handling::Http(requests()),
         };
-        tables.get_or_insert(&listener.hostname, || ListenerTable { name: name.clone(), handling });
+        tables.get_or_insert(&listener.hostname, || ListenerTable { handling });
     }
     tables
 }

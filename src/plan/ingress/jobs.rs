@@ -127,10 +127,9 @@ impl Ingresses {
                 let earlier = plan.served.get(owner).and_then(|served| served.as_ingress());
                 let host_ports = earlier.map_or(&[][..], |earlier| &earlier.host_ports);
                 let ignored = &settings.ingress.ignored_annotations;
-                (
-                    Some(Member::read((name, object), rank, host_ports, ignored, reads, patterns)),
-                    None,
-                )
+                let member =
+                    Member::read((name, object), rank, host_ports, ignored, reads, patterns);
+                (Some(member), None)
             }
             server => {
                 let remainder = withdrawn(object, Withdrawal::Cleanup);
@@ -268,15 +267,9 @@ impl Ingresses {
         });
         let has_tls = tls.is_some() || wildcard.is_some();
         let is_served = |name: &str, reads: &mut Reads<'_>| self.is_served(name, reads);
-        let CompiledHost { mut routes, fallback, passthrough, client_auth } = rules::compile(
-            host,
-            &members,
-            &mut shares,
-            has_tls,
-            &self.host_ports(),
-            &is_served,
-            proxy,
-        );
+        let host_ports = self.host_ports();
+        let CompiledHost { mut routes, fallback, passthrough, client_auth } =
+            rules::compile(host, &members, &mut shares, has_tls, &host_ports, &is_served, proxy);
         let mut terminating =
             tls::host_listener(host, tls.as_ref(), wildcard, client_auth.as_ref());
         if let Some(original) = original_of(host, &members, &mut shares) {
@@ -298,7 +291,7 @@ impl Ingresses {
         let passthrough = passthrough.map(|rule| {
             let mut rules = HostMap::default();
             rules.set(&Hostname::default(), Some(rule));
-            ListenerTable { name: "https".to_owned(), handling: Handling::Passthrough(rules) }
+            ListenerTable { handling: Handling::Passthrough(rules) }
         });
         self.listeners.set_by_label(host, passthrough.or(terminating));
         if host.starts_with('*') {
@@ -367,7 +360,7 @@ impl Ingresses {
         let routes = Arc::new(Routes { description, syntax: Syntax::Nginx, hosts, fallback });
         let mut plain = HostMap::default();
         let handling = Handling::Http(routes.clone());
-        plain.set(&Hostname::default(), Some(ListenerTable { name: "http".to_owned(), handling }));
+        plain.set(&Hostname::default(), Some(ListenerTable { handling }));
         let mut secure = self.listeners.clone();
         secure.get_or_insert(&Hostname::default(), || tls::listener("", None));
         [(HTTP, plain), (HTTPS, secure)].map(|(number, listeners)| PortTable {

@@ -81,5 +81,5 @@ pub fn listener(host: &str, pair: Option<KeyPair>) -> ListenerTable {
         certificates: Vec::from_iter(pair),
         ..ServerTls::default()
     };
-    ListenerTable { name: "https".to_owned(), handling: Handling::Https(tls, None) }
+    ListenerTable { handling: Handling::Https(tls, None) }
 }

@@ -167,10 +167,7 @@ impl Gateway {
             Some(tls) => Handling::Https(tls, Some(routes.into())),
             None => Handling::Http(routes.into()),
         };
-        listeners.get_or_insert(&Hostname::default(), || ListenerTable {
-            name: "http".into(),
-            handling,
-        });
+        listeners.get_or_insert(&Hostname::default(), || ListenerTable { handling });
         let table = PortTable {
             port: self.port.clone(),
             is_tls,
