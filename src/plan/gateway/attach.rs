@@ -9,6 +9,7 @@ use super::conditions::{ConditionDetail, StatusEntry, Verdict, detail};
 use super::health;
 use super::listeners::Listener;
 use super::parent::Parent;
+use super::parents::refused;
 use super::references::admits;
 use super::routes::{Attachment, ListenerRoutes, RouteIndex};
 use crate::http::{Hostname, Rule};
@@ -116,9 +117,8 @@ impl GatewayRoutes {
             Compiler { proxy, parent, route: meta, attachment, fault: None, unresolved: None }
                 .compile(route)
         };
-        let mut parts = Vec::from_iter(
-            places.iter().filter_map(|place| place.as_ref().err()).map(Health::from),
-        );
+        let refusals = places.iter().filter_map(|place| place.as_ref().err());
+        let mut parts = Vec::from_iter(refusals.map(|refusal| refused(&refusal.message)));
         let through = attachment
             .listeners
             .iter()

@@ -1,6 +1,5 @@
 //! What a route comes to on all its parents, also on those that do not exist.
 
-use super::conditions::ConditionDetail;
 use super::route_plan::RoutePlan;
 use super::routes::RouteIndex;
 use crate::model::gateway::{
@@ -43,14 +42,8 @@ impl RoutePlan {
     }
 }
 
-fn refused(cause: impl AsRef<str>) -> Health {
+pub fn refused(cause: impl AsRef<str>) -> Health {
     Health::failing(Reason::RouteRefused.because(cause))
-}
-
-impl From<&ConditionDetail> for Health {
-    fn from(refusal: &ConditionDetail) -> Self {
-        refused(&refusal.message)
-    }
 }
 
 /// Says why no controller at all serves a parent. A mesh's Service is none of kindlb's business.

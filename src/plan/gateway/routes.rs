@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::conditions::StatusEntry;
-use super::listeners::{Listener, ListenerProtocol};
+use super::listeners::Listener;
+use super::listeners::ListenerProtocol::{self, Http, Https, Tcp, Udp};
 use crate::http::{Entry, HostMap, HostRoutes, Hostname, Rule, Upstream};
 use crate::model::{Health, ObjectName, OrdMap, OrdSet, State};
 use crate::plan::memo::RouteKey;
@@ -70,9 +71,7 @@ pub struct RouteIndex {
 #[derive(Clone, Default)]
 pub struct ListenerRoutes {
     hostname: Hostname,
-    /// Otherwise it passes streams on.
-    reads_requests: bool,
-    is_in_kernel: bool,
+    protocol: Option<ListenerProtocol>,
     by_host: BTreeMap<Hostname, BTreeMap<Seniority, Arc<Attachment>>>,
     /// The hosts whose routes have changed since the tables were built.
     stale: BTreeSet<Hostname>,
@@ -85,11 +84,7 @@ impl RouteIndex {
     pub fn new(listeners: &[Listener<'_>]) -> Self {
         let empty = |Listener { hostname, protocol, .. }: &Listener<'_>| ListenerRoutes {
             hostname: hostname.clone(),
-            reads_requests: matches!(
-                protocol,
-                Some(ListenerProtocol::Http | ListenerProtocol::Https)
-            ),
-            is_in_kernel: matches!(protocol, Some(ListenerProtocol::Tcp | ListenerProtocol::Udp)),
+            protocol: *protocol,
             ..ListenerRoutes::default()
         };
         Self { listeners: listeners.iter().map(empty).collect(), ..Self::default() }
@@ -143,7 +138,7 @@ impl RouteIndex {
 
     /// Yields the routes on listeners where only the oldest gets traffic.
     pub fn competing(&self) -> impl Iterator<Item = &RouteKey> {
-        let in_kernel = self.listeners.iter().filter(|listener| listener.is_in_kernel);
+        let in_kernel = self.listeners.iter().filter(|own| matches!(own.protocol, Some(Tcp | Udp)));
         let routes = in_kernel.flat_map(|listener| listener.by_host.values());
         routes.flat_map(BTreeMap::keys).map(|(_, key)| key)
     }
@@ -183,7 +178,7 @@ impl ListenerRoutes {
     pub fn rebuild(&mut self) {
         for host in std::mem::take(&mut self.stale) {
             let routes = &self.by_host[&host];
-            if self.reads_requests {
+            if matches!(self.protocol, Some(Http | Https)) {
                 let mut table = HostRoutes::default();
                 let entries = routes.values().flat_map(|route| &route.entries);
                 entries.for_each(|entry| table.paths.add(entry.clone()));

@@ -80,39 +80,18 @@ impl GatewayPlan {
         let is_confirmed = written.is_reachable()
             && written.addresses().eq(balancer.addresses.iter().copied())
             && provisioning.portmaps == written.portmaps;
-        let mut updates = self.updates(balancer, provisioning, health);
-        updates.extend(self.service_update.clone());
-        StatusPlan { updates, confirmed: is_confirmed.then_some(written) }
-    }
-
-    /// Returns the writes for the Gateway and its ListenerSets. There are none while provisioning is pending.
-    pub fn updates(
-        &self,
-        balancer: &Balancer,
-        provisioning: &Provisioning,
-        health: &Health,
-    ) -> Vec<Update> {
         let failure =
             provisioning.failure.as_ref().map(|failure| detail("NoResources", &failure.message));
-        let not_programmed = self.not_programmed.clone().or(failure);
-        if not_programmed.is_none() && (self.proxied.is_pending || provisioning.pending) {
-            return Vec::new();
+        let not_programmed = self.not_programmed.as_ref().or(failure.as_ref());
+        let mut updates = Vec::new();
+        // Nothing is written on the Gateway and its ListenerSets while provisioning is pending.
+        if not_programmed.is_some() || !(self.proxied.is_pending || provisioning.pending) {
+            updates.extend(self.update(balancer, provisioning, health, not_programmed));
+            let sets = self.listener_sets.iter().flatten();
+            updates.extend(sets.filter_map(|set| set.update(not_programmed)));
         }
-        let not_programmed = not_programmed.as_ref();
-        let sets = self.listener_sets.iter().flatten().filter_map(|set| set.update(not_programmed));
-        self.update(balancer, provisioning, health, not_programmed)
-            .into_iter()
-            .chain(sets)
-            .collect()
-    }
-
-    /// Says why the Gateway does not answer, if that is known without a probe.
-    pub fn why_not_programmed(&self) -> Option<&str> {
-        self.not_programmed.as_ref().map(|detail| detail.message.as_str())
-    }
-
-    pub fn invalid_listeners(&self) -> Option<String> {
-        listener_status::invalid(&self.listeners).map(|detail| detail.message)
+        updates.extend(self.service_update.clone());
+        StatusPlan { updates, confirmed: is_confirmed.then_some(written) }
     }
 
     /// `Programmed` must be true whatever the routes do, so the state has a condition of its own. That

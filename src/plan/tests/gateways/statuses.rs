@@ -42,7 +42,8 @@ fn programmed_waits_for_an_answer_and_says_what_was_observed_without_one() {
     world.observations.probes.remove(&probe);
     world.replan();
     let (balancer, gateway) = world.planned_gate();
-    assert_eq!(gateway.updates(&balancer, &Provisioning::default(), &Health::UNOBSERVED), []);
+    let status = gateway.status(&balancer, &Provisioning::default(), &Health::UNOBSERVED);
+    assert!(status.updates.iter().all(|update| update.subject.starts_with("Service ")));
 
     world.observations.probes.insert(probe, ProbeResult::Down);
     let said = condition(&world.status("Gateway default/gate"), "Programmed");
