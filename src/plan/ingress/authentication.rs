@@ -13,7 +13,6 @@ use crate::http::policy::{BasicAuth, DigestAuth, NginxAuth, TemplateEdit};
 use crate::http::{Part, Policy, Template, Users, is_control_header};
 use crate::model::DataSourceKind;
 use crate::model::text::is_not;
-use crate::plan::proxied::Patterns;
 
 /// ingress-nginx sets these for the service. A client's own would pass for them, as would Traefik's two.
 const HEADERS: [(&str, &str); 9] = [
@@ -67,12 +66,8 @@ enum Scheme {
 }
 
 impl Authentication {
-    pub fn read(
-        reader: &mut Reader<'_>,
-        fetcher: &mut Fetcher<'_, '_>,
-        patterns: &mut Patterns,
-    ) -> Option<Self> {
-        let (password, service) = (password(reader, fetcher), service(reader, fetcher, patterns));
+    pub fn read(reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Option<Self> {
+        let (password, service) = (password(reader, fetcher), service(reader, fetcher));
         let satisfies_any =
             reader.read("satisfy", |value| values::one_of(value, &[("any", true), ("all", false)]));
         (password.is_some() || service.is_some()).then(|| Self {
@@ -128,17 +123,10 @@ fn password(reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Option<Ar
     read().map_err(|cause| reader.close("auth-secret", &cause)).ok()
 }
 
-fn service(
-    reader: &mut Reader<'_>,
-    fetcher: &mut Fetcher<'_, '_>,
-    patterns: &mut Patterns,
-) -> Option<AuthService> {
+fn service(reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Option<AuthService> {
     let url = reader.guard("auth-url", |value| Ok((origin(value)?, Template::parse_url(value)?)));
     let method = reader.guard("auth-method", |value| {
-        value
-            .to_ascii_uppercase()
-            .parse::<Method>()
-            .map_err(|_| is_not(value, "a method such as GET"))
+        value.to_ascii_uppercase().parse().map_err(|_| is_not(value, "a method such as GET"))
     });
     let parameter = reader.read("auth-signin-redirect-param", values::cookie_name);
     let sign_in =
@@ -154,7 +142,7 @@ fn service(
             .try_collect::<_, Vec<_>, _>()
     });
     let snippet = reader
-        .guard("auth-snippet", |text| Snippet::parse(text, Block::Auth, patterns))
+        .guard("auth-snippet", |text| Snippet::parse(text, Block::Auth, fetcher.patterns))
         .unwrap_or_default();
 
     let (origin, url) = url?;
@@ -199,24 +187,18 @@ fn origin(url: &str) -> Result<Origin, String> {
     if ["$host", "$http_host", "$best_http_host", "$server_name"].contains(&authority) {
         return Ok(Origin { has_tls, host: None, port: None });
     }
-    let parsed = format!("http://{authority}")
-        .parse::<Uri>()
-        .ok()
-        .filter(|_| !authority.contains(['$', '@']));
-    let (host, port) = parsed
-        .as_ref()
-        .and_then(|parsed| Some((parsed.host()?, parsed.port_u16())))
-        .ok_or(EXPECTED)?;
-    Ok(Origin { has_tls, host: Some(host.trim_matches(['[', ']']).to_ascii_lowercase()), port })
+    if authority.contains(['$', '@']) {
+        return Err(EXPECTED.into());
+    }
+    let parsed: Uri = format!("http://{authority}").parse().map_err(|_| EXPECTED)?;
+    let host = parsed.host().ok_or(EXPECTED)?.trim_matches(['[', ']']).to_ascii_lowercase();
+    Ok(Origin { has_tls, host: Some(host), port: parsed.port_u16() })
 }
 
 /// Adds the URL to come back to, unless the parameter for that is there already.
 fn sign_in(url: &str, parameter: &str) -> Result<Template, String> {
     let query = url.split_once('?').map(|(_, query)| query);
-    let mut given = query
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .filter_map(|pair| pair.split_once('='));
+    let mut given = query.unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
     if given.any(|(name, value)| name == parameter && !value.is_empty()) {
         return values::location(url);
     }

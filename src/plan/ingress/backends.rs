@@ -58,22 +58,20 @@ impl<'a> Compiler<'a, '_> {
                 (name.clone(), Err(format!("the backend {name} is no Service")))
             }
         };
-        let of_host = self.server_snippet();
-        let is_external =
-            matches!(&found, Ok(Found { address: (UpstreamHost::External(_), _), .. }));
-        let mut policies: Policies =
-            if is_external { vec![Arc::new(LoopGuard)] } else { Vec::new() };
-        let upstream = self.upstream(member, name, "some paths answer 503", found, |found| {
+        let (of_host, mut policies) = (self.server_snippet(), Policies::new());
+        let upstream = found.map(|found| {
+            if let (UpstreamHost::External(_), _) = found.address {
+                policies.push(Arc::new(LoopGuard));
+            }
             let BackendProtocol { is_http2, has_tls } =
                 behaviour.protocol.unwrap_or(found.protocol);
-            let tls = || behaviour.backend_tls.as_deref().cloned().unwrap_or_default();
-            (
-                is_http2,
-                has_tls.then(|| {
-                    tls().for_backend(found.server_name(), behaviour.snippet.as_deref(), of_host)
-                }),
-            )
+            let tls = has_tls.then(|| {
+                let tls = behaviour.backend_tls.as_deref().cloned().unwrap_or_default();
+                tls.for_backend(found.server_name(), behaviour.snippet.as_deref(), of_host)
+            });
+            self.proxy.upstream(found.address, is_http2, tls)
         });
+        let upstream = self.note_upstream(member, name, "some paths answer 503", upstream);
         // HTTP/2 has no chunks, so its servers all read a body of unknown length.
         if behaviour.buffers_requests && !upstream.is_http2 && upstream.endpoints.is_ok() {
             policies.push(Arc::new(BufferBody));
@@ -88,11 +86,8 @@ impl<'a> Compiler<'a, '_> {
         let first = self.proxy.reads.service(&service).and_then(|found| found.ports.first());
         let port = PortReference::Number(first.map_or(HTTP, |first| first.port.number));
         let (name, found) = (format!("{service}:{port}"), self.follow(service, port));
-        Some(
-            self.upstream(member, name, "its default-backend is not used", found, |_| {
-                (false, None)
-            }),
-        )
+        let upstream = found.map(|found| self.proxy.upstream(found.address, false, None));
+        Some(self.note_upstream(member, name, "its default-backend is not used", upstream))
     }
 
     /// Returns what gets the requests for a backend that has no pod.
@@ -126,34 +121,23 @@ impl<'a> Compiler<'a, '_> {
         // As in ingress-nginx, the service's certificate is not checked.
         let tls = origin.has_tls.then(|| ClientTls::new(host.clone(), true, None, None));
         let effect = "its auth-url cannot be asked, so it answers 500";
-        Callee::Upstream(
-            self.upstream(member, format!("{host}:{port}"), effect, found, |_| (false, tls)),
-        )
+        let upstream = found.map(|found| self.proxy.upstream(found.address, false, tls));
+        Callee::Upstream(self.note_upstream(member, format!("{host}:{port}"), effect, upstream))
     }
 
-    /// What cannot be found gives an upstream that answers 503, as it does in ingress-nginx. `speak`
-    /// says whether to use HTTP/2, and which TLS.
-    fn upstream(
+    /// What cannot be found gives an upstream that answers 503, as it does in ingress-nginx.
+    fn note_upstream(
         &mut self,
         member: &Member,
         name: String,
         effect: &str,
-        found: Result<Found, String>,
-        speak: impl FnOnce(&Found) -> (bool, Option<Arc<ClientTls>>),
+        found: Result<Arc<Upstream>, String>,
     ) -> Arc<Upstream> {
-        let upstream = match found {
-            Ok(found) => {
-                let (is_http2, tls) = speak(&found);
-                self.proxy.upstream(found.address, is_http2, tls)
-            }
-            Err(cause) => {
-                self.shares.warn(
-                    member,
-                    Reason::InvalidBackend.because(format!("{effect}, because {cause}")),
-                );
-                unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause)
-            }
-        };
+        let upstream = found.unwrap_or_else(|cause| {
+            let problem = Reason::InvalidBackend.because(format!("{effect}, because {cause}"));
+            self.shares.warn(member, problem);
+            unusable_upstream(name, StatusCode::SERVICE_UNAVAILABLE, &cause)
+        });
         self.shares.of(member).upstreams.push(upstream.clone());
         upstream
     }

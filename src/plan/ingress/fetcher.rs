@@ -1,20 +1,22 @@
-//! Reads the Secrets and ConfigMaps that one Ingress's annotations name.
+//! Finds what one Ingress's annotations refer to: Secrets, ConfigMaps and shared patterns.
 
 use std::hash::Hash;
 
 use crate::model::{DataSource, DataSourceKind, Entries, ObjectName, SourceData, fingerprint};
+use crate::plan::proxied::Patterns;
 use crate::plan::reads::Reads;
 
 pub struct Fetcher<'a, 'r> {
     reads: &'a mut Reads<'r>,
     namespace: &'a str,
+    pub patterns: &'a mut Patterns,
     /// This changes with anything that has been read.
     pub fingerprint: u64,
 }
 
 impl<'a, 'r> Fetcher<'a, 'r> {
-    pub fn new(reads: &'a mut Reads<'r>, namespace: &'a str) -> Self {
-        Self { reads, namespace, fingerprint: 0 }
+    pub fn new(reads: &'a mut Reads<'r>, patterns: &'a mut Patterns, namespace: &'a str) -> Self {
+        Self { reads, patterns, namespace, fingerprint: 0 }
     }
 
     /// Reads `NAME` or `NAMESPACE/NAME`. As in ingress-nginx, the namespace must be the Ingress's own.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::member::{Member, shown};
-use super::mutual_tls::ClientAuth;
 use super::policies::{response_policies, script};
 use super::rules::{Compiler, entry};
 use crate::http::policy::{CertificateNeed, ClientCertificate, NotFound};
@@ -36,21 +35,15 @@ impl<'c> Compiler<'_, 'c> {
     fn guarding_rule(&mut self) -> Option<Rule> {
         let mut guards = Policies::new();
         let asking = self.oldest_with("auth-tls-secret", |member| {
-            member.behaviour.client_auth.as_deref().map(ClientAuth::check)
+            Some(member.behaviour.client_auth.as_ref()?.guard.check)
         });
-        if let Some((member, auth)) =
-            asking.and_then(|member| Some((member, member.behaviour.client_auth.as_deref()?)))
+        if let Some(member) = asking
+            && let Some(auth) = member.behaviour.client_auth.as_deref()
         {
             let is_redirected =
-                auth.need == CertificateNeed::Valid && member.behaviour.redirects_if_tls;
-            guards.push(Arc::new(ClientCertificate {
-                check: auth.check(),
-                need: auth.need,
-                subject: auth.subject.clone(),
-                error_page: auth.error_page.clone(),
-                passes_certificate: auth.passes_certificate,
-                redirect: is_redirected.then(|| self.redirect_to_https()),
-            }));
+                auth.guard.need == CertificateNeed::Valid && member.behaviour.redirects_if_tls;
+            let redirect = is_redirected.then(|| self.redirect_to_https());
+            guards.push(Arc::new(ClientCertificate { redirect, ..auth.guard.clone() }));
             self.compiled.client_auth = Some(auth.clone());
         }
         let with_snippet = self.oldest_with("server-snippet", |member| {
@@ -65,12 +58,8 @@ impl<'c> Compiler<'_, 'c> {
                 denying.get_or_insert(member);
             }
         }
-        let snippet = self.server_snippet();
-        guards.extend(
-            snippet
-                .filter(|own| !own.steps.is_empty())
-                .map(|own| script(own, true, Policies::new())),
-        );
+        let with_steps = self.server_snippet().filter(|own| !own.steps.is_empty());
+        guards.extend(with_steps.map(|own| script(own, true, Policies::new())));
 
         let owner = asking.or(denying).or(with_snippet).filter(|_| !guards.is_empty())?;
         let (route, name) = (&owner.route, shown(self.host));
@@ -80,8 +69,8 @@ impl<'c> Compiler<'_, 'c> {
             policies,
             ..Rule::default()
         };
-        if snippet.is_some_and(|own| !own.steps.is_empty()) {
-            let mut policies = response_policies(snippet, None);
+        if with_steps.is_some() {
+            let mut policies = response_policies(with_steps, None);
             policies.push(Arc::new(NotFound));
             self.routes().last_resort =
                 Some(entry(Match::of_path(PathMatch::Remainder), rule(policies)));

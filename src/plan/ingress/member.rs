@@ -121,9 +121,9 @@ impl Member {
         reads: &mut Reads<'_>,
         patterns: &mut Patterns,
     ) -> Self {
-        let (mut reader, mut fetcher) =
-            (Reader::new(object, ignored_annotations), Fetcher::new(reads, &name.namespace));
-        let behaviour = Behaviour::of(object, &mut reader, &mut fetcher, patterns);
+        let mut reader = Reader::new(object, ignored_annotations);
+        let mut fetcher = Fetcher::new(reads, patterns, &name.namespace);
+        let behaviour = Behaviour::of(object, &mut reader, &mut fetcher);
         let sources = fetcher.fingerprint;
         let mut member = Self {
             name: name.clone(),

@@ -6,27 +6,20 @@ use super::fetcher::Fetcher;
 use super::reader::Reader;
 use super::snippet::Snippet;
 use super::values;
-use crate::http::policy::CertificateNeed;
-use crate::http::{BackendCheck, ClientTls, Pattern, PatternSyntax, ServerTls, Template};
+use crate::http::policy::{CertificateNeed, ClientCertificate};
+use crate::http::{BackendCheck, ClientTls, PatternSyntax, ServerTls};
 use crate::model::{Authorities, DataSourceKind, KeyPair, fingerprint};
-use crate::plan::proxied::Patterns;
 
 /// What `auth-tls-*` ask of a host's clients.
 #[derive(Clone)]
 pub struct ClientAuth {
     pub authorities: Authorities,
-    pub need: CertificateNeed,
-    pub subject: Option<Pattern>,
-    pub error_page: Option<Template>,
-    pub passes_certificate: bool,
+    /// The host adds its redirect to HTTPS.
+    pub guard: ClientCertificate,
 }
 
 impl ClientAuth {
-    pub fn read(
-        reader: &mut Reader<'_>,
-        fetcher: &mut Fetcher<'_, '_>,
-        patterns: &mut Patterns,
-    ) -> Option<Self> {
+    pub fn read(reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Option<Self> {
         // As in ingress-nginx, any other word leaves the check on, even "false".
         let needs = [
             ("on", Some(CertificateNeed::Valid)),
@@ -36,29 +29,24 @@ impl ClientAuth {
         ];
         let need = reader.read("auth-tls-verify-client", |value| values::one_of(value, &needs));
         let need = need.unwrap_or(Some(CertificateNeed::Valid));
-        let subject = reader
-            .guard("auth-tls-match-cn", |text| patterns.get(PatternSyntax::Pcre, "", text, ""));
+        let subject = reader.guard("auth-tls-match-cn", |text| {
+            fetcher.patterns.get(PatternSyntax::Pcre, "", text, "")
+        });
         let error_page = reader.read("auth-tls-error-page", values::location);
         let passes_certificate = reader.is_on("auth-tls-pass-certificate-to-upstream");
         let authorities = reader
             .guard("auth-tls-secret", |name| need.map(|_| authorities(name, fetcher)).transpose());
-        Some(Self {
-            authorities: authorities??,
-            need: need?,
-            subject,
-            error_page,
-            passes_certificate,
-        })
-    }
-
-    pub fn check(&self) -> u64 {
-        fingerprint(&self.authorities)
+        let (authorities, need) = (authorities??, need?);
+        let (check, redirect) = (fingerprint(&authorities), None);
+        let guard =
+            ClientCertificate { check, need, subject, error_page, passes_certificate, redirect };
+        Some(Self { authorities, guard })
     }
 
     /// Has a listener ask for certificates. The rules decide whom to admit.
     pub fn ask_for_certificates(&self, tls: &mut ServerTls) {
         tls.client_authorities = Some(self.authorities.clone());
-        (tls.admits_anyone, tls.client_check) = (true, self.check());
+        (tls.admits_anyone, tls.client_check) = (true, self.guard.check);
     }
 }
 

@@ -87,12 +87,7 @@ pub struct CanaryShare {
 }
 
 impl Behaviour {
-    pub fn of(
-        ingress: &Ingress,
-        reader: &mut Reader<'_>,
-        fetcher: &mut Fetcher<'_, '_>,
-        patterns: &mut Patterns,
-    ) -> Self {
+    pub fn of(ingress: &Ingress, reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Self {
         let ssl_redirect = reader.read("ssl-redirect", values::switch);
         let mut limit =
             |name| reader.read(name, values::seconds).filter(|timeout| !timeout.is_zero());
@@ -101,7 +96,7 @@ impl Behaviour {
             send: limit("proxy-send-timeout"),
             read: limit("proxy-read-timeout"),
         };
-        let snippet = location_snippet(reader, fetcher, patterns);
+        let snippet = location_snippet(reader, fetcher);
         let body_limit = reader.read("proxy-body-size", values::size);
         let body_limit = snippet.as_ref().and_then(|own| own.body_limit).or(body_limit);
         // A path that was meant as a pattern must still match, to be closed.
@@ -129,12 +124,13 @@ impl Behaviour {
             stalls,
             body_limit: body_limit.filter(|limit| *limit > 0),
             access: access(reader, snippet.as_deref()),
-            authentication: Authentication::read(reader, fetcher, patterns).map(Box::new),
-            client_auth: ClientAuth::read(reader, fetcher, patterns).map(Box::new),
+            authentication: Authentication::read(reader, fetcher).map(Box::new),
+            client_auth: ClientAuth::read(reader, fetcher).map(Box::new),
             backend_tls: BackendTls::read(reader, fetcher).map(Box::new),
             snippet,
             server_snippet: reader.guard("server-snippet", |text| {
-                Ok(Box::new((fingerprint(text), Snippet::parse(text, Block::Server, patterns)?)))
+                let snippet = Snippet::parse(text, Block::Server, fetcher.patterns)?;
+                Ok(Box::new((fingerprint(text), snippet)))
             }),
             rate_limit: traffic::rate_limit(reader, ingress),
             retry: traffic::retry(reader).map(Box::new),
@@ -146,7 +142,7 @@ impl Behaviour {
                 .read("server-alias", |list| values::list(list, values::host))
                 .unwrap_or_default(),
             affinity: affinity(reader).map(Box::new),
-            canary: canary(reader, patterns).map(Box::new),
+            canary: canary(reader, fetcher.patterns).map(Box::new),
             ..Self::default()
         };
         reader.finish();
@@ -221,8 +217,8 @@ fn access(reader: &mut Reader<'_>, snippet: Option<&Snippet>) -> Vec<(Permission
 fn location_snippet(
     reader: &mut Reader<'_>,
     fetcher: &mut Fetcher<'_, '_>,
-    patterns: &mut Patterns,
 ) -> Option<Box<Snippet>> {
+    let patterns = &mut *fetcher.patterns;
     let written = reader
         .guard("configuration-snippet", |text| Snippet::parse(text, Block::Location, patterns));
     let to = reader.text("proxy-redirect-to").unwrap_or("off");

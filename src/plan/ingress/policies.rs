@@ -38,21 +38,15 @@ fn request_headers(edits: Vec<TemplateEdit>) -> Option<Arc<dyn Policy>> {
 pub fn response_policies(of_host: Option<&Snippet>, own: Option<&Snippet>) -> Policies {
     let both = || of_host.into_iter().chain(own);
     let added = both().map(|snippet| &snippet.added_headers).rfind(|edits| !edits.is_empty());
-    let edits = Vec::from_iter(
-        both()
-            .flat_map(|snippet| &snippet.more_headers)
-            .chain(added.into_iter().flatten())
-            .cloned(),
-    );
+    let more = both().flat_map(|snippet| &snippet.more_headers);
+    let edits = Vec::from_iter(more.chain(added.into_iter().flatten()).cloned());
     let mut rewrite = own.map(|snippet| snippet.rewrite.clone()).unwrap_or_default();
     if let Some(of_host) = of_host.filter(|_| rewrite.hidden.is_empty()) {
         rewrite.hidden.clone_from(&of_host.rewrite.hidden);
     }
     let rewrite = (!rewrite.is_empty()).then(|| shared(rewrite));
-    rewrite
-        .into_iter()
-        .chain((!edits.is_empty()).then(|| shared(TemplateResponseHeaders(edits))))
-        .collect()
+    let headers = (!edits.is_empty()).then(|| shared(TemplateResponseHeaders(edits)));
+    rewrite.into_iter().chain(headers).collect()
 }
 
 /// ingress-nginx asks for no credentials on the path of an ACME challenge.
@@ -101,16 +95,12 @@ impl Compiler<'_, '_> {
         let mut guards = Policies::new();
         if needs_credentials(path) {
             guards.extend(authentication.password.clone());
-            guards.extend(authentication.service.as_ref().map(|service| {
+            if let Some(service) = &authentication.service {
                 let callee = self.auth_service(member, &service.origin);
                 let protocol = AuthProtocol::Nginx(service.protocol.clone());
-                shared(ExternalAuth {
-                    callee,
-                    protocol,
-                    body_limit: None,
-                    timeout: behaviour.stalls.read,
-                })
-            }));
+                let timeout = behaviour.stalls.read;
+                guards.push(shared(ExternalAuth { callee, protocol, body_limit: None, timeout }));
+            }
         }
         if !authentication.satisfies_any {
             return guards;
