@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use crate::doctor::host::on_loopback_if_unspecified;
 use crate::model::{
     Access, BalancerReport, LocationReport, ObjectId, Owner, OwnerKind, PortReport, Protocol,
     Report, Responder, host_fit, is_localhost,
@@ -201,13 +202,5 @@ impl<'a> Site<'a> {
             link.resolve_to(self.addresses);
         }
         Some(link)
-    }
-}
-
-fn on_loopback_if_unspecified(socket: SocketAddr) -> SocketAddr {
-    match socket.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, socket.port()).into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, socket.port()).into(),
-        _ => socket,
     }
 }

@@ -104,8 +104,7 @@ fn not_found(scope: &Scope, pattern: &NamePattern, candidates: &[Candidate]) -> 
         Some(kind) => kind.to_string(),
         None => "LoadBalancer Service, Gateway, route or Ingress".to_owned(),
     };
-    let place = scope.namespace.as_ref().map(|name| format!(" in the namespace {name}"));
-    let mut place = place.unwrap_or_default();
+    let mut place = scope.place();
     if !candidates.iter().all(|candidate| scope.has_cluster(&candidate.id.cluster)) {
         place += &format!(" in the cluster {}", join(&scope.clusters, " or "));
     }

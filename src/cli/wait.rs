@@ -1,7 +1,7 @@
 //! `kindlb wait`.
 
 use std::collections::BTreeSet;
-use std::{fmt, io};
+use std::io;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -18,16 +18,11 @@ use crate::model::{Report, Scope, State};
 
 /// The time is up.
 #[derive(Debug, thiserror::Error)]
+#[error("{summary}: {}", join(problems, "; "))]
 pub struct TimedOut {
     summary: String,
     problems: Vec<Problem>,
     help: String,
-}
-
-impl fmt::Display for TimedOut {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.summary, join(&self.problems, "; "))
-    }
 }
 
 impl TimedOut {

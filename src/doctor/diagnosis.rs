@@ -42,6 +42,10 @@ pub enum Status {
 }
 
 impl Finding {
+    pub fn is_problem(&self) -> bool {
+        self.warning || self.status == Status::Failed
+    }
+
     pub(super) fn ok(detail: impl Into<String>) -> Self {
         Self { status: Status::Ok, detail: detail.into(), help: None, warning: false }
     }
@@ -78,7 +82,7 @@ impl Diagnosis {
     /// Yields what the failures and the warnings say.
     pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
         let findings = self.checks.iter().map(|check| &check.finding);
-        let problems = findings.filter(|own| own.warning || own.status == Status::Failed);
+        let problems = findings.filter(|own| own.is_problem());
         problems.flat_map(|own| [Some(&*own.detail), own.help.as_deref()]).flatten()
     }
 

@@ -1,13 +1,13 @@
 //! What a host resolves to on this machine, and how to make it lead to kindlb. `url` asks here too.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use itertools::Itertools;
 use tokio::net::lookup_host;
 
 use crate::model::text::join;
-use crate::model::{HOSTNAMES, System, is_localhost};
+use crate::model::{Family, HOSTNAMES, System, is_localhost};
 use crate::plan::names::NameSettings;
 use crate::plan::service::annotations::HOST_PORTS;
 use crate::task::within;
@@ -19,6 +19,12 @@ pub async fn resolve(host: &str, limit: Duration) -> Vec<IpAddr> {
     }
     let found = within(limit, lookup_host((host, 0))).await;
     found.into_iter().flatten().map(|socket| socket.ip()).unique().collect()
+}
+
+/// Returns where to connect to a host port, which may listen on every address of this machine.
+pub fn on_loopback_if_unspecified(socket: SocketAddr) -> SocketAddr {
+    let loopback = SocketAddr::new(Family::of(socket.ip()).loopback(), socket.port());
+    if socket.ip().is_unspecified() { loopback } else { socket }
 }
 
 /// A host that does not resolve to the balancer that serves it.

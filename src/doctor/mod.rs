@@ -66,8 +66,8 @@ async fn walk(
             Err(missing) => diagnosis.note("service", pattern, missing)?,
         },
         None => match catalog.all() {
-            objects if objects.is_empty() => diagnosis.note("service", "", catalog.why_empty())?,
-            objects => walker.walk(diagnosis, objects).await,
+            objects if !objects.ids.is_empty() => walker.walk(diagnosis, objects).await,
+            _ => diagnosis.note("service", "", catalog.why_empty())?,
         },
     }
     Some(())

@@ -14,19 +14,12 @@ use crate::plan::ingress::Server;
 use crate::plan::names::automatic_name;
 
 /// The objects to check.
-#[derive(Default)]
 pub struct Chosen {
     pub ids: BTreeSet<ObjectId>,
     /// The user has named them, so it is a failure if nobody serves one.
     pub are_named: bool,
     /// The host by which the user has named them.
     pub host: Option<String>,
-}
-
-impl Chosen {
-    pub fn is_empty(&self) -> bool {
-        self.ids.is_empty()
-    }
 }
 
 pub struct Catalog<'a> {
@@ -74,7 +67,8 @@ impl<'a> Catalog<'a> {
                 self.internal.push(Candidate::new(owner.into()));
                 continue;
             }
-            let mut hosts = self.written_names(&owner);
+            let report = self.survey.report_on(&owner);
+            let mut hosts = report.map(|report| report.names.clone()).unwrap_or_default();
             hosts.push(automatic_name(cluster, name));
             let mut candidate = self.candidate(owner.into(), hosts);
             // One that is being deleted is no longer planned.
@@ -112,10 +106,6 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    fn written_names(&self, owner: &Owner) -> Vec<String> {
-        self.survey.report_on(owner).map(|report| report.names.clone()).unwrap_or_default()
-    }
-
     /// Returns all that is served, and all that nobody else is known to serve.
     pub fn all(&self) -> Chosen {
         let mut ids = BTreeSet::from_iter(self.served.iter().cloned());
@@ -134,7 +124,7 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn why_empty(&self) -> Finding {
-        let place = self.place();
+        let place = self.scope.place();
         Finding::skipped(format!("there is no LoadBalancer Service, Gateway or Ingress{place} yet"))
     }
 
@@ -169,14 +159,9 @@ impl<'a> Catalog<'a> {
         did_you_mean(host, hosts)
     }
 
-    fn place(&self) -> String {
-        let namespace = self.scope.namespace.as_ref();
-        namespace.map(|name| format!(" in the namespace {name}")).unwrap_or_default()
-    }
-
     fn missing(&self, pattern: &NamePattern) -> Finding {
         let Survey { inventory, options, readers, .. } = self.survey;
-        let what = format!("this Service, Gateway, route or Ingress{}", self.place());
+        let what = format!("this Service, Gateway, route or Ingress{}", self.scope.place());
         let detail = match inventory.ignored.first() {
             None => format!("no cluster has {what}"),
             Some(first) => format!(

@@ -39,24 +39,19 @@ impl ServiceWalk<'_> {
 
     pub async fn hops(&self, diagnosis: &mut Diagnosis) -> Option<()> {
         match self.survey.served(&self.owner) {
-            Some(served) => self.walk(diagnosis, served, self.survey.report_on(&self.owner)).await,
+            Some(served) => self.walk(diagnosis, served).await,
             None => diagnosis.note("service", &self.owner, self.why_unserved()),
         }
     }
 
-    async fn walk(
-        &self,
-        diagnosis: &mut Diagnosis,
-        served: &Served,
-        report: Option<&BalancerReport>,
-    ) -> Option<()> {
+    async fn walk(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
         let Served { owner, balancer, .. } = served;
         diagnosis.note("service", owner, self.spec(balancer))?;
         let unready = served.as_service().and_then(|plan| plan.readiness.problem.as_ref());
         diagnosis.note("endpoints", owner, self.endpoints(balancer, unready))?;
         let goes_to_pods = balancer.frontends.iter().any(|(_, frontend)| frontend.routing.to_pods);
         let hop = if goes_to_pods { "pods" } else { "nodeport" };
-        match report {
+        match self.survey.report_on(&self.owner) {
             // It has no rules yet, or nothing is known of them.
             Some(report) if report.state == State::Pending => return Some(()),
             Some(report) => diagnosis.note(hop, owner, self.reported_backends(report))?,
@@ -101,11 +96,7 @@ impl ServiceWalk<'_> {
     }
 
     fn kubectl(&self, verb: &str) -> String {
-        let Owner { cluster, object, .. } = &self.owner;
-        format!(
-            "kubectl --context kind-{cluster} -n {} {verb} service {}",
-            object.namespace, object.name
-        )
+        state::kubectl(verb, &self.owner.clone().into())
     }
 
     fn why_unserved(&self) -> Finding {

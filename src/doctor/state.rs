@@ -14,11 +14,14 @@ pub fn hop_of(kind: ObjectKind) -> &'static str {
     }
 }
 
+/// Returns the command that applies `verb` to the object.
+pub fn kubectl(verb: &str, ObjectId { cluster, kind, object }: &ObjectId) -> String {
+    let (kind, namespace) = (kind.to_string().to_ascii_lowercase(), &object.namespace);
+    format!("kubectl --context kind-{cluster} -n {namespace} {verb} {kind} {}", object.name)
+}
+
 pub fn describe_help(id: &ObjectId) -> String {
-    let ObjectId { cluster, kind, object } = id;
-    let kind = kind.to_string().to_ascii_lowercase();
-    let kubectl = format!("kubectl --context kind-{cluster} -n {}", object.namespace);
-    format!("see `{kubectl} describe {kind} {}`", object.name)
+    format!("see `{}`", kubectl("describe", id))
 }
 
 /// Returns the causes in `message` that none of `said` has. The daemon joins causes with "; ".

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{ObjectId, ObjectKind, Owner};
+use super::{ObjectId, ObjectKind};
 
 /// `[KIND/][[CLUSTER/]NAMESPACE/]NAME`, or a host. A namespace may well be called `ingress`, so a text
 /// can be read in several ways, and the first that fits anything counts.
@@ -88,25 +88,14 @@ impl NamePattern {
             })
     }
 
-    /// Returns those of `owners` that it names. [`Scope::select`](super::Scope::select) also knows
-    /// routes, hosts and the current context.
-    pub fn select(&self, owners: Vec<Owner>) -> Vec<Owner> {
-        self.select_by(owners, |owner| owner.clone().into())
-    }
-
+    /// Returns those of `items` that it names. [`Scope::select`](super::Scope::select) also knows
+    /// hosts and the current context.
     pub(super) fn select_by<T>(&self, mut items: Vec<T>, id: impl Fn(&T) -> ObjectId) -> Vec<T> {
         let readings = self.readings();
         let reading =
             readings.iter().find(|reading| items.iter().any(|item| reading.fits(&id(item))));
         items.retain(|item| reading.is_some_and(|reading| reading.fits(&id(item))));
         items
-    }
-}
-
-impl Owner {
-    /// Returns the pattern that means this object and no other.
-    pub fn full_name(&self) -> String {
-        ObjectId::from(self.clone()).to_string()
     }
 }
 
@@ -127,13 +116,13 @@ mod tests {
     ];
 
     fn selected(text: &str) -> String {
-        let owners = OBJECTS.map(|object| {
+        let ids = OBJECTS.map(|object| {
             let parts: Vec<_> = object.split('/').collect();
             let kind = ObjectKind::named(parts[0]).unwrap();
-            ObjectId::new(kind, parts[1], &ObjectName::new(parts[2], parts[3])).owner().unwrap()
+            ObjectId::new(kind, parts[1], &ObjectName::new(parts[2], parts[3]))
         });
         let pattern: NamePattern = text.parse().unwrap();
-        join(pattern.select(owners.into()).iter().map(Owner::full_name), " ")
+        join(pattern.select_by(ids.into(), ObjectId::clone), " ")
     }
 
     #[test]

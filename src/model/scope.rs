@@ -92,6 +92,11 @@ impl Scope {
             && self.namespace.as_ref().is_none_or(|wanted| **wanted == *id.object.namespace)
     }
 
+    /// Returns " in the namespace X" for a message, or else nothing.
+    pub fn place(&self) -> String {
+        self.namespace.as_ref().map(|name| format!(" in the namespace {name}")).unwrap_or_default()
+    }
+
     /// Returns where a command that waits looks for a name. What it waits for may not exist yet, and
     /// another cluster's namesake must not stand in for it. `clusters` are all that are served.
     pub fn for_waiting<'a>(

@@ -1,7 +1,5 @@
 //! The findings of `doctor` as text for a terminal.
 
-use std::collections::HashMap;
-
 use itertools::Itertools;
 
 use super::layout::{wrap, wrap_after};
@@ -18,14 +16,10 @@ pub enum Hops {
     All,
 }
 
-fn is_problem(finding: &Finding) -> bool {
-    finding.warning || finding.status == Status::Failed
-}
-
 pub fn render(diagnosis: &Diagnosis, hops: Hops, screen: Screen) -> String {
     let mut text = String::new();
     for group in groups(&diagnosis.checks) {
-        if hops == Hops::All || is_problem(&group[0].finding) {
+        if hops == Hops::All || group[0].finding.is_problem() {
             text += &entry(&group, screen);
         }
     }
@@ -36,21 +30,15 @@ pub fn render(diagnosis: &Diagnosis, hops: Hops, screen: Screen) -> String {
 }
 
 /// A problem that several objects share is said once.
-fn groups(checks: &[Check]) -> Vec<Vec<&Check>> {
-    let (mut groups, mut positions) = (Vec::<Vec<&Check>>::new(), HashMap::new());
-    for check @ Check { hop, finding, .. } in checks {
-        let position = match is_problem(finding) {
-            true => {
-                *positions.entry((hop, finding.warning, &finding.detail)).or_insert(groups.len())
-            }
-            false => groups.len(),
-        };
-        match groups.get_mut(position) {
-            Some(group) => group.push(check),
-            None => groups.push(vec![check]),
-        }
-    }
-    groups
+fn groups<'a>(checks: &'a [Check]) -> Vec<Vec<&'a Check>> {
+    let cause = |check: &&'a Check| (check.hop, check.finding.warning, &check.finding.detail);
+    let problems = checks.iter().filter(|check| check.finding.is_problem());
+    let mut shared = problems.into_group_map_by(cause);
+    let group_at = |check: &'a Check| match check.finding.is_problem() {
+        true => shared.remove(&cause(&check)),
+        false => Some(vec![check]),
+    };
+    checks.iter().filter_map(group_at).collect()
 }
 
 fn entry(group: &[&Check], screen: Screen) -> String {

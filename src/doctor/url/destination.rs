@@ -8,8 +8,9 @@ use itertools::Itertools;
 use super::name::Resolution;
 use super::rule::{self, Routed};
 use crate::daemon::Survey;
+use crate::doctor::host::on_loopback_if_unspecified;
 use crate::http::PortTable;
-use crate::model::{Access, Family, ObjectId, Owner, Protocol, Scope};
+use crate::model::{Access, ObjectId, Owner, Protocol, Scope};
 use crate::os;
 use crate::plan::Served;
 
@@ -81,7 +82,7 @@ impl<'a> Destinations<'a> {
     /// Returns where a client ends up, if that is one of kindlb's sockets.
     pub fn reached(&self, url: &Url, resolution: &Resolution) -> Option<Destination<'a>> {
         let port = url.port_or_known_default()?;
-        resolution.addresses().iter().find_map(|address| {
+        resolution.addresses.iter().find_map(|address| {
             let target = SocketAddr::new(*address, port);
             let exact = self.entrances.iter().find(|entrance| entrance.socket == target);
             let any = || self.entrances.iter().find(|entrance| entrance.listens_on_any(target));
@@ -91,7 +92,7 @@ impl<'a> Destinations<'a> {
 
     /// Returns the owner of the balancer that has one of the addresses, on whichever port.
     pub fn holder_of(&self, resolution: &Resolution) -> Option<&'a Owner> {
-        let is_resolved = |address: &IpAddr| resolution.addresses().contains(address);
+        let is_resolved = |address: &IpAddr| resolution.addresses.contains(address);
         let mut balancers = self.balancers.iter().map(|served| &*served.balancer);
         Some(&balancers.find(|balancer| balancer.addresses.iter().any(is_resolved))?.owner)
     }
@@ -118,12 +119,7 @@ impl<'a> Destinations<'a> {
                 if !has_port && !fits_by_name {
                     return None;
                 }
-                let socket = match entrance.socket {
-                    any if any.ip().is_unspecified() => {
-                        (Family::of(any.ip()).loopback(), any.port()).into()
-                    }
-                    socket => socket,
-                };
+                let socket = on_loopback_if_unspecified(entrance.socket);
                 let destination = self.destination(entrance, socket, url);
                 let has_rule = matches!(destination.rule, Some(Ok(_)));
                 let is_current = scope.current.cluster.as_deref() == Some(&*owner.cluster);

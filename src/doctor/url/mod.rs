@@ -158,7 +158,7 @@ impl UrlWalk<'_> {
         destination: &Destination<'_>,
     ) -> Option<()> {
         let (survey, served) = (self.walker.survey, destination.served);
-        let owner = &served.owner;
+        let (owner, id) = (&served.owner, ObjectId::from(served.owner.clone()));
         // An Ingress that has no rule for the URL only stands in for all of them.
         if let (OwnerKind::Ingress, Some(unmatched @ Err(_))) = (owner.kind, &destination.rule) {
             let finding = rule::finding(unmatched, &self.hint(url));
@@ -170,7 +170,7 @@ impl UrlWalk<'_> {
             None => _ = proxied::note_served(diagnosis, survey, owner)?,
         }
         if let Some(report) = survey.report_on(owner).filter(|own| !own.state.answers()) {
-            return state::note(diagnosis, &owner.clone().into(), report, &[]);
+            return state::note(diagnosis, &id, report, &[]);
         }
         if let Some(rule) = &destination.rule {
             diagnosis.note("route", owner, rule::finding(rule, &self.hint(url)))?;
@@ -187,7 +187,7 @@ impl UrlWalk<'_> {
         if access == Access::Portmap && served.balancer.addresses.contains(&destination.socket.ip())
         {
             let detail = "with portmap access, this machine has no way to the address";
-            let help = format!("use the URL that `kindlb url {}` prints", owner.full_name());
+            let help = format!("use the URL that `kindlb url {id}` prints");
             return diagnosis.note("address", owner, Finding::failed(detail, help));
         }
         Some(())

@@ -24,7 +24,7 @@ pub struct Resolution {
     /// The host is an address.
     pub is_literal: bool,
     /// This is empty if the name does not resolve.
-    addresses: Vec<IpAddr>,
+    pub addresses: Vec<IpAddr>,
 }
 
 impl Resolution {
@@ -37,10 +37,6 @@ impl Resolution {
             None => (true, Vec::new()),
         };
         Self { host, is_literal, addresses }
-    }
-
-    pub fn addresses(&self) -> &[IpAddr] {
-        &self.addresses
     }
 
     pub fn is_loopback(&self) -> bool {
