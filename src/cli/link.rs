@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use crate::doctor::host::on_loopback_if_unspecified;
 use crate::model::{
     Access, BalancerReport, LocationReport, ObjectId, Owner, OwnerKind, PortReport, Protocol,
     Report, Responder, host_fit, is_localhost,
@@ -91,8 +92,8 @@ pub fn for_host(mut links: Vec<Link>, host: &str, report: &Report, id: &ObjectId
         return links;
     }
     links.retain(|link| link.host.as_deref().is_none_or(covers) || link.responder.is_none());
-    let is_named =
-        report.balancer_of(id).is_some_and(|own| own.names.iter().any(|name| name == host));
+    let mut names = report.balancer_of(id).into_iter().flat_map(|own| resolved_names(report, own));
+    let is_named = names.any(|name| name == host || (name.starts_with('*') && covers(name)));
     for link in &mut links {
         link.host = Some(host.to_owned());
         if is_named {
@@ -100,6 +101,16 @@ pub fn for_host(mut links: Vec<Link>, host: &str, report: &Report, id: &ObjectId
         }
     }
     links
+}
+
+/// Yields those of an object's names that lead to it on this machine.
+fn resolved_names<'a>(
+    report: &Report,
+    balancer: &'a BalancerReport,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let has_wildcards = report.dns_problem.is_none();
+    let names = balancer.names.iter().map(String::as_str);
+    names.filter(move |name| has_wildcards || !name.starts_with('*'))
 }
 
 /// Returns the links of each object that has an address here.
@@ -154,7 +165,6 @@ struct Site<'a> {
     /// These are empty unless they answer on this machine.
     addresses: &'a [IpAddr],
     access: Option<Access>,
-    /// Its names in the hosts file.
     names: HashSet<&'a str>,
 }
 
@@ -166,7 +176,7 @@ impl<'a> Site<'a> {
             Some(Access::Direct | Access::Tunnel) => &balancer.addresses[..],
             Some(Access::Portmap) | None => &[],
         };
-        Self { addresses, access, names: balancer.names.iter().map(String::as_str).collect() }
+        Self { addresses, access, names: resolved_names(report, balancer).collect() }
     }
 
     fn link(
@@ -201,13 +211,5 @@ impl<'a> Site<'a> {
             link.resolve_to(self.addresses);
         }
         Some(link)
-    }
-}
-
-fn on_loopback_if_unspecified(socket: SocketAddr) -> SocketAddr {
-    match socket.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, socket.port()).into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, socket.port()).into(),
-        _ => socket,
     }
 }

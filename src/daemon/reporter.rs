@@ -131,7 +131,7 @@ impl Reporter {
             pid: std::process::id(),
             engine: engine.info.address.clone(),
             dns: dns.as_ref().map(|dns| dns.server.address),
-            warnings: dns.iter().filter_map(Dns::warning).collect(),
+            dns_problem: dns.as_ref().and_then(Dns::warning),
             unserved: unserved(&latest, options),
             ..Report::default()
         };

@@ -22,9 +22,9 @@ pub struct Report {
     /// Where this machine can ask for kindlb's names. It is `None` without `--dns`.
     #[serde(default)]
     pub dns: Option<SocketAddr>,
-    /// What is wrong on this machine, and concerns no one network or object.
-    #[serde(default)]
-    pub warnings: Vec<String>,
+    /// Why this machine does not resolve the wildcards.
+    #[serde(default, rename = "dnsProblem")]
+    pub dns_problem: Option<String>,
     pub networks: Vec<NetworkReport>,
     pub clusters: Vec<ClusterReport>,
     pub services: Vec<BalancerReport>,

@@ -6,15 +6,12 @@ use super::address::OwnAddresses;
 use super::inputs::Forwarding;
 use super::options::Settings;
 use super::service::Nodes;
-use crate::model::{Family, Network, ObjectName, fingerprint};
+use crate::model::{Network, ObjectName, fingerprint};
 
 pub struct ClusterContext<'a> {
     pub cluster: &'a str,
     pub nodes: &'a Nodes<'a>,
-    /// The families in which a Gateway or the Ingresses get an address, with the primary one first.
-    pub families: Vec<Family>,
     pub network: &'a Network,
-
     pub forwarding: &'a Forwarding,
     pub settings: &'a Settings,
     pub ours: OwnAddresses<'a>,

@@ -45,7 +45,7 @@ fn marker() -> PathBuf {
 }
 
 async fn powershell(script: String) -> Result<()> {
-    let mut command = Command::new(r"C:\Windows\System32\WindowsPowerShell\v1.0\powershell.exe");
+    let mut command = Command::new(os::in_system32(r"WindowsPowerShell\v1.0\powershell.exe"));
     let script = format!("$ErrorActionPreference = 'Stop'; {script}; Clear-DnsClientCache");
     command.args(["-NoProfile", "-NonInteractive", "-Command", &script]);
     tokio::task::spawn_blocking(move || os::run(&mut command).map(drop)).await?

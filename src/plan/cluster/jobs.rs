@@ -103,7 +103,6 @@ impl ClusterPlanner {
         let context = ClusterContext {
             cluster: &cluster.name,
             nodes: &nodes,
-            families: inputs.families(),
             network: &all.inventory.networks[&cluster.network],
             forwarding: &all.forwarding_of(&cluster.network),
             settings: all.settings,

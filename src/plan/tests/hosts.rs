@@ -46,6 +46,20 @@ fn a_manifest_gets_only_clean_names_in_the_allowed_domains() {
 }
 
 #[test]
+fn with_dns_a_wildcard_is_a_name_that_only_one_object_can_have() {
+    let mut world = named();
+    world.settings.names.as_mut().unwrap().dns = true;
+    let hostname = "external-dns.kubernetes.io/hostname";
+    world.add("a").ask("172.18.7.7").annotate(hostname, "*.Shop.test,*.bank.com,*.*.test");
+    world.add("b").ask("172.18.7.8").annotate(hostname, "*.shop.test");
+    let wildcards = Vec::from_iter(world.lines().into_iter().filter(|line| line.contains('*')));
+    assert_eq!(wildcards, ["172.18.7.7 *.shop.test"]);
+    assert_eq!(world.plan.zone.hosts().len(), 2);
+    assert!(world.naming_problems("a").contains("*.*.test"));
+    assert!(world.naming_problems("b").contains("the name *.shop.test leads to the older Service"));
+}
+
+#[test]
 fn the_older_keeps_a_name_across_kinds_and_ingresses_that_share_an_address_do_not_conflict() {
     let mut world = named();
     world.ingress("one", &["shop.test/a web", "/any web"]);

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from harness import lab
 from harness.commands import run
-from harness.wait import DEADLINE
+from harness.wait import DEADLINE, eventually, wait_for
 
 UID = 1000
 HOME = "/home/ann"
 PROFILE = f"{HOME}/.mozilla/firefox/abc.default"
+RESOLVED_CONF = "[Resolve]\nDNS={}\nLLMNR=no\nMulticastDNS=no\nCacheFromLocalhost=yes\n"
 # The shell keeps the namespace until its input ends, so the namespace cannot outlive pytest.
 HOLD = """
     cd "$2"
@@ -19,7 +20,9 @@ HOLD = """
     cd "$2"
     mkdir upper work root
     mount -t overlay -o "lowerdir=$1,upperdir=upper,workdir=work" laptop root
-    for shared in dev proc sys run; do mount --rbind "/$shared" "root/$shared"; done
+    for shared in dev proc sys; do mount --rbind "/$shared" "root/$shared"; done
+    touch root/run/docker.sock
+    mount --bind /run/docker.sock root/run/docker.sock
     echo '127.0.0.1 localhost' >root/etc/hosts
     echo ready
     read -r _
@@ -50,6 +53,33 @@ class Laptop:
         """Runs a command that may fail."""
         command = self.command(words, is_root=False)
         return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+    @contextmanager
+    def resolving_by_systemd(self, upstream):
+        """Runs the real systemd-resolved, which asks `upstream` for all that it does not know."""
+        (self.root / "etc/systemd/resolved.conf").write_text(RESOLVED_CONF.format(upstream))
+        (self.root / "etc/resolv.conf").unlink(missing_ok=True)
+        (self.root / "etc/resolv.conf").write_text("nameserver 127.0.0.53\n")
+        self.sudo("mkdir", "-p", "/run/dbus", "/run/systemd/system")
+        with self._running("dbus-daemon", "--system", "--nofork", "--nopidfile"):
+            wait_for((self.root / "run/dbus/system_bus_socket").exists, "D-Bus")
+            with self._running("/usr/lib/systemd/systemd-resolved"):
+                wait_for((self.root / "run/systemd/resolve/resolv.conf").exists, "the resolver")
+                eventually(lambda: self.sudo("resolvectl", "status"))
+                yield
+
+    @contextmanager
+    def _running(self, *words):
+        with subprocess.Popen(self.command(words, is_root=True)) as process:
+            try:
+                yield
+            finally:
+                process.terminate()
+
+    def lookup(self, name):
+        """The IPv4 addresses that any program gets."""
+        lines = self.attempt("getent", "ahostsv4", name).stdout.splitlines()
+        return sorted({line.split()[0] for line in lines})
 
     def curl_trusts(self, url):
         code = self.attempt("curl", "--silent", "--max-time", "10", url).returncode

@@ -5,23 +5,13 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-
 from harness.ingress import path, rule
 from harness.manifests import tcp
 from harness.wait import eventually
 
-from .laptop import HOME, UID, laptop_with
+from .laptop import HOME, UID
 
 AUTHORITY = "/var/lib/kindlb/authority.pem"
-
-
-@pytest.fixture
-def laptop(launcher, tmp_path):
-    launcher.reset()
-    with laptop_with(launcher.binary, tmp_path) as laptop:
-        yield laptop
-        laptop.sudo("kindlb", "stop")
 
 
 def trusted_by_system(laptop):

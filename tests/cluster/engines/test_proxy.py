@@ -6,11 +6,13 @@ from gateway.support.objects import rule
 from gateway.support.traffic import answer
 from harness import ingress
 from harness.clients import assert_refused, host
+from harness.imitation import TUNNEL
 from harness.observe import LOCALHOST
 from harness.reports import wait_for_warning
 from harness.specs import FAMILIES
-from harness.wait import eventually
+from harness.wait import eventually, wait_for
 from ingress.support.external import PAGE, dev_server, ingress_to, wait_for_answer
+from names.support.dns import CoreDns
 
 from .marks import by_link, by_tunnel, on_rootless, only_on
 
@@ -95,3 +97,19 @@ def test_a_dev_server_is_reached_as_far_as_the_engine_lets_containers_reach_it(
             wait_for_answer(host, address, 200, PAGE)
         else:
             wait_for_answer(host, address, 503, "no address for this machine")
+
+
+def test_a_pod_resolves_a_wildcard(laptop, launcher, flags, shell):
+    coredns = CoreDns(laptop)
+    before = coredns.corefile()
+    kindlb = launcher.serve("--dns", *flags)
+    service = laptop.service(annotations={"external-dns.kubernetes.io/hostname": "*.shop.test"})
+    address = service.reachable()
+
+    if TUNNEL in flags:
+        (warning,) = wait_for(lambda: shell.status()["clusters"][0]["warnings"], "a warning")
+        assert "no way to this machine" in warning
+    else:
+        coredns.wait_for("pr-17.shop.test", address)
+    assert kindlb.stop() == 0
+    assert coredns.corefile() == before

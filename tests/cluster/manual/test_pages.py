@@ -26,6 +26,8 @@ pytestmark = pytest.mark.extended
 WELCOME = "<title>Welcome to nginx!</title>"
 CHART = Path(__file__).parent / "chart"
 
+# browsers/ runs the other commands of the README.
+QUICK_START = sections(README)["Quick start"]
 CI = sections(HOW_TO / "ci.md")
 DESKTOPS = sections(HOW_TO / "macos-and-wsl2.md")
 
@@ -52,7 +54,7 @@ def test_no_page_or_section_lacks_a_test():
 
 
 def test_quick_start(terminal):
-    assert WELCOME in terminal.follow(only_section(README))
+    assert WELCOME in terminal.follow(QUICK_START)
 
     assert "default/web" in terminal.run("kindlb status")
     terminal.run("kindlb doctor; kindlb stop")
@@ -136,7 +138,7 @@ def test_troubleshooting(after_quick_start):
 
 def test_macos(new_terminal, imitate):
     mac = new_terminal(side=imitate("desktop").side())
-    mac.follow(only_section(README))
+    mac.follow(QUICK_START)
     mac.run("kindlb stop")
 
     assert WELCOME in mac.follow(DESKTOPS["macOS"])
@@ -145,7 +147,7 @@ def test_macos(new_terminal, imitate):
 def test_wsl2_with_docker_desktop(new_terminal, imitate, launcher):
     runtime = imitate("wsl2-nat")
     wsl, windows = new_terminal(side=runtime.side("wsl")), runtime.side("windows")
-    wsl.follow(only_section(README))
+    wsl.follow(QUICK_START)
 
     # It stays in the foreground.
     (step,) = DESKTOPS["WSL2 with Docker Desktop"]
