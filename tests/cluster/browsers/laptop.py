@@ -21,6 +21,7 @@ HOLD = """
     mkdir upper work root
     mount -t overlay -o "lowerdir=$1,upperdir=upper,workdir=work" laptop root
     for shared in dev proc sys; do mount --rbind "/$shared" "root/$shared"; done
+    mount -t tmpfs -o mode=755 run root/run
     touch root/run/docker.sock
     mount --bind /run/docker.sock root/run/docker.sock
     echo '127.0.0.1 localhost' >root/etc/hosts

@@ -11,7 +11,7 @@ from harness import cluster
 from harness.commands import run
 from harness.daemon import ENGINE_USER
 
-from .support.pages import README, only_section
+from .support.pages import QUICK_START
 from .support.terminal import Terminal
 
 # All that the pages make in a cluster. Helm keeps a release in a Secret.
@@ -64,5 +64,5 @@ def terminal(new_terminal):
 
 @pytest.fixture
 def after_quick_start(terminal):
-    terminal.follow(only_section(README))
+    terminal.follow(QUICK_START)
     return terminal

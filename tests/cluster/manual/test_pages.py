@@ -18,7 +18,7 @@ from harness.manifests import tcp
 from harness.wait import eventually
 from ingress.support import traefik
 
-from .support.pages import HOW_TO, README, only_section, sections
+from .support.pages import HOW_TO, QUICK_START, only_section, sections
 
 # They boot a cluster, which they share.
 pytestmark = pytest.mark.extended
@@ -26,8 +26,6 @@ pytestmark = pytest.mark.extended
 WELCOME = "<title>Welcome to nginx!</title>"
 CHART = Path(__file__).parent / "chart"
 
-# browsers/ runs the other commands of the README.
-QUICK_START = sections(README)["Quick start"]
 CI = sections(HOW_TO / "ci.md")
 DESKTOPS = sections(HOW_TO / "macos-and-wsl2.md")
 

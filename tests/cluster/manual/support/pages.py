@@ -46,3 +46,7 @@ def only_section(page):
     """For a page that one test covers. It fails if the page grows another section of commands."""
     (steps,) = sections(page).values()
     return steps
+
+
+# browsers/ runs the other commands of the README.
+QUICK_START = sections(README)["Quick start"]
