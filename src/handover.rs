@@ -3,6 +3,7 @@
 //! Relaying to the proxy's socket would be slower, and hide the client's address from source ranges.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 
 use tokio::sync::mpsc;
@@ -16,6 +17,14 @@ pub struct Handed {
     pub stream: TcpStream,
     /// The host port that accepted the connection, if any.
     pub host_port: Option<u16>,
+}
+
+impl Handed {
+    /// Moves the connection to the current runtime. This fails if the client has disconnected already.
+    pub fn adopt(self) -> io::Result<(tokio::net::TcpStream, SocketAddr)> {
+        let from = self.stream.peer_addr()?;
+        Ok((tokio::net::TcpStream::from_std(self.stream)?, from))
+    }
 }
 
 #[derive(Clone, Default)]

@@ -34,8 +34,8 @@ impl<T> Shared<T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn has_other_holders(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
     }
 }
 

@@ -23,7 +23,7 @@ fn allowed(module: &str) -> Vec<&'static str> {
         "access" | "dns" => [&plumbing[..], &["stream"]].concat(),
         "cluster" | "probe" | "forward" | "control" => [&plumbing[..], &["engine"]].concat(),
         "proxy" => [&plumbing[..], &["http", "stream", "authority"]].concat(),
-        "daemon" => [&all_below_daemon[..], &["proxy", "authority"]].concat(),
+        "daemon" => [&all_below_daemon[..], &["proxy", "stream", "authority"]].concat(),
         "doctor" => [&all_below_daemon[..], &["daemon"]].concat(),
         "cli" => [&all_below_daemon[..], &["daemon", "doctor", "autostart", "authority", "trust"]]
             .concat(),

@@ -23,7 +23,7 @@ pub struct Listeners {
     /// neither with a listener on 0.0.0.0 nor with Windows in WSL2's mirrored mode.
     can_redirect: bool,
     open: BTreeMap<Front, Open>,
-    budget: Budget,
+    pub budget: Budget,
     workers: Workers,
     /// Passes accepted connections to the proxy.
     pub handover: Handover,

@@ -5,6 +5,7 @@ mod authority;
 mod background;
 mod doctor;
 mod entries;
+mod fault;
 mod flags;
 mod help;
 mod link;
@@ -111,6 +112,7 @@ async fn execute(command: Command, cli: &Cli, log: Option<PathBuf>) -> Result<Ex
         Command::Wait(flags) => print(wait::wait(&flags).await?)?,
         Command::Top(flags) => until_closed(top::run(&flags)).await?,
         Command::Tap(flags) => until_closed(tap::run(&flags)).await?,
+        Command::Fault(flags) => print(fault::run(&flags, or_usage_error(flags.fault())).await?)?,
         Command::Logs { follow } => until_closed(logs::show(follow)).await?,
         Command::Doctor(flags) => return doctor::run(options(&flags.serving), flags).await,
         Command::Rules(flags) => {

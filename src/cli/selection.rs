@@ -55,6 +55,7 @@ fn keep(report: &mut Report, is_wanted: impl Fn(&ObjectId) -> bool) {
     report.gateways.retain(|own| is_wanted(&own.balancer.owner(OwnerKind::Gateway).into()));
     report.ingresses.retain(|own| is_wanted(&own.balancer.owner(OwnerKind::Ingress).into()));
     report.routes.retain(|route| route.id().is_some_and(|id| is_wanted(&id)));
+    report.faults.retain(|fault| fault.target().is_some_and(|id| is_wanted(&id)));
     report.unserved.retain(|object| object.owner().is_none_or(|owner| is_wanted(&owner.into())));
 }
 

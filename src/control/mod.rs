@@ -1,6 +1,7 @@
 //! The local socket through which the other commands talk to the daemon.
 //!
-//! A request is one word on a line; `serve`, `release` and `sync` are followed by a JSON list of clusters. The
+//! A request is one word on a line; `serve`, `release` and `sync` are followed by a JSON list of clusters, and
+//! `fault` by a `FaultChange`. The
 //! response is one JSON value on a line. If the daemon is stopping, or the request stops it, the
 //! connection closes instead, after a `Failure` if the stop failed.
 //!

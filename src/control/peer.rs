@@ -14,7 +14,7 @@ use super::{
     Change, DEADLINE, ENGINE_RETRY, Ending, Feed, Identity, Standby, Starting, WATCHING, transport,
 };
 use crate::error::failure;
-use crate::model::{Failure, Report, System, TapEvent, TapQuery, TopFrame, TopQuery};
+use crate::model::{Failure, FaultChange, Report, System, TapEvent, TapQuery, TopFrame, TopQuery};
 use crate::task::within;
 use crate::{engine, os};
 
@@ -118,7 +118,7 @@ impl Peer {
             .with_context(|| format!("{} does not answer", self.identity))
     }
 
-    /// Fails, in the name of `command`, if the daemon is too old for `top` and `tap`.
+    /// Fails, in the name of `command`, if the daemon is too old for `top`, `tap` and `fault`.
     pub async fn check_can_watch(&self, command: &str) -> Result<()> {
         self.watch::<()>(command, WATCHING).await.map(drop)
     }
@@ -169,6 +169,14 @@ impl Peer {
     pub async fn release(&self, clusters: &[String]) -> Result<Change> {
         self.check_serves()?;
         self.request(&format!("release {}", json!(clusters)), "answer").await
+    }
+
+    /// Returns once the change is in force.
+    pub async fn change_faults(&self, change: &FaultChange) -> Result<()> {
+        match self.request(&format!("fault {}", json!(change)), "answer").await? {
+            Change::Made => Ok(()),
+            Change::Ended => Err(failure(format!("{} has ended", self.identity), "")),
+        }
     }
 
     /// Returns once the reports cover every object that the cluster has now. The last release does

@@ -10,13 +10,14 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 
 use super::clusters::ServedClusters;
+use super::faults::Faults;
 use super::measures::Measures;
 use super::reporter::Reporter;
 use super::watching::{self, Query};
 use crate::control::transport::{Accepted, Listener};
 use crate::control::{Change, DEADLINE, Ending, Identity, WATCHING};
 use crate::error::to_failure;
-use crate::model::ClusterFilter;
+use crate::model::{ClusterFilter, Report};
 use crate::proxy::Watchers;
 use crate::task::{Shared, Task, spawn, within};
 
@@ -29,6 +30,7 @@ pub struct Controls {
     pub measures: Measures,
     pub watchers: Arc<Watchers>,
     pub clusters: ServedClusters,
+    pub faults: Faults,
 }
 
 /// What a process answers with. It keeps one socket while it waits for an engine or moves to another.
@@ -131,13 +133,19 @@ impl Controls {
         let clusters = || from_str::<Vec<String>>(argument);
         let change = match word {
             "identity" => return json(&self.current_identity()),
-            "status" => return json(&self.reporter.report().await?),
+            "status" => {
+                return json(&Report {
+                    faults: self.faults.report(),
+                    ..self.reporter.report().await?
+                });
+            }
             WATCHING => return json(&WATCHING),
             "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?), self.clone())),
             "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?), self.clone())),
             "serve" | "release" if self.reporter.is_stopping() => Ok(Change::Ended),
             "serve" => self.clusters.serve(&clusters()?).await,
             "release" => self.clusters.release(&clusters()?).await,
+            "fault" => self.faults.change(from_str(argument)?).await.map(|()| Change::Made),
             "sync" => self.clusters.sync(&clusters()?).await,
             _ => bail!("the request is unknown"),
         };

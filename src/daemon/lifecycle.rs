@@ -9,12 +9,14 @@ use futures::future::try_join_all;
 use super::clusters::ServedClusters;
 use super::controls::Controls;
 use super::environment::Environment;
+use super::faults::Faults;
 use super::local;
 use super::machine::{Machine, MachineTask};
 use super::measures::Measures;
 use super::names::Names;
 use super::options::check_early;
 use super::planner::PlannerTask;
+use super::relays::Relays;
 use super::reporter::Reporter;
 use super::state::{Pass, Snapshots};
 use super::stop::{judge_removal, running_clusters, take_down};
@@ -94,10 +96,20 @@ impl Daemon {
         let watchers = proxy.watchers();
         let clusters =
             ServedClusters::new(watches.inventory_watch.filter.clone(), environment.clone());
+        let faults = Faults::new(environment.clone(), watches.changed.clone());
+        let relays = Relays::new(machine.listeners.budget.clone(), environment.handover.clone());
         let machine = MachineTask::start(machine, &environment, &measures);
-        let planner =
-            PlannerTask::new(&environment, watches, inherited, identity.clone(), proxy, names);
-        let controls = Arc::new(Controls { identity, reporter, measures, watchers, clusters });
+        let planner = PlannerTask::new(
+            &environment,
+            watches,
+            inherited,
+            identity.clone(),
+            proxy,
+            relays,
+            names,
+        );
+        let controls =
+            Arc::new(Controls { identity, reporter, measures, watchers, clusters, faults });
         Ok(Self { environment, planner, machine, controls })
     }
 

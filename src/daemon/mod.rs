@@ -13,6 +13,7 @@ pub mod connect;
 mod controls;
 mod dns;
 mod environment;
+mod faults;
 mod lifecycle;
 #[cfg_attr(test, path = "tests/support/local.rs")]
 mod local;
@@ -27,6 +28,7 @@ mod options;
 mod planner;
 mod process;
 mod readings;
+mod relays;
 mod reporter;
 mod state;
 mod stop;

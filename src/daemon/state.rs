@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::cluster::Reader;
 use crate::forward::Segment;
 use crate::forward::container::Shell;
-use crate::model::{Access, Failure, ForwarderKind, Front, Inventory, Owner, Problem};
+use crate::model::{Access, ActiveFault, Failure, ForwarderKind, Front, Inventory, Owner, Problem};
 use crate::plan::access::{AccessPlan, NetworkOutcome};
 use crate::plan::{Forwarding, Plan, Standings};
 use crate::probe::Prober;
@@ -35,6 +35,8 @@ pub struct Snapshots {
     pub machine: watch::Sender<Option<Arc<MachineState>>>,
     /// Written by the planner whenever it publishes.
     pub standings: Shared<BTreeMap<ClusterName, Standings>>,
+    /// Written on request, and read by the planner. Some may have ended.
+    pub faults: Shared<Vec<ActiveFault>>,
     /// The planner counts here each Service, Ingress, Gateway and route that it plans anew.
     pub planned_objects: Counter,
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use crate::model::{Family, Feature, Frontends, Routing, Subnet, octets};
+use crate::model::{Family, Feature, Frontends, PacketFault, Routing, Subnet, octets};
 
 /// The interface of a container that is on a single network.
 pub const CONTAINER_INTERFACE: &str = "eth0";
@@ -46,6 +46,7 @@ pub struct Site {
     pub hidden_from: Vec<String>,
     /// Where neighbours reach the proxy, if they are sent to its network namespace on the link.
     pub proxy_namespace: Vec<IpAddr>,
+    pub faults: Vec<PacketFault>,
 }
 
 /// The top byte of the conntrack and packet marks. kube-proxy and WireGuard use the low 16 bits,
@@ -62,6 +63,8 @@ impl Mark {
     pub const DENIED: Self = Self(255);
     /// Only ever a packet mark. It tells the bridge that the client has kept its source address.
     pub const KEPT: Self = Self(255);
+    /// Only ever a packet mark. A fault has picked the packet to be lost.
+    pub const LOST: Self = Self(254);
 
     /// Returns the marks that a node may have.
     pub(super) fn for_nodes() -> BTreeSet<Self> {

@@ -46,6 +46,13 @@ pub struct UpstreamEndpoint {
     pub label: String,
 }
 
+impl UpstreamEndpoint {
+    /// An endpoint that is no pod has its address for a name.
+    pub fn pod_name(&self) -> &str {
+        self.label.split(' ').next().unwrap_or_default()
+    }
+}
+
 #[derive(Debug)]
 pub struct ClientTls {
     /// Differs between any two different TLS configurations.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Front, Owner, Port, Sources};
+use super::{Detour, Family, Front, Owner, Port, Sources};
 
 /// Whose kernel holds a network's addresses and rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, ValueEnum)]
@@ -71,4 +71,6 @@ pub struct RelayConfig {
     /// Whether clients on this machine are admitted, whichever of its addresses they use.
     pub this_machine: bool,
     pub others: Sources,
+    /// This is `None` for a tunnel and a host port, which only pass bytes on.
+    pub detour: Option<Detour>,
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Front, Frontend, Owner, Port, Problem, Sources, push_unique};
+use super::{Family, Front, Frontend, Owner, Port, Problem, ProxyProtocol, Sources, push_unique};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Balancer {
@@ -14,7 +14,9 @@ pub struct Balancer {
     /// These cover both families, while each frontend has only those of its own.
     pub sources: Sources,
     pub host_ports: Vec<HostPort>,
-    /// The ports that the proxy serves, each with its socket on loopback.
+    /// Its TCP connections go through a relay, which sends this header.
+    pub proxy_protocol: Option<ProxyProtocol>,
+    /// The ports that the proxy or such a relay serves, each with its socket on loopback.
     pub local: BTreeMap<Port, SocketAddr>,
     /// The fronts that no slot would help: the forwarder cannot reach the proxy, or only probes use them.
     pub without_slot: BTreeSet<Front>,
@@ -32,6 +34,12 @@ impl Balancer {
     /// Makes a balancer that has no address yet.
     pub fn new(owner: Owner) -> Self {
         Self { owner, ..Self::default() }
+    }
+
+    /// Tells whether the front is the one that a slot leads to: IPv4 where there is a choice, which every
+    /// runtime can publish.
+    pub fn is_main(&self, front: Front) -> bool {
+        self.addresses.iter().copied().map(Family::of).min() == Some(front.family())
     }
 
     pub fn add_problem(&mut self, problem: Problem) {

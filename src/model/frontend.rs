@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
 
 use derive_more::Display;
 
-use super::{DNS_PURPOSE, Family, Owner, OwnerKind, Port, Sources};
+use super::{DNS_PURPOSE, Family, Owner, OwnerKind, Port, Protocol, Share, Sources};
 
 /// The address and port that clients connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
@@ -153,6 +154,20 @@ pub struct Weights {
     pub refused: u32,
 }
 
+/// What comes between a frontend's new connections and its backends. The kernel ends by its own clock
+/// whatever has an end here.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Interception {
+    /// The backends expect a header that only a relay adds, so without one connections are held.
+    pub needs_relay: bool,
+    /// The socket of the relay in this process.
+    pub relay: Option<SocketAddr>,
+    pub relay_until: Option<Instant>,
+    pub reset: Option<(Share, Instant)>,
+    /// Only the connections for which this backend is picked are meant.
+    pub only: Option<Backend>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frontend {
     /// The owner [as it is stored](Owner::as_stored). One owner has at most one address per family.
@@ -165,6 +180,7 @@ pub struct Frontend {
     pub affinity: Option<u32>,
     /// Clients on the network should not be masqueraded, wherever the forwarder can do without that.
     pub keeps_clients: bool,
+    pub interception: Option<Box<Interception>>,
 }
 
 impl Frontend {
@@ -178,6 +194,7 @@ impl Frontend {
             sources: Sources::Anyone,
             affinity: None,
             keeps_clients: false,
+            interception: None,
         }
     }
 
@@ -185,8 +202,18 @@ impl Frontend {
         self.target.backends()
     }
 
-    /// Returns the socket of kindlb's own process to which it leads, if it may be one.
-    pub fn process_socket(&self) -> Option<SocketAddr> {
+    pub fn needs_relay(&self) -> bool {
+        self.interception.as_ref().is_some_and(|own| own.needs_relay)
+    }
+
+    /// Returns the TCP socket of kindlb's own process to which it leads, if it may be one.
+    pub fn process_socket(&self, protocol: Protocol) -> Option<SocketAddr> {
+        if protocol != Protocol::Tcp {
+            return None;
+        }
+        if let Some(relay) = self.interception.as_ref().and_then(|own| own.relay) {
+            return Some(relay);
+        }
         let Owner { kind, object, .. } = &self.owner;
         let is_dns = *kind == OwnerKind::System && &*object.name == DNS_PURPOSE;
         match self.backends() {
@@ -198,6 +225,13 @@ impl Frontend {
     /// Tells whether anyone on the network could connect to its backends without it.
     pub fn can_be_bypassed(&self) -> bool {
         self.backends().iter().all(|backend| matches!(backend, Backend::Dnat(_)))
+    }
+}
+
+impl Interception {
+    /// Returns that of a frontend whose backends expect the PROXY protocol, before it has a relay.
+    pub fn awaiting_relay() -> Box<Self> {
+        Box::new(Self { needs_relay: true, ..Self::default() })
     }
 }
 

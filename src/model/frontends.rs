@@ -44,7 +44,7 @@ fn features(front: &Front, frontend: &Frontend) -> Vec<Feature> {
     if frontend.keeps_clients {
         features.push(Feature::KeepsClients(frontend.owner.cluster.clone(), family));
     }
-    features.extend(frontend.process_socket().map(Feature::ProxySocket));
+    features.extend(frontend.process_socket(front.port.protocol).map(Feature::ProxySocket));
     features
 }
 

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use super::gateway::GatewayObjects;
 use super::{
-    ASSIGNED_IPS, DataSource, Family, IngressObjects, ObjectName, OrdMap, PORTMAPS, Port,
-    PortReference, Protocol, Published, SourceData, foreign_annotation,
+    ASSIGNED_IPS, CLOUD_HEADER_KEYS, DataSource, Family, IngressObjects, ObjectName, OrdMap,
+    PORTMAPS, Port, PortReference, Protocol, Published, SourceData, foreign_annotation,
 };
 
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -30,7 +30,7 @@ pub fn is_user_annotation(key: &str) -> bool {
 
 /// Tells whether a plan looks at an annotation with this lower-case key.
 pub fn is_read_annotation(key: &str) -> bool {
-    is_user_annotation(key) || HOSTNAMES.contains(&key)
+    is_user_annotation(key) || HOSTNAMES.contains(&key) || CLOUD_HEADER_KEYS.contains(&key)
 }
 
 pub type ServiceAndSliceName = (ObjectName, String);

@@ -1,9 +1,10 @@
 //! The questions that a plan asks about the network, and their answers.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{Front, OrdMap, Problem, ProxyState};
+use super::{ActiveFault, Front, OrdMap, Problem, ProxyState, RelaySocket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Probe {
@@ -112,6 +113,12 @@ pub struct Observations {
     pub probes: OrdMap<Probe, ProbeResult>,
     pub names: OrdMap<String, DnsAnswer>,
     pub proxy: ProxyState,
+    /// The port of each relay's socket, or why it has none. A relay opens once it can reach the backends.
+    pub relays: OrdMap<RelaySocket, Result<u16, String>>,
+    /// The fronts whose relay has a connection.
+    pub busy_relays: BTreeSet<Front>,
+    /// The oldest comes first.
+    pub faults: Vec<ActiveFault>,
     /// The private frontends to which the proxy has no way, for want of a slot that works.
     pub slot_problems: OrdMap<Front, Problem>,
     /// The addresses of this machine. They are listed only while some cluster has a Gateway or an Ingress.

@@ -42,6 +42,19 @@ impl ProxyConnectivity {
         self.listen_addresses.iter().find(|listen_address| family.holds(listen_address.target))
     }
 
+    /// Says why the forwarder cannot lead a connection of this family to this process, if that is known.
+    pub fn why_unreachable(&self, family: Family) -> Option<String> {
+        if self.is_rootless {
+            return Some(
+                "a rootless engine keeps them from this machine's loopback, where kindlb listens; \
+                 run kindlb with sudo and no --access, which links it to the engine"
+                    .to_owned(),
+            );
+        }
+        let lacks_address = self.listen_address(family).is_none();
+        lacks_address.then(|| format!("the forwarder has no {family} address for this machine"))
+    }
+
     /// Tells whether nobody at all could reach the proxy in this family, though they can in the other.
     pub fn rules_out(&self, family: Family) -> bool {
         self.is_direct && !self.listen_addresses.is_empty() && self.listen_address(family).is_none()

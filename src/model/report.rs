@@ -34,6 +34,32 @@ pub struct Report {
     #[serde(default)]
     pub routes: Vec<RouteReport>,
     pub unserved: Vec<UnservedReport>,
+    #[serde(default)]
+    pub faults: Vec<FaultReport>,
+}
+
+/// A fault that `kindlb fault` has set.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FaultReport {
+    pub id: u64,
+    pub cluster: String,
+    pub namespace: String,
+    pub name: String,
+    /// Such as `Service` or `HTTPRoute`.
+    pub kind: String,
+    /// Such as `delay 200ms, loss 5%, port 80`.
+    pub fault: String,
+    pub seconds_left: u64,
+    /// Why it is not in force now.
+    pub problem: Option<String>,
+}
+
+impl FaultReport {
+    pub fn target(&self) -> Option<ObjectId> {
+        let name = ObjectName::new(&self.namespace, &self.name);
+        Some(ObjectId::new(ObjectKind::named(&self.kind)?, &self.cluster, &name))
+    }
 }
 
 impl Report {

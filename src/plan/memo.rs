@@ -7,7 +7,9 @@ use std::time::Instant;
 
 use super::deadlines::Deadlines;
 use crate::model::gateway::{ApiKind, Meta};
-use crate::model::{Cadence, DataSource, ObjectName, OrdMap, OrdSet, Probe, assign, fingerprint};
+use crate::model::{
+    Cadence, DataSource, Front, ObjectName, OrdMap, OrdSet, Probe, assign, fingerprint,
+};
 
 /// One unit of planning in a cluster. Jobs run in this order, so a job runs after the jobs whose results it reads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,6 +62,8 @@ pub enum Key {
     ProxySocket(u64),
     /// Whether some socket of the proxy has this port.
     ProxyPort(u16),
+    /// The sockets of the relay for this front.
+    Relay(Front),
     MachineAddresses,
     /// Whether some balancer has this address.
     Allocated(IpAddr),

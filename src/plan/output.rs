@@ -9,13 +9,14 @@ use super::gateway::RoutePlan;
 use super::inputs::Inputs;
 use super::memo::{RouteKey, Subscriptions, UpstreamKey};
 use super::names::Naming;
+use super::overlaid::Overlay;
 use super::proxied::Proxied;
 use super::served::{Served, Source};
 use crate::http::Upstream;
 use crate::model::gateway::Channel;
 use crate::model::{
-    Balancer, Cluster, Frontends, OrdMap, Owner, OwnerKind, Problem, ProxySocket, StatusUpdate,
-    Updates, Zone, assign,
+    Balancer, Cluster, Frontends, OrdMap, OrdSet, Owner, OwnerKind, PacketFault, Problem,
+    ProxySocket, StatusUpdate, Updates, Zone, assign,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -59,6 +60,10 @@ pub struct ClusterPlan {
     /// The nodes that take no traffic at all, each with the reason as the end of a sentence about it.
     pub absent_nodes: BTreeMap<String, String>,
     pub subscriptions: Subscriptions,
+    /// The keys of the balancers that ask for the PROXY protocol.
+    pub(super) relayed: OrdSet<Owner>,
+    /// The balancers have this worked into them already. It is empty in the plan that jobs see.
+    pub overlay: Arc<Overlay>,
 }
 
 /// Which kinds of a cluster are known. The owners of any other kind stay as they were planned last.
@@ -124,7 +129,12 @@ impl ClusterPlan {
 
     /// Returns whether the balancer differs from the owner's last one.
     pub(super) fn set_balancer(&mut self, balancer: Arc<Balancer>) -> bool {
-        assign(&mut self.balancers, &balancer.owner.as_stored(), Some(balancer))
+        let key = balancer.owner.as_stored();
+        match balancer.proxy_protocol {
+            Some(_) => self.relayed.insert(key.clone()),
+            None => self.relayed.remove(&key),
+        };
+        assign(&mut self.balancers, &key, Some(balancer))
     }
 
     pub(super) fn serve(&mut self, served: Served) {
@@ -137,6 +147,7 @@ impl ClusterPlan {
         let key = owner.as_stored();
         if self.balancers.get(&key).is_some_and(|balancer| balancer.owner == *owner) {
             self.balancers.remove(&key);
+            self.relayed.remove(&key);
         }
         assign(&mut self.served, owner, None);
         self.proxied.remove(owner);
@@ -156,12 +167,18 @@ impl Plan {
         self.clusters_on(network).flat_map(|cluster| cluster.balancers.values()).map(Arc::as_ref)
     }
 
-    /// Tells whether the network has a Gateway or an Ingress.
-    pub fn uses_proxy_on(&self, network: &str) -> bool {
-        let first = Owner::first_of(OwnerKind::Gateway);
-        let mut owners =
-            self.clusters_on(network).flat_map(|cluster| cluster.balancers.range(first.clone()..));
-        owners.any(|(owner, _)| owner.kind.uses_proxy())
+    /// Tells whether the network has a Gateway, an Ingress or a relay.
+    pub fn uses_process_on(&self, network: &str) -> bool {
+        self.clusters_on(network).any(|cluster| {
+            let mut balancers = cluster.balancers.range(Owner::first_of(OwnerKind::Gateway)..);
+            cluster.overlay.needs_connectivity || balancers.any(|(own, _)| own.kind.uses_proxy())
+        })
+    }
+
+    pub fn packet_faults(&self, network: &str) -> Vec<PacketFault> {
+        self.clusters_on(network)
+            .flat_map(|cluster| cluster.overlay.packet_faults.clone())
+            .collect()
     }
 
     pub fn frontends(&self, network: &str) -> Frontends {

@@ -11,6 +11,7 @@ use super::inputs::{Forwarding, Inputs};
 use super::memo::Key;
 use super::names;
 use super::output::{ClusterPlan, Listed, Plan};
+use super::overlay::OverlayPlanner;
 use super::proxied::PrivatePorts;
 use crate::model::{
     Balancer, Frontends, Inventory, Observations, OrdMap, Owner, OwnerKind, Zone, assign_all,
@@ -29,6 +30,7 @@ pub struct Planner {
     observations: Observations,
     pub(super) clusters: BTreeMap<String, ClusterPlanner>,
     allocator: Allocator,
+    overlay: OverlayPlanner,
     pub(super) private_ports: PrivatePorts,
 }
 
@@ -93,8 +95,11 @@ impl Planner {
         }
         let objects =
             clusters.iter_mut().map(|(planner, _)| planner.memo.take_planned_count()).sum();
-        self.plan.expires =
+        let deadline =
             clusters.iter().filter_map(|(planner, _)| planner.memo.next_deadline()).min();
+        let plans = self.clusters.iter().map(|(name, planner)| (name, &planner.plan));
+        has_run |= self.overlay.update(plans, inputs, &self.allocator);
+        self.plan.expires = deadline.into_iter().chain(self.overlay.expires).min();
         if has_run {
             self.assemble(inputs, is_new_environment);
         }
@@ -141,7 +146,9 @@ impl Planner {
         let machine = (old.machine != new.machine).then_some(Key::MachineAddresses);
         let slots = changed_keys(&old.slot_problems, &new.slot_problems)
             .map(|front| Key::Slot(front.port.number));
-        probes.chain(names).chain(sockets).chain(ports).chain(slots).chain(machine).collect()
+        let relays = changed_keys(&old.relays, &new.relays).map(|socket| Key::Relay(socket.front));
+        let of_process = sockets.chain(ports).chain(relays);
+        probes.chain(names).chain(of_process).chain(slots).chain(machine).collect()
     }
 
     /// Gathers the clusters' plans, and what is derived from all of them together.
@@ -149,6 +156,11 @@ impl Planner {
         let clusters =
             self.clusters.iter().map(|(name, planner)| (name.clone(), planner.plan.clone()));
         let before = std::mem::replace(&mut self.plan.clusters, clusters.collect());
+        for (name, overlay) in &self.overlay.overlays {
+            let Some(plan) = self.plan.clusters.get_mut(name) else { continue };
+            plan.balancers.extend(overlay.balancers.clone());
+            plan.overlay = Arc::new(overlay.clone());
+        }
         self.follow_frontends(&before);
 
         let Some(settings) = &inputs.settings.names else { return };

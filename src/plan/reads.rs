@@ -14,7 +14,7 @@ use crate::model::gateway::{
 use crate::model::text::did_you_mean;
 use crate::model::{
     Cadence, DataSource, DnsAnswer, Front, ObjectName, Objects, Observations, Probe, ProbeResult,
-    Problem, ProxySocket, Service, Slice, SourceData, fingerprint,
+    Problem, ProxySocket, RelaySocket, Service, Slice, SourceData, fingerprint,
 };
 
 pub struct Reads<'a> {
@@ -207,6 +207,12 @@ impl<'a> Reads<'a> {
     pub fn proxy_port(&mut self, socket: &ProxySocket) -> Option<&'a Result<u16, String>> {
         self.depend_on(Key::ProxySocket(fingerprint(socket)));
         self.observations.proxy.sockets.get(socket)
+    }
+
+    /// Returns the port that a relay has opened, or why it could not.
+    pub fn relay_port(&mut self, socket: RelaySocket) -> Option<&'a Result<u16, String>> {
+        self.depend_on(Key::Relay(socket.front));
+        self.observations.relays.get(&socket)
     }
 
     pub fn is_proxy_port(&mut self, port: u16) -> bool {

@@ -101,7 +101,9 @@ impl Served {
             Source::Gateway(plan) => plan.entry.clone(),
             Source::Ingress(plan) => plan.entry.clone(),
         };
-        let overload = overload.filter(|_| !self.balancer.local.is_empty()).cloned();
+        let overload = overload
+            .filter(|_| self.owner.kind.uses_proxy() && !self.balancer.local.is_empty())
+            .cloned();
         provisioning.health().then(own).then(overload.unwrap_or(Health::READY))
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -21,6 +22,7 @@ use tokio::time::{sleep, timeout};
 use super::batching::{AfterReset, Batching};
 use super::client::Client;
 use super::connection::Io;
+use super::faults::{self, Faults};
 use super::http1::{ClientStream, last_response};
 use super::limits::{CONNECTION_WINDOW, MAX_HEAD_BYTES, STREAM_WINDOW};
 use super::shared::Core;
@@ -31,8 +33,8 @@ use crate::error::describe;
 use crate::handover::Handover;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
 use crate::model::{ProxiedPort, ProxySocket};
-use crate::stream::{Accepted, Listener};
-use crate::task::{Task, spawn, within};
+use crate::stream::{Accepted, Listener, join, join_late};
+use crate::task::{Shared, Task, spawn, within};
 
 /// The timeout for a handshake and for each request's head, and so also HTTP/1's idle timeout. Bodies and
 /// streams have none.
@@ -71,7 +73,10 @@ async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>) {
             client_port: from.port(),
             ..Connection::new(address, "http", port.number)
         };
-        let client = Client::new(core.clone(), port.clone(), connection);
+        let mut client = Client::new(core.clone(), port.clone(), connection);
+        if faults::may_reset(&core.tables.borrow(), &port) {
+            client.resettable = Some(Shared::new(SockRef::from(&stream).try_clone().ok()));
+        }
         let socket = Socket { stream, _permit, _frontend: None };
         tokio::spawn(async move {
             if let Err(error) = client.serve(socket).await {
@@ -168,9 +173,12 @@ impl Client {
     async fn relay(&self, rule: Arc<Rule>, stream: impl Io, hello: Option<Vec<u8>>) -> Result<()> {
         rule.check_stream(self.connection.address)?;
         let upstream = &rule.pick(fastrand::u64(..))?.upstream;
+        let faults = Faults::find(&self.core.tables.borrow(), self, Some(&rule.route));
+        faults.strike(self, None).await?;
         let opened = exchange::open_stream(self, &rule.route, upstream, hello.is_none()).await;
         trace::stream(self, &rule.route, None, opened.is_err());
-        let mut backend = opened.map_err(|refusal| rule.name_in(refusal))?;
+        let (mut backend, pod) = opened.map_err(|refusal| rule.name_in(refusal))?;
+        faults.strike(self, Some(&pod)).await?;
         tracing::debug!(
             "{}: a TLS connection from {} goes by the {}",
             self.port.owner,
@@ -179,7 +187,10 @@ impl Client {
         );
         drop(rule);
         backend.write_all(&hello.unwrap_or_default()).await?;
-        Ok(crate::stream::join(stream, backend).await?)
+        match faults.delay_in_stream(&self.core, &pod) {
+            Some(delay) => Ok(Box::pin(join_late(stream, backend, delay)).await?),
+            None => Ok(join(stream, backend).await?),
+        }
     }
 
     async fn serve_http(self, stream: impl Io) -> Result<()> {
@@ -216,6 +227,9 @@ impl Client {
         poll_fn(|context| {
             let mut served = connection.as_mut().poll(context);
             if served.is_pending() && client.is_outdated.swap(false, Ordering::Relaxed) {
+                if client.is_reset.load(Ordering::Relaxed) {
+                    return Poll::Ready(Err(anyhow!("`kindlb fault` has reset it")));
+                }
                 connection.as_mut().graceful_shutdown();
                 served = connection.as_mut().poll(context);
             }

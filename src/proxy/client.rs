@@ -8,6 +8,7 @@ use super::multiplex::Multiplexed;
 use super::shared::Core;
 use crate::http::{Connection, Security};
 use crate::model::ProxiedPort;
+use crate::task::Shared;
 
 pub struct Client {
     pub core: Arc<Core>,
@@ -21,6 +22,10 @@ pub struct Client {
     pub depth: u8,
     /// Set before a response to close the connection gracefully, so that the client reconnects.
     pub is_outdated: AtomicBool,
+    /// A second handle on the socket of a connection that is new under a fault with resets.
+    pub resettable: Option<Shared<Option<socket2::Socket>>>,
+    /// Set with `is_outdated` to end the connection at once.
+    pub is_reset: AtomicBool,
     /// Shared with `ClientStream`, which detects disconnects.
     pub awaits_response: Arc<AtomicBool>,
 }
@@ -36,6 +41,8 @@ impl Client {
             tls: None,
             depth: 0,
             is_outdated: AtomicBool::new(false),
+            resettable: None,
+            is_reset: AtomicBool::new(false),
             awaits_response: Arc::default(),
         }
     }

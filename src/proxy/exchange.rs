@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::body::{Body, RequestBody, full};
 use super::client::Client;
 use super::connection::Io;
+use super::faults::Faults;
 use super::multiplex::Multiplexed;
 use super::pool::{Destination, Failure, Lease};
 use super::response_body::ResponseBody;
@@ -26,6 +27,7 @@ use crate::http::{
     Attempts, Choice, Head, Outcome, Refusal, Rule, Stalls, Target, Timeouts, Upstream,
     UpstreamEndpoint,
 };
+use crate::model::Front;
 
 /// A new pool of slots takes seconds to start, and a request waits for it.
 const SLOT_WAIT: Duration = Duration::from_secs(15);
@@ -120,6 +122,7 @@ pub async fn forward<'a>(
     head: &Head,
     body: &RequestBody,
     trace: &mut Trace<'_>,
+    faults: &Faults,
 ) -> Result<(Response<Body>, &'a UpstreamEndpoint), Refusal> {
     body.check()?;
     let (core, upstream) = (&*client.core, &*choice.backend.upstream);
@@ -142,6 +145,9 @@ pub async fn forward<'a>(
         let deadline =
             backend_timeout.map(|limit| Instant::now() + limit).into_iter().chain(overall).min();
         trace.begin_attempt(upstream, to.endpoint);
+        if !faults.is_empty() {
+            Box::pin(faults.strike(client, Some(&to.endpoint.front))).await?;
+        }
         let sending = send(core, &client.multiplexed, &to, head, next_body, body);
         let sent = match deadline {
             Some(deadline) => {
@@ -282,13 +288,14 @@ pub fn mirror(core: &Arc<Core>, upstream: &Arc<Upstream>, head: &Head, body: &Re
     }));
 }
 
-/// Connects to a backend of a TLSRoute. A BackendTLSPolicy applies only if the client's TLS was terminated.
+/// Connects to a backend of a TLSRoute, and says through which private frontend.
+/// A BackendTLSPolicy applies only if the client's TLS was terminated.
 pub async fn open_stream(
     client: &Client,
     route: &Arc<str>,
     upstream: &Upstream,
     is_terminated: bool,
-) -> Result<Box<dyn Io>, Refusal> {
+) -> Result<(Box<dyn Io>, Front), Refusal> {
     let core = &*client.core;
     let mut attempts = Attempts::new(None, &Method::CONNECT, endpoints(upstream)?.len());
     let mut index = core.pool.next_index(upstream);
@@ -298,7 +305,7 @@ pub async fn open_stream(
         let dialled = core.pool.dial(&to, &core.configs).await;
         trace::stream(client, route, Some(to.endpoint), dialled.is_err());
         match dialled {
-            Ok(stream) => return Ok(stream),
+            Ok(stream) => return Ok((stream, to.endpoint.front)),
             Err((_, cause)) if attempts.next(Outcome::NotSent).is_some() => {
                 let (owner, label) = (&client.port.owner, &to.endpoint.label);
                 tracing::debug!("{owner}: {label} failed a TLS connection by the {route}: {cause}");

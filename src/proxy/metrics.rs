@@ -128,7 +128,7 @@ impl Metrics {
                 routes.is_some_and(|names| route.is_empty() || names.contains(&**route))
             });
             // A connection can outlast its table, and counts here again when the table is back.
-            routes.is_some() || counts.0.has_other_holders()
+            routes.is_some() || counts.0.holders() > 1
         });
     }
 }

@@ -8,6 +8,7 @@ mod connection;
 mod details;
 mod error_body;
 mod exchange;
+mod faults;
 mod http1;
 mod idle;
 mod issuing;

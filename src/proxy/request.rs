@@ -16,6 +16,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::body::{Body, RequestBody, full, keeping};
 use super::client::Client;
 use super::error_body::Refused;
+use super::faults::Faults;
 use super::trace::Trace;
 use super::transport::ClientTransport;
 use super::{exchange, stall};
@@ -35,6 +36,7 @@ struct InFlight<'a> {
     is_grpc: bool,
     may_switch: bool,
     trace: Trace<'a>,
+    faults: Faults,
 }
 
 /// The body is `None` for a sub-request.
@@ -45,9 +47,14 @@ pub async fn respond(
     let (mut parts, body) = request.into_parts();
     let mut in_flight = InFlight::new(&client, &parts);
     // A request keeps only what it has matched, so a long one does not hold a whole table in memory.
-    let (mut matched, target) = match in_flight.route(&parts) {
+    let mut routed = in_flight.route(&parts);
+    if !in_flight.faults.is_empty() {
+        routed = Box::pin(in_flight.faults.strike(&client, None)).await.and(routed);
+    }
+    let (mut matched, target) = match routed {
         Ok(routed) => routed,
         Err(refusal) => {
+            in_flight.stay_silent_if_reset().await;
             let response = in_flight.refuse(refusal, (&parts).into());
             return Ok(in_flight.finish(response));
         }
@@ -73,6 +80,7 @@ pub async fn respond(
                 Err(refusal) => Err(chain.rule().name_in(refusal)),
             },
         };
+        in_flight.stay_silent_if_reset().await;
         let status = answer.as_ref().map_or_else(|refusal| refusal.status, Response::status);
         if status.as_u16() >= 300
             && !in_flight.is_grpc
@@ -111,6 +119,7 @@ impl<'a> InFlight<'a> {
             may_switch: upgrades.any(|value| may_switch_protocols(value.as_bytes())),
             is_grpc: is_grpc(&parts.headers) && client.depth == 0,
             trace: Trace::new(client, parts),
+            faults: Faults::default(),
         }
     }
 
@@ -133,9 +142,19 @@ impl<'a> InFlight<'a> {
             );
             Refusal::new(StatusCode::MISDIRECTED_REQUEST, cause)
         })?;
-        let (matched, target) = table.route(self.client.security(), parts)?;
-        self.trace.route = Some(matched.entry.rule.route.clone());
-        Ok((matched, target))
+        let routed = table.route(self.client.security(), parts);
+        if let Ok((matched, _)) = &routed {
+            self.trace.route = Some(matched.entry.rule.route.clone());
+        }
+        self.faults = Faults::find(&tables, self.client, self.trace.route.as_ref());
+        routed
+    }
+
+    /// A connection that a fault has reset gets no response. hyper drops its requests with it.
+    async fn stay_silent_if_reset(&self) {
+        if !self.faults.is_empty() && self.client.is_reset.load(Ordering::Relaxed) {
+            std::future::pending().await
+        }
     }
 
     /// Matches a request again, after a policy has changed its path.
@@ -171,9 +190,9 @@ impl<'a> InFlight<'a> {
         upgrade: Option<OnUpgrade>,
     ) -> Result<Response<Body>, Refusal> {
         let (rule, request) = (chain.rule(), &chain.request);
+        let Self { client, trace, faults, .. } = self;
         let (mut response, endpoint) =
-            exchange::forward(self.client, rule, choice, &request.head, body, &mut self.trace)
-                .await?;
+            exchange::forward(client, rule, choice, &request.head, body, trace, faults).await?;
         chain.edit_backend_response(endpoint, response.headers_mut());
         let mut switched_to = None;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -183,7 +202,8 @@ impl<'a> InFlight<'a> {
             };
             let backend = hyper::upgrade::on(&mut response);
             let held = request.notes.as_ref().map(|notes| notes.held.clone());
-            let joining = stall::join(client, backend, rule.timeouts.stalls.read);
+            let delay = self.faults.delay_in_stream(&self.client.core, &endpoint.front);
+            let joining = stall::join(client, backend, rule.timeouts.stalls.read, delay);
             tokio::spawn(async move { (joining.await, held) });
             switched_to = upgrade_of(response.headers());
         }

@@ -14,7 +14,7 @@ use super::pool::Pool;
 use super::tls::Configs;
 use super::watchers::Watchers;
 use crate::http::{Limiter, PortTable};
-use crate::model::{Front, OrdMap, ProxiedPort};
+use crate::model::{Front, OrdMap, ProxiedPort, RequestFault};
 
 /// Everything that the proxy serves.
 #[derive(Default)]
@@ -22,6 +22,7 @@ pub struct Tables {
     pub ports: HashMap<ProxiedPort, Arc<PortTable>>,
     /// The address to dial for each private frontend. A frontend is missing until its slot is ready.
     pub dial_addresses: OrdMap<Front, SocketAddr>,
+    pub faults: Vec<RequestFault>,
 }
 
 /// The state that all connections share.

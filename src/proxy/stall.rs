@@ -40,7 +40,12 @@ pub async fn unless_stalled<T>(
 
 /// Once both sides have switched protocols, copies both ways until both end, or nothing has moved in either
 /// for `limit`.
-pub async fn join(client: OnUpgrade, backend: OnUpgrade, limit: Option<Duration>) {
+pub async fn join(
+    client: OnUpgrade,
+    backend: OnUpgrade,
+    limit: Option<Duration>,
+    delay: Option<impl Fn() -> Duration>,
+) {
     let Ok((client, backend)) = tokio::try_join!(client, backend) else { return };
     let (client, backend) = (TokioIo::new(client), TokioIo::new(backend));
     let last = Shared::new(Instant::now());
@@ -52,8 +57,14 @@ pub async fn join(client: OnUpgrade, backend: OnUpgrade, limit: Option<Duration>
             crate::task::sleep_until(deadline()).await;
         }
     };
+    let copying = async {
+        match delay {
+            Some(delay) => Box::pin(crate::stream::join_late(client, backend, delay)).await,
+            None => crate::stream::join(client, backend).await,
+        }
+    };
     tokio::select! {
-        _ = crate::stream::join(client, backend) => {}
+        _ = copying => {}
         () = idle => {}
     }
 }

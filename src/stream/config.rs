@@ -1,6 +1,7 @@
 //! Which clients a relay admits, and where it sends them.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use crate::model::RelayConfig;
 use crate::os;
@@ -16,6 +17,11 @@ impl RelayConfig {
         }
         let is_local = client.is_loopback() || client == listener || os::is_own_address(client);
         if is_local { self.this_machine } else { admitted }
+    }
+
+    /// Returns `None` if it has never had a delay, and zero once that has ended.
+    pub(super) fn draw_delay(&self) -> Option<Duration> {
+        Some(self.detour?.delay?.draw(crate::task::now()))
     }
 
     pub(super) fn upstream_for(&self, client: SocketAddr, listener: IpAddr) -> Option<SocketAddr> {

@@ -28,10 +28,10 @@ pub struct Accepted {
 
 /// This machine, and the network on which it has some address.
 #[derive(Clone, Copy)]
-pub struct Neighbours(IpNet);
+struct Neighbours(IpNet);
 
 impl Neighbours {
-    pub fn of(address: IpAddr) -> io::Result<Self> {
+    fn of(address: IpAddr) -> io::Result<Self> {
         // No network lies behind loopback, so the interfaces need not be listed.
         let all = if address.is_loopback() { Vec::new() } else { os::local_addresses()? };
         let own = all.into_iter().find(|own| own.address == address);
@@ -40,7 +40,7 @@ impl Neighbours {
 
     /// The engine's firewall isolates Services from other networks in the `forward` chain. Packets to
     /// this process are delivered locally and bypass that chain, so it checks for itself.
-    pub fn include(self, client: IpAddr) -> bool {
+    fn include(self, client: IpAddr) -> bool {
         self.0.contains(&client) || client.is_loopback() || os::is_own_address(client)
     }
 }
@@ -67,9 +67,8 @@ impl Listener {
                     tracing::debug!("{log_prefix}{from} is kept out: it is on neither this machine nor the kind network");
                     stream.set_zero_linger().ok();
                 }
-                Some(Handed { stream, host_port }) = self.handed.recv() => {
-                    // The client may have disconnected already.
-                    if let (Ok(from), Ok(stream)) = (stream.peer_addr(), TcpStream::from_std(stream)) {
+                Some(handed) = self.handed.recv() => {
+                    if let (host_port, Ok((stream, from))) = (handed.host_port, handed.adopt()) {
                         return Accepted { stream, from, host_port };
                     }
                 }

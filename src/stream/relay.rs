@@ -58,13 +58,7 @@ impl Relay {
         let _task = if is_tcp {
             socket.listen(4096)?;
             let listener = TcpListener::from_std(socket.into())?;
-            spawn(tcp::serve(
-                listener,
-                address.ip(),
-                config.clone(),
-                account.clone(),
-                handover.clone(),
-            ))
+            spawn(tcp::serve(listener, address, config.clone(), account.clone(), handover.clone()))
         } else {
             spawn(udp::serve(udp::prepare(socket)?, address.ip(), config.clone(), account.clone()))
         };
@@ -73,6 +67,12 @@ impl Relay {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Tells whether it has a connection, or a UDP session.
+    pub fn is_busy(&self) -> bool {
+        // This value has the configuration, and so has its task.
+        self.config.holders() > 2
     }
 
     /// Returns the limit that this relay has hit in the last minute.

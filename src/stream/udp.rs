@@ -15,8 +15,9 @@ use tokio::time::{Instant, sleep};
 
 use super::budget::Account;
 use super::datagrams::Datagrams;
+use super::delay::DelayLine;
 use crate::model::RelayConfig;
-use crate::task::{Shared, Task, spawn, ticks};
+use crate::task::{Shared, Task, sleep_until, spawn, ticks};
 
 pub const IDLE: Duration = Duration::from_secs(60);
 
@@ -40,7 +41,7 @@ pub fn prepare(socket: Socket) -> io::Result<UdpSocket> {
 pub async fn serve(
     listener: UdpSocket,
     address: IpAddr,
-    config: Shared<Arc<RelayConfig>>,
+    shared: Shared<Arc<RelayConfig>>,
     account: Account,
 ) {
     let (listener, mut datagrams) = (Arc::new(listener), Datagrams::new());
@@ -54,7 +55,7 @@ pub async fn serve(
                 continue;
             }
         }
-        let (received, config) = (datagrams.receive(&listener), config.lock().clone());
+        let (received, config) = (datagrams.receive(&listener), shared.lock().clone());
         for run in datagrams.runs() {
             let client = run.sender;
             let target = || config.upstream_for(client, address);
@@ -65,7 +66,7 @@ pub async fn serve(
             };
             let session = sessions.remove(&client).filter(is_current).or_else(|| {
                 let (target, permit) = (target()?, account.take_udp_session(sessions.len())?);
-                Session::open(&listener, client, target, config.clone(), permit)
+                Session::open(&listener, client, target, &shared, permit)
             });
             if let Some(session) = session {
                 *session.last_active.lock() = Instant::now();
@@ -88,15 +89,20 @@ impl Session {
         listener: &Arc<UdpSocket>,
         client: SocketAddr,
         target: SocketAddr,
-        config: Arc<RelayConfig>,
+        shared: &Shared<Arc<RelayConfig>>,
         _permit: OwnedSemaphorePermit,
     ) -> Option<Self> {
         let socket = Socket::new(Domain::for_address(target), Type::DGRAM, None).ok()?;
         socket.connect(&target.into()).ok()?;
         let (upstream, last_active) =
             (Arc::new(prepare(socket).ok()?), Shared::new(Instant::now()));
-        let replies =
-            spawn(pass_replies(upstream.clone(), listener.clone(), client, last_active.clone()));
+        let (config, from, to) = (shared.lock().clone(), upstream.clone(), listener.clone());
+        let replies = match config.detour {
+            Some(_) => {
+                spawn(pass_replies_late(from, to, client, last_active.clone(), shared.clone()))
+            }
+            None => spawn(pass_replies(from, to, client, last_active.clone())),
+        };
         Some(Self { upstream, config, last_active, replies, _permit })
     }
 }
@@ -126,5 +132,31 @@ async fn pass_replies(
             }
         }
         *last_active.lock() = Instant::now();
+    }
+}
+
+/// A datagram for which the line has no room is lost, as in a router's full queue.
+async fn pass_replies_late(
+    upstream: Arc<UdpSocket>,
+    listener: Arc<UdpSocket>,
+    client: SocketAddr,
+    last_active: Shared<Instant>,
+    config: Shared<Arc<RelayConfig>>,
+) {
+    let mut line = DelayLine::default();
+    loop {
+        while let Some(datagram) = line.pop_due() {
+            listener.send_to(&datagram, client).await.ok();
+            *last_active.lock() = Instant::now();
+        }
+        tokio::select! {
+            _ = upstream.readable() => {}
+            () = sleep_until(line.next_due()) => continue,
+        }
+        let mut datagram = Vec::with_capacity(u16::MAX.into());
+        if upstream.try_recv_buf(&mut datagram).is_ok() && line.has_room() {
+            line.push(&datagram, config.lock().draw_delay().unwrap_or_default());
+        }
+        consume_budget().await;
     }
 }

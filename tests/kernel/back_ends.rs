@@ -1,13 +1,15 @@
 //! Netlink and text must put the same thing into a kernel, and read the same thing back.
 
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use kindlb::forward::host::HostKernel;
 use kindlb::forward::rules::{Change, Listing, Table, build, diff, divert, text};
 use kindlb::forward::{Kernel, Mode, Name, PodRoutes, Role, Segment};
 use kindlb::model::{
-    Backend, Family, Front, Frontend, ObjectName, Owner, OwnerKind, Port, Protocol, Routing,
-    Sources, Target,
+    Backend, Family, Front, Frontend, Interception, ObjectName, Owner, OwnerKind, PacketFault,
+    Port, Protocol, Routing, Sources, Target,
 };
 use kindlb::task::Wake;
 use proptest::prelude::*;
@@ -88,6 +90,8 @@ fn frontend() -> impl Strategy<Value = (Front, Frontend)> {
                 keeps_clients,
                 sources: sources.of_family(family),
                 affinity,
+                interception: (number == 81 && protocol == Protocol::Tcp)
+                    .then(Interception::awaiting_relay),
             };
             (
                 Front { address: address(family, VIP + service), port: Port { number, protocol } },
@@ -95,6 +99,55 @@ fn frontend() -> impl Strategy<Value = (Front, Frontend)> {
             )
         },
     )
+}
+
+#[test]
+fn both_back_ends_write_the_same_faults() {
+    sealed(async {
+        add_bridge();
+        let (until, share) =
+            (Instant::now() + Duration::from_secs(7 * 86_400), "5%".parse().unwrap());
+        let mut segment = Segment { site: site(), frontends: Default::default() };
+        let mut fronts = Vec::new();
+        for (family, port) in Family::BOTH.into_iter().zip([Port::udp(53), Port::tcp(80)]) {
+            let (front, node) =
+                (Front { address: address(family, VIP), port }, address(family, NODES[0]));
+            let interception = Interception {
+                relay: Some((address(family, 1), 40_000).into()),
+                relay_until: Some(until),
+                reset: Some((share, until)),
+                only: Some(Backend::Dnat((node, NODE_PORT).into())),
+                needs_relay: false,
+            };
+            let plain = Frontend::plain(&owners()[0], [(node, NODE_PORT).into()]);
+            segment
+                .frontends
+                .insert(front, Frontend { interception: Some(interception.into()), ..plain });
+            fronts.push((front, Some(node)));
+        }
+        let rate = "100gbit".parse().ok();
+        segment.site.faults = vec![PacketFault { id: 1, fronts, loss: Some(share), rate, until }];
+        let changes = diff::reload(&Listing::default(), &build::ruleset(&[segment.clone()]));
+        let without_times = || {
+            let is_timeless = |word: &&str| !word.starts_with("6d") && !word.starts_with("7d");
+            Vec::from_iter(
+                listed("inet")
+                    .iter()
+                    .map(|own| own.split(' ').filter(is_timeless).collect::<String>()),
+            )
+        };
+
+        forwarder(&Wake::default()).await.apply(vec![segment]).await.unwrap();
+
+        let by_text = Namespace::new().run(|| {
+            feed("nft -f -", &text::script(Table::Inet, &changes));
+            without_times()
+        });
+        assert_eq!(
+            without_times().into_iter().sorted().collect_vec(),
+            by_text.into_iter().sorted().collect_vec()
+        );
+    });
 }
 
 #[test]
@@ -273,6 +326,7 @@ fn the_stored_format_is_read_back() {
             sources: Sources::only(["fc00::/7".parse().unwrap()]),
             affinity: Some(600),
             keeps_clients: false,
+            interception: None,
         };
         let front = Front { address: address(Family::V6, VIP), port: Port::udp(53) };
         assert_eq!(

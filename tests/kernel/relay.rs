@@ -16,7 +16,12 @@ use crate::sandbox::sealed;
 const ANY_PORT: &str = "127.0.0.1:0";
 
 fn to(upstream: SocketAddr) -> RelayConfig {
-    RelayConfig { upstreams: vec![upstream], this_machine: true, others: Sources::Anyone }
+    RelayConfig {
+        upstreams: vec![upstream],
+        this_machine: true,
+        others: Sources::Anyone,
+        detour: None,
+    }
 }
 
 fn relay(protocol: Protocol, upstream: SocketAddr, descriptors: usize) -> Relay {
@@ -194,6 +199,7 @@ fn this_machine_is_judged_as_the_gateway_and_others_by_their_own_address() {
         upstreams: vec![],
         this_machine,
         others: Sources::only([range.parse().unwrap()]),
+        detour: None,
     };
     assert_eq!(
         [local, neighbour].map(|client| config(true, "172.18.0.1/32").admits(client, local)),

@@ -3,6 +3,7 @@
 mod backends;
 pub mod details;
 pub mod diagnosis;
+pub mod faults;
 pub mod layout;
 pub mod problems;
 pub mod status;

@@ -3,6 +3,7 @@
 use anstyle::Style;
 use itertools::Itertools;
 
+use super::faults;
 use super::layout::{INDENT, wrap, wrap_after};
 use crate::cli::entries::Entry;
 use crate::cli::output::{DIM, GREEN, RED, Screen, YELLOW, paint};
@@ -82,6 +83,10 @@ pub fn of_infrastructure(report: &Report) -> Vec<Problem> {
 pub fn all(report: &Report, entries: &[Entry]) -> Vec<Problem> {
     let mut problems = of_infrastructure(report);
     problems.extend(of_states(entries.iter().filter(|entry| entry.state != State::Ready)));
+    for fault in &report.faults {
+        let (target, what) = (faults::target_of(fault, report), faults::describe(fault));
+        problems.push(Problem::new("fault", YELLOW, &target, &what));
+    }
     for Entry { name, warnings, .. } in entries {
         problems.extend(warnings.iter().map(|cause| Problem::new("warning", YELLOW, name, cause)));
     }

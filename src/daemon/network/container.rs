@@ -139,6 +139,7 @@ impl ContainerServing {
         let mut segment = container_segment(inventory, network, plan, &helper, relays, machine);
         let dns = self.connectivity.as_ref().and_then(|found| context.dns_frontends(found));
         segment.frontends.extend(dns.unwrap_or_default());
+        segment.site.faults = plan.packet_faults(&network.name);
         forwarder.apply(vec![segment.clone()]).await?;
         self.link.apply(context, &shell, &segment).await;
 
@@ -159,7 +160,7 @@ impl ContainerServing {
         }
         // With direct access the probes of pods come from the proxy's addresses too.
         let has_dns = context.environment.dns.is_some();
-        if access == Access::Direct || has_dns || plan.uses_proxy_on(&network.name) {
+        if access == Access::Direct || has_dns || plan.uses_process_on(&network.name) {
             let search = self.connectivity_search.get_or_insert_with(|| {
                 let (engine, network) = (context.engine().info.clone(), network.clone());
                 if self.is_linked {

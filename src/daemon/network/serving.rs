@@ -202,6 +202,7 @@ fn bridge_segment(context: &NetworkContext, bridge: &str, dns: Frontends) -> Seg
     let site = bridge_site(&context.pass.inventory, network, bridge);
     let mut segment = Segment { site, frontends: context.pass.plan.frontends(&network.name) };
     segment.frontends.extend(dns);
+    segment.site.faults = context.pass.plan.packet_faults(&network.name);
     if !segment.proxy_sockets().is_empty() {
         let address_in = |subnet| namespace_address(network, subnet, &segment.frontends);
         segment.site.proxy_namespace = network.subnets.iter().filter_map(address_in).collect();

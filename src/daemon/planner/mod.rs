@@ -21,7 +21,8 @@ use super::lock::{EngineLock, Progress};
 use super::names::Names;
 use super::network::ReplanRequest;
 use super::node_forwards::NodeForwards;
-use super::state::{MachineState, Pass};
+use super::relays::Relays;
+use super::state::{Applied, MachineState, Pass};
 use super::watches::Watches;
 use crate::cluster::ClusterDns;
 use crate::control::Identity;
@@ -43,6 +44,7 @@ pub struct PlannerTask {
     pub lock: EngineLock,
     pub networks: NetworkTasks,
     proxy: Proxy,
+    relays: Relays,
     node_forwards: NodeForwards,
     /// `None` without `--names`.
     pub names: Option<Names>,
@@ -61,6 +63,7 @@ impl PlannerTask {
         inherited: Frontends,
         identity: Shared<Identity>,
         proxy: Proxy,
+        relays: Relays,
         names: Option<Names>,
     ) -> Self {
         let (sender, requests) = mpsc::unbounded_channel();
@@ -73,6 +76,7 @@ impl PlannerTask {
             networks: NetworkTasks::new(environment, sender, inherited),
             watches,
             proxy,
+            relays,
             node_forwards: NodeForwards::default(),
             names,
             requests,
@@ -116,7 +120,8 @@ impl PlannerTask {
                 let applied = snapshots.machine_state();
                 publish_due = self.publishers.publish(snapshots, &mut self.watches, &self.proxy);
                 self.follow_coredns(&applied);
-                *snapshots.last_published.lock() = applied;
+                self.follow_relays(&applied);
+                *self.environment.snapshots.last_published.lock() = applied;
                 rest_due = Some(Instant::now() + REST);
             }
             self.note_readiness();
@@ -155,6 +160,19 @@ impl PlannerTask {
         Ok(plan.expires.map(Into::into))
     }
 
+    fn follow_relays(&mut self, machine: &MachineState) {
+        let mut wanted = Vec::new();
+        for (name, network) in &machine.networks {
+            let Some(Applied { pass, access }) = &network.applied else { continue };
+            let relays = pass.plan.clusters_on(name).flat_map(|plan| &plan.overlay.relays);
+            wanted.extend(relays.map(|own| (own, access.dial_addresses.get(&own.inner).copied())));
+        }
+        self.relays.follow(wanted.into_iter());
+        if self.relays.report_to(&mut self.watches.probes.observations()) {
+            self.watches.changed.now();
+        }
+    }
+
     /// A cluster's CoreDNS is told of kindlb only once a kernel leads to the server.
     fn follow_coredns(&self, applied: &MachineState) {
         let names = self.environment.options.settings.names.as_ref().filter(|names| names.dns);
@@ -183,6 +201,9 @@ impl PlannerTask {
         let (forwarding, settings) =
             (self.networks.forwarding(inventory), &self.environment.options.settings);
         let mut has_run = false;
+        self.watches.probes.observations().faults =
+            self.environment.snapshots.faults.lock().clone();
+        self.relays.report_to(&mut self.watches.probes.observations());
         // A plan that lacks a socket would load rules only for the next one to replace them, which is slow.
         loop {
             self.watches.probes.observations().proxy = self.proxy.state();

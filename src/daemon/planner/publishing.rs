@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::daemon::state::{ClusterName, MachineState, Pass, Snapshots};
 use crate::daemon::watches::Watches;
-use crate::model::{Front, Health, OrdMap, Owner};
+use crate::model::{Front, Health, OrdMap, Owner, RequestFault};
 use crate::plan::access::NetworkOutcome;
 use crate::plan::proxied::Proxied;
 use crate::plan::{ClusterPlan, Notice, Publication, Publisher};
@@ -108,6 +108,7 @@ impl Publishers {
 struct TableSources {
     proxied: Vec<OrdMap<Owner, Arc<Proxied>>>,
     dial_addresses: Vec<OrdMap<Front, SocketAddr>>,
+    faults: Vec<RequestFault>,
 }
 
 impl TableSources {
@@ -117,13 +118,16 @@ impl TableSources {
             latest.plan.clusters.keys().filter_map(|name| applied_plan(name, latest, machine));
         let applied = machine.networks.values().filter_map(|network| network.applied.as_ref());
         Self {
+            faults: plans.clone().flat_map(|plan| plan.overlay.request_faults.clone()).collect(),
             proxied: plans.map(|plan| plan.proxied.clone()).collect(),
             dial_addresses: applied.map(|applied| applied.access.dial_addresses.clone()).collect(),
         }
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        self.dial_addresses == other.dial_addresses && self.has_same_routes(other)
+        self.dial_addresses == other.dial_addresses
+            && self.faults == other.faults
+            && self.has_same_routes(other)
     }
 
     fn has_same_routes(&self, other: &Self) -> bool {
@@ -137,6 +141,7 @@ impl TableSources {
         Tables {
             ports: ports.map(|table| (table.port.clone(), table.clone())).collect(),
             dial_addresses: OrdMap::unions(self.dial_addresses.iter().cloned()),
+            faults: self.faults.clone(),
         }
     }
 }
@@ -165,6 +170,7 @@ mod tests {
         let served = TableSources {
             proxied: vec![OrdMap::unit(owner.clone(), Arc::default())],
             dial_addresses: vec![OrdMap::unit(front, front.socket())],
+            faults: Vec::new(),
         };
         let is_same_after = |edit: &dyn Fn(&mut TableSources)| {
             let mut sources = served.clone();

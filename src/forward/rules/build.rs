@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::frontend::{FrontendRules, add_ranges, frontend_map, site_object};
-use super::{ChainKind, Element, Hook, HookPoint, Ruleset, SetKind, Step, link, rule};
+use super::{
+    BEFORE_CONNTRACK, ChainKind, Element, Hook, HookPoint, Ruleset, SetKind, Step, faults, link,
+    rule,
+};
 use crate::forward::delta::Delta;
 use crate::forward::{Mark, Name, Role, Segment, Site};
 use crate::model::{Family, Feature, Front, Protocol, Sources};
 
-const BEFORE_CONNTRACK: i32 = -300;
 /// Docker's DNAT, at -100, takes any local address on a published port.
 const BEFORE_DOCKER_DNAT: i32 = -110;
 /// Connections are looked up at -200. NixOS checks the reverse path at -150, and firewalld at 10.
@@ -77,6 +79,7 @@ fn add_site(rules: &mut Ruleset, segment: &Segment) {
         address_sets.push((family, ours.clone()));
         SiteRules { rules, segment, site, family, own, ours }.add(&closed, &denied);
     }
+    faults::add(rules, site);
     if site.takes_link {
         link::guard(rules, site, &address_sets);
     }

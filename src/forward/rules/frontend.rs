@@ -1,14 +1,19 @@
 //! The chain of one frontend, which the first packet of each of its connections passes.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
 use super::record::{Record, ranges_name};
-use super::{Element, Rule, Ruleset, SetKind, Step, rule};
+use super::{
+    BEFORE_CONNTRACK, ChainKind, Element, Hook, HookPoint, Rule, Ruleset, SetKind, Step, chance,
+    rule,
+};
 use crate::forward::{Mark, Name, Role, Site};
-use crate::model::{Backend, Family, Front, Frontend, Protocol, Ranges, Sources, Target};
+use crate::model::{
+    Backend, Family, Front, Frontend, Interception, Protocol, Ranges, Sources, Target,
+};
 
 /// Rules are tried in sequence, so more backends than this are split into sub-chains. That also keeps each
 /// chain short enough to be rewritten in one [piece](super::pieces).
@@ -93,7 +98,7 @@ impl<'a> FrontendRules<'a> {
             // The client sends its SYN again, and only the one that gets through is counted.
             rules.append(name, rule(None, [Step::Drop]));
         }
-        let choices = self.choices();
+        let mut choices = self.choices();
         let is_closed = is_held || choices.is_empty();
         // Declare every counter, so that its value survives while no rule refers to it.
         rules.counters.extend([name.clone(), name.served(), name.refused()]);
@@ -113,7 +118,19 @@ impl<'a> FrontendRules<'a> {
             rules.append(name, rule(None, [closed()]));
         }
 
-        self.send_neighbours_to_namespace(rules, &choices);
+        if let Some(interception) = &frontend.interception {
+            self.intercept(rules, interception, &mut choices);
+        }
+        if let ([only], Some(socket)) = (&choices[..], frontend.process_socket(front.port.protocol))
+            && only.backend == Backend::Dnat(socket)
+        {
+            for steps in self.steps_to_namespace(socket) {
+                let count = Step::Count(only.name.clone());
+                let (last, matches) = steps.split_last().expect("it translates");
+                let steps = matches.iter().cloned().chain([count, last.clone()]);
+                rules.append(name, rule(family, steps));
+            }
+        }
         if let Some(seconds) = frontend.affinity {
             self.add_affinity(rules, &choices, seconds);
         }
@@ -123,23 +140,72 @@ impl<'a> FrontendRules<'a> {
         self.add_pick_for_probes(rules, &choices);
     }
 
-    /// Only neighbours go to the namespace. This machine's own connections go straight to the proxy's socket.
-    fn send_neighbours_to_namespace(&self, rules: &mut Ruleset, choices: &[Choice]) {
+    /// Only neighbours go to the namespace. This machine's own connections go straight to the socket.
+    fn steps_to_namespace(&self, socket: SocketAddr) -> Vec<Vec<Step>> {
         let (site, family) = (self.site, self.front.family());
-        let Some(namespace) = family.pick(&site.proxy_namespace) else { return };
-        let [Choice { backend: Backend::Dnat(socket), name, .. }] = choices else { return };
-        if self.frontend.process_socket().is_none() || !site.own.contains(&socket.ip()) {
-            return;
-        }
-        for subnet in site.subnets_of(family) {
-            let steps = [
-                Step::From(subnet.prefix),
+        let namespace = family.pick(&site.proxy_namespace).filter(|_| {
+            site.own.contains(&socket.ip()) && self.front.port.protocol == Protocol::Tcp
+        });
+        let Some(namespace) = namespace else { return Vec::new() };
+        let from = |subnet: IpNet| {
+            vec![
+                Step::From(subnet),
                 Step::NotFrom(socket.ip().into()),
                 Step::Protocol(Protocol::Tcp.number()),
-                Step::Count(name.clone()),
                 Step::Dnat(namespace, Some(socket.port())),
-            ];
-            rules.append(&self.name, rule(family, steps));
+            ]
+        };
+        site.subnets_of(family).map(|subnet| from(subnet.prefix)).collect()
+    }
+
+    /// Puts the interception before all backends or, in a chain of its own, before one.
+    fn intercept(&self, rules: &mut Ruleset, interception: &Interception, choices: &mut [Choice]) {
+        let Some(only) = interception.only else {
+            return self.add_interception(rules, &self.name, interception);
+        };
+        if let Some(choice) = choices.iter_mut().find(|choice| choice.backend == only) {
+            let chain = choice.name.child("fault");
+            self.add_interception(rules, &chain, interception);
+            let send = std::mem::replace(&mut choice.send, vec![Step::Goto(chain.clone())]);
+            rules.append(&chain, rule(self.front.family(), send));
+        }
+    }
+
+    fn add_interception(&self, rules: &mut Ruleset, chain: &Name, interception: &Interception) {
+        let (Front { address, port }, family) = (*self.front, self.front.family());
+        let until = |rules: &mut Ruleset, end| {
+            Step::ToSet(family, rules.expiring(&self.name, address, end))
+        };
+        if let Some((share, end)) = interception.reset {
+            let ((share, total), closed) = (share.fraction(), site_object("closed", self.site));
+            let steps = [until(rules, end)].into_iter().chain(chance(share, total));
+            rules.append(chain, self.unless_probe(steps.chain([Step::Goto(closed)])));
+        }
+        let Some(relay) = interception.relay else {
+            if interception.needs_relay {
+                rules.append(chain, rule(None, [Step::Drop]));
+            }
+            return;
+        };
+        let protocol = Step::Protocol(port.protocol.number());
+        let straight = vec![protocol.clone(), Step::Dnat(relay.ip(), Some(relay.port()))];
+        let is_due = interception.relay_until.map(|end| until(rules, end));
+        for steps in self.steps_to_namespace(relay).into_iter().chain([straight]) {
+            let divert = match is_due.clone() {
+                Some(is_due) => self.unless_probe([is_due].into_iter().chain(steps)),
+                None => rule(family, steps),
+            };
+            rules.append(chain, divert);
+        }
+        // A steady UDP flow keeps its conntrack entry for ever, and never meets these rules again. With a
+        // zone of the relay's own it has a second entry, which it uses just for as long as it is diverted.
+        if let (Some(is_due), Protocol::Udp) = (is_due, port.protocol) {
+            let steps = [is_due, protocol, Step::ToPort(port.number), Step::SetZone(relay.port())];
+            for point in [HookPoint::Prerouting, HookPoint::Output] {
+                let hook = Hook { kind: ChainKind::Filter, point, priority: BEFORE_CONNTRACK };
+                let name = self.name.child(format_args!("zone-{point}"));
+                rules.hook_as(name.as_str(), hook, rule(family, steps.clone()));
+            }
         }
     }
 
@@ -281,13 +347,6 @@ pub fn add_ranges(rules: &mut Ruleset, family: Family, ranges: &Ranges) -> Name 
         }
     }
     name
-}
-
-/// Matches `share` out of `total` packets, or returns `None` for all. Uses `meta random`, because the
-/// kernels of Docker Desktop for Mac are built without `numgen`.
-fn chance(share: usize, total: usize) -> Option<Step> {
-    let threshold = u64::from(u32::MAX) * share as u64 / total as u64;
-    (share < total).then_some(Step::Random(threshold as u32))
 }
 
 pub fn frontend_map(family: Family) -> Name {

@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use super::Ruleset;
 use super::record::{Record, ranges_name};
 use crate::forward::Name;
-use crate::model::{Backend, Front, Frontend, Frontends, Port, Routing, Sources, Target, Weights};
+use crate::model::{
+    Backend, Front, Frontend, Frontends, Interception, Port, Routing, Sources, Target, Weights,
+};
 
 /// A table's contents, as read back from a kernel.
 #[derive(Debug, Default)]
@@ -72,8 +74,17 @@ impl Listing {
         };
         let (owner, affinity) = (chain.owner()?, number(&words, "affinity="));
         let keeps_clients = words.contains(&"client");
-        let frontend =
-            Frontend { owner, target, weights, routing, sources, affinity, keeps_clients };
+        let interception = words.contains(&"relayed").then(Interception::awaiting_relay);
+        let frontend = Frontend {
+            owner,
+            target,
+            weights,
+            routing,
+            sources,
+            affinity,
+            keeps_clients,
+            interception,
+        };
         Some((front, frontend))
     }
 

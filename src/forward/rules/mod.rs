@@ -6,6 +6,7 @@
 pub mod build;
 pub mod diff;
 pub mod divert;
+mod faults;
 mod frontend;
 mod link;
 mod listing;
@@ -17,15 +18,17 @@ pub mod text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ipnet::IpNet;
 use strum::Display;
 
 pub use self::listing::Listing;
 use super::{Mark, Name};
-use crate::model::{Family, Front};
+use crate::model::{Family, Front, fingerprint};
 
 pub const TABLE: &str = "kindlb";
+const BEFORE_CONNTRACK: i32 = -300;
 
 /// The family of a `kindlb` table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
@@ -106,7 +109,14 @@ pub enum Step {
     ToSet(Family, Name),
     /// Matches the destination that the client asked for, before any translation.
     OriginallyToSet(Family, Name),
+    /// Matches the port that the client asked for. It must follow a [`Protocol`](Self::Protocol).
+    OriginallyToPort(u16),
+    ToPort(u16),
+    /// Matches a connection that has been translated to this address.
+    AnsweredBy(IpAddr),
     ClientToServer,
+    /// Matches the packets beyond so many bytes a second, after a burst of as many.
+    OverRate(u64),
     /// Matches a connection whose destination has been changed, in either direction.
     Translated,
     /// Matches a packet whose TTL is not that of kindlb's probes.
@@ -125,6 +135,10 @@ pub enum Step {
     SetMark(Mark),
     /// Marks the packet, for policy routing. The other marks are the connection's.
     MarkPacket(Mark),
+    /// Has conntrack look a client's packet up in this zone. Replies find the entry from any zone.
+    SetZone(u16),
+    /// Overwrites the packet's destination, without telling conntrack.
+    Readdress(IpAddr),
     /// Goes to the chain that the map has for the packet's address, protocol and port.
     Dispatch(Family, Name),
     Dnat(IpAddr, Option<u16>),
@@ -168,6 +182,8 @@ pub struct Set {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SetKind {
     Addresses,
+    /// Addresses that each expire at a time of their own.
+    Expiring,
     /// Address ranges, none of which overlaps another.
     Ranges,
     /// Maps address, protocol and port to a chain.
@@ -186,8 +202,14 @@ pub const PEER_SECONDS: u32 = 5 * 24 * 60 * 60;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Element {
     Address(IpAddr),
+    Expiring(IpAddr, Instant),
     Range(IpNet),
     Frontend(Front, Name),
+}
+
+/// Returns the timeout of an element that is written now. To the kernel, 0 would mean for ever.
+pub fn milliseconds_until(end: Instant) -> u64 {
+    (end.saturating_duration_since(crate::task::now()).as_millis() as u64).max(1)
 }
 
 /// One step of a transaction. Adding what exists already is no error.
@@ -214,6 +236,13 @@ fn rule(family: impl Into<Option<Family>>, steps: impl IntoIterator<Item = Step>
     Rule { family: family.into(), steps: steps.into_iter().collect(), record: None }
 }
 
+/// Matches `share` out of `total` packets, or returns `None` for all. Uses `meta random`, because the
+/// kernels of Docker Desktop for Mac are built without `numgen`.
+fn chance(share: usize, total: usize) -> Option<Step> {
+    let threshold = u64::from(u32::MAX) * share as u64 / total as u64;
+    (share < total).then_some(Step::Random(threshold as u32))
+}
+
 impl Rule {
     fn recording(self, record: record::Record) -> Self {
         Self { record: Some(record), ..self }
@@ -233,6 +262,15 @@ impl Ruleset {
     fn hook_as(&mut self, name: &str, hook: Hook, rule: Rule) {
         let empty = Chain { hook: Some(hook), rules: Vec::new() };
         self.chains.entry(Name::new(name)).or_insert(empty).rules.push(rule);
+    }
+
+    /// Returns a set that holds the address until `end`. A rule that matches it ends then, even if
+    /// kindlb is dead. Its name changes with its contents, so no change ever meets an expired element.
+    fn expiring(&mut self, parent: &Name, address: IpAddr, end: Instant) -> Name {
+        let name = parent.child(format_args!("until/{:016x}", fingerprint((address, end))));
+        let set = self.declare(&name, Family::of(address), SetKind::Expiring);
+        set.elements.insert(Element::Expiring(address, end));
+        name
     }
 
     fn declare(&mut self, name: &Name, family: Family, kind: SetKind) -> &mut Set {

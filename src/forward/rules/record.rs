@@ -17,7 +17,7 @@ use crate::model::{Backend, Family, Front, Frontend, Sources, Target};
 pub struct Record(Arc<str>);
 
 impl Record {
-    /// `frontend ADDRESS:PORT/PROTOCOL`, followed by any of `passthrough`, `pods`, `client`, `held`,
+    /// `frontend ADDRESS:PORT/PROTOCOL`, followed by any of `passthrough`, `pods`, `client`, `held`, `relayed`,
     /// `affinity=SECONDS`, `refused=WEIGHT` and `sources=DIGEST`.
     pub fn frontend(front: &Front, frontend: &Frontend) -> Self {
         let flags = [
@@ -25,6 +25,7 @@ impl Record {
             (frontend.routing.to_pods, "pods"),
             (frontend.keeps_clients, "client"),
             (matches!(frontend.target, Target::Held(_)), "held"),
+            (frontend.needs_relay(), "relayed"),
         ];
         let mut text = format!("frontend {front}");
         for (_, word) in flags.iter().filter(|(applies, _)| *applies) {

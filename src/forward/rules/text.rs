@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::{
     Change, Detail, Direction, Element, Listing, PEER_SECONDS, PeerKey, Rule, SetKind, Step, TABLE,
-    Table,
+    Table, milliseconds_until,
 };
 use crate::forward::{MARK_MASK, Name};
 use crate::model::text::{join, mac_address};
@@ -73,6 +73,7 @@ impl Display for Command<'_> {
                 let peers = format!("ether_addr . {address} . {address}");
                 let definition = match kind {
                     SetKind::Addresses => address.to_owned(),
+                    SetKind::Expiring => format!("{address}; flags timeout"),
                     SetKind::Ranges => format!("{address}; flags interval"),
                     SetKind::Frontends => {
                         format!("{address} . inet_proto . inet_service : verdict")
@@ -102,7 +103,7 @@ impl Display for Command<'_> {
 
 fn key(element: &Element) -> String {
     match element {
-        Element::Address(address) => address.to_string(),
+        Element::Address(address) | Element::Expiring(address, _) => address.to_string(),
         Element::Range(range) => range.to_string(),
         Element::Frontend(front, _) => {
             format!("{} . {} . {}", front.address, front.port.protocol.number(), front.port.number)
@@ -114,6 +115,11 @@ impl Display for Element {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Address(_) | Self::Range(_) => f.write_str(&key(self)),
+            Self::Expiring(address, end) => {
+                // `nft` refuses a number of more than eight digits.
+                let left = milliseconds_until(*end);
+                write!(f, "{address} timeout {}s{}ms", left / 1000, left % 1000)
+            }
             Self::Frontend(_, chain) => write!(f, "{} : goto {chain}", key(self)),
         }
     }
@@ -154,6 +160,12 @@ impl Display for Step {
             Self::OriginallyToSet(family, set) => {
                 write!(f, "ct original {} daddr @{set}", ip(family))
             }
+            Self::OriginallyToPort(port) => write!(f, "ct original proto-dst {port}"),
+            Self::ToPort(port) => write!(f, "th dport {port}"),
+            Self::AnsweredBy(address) => write!(f, "ct reply {} saddr {address}", ip_of(*address)),
+            Self::OverRate(bytes) => write!(f, "limit rate over {bytes} bytes/second"),
+            Self::SetZone(zone) => write!(f, "ct original zone set {zone}"),
+            Self::Readdress(address) => write!(f, "{} daddr set {address}", ip_of(*address)),
             Self::ClientToServer => f.write_str("ct direction original"),
             Self::Marked(mark) => write!(f, "ct mark and {MARK_MASK:#x} == {:#x}", mark.bits()),
             Self::NotProbe(family) => {

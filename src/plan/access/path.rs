@@ -118,7 +118,12 @@ impl AccessPath<'_> {
                 owner: balancer.owner.clone(),
                 kind: ListenerKind::HostPort,
                 front: Front { address: self.listen_address, port },
-                relay: RelayConfig { upstreams, this_machine, others: balancer.sources.clone() },
+                relay: RelayConfig {
+                    upstreams,
+                    this_machine,
+                    others: balancer.sources.clone(),
+                    detour: None,
+                },
             })
         };
         balancer.host_ports.iter().filter_map(listener).collect()
@@ -127,12 +132,12 @@ impl AccessPath<'_> {
 
 /// Returns a listener on a balancer's own front. It lets in nobody but `this_machine`.
 pub fn tunnel(owner: &Owner, front: Front, to: SocketAddr, this_machine: bool) -> ListenerSpec {
-    let relay = RelayConfig { upstreams: vec![to], this_machine, others: Sources::nobody() };
+    let relay =
+        RelayConfig { upstreams: vec![to], this_machine, others: Sources::nobody(), detour: None };
     ListenerSpec { owner: owner.clone(), kind: ListenerKind::Alias, front, relay }
 }
 
-/// Yields one frontend for each port: IPv4 where there is a choice, which every runtime can publish.
+/// Yields one frontend for each port.
 fn main_frontends(balancer: &Balancer) -> impl Iterator<Item = &(Front, Frontend)> {
-    let family = balancer.addresses.iter().copied().map(Family::of).min();
-    balancer.frontends.iter().filter(move |(front, _)| Some(front.family()) == family)
+    balancer.frontends.iter().filter(|(front, _)| balancer.is_main(*front))
 }

@@ -18,3 +18,4 @@ pub use self::leases::{Leases, Lender, PrivatePorts};
 pub use self::patterns::Patterns;
 pub use self::plan::{Proxied, host_ports};
 pub use self::planner::ProxyPlanner;
+pub use self::private::private_sources;

@@ -14,8 +14,6 @@ use crate::model::{
 use crate::plan::{Phase, paths};
 
 const BIND_RETRY: Duration = Duration::from_secs(2);
-const ROOTLESS_CAUSE: &str = "a rootless engine keeps them from this machine's loopback, where the \
-    proxy listens; run kindlb with sudo and no --access, which links it to the engine";
 
 impl ProxyPlanner<'_> {
     /// Has the proxy serve the table's port on each of the balancer's addresses.
@@ -90,8 +88,9 @@ impl ProxyPlanner<'_> {
             return None;
         };
         plan.answering.insert(front, team);
-        let mut note_unreachable = |cause: String, plan: &mut Proxied| {
-            let cause = if connectivity.is_rootless { ROOTLESS_CAUSE.to_owned() } else { cause };
+        let family = front.family();
+        let mut note_unreachable = |observed: Option<String>, plan: &mut Proxied| {
+            let cause = connectivity.why_unreachable(family).or(observed).unwrap_or_default();
             if connectivity.is_direct {
                 balancer.closed.insert(front, cause.clone());
                 plan.problem.get_or_insert(Reason::NoWayBack.because(cause));
@@ -107,12 +106,8 @@ impl ProxyPlanner<'_> {
                 )));
             }
         };
-        let family = front.family();
         let Some(&ListenAddress { target, listen }) = connectivity.listen_address(family) else {
-            note_unreachable(
-                format!("the forwarder has no {family} address for this machine"),
-                plan,
-            );
+            note_unreachable(None, plan);
             return None;
         };
         let number = self.socket(port, listen, plan)?;
@@ -130,7 +125,7 @@ impl ProxyPlanner<'_> {
                     cause +=
                         &format!(", as `ufw allow in on {}` does", self.context.network.bridge);
                 }
-                note_unreachable(cause, plan);
+                note_unreachable(Some(cause), plan);
             }
         }
         Some(SocketAddr::new(target, number))

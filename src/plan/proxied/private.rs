@@ -11,9 +11,10 @@ use super::leases::Lease;
 use super::planner::ProxyPlanner;
 use crate::http::Upstream;
 use crate::model::{
-    Backend, Balancer, Family, Front, Frontend, Owner, Port, Routing, Sources, Target, push_unique,
+    Backend, Balancer, Family, Front, Frontend, Network, Owner, Port, Routing, Sources, Target,
+    push_unique,
 };
-use crate::plan::inputs::Phase;
+use crate::plan::inputs::{Forwarding, Phase};
 use crate::plan::memo::Key;
 
 /// A frontend outlives its last use by this long, because requests may still go by an older table.
@@ -34,13 +35,7 @@ impl ProxyPlanner<'_> {
     /// A frontend stays while the proxy has a connection through it, which its removal would cut.
     pub fn plan_private_frontends(&mut self) {
         let (now, forwarding) = (self.context.now, self.context.forwarding);
-        let own = forwarding.proxy.iter().flat_map(|connectivity| &connectivity.listen_addresses);
-        let admitted = own
-            .map(|listen_address| listen_address.listen)
-            .filter(|address| !address.is_loopback())
-            .chain(self.context.network.gateways())
-            .chain(forwarding.masquerades_as.clone());
-        let sources = Sources::only(admitted.map(Into::into));
+        let sources = private_sources(self.context.network, forwarding);
         let owner = Owner::system(&format!("proxy/{}", self.context.cluster));
         let mut balancer = Balancer { sources, ..Balancer::new(owner) };
 
@@ -89,6 +84,17 @@ impl ProxyPlanner<'_> {
         }
         now < end
     }
+}
+
+/// Returns the addresses from which kindlb itself connects to a frontend.
+pub fn private_sources(network: &Network, forwarding: &Forwarding) -> Sources {
+    let own = forwarding.proxy.iter().flat_map(|connectivity| &connectivity.listen_addresses);
+    let admitted = own
+        .map(|listen_address| listen_address.listen)
+        .filter(|address| !address.is_loopback())
+        .chain(network.gateways())
+        .chain(forwarding.masquerades_as.clone());
+    Sources::only(admitted.map(Into::into))
 }
 
 fn add_frontend(balancer: &mut Balancer, front: Front, pod: Backend, sources: &Sources) {

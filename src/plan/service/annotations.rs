@@ -10,14 +10,16 @@ use itertools::Itertools;
 use super::Mode;
 use crate::model::text::{entries, is_not};
 use crate::model::{
-    Family, HostPort, METALLB_PREFIXES, Problem, Protocol, Reason, SOURCE_RANGES, Service, Sources,
-    foreign_annotation, parse_port_number, push_unique,
+    Family, HostPort, METALLB_PREFIXES, Problem, Protocol, ProxyProtocol, Reason, SOURCE_RANGES,
+    Service, Sources, clouds_proxy_protocol, foreign_annotation, is_about_proxy_protocol,
+    parse_port_number, push_unique,
 };
 use crate::plan::limits;
 
 pub const IPS: &str = "kindlb.dev/ips";
 pub const MODE: &str = "kindlb.dev/mode";
 pub const HOST_PORTS: &str = "kindlb.dev/host-ports";
+pub const PROXY_PROTOCOL: &str = "kindlb.dev/proxy-protocol";
 
 fn sized(value: &str) -> Result<&str, String> {
     if value.len() > limits::ANNOTATION_BYTES {
@@ -125,6 +127,18 @@ impl Service {
         parse_mode(self.annotation(MODE)).map_err(|cause| invalid(MODE, &cause))
     }
 
+    /// kindlb's own annotation overrules those of the clouds.
+    pub fn proxy_protocol(&self) -> Result<Option<ProxyProtocol>, Problem> {
+        let value = self.annotation(PROXY_PROTOCOL);
+        match value.trim().to_ascii_lowercase().as_str() {
+            "" => Ok(clouds_proxy_protocol(&self.annotations, self.class.as_deref())),
+            "v1" | "1" => Ok(Some(ProxyProtocol::V1)),
+            "v2" | "2" => Ok(Some(ProxyProtocol::V2)),
+            "none" | "off" | "false" => Ok(None),
+            _ => Err(invalid(PROXY_PROTOCOL, &is_not(value, "v1, v2 or none"))),
+        }
+    }
+
     pub fn host_ports(&self) -> Result<Vec<HostPort>, Problem> {
         let ports = parse_host_ports(self.annotation(HOST_PORTS))
             .map_err(|cause| invalid(HOST_PORTS, &cause))?;
@@ -152,8 +166,13 @@ impl Service {
 
     /// Reports what another load balancer would do for this Service, and kindlb does not.
     pub fn unsupported_annotations(&self) -> impl Iterator<Item = Problem> {
-        self.annotations.iter().filter_map(|(key, value)| {
+        let is_header_settled =
+            self.proxy_protocol() != Ok(None) || !self.annotation(PROXY_PROTOCOL).is_empty();
+        self.annotations.iter().filter_map(move |(key, value)| {
             let (key, effect) = foreign_annotation(key)?;
+            if is_header_settled && is_about_proxy_protocol(key) {
+                return None;
+            }
             let is_off =
                 ["", "false", "none"].contains(&value.trim().to_ascii_lowercase().as_str());
             (!is_off).then(|| Reason::UnsupportedAnnotation.because(format!("{key}: {effect}")))
@@ -161,11 +180,10 @@ impl Service {
     }
 
     pub fn unknown_annotations(&self) -> impl Iterator<Item = Problem> {
-        let unknown = |key: &&String| {
-            key.starts_with("kindlb.dev/") && ![IPS, MODE, HOST_PORTS].contains(&key.as_str())
-        };
-        let cause =
-            || format!("kindlb has no such annotation; it reads {IPS}, {MODE} and {HOST_PORTS}");
+        const KNOWN: [&str; 4] = [IPS, MODE, HOST_PORTS, PROXY_PROTOCOL];
+        let unknown =
+            |key: &&String| key.starts_with("kindlb.dev/") && !KNOWN.contains(&key.as_str());
+        let cause = || format!("kindlb has no such annotation; it reads {}", KNOWN.join(", "));
         self.annotations.keys().filter(unknown).map(move |key| invalid(key, &cause()))
     }
 }

@@ -16,9 +16,9 @@ use super::readiness::{Findings, Readiness};
 use super::stage::{PortStage, PortStages, Stage};
 use crate::model::text::join_first;
 use crate::model::{
-    Backend, Balancer, Cadence, Endpoint, EndpointState, Family, Front, Frontend, IpMode, Policy,
-    Port, Problem, Protocol, Reason, Routing, Service, ServicePort, Slice, Sources, Target, Turn,
-    Weights, fingerprint,
+    Backend, Balancer, Cadence, Endpoint, EndpointState, Family, Front, Frontend, Interception,
+    IpMode, Policy, Port, Problem, Protocol, Reason, Routing, Service, ServicePort, Slice, Sources,
+    Target, Turn, Weights, fingerprint,
 };
 use crate::plan::context::ClusterContext;
 use crate::plan::proxied::Lender;
@@ -67,8 +67,9 @@ pub fn plan<'a>(
     let chosen_mode = input.read_annotations(&mut balancer);
     let names = Names::resolve(&slices, context.ours, reads, &mut balancer.problems);
     let has_node_ports = service.ports.iter().all(|port| port.node_port.is_some());
-    let mode =
-        chosen_mode.unwrap_or(context.settings.mode).adapted(names.is_used(), has_node_ports);
+    let is_relayed = balancer.proxy_protocol.is_some();
+    let mode = chosen_mode.unwrap_or(context.settings.mode);
+    let mode = mode.adapted(names.is_used(), has_node_ports, is_relayed);
 
     let has_addresses = service.published.addresses().eq(balancer.addresses.iter().copied());
     let is_published = has_addresses
@@ -112,7 +113,7 @@ pub fn plan<'a>(
 }
 
 impl ServiceInput<'_> {
-    /// Gives the balancer its host ports and source ranges, and returns the mode that is asked for.
+    /// Gives the balancer its host ports, header and source ranges, and returns the mode that is asked for.
     /// A typo leaves in force what was working. Only source ranges fail closed.
     fn read_annotations(&self, balancer: &mut Balancer) -> Option<Mode> {
         let service = self.service;
@@ -128,6 +129,10 @@ impl ServiceInput<'_> {
         balancer.host_ports = service.host_ports().unwrap_or_else(|problem| {
             balancer.problems.push(problem);
             self.previous().map(|previous| previous.balancer.host_ports.clone()).unwrap_or_default()
+        });
+        balancer.proxy_protocol = service.proxy_protocol().unwrap_or_else(|problem| {
+            balancer.problems.push(problem);
+            self.previous()?.balancer.proxy_protocol
         });
         balancer.sources = service.sources().unwrap_or_else(|problem| {
             balancer.problems.push(problem);
@@ -153,6 +158,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
                 sources: port.sources.clone(),
                 affinity: self.service.affinity,
                 weights: Weights::default(),
+                interception: self.is_relayed(&port).then(Interception::awaiting_relay),
             };
             let (before, now) = (self.previous_stage(port.front), self.context.now);
             let stand_ins = || self.stand_ins(&port);
@@ -165,7 +171,8 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
                 frontend.routing = frontend.routing.and(earlier.routing);
             }
             if port.state == PortState::Open && !frontend.target.open_backends().is_empty() {
-                open.extend(self.can_probe(&port).then_some((port.front, team)));
+                let is_reachable = !self.balancer.without_slot.contains(&port.front);
+                open.extend((self.can_probe(&port) && is_reachable).then_some((port.front, team)));
             }
             self.balancer.frontends.push((port.front, frontend));
             if let Some(cause) = port.state.why_closed() {
@@ -204,6 +211,9 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
                     Mode::Pod if !may_lack_pods => self.straight_to_pods(&mut port),
                     Mode::NodePort | Mode::Pod => self.through_node_ports(&mut port),
                     Mode::Passthrough => self.pass_through(&mut port),
+                }
+                if self.is_relayed(&port) && !self.is_observed() {
+                    self.check_relay(&mut port);
                 }
                 self.findings.ports.push(port);
             }
@@ -263,7 +273,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         // Any other container could be its own client.
         let is_node =
             |backend: &Backend| self.context.nodes.with_address(backend.next_hop()).is_some();
-        is_worth_it && port.backends.iter().all(is_node)
+        is_worth_it && !self.is_relayed(port) && port.backends.iter().all(is_node)
     }
 
     /// Returns the endpoints that have this port, each with its own number for it.

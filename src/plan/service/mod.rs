@@ -14,6 +14,7 @@ mod pod;
 mod port;
 mod port_health;
 mod readiness;
+mod relay;
 mod stage;
 pub mod status;
 

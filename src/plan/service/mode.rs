@@ -57,9 +57,12 @@ impl Mode {
     }
 
     /// Returns the mode that a Service gets if it asks for this one.
-    pub(super) fn adapted(self, has_names: bool, has_node_ports: bool) -> Self {
+    pub(super) fn adapted(self, has_names: bool, has_node_ports: bool, is_relayed: bool) -> Self {
         match self {
             Self::Pod => Self::Pod,
+            // kube-proxy would take the pods' connections to a VIP past the relay.
+            _ if is_relayed && !has_names && !has_node_ports => Self::Pod,
+            _ if is_relayed => Self::NodePort,
             // As a VIP the address would be rejected on every node, for having no endpoints.
             Self::NodePort | Self::Passthrough if has_names => Self::NodePort,
             Self::NodePort if has_node_ports => Self::NodePort,

@@ -24,7 +24,7 @@ impl ServicePlanner<'_, '_> {
         }
         if port.backends.is_empty() {
             port.state = PortState::Failing("none of its endpoints can be reached".to_owned());
-        } else if self.can_probe(port) && !self.is_observed() {
+        } else if self.can_probe_by_address(port) && !self.is_observed() {
             // Only the rules know the way to a pod, so the probe goes through the address.
             let outcome = self.accepts(port.front.socket(), 1);
             port.state = PortState::of_probe(port.front.socket(), outcome);
@@ -51,21 +51,27 @@ impl ServicePlanner<'_, '_> {
         }
     }
 
+    /// A relay accepts a connection whatever becomes of it.
+    fn can_probe_by_address(&self, port: &PortPlan<'_>) -> bool {
+        self.can_probe(port) && !self.is_relayed(port)
+    }
+
     /// Returns the ready endpoints, or else those that are terminating and still serve.
     pub(super) fn pods(&mut self, port: &PortPlan<'_>) -> Vec<Pod> {
         let endpoints = self.endpoints(port.spec, port.front.family());
         let choice = pods::choose(&endpoints, self.context, self.reads);
         self.balancer.pod_names.extend(choice.names());
         // A lone pod is never left out, and the probe of the address is about that pod anyway.
-        let pods = match port.is_tcp() && (choice.chosen.len() > 1 || !self.can_probe(port)) {
-            true => self.lender.probe_all(
-                &choice,
-                &self.balancer.owner.object,
-                self.context,
-                self.reads,
-            ),
-            false => choice.pods(),
-        };
+        let pods =
+            match port.is_tcp() && (choice.chosen.len() > 1 || !self.can_probe_by_address(port)) {
+                true => self.lender.probe_all(
+                    &choice,
+                    &self.balancer.owner.object,
+                    self.context,
+                    self.reads,
+                ),
+                false => choice.pods(),
+            };
         let health = pod_health::sum_up(&pods);
         if health.state == State::Degraded {
             self.findings.bad_pods.extend(health.problems);

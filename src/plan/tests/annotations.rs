@@ -87,8 +87,7 @@ fn a_typo_keeps_the_mode_where_the_api_server_drops_ip_mode() {
 #[test]
 fn an_annotation_for_another_load_balancer_is_warned_of_if_the_pods_would_notice() {
     for (key, value, words) in [
-        ("service.beta.kubernetes.io/aws-load-balancer-proxy-protocol", "*", Some("PROXY")),
-        ("load-balancer.hetzner.cloud/uses-proxyprotocol", "true", Some("PROXY")),
+        ("loadbalancer.openstack.org/proxy-protocol", "true", Some("kindlb.dev/proxy-protocol")),
         ("service.beta.kubernetes.io/do-loadbalancer-enable-proxy-protocol", " False", None),
         ("service.beta.kubernetes.io/aws-load-balancer-ssl-cert", "arn:aws:acm", Some("TLS")),
         ("service.beta.kubernetes.io/aws-load-balancer-type", "nlb", None),
@@ -105,4 +104,49 @@ fn an_annotation_for_another_load_balancer_is_warned_of_if_the_pods_would_notice
             web.assert_problem(Reason::UnsupportedAnnotation, words);
         }
     }
+}
+
+#[test]
+fn the_proxy_protocol_has_the_version_that_each_cloud_would_send() {
+    use crate::model::ProxyProtocol::{V1, V2};
+    use crate::model::is_read_annotation;
+    let aws = |name: &str| format!("service.beta.kubernetes.io/aws-load-balancer-{name}");
+    let own = || "kindlb.dev/proxy-protocol".to_owned();
+    let hetzner = || "load-balancer.hetzner.cloud/uses-proxyprotocol".to_owned();
+    let digital_ocean = "service.beta.kubernetes.io/do-loadbalancer-enable-proxy-protocol";
+    for (annotations, version) in [
+        (vec![(own(), " V1\n")], Some(V1)),
+        (vec![(own(), "v2")], Some(V2)),
+        (vec![(aws("proxy-protocol"), "*")], Some(V1)),
+        (vec![(aws("proxy-protocol"), "*"), (aws("type"), "external")], Some(V2)),
+        (vec![(aws("target-group-attributes"), "a=b, proxy_protocol_v2.enabled=true")], Some(V2)),
+        (vec![(aws("target-group-attributes"), "proxy_protocol_v2.enabled=false")], None),
+        (vec![(digital_ocean.to_owned(), "True")], Some(V1)),
+        (vec![(hetzner(), "true")], Some(V2)),
+        (vec![(hetzner(), "true"), (own(), "none")], None),
+    ] {
+        let mut world = World::new();
+        world.add("web").annotate("kindlb.dev/mode", "passthrough");
+        for (key, value) in &annotations {
+            assert!(is_read_annotation(key));
+            world.edit("web").annotate(key, value);
+        }
+        let web = world.planned("web");
+        assert_eq!((web.proxy_protocol, web.problems.len()), (version, 0), "{annotations:?}");
+        assert_eq!(web.frontends[0].1.needs_relay(), version.is_some());
+        assert_eq!(web.plan.mode == Mode::Passthrough, version.is_none());
+    }
+}
+
+#[test]
+fn a_typo_keeps_the_header_that_the_pods_expect() {
+    let mut world = World::new();
+    world.add("web").annotate("kindlb.dev/proxy-protocol", "v2");
+    world.planned("web");
+
+    world.edit("web").annotate("kindlb.dev/proxy-protocol", "v3");
+
+    let web = world.planned("web");
+    web.assert_problem(Reason::InvalidAnnotation, "v1, v2 or none");
+    assert!(web.frontends[0].1.needs_relay());
 }

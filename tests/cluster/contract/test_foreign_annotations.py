@@ -6,7 +6,7 @@ from harness.reports import wait_for_warning
 
 AWS = "service.beta.kubernetes.io/aws-load-balancer"
 ANNOTATIONS = {
-    f"{AWS}-proxy-protocol": "*",
+    "loadbalancer.openstack.org/proxy-protocol": "true",
     f"{AWS}-ssl-cert": "arn:aws:acm:eu-west-1:123456789012:certificate/example",
     "lbipam.cilium.io/ips": "192.0.2.1",
     "kube-vip.io/loadbalancerIPs": "192.0.2.2",

@@ -113,6 +113,8 @@ struct Gateway {
     metrics: Metrics,
     port: ProxiedPort,
     address: SocketAddr,
+    /// These take effect with the next rule.
+    faults: Vec<kindlb::model::RequestFault>,
 }
 
 impl Gateway {
@@ -128,7 +130,7 @@ impl Gateway {
         let mut proxy = Proxy::with_room(metrics.clone(), Default::default(), most, most);
         proxy.listen(&[&socket].into());
         let address = (socket.address, proxy.state().sockets[&socket].clone().unwrap()).into();
-        let gateway = Self { proxy, metrics, port: socket.port, address };
+        let gateway = Self { proxy, metrics, port: socket.port, address, faults: Vec::new() };
         gateway.serve(rule);
         gateway
     }
@@ -177,6 +179,7 @@ impl Gateway {
             awaits_secrets: false,
         };
         self.proxy.serve(Tables {
+            faults: self.faults.clone(),
             ports: [(self.port.clone(), Arc::new(table))].into_iter().collect(),
             dial_addresses,
         });

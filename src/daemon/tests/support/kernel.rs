@@ -119,7 +119,7 @@ impl Table {
     fn dispatched(&self) -> impl Iterator<Item = (&Front, &Name)> {
         self.sets.values().flatten().filter_map(|element| match element {
             Element::Frontend(front, chain) => Some((front, chain)),
-            Element::Address(_) | Element::Range(_) => None,
+            Element::Address(_) | Element::Expiring(..) | Element::Range(_) => None,
         })
     }
 

@@ -17,10 +17,15 @@ use crate::forward::{MARK_MASK, Name};
 use crate::model::{Family, PROBE_TTL, octets};
 
 pub const NFT_OBJECT_COUNTER: i32 = 1;
+const NFT_CT_ZONE: i32 = 17;
+const NFT_CT_SRC_IP: i32 = 19;
 const NFT_CT_DST_IP: i32 = 20;
+const NFT_CT_SRC_IP6: i32 = 21;
 const NFT_CT_DST_IP6: i32 = 22;
 const DIRECTION_ORIGINAL: u8 = 0;
+const DIRECTION_REPLY: u8 = 1;
 const MORE_FRAGMENTS_AND_OFFSET: u16 = 0x3fff;
+const NFT_PAYLOAD_L4CSUM_PSEUDOHDR: u32 = 1;
 const NF_NAT_RANGE_PROTO_SPECIFIED: u32 = 2;
 
 /// A header of the packet, and the offset and length of a field in it.
@@ -34,6 +39,7 @@ const FRAGMENT_OFFSET: Field = (NETWORK, 6, 2);
 const NEXT_HEADER: Field = (NETWORK, 6, 1);
 const TTL: Field = (NETWORK, 8, 1);
 const HOP_LIMIT: Field = (NETWORK, 7, 1);
+const IPV4_CHECKSUM_OFFSET: i32 = 10;
 const ICMP_TYPE: Field = (TRANSPORT, 0, 1);
 const TCP_FLAGS: Field = (TRANSPORT, 13, 1);
 const SOURCE_PORT: Field = (TRANSPORT, 0, 2);
@@ -106,9 +112,43 @@ impl Program<'_> {
             }
             Step::ToSet(family, set) => self.load(destination(*family)).lookup(set, &[]),
             Step::OriginallyToSet(family, set) => {
-                let address = conntrack(family.either(NFT_CT_DST_IP, NFT_CT_DST_IP6));
-                self.raw(c"ct", address.bytes(sys::NFTNL_EXPR_CT_DIR, &[DIRECTION_ORIGINAL]));
-                self.lookup(set, &[])
+                let address = family.either(NFT_CT_DST_IP, NFT_CT_DST_IP6);
+                self.load_tuple(DIRECTION_ORIGINAL, address).lookup(set, &[])
+            }
+            Step::OriginallyToPort(port) => {
+                self.load_tuple(DIRECTION_ORIGINAL, libc::NFT_CT_PROTO_DST).equals(port.to_be())
+            }
+            Step::ToPort(port) => self.load(DESTINATION_PORT).equals(port.to_be()),
+            Step::AnsweredBy(address) => {
+                let key = Family::of(*address).either(NFT_CT_SRC_IP, NFT_CT_SRC_IP6);
+                self.load_tuple(DIRECTION_REPLY, key).equals(*address)
+            }
+            Step::OverRate(bytes) => {
+                let limit = Attributes::numbers(&[
+                    (sys::NFTNL_EXPR_LIMIT_TYPE, libc::NFT_LIMIT_PKT_BYTES),
+                    (sys::NFTNL_EXPR_LIMIT_FLAGS, libc::NFT_LIMIT_F_INV),
+                ]);
+                let limit = limit.bytes(sys::NFTNL_EXPR_LIMIT_RATE, &bytes.to_ne_bytes());
+                self.raw(c"limit", limit.bytes(sys::NFTNL_EXPR_LIMIT_UNIT, &1_u64.to_ne_bytes()))
+            }
+            Step::SetZone(zone) => {
+                let key =
+                    [(sys::NFTNL_EXPR_CT_KEY, NFT_CT_ZONE), (sys::NFTNL_EXPR_CT_SREG, NFT_REG_1)];
+                let set =
+                    Attributes::numbers(&key).bytes(sys::NFTNL_EXPR_CT_DIR, &[DIRECTION_ORIGINAL]);
+                self.constant(NFT_REG_1, &zone.to_ne_bytes()).raw(c"ct", set)
+            }
+            Step::Readdress(address) => {
+                let family = Family::of(*address);
+                let mut write =
+                    payload(destination(family), sys::NFTNL_EXPR_PAYLOAD_SREG, NFT_REG_1)
+                        .u32(sys::NFTNL_EXPR_PAYLOAD_FLAGS, NFT_PAYLOAD_L4CSUM_PSEUDOHDR);
+                if family == Family::V4 {
+                    write = write
+                        .u32(sys::NFTNL_EXPR_PAYLOAD_CSUM_TYPE, libc::NFT_PAYLOAD_CSUM_INET as u32)
+                        .u32(sys::NFTNL_EXPR_PAYLOAD_CSUM_OFFSET, IPV4_CHECKSUM_OFFSET as u32);
+                }
+                self.constant(NFT_REG_1, &octets(*address)).raw(c"payload", write)
             }
             Step::ClientToServer => {
                 self.raw(c"ct", conntrack(libc::NFT_CT_DIRECTION)).equals(DIRECTION_ORIGINAL)
@@ -209,6 +249,11 @@ impl Program<'_> {
 
     fn load_into(&mut self, register: i32, field: Field) -> &mut Self {
         self.raw(c"payload", payload(field, sys::NFTNL_EXPR_PAYLOAD_DREG, register))
+    }
+
+    /// Loads a part of what conntrack knows of one direction.
+    fn load_tuple(&mut self, direction: u8, key: i32) -> &mut Self {
+        self.raw(c"ct", conntrack(key).bytes(sys::NFTNL_EXPR_CT_DIR, &[direction]))
     }
 
     /// Loads the key's fields into consecutive 32-bit registers.

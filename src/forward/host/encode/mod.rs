@@ -15,6 +15,7 @@ use super::libnftnl::{Attributes, Body, ELEMENTS_PER_MESSAGE, Message, c_string}
 use super::netfilter::split;
 use crate::forward::rules::{
     ChainKind, Change, Detail, Element, Hook, HookPoint, PEER_SECONDS, SetKind, TABLE, Table,
+    milliseconds_until,
 };
 use crate::forward::{Mode, Name};
 use crate::model::{Family, octets};
@@ -152,7 +153,9 @@ fn typed(set: Attributes, family: Family, kind: SetKind) -> Attributes {
     let (mac, protocol, port) = (9, 12, 13);
     let peers = mac << 12 | address << 6 | address;
     let (key_type, key_length) = match kind {
-        SetKind::Addresses | SetKind::Ranges | SetKind::Clients(_) => (address, address_length),
+        SetKind::Addresses | SetKind::Expiring | SetKind::Ranges | SetKind::Clients(_) => {
+            (address, address_length)
+        }
         SetKind::Frontends => (address << 12 | protocol << 6 | port, address_length + 8),
         SetKind::Peers(Detail::Addresses) => (peers, 8 + 2 * address_length),
         SetKind::Peers(Detail::AddressesAndPort) => (peers << 6 | port, 12 + 2 * address_length),
@@ -164,6 +167,7 @@ fn typed(set: Attributes, family: Family, kind: SetKind) -> Attributes {
     };
     match kind {
         SetKind::Addresses => set,
+        SetKind::Expiring => set.u32(sys::NFTNL_SET_FLAGS, libc::NFT_SET_TIMEOUT as u32),
         SetKind::Ranges => set.u32(sys::NFTNL_SET_FLAGS, libc::NFT_SET_INTERVAL as u32),
         SetKind::Frontends => set
             .u32(sys::NFTNL_SET_FLAGS, libc::NFT_SET_MAP as u32)
@@ -177,6 +181,10 @@ fn element(element: &Element, verb: MsgType) -> Vec<Attributes> {
     let keyed = |key: &[u8]| Attributes::default().bytes(sys::NFTNL_SET_ELEM_KEY, key);
     match element {
         Element::Address(address) => vec![keyed(&octets(*address))],
+        Element::Expiring(address, end) => {
+            let timeout = milliseconds_until(*end).to_ne_bytes();
+            vec![keyed(&octets(*address)).bytes(sys::NFTNL_SET_ELEM_TIMEOUT, &timeout)]
+        }
         Element::Range(range) => {
             // A range is two elements: its first address, and the first one after it.
             let end = address_after(range).map(|address| {

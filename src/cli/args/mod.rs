@@ -1,22 +1,25 @@
 //! The command line.
 
+mod fault;
+mod values;
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{
-    BoolishValueParser, PossibleValue, PossibleValuesParser, TypedValueParser, ValueParser,
-};
+use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use k8s_openapi::jiff::SignedDuration;
-use url::Url;
 
+pub use self::fault::FaultFlags;
+pub use self::values::Format;
+use self::values::{
+    OrAuto, absolute_source, annotation_key, domain, duration, or_auto, socket_address, subject,
+    whole_key,
+};
 use super::scope::{KubectlFlags, NAME_HELP, ScopeFlags, cluster_name};
 use crate::doctor::Subject;
 use crate::model::gateway::{Channel, GatewaySettings};
-use crate::model::{
-    Access, ClusterFilter, ForwarderKind, HostName, NGINX_PREFIX, NamePattern, StatusRange,
-};
+use crate::model::{Access, ClusterFilter, ForwarderKind, NamePattern, StatusRange};
 use crate::plan::address::Range;
 use crate::plan::ingress::IngressSettings;
 use crate::plan::names::NameSettings;
@@ -90,6 +93,8 @@ pub enum Command {
     Top(TopFlags),
     /// Print each request to a Gateway or an Ingress, and its pod
     Tap(TapFlags),
+    /// Add delay, loss or errors to an object's traffic for a while
+    Fault(FaultFlags),
     /// Print the log of the kindlb that runs, or ran, in the background
     Logs {
         /// Go on printing as the log grows
@@ -352,20 +357,6 @@ impl NameFlags {
     }
 }
 
-fn annotation_key(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter);
-    let key = Some(text.trim()).filter(|key| key.chars().all(is_allowed));
-    key.map(str::to_owned).ok_or("expected an annotation's key without its value, such as auth-url")
-}
-
-fn domain(text: &str) -> Result<String, String> {
-    let bare = text.trim().trim_start_matches("*.").trim_matches('.');
-    let name = bare
-        .parse::<HostName>()
-        .map_err(|problem| format!("expected a domain such as corp.example, and this {problem}"))?;
-    Ok(name.to_string())
-}
-
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Logging")]
 pub struct LogFlags {
@@ -384,65 +375,6 @@ pub struct LogFlags {
     /// Where --enable-log-dumping writes [default: kindlb's state folder]
     #[arg(long, env = "KINDLB_LOGS_DIR", global = true, value_name = "FOLDER")]
     pub logs_dir: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
-fn subject(text: &str) -> Result<Subject, &'static str> {
-    if !text.contains("://") {
-        return text.parse().map(Subject::Named);
-    }
-    match text.trim().parse::<Url>() {
-        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-            Err("expected a URL without a user name or a password")
-        }
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Subject::Url(url)),
-        _ => Err("expected a URL such as http://shop.test/cart"),
-    }
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let with_unit = || Duration::try_from(text.parse::<SignedDuration>().ok()?).ok();
-    let seconds = text.parse::<u32>().ok().map(|seconds| Duration::from_secs(seconds.into()));
-    seconds.or_else(with_unit).ok_or("expected a time such as 90s or 5m")
-}
-
-/// A key without a prefix is one of ingress-nginx's.
-fn whole_key(key: String) -> String {
-    let prefix = if key.contains('/') { "" } else { NGINX_PREFIX };
-    format!("{prefix}{}", key.to_ascii_lowercase())
-}
-
-/// A later `restart` may be run from another folder.
-fn absolute_source(source: String) -> String {
-    match path::absolute(&source) {
-        Ok(path) if !source.contains("://") => path.display().to_string(),
-        _ => source,
-    }
-}
-
-fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let spelled_out = match text.rsplit_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
-        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-        _ => text.to_owned(),
-    };
-    spelled_out.parse().map_err(|_| "expected an address and a port, such as 127.0.0.1:9107")
-}
-
-/// `None` is `auto`. The alias keeps clap from taking it for a flag that was not given.
-type OrAuto<T> = Option<T>;
-
-fn or_auto<T: ValueEnum + Send + Sync + 'static>(help: &'static str) -> ValueParser {
-    let mut choices = vec![PossibleValue::new("auto").help(help)];
-    choices.extend(T::value_variants().iter().filter_map(T::to_possible_value));
-    PossibleValuesParser::new(choices).map(|name| T::from_str(&name, true).ok()).into()
 }
 
 impl RunFlags {

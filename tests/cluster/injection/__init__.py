@@ -1,0 +1,1 @@
+"""`kindlb fault`, and the PROXY protocol, which shares its relays."""
