@@ -42,12 +42,12 @@ jobs:
       - run: scripts/packaging/build-binary
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'
-        run: test "$(target/release/kindlb version)" = "kindlb ${GITHUB_REF_NAME#v}"
-      - run: scripts/packaging/build-archive "target/release/kindlb$SUFFIX" target/dist
+        run: test "$(target/published/kindlb version)" = "kindlb ${GITHUB_REF_NAME#v}"
+      - run: scripts/packaging/build-archive "target/published/kindlb$SUFFIX" target/dist
         env:
           SUFFIX: ${{ runner.os == 'Windows' && '.exe' || '' }}
       - if: runner.os == 'Linux'
-        run: scripts/packaging/build-deb target/release/kindlb target/dist
+        run: scripts/packaging/build-deb target/published/kindlb target/dist
         env:
           DEBEMAIL: ${{ vars.DEBEMAIL }}
       - name: Pack the source of libnftnl and libmnl, which the GPL asks for beside the Linux binaries

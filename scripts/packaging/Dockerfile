@@ -5,7 +5,7 @@ FROM rust:1.95-bookworm AS build
 RUN apt-get update
 WORKDIR /kindlb
 COPY . .
-RUN scripts/packaging/build-binary && scripts/packaging/image-files target/release/kindlb /out
+RUN scripts/packaging/build-binary && scripts/packaging/image-files target/published/kindlb /out
 
 FROM debian:bookworm-slim
 COPY --from=build /out /

@@ -8,6 +8,8 @@ pub const HELP_ALL: &str = "--help-all";
 
 /// These exist so that scripts for cloud-provider-kind keep working.
 const COMPATIBILITY_FLAGS: [&str; 3] = ["enable_lb_port_mapping", "enable_log_dumping", "logs_dir"];
+/// Few people need it, and an error names it when they do.
+const RARE_FLAG: &str = "forwarder_image";
 const COMPATIBILITY_COMMAND: &str = "list-images";
 
 const TOP_FOOTER: &str =
@@ -31,7 +33,7 @@ pub fn abridge(cli: Command) -> Command {
             let id = flag.get_id().as_str();
             match name.as_str() {
                 "run" | "start" | "restart" | "enable" | "connect" => {
-                    COMPATIBILITY_FLAGS.contains(&id)
+                    COMPATIBILITY_FLAGS.contains(&id) || id == RARE_FLAG
                 }
                 "rules" if ["pool", "mode", "class"].contains(&id) => false,
                 // These take the flags of the running kindlb.

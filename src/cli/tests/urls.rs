@@ -120,7 +120,7 @@ fn a_host_that_leads_elsewhere_gets_the_advice_that_would_help() {
         ("a.test 80", "", "`Host: a.test`, or name the host with"),
         ("a.test 80", "", "kindlb restart --names`"),
         ("a.test 443", "", "`curl --connect-to ::172.18.240.8:443 https://a.test`"),
-        ("*.a.test 80", "--names", "because a hosts file has no wildcards"),
+        ("*.a.test 80", "--names", "kindlb restart --dns`"),
         ("a.example 80", "--names --domain b.example", "restart --domain b.example,a.example`"),
         ("a.localhost 80", "--names", "`kindlb.dev/host-ports: \"80:8080\"`"),
     ] {

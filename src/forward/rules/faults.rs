@@ -2,7 +2,7 @@
 
 use super::{ChainKind, Hook, HookPoint, Ruleset, Step, chance, rule};
 use crate::forward::{Mark, Name, Role, Site};
-use crate::model::{PacketFault, Protocol};
+use crate::model::PacketFault;
 
 /// This is after the translation, which tells the pod, and after passthrough has restored its marks.
 const PRIORITY: i32 = -80;
@@ -62,8 +62,7 @@ fn add_marking(rules: &mut Ruleset, fault: &PacketFault) -> Name {
         steps
     };
     // This is all that a probe gets back. If it were lost, kindlb would take the traffic elsewhere.
-    let is_tcp = Step::Protocol(Protocol::Tcp.number());
-    append(vec![is_tcp, Step::TcpFlags(SYN_ACK, SYN_ACK), Step::Return]);
+    append(vec![Step::TcpFlags(SYN_ACK, SYN_ACK), Step::Return]);
     if let Some((share, total)) = fault.loss.map(|loss| loss.fraction()) {
         append(lose(Vec::from_iter(chance(share, total))));
     }

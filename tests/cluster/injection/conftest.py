@@ -8,7 +8,6 @@ import pytest
 from cli.support.shell import Shell
 from gateway.support import definitions
 from harness.clients import Client, host
-from harness.daemon import ENGINE_USER
 from harness.imitation import TUNNEL, imitated
 
 
@@ -43,8 +42,8 @@ def _side(way, _launcher):
 @pytest.fixture
 def desk(_clusters, launcher, way, _side):
     """Its kindlb is kept between tests, and has no fault at their start."""
-    place = _side.place if _side else {"user": ENGINE_USER} if way == "container" else {}
-    launcher.shared(*[TUNNEL] * bool(_side), **place)
+    place = _side.place if _side else {}
+    launcher.shared(TUNNEL if _side else f"--forwarder={way}", **place)
     desk = Desk(_side or host, Shell(launcher, **place))
     yield desk
     desk.shell.run("fault", "--clear")

@@ -38,26 +38,36 @@ def service(second, desk):
 
 
 @each_way
-def test_a_delay_holds_tcp_and_udp_back_until_it_is_cleared(second, desk, service):
+def test_a_delay_holds_tcp_back_until_it_is_cleared(second, desk, service):
     address, pod = service.address(), second.backends[0].client()
-    with desk.client.connect(address, 53, socket.SOCK_DGRAM) as flow:
-        exchange(flow)
 
-        assert "delay 300ms" in desk.fault(service.name, DELAY_FLAG)
+    assert "delay 300ms" in desk.fault(service.name, DELAY_FLAG)
 
-        assert is_delayed(exchange, flow)
-        for family in FAMILIES:
-            assert is_delayed(desk.client.http, service.address(family))
-        assert is_delayed(pod.http, address)
-        assert desk.client.echo(address, 7, bytes(50_000)) == bytes(50_000)
-        with desk.client.http_session(address) as session:
-            assert is_delayed(session.request)
+    for family in FAMILIES:
+        assert is_delayed(desk.client.http, service.address(family))
+    assert is_delayed(pod.http, address)
+    assert desk.client.echo(address, 7, bytes(50_000)) == bytes(50_000)
+    with desk.client.http_session(address) as session:
+        assert is_delayed(session.request)
 
-            assert "ended delay 300ms" in desk.fault(service.name, "--clear")
+        assert "ended delay 300ms" in desk.fault(service.name, "--clear")
 
-            assert not is_delayed(session.request)
-        assert not is_delayed(exchange, flow)
-        assert not is_delayed(desk.client.http, address)
+        assert not is_delayed(session.request)
+    assert not is_delayed(desk.client.http, address)
+
+
+# No imitation carries UDP to the desktop. engines/ has a runtime that does.
+@pytest.mark.parametrize("way", ["host", "container"], indirect=True)
+def test_a_delay_reaches_a_udp_flow_that_is_open(second, desk, service):
+    for client in desk.client, second.backends[0].client():
+        with client.connect(service.address(), 53, socket.SOCK_DGRAM) as flow:
+            exchange(flow)
+
+            desk.fault(service.name, DELAY_FLAG)
+            assert is_delayed(exchange, flow)
+
+            desk.fault("--clear")
+            assert not is_delayed(exchange, flow)
 
 
 @each_way
