@@ -4,6 +4,7 @@ use clap::CommandFactory;
 
 use crate::cli::args::Cli;
 use crate::model::{ASSIGNED_IPS, CONDITION, PORTMAPS};
+use crate::plan::CLASS;
 use crate::plan::service::annotations;
 
 const REFERENCE: &str = include_str!("../../../docs/reference.md");
@@ -47,7 +48,7 @@ fn the_reference_has_exactly_the_commands_and_flags_of_the_code() {
 
 #[test]
 fn the_services_page_has_exactly_the_annotations_of_the_code() {
-    use annotations::{HOST_PORTS, IPS, MODE};
+    use annotations::{HOST_PORTS, IPS, MODE, PROXY_PROTOCOL};
     let page = include_str!("../../../docs/services.md");
     let names = page.match_indices("kindlb.dev/").map(|(start, prefix)| {
         let rest = page[start + prefix.len()..]
@@ -58,6 +59,6 @@ fn the_services_page_has_exactly_the_annotations_of_the_code() {
     });
     let named: std::collections::BTreeSet<String> =
         names.filter(|name| !name.ends_with('/')).collect();
-    let real = [ASSIGNED_IPS, HOST_PORTS, IPS, MODE, PORTMAPS, crate::plan::CLASS, CONDITION];
+    let real = [ASSIGNED_IPS, HOST_PORTS, IPS, MODE, PORTMAPS, PROXY_PROTOCOL, CLASS, CONDITION];
     assert_eq!(named, real.map(str::to_owned).into());
 }
