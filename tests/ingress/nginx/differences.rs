@@ -1,4 +1,4 @@
-//! Where kindlb may differ from ingress-nginx, and why. docs/ingress.md has the same list for users.
+//! Where kindlb may differ from ingress-nginx, and why. docs/nginx.md has the main ones for users.
 //!
 //! None of these lets kindlb serve a request that nginx refuses.
 
