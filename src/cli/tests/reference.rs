@@ -4,6 +4,7 @@ use clap::CommandFactory;
 
 use crate::cli::args::Cli;
 use crate::model::{ASSIGNED_IPS, CONDITION, PORTMAPS};
+use crate::plan::CLASS;
 use crate::plan::service::annotations;
 
 const REFERENCE: &str = include_str!("../../../docs/reference.md");
@@ -58,15 +59,6 @@ fn the_services_page_has_exactly_the_annotations_of_the_code() {
     });
     let named: std::collections::BTreeSet<String> =
         names.filter(|name| !name.ends_with('/')).collect();
-    let real = [
-        ASSIGNED_IPS,
-        HOST_PORTS,
-        IPS,
-        MODE,
-        PORTMAPS,
-        PROXY_PROTOCOL,
-        crate::plan::CLASS,
-        CONDITION,
-    ];
+    let real = [ASSIGNED_IPS, HOST_PORTS, IPS, MODE, PORTMAPS, PROXY_PROTOCOL, CLASS, CONDITION];
     assert_eq!(named, real.map(str::to_owned).into());
 }
