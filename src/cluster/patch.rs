@@ -1,4 +1,8 @@
 //! The one patch that takes a Service or an Ingress from what is published to what should be.
+//!
+//! The finalizer, the annotations and the status are one write, after the rules. A crash before it leaves
+//! rules that the next start reads back and adopts or removes, so writing the finalizer first would only
+//! double the time to an address.
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};

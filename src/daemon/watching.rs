@@ -1,4 +1,8 @@
 //! Streams `top` and `tap` to a client of the control socket, as one JSON value on each line.
+//!
+//! The socket's permissions therefore decide who may watch. For `top`, once a second the daemon takes the
+//! tallies of the proxy's threads, reads the kernel's counters without listing conntrack, and sends one
+//! frame.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,6 @@
 //! kindlb's own containers. Their names and labels are a stored format.
+//!
+//! They run the first of the nodes' own images that has their tools.
 
 use std::net::{IpAddr, SocketAddr};
 

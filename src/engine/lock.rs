@@ -3,6 +3,11 @@
 //! The lock is a container with a fixed name that reads its holder's attached input. When the
 //! holder dies the input ends or, across an engine restart, falls silent; either way the container
 //! ends, and the engine removes it.
+//!
+//! It runs only while a node does, so two kindlbs that cannot see each other both wait until then. `run`
+//! and `cleanup` exit 1 after watching a running lock for 5 s, and `run` does so at once if the holder's
+//! control socket answers in the same network namespace. A lock that was never started is removed by `run`
+//! after 0.4 s, and by `cleanup` after 5 s.
 
 use std::time::Duration;
 

@@ -1,4 +1,8 @@
 //! The routes, policy rules and proxy neighbours that make a kernel hold its addresses.
+//!
+//! An address is a `local` route on the kind bridge, and in IPv6 also a proxy neighbour entry. The
+//! protocol, the tables and the priorities below are a stored format. A policy rule has priority 107 with a
+//! mark and 108 without, or lower ones beside a VPN.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

@@ -1,4 +1,9 @@
 //! The one state that each Service, Gateway, route and Ingress has.
+//!
+//! A job turns its probes' answers into a `Health`. In `src/plan`, `service/port_health.rs` judges a
+//! NodePort, `pod_health.rs` a pod, `paths.rs` an address whose backends answer, `gateway/health.rs` and
+//! `publish/routes.rs` the routes, and `access/provisioning.rs` a slot. The publisher adds how carrying out
+//! the plan has gone, and keeps the result for all that report it.
 
 use serde::{Deserialize, Serialize};
 

@@ -2,6 +2,11 @@
 //!
 //! Renaming a new file over it would be simpler. But that fails on a bind mount, and it loses the
 //! symlink, the hard links, the ACL and the SELinux label.
+//!
+//! The file gets room for the new text before anything is overwritten, so a crash or a full disk cuts
+//! nothing off. Two risks remain. Lines that were added after the block are moved once, in one write, which
+//! a power cut could tear. And no lock is common to all programs, so an edit in the same microseconds can
+//! collide.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};

@@ -2,6 +2,17 @@
 //!
 //! [`Planner::update`] takes snapshots of the inputs, finds the keys that differ from the last ones,
 //! and runs the jobs that have read those keys. docs/architecture.md follows one edit through it.
+//!
+//! A change to a Service or its slices plans that Service and the upstreams that lead to it. Their routes
+//! follow only if the pods or their health differ. A route plans itself, the table of each of its hosts and
+//! its Gateway's status. An Ingress plans every rule on each of its hosts. A Gateway's listeners,
+//! ListenerSets or client certificate plan all its routes. A Node, a node's health, the engine's containers
+//! or how a network is served plan everything, by the same jobs.
+//!
+//! Some steps visit more than the edit. With `--names`, a changed name resolves all names and rewrites the
+//! file. A change to the pods that are probed rebuilds the list of private frontends. Under tunnels and
+//! portmaps each pass visits every slot. While a pool is exhausted, each changed request is weighed with
+//! all that wait. While a Gateway waits for a Secret, each edit visits all its routes.
 
 pub mod access;
 pub mod address;

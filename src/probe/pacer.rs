@@ -1,4 +1,11 @@
 //! What all probes share, so that a thousand of them cost little more than a hundred.
+//!
+//! Up to 40 probes run every 5 s. Beyond that each port and pod is tried every 7 s, and the nodes of one
+//! NodePort take turns. Health checks under the policy Local share a smaller budget, so that a round takes
+//! 19 s for 200 probes and 52 s for 2,000.
+//!
+//! A probe runs sooner after a change to its Service or the endpoints. It runs at once when another port of
+//! the same node falls silent, or another probe of the same app fails.
 
 use std::collections::HashMap;
 use std::net::IpAddr;

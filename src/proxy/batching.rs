@@ -3,6 +3,8 @@
 //! Tokio runs each request as far as it can before the next. The reader's core then sleeps between writes,
 //! and each wake-up costs an interrupt. So a task yields once before it writes, and under load one wake-up
 //! serves many writes.
+//!
+//! That gains about 16% on 32 connections, and costs a lone connection about 7 µs for each request.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};

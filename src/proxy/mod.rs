@@ -1,4 +1,6 @@
 //! The proxy for HTTP, gRPC and TLS. It reads a snapshot of the route tables, and decides nothing itself.
+//!
+//! It has a runtime of its own with a thread for each core, and all threads share its sockets and its pool.
 
 mod accept;
 mod batching;

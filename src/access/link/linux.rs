@@ -26,6 +26,7 @@ use crate::os::rtnl::{self, Rtnl};
 use crate::task::Task;
 
 /// Both ends have this address and no ARP, so each sends to the other with no neighbour discovery.
+/// This is a stored format.
 const MAC: [u8; 6] = *b"\x02kindl";
 /// This machine takes nothing from the link but replies from the addresses that it routes there.
 const MACHINE_SYSCTLS: [(&str, &str); 6] = [

@@ -4,6 +4,9 @@
 //! override. A connection to this namespace is forwarded instead, like one to a node. Forwarding costs a
 //! seventh of the proxy's throughput, so clients come here only while `input` is closed. The namespace
 //! ends with the process and needs no cleanup.
+//!
+//! The proxy listens there on the same ports as on the gateway address. This machine's own clients always
+//! stay on loopback.
 
 mod attachment;
 mod firewall;

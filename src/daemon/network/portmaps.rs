@@ -2,6 +2,9 @@
 //!
 //! A slot is a port that the engine publishes on this machine's loopback address. A pool is one
 //! container with its slots.
+//!
+//! The forwarder container publishes no port itself. Whether portmaps are needed is only known once it runs
+//! and has been probed, and Docker cannot add any later.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

@@ -1,6 +1,9 @@
 //! The planner's task. It updates the plan after any change, and publishes what has been applied.
 //!
 //! No pass waits for the engine or for a kernel.
+//!
+//! Nothing is planned before the first attempt at the engine's lock has ended, and nothing for a network
+//! before the first attempt to read its forwarder back.
 
 mod networks;
 mod publishing;

@@ -1,4 +1,9 @@
-//! Turns segments into rules. docs/architecture.md gives the reason for each hook.
+//! Turns segments into rules. Each priority below gives the reason for its hook.
+//!
+//! A connection's first packet meets the nat hooks of `prerouting` or `output`. One look-up of address,
+//! protocol and port in a verdict map leads it to its frontend's chain, and any other port of our addresses
+//! is refused. Clients on the bridge are masqueraded, because their replies would bypass this kernel. The
+//! host keeps its address, and so do neighbours where the pod or the proxy could see it.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -16,9 +21,13 @@ use crate::model::{Family, Feature, Front, Protocol, Sources};
 const BEFORE_DOCKER_DNAT: i32 = -110;
 /// Connections are looked up at -200. NixOS checks the reverse path at -150, and firewalld at 10.
 const BEFORE_REVERSE_PATH_FILTERS: i32 = -160;
+/// Under passthrough every packet gets its connection's mark here, and a policy rule routes it to that node.
 const AFTER_DNAT: i32 = -90;
+/// On `input`, where the datagrams that were marked and sent to the gateway are rejected or dropped.
 const BEFORE_FIREWALLS: i32 = -10;
+/// Masquerading comes before Docker's own, and after the source ranges have been checked.
 const BEFORE_DOCKER_SNAT: i32 = 90;
+/// Only after the masquerading is it known which neighbours have kept their address.
 const AFTER_SNAT: i32 = 110;
 
 pub fn ruleset(segments: &[Segment]) -> Ruleset {
@@ -168,6 +177,7 @@ impl SiteRules<'_> {
         const FIN: u8 = 0x01;
         const ACK: u8 = 0x10;
         const FIN_SYN_RST_PSH_ACK: u8 = 0x1f;
+        // Conntrack must not take the handshake for complete.
         let hook =
             Hook { kind: ChainKind::Filter, point: HookPoint::Output, priority: BEFORE_CONNTRACK };
         for (flags, end) in [

@@ -6,6 +6,9 @@
 //!
 //! `bridge-nf-call-iptables` would do that too. But Docker no longer loads its module, and it would
 //! put all traffic between the nodes through this machine's firewall.
+//!
+//! It keeps up to 65,535 pairs, for five days. Meanwhile a client with a route of its own to that pod and
+//! port gets its replies by way of this machine, where a strict `rp_filter` drops them.
 
 use super::record::Record;
 use super::{

@@ -1,4 +1,8 @@
 //! The chain of one frontend, which the first packet of each of its connections passes.
+//!
+//! It has the source ranges, a counter, affinity and a random choice of backend, in that order. Backends
+//! are plain rules, because an anonymous map for each Service makes loading quadratic. Source ranges are a
+//! set that is named by its contents, so a Service costs its ports plus its ranges.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

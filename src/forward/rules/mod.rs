@@ -2,6 +2,9 @@
 //!
 //! [`build`] makes it from segments and [`diff`] turns two of them into changes, which either back
 //! end can send: [`text`] for `nft`, or netlink.
+//!
+//! Names are sanitised and all else is typed, so no text from a cluster can become part of a rule.
+//! `tests/kernel/back_ends.rs` compares the two back ends in a real kernel.
 
 pub mod build;
 pub mod diff;

@@ -1,4 +1,9 @@
 //! What a rule or a backend does to requests and responses. Each policy is one file.
+//!
+//! `Policy` is a trait and not an enum, so that a new one touches no other file. One that must wait has the
+//! proxy do its I/O through `Transport`: a sub-request, a mirror, buffering the body, or hashing a password
+//! on another thread. One that rewrites as nginx's `last` does ends with `Reply::Reroute`, and the request
+//! is matched again, with the new rule's guards.
 
 mod any_of;
 mod basic_auth;

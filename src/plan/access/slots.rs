@@ -1,5 +1,8 @@
 //! Which published port serves which front. Docker cannot edit a container's portmaps, so spare
 //! ones are published in advance and pointed at fronts by rules.
+//!
+//! One pool of TCP slots always runs, so editing a Service restarts nothing. Further pools come as needed.
+//! A slot that the engine does not list, or that does not answer, is skipped.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};

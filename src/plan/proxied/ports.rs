@@ -1,4 +1,9 @@
 //! The sockets of a port that the proxy serves, and the frontends that lead to them.
+//!
+//! A plan asks for a socket as it asks for a probe, and the next plan sends the port's frontend there. So
+//! the forwarder needs no special target for the proxy, and adopting drops just those backends. Each port
+//! also has a socket on loopback. A tunnel or a host port that would lead there hands its client's
+//! connection to the proxy instead.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;

@@ -2,6 +2,9 @@
 //!
 //! Only a forwarder's rules know the way to a pod. So each endpoint gets a port of a reserved
 //! address, which admits only kindlb and leads to that endpoint alone.
+//!
+//! The same goes for an ExternalName's address, which is reached as a pod would reach it. A Gateway that
+//! waits for a Secret keeps its last table, and that table's frontends.
 
 use std::net::IpAddr;
 use std::sync::Arc;

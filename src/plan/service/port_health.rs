@@ -1,4 +1,7 @@
 //! Finds the nodes on which a port answers. The modes `nodeport` and `passthrough` both start from these.
+//!
+//! A passthrough port without a NodePort is probed only through its address, so its nodes go by their
+//! health checks alone.
 
 use std::net::{IpAddr, SocketAddr};
 
