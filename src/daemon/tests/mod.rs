@@ -3,6 +3,11 @@
 //!
 //! A test edits objects and containers, and asserts only what a user could see: statuses, Events,
 //! the log, the output of `status` and the kernel's frontends.
+//!
+//! After an edit or a fault, such as `main.api.go_down()`, wait with `reachable()`, `warning()` or
+//! `until(..)`. Use `pass(seconds)` only to show that something does not happen. The daemon must read the
+//! time with `task::now()` or from tokio, or it bypasses the paused clock. This tier has only the host
+//! forwarder, and sends no traffic.
 
 mod clusters;
 mod commands;

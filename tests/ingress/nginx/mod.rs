@@ -1,6 +1,13 @@
 //! Sends the same random requests through kindlb and through the real nginx.
 //!
 //! `KINDLB_SEED` chooses other cases than the usual ones.
+//!
+//! It makes 200 sets of Ingresses, and sends 40 spellings of requests to each, in about ten seconds. Both
+//! must choose the same pod and send it the same path and headers, unless `differences.rs` has the reason.
+//! No reason lets kindlb serve what nginx forbids.
+//!
+//! nginx runs without ingress-nginx's Lua, so TLS, redirects, canaries and affinity are not compared.
+//! Digest authentication, `upstream-hash-by`, `server-alias` and `proxy-ssl-*` are tested without nginx.
 
 mod annotations;
 mod cases;
