@@ -1,7 +1,11 @@
 //! The scenarios of kubernetes-sigs/ingress-controller-conformance that need only plain HTTP, in our
-//! own rendering. docs/conformance.md says where the others are.
+//! own rendering.
 //!
 //! Upstream gives each rule a Service of its own. Here the rules of one host have different pods.
+//!
+//! This file has 27 of the 30: 16 on paths, 5 on hosts and 6 on the default backend. The one on the class
+//! is in `src/daemon/tests/ingresses.rs`, the one on balancing in `tests/kernel/proxy/balancing.rs`, and
+//! the one on a host with TLS in `tests/cluster/ingress/test_conformance.py`.
 
 use kindlb::model::Ingress;
 

@@ -1,4 +1,12 @@
-"""Upstream's conformance suite, unmodified. docs/conformance.md has the variables that steer it."""
+"""Upstream's conformance suite, unmodified.
+
+Run it in a lab of your own to keep the whole output, which is conformance.log in the lab's folder.
+
+KINDLB_SUITE_PLACE    host (the default), container or desktop
+KINDLB_SUITE_CHANNEL  experimental (the default) or standard
+KINDLB_SUITE_REPORT   the file for the suite's report, such as $PWD/docs/conformance.yaml
+KINDLB_SUITE_TESTS    only these tests, such as HTTPRouteRetry,UDPRoute; no report is written
+"""
 
 import json
 import os

@@ -1,6 +1,7 @@
 """The scenario of kubernetes-sigs/ingress-controller-conformance that needs TLS.
 
-This is our own rendering, and passing it is no certification. docs/conformance.md has the others.
+This is our own rendering, and passing it is no certification.
+tests/ingress/conformance.rs says where the other scenarios are.
 """
 
 import pytest
