@@ -1,4 +1,8 @@
-"""The builds of kindlb that are measured side by side."""
+"""The builds of kindlb that are measured side by side.
+
+With --beside, both builds should be optimised, and `growth` needs each one's `kindlb-growth` in the
+same folder. KINDLB_BIN names this build, and spares compiling it.
+"""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,7 @@
-"""One change to one Service, among ten Services and among a thousand."""
+"""One change to one Service, among ten Services and among a thousand.
+
+The time runs from moving the Service to another port to the first byte there.
+"""
 
 import json
 import sys

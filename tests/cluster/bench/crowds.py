@@ -1,4 +1,11 @@
-"""Many Services: created at once, in use, and left alone."""
+"""Many Services: created at once, in use, and left alone.
+
+- `bursts`: eight clients create the Services. "Kubernetes alone" is the same, with one status write
+  each, until every NodePort answers.
+- `idle`: kindlb's processor time in a quiet minute, with the kernel's work for its probes.
+- `thousand`: memory, new connections, and moving one Service to another port, as a cluster grows.
+  The rate "with one" is scaled by the NodePort's rate at each time.
+"""
 
 import os
 import re

@@ -1,4 +1,16 @@
-"""What one edit costs kindlb among few objects and among thousands, whatever their kind."""
+"""What one edit costs kindlb among few objects and among thousands, whatever their kind.
+
+- `edit-services`: processor time for moving a Service to another port, among 5,000 against among
+  50. With 5,000 Ingresses added, the owners planned for one edit of either kind.
+- `edit-ingresses`: the same for an edit of a path, and memory with 3,000.
+- `edit-routes`: the same for HTTPRoutes, and the cost of a new namespace that their Gateway's
+  selector does not name.
+
+Both builds get the same objects, which already have their statuses. --rounds lowers the number of
+edits. An edit's processor time runs from the write until the change answers and kindlb has then
+been at rest for 0.2 s. The owners planned are the rise of `kindlb_planned_owners_total`, and are
+left out for a build without that metric.
+"""
 
 import itertools
 import sys

@@ -1,4 +1,7 @@
-"""A Service with very many endpoints. Real pods are too heavy, so each pod has many addresses."""
+"""A Service with very many endpoints. Real pods are too heavy, so each pod has many addresses.
+
+The part `endpoints` measures new connections with 500 endpoints, on two pods.
+"""
 
 from ipaddress import ip_network
 

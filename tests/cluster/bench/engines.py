@@ -1,4 +1,9 @@
-"""Tunnels and the link, on the real engines that a laptop has."""
+"""Tunnels and the link, on the real engines that a laptop has.
+
+Each part has one pod on one node. The peer is HAProxy in TCP mode, before the published port of an
+Envoy that dials the NodePort. The link and the tunnel take turns, with a restart of kindlb between.
+Inside these engines br_netfilter is on. The 1,000 endpoints are addresses that no pod has.
+"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,9 @@
-"""The planner and the forwarders with no cluster before them, through tests/growth."""
+"""The planner and the forwarders with no cluster before them, through tests/growth.
+
+`growth` runs each alone, on a real kernel. Linear growth is a ratio of 10, and up to 15 allows for
+sorted maps and caches. `ports` runs the host forwarder with one small Service and one of 1,000 or
+16,384 UDP ports.
+"""
 
 import json
 

@@ -1,4 +1,10 @@
-"""A user's Service against its own NodePort, with the tools and kubectl on their PATH."""
+"""A user's Service against its own NodePort, with the tools and kubectl on their PATH.
+
+The NodePort is that of a node which has one of the Service's pods. --http needs a server that
+answers `/` with 2xx or 3xx, --iperf3 `iperf3 --server` in one pod, and --sockperf `sockperf server
+--tcp`. For iperf3's UDP too, give both protocols one `nodePort`. New connections are measured one
+path after the other, a minute apart.
+"""
 
 import json
 import shutil

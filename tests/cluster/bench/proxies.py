@@ -1,4 +1,15 @@
-"""kindlb's Gateway and its peers, side by side before the same pods."""
+"""kindlb's Gateway and its peers, side by side before the same pods.
+
+All four run at once, and are loaded in turn. Each is confined to the first core and has one worker;
+for kindlb that confines the whole process. --cores gives each more cores, and as many workers.
+kindlb has its defaults, under the host forwarder. Unlike the others it issues a session ticket,
+which the client has to read.
+
+The peers run in kindlb's network namespace and listen on the network's gateway address, each behind
+one DNAT rule. They reach the pods by plain routes through the nodes, whereas kindlb's connections
+pass a second DNAT and are routed by mark. So their path is a little cheaper, and far cheaper than
+that of cloud-provider-kind's Envoy, which is in a container and dials ClusterIPs.
+"""
 
 import os
 import shutil

@@ -1,6 +1,10 @@
 """Envoy, HAProxy and Traefik as HTTP proxies, each tuned for speed.
 
 Each function writes a configuration into the folder, and gives the command that runs it.
+
+Like kindlb, all have round robin, X-Forwarded-For, no access log, a keep-alive pool with room for
+every request, and one ECDSA P-256 certificate. None issues session tickets. HAProxy has `http-reuse
+always`, `splice-auto` and no session cache, and Traefik has GOMAXPROCS and GOGC=400.
 """
 
 import json

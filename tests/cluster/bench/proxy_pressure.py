@@ -1,4 +1,10 @@
-"""kindlb while its proxy holds very many connections, or has more requests than it can serve."""
+"""kindlb while its proxy holds very many connections, or has more requests than it can serve.
+
+- `idle-connections`: the memory and processor time that 1,000 and 10,000 connections add, with and
+  without TLS, on all cores. If the proxy's limit is lower, it takes as many as are served.
+- `saturated`: `status`, and moving a Service to another port, while 512 connections load a confined
+  kindlb. Ten seconds count as no answer. Below 90% of a core, the proxy was not saturated.
+"""
 
 import itertools
 import resource

@@ -1,4 +1,23 @@
-"""What kindlb's HTTP proxy carries, beside Envoy, HAProxy and Traefik."""
+"""What kindlb's HTTP proxy carries, beside Envoy, HAProxy and Traefik.
+
+- `keep-alive`: h2load with HTTP/1.1, on 32 connections for 0.25 s and on 512 for 0.35 s, after a
+  warm-up in which they open.
+- `https`: the same with TLS, on 32.
+- `http2`: TLS, with 64 streams on each of 4 connections. The pods still get HTTP/1.1.
+- `handshakes`: 256 connections at once, each with a full handshake and one request.
+- `large-body`: curl fetches 200 MB, with and without TLS.
+- `p99`: 0.7 s at half of the rate that Envoy has just reached on 32 connections. Each connection
+  sends about every 20 ms, out of step with the others. A time counts from the sending, so a wait
+  for the previous answer is left out.
+
+The answer is two bytes, and an error ends the run. The client offers only TLS_AES_128_GCM_SHA256
+and X25519, and resumes no session. Verdicts are first taken after 12 rounds, and a measure gets a
+third of --seconds.
+
+A fast proxy can saturate the client's core first, and in `handshakes` most do. So each figure comes
+with the proxy's processor time in the same runs, which includes the kernel's work for the packets
+that it sends. The rate times that is the share of its core that it used.
+"""
 
 import random
 from dataclasses import replace

@@ -1,4 +1,11 @@
-"""How soon a new Service, or one in a new cluster, is served."""
+"""How soon a new Service, or one in a new cluster, is served.
+
+- `publishing`: from the request that creates a Service to its address on a watch, against that
+  request's own time.
+- `answering`: the first byte through the address, less the first through the same NodePort.
+- `pod-answering`: from the request that creates a Service in pod mode to its first byte.
+- `new-cluster`: from the first Service that a starting API server accepts.
+"""
 
 import re
 import time

@@ -1,4 +1,9 @@
-"""Runs a load over several paths in turn, until they can be told apart."""
+"""Runs a load over several paths in turn, until they can be told apart.
+
+A round runs each path once, in random order, and a ratio is taken within its round. The interval is
+compared with the target after 6 rounds, and again each time the count has doubled. Rounds end when
+it clears the target, or at --rounds or --seconds.
+"""
 
 import random
 import time

@@ -1,4 +1,18 @@
-"""How soon new routes and Gateways answer, and what thousands of routes cost."""
+"""How soon new routes and Gateways answer, and what thousands of routes cost.
+
+- `routes`: the next three, as one Gateway grows to 5,000 routes; also a new route among 5,000
+  against one among 500.
+- `route-memory`: resident memory with 1 and 5,000 routes, each with a path and two hostnames.
+  Growth compares what 500 and 5,000 add in memory and processor time.
+- `route-rates`: wrk visits all routes in random order, on as many hosts and then on one. Only here
+  is kindlb confined as in proxies.py, and it keeps its threads.
+- `new-route`: from the API's reply to the first 200, among 3,000, against that write's own time.
+  Meanwhile a client asks the other routes at random, and errors are counted.
+- `new-gateway`: from the request that creates a Gateway, whose route and pods are there, to the
+  first 200 at the address that a watch gives.
+- `route-burst`: eight clients create 1,000 routes, until all answer and are Accepted. "The writes
+  alone" are the same, with one status write each, and no kindlb.
+"""
 
 import itertools
 import random

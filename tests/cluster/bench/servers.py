@@ -1,4 +1,7 @@
-"""The pods that answer the loads."""
+"""The pods that answer the loads.
+
+A pod on each worker runs nginx, iperf3 and sockperf on the last core.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,9 @@
-"""What each way of forwarding costs the packets."""
+"""What each way of forwarding costs the packets.
+
+The parts `pod`, `pod-container`, `host`, `container` and `tunnel` run iperf3 with 200 MB; wrk with
+32 connections for 0.15 s, kept alive or new each time; 12,500 UDP packets of 64 bytes, counted on
+arrival; and sockperf's TCP ping-pong. The tunnel and its HAProxy lead to the same docker-proxy.
+"""
 
 import json
 import time

@@ -1,4 +1,7 @@
-"""What `kindlb top` costs the proxy."""
+"""What `kindlb top` costs the proxy.
+
+h2load sends HTTP/1.1 on 32 connections for 1 s, to a kindlb that is confined as in proxies.py.
+"""
 
 import shutil
 from contextlib import contextmanager, nullcontext
