@@ -14,8 +14,8 @@
 //!                       a new port ──> Syncing ──kube-proxy's sync period──> Routed
 //! ```
 //!
-//! Passthrough waits 1.5 s, and UDP and SCTP also wait for the Service's TCP ports to answer, for up to 10
-//! s more. Meanwhile the port's NodePort stands in if it already works, and a UDP flow may change pods when
+//! Passthrough waits 1.5 s, and UDP and SCTP also wait for the Service's TCP ports to answer, for up to
+//! 10 s more. Meanwhile the port's NodePort stands in if it already works, and a UDP flow may change pods when
 //! that ends. Otherwise SYNs are dropped, and UDP and SCTP are refused. Only the daemon ends a hold, so one
 //! that `--keep-on-exit` leaves behind lasts until the next start.
 
