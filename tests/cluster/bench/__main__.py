@@ -11,13 +11,17 @@ from harness import lab, machine
 from harness.daemon import exclusive_launcher
 
 from . import (
+    annotations,
     builds,
     changes,
+    commands,
     crowds,
     edits,
     endpoints,
     engines,
+    faults,
     growth,
+    names,
     own_service,
     proxy_pressure,
     proxy_traffic,
@@ -50,6 +54,9 @@ SERVICE_PARTS = {
     "growth": growth.growth,
     "ports": growth.ports,
     "storm": storm.storm,
+    "delay-zero": faults.delay_zero,
+    "fault-accuracy": faults.accuracy,
+    "commands": commands.commands,
 }
 PROXY_PARTS = {
     "keep-alive": proxy_traffic.keep_alive,
@@ -58,6 +65,8 @@ PROXY_PARTS = {
     "handshakes": proxy_traffic.handshakes,
     "large-body": proxy_traffic.large_body,
     "p99": proxy_traffic.p99,
+    "annotations": annotations.annotations,
+    "names": names.names,
     "top": watching.top,
     "idle-connections": proxy_pressure.idle_connections,
     "saturated": proxy_pressure.saturated,
@@ -235,7 +244,7 @@ def show(document, arguments):
     print("{processor}, {cores} cores, {system}\n".format(**document["machine"]))
     print(report.table(document["figures"]))
     if arguments.json:
-        arguments.json.write_text(json.dumps(document, indent=2) + "\n")
+        arguments.json.write_text(report.as_json(document))
     if arguments.brief:
         arguments.brief.write_text(report.brief(document["figures"]) + "\n")
     if arguments.chart:

@@ -67,13 +67,14 @@ class Figure:
     def summary(self):
         def spread(values):
             low, high = interval(values)
-            return {"median": median(values), "low": low, "high": high}
+            exact = {"median": median(values), "low": low, "high": high}
+            return {name: float(f"{value:.4g}") for name, value in exact.items()}
 
         return {
             "measure": self.measure,
             "unit": self.unit,
             "subject": self.subject,
-            "values": [float(f"{value:.4g}") for value in self.values],
+            "runs": len(self.values),
             "value": spread(self.values),
             "against": self.against,
             "reference": spread(self.reference) if self.against else None,

@@ -93,7 +93,7 @@ def side_by_side(stage):
             targets = [(pod, SERVERS["http"] + lane) for pod in pods]
             behind = [port + BEHIND for port in ports]
             setting = proxy_peers.Setting(folder, stage.cores, address, *behind, identity, targets)
-            pid = stack.enter_context(_running([*confined(stage), *configure(setting)]))
+            pid = stack.enter_context(running([*confined(stage), *configure(setting)]))
             peers[name] = Proxy(pid, address, *ports)
         # A Gateway's address is translated to its proxy's socket, so the peers pay for that too.
         rules = [
@@ -125,7 +125,8 @@ def _ready(stage, proxy, identity):
 
 
 @contextmanager
-def _running(command):
+def running(command):
+    """Gives its pid."""
     process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
     try:
         yield process.pid

@@ -1,5 +1,6 @@
 """Figures as tables and as JSON."""
 
+import json
 import os
 import platform
 import re
@@ -32,6 +33,12 @@ def merged(earlier, later):
         for each in [*earlier["figures"], *later["figures"]]
     }
     return later | {"figures": list(figures.values())}
+
+
+def as_json(document):
+    """With a line for each figure, so that a diff shows which were measured again."""
+    figures = ",\n".join(map(json.dumps, document["figures"]))
+    return f'{{"machine": {json.dumps(document["machine"])}, "figures": [\n{figures}\n]}}\n'
 
 
 def table(summaries):
@@ -85,7 +92,7 @@ def _row(summary):
         _spread(summary["value"], _number),
         f"{against}: {_number(summary['reference']['median'])}" if against else "",
         _spread(summary["ratio"], "{:.2f}".format) if against else "",
-        str(len(summary["values"])),
+        str(summary["runs"]),
         summary["target"] or "",
         summary["verdict"] or "",
     ]

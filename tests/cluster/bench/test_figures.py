@@ -72,7 +72,7 @@ def test_a_figure_that_is_measured_again_replaces_the_earlier_one():
 
     figures = merged(earlier, {"figures": [_rate("a", 7), _rate("c", 8)]})["figures"]
 
-    assert [each["values"] for each in figures] == [[7], [6], [8]]
+    assert [each["value"]["median"] for each in figures] == [7, 6, 8]
 
 
 def test_the_brief_has_one_row_for_each_path():

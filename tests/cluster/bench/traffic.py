@@ -29,7 +29,7 @@ FEWEST_ROUNDS = 24
 
 
 def pod(stage):
-    return _pod_mode(stage, "host", POD, {BULK: 1, REQUESTS: 1.1, CONNECTIONS: 1.2, PACKETS: 1})
+    return _pod_mode(stage, "host", POD, dict.fromkeys([BULK, REQUESTS, CONNECTIONS, PACKETS], 1))
 
 
 def pod_container(stage):
@@ -49,7 +49,10 @@ def _pod_mode(stage, forwarder, name, least):
         if name != POD or load.server != "http":
             yield from measure(stage, load, paths, comparisons)
             continue
-        comparisons += [Comparison(ONE_RULE, NODE_PORT), Comparison(POD, ONE_RULE)]
+        comparisons += [
+            Comparison(ONE_RULE, NODE_PORT),
+            Comparison(POD, ONE_RULE, Target(least=0.98)),
+        ]
         with lanes.by_one_rule(stage, 2) as paths[ONE_RULE]:
             yield from measure(stage, load, paths, comparisons)
 

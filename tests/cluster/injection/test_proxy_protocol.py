@@ -1,4 +1,4 @@
-"""The PROXY protocol, with the real nginx behind it, which refuses a connection without a header."""
+"""The PROXY protocol, with the real nginx behind it, which needs a header on each connection."""
 
 import socket
 import subprocess
@@ -93,7 +93,9 @@ def test_it_answers_this_machine_and_pods_and_takes_faults(second, desk, nginx):
     assert resets(lambda: ask(desk.client, address), 5) == 5
 
 
-@pytest.mark.parametrize(("version", "start"), [("v1", b"PROXY TCP4"), ("v2", b"\r\n\r\n\0\r\nQUI")])
+@pytest.mark.parametrize(
+    ("version", "start"), [("v1", b"PROXY TCP4"), ("v2", b"\r\n\r\n\0\r\nQUI")]
+)
 def test_the_header_comes_before_the_client_says_anything(second, desk, version, start):
     with listening(second.backends[0]) as listener:
         service = second.service(tcp(80, PORT), annotations={HEADER: version})

@@ -75,9 +75,7 @@ def test_it_answers_this_machine_and_pods_and_leaves_nothing(second, coredns, st
 
 
 @pytest.mark.extended
-def test_other_names_resolve_as_before_also_once_kindlb_is_killed(
-    second, coredns, start, launcher
-):
+def test_other_names_resolve_as_before_also_once_kindlb_is_killed(second, coredns, start, launcher):
     before = coredns.corefile()
     names = f"db.{DOMAIN}", "printer.test", "db.elsewhere.example"
     # Docker's resolver, to which CoreDNS forwards, knows a container's aliases.
