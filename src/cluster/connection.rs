@@ -241,7 +241,7 @@ impl Session {
             tokio::join!(kube_proxy::check(client, name), install);
             std::future::pending().await
         };
-        let coredns = CoreDns::new(&self.engine, client);
+        let coredns = CoreDns::new(client);
         tokio::select! {
             never = prepare => never,
             never = coredns.keep(name, store, &self.dns, &self.reader.dns_warning) => Ok(never),

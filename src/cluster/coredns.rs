@@ -7,31 +7,30 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
-use futures::future::join_all;
 use itertools::Itertools;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::{ListParams, Patch};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ApiResource, DynamicObject, Patch};
 use kube::runtime::watcher::watch_object;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::corefile::Corefile;
+use super::corefile::{Corefile, block_in};
 use super::requests::{Sent, patch_params, sent};
 use super::{DEADLINE, Store};
-use crate::engine::Engine;
 use crate::error::{WarnOnce, describe};
 use crate::model::Family;
 use crate::task::{Shared, within};
 
 const NAMESPACE: &str = "kube-system";
-const CONFIG_MAP: &str = "coredns";
+/// Of the ConfigMap and of the Deployment.
+const NAME: &str = "coredns";
 const KEY: &str = "Corefile";
-/// A pod has this annotation only for the moment in which it is made to reload.
-const RELOADING: &str = "kindlb.dev/reloading";
+/// The pods' template has this annotation for as long as the Corefile has the block.
+const CHECKSUM: &str = "kindlb.dev/corefile";
 /// This also slows a fight with a controller that keeps taking the block out.
 const PAUSE: Duration = Duration::from_secs(1);
 /// A stop waits no longer for one request.
@@ -52,16 +51,15 @@ pub enum ClusterDns {
 }
 
 pub struct CoreDns<'a> {
-    engine: &'a Engine,
     client: &'a Client,
 }
 
 /// Takes the block out, if there is one.
-pub async fn withdraw_from_coredns(engine: &Engine, client: &Client) -> Result<()> {
-    let coredns = CoreDns::new(engine, client);
+pub async fn withdraw_from_coredns(client: &Client) -> Result<()> {
+    let coredns = CoreDns::new(client);
     // Somebody else may change the ConfigMap just then.
     for _ in 0..3 {
-        let found = within(WITHDRAWAL_DEADLINE, coredns.maps().get_opt(CONFIG_MAP)).await?;
+        let found = within(WITHDRAWAL_DEADLINE, coredns.maps().get_opt(NAME)).await?;
         let Some((map, text)) = found.as_ref().and_then(with_corefile) else { return Ok(()) };
         let wanted = Corefile::read(text)?.without_block();
         if within(WITHDRAWAL_DEADLINE, coredns.write(map, &wanted)).await? == Sent::Written {
@@ -76,8 +74,8 @@ fn with_corefile(map: &ConfigMap) -> Option<(&ConfigMap, &String)> {
 }
 
 impl<'a> CoreDns<'a> {
-    pub fn new(engine: &'a Engine, client: &'a Client) -> Self {
-        Self { engine, client }
+    pub fn new(client: &'a Client) -> Self {
+        Self { client }
     }
 
     fn maps(&self) -> Api<ConfigMap> {
@@ -106,7 +104,7 @@ impl<'a> CoreDns<'a> {
                     ClusterDns::Undecided => {}
                     // A crash or `restart --no-dns` leaves the block.
                     ClusterDns::Absent => {
-                        if let Err(error) = withdraw_from_coredns(self.engine, self.client).await {
+                        if let Err(error) = withdraw_from_coredns(self.client).await {
                             tracing::debug!("cluster {cluster}: CoreDNS: {}", describe(&error));
                         }
                     }
@@ -136,7 +134,7 @@ impl<'a> CoreDns<'a> {
         let families = node_families(store).await;
         let server = families.iter().find_map(|own| servers.iter().find(|at| own.holds(at.ip())));
         let server = *server.context("this runtime gives them no way to this machine")?;
-        let mut versions = pin!(watch_object(self.maps(), CONFIG_MAP));
+        let mut versions = pin!(watch_object(self.maps(), NAME));
         loop {
             let found = versions.try_next().await?.context("the watch has ended")?;
             // A new cluster gets CoreDNS a moment after its API server answers.
@@ -163,39 +161,25 @@ impl<'a> CoreDns<'a> {
         }
         let version = map.resource_version();
         let patch = json!({"metadata": {"resourceVersion": version}, "data": {KEY: text}});
-        let outcome =
-            sent(self.maps().patch(CONFIG_MAP, &patch_params(), &Patch::Merge(patch)).await)?;
+        let outcome = sent(self.maps().patch(NAME, &patch_params(), &Patch::Merge(patch)).await)?;
         if outcome == Sent::Written
-            && let Err(error) = self.reload(text).await
+            && let Err(error) = self.roll(text).await
         {
             tracing::debug!("CoreDNS will take up to two minutes to reload: {}", describe(&error));
         }
         Ok(outcome)
     }
 
-    /// The kubelet refreshes a pod's files once a minute, or whenever the pod changes.
-    async fn reload(&self, text: &str) -> Result<()> {
-        let api = Api::<Pod>::namespaced(self.client.clone(), NAMESPACE);
-        let pods = api.list(&ListParams::default().labels("k8s-app=kube-dns")).await?.items;
-        let annotate = async |value: Option<&str>| {
-            let patch = Patch::Merge(json!({"metadata": {"annotations": {RELOADING: value}}}));
-            let (names, params) = (pods.iter().map(Pod::name_any).collect_vec(), patch_params());
-            let patched = join_all(names.iter().map(|name| api.patch(name, &params, &patch))).await;
-            patched.into_iter().try_for_each(|one| sent(one).map(drop))
-        };
-        let digest = hex::encode(Sha256::digest(text));
-        let annotated = annotate(Some(&digest)).await;
-        let nodes = pods.iter().filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref()).unique();
-        let signalled = join_all(nodes.map(|node| self.signal(node, &digest))).await;
-        annotate(None).await.and(annotated)?;
-        signalled.into_iter().collect()
-    }
-
-    async fn signal(&self, node: &str, digest: &str) -> Result<()> {
-        let mut session = self.engine.run_script(node, include_str!("coredns.sh")).await?;
-        session.input.write_all(format!("{digest}\n").as_bytes()).await?;
-        session.input.flush().await?;
-        session.line().await.map(drop)
+    /// Rolls the pods, as `kubectl rollout restart` does, so that they need not wait for the new file.
+    ///
+    /// The signal SIGUSR1 would be gentler, but after it CoreDNS's plugin `reload` no longer works.
+    async fn roll(&self, text: &str) -> Result<Sent> {
+        let digest = block_in(text).map(|block| hex::encode(Sha256::digest(block)));
+        let template = json!({"metadata": {"annotations": {CHECKSUM: digest}}});
+        let patch = Patch::Merge(json!({"spec": {"template": template}}));
+        let kind = ApiResource::erase::<Deployment>(&());
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), NAMESPACE, &kind);
+        Ok(sent(api.patch(NAME, &patch_params(), &patch).await)?)
     }
 }
 

@@ -3,6 +3,7 @@
 //! The block does not depend on the names, because CoreDNS is slow to take in a change. It sends whole
 //! domains to kindlb, which hangs up on a name that it does not have. That name, and every name while
 //! kindlb is dead, then goes to a second server in the block, which forwards as the cluster's own does.
+//! A hang-up has CoreDNS check kindlb's health, which it does over TCP since version 1.9.
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -106,6 +107,10 @@ impl Corefile {
         );
         Ok(([&self.text[..self.place], &block, &self.text[self.place..]].concat(), left_out))
     }
+}
+
+pub fn block_in(text: &str) -> Option<&str> {
+    Some(&text[find_block(text).ok()??])
 }
 
 /// Returns the bytes of the block, with the end of its last line.

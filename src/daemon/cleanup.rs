@@ -88,7 +88,7 @@ pub(super) async fn withdraw_from(
 ) -> Result<()> {
     let cleared = async {
         let client = cluster::connect(engine, cluster).await?;
-        withdraw_all(engine, &client, &cluster.name, withdrawal, channel).await
+        withdraw_all(&client, &cluster.name, withdrawal, channel).await
     };
     cleared
         .await
@@ -97,7 +97,6 @@ pub(super) async fn withdraw_from(
 
 /// Takes back what kindlb has written in a cluster. An error with one kind does not stop the others.
 pub(super) async fn withdraw_all(
-    engine: &Engine,
     client: &Client,
     cluster: &str,
     withdrawal: Withdrawal,
@@ -116,7 +115,7 @@ pub(super) async fn withdraw_all(
         }
         cluster::withdraw_gateways(client, |api| gateway::withdrawn(api, withdrawal)).await
     };
-    let dns = cluster::withdraw_from_coredns(engine, client);
+    let dns = cluster::withdraw_from_coredns(client);
     let (services, ingresses, gateways, dns) = tokio::join!(services, ingresses, gateways, dns);
     services
         .and(ingresses.context("cannot take back its Ingresses"))

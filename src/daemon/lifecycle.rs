@@ -190,7 +190,6 @@ impl Daemon {
                     machine?.clear().await.and(unlinked.map(drop))
                 },
                 containers,
-                engine,
                 &clients,
                 environment.options.settings.gateway.channel,
             )

@@ -10,7 +10,6 @@ use tokio::time::timeout;
 
 use super::cleanup::withdraw_all;
 use super::watches::Watches;
-use crate::engine::Engine;
 use crate::error::{describe, explain, failure};
 use crate::model::Cluster;
 use crate::model::gateway::Channel;
@@ -25,7 +24,6 @@ const FORWARDING_HEAD_START: Duration = Duration::from_secs(1);
 pub async fn take_down(
     machine: impl Future<Output = Result<()>>,
     containers: impl Future<Output = Result<()>>,
-    engine: &Engine,
     clients: &[(String, Option<Client>)],
     channel: Channel,
 ) -> (Result<()>, Result<()>) {
@@ -37,10 +35,8 @@ pub async fn take_down(
     };
     let statuses = async {
         timeout(FORWARDING_HEAD_START, forwarding_ended.wait()).await.ok();
-        join_all(
-            clients.iter().map(|(name, client)| withdraw(engine, name, client.as_ref(), channel)),
-        )
-        .await
+        join_all(clients.iter().map(|(name, client)| withdraw(name, client.as_ref(), channel)))
+            .await
     };
     tokio::join!(forwarding, statuses).0
 }
@@ -68,10 +64,10 @@ pub fn running_clusters(watches: &Watches) -> Vec<(String, Option<Client>)> {
     connections.map(|(name, connection)| (name.clone(), connection.reader.state().client)).collect()
 }
 
-async fn withdraw(engine: &Engine, name: &str, client: Option<&Client>, channel: Channel) {
+async fn withdraw(name: &str, client: Option<&Client>, channel: Channel) {
     let withdrawal = async {
         let client = client.context("it does not answer")?;
-        withdraw_all(engine, client, name, Withdrawal::Stop, channel).await
+        withdraw_all(client, name, Withdrawal::Stop, channel).await
     };
     if let Err(error) = withdrawal.await {
         tracing::warn!(

@@ -27,7 +27,7 @@ from .proxies import BEHIND, FIRST_PORT, HOSTNAME, Proxy
 from .proxy_loads import flat_out
 from .proxy_traffic import TIMING, compare
 from .rounds import Comparison
-from .servers import SERVERS
+from .servers import CHECK, SERVERS
 
 INGRESS, NGINX = "kindlb's Ingress", "nginx"
 USER, PASSWORD = "ann", "a password of usual length"
@@ -88,7 +88,7 @@ def _ingresses(stage, files):
     for name, text in files.items():
         secret = stage.gateways.make("Secret", stringData={"auth": text})
         create(f"/{name}", {"auth-type": "basic", "auth-secret": secret.name})
-    create("/external", {"auth-url": f"http://{backend}.default.svc.cluster.local/check"})
+    create("/external", {"auth-url": f"http://{backend}.default.svc.cluster.local{CHECK}"})
     return create(PATTERN, {"use-regex": "true", "rewrite-target": "/$2/$1"})
 
 
@@ -124,8 +124,8 @@ def _config(listen, pods):
             listen {listen};
             location /apr1 {{ auth_basic x; auth_basic_user_file apr1; proxy_pass http://pods; }}
             location /sha {{ auth_basic x; auth_basic_user_file sha; proxy_pass http://pods; }}
-            location /external {{ auth_request /check; proxy_pass http://pods; }}
-            location = /check {{ internal; proxy_pass http://pods; }}
+            location /external {{ auth_request {CHECK}; proxy_pass http://pods; }}
+            location = {CHECK} {{ internal; proxy_pass http://pods; }}
             location ~* "^{PATTERN}" {{
               rewrite "(?i){PATTERN}" /$2/$1 break; proxy_pass http://pods;
             }}

@@ -5,7 +5,9 @@ the process to its end, for `top` to its first table, and for `start` and `resta
 for all objects has ended too. `start` writes every status, and `stop` takes them away.
 """
 
+import os
 import time
+from select import select
 
 from cli.support.shell import Shell
 from harness import ingress
@@ -50,7 +52,10 @@ def _timings(stage):
     def succeed(*commands):
         for command in commands:
             kindlb = stage.launcher.spawn(*command.split())
-            assert kindlb.process.wait(PATIENCE) == 0, kindlb.output() + kindlb.log()
+            # With a timeout, `wait` would look only every 50 ms.
+            with os.fdopen(os.pidfd_open(kindlb.process.pid)) as process:
+                select([process], [], [], PATIENCE)
+            assert kindlb.wait() == 0, kindlb.output() + kindlb.log()
 
     def top():
         kindlb = stage.launcher.spawn("top")

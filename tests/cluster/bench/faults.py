@@ -3,8 +3,8 @@
 - `delay-zero`: the loads of traffic.py through a delay of 0, beside HAProxy in TCP mode, which runs
   where kindlb does and dials the NodePort.
 - `fault-accuracy`: the time that a delay adds to a request on an open connection, a download under
-  a delay of 50 ms, and a download under a rate limit. The limit counts headers, and the first
-  second, in which a burst passes, is left out.
+  a delay of 50 ms, and a download under a rate limit. The limit counts headers. The first
+  two seconds, in which a burst passes, are left out.
 """
 
 import json
@@ -71,7 +71,7 @@ def _round_trips(address, port):
 
 
 def _downloads(address, port):
-    """In Mbit/s, each over three seconds."""
-    command = "iperf3", "-Jc", address, "-p", port, "--reverse", "--omit=2", "--time=3"
+    """In Mbit/s, each over two seconds."""
+    command = "iperf3", "-Jc", address, "-p", port, "--reverse", "--omit=2", "--time=2"
     reports = [json.loads(run(*command, timeout=60)) for _ in range(FEWEST)]
     return [report["end"]["sum_received"]["bits_per_second"] / 1e6 for report in reports]

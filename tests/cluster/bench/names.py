@@ -15,8 +15,7 @@ from cli.support.shell import Shell
 from harness import ingress
 from harness.clients import host
 from harness.cluster import TEST_LABEL
-from harness.wait import wait_for
-from names.support.dns import query
+from names.support.dns import CoreDns, query
 from names.support.hosts import private_hosts
 
 from .creating import in_parallel
@@ -36,6 +35,13 @@ def names(stage):
         manifest["metadata"]["labels"] = {TEST_LABEL: "test"}
         return ingress.Ingress(api, api.create(manifest))
 
+    def until_a_pod_resolves(coredns, number, address):
+        assert coredns.lookup(f"a.app{number}.test") == []
+        start = time.monotonic()
+        create(stage.cluster.api, number)
+        coredns.wait_for(f"a.app{number}.test", address)
+        return milliseconds_since(start)
+
     in_parallel(stage.cluster.api, HOSTS, create)
     with private_hosts() as hosts:
         stage.launcher.serve("--forwarder=host", "--dns", wrapper=hosts.wrapper)
@@ -48,8 +54,10 @@ def names(stage):
         times = [_timed(query, host, (server, int(port)), f"a.app{n}.test") for n in range(RUNS)]
         yield Figure("a DNS query", "ms", subject, times)
 
-        numbers = range(HOSTS, HOSTS + RUNS)
-        times = [_until_a_pod_resolves(stage, number, create) for number in numbers]
+        coredns, numbers = CoreDns(stage.cluster, stage.pods[0]), range(HOSTS, HOSTS + RUNS)
+        coredns.wait_for("a.app0.test", address)
+        with coredns.checking_over_tcp():
+            times = [until_a_pod_resolves(coredns, number, address) for number in numbers]
         yield Figure("a new name, in a pod", "ms", subject, times, target=Target(most=2000))
 
         context = ssl.create_default_context(cadata=shell.succeed("ca").output)
@@ -63,22 +71,6 @@ def names(stage):
 def _timed(action, *arguments):
     start = time.monotonic()
     action(*arguments)
-    return milliseconds_since(start)
-
-
-def _until_a_pod_resolves(stage, number, create):
-    api, pod = stage.cluster.api, stage.pods[0].client()
-    service = ("-n", "kube-system", "get", "service/kube-dns", "-ojsonpath={.spec.clusterIP}")
-    coredns = stage.cluster.kubectl(*service), 53
-
-    def resolves(name):
-        return all(query(pod, coredns, name)[1] for _ in range(12))
-
-    wait_for(lambda: resolves("a.app0.test"), "CoreDNS to ask kindlb")
-    assert not resolves(f"a.app{number}.test")
-    start = time.monotonic()
-    create(api, number)
-    wait_for(lambda: resolves(f"a.app{number}.test"), "the new name")
     return milliseconds_since(start)
 
 

@@ -17,6 +17,8 @@ LANES = 8
 POD_LABEL = "lab.local/pod"
 # Here nginx answers with the address that the connection reached.
 WHO = "/address"
+# Here it stands for an authenticator. After a body, nginx would close its connection to that.
+CHECK = "/check"
 # Here it sends a file of zeros.
 LARGE, LARGE_BYTES = "/large", 200_000_000
 
@@ -60,6 +62,7 @@ def _script():
     uses = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     folders = "".join(f"{use}_temp_path /tmp; " for use in uses)
     answers = f"location / {{ return 200 ok; }} location = {WHO} {{ return 200 $server_addr; }}"
+    answers += f" location = {CHECK} {{ return 204; }}"
     answers += f" location = {LARGE} {{ root /tmp; sendfile on; }}"
     nginx = (
         "daemon off; master_process off; pid /tmp/pid; events { worker_connections 8192; } "

@@ -28,6 +28,7 @@ def coredns(second):
     assert MARKER not in before
     yield server
     server.set_corefile(before)
+    server.wait_for_rollout()
 
 
 @pytest.fixture
@@ -60,18 +61,20 @@ def test_it_answers_this_machine_and_pods_and_leaves_nothing(second, coredns, st
     assert "*.shop.test" in wait_for(lambda: shell.status()["dnsProblem"], "the warning")
     assert "do not resolve *.shop.test" in shell.succeed("status").unwrapped
 
+    coredns.wait_for_rollout()
     coredns.wait_for("pr-17.shop.test", ipv4)
     assert coredns.lookup("pr-17.shop.test", AAAA) == [ipv6]
     assert pod.name in second.kubectl("exec", pod.name, "--", "curl", "-sS", "pr-17.shop.test")
 
     # An address is published after its name is served, so no cache may stand in the way by then.
-    for _ in range(12):
-        assert coredns.lookup("new.test") == []
-    ingress = second.ingress(rule("new.test", path("/", service.name)))
-    coredns.longest_lookup("new.test", ingress.address())
+    with coredns.checking_over_tcp():
+        for _ in range(12):
+            assert coredns.lookup("new.test") == []
+        ingress = second.ingress(rule("new.test", path("/", service.name)))
+        coredns.longest_lookup("new.test", ingress.address())
 
     assert kindlb.stop() == 0
-    assert (coredns.corefile(), coredns.has_annotated_pod()) == (before, False)
+    assert (coredns.corefile(), coredns.has_annotation()) == (before, False)
 
 
 @pytest.mark.extended

@@ -1,12 +1,18 @@
 """Asking DNS servers, and watching a cluster's CoreDNS."""
 
 import json
+import re
 import socket
+import socketserver
 import struct
+import threading
 import time
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 
-from harness.wait import eventually
+from harness import machine
+from harness.clients import host
+from harness.wait import eventually, wait_for
 
 NO_ERROR, NO_SUCH_NAME, REFUSED = 0, 3, 5
 A, AAAA = 1, 28
@@ -18,14 +24,7 @@ def query(client, server, name, kind=A, transport=socket.SOCK_DGRAM):
     """One attempt. Gives the response's code and its addresses. `server` has a port."""
     labels = b"".join(bytes([len(part)]) + part.encode() for part in [*name.split("."), ""])
     request = HEADER.pack(7, 0x100, 1, 0, 0, 0) + labels + struct.pack("!HH", kind, 1)
-    with client.connect(*server, transport, timeout=6) as connection:
-        if transport == socket.SOCK_DGRAM:
-            connection.send(request)
-            response = connection.recv(4096)
-        else:
-            connection.sendall(struct.pack("!H", len(request)) + request)
-            with connection.makefile("rb") as reader:
-                response = reader.read(int.from_bytes(reader.read(2)))
+    response = _exchange(client, server, request, transport)
     _, flags, _, answers, _, _ = HEADER.unpack_from(response)
     addresses, at = [], len(request)
     for _ in range(answers):
@@ -36,11 +35,21 @@ def query(client, server, name, kind=A, transport=socket.SOCK_DGRAM):
     return flags & 0xF, addresses
 
 
-class CoreDns:
-    """A cluster's, as its first backend sees it."""
+def _exchange(client, server, request, transport):
+    with client.connect(*server, transport, timeout=6) as connection:
+        if transport == socket.SOCK_DGRAM:
+            connection.send(request)
+            return connection.recv(4096)
+        connection.sendall(struct.pack("!H", len(request)) + request)
+        with connection.makefile("rb") as reader:
+            return reader.read(int.from_bytes(reader.read(2)))
 
-    def __init__(self, cluster):
-        self._cluster, self._pod = cluster, cluster.backends[0].client()
+
+class CoreDns:
+    """A cluster's, as a pod sees it. By default that is its first backend."""
+
+    def __init__(self, cluster, pod=None):
+        self._cluster, self._pod = cluster, (pod or cluster.backends[0]).client()
         self._server = self._get("service/kube-dns", "{.spec.clusterIP}"), 53
 
     def _get(self, what, field):
@@ -53,8 +62,40 @@ class CoreDns:
         patch = json.dumps({"data": {"Corefile": text}})
         self._cluster.kubectl("-n", "kube-system", "patch", "configmap/coredns", "--patch", patch)
 
-    def has_annotated_pod(self):
-        return "kindlb.dev" in self._get("pods", "{.items[*].metadata.annotations}")
+    def has_annotation(self):
+        return "kindlb.dev" in self._get("deployment/coredns", "{.spec.template.metadata}")
+
+    def wait_for_rollout(self):
+        """Until no earlier pod is left to answer."""
+        self._cluster.kubectl("-n", "kube-system", "rollout", "status", "deployment/coredns")
+
+    @contextmanager
+    def checking_over_tcp(self):
+        """After a name that kindlb does not have, CoreDNS checks kindlb's health.
+
+        From 1.9 on it does so over TCP, like its queries. The lab's is older, uses UDP, and would
+        never ask again. So this carries its checks over TCP, under the host forwarder.
+        """
+        kindlb = wait_for(lambda: re.search(r"forward \. (\S+):53 ", self.corefile()), "the block")[
+            1
+        ]
+
+        def relay(datagram, sender, _server):
+            request, listener = datagram
+            with suppress(OSError):
+                listener.sendto(_exchange(host, (kindlb, 53), request, socket.SOCK_STREAM), sender)
+
+        with socketserver.UDPServer((self._cluster.network.gateway(), 0), relay) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            rule = "ip daddr {} udp dport 53 dnat ip to {}:{}".format(
+                kindlb, *server.server_address
+            )
+            chain = f"chain checks {{\ntype nat hook prerouting priority -150\n{rule}\n}}"
+            try:
+                with machine.nft_table(host, chain):
+                    yield
+            finally:
+                server.shutdown()
 
     def lookup(self, name, kind=A):
         return query(self._pod, self._server, name, kind)[1]
