@@ -5,9 +5,8 @@ the process to its end, for `top` to its first table, and for `start` and `resta
 for all objects has ended too. `start` writes every status, and `stop` takes them away.
 """
 
-import os
 import time
-from select import select
+from threading import Timer
 
 from cli.support.shell import Shell
 from harness import ingress
@@ -53,9 +52,11 @@ def _timings(stage):
         for command in commands:
             kindlb = stage.launcher.spawn(*command.split())
             # With a timeout, `wait` would look only every 50 ms.
-            with os.fdopen(os.pidfd_open(kindlb.process.pid)) as process:
-                select([process], [], [], PATIENCE)
-            assert kindlb.wait() == 0, kindlb.output() + kindlb.log()
+            limit = Timer(PATIENCE, kindlb.process.kill)
+            limit.start()
+            status = kindlb.process.wait()
+            limit.cancel()
+            assert status == 0, kindlb.output() + kindlb.log()
 
     def top():
         kindlb = stage.launcher.spawn("top")

@@ -45,7 +45,7 @@ def names(stage):
     in_parallel(stage.cluster.api, HOSTS, create)
     with private_hosts() as hosts:
         stage.launcher.serve("--forwarder=host", "--dns", wrapper=hosts.wrapper)
-        assert stage.launcher.spawn("wait", f"--timeout={PATIENCE}s").process.wait() == 0
+        assert stage.launcher.spawn("wait", f"--timeout={PATIENCE}s").process.wait(PATIENCE) == 0
         stage.wait_until_quiet()
         server, port = shell.status()["dns"].split(":")
         (address,) = query(host, (server, int(port)), "a.app0.test")[1]
