@@ -55,7 +55,20 @@ impl ServerBlock<'_> {
         // `rewrite` and `template` write names as regular expressions.
         let name_in =
             |word: &&str| normal_host(&word.replace(['\\', '$', '(', ')', '[', ']', '"'], ""));
-        self.lines.iter().flatten().map(name_in).any(|name| is_in_domain(&name, domain))
+        let arguments = self.lines.iter().flat_map(|words| words.iter().skip(1));
+        let mut names = arguments.map(name_in).filter(|name| !name.is_empty());
+        names.any(|name| is_in_domain(&name, domain) || is_in_domain(domain, &name))
+    }
+
+    /// Returns the lines that forward all other names, with their options.
+    fn forwarding(&self) -> Vec<String> {
+        let from = self.lines.iter().skip_while(|words| !words.starts_with(&["forward", "."]));
+        let mut is_open = false;
+        let own = from.take_while_inclusive(|words| {
+            is_open = (is_open || words.contains(&"{")) && !words.contains(&"}");
+            is_open
+        });
+        own.map(|words| words.join(" ")).collect()
     }
 }
 
@@ -85,8 +98,7 @@ impl Corefile {
             return Ok((self.text.clone(), left_out));
         }
         let keys = |port: &str| served.iter().map(|domain| format!("{domain}:{port}")).join(" ");
-        let forward = root.lines.iter().find(|words| words.starts_with(&["forward", "."]));
-        let forward = forward.into_iter().flatten().take_while(|word| **word != "{").join(" ");
+        let forward = root.forwarding().join("\n    ");
         let (keys, fallback_keys) = (keys(port), keys(&FALLBACK_PORT.to_string()));
         let block = format!(
             "{BEGIN}: these lines are rewritten while it runs
@@ -181,7 +193,8 @@ mod tests {
         {
             let (added, _) = with_block(&text, &["test", "corp.example"]);
             assert!(added.contains("test:53 corp.example:53 {\n"), "{added}");
-            assert!(added.contains("    forward . /etc/resolv.conf\n}"), "{added}");
+            let forward = "    forward . /etc/resolv.conf {\n    max_concurrent 1000\n    }\n}";
+            assert!(added.contains(forward), "{added}");
             assert_eq!(Corefile::read(&added).unwrap().without_block(), text);
 
             let moved = format!("other:53 {{\n whoami\n}}\n{added}");
@@ -195,6 +208,9 @@ mod tests {
         let beside = |keys: &str| format!("{KINDS}\n{keys} {{ whoami }}");
         for (text, domain, is_left_out) in [
             (KINDS.to_owned(), "local", true),
+            (KINDS.to_owned(), "svc.cluster.local", true),
+            (KINDS.to_owned(), "dev.errors", false),
+            (inside("forward corp.example 10.0.0.2"), "dev.corp.example", true),
             (inside("rewrite name login.test dex.auth.svc.cluster.local"), "test", true),
             (inside(r"rewrite name regex (.*)\.Test\.$ dex.auth.svc"), "test", true),
             (inside("hosts {\n 10.0.0.1 db.corp.example\n fallthrough\n }"), "corp.example", true),

@@ -16,7 +16,7 @@ use crate::dns::Server;
 use crate::error::{WarnOnce, describe};
 use crate::handover::Handover;
 use crate::model::text::join_first;
-use crate::model::{HostName, Zone};
+use crate::model::{HostName, Zone, ZoneEntry};
 use crate::task::{Backoff, Shared};
 
 /// The resolver may restart, or a VPN may set it up anew.
@@ -77,11 +77,16 @@ async fn keep_routed(
     // What a crashed kindlb has left may name another port.
     SystemResolver::clear().await.ok();
     let (mut resolver, mut routed) = (SystemResolver::default(), BTreeSet::new());
+    // The wildcard that came last is the one most likely to be missing.
+    let mut newest = None;
     // A resolver needs a moment to take a change in, so the first failures are only retried.
     let mut retries = Backoff::new(Duration::from_millis(100), CHECK_INTERVAL);
     loop {
         let all = zone.borrow_and_update().wildcard_parents();
         let wanted: BTreeSet<_> = all.iter().take(MOST_WILDCARDS).cloned().collect();
+        let still_wanted = newest.take().filter(|parent| wanted.contains(parent));
+        let added = wanted.difference(&routed).next().cloned();
+        newest = added.or(still_wanted).or(wanted.first().cloned());
         let mut outcome = Ok(());
         if wanted != routed || retries.failures() > 0 {
             outcome = resolver.route(&wanted, server).await;
@@ -89,10 +94,13 @@ async fn keep_routed(
         }
         // A user may have pointed another resolver at the server, so only a look-up can tell.
         let check = async {
-            match routed.first() {
-                Some(parent) => resolver.finds(&format!("kindlb-check.{parent}")).await,
-                None => true,
-            }
+            let Some(parent) = &newest else { return true };
+            let name = format!("kindlb-check.{parent}");
+            let found = resolver.look_up(&name).await;
+            // A public wildcard may answer too.
+            let is_ours =
+                |entry: &ZoneEntry| entry.for_machine.iter().any(|own| found.contains(own));
+            zone.borrow().find(&name).is_some_and(is_ours)
         };
         let Some(works) = stop.run_until_cancelled(check).await else { return };
         let pause = if works {

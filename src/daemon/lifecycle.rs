@@ -56,9 +56,7 @@ impl Daemon {
         let engine = engine.await?;
         check_early(&options, Some(&engine.info))?;
         check_alone(&engine).await?;
-        if names.is_none() {
-            Names::clear_leftovers().await;
-        }
+        Names::clear_leftovers(options.settings.names.as_ref()).await;
 
         let mut machine = Machine::open().await?;
         let handover = machine.listeners.handover.clone();

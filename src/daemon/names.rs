@@ -57,15 +57,24 @@ impl Names {
         local::hosts_file().clear().and(unrouted)
     }
 
-    /// Takes out the names that a crashed kindlb has left, unless a running one keeps the block.
-    pub async fn clear_leftovers() {
-        let has_names = |peer: &Peer| {
-            options_of(&peer.identity).is_ok_and(|options| options.settings.names.is_some())
+    /// Takes out what an earlier kindlb has left, if neither these settings nor a running one need it.
+    pub async fn clear_leftovers(settings: Option<&NameSettings>) {
+        let is_in_use = async |is_needed: fn(&NameSettings) -> bool| {
+            let needs = |peer: &Peer| {
+                let options = options_of(&peer.identity);
+                options.is_ok_and(|own| own.settings.names.as_ref().is_some_and(is_needed))
+            };
+            settings.is_some_and(is_needed) || local::daemons().await.iter().any(needs)
         };
-        if local::hosts_file().has_block()
-            && !local::daemons().await.iter().any(has_names)
-            && let Err(error) = Self::clear().await
-        {
+        let mut outcome = Ok(());
+        if local::hosts_file().has_block() && !is_in_use(|_| true).await {
+            outcome = local::hosts_file().clear();
+        }
+        // On Linux the resolver forgets by itself, because kindlb's interface ends with its process.
+        if !cfg!(target_os = "linux") && !is_in_use(|names| names.dns).await {
+            outcome = outcome.and(local::SystemResolver::clear().await);
+        }
+        if let Err(error) = outcome {
             tracing::warn!(
                 "the names of an earlier kindlb stay: {}; use {}",
                 describe(&error),

@@ -174,11 +174,11 @@ impl Client {
         rule.check_stream(self.connection.address)?;
         let upstream = &rule.pick(fastrand::u64(..))?.upstream;
         let faults = Faults::find(&self.core.tables.borrow(), self, Some(&rule.route));
-        faults.strike(self, None).await?;
+        faults.without_delays().strike(self, None).await?;
         let opened = exchange::open_stream(self, &rule.route, upstream, hello.is_none()).await;
         trace::stream(self, &rule.route, None, opened.is_err());
         let (mut backend, pod) = opened.map_err(|refusal| rule.name_in(refusal))?;
-        faults.strike(self, Some(&pod)).await?;
+        faults.without_delays().strike(self, Some(&pod)).await?;
         tracing::debug!(
             "{}: a TLS connection from {} goes by the {}",
             self.port.owner,

@@ -146,7 +146,7 @@ pub async fn forward<'a>(
             backend_timeout.map(|limit| Instant::now() + limit).into_iter().chain(overall).min();
         trace.begin_attempt(upstream, to.endpoint);
         if !faults.is_empty() {
-            Box::pin(faults.strike(client, Some(&to.endpoint.front))).await?;
+            Box::pin(faults.strike_until(deadline, client, &to.endpoint.front)).await?;
         }
         let sending = send(core, &client.multiplexed, &to, head, next_body, body);
         let sent = match deadline {

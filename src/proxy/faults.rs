@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use tokio::time::sleep_until;
+use tokio::time::Instant;
 
 use super::client::Client;
 use super::shared::{Core, Tables};
 use crate::http::Refusal;
 use crate::model::{Front, ProxiedPort, RequestFault};
 use crate::stream::due_after;
-use crate::task::now;
+use crate::task::{now, sleep_until};
 
 /// The faults on one request or stream. It is empty, and has cost nothing, for almost all.
 #[derive(Default)]
@@ -43,6 +43,25 @@ impl Faults {
         self.0.is_empty()
     }
 
+    /// A stream gets its delay from [`Self::delay_in_stream`] instead.
+    pub fn without_delays(&self) -> Self {
+        Self(self.0.iter().map(|fault| RequestFault { delay: None, ..fault.clone() }).collect())
+    }
+
+    /// As [`Self::strike`] for one pod, which seems slow or dead only until the rule's timeout.
+    pub async fn strike_until(
+        &self,
+        deadline: Option<Instant>,
+        client: &Client,
+        pod: &Front,
+    ) -> Result<(), Refusal> {
+        tokio::select! {
+            biased;
+            outcome = self.strike(client, Some(pod)) => outcome,
+            () = sleep_until(deadline) => Ok(()),
+        }
+    }
+
     /// Carries out those for the pod behind this private frontend or, with `None`, those for every pod.
     pub async fn strike(&self, client: &Client, pod: Option<&Front>) -> Result<(), Refusal> {
         let is_due = |fault: &&RequestFault| match (&fault.pod, pod) {
@@ -67,7 +86,7 @@ impl Faults {
                 client.core.wait_for(fault.until.saturating_duration_since(now()), has_ended).await;
             }
             if let Some(delay) = fault.delay.map(|delay| delay.draw(now())) {
-                sleep_until(due_after(delay)).await;
+                sleep_until(Some(due_after(delay))).await;
             }
             if let Some(error) = fault.status.filter(|error| error.share.strikes()) {
                 let status = StatusCode::from_u16(error.code).unwrap_or(StatusCode::BAD_GATEWAY);

@@ -1,4 +1,4 @@
-//! Holds data back for a while, in order, and in bounded memory.
+//! Holds data back for a while, in bounded memory.
 
 use std::collections::VecDeque;
 use std::io;
@@ -29,6 +29,8 @@ pub fn due_after(delay: Duration) -> Instant {
 pub struct DelayLine {
     pieces: VecDeque<Piece>,
     held: usize,
+    /// How many of the pieces have no permit.
+    over_budget: usize,
 }
 
 struct Piece {
@@ -41,14 +43,26 @@ struct Piece {
 impl DelayLine {
     /// An empty line always has room, so that stalled clients cannot stop the others.
     pub fn has_room(&self) -> bool {
-        self.held < WINDOW && self.pieces.back().is_none_or(|last| last.permit.is_some())
+        self.held < WINDOW && self.over_budget == 0
     }
 
+    /// The bytes of a stream stay in order, so they also wait for those before them.
     pub fn push(&mut self, bytes: &[u8], delay: Duration) {
+        self.insert(self.pieces.len(), bytes, due_after(delay));
+    }
+
+    /// A datagram may overtake others, or jitter would add to the mean delay.
+    pub fn push_datagram(&mut self, bytes: &[u8], delay: Duration) {
+        let due = due_after(delay);
+        self.insert(self.pieces.partition_point(|piece| piece.due <= due), bytes, due);
+    }
+
+    fn insert(&mut self, place: usize, bytes: &[u8], due: Instant) {
         let cost = bytes.len() + OVERHEAD;
         let permit = BUDGET.try_acquire_many(cost as u32).ok();
         self.held += cost;
-        self.pieces.push_back(Piece { due: due_after(delay), bytes: bytes.into(), permit });
+        self.over_budget += usize::from(permit.is_none());
+        self.pieces.insert(place, Piece { due, bytes: bytes.into(), permit });
     }
 
     pub fn next_due(&self) -> Option<Instant> {
@@ -59,6 +73,7 @@ impl DelayLine {
     pub fn pop_due(&mut self) -> Option<Box<[u8]>> {
         let piece = self.pieces.pop_front_if(|piece| piece.due <= Instant::now())?;
         self.held -= piece.bytes.len() + OVERHEAD;
+        self.over_budget -= usize::from(piece.permit.is_none());
         Some(piece.bytes)
     }
 }
@@ -108,6 +123,19 @@ mod tests {
     use super::*;
 
     const DELAY: Duration = Duration::from_millis(200);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_datagram_waits_only_for_its_own_delay() {
+        let mut line = DelayLine::default();
+        line.push_datagram(b"slow", 2 * DELAY);
+        line.push_datagram(b"first", DELAY);
+        line.push_datagram(b"second", DELAY);
+
+        tokio::time::sleep(DELAY).await;
+
+        let due = Vec::from_iter(std::iter::from_fn(|| line.pop_due()));
+        assert_eq!(due, [&b"first"[..], b"second"].map(Box::from));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn bytes_and_the_end_come_late_and_a_window_of_them_is_under_way() {

@@ -155,7 +155,7 @@ async fn pass_replies_late(
         }
         let mut datagram = Vec::with_capacity(u16::MAX.into());
         if upstream.try_recv_buf(&mut datagram).is_ok() && line.has_room() {
-            line.push(&datagram, config.lock().draw_delay().unwrap_or_default());
+            line.push_datagram(&datagram, config.lock().draw_delay().unwrap_or_default());
         }
         consume_budget().await;
     }

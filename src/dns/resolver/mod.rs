@@ -9,7 +9,7 @@
 mod native;
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -30,8 +30,9 @@ impl SystemResolver {
     }
 
     /// Looks a name up as any program here would.
-    pub async fn finds(&self, name: &str) -> bool {
-        within(LOOKUP_TIMEOUT, lookup_host((name, 0))).await.is_ok()
+    pub async fn look_up(&self, name: &str) -> Vec<IpAddr> {
+        let found = within(LOOKUP_TIMEOUT, lookup_host((name, 0))).await;
+        found.into_iter().flatten().map(|socket| socket.ip()).collect()
     }
 
     /// Removes what any kindlb has left.

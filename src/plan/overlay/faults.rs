@@ -40,6 +40,7 @@ pub fn place(
         let only = pod.and_then(|pod| backend_named(pod, &served.balancer, frontend));
         if pod.is_none() || only.is_some() {
             placing.check_forwarded(served, front, frontend)?;
+            placing.check_same_pods(front, only, draft)?;
             forwarded.push((served, front, only));
         }
     }
@@ -218,6 +219,29 @@ impl<'a> Placing<'a> {
         Ok(())
     }
 
+    /// A front's delay and its resets are for the same backends, which are one or all.
+    fn check_same_pods(
+        &self,
+        front: Front,
+        only: Option<Backend>,
+        draft: &Draft,
+    ) -> Result<(), Failure> {
+        let earlier =
+            draft.fronts.get(&front).filter(|own| own.delay.is_some() || own.reset.is_some());
+        let changes_front = self.fault.delay.is_some() || self.reset_at(front).is_some();
+        if changes_front && earlier.is_some_and(|earlier| earlier.only != only) {
+            return Err(Failure::new(
+                format!("{} has a delay or resets with another --pod, or none", front.port),
+                "end those first, with --clear",
+            ));
+        }
+        Ok(())
+    }
+
+    fn reset_at(&self, front: Front) -> Option<Share> {
+        self.fault.reset.filter(|_| front.port.protocol == Protocol::Tcp)
+    }
+
     fn change_front(
         &self,
         served: &Served,
@@ -226,7 +250,7 @@ impl<'a> Placing<'a> {
         delay: Option<Delay>,
         draft: &mut Draft,
     ) {
-        let reset = self.fault.reset.filter(|_| front.port.protocol == Protocol::Tcp);
+        let reset = self.reset_at(front);
         if delay.is_none() && reset.is_none() {
             return;
         }

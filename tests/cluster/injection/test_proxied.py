@@ -58,6 +58,17 @@ def test_a_route_has_its_fault_to_itself(desk, gateway):
     assert get(desk.client, address, "/other")[0] == 200
 
 
+def test_a_pod_with_a_fault_runs_into_the_timeout_of_its_rule(second, api, desk):
+    gateway, (pod,) = api.gateway(), second.backends
+    route = api.route(gateway, rule(api.backend(), "/") | {"timeouts": {"backendRequest": "1s"}})
+    address = gateway.programmed()
+    eventually(lambda: answer(desk.client, address, "/"))
+
+    desk.fault(f"httproute/{route.name}", "--blackhole", f"--pod={pod.name}")
+
+    assert get(desk.client, address)[0] == 504
+
+
 def test_an_ingress_has_its_faults_to_itself_and_no_retry_hides_a_pods(main, desk):
     bad, good = (pod.name for pod in main.backends)
     service = main.service(type="ClusterIP")

@@ -151,6 +151,8 @@ def test_a_fault_for_one_pod_spares_the_other(main, desk):
     assert {(slow, True), (other, False)} <= samples
     assert (slow, False) not in samples
 
+    assert "another --pod" in desk.refusal(service.name, "--reset=50%", f"--pod={other}")
+
     desk.fault(service.name, "--blackhole", f"--pod={slow}")
     reached = set()
     for _ in range(24):

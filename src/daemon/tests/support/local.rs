@@ -75,8 +75,8 @@ impl SystemResolver {
         Err(anyhow!("systemd-resolved does not run here"))
     }
 
-    pub async fn finds(&self, _: &str) -> bool {
-        false
+    pub async fn look_up(&self, _: &str) -> Vec<std::net::IpAddr> {
+        Vec::new()
     }
 
     pub async fn clear() -> Result<()> {
