@@ -45,10 +45,13 @@ def test_a_delay_holds_or_is_refused_with_the_cause(service, shell, real_engine,
     assert is_delayed(host.http, service.address())
 
 
-def test_the_proxy_protocol_has_this_machines_address(laptop, kindlb):
+def test_the_proxy_protocol_has_this_machines_address(laptop, kindlb, way):
     service = laptop.service(tcp(7, ECHO), annotations={"kindlb.dev/proxy-protocol": "v1"})
     address = service.reachable()
 
     with host.connect(address, 7) as stream, stream.makefile("rb") as reader:
         client, port = stream.getsockname()
+        if way == "link":
+            # There this machine stands in for the gateway, as it is on a rootful engine.
+            client = laptop.network.gateway()
         assert reader.readline() == f"PROXY TCP4 {client} {address} {port} 7\r\n".encode()

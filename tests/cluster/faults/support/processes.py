@@ -6,7 +6,7 @@ import signal
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness import lab
+from harness import engine, lab
 from harness.commands import run
 from harness.wait import wait_for
 
@@ -70,6 +70,8 @@ def engine_stopped():
     finally:
         lab.command("start-engine")
         _set_live_restore(False)
+        for node in engine.containers("label=io.x-k8s.kind.role", "status=running"):
+            run("docker", "exec", node, "expose-resolver")
 
 
 def _set_live_restore(is_on):
