@@ -23,7 +23,14 @@ pub fn locations(
 ) -> Vec<LocationReport> {
     let Some(proxied) = plan.proxied.get(&served.balancer.owner) else { return Vec::new() };
     let working = endpoints.iter().filter(|endpoint| endpoint.problem.is_none());
-    let working = working.map(|endpoint| endpoint.backend.as_str()).collect();
+    let mut working: HashSet<_> = working.map(|endpoint| endpoint.backend.as_str()).collect();
+    // One backend that answers makes the object ready, while another's first probe may be under way.
+    let upstreams = served.upstreams();
+    let proven = upstreams.iter().filter(|upstream| upstream.observed.health.state.answers());
+    let proven: HashSet<_> = proven.map(|upstream| upstream.name.as_str()).collect();
+    if !proven.is_empty() {
+        working.retain(|name| proven.contains(name));
+    }
     let finder = Finder { tables: &proxied.tables, working };
     match &served.source {
         Source::Service(_) => Vec::new(),
