@@ -17,6 +17,7 @@ use hyper_util::server::conn::auto;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
 use super::batching::{AfterReset, Batching};
@@ -27,6 +28,7 @@ use super::http1::{ClientStream, last_response};
 use super::limits::{CONNECTION_WINDOW, MAX_HEAD_BYTES, STREAM_WINDOW};
 use super::shared::Core;
 use super::socket::Socket;
+use super::threads::{Threads, move_to};
 use super::tls::Hello;
 use super::{exchange, request, trace};
 use crate::error::describe;
@@ -50,13 +52,17 @@ const AT_CONNECTION_LIMIT: &str = "the proxy has as many connections as its limi
 pub fn listen(
     wanted: &ProxySocket,
     handover: &Handover,
-    core: Arc<Core>,
+    core: &Arc<Core>,
+    threads: &Arc<Threads>,
 ) -> io::Result<(u16, Task)> {
+    let thread = threads.next()?;
+    let _there = thread.enter();
     let listener = Listener::open((wanted.address, 0).into(), handover)?;
-    Ok((listener.address.port(), spawn(serve(listener, wanted.port.clone(), core))))
+    let port = listener.address.port();
+    Ok((port, spawn(serve(listener, wanted.port.clone(), core.clone(), threads.clone()))))
 }
 
-async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>) {
+async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>, threads: Arc<Threads>) {
     let log_prefix = format!("{}: ", port.owner);
     loop {
         let Accepted { stream, from, host_port } = listener.accept(&log_prefix).await;
@@ -77,8 +83,11 @@ async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>) {
         if faults::may_reset(&core.tables.borrow(), &port) {
             client.resettable = Some(Shared::new(SockRef::from(&stream).try_clone().ok()));
         }
+        // Another thread may fail to start, when no descriptor is left.
+        let thread = threads.next().unwrap_or_else(|_| Handle::current());
+        let Ok(stream) = move_to(&thread, stream) else { continue };
         let socket = Socket { stream, _permit, _frontend: None };
-        tokio::spawn(async move {
+        thread.spawn(async move {
             if let Err(error) = client.serve(socket).await {
                 tracing::debug!(
                     "{owner}: the connection from {from} has ended: {}",
@@ -174,11 +183,12 @@ impl Client {
         rule.check_stream(self.connection.address)?;
         let upstream = &rule.pick(fastrand::u64(..))?.upstream;
         let faults = Faults::find(&self.core.tables.borrow(), self, Some(&rule.route));
-        faults.without_delays().strike(self, None).await?;
+        let at_once = faults.without_delays();
+        at_once.strike(self, None).await?;
         let opened = exchange::open_stream(self, &rule.route, upstream, hello.is_none()).await;
         trace::stream(self, &rule.route, None, opened.is_err());
         let (mut backend, pod) = opened.map_err(|refusal| rule.name_in(refusal))?;
-        faults.without_delays().strike(self, Some(&pod)).await?;
+        at_once.strike(self, Some(&pod)).await?;
         tracing::debug!(
             "{}: a TLS connection from {} goes by the {}",
             self.port.owner,

@@ -1,6 +1,4 @@
 //! The proxy for HTTP, gRPC and TLS. It reads a snapshot of the route tables, and decides nothing itself.
-//!
-//! It has a runtime of its own with a thread for each core, and all threads share its sockets and its pool.
 
 mod accept;
 mod batching;
@@ -27,6 +25,7 @@ mod socket;
 mod stall;
 mod tally;
 mod tap;
+mod threads;
 mod tls;
 mod trace;
 mod transport;
@@ -35,7 +34,6 @@ mod watchers;
 mod x509v1;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::sync::Arc;
 
 use prometheus_client::metrics::counter::Counter;
@@ -47,6 +45,7 @@ use self::pool::Pool;
 use self::shared::Core;
 pub use self::shared::Tables;
 pub use self::tally::{RouteTally, Tallies, Tally};
+use self::threads::Threads;
 use self::tls::Configs;
 pub use self::watchers::{Meter, Tap, Watchers};
 use crate::authority::Authority;
@@ -54,14 +53,13 @@ use crate::handover::Handover;
 use crate::http::Limiter;
 use crate::model::{Health, ProxySocket, ProxyState, Reason};
 use crate::os;
-use crate::stream::Workers;
 use crate::task::Task;
 
 /// Beyond this many connections from clients, or to pods, new ones are refused.
 const MOST_CLIENTS: usize = 32_768;
 
 pub struct Proxy {
-    workers: Workers,
+    threads: Arc<Threads>,
     core: Arc<Core>,
     handover: Handover,
     alerts: Alerts,
@@ -88,8 +86,8 @@ impl Proxy {
             watchers: Arc::default(),
             clients: Room::new(clients, &alerts),
         };
-        let workers = Workers::named("proxy").polling_after(batching::TASKS_BETWEEN_POLLS);
-        Self { workers, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
+        let threads = Arc::new(Threads::new());
+        Self { threads, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
     }
 
     /// Without an authority, the hosts that have no Secret get self-signed certificates.
@@ -108,17 +106,13 @@ impl Proxy {
         let mut has_changed = false;
         for &socket in wanted {
             if !matches!(self.sockets.get(socket), Some(Ok(_))) {
-                let opened = self.open(socket).map_err(|error| error.to_string());
+                let opened = accept::listen(socket, &self.handover, &self.core, &self.threads)
+                    .map_err(|error| error.to_string());
                 has_changed |= opened.is_ok() || !self.sockets.contains_key(socket);
                 self.sockets.insert(socket.clone(), opened);
             }
         }
         has_changed
-    }
-
-    fn open(&mut self, wanted: &ProxySocket) -> io::Result<(u16, Task)> {
-        let _in_workers = self.workers.enter()?;
-        accept::listen(wanted, &self.handover, self.core.clone())
     }
 
     pub fn state(&self) -> ProxyState {

@@ -13,6 +13,7 @@ use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
+use thread_local::ThreadLocal;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -111,7 +112,8 @@ impl Drop for Lease {
 
 pub struct Pool {
     pub room: Room,
-    idle: IdleConnections,
+    /// Each thread reuses only the connections that it has opened, and whose events it waits for.
+    idle: ThreadLocal<IdleConnections>,
     /// Each open socket holds a clone of its frontend's value.
     frontends_in_use: Shared<HashMap<Front, Arc<()>>>,
     /// The round-robin position of each upstream, by its ID.
@@ -122,7 +124,7 @@ impl Pool {
     pub fn new(room: Room) -> Self {
         Self {
             room,
-            idle: IdleConnections::default(),
+            idle: ThreadLocal::new(),
             frontends_in_use: Shared::default(),
             positions: Shared::default(),
         }
@@ -191,7 +193,8 @@ impl Pool {
             tokio::spawn(driver.with_upgrades());
             Connection::Http1(sender)
         };
-        let sender = Sender::new(connection, self.idle.return_handle(to.key()), client);
+        let return_handle = self.idle.get_or_default().return_handle(to.key());
+        let sender = Sender::new(connection, return_handle, client);
         Ok(Lease { sender: Some(sender), is_reused: false })
     }
 
@@ -201,7 +204,7 @@ impl Pool {
         {
             Sender::Http2(stream)
         } else {
-            let (connection, return_handle) = self.idle.take(to.key())?;
+            let (connection, return_handle) = self.idle.get_or_default().take(to.key())?;
             Sender::new(connection, return_handle, client)
         };
         Some(Lease { sender: Some(sender), is_reused: true })

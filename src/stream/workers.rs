@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tokio::runtime::{Builder, EnterGuard, Runtime};
+use tokio::runtime::{Builder, EnterGuard, Handle, Runtime};
 
 /// The threads start when they are first needed, and so cost nothing where no traffic passes.
 pub struct Workers {
@@ -17,16 +17,21 @@ impl Workers {
         Self { builder, runtime: None }
     }
 
-    /// Has a busy thread run this many tasks before it polls for I/O.
-    pub fn polling_after(mut self, tasks: u32) -> Self {
-        self.builder.event_interval(tasks);
-        self
+    /// One thread. While it is busy, it runs `tasks_between_polls` tasks before it polls for I/O.
+    pub fn single(name: &str, tasks_between_polls: u32) -> Self {
+        let mut workers = Self::named(name);
+        workers.builder.worker_threads(1).event_interval(tasks_between_polls);
+        workers
+    }
+
+    pub fn handle(&mut self) -> io::Result<&Handle> {
+        let runtime = self.runtime.take().map_or_else(|| self.builder.build(), Ok)?;
+        Ok(self.runtime.insert(runtime).handle())
     }
 
     /// The sockets and tasks that are made while the guard lives belong to these threads.
     pub fn enter(&mut self) -> io::Result<EnterGuard<'_>> {
-        let runtime = self.runtime.take().map_or_else(|| self.builder.build(), Ok)?;
-        Ok(self.runtime.insert(runtime).enter())
+        Ok(self.handle()?.enter())
     }
 }
 
