@@ -25,7 +25,16 @@ pub enum HelperRole {
     Portmap,
     /// Holds a stopped node's address for the moment in which another helper takes its own.
     Placeholder,
+    /// Holds a balancer's address in Podman's books.
+    Reservation,
     Lock,
+}
+
+impl HelperRole {
+    /// Returns how the names of this role's containers on the network begin.
+    pub fn name_on(self, network: &str) -> String {
+        format!("kindlb-{self}-{network}")
+    }
 }
 
 #[derive(Clone, Debug)]

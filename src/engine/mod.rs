@@ -12,6 +12,7 @@ mod hold;
 mod inventory;
 mod lock;
 mod others;
+mod reserve;
 mod start;
 mod watch;
 

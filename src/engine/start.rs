@@ -116,7 +116,7 @@ impl Engine {
         spec: &HelperSpec,
         address: Option<IpAddr>,
     ) -> Result<String> {
-        let stem = format!("kindlb-{}-{}", spec.role, spec.network.name);
+        let stem = spec.role.name_on(&spec.network.name);
         let taken = self.helpers().await?;
         let names =
             std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
@@ -130,7 +130,7 @@ impl Engine {
         anyhow::bail!("other containers have the name {stem}, and the ones after it")
     }
 
-    async fn create_and_start(
+    pub(super) async fn create_and_start(
         &self,
         name: Option<String>,
         body: ContainerCreateBody,
@@ -189,16 +189,16 @@ fn forwarding_body(spec: &HelperSpec, address: Option<IpAddr>) -> ContainerCreat
     host.port_bindings = Some(spec.portmaps.iter().map(binding).collect());
     body.exposed_ports =
         Some(spec.portmaps.iter().map(|request| request.inside.to_string()).collect());
-    body.networking_config = address.map(|address| {
-        let ipam =
-            EndpointIpamConfig { ipv4_address: Some(address.to_string()), ..Default::default() };
-        // With a new MAC address, a stale neighbour entry would hide the container for 8 s.
-        let mac_address = Some(mac_address([0x02, 0x6b].into_iter().chain(octets(address))));
-        let endpoint =
-            EndpointSettings { ipam_config: Some(ipam), mac_address, ..Default::default() };
-        NetworkingConfig { endpoints_config: Some([(spec.network.name.clone(), endpoint)].into()) }
-    });
+    body.networking_config = address.map(|address| at_address(&spec.network.name, address));
     body
+}
+
+pub(super) fn at_address(network: &str, address: IpAddr) -> NetworkingConfig {
+    let ipam = EndpointIpamConfig { ipv4_address: Some(address.to_string()), ..Default::default() };
+    // With a new MAC address, a stale neighbour entry would hide the container for 8 s.
+    let mac_address = Some(mac_address([0x02, 0x6b].into_iter().chain(octets(address))));
+    let endpoint = EndpointSettings { ipam_config: Some(ipam), mac_address, ..Default::default() };
+    NetworkingConfig { endpoints_config: Some([(network.to_owned(), endpoint)].into()) }
 }
 
 /// `/proc/sys` is read-only inside a container that is not privileged, so all of it is set here.

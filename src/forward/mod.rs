@@ -148,8 +148,10 @@ impl<K: Kernel> Forwarder<K> {
 
         let added = if is_known { steps.added } else { routes.iter().collect() };
         let added = self.add_routes(&added, &wanted).await;
+        let to_take_back = &reserved(&wanted) - &reserved(&self.written);
         (self.written, self.knows_rules) = (wanted, true);
         let removed = self.kernel.change_routes(Verb::Remove, &steps.obsolete).await;
+        held.retain(|route| route.address().is_none_or(|address| !to_take_back.contains(&address)));
         self.announce(&held, &routes).await;
         let was_damaged = std::mem::take(&mut self.was_damaged);
         if !self.stale.is_empty() {
@@ -272,6 +274,10 @@ impl<K: Kernel> Forwarder<K> {
             }
         }
     }
+}
+
+fn reserved(segments: &[Segment]) -> BTreeSet<IpAddr> {
+    segments.iter().flat_map(|segment| &segment.site.reserved).copied().collect()
 }
 
 /// Returns the flows that the change from `old` to `new` makes stale.

@@ -47,6 +47,8 @@ pub struct Site {
     /// Where neighbours reach the proxy, if they are sent to its network namespace on the link.
     pub proxy_namespace: Vec<IpAddr>,
     pub faults: Vec<PacketFault>,
+    /// The addresses that a container reserves for us. It announces one as its own when it starts.
+    pub reserved: BTreeSet<IpAddr>,
 }
 
 /// The top byte of the conntrack and packet marks. kube-proxy and WireGuard use the low 16 bits,

@@ -140,6 +140,7 @@ impl ContainerServing {
         let dns = self.connectivity.as_ref().and_then(|found| context.dns_frontends(found));
         segment.frontends.extend(dns.unwrap_or_default());
         segment.site.faults = plan.packet_faults(&network.name);
+        segment.site.reserved = context.reserved.clone();
         forwarder.apply(vec![segment.clone()]).await?;
         self.link.apply(context, &shell, &segment).await;
 

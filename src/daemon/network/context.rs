@@ -1,6 +1,6 @@
 //! What a network's task needs to know in one pass, and how it gets a container from that.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -33,6 +33,8 @@ pub struct NetworkContext {
     pub environment: Arc<Environment>,
     pub pass: Arc<Pass>,
     pub network: Network,
+    /// The balancers' addresses that have a [reservation](super::reservations).
+    pub reserved: BTreeSet<IpAddr>,
     /// Wakes the network's task.
     pub wake: Wake,
 }
@@ -46,14 +48,18 @@ impl NetworkContext {
         &self.environment.engine
     }
 
-    /// Starts a container from the first image that has the tools.
-    pub async fn start(&self, role: HelperRole, portmaps: &[PortmapRequest]) -> Result<Container> {
-        let images = match &self.options().forwarder_image {
+    /// Returns the images that our containers may run, with the best first.
+    pub fn images(&self) -> Vec<String> {
+        match &self.options().forwarder_image {
             Some(image) => vec![image.clone()],
             None => self.pass.inventory.node_images(&self.network.name),
-        };
+        }
+    }
+
+    /// Starts a container from the first image that has the tools.
+    pub async fn start(&self, role: HelperRole, portmaps: &[PortmapRequest]) -> Result<Container> {
         let mut outcome = Err(unsuitable_image("no node has an image"));
-        for image in images {
+        for image in self.images() {
             let (network, inventory) = (self.network.clone(), self.pass.inventory.clone());
             let (portmaps, spare_addresses) = (portmaps.to_vec(), self.spare_addresses());
             let spec = HelperSpec { role, network, inventory, image, portmaps, spare_addresses };

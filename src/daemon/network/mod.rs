@@ -6,6 +6,7 @@ mod context;
 mod link;
 mod pool_watch;
 mod portmaps;
+mod reservations;
 mod retry;
 mod route;
 mod serving;
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use self::context::{NetworkContext, Unservable};
 pub use self::context::{bridge_site, container_segment, local_bridge};
 use self::portmaps::Portmaps;
+use self::reservations::Reservations;
 use self::retry::Retry;
 pub use self::route::{is_routed, machine_addresses};
 use self::serving::Serving;
@@ -58,6 +60,7 @@ pub struct NetworkTask {
     retire: CancellationToken,
     wake: Wake,
     serving: Serving,
+    reservations: Reservations,
     /// The value last sent to the planner.
     forwarding: Option<Forwarding>,
     last_inventory: Arc<Inventory>,
@@ -105,6 +108,7 @@ impl NetworkTask {
             retire,
             wake: Wake::default(),
             serving: Serving::Undecided,
+            reservations: Reservations::default(),
             forwarding: None,
             last_inventory: Arc::default(),
             retry: Retry::default(),
@@ -154,7 +158,11 @@ impl NetworkTask {
             let Some(newest) = self.latest_context() else { return };
             context = newest;
             let outcome = match prepared {
-                Ok(()) => self.serving.apply(&context).await,
+                Ok(()) => {
+                    self.reservations.apply(&context).await;
+                    context.reserved = self.reservations.addresses.clone();
+                    self.serving.apply(&context).await
+                }
                 failed => failed,
             };
             self.unservable =
@@ -171,7 +179,8 @@ impl NetworkTask {
         let network = pass.inventory.active_network(&self.name)?.clone();
         let (environment, wake) = (self.environment.clone(), self.wake.clone());
         let is_ours = network.id == self.id && !self.retire.is_cancelled();
-        is_ours.then_some(NetworkContext { environment, pass, network, wake })
+        let reserved = self.reservations.addresses.clone();
+        is_ours.then_some(NetworkContext { environment, pass, network, reserved, wake })
     }
 
     /// A plan that was made without `adopted` would remove it from the kernel.
@@ -251,6 +260,7 @@ impl NetworkTask {
     }
 
     async fn audit(&mut self) {
+        self.reservations.audit();
         let Some(container) = self.serving.container_mut() else { return };
         if let Err(error) = container.audit().await {
             tracing::debug!("network {}: cannot check the rules: {error:#}", self.name);

@@ -71,6 +71,7 @@ impl Serving {
         match (role, self) {
             (HelperRole::Forwarder, Self::Container(container)) => container.forwarder.is_some(),
             (HelperRole::Portmap, _) => self.portmaps().is_some(),
+            (HelperRole::Reservation, _) => true,
             _ => false,
         }
     }
@@ -203,6 +204,7 @@ fn bridge_segment(context: &NetworkContext, bridge: &str, dns: Frontends) -> Seg
     let mut segment = Segment { site, frontends: context.pass.plan.frontends(&network.name) };
     segment.frontends.extend(dns);
     segment.site.faults = context.pass.plan.packet_faults(&network.name);
+    segment.site.reserved = context.reserved.clone();
     if !segment.proxy_sockets().is_empty() {
         let address_in = |subnet| namespace_address(network, subnet, &segment.frontends);
         segment.site.proxy_namespace = network.subnets.iter().filter_map(address_in).collect();

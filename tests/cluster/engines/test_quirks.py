@@ -14,7 +14,7 @@ from harness.manifests import udp
 from harness.observe import choice, helpers, portmaps
 from harness.reports import wait_for_warning, warnings
 from harness.specs import IPS
-from harness.wait import eventually
+from harness.wait import eventually, wait_for
 
 from .marks import on_podman, only_on
 
@@ -35,6 +35,38 @@ def test_kindlbs_containers_take_no_turn_that_would_move_a_service(laptop, launc
     assert (service.reachable(), portmaps(service)) == (next_in_turn, published)
     assert warnings(service) == []
     assert host.http(next_in_turn)
+
+
+@on_podman
+def test_others_containers_pass_over_a_services_address(laptop, launcher):
+    def take_turn():
+        with engine.plain_container() as container:
+            return ip_address(container.address())
+
+    def reservations():
+        return [container.address() for container in helpers("reservation")]
+
+    launcher.serve(TUNNEL)
+    # Further than kindlb looks ahead.
+    address = take_turn() + 40
+    service = laptop.service(annotations={IPS: str(address)})
+    assert service.reachable() == str(address)
+    published = portmaps(service)
+    assert reservations() == []
+
+    given = [take_turn() for _ in range(12)]
+    wait_for(lambda: reservations() == [str(address)], "the reservation")
+    # A neighbour would believe the reservation's announcement for half a minute.
+    eventually(lambda: host.http(str(address), timeout=1), timeout=3)
+    while given[-1] < address:
+        given.append(take_turn())
+
+    assert given[-2:] == [address - 1, address + 1]
+    assert (service.reachable(), portmaps(service)) == (str(address), published)
+    assert warnings(service) == []
+    with engine.plain_container():
+        wait_for(lambda: reservations() == [], "the reservation to go")
+    assert host.http(str(address))
 
 
 @on_podman
