@@ -158,10 +158,7 @@ impl Hops<'_> {
         let attempts = self.attempt_all(portmaps.into_values(), Path::Relayed).await;
         let help = if self.report.is_some() { RETRY.to_owned() } else { start() };
         let finding = judge(&attempts, self.has_answered(), &help);
-        match self.check_sources() {
-            Err(kept_out) if finding.status == Status::Failed => kept_out,
-            _ => finding,
-        }
+        self.kept_out().filter(|_| finding.status == Status::Failed).unwrap_or(finding)
     }
 
     fn aliases(&self, local: &io::Result<HashSet<IpAddr>>) -> Finding {
@@ -185,20 +182,19 @@ impl Hops<'_> {
         Finding::failed(what, condition.map_or(otherwise, |condition| condition.message.clone()))
     }
 
-    /// Fails if the source ranges leave this machine out.
-    fn check_sources(&self) -> Result<(), Finding> {
+    /// Returns a failure if the source ranges leave this machine out.
+    fn kept_out(&self) -> Option<Finding> {
         let subnets = &self.network.subnets;
-        for (front, frontend) in self.tried() {
-            if !subnets.iter().any(|subnet| frontend.sources.admit(subnet.gateway)) {
-                let subnet = subnets.iter().find(|subnet| subnet.family() == front.family());
-                let own = join(subnet.map(|subnet| IpNet::from(subnet.gateway)), "");
-                return Err(Finding::failed(
-                    format!("the source ranges of {front} leave this machine out"),
-                    format!("add {own}, which this machine counts as, to loadBalancerSourceRanges"),
-                ));
-            }
-        }
-        Ok(())
+        let admits = |frontend: &Frontend| {
+            subnets.iter().any(|subnet| frontend.sources.admit(subnet.gateway))
+        };
+        let (front, _) = self.tried().find(|(_, frontend)| !admits(frontend))?;
+        let subnet = subnets.iter().find(|subnet| subnet.family() == front.family());
+        let own = join(subnet.map(|subnet| IpNet::from(subnet.gateway)), "");
+        Some(Finding::failed(
+            format!("the source ranges of {front} leave this machine out"),
+            format!("add {own}, which this machine counts as, to loadBalancerSourceRanges"),
+        ))
     }
 
     async fn address(&self) -> Finding {
@@ -211,7 +207,7 @@ impl Hops<'_> {
                 );
             }
         };
-        if let Err(kept_out) = self.check_sources() {
+        if let Some(kept_out) = self.kept_out() {
             return kept_out;
         }
         let goes_to_pods = self.tried().any(|(_, frontend)| frontend.routing.to_pods);

@@ -41,13 +41,13 @@ pub struct StrayHost<'a> {
 impl StrayHost<'_> {
     /// `names` are the daemon's, and `None` without `--names`.
     pub fn remedy(&self, names: Option<&NameSettings>) -> String {
-        let Self { host, port, is_for_wildcard, is_written } = *self;
+        let Self { host, port, is_written, .. } = *self;
         if is_localhost(host) {
             let outside = if port < 1024 { port + 8000 } else { port };
             format!(
                 "open a port of localhost with the annotation `{HOST_PORTS}: \"{port}:{outside}\"`"
             )
-        } else if let Some(flags) = missing_flags(host, is_for_wildcard, names) {
+        } else if let Some(flags) = self.missing_flags(names) {
             format!(
                 "name the host with {}",
                 System::THIS.privileged(&format!("kindlb restart {flags}"))
@@ -58,32 +58,36 @@ impl StrayHost<'_> {
             "`kindlb status` shows any conflict, and any wildcard that this machine does not resolve".to_owned()
         }
     }
-}
 
-/// Returns the flags with which a restart would give `host` a name, unless it needs none.
-fn missing_flags(
-    host: &str,
-    is_for_wildcard: bool,
-    names: Option<&NameSettings>,
-) -> Option<String> {
-    let settings = names.cloned().unwrap_or_default();
-    let mut flags = Vec::new();
-    if is_for_wildcard && !settings.dns {
-        flags.push("--dns".to_owned());
-    } else if names.is_none() {
-        flags.push("--names".to_owned());
+    /// Returns the flags with which a restart would give the host a name, unless it needs none.
+    fn missing_flags(&self, names: Option<&NameSettings>) -> Option<String> {
+        let settings = names.cloned().unwrap_or_default();
+        let mut flags = Vec::new();
+        if self.is_for_wildcard && !settings.dns {
+            flags.push("--dns".to_owned());
+        } else if names.is_none() {
+            flags.push("--names".to_owned());
+        }
+        if !settings.allows(self.host) {
+            // The flag replaces all the values that it had.
+            let domains = settings.domains.iter().map(String::as_str).chain([self.host]);
+            flags.push(format!("--domain {}", join(domains, ",")));
+        }
+        (!flags.is_empty()).then(|| flags.join(" "))
     }
-    if !settings.allows(host) {
-        // The flag replaces all the values that it had.
-        let domains = settings.domains.iter().map(String::as_str).chain([host]);
-        flags.push(format!("--domain {}", join(domains, ",")));
-    }
-    (!flags.is_empty()).then(|| flags.join(" "))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn missing_flags(
+        host: &str,
+        is_for_wildcard: bool,
+        names: Option<&NameSettings>,
+    ) -> Option<String> {
+        StrayHost { host, port: 80, is_for_wildcard, is_written: false }.missing_flags(names)
+    }
 
     #[test]
     fn only_the_flags_that_are_missing_are_named() {

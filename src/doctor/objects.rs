@@ -11,7 +11,7 @@ use super::selection::Chosen;
 use super::service::ServiceWalk;
 use super::{Diagnosis, Finding, proxied, state};
 use crate::daemon::Survey;
-use crate::model::{ObjectId, ObjectKind, ObjectName, Owner, OwnerKind, RouteReport};
+use crate::model::{ObjectId, ObjectKind, ObjectName, Owner, OwnerKind, RouteReport, State};
 
 /// An object spends nearly all its time waiting for connections, which have a limit of their own.
 const CONCURRENT_OBJECTS: usize = 256;
@@ -79,7 +79,12 @@ impl<'a> Walker<'a> {
                 proxied::why_unserved(self.survey, objects, &owner, chosen.are_named, &said);
             return diagnosis.note(state::hop_of(id.kind), owner, finding);
         }
-        proxied::walk(diagnosis, self.survey, &self.balancers, &owner, &said).await
+        let report = proxied::note_served(diagnosis, self.survey, &owner)?;
+        state::note(diagnosis, id, report, &said)?;
+        if report.state == State::Ready {
+            proxied::note_pods(diagnosis, &owner, self.survey.report()?.proxied(&owner)?);
+        }
+        self.balancers.walk(diagnosis, self.survey.served(&owner)?).await
     }
 
     /// Returns `None` for a Service that has been made since its cluster was read.
@@ -95,22 +100,20 @@ impl<'a> Walker<'a> {
         })
     }
 
+    /// Returns the messages of those routes of a Gateway that have findings of their own.
     fn messages_of_routes(&self, owner: &Owner, chosen: &BTreeSet<ObjectId>) -> Vec<&'a str> {
         if owner.kind != OwnerKind::Gateway {
             return Vec::new();
         }
-        let is_chosen = |route: &&RouteReport| route.id().is_some_and(|id| chosen.contains(&id));
         // A route has a Gateway that nobody serves only in its message.
         let (name, mention) = (owner.object.to_string(), format!("Gateway {} ", owner.object));
-        let all = self.survey.report().into_iter().flat_map(|report| &report.routes);
-        let routes = all
-            .filter(|route| route.message.is_some() && *route.cluster == *owner.cluster)
-            .filter(is_chosen);
-        let messages = routes.filter_map(|route| Some((route, route.message.as_deref()?)));
-        messages
-            .filter(|(route, message)| route.gateways.contains(&name) || message.contains(&mention))
-            .map(|(_, message)| message)
-            .collect()
+        let message_of = |route: &'a RouteReport| {
+            let message = route.message.as_deref().filter(|_| *route.cluster == *owner.cluster)?;
+            let is_on_gateway = route.gateways.contains(&name) || message.contains(&mention);
+            (is_on_gateway && chosen.contains(&route.id()?)).then_some(message)
+        };
+        let routes = self.survey.report().into_iter().flat_map(|report| &report.routes);
+        routes.filter_map(message_of).collect()
     }
 
     async fn route(&self, diagnosis: &mut Diagnosis, id: &ObjectId, chosen: &Chosen) -> Option<()> {

@@ -2,34 +2,11 @@
 
 use itertools::Itertools;
 
-use super::balancer::Balancers;
 use super::{Diagnosis, Finding, state};
 use crate::daemon::Survey;
 use crate::model::text::{join, join_first};
-use crate::model::{
-    BalancerReport, EndpointReport, ObjectId, Objects, Owner, OwnerKind, State, System,
-};
+use crate::model::{BalancerReport, ObjectId, Objects, Owner, OwnerKind, ProxiedReport, System};
 use crate::plan::ingress::Server;
-
-/// `said` are the messages of those routes of a Gateway that have findings of their own.
-pub async fn walk(
-    diagnosis: &mut Diagnosis,
-    survey: &Survey,
-    balancers: &Balancers<'_>,
-    owner: &Owner,
-    said: &[&str],
-) -> Option<()> {
-    let id = ObjectId::from(owner.clone());
-    let report = note_served(diagnosis, survey, owner)?;
-    state::note(diagnosis, &id, report, said)?;
-    if report.state == State::Ready {
-        let endpoints = &survey.report()?.proxied(owner)?.endpoints;
-        for pods in endpoints.chunk_by(|one, next| one.backend == next.backend) {
-            diagnosis.note("pods", format!("{owner}: {}", pods[0].backend), sends_to(pods));
-        }
-    }
-    balancers.walk(diagnosis, survey.served(owner)?).await
-}
 
 /// Returns the daemon's report. Only a state that answers is noted here.
 pub fn note_served<'a>(
@@ -48,9 +25,12 @@ pub fn note_served<'a>(
     diagnosis.note(hop, owner, finding).and(report)
 }
 
-fn sends_to(pods: &[EndpointReport]) -> Finding {
-    let names = pods.iter().map(|pod| &pod.endpoint).unique();
-    Finding::ok(format!("the proxy sends to {}", join_first(3, names, ", ")))
+pub fn note_pods(diagnosis: &mut Diagnosis, owner: &Owner, report: &ProxiedReport) {
+    for pods in report.endpoints.chunk_by(|one, next| one.backend == next.backend) {
+        let names = pods.iter().map(|pod| &pod.endpoint).unique();
+        let finding = Finding::ok(format!("the proxy sends to {}", join_first(3, names, ", ")));
+        diagnosis.note("pods", format!("{owner}: {}", pods[0].backend), finding);
+    }
 }
 
 pub fn needs_daemon() -> Finding {

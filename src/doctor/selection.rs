@@ -70,13 +70,11 @@ impl<'a> Catalog<'a> {
             let report = self.survey.report_on(&owner);
             let mut hosts = report.map(|report| report.names.clone()).unwrap_or_default();
             hosts.push(automatic_name(cluster, name));
-            let mut candidate = self.candidate(owner.into(), hosts);
             // One that is being deleted is no longer planned.
             if self.survey.options.settings.serves(service) {
-                candidate.is_served = true;
-                self.served.insert(candidate.id.clone());
+                self.served.insert(owner.clone().into());
             }
-            self.candidates.push(candidate);
+            self.candidates.push(self.candidate(owner.into(), hosts));
         }
     }
 

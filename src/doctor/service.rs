@@ -33,7 +33,7 @@ impl ServiceWalk<'_> {
                 problems.iter().map(|problem| &*problem.message).collect()
             }
         };
-        state::note_warnings(diagnosis, &id, warnings.into_iter(), &[]);
+        state::note_warnings(diagnosis, &id, &warnings, &[]);
         passed
     }
 

@@ -35,23 +35,19 @@ fn unsaid(message: &str, said: &[&str]) -> String {
     join(message.split("; ").filter(|cause| !is_said(cause)), "; ")
 }
 
-/// Returns a finding's detail and its help. A cause that has been said has its help there too.
-fn explain(
-    verdict: &str,
-    message: Option<&str>,
-    said: &[&str],
-    help: String,
-) -> (String, Option<String>) {
+/// A cause that has been said has its help there too.
+fn failure(verdict: &str, message: Option<&str>, said: &[&str], help: String) -> Finding {
     match message.map(|message| unsaid(message, said)) {
-        None => (verdict.to_owned(), Some(help)),
-        Some(causes) if causes.is_empty() => (format!("{verdict}, for the cause above"), None),
-        Some(causes) => (format!("{verdict}: {causes}"), Some(help)),
+        None => Finding::failed(verdict, help),
+        Some(causes) if causes.is_empty() => {
+            Finding { help: None, ..Finding::failed(format!("{verdict}, for the cause above"), "") }
+        }
+        Some(causes) => Finding::failed(format!("{verdict}: {causes}"), help),
     }
 }
 
 pub fn of_orphan(id: &ObjectId, reason: &str, said: &[&str]) -> Finding {
-    let (detail, help) = explain("nobody serves it", Some(reason), said, describe_help(id));
-    Finding { help, ..Finding::failed(detail, "") }
+    failure("nobody serves it", Some(reason), said, describe_help(id))
 }
 
 /// Returns `None` for an object that is ready. `said` are the messages that other findings have.
@@ -62,11 +58,11 @@ fn finding(id: &ObjectId, state: State, message: Option<&str>, said: &[&str]) ->
         }
         _ => describe_help(id),
     };
-    let (detail, help) = explain(&format!("it is {state}"), message, said, help);
+    let failure = failure(&format!("it is {state}"), message, said, help);
     match state {
         State::Ready => None,
-        State::Degraded => Some(Finding::warning(detail, help)),
-        State::Failing | State::Pending => Some(Finding { help, ..Finding::failed(detail, "") }),
+        State::Degraded => Some(Finding::warning(failure.detail, failure.help)),
+        State::Failing | State::Pending => Some(failure),
     }
 }
 
@@ -97,19 +93,14 @@ pub fn note(
     let (hop, owner, message) = (hop_of(id.kind), id.owner()?, report.message.as_deref());
     let state = finding(id, report.state, message, said);
     let passed = state.map_or(Some(()), |state| diagnosis.note(hop, &owner, state));
-    let said = [said, message.as_slice()].concat();
-    note_warnings(diagnosis, id, report.warnings.iter().map(|warning| &*warning.message), &said);
+    let warnings = Vec::from_iter(report.warnings.iter().map(|warning| &*warning.message));
+    note_warnings(diagnosis, id, &warnings, &[said, message.as_slice()].concat());
     passed
 }
 
-pub fn note_warnings<'a>(
-    diagnosis: &mut Diagnosis,
-    id: &ObjectId,
-    warnings: impl Iterator<Item = &'a str>,
-    said: &[&str],
-) {
+pub fn note_warnings(diagnosis: &mut Diagnosis, id: &ObjectId, warnings: &[&str], said: &[&str]) {
     let Some(owner) = id.owner() else { return };
-    for warning in warnings {
+    for &warning in warnings {
         // What follows the cause is its remedy.
         let cause = warning.split("; ").next().unwrap_or(warning);
         let is_said = |text: &str| text.contains(cause);

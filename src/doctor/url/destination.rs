@@ -1,18 +1,21 @@
 //! Which of kindlb's sockets a URL leads to. A request can go nowhere else.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
-use ::url::Url;
+use ::url::{Host, Position, Url};
+use hyper::Request;
 use itertools::Itertools;
 
-use super::name::Resolution;
-use super::rule::{self, Routed};
+use super::name::{Resolution, host_of};
 use crate::daemon::Survey;
 use crate::doctor::host::on_loopback_if_unspecified;
-use crate::http::PortTable;
+use crate::http::{PortTable, Refusal, Rule};
 use crate::model::{Access, ObjectId, Owner, Protocol, Scope};
 use crate::os;
 use crate::plan::Served;
+
+pub type Routed = Result<Arc<Rule>, Refusal>;
 
 pub struct Destination<'a> {
     pub served: &'a Served,
@@ -107,26 +110,25 @@ impl<'a> Destinations<'a> {
     ) -> Option<Destination<'a>> {
         let port = url.port_or_known_default()?;
         let usual = if url.scheme() == "https" { 443 } else { 80 };
-        let ranked =
-            self.entrances.iter().filter(|own| self.is_usable(own)).filter_map(|entrance| {
-                let owner = &entrance.served.owner;
-                let is_named =
-                    with_host.iter().any(|id| {
-                        id.owner().is_some_and(|own| own.of_balancer() == owner.of_balancer())
-                    }) || self.table(entrance).is_some_and(|table| table.names_host(host));
-                let has_port = entrance.socket.port() == port;
-                let fits_by_name = is_named && [port, usual].contains(&entrance.port);
-                if !has_port && !fits_by_name {
-                    return None;
-                }
-                let socket = on_loopback_if_unspecified(entrance.socket);
-                let destination = self.destination(entrance, socket, url);
-                let has_rule = matches!(destination.rule, Some(Ok(_)));
-                let is_current = scope.current.cluster.as_deref() == Some(&*owner.cluster);
-                let rank = [is_named, has_rule, has_port, is_current].map(|wanted| !wanted);
-                (is_named || has_rule).then_some((rank, destination))
-            });
-        Some(ranked.min_by_key(|(rank, _)| *rank)?.1)
+        let rank = |entrance: &Entrance<'a>| {
+            let owner = &entrance.served.owner;
+            let mut named = with_host.iter().filter_map(ObjectId::owner);
+            let is_named = named.any(|named| named.of_balancer() == owner.of_balancer())
+                || self.table(entrance).is_some_and(|table| table.names_host(host));
+            let has_port = entrance.socket.port() == port;
+            let fits_by_name = is_named && [port, usual].contains(&entrance.port);
+            if !has_port && !fits_by_name {
+                return None;
+            }
+            let socket = on_loopback_if_unspecified(entrance.socket);
+            let destination = self.destination(entrance, socket, url);
+            let has_rule = matches!(destination.rule, Some(Ok(_)));
+            let is_current = scope.current.cluster.as_deref() == Some(&*owner.cluster);
+            let rank = [is_named, has_rule, has_port, is_current].map(|wanted| !wanted);
+            (is_named || has_rule).then_some((rank, destination))
+        };
+        let usable = self.entrances.iter().filter(|entrance| self.is_usable(entrance));
+        Some(usable.filter_map(rank).min_by_key(|(rank, _)| *rank)?.1)
     }
 
     /// With portmap access, this machine has no way to a balancer's own address.
@@ -148,9 +150,23 @@ impl<'a> Destinations<'a> {
         socket: SocketAddr,
         url: &Url,
     ) -> Destination<'a> {
-        let rule = self.table(entrance).map(|table| rule::find(table, url));
+        let rule = self.table(entrance).map(|table| rule_for(table, url));
         let found = Destination { served: entrance.served, socket, rule };
         let ingress = found.author().and_then(|id| self.survey.served(&id.owner()?));
         Destination { served: ingress.unwrap_or(found.served), ..found }
     }
+}
+
+/// Returns the rule that a GET of the URL matches.
+fn rule_for(table: &PortTable, url: &Url) -> Routed {
+    if table.is_tls != (url.scheme() == "https") {
+        let needed = if table.is_tls { "https" } else { "http" };
+        return Err(Refusal::bad_request(format!("this port needs {needed}://")));
+    }
+    let request = Request::get(&url[..Position::AfterQuery]).body(());
+    let request = request.map_err(|error| Refusal::bad_request(error.to_string()))?;
+    // A client that connects by address sends no server name.
+    let host = host_of(url);
+    let server_name = if matches!(url.host(), Some(Host::Domain(_))) { &*host } else { "" };
+    table.rule_for(server_name, &request.into_parts().0)
 }

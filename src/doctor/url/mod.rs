@@ -5,19 +5,17 @@ mod destination;
 mod handshake;
 mod name;
 mod request;
-mod rule;
-
-use std::collections::HashSet;
 
 use ::url::Url;
+use itertools::Itertools;
 
-use self::destination::{Destination, Destinations};
+use self::destination::{Destination, Destinations, Routed};
 use self::name::Resolution;
 use self::request::Redirect;
 use super::objects::Walker;
 use super::selection::{Catalog, Chosen};
 use super::{Check, Diagnosis, Finding, Status, proxied, state};
-use crate::model::{Access, ObjectId, Owner, OwnerKind, State, push_unique};
+use crate::model::{Access, ObjectId, OwnerKind, State, push_unique};
 
 /// Enough for a change of scheme, of host and of path, and a login page behind them.
 const MOST_REDIRECTS: usize = 10;
@@ -26,61 +24,52 @@ struct UrlWalk<'a> {
     walker: &'a Walker<'a>,
     catalog: &'a Catalog<'a>,
     destinations: Destinations<'a>,
-}
-
-/// What the requests have passed through.
-#[derive(Default)]
-struct Visited {
-    owners: Vec<Owner>,
-    routes: Vec<ObjectId>,
+    diagnosis: Diagnosis,
+    /// The owners and the routes that the requests have passed through.
+    visited: Vec<ObjectId>,
 }
 
 pub async fn walk(diagnosis: &mut Diagnosis, walker: &Walker<'_>, catalog: &Catalog<'_>, url: Url) {
-    let destinations = Destinations::new(walker.survey);
-    let walk = UrlWalk { walker, catalog, destinations };
-    let (mut own, mut visited) = (Diagnosis::default(), Visited::default());
+    let mut walk = UrlWalk {
+        walker,
+        catalog,
+        destinations: Destinations::new(walker.survey),
+        diagnosis: Diagnosis::default(),
+        visited: Vec::new(),
+    };
     // A request that fails has the cause in its answer, so a degraded state would only repeat it.
-    if walk.follow(&mut own, &mut visited, url).await.is_some() {
-        walk.note_states(&mut own, &visited);
+    if walk.follow(url).await.is_some() {
+        walk.note_states();
     }
     // Each redirect passes the same name and the same certificate again.
-    let mut seen = HashSet::new();
-    own.checks.retain(|check| {
-        seen.insert((check.hop, check.subject.clone(), check.finding.detail.clone()))
-    });
-    diagnosis.checks.extend(own.checks);
+    let content = |check: &Check| (check.hop, check.subject.clone(), check.finding.detail.clone());
+    diagnosis.checks.extend(walk.diagnosis.checks.into_iter().unique_by(content));
 }
 
-impl UrlWalk<'_> {
-    async fn follow(
-        &self,
-        diagnosis: &mut Diagnosis,
-        visited: &mut Visited,
-        mut url: Url,
-    ) -> Option<()> {
+impl<'a> UrlWalk<'a> {
+    async fn follow(&mut self, mut url: Url) -> Option<()> {
         let mut resolution = Resolution::of(&url).await;
         for _ in 0..=MOST_REDIRECTS {
-            let destination = self.find(diagnosis, &url, &resolution).await?;
-            self.walk_to(diagnosis, &url, &destination).await?;
-            push_unique(&mut visited.owners, destination.served.owner.clone());
+            let destination = self.find(&url, &resolution).await?;
+            self.walk_to(&url, &destination).await?;
+            push_unique(&mut self.visited, destination.served.owner.clone().into());
             if let Some(route) = destination.route() {
-                push_unique(&mut visited.routes, route);
+                push_unique(&mut self.visited, route);
             }
-            let Some(redirect) = request::get(diagnosis, &url, destination.socket).await? else {
-                return Some(());
-            };
+            let redirect = request::get(&mut self.diagnosis, &url, destination.socket).await?;
+            let Some(redirect) = redirect else { return Some(()) };
             let target = &redirect.location;
             if target.host() != url.host() {
                 resolution = Resolution::of(target).await;
             }
             if !self.stays_within_kindlb(&url, &redirect, &resolution) {
-                return diagnosis.note("request", target, resolution.of_foreign_url());
+                return self.diagnosis.note("request", target, resolution.of_foreign_url());
             }
             url = redirect.location;
         }
         let detail = format!("the redirects do not end: there are more than {MOST_REDIRECTS}");
         let help = "look for an app that redirects to HTTPS although TLS ends at kindlb, or that needs a cookie; `kindlb doctor --all` shows each redirect";
-        diagnosis.note("request", url, Finding::failed(detail, help))
+        self.diagnosis.note("request", url, Finding::failed(detail, help))
     }
 
     fn stays_within_kindlb(
@@ -100,12 +89,8 @@ impl UrlWalk<'_> {
     }
 
     /// Where the name leads elsewhere, the rest is checked at the address to which it should lead.
-    async fn find(
-        &self,
-        diagnosis: &mut Diagnosis,
-        url: &Url,
-        resolution: &Resolution,
-    ) -> Option<Destination<'_>> {
+    async fn find(&mut self, url: &Url, resolution: &Resolution) -> Option<Destination<'a>> {
+        let diagnosis = &mut self.diagnosis;
         let (survey, host) = (self.walker.survey, &resolution.host);
         if let Some(reached) = self.destinations.reached(url, resolution) {
             if !resolution.is_literal {
@@ -151,46 +136,51 @@ impl UrlWalk<'_> {
     }
 
     /// Checks the hops up to the socket. Nothing is sent there unless they show that it is kindlb's.
-    async fn walk_to(
-        &self,
-        diagnosis: &mut Diagnosis,
-        url: &Url,
-        destination: &Destination<'_>,
-    ) -> Option<()> {
+    async fn walk_to(&mut self, url: &Url, destination: &Destination<'_>) -> Option<()> {
         let (survey, served) = (self.walker.survey, destination.served);
         let (owner, id) = (&served.owner, ObjectId::from(served.owner.clone()));
         // An Ingress that has no rule for the URL only stands in for all of them.
         if let (OwnerKind::Ingress, Some(unmatched @ Err(_))) = (owner.kind, &destination.rule) {
-            let finding = rule::finding(unmatched, &self.hint(url));
-            return diagnosis.note("route", &served.balancer.owner, finding);
+            let finding = self.judge_rule(unmatched, url);
+            return self.diagnosis.note("route", &served.balancer.owner, finding);
         }
         let service = self.walker.service(owner).filter(|_| owner.kind == OwnerKind::Service);
         match &service {
-            Some(service) => service.hops(diagnosis).await?,
-            None => _ = proxied::note_served(diagnosis, survey, owner)?,
+            Some(service) => service.hops(&mut self.diagnosis).await?,
+            None => _ = proxied::note_served(&mut self.diagnosis, survey, owner)?,
         }
         if let Some(report) = survey.report_on(owner).filter(|own| !own.state.answers()) {
-            return state::note(diagnosis, &id, report, &[]);
+            return state::note(&mut self.diagnosis, &id, report, &[]);
         }
         if let Some(rule) = &destination.rule {
-            diagnosis.note("route", owner, rule::finding(rule, &self.hint(url)))?;
+            self.diagnosis.note("route", owner, self.judge_rule(rule, url))?;
         }
         if let Some(id) = destination.route()
             && let Some(route) = survey.report_on_route(&id).filter(|own| !own.state.answers())
         {
-            return diagnosis.note("route", &id, state::of_route(&id, route));
+            return self.diagnosis.note("route", &id, state::of_route(&id, route));
         }
         if service.is_none() {
-            self.walker.balancers.walk(diagnosis, served).await?;
+            self.walker.balancers.walk(&mut self.diagnosis, served).await?;
         }
         let access = survey.installed(survey.network_of(owner)?).await?.access;
         if access == Access::Portmap && served.balancer.addresses.contains(&destination.socket.ip())
         {
             let detail = "with portmap access, this machine has no way to the address";
             let help = format!("use the URL that `kindlb url {id}` prints");
-            return diagnosis.note("address", owner, Finding::failed(detail, help));
+            return self.diagnosis.note("address", owner, Finding::failed(detail, help));
         }
         Some(())
+    }
+
+    /// What the rule then does with the request is left for the request itself to show.
+    fn judge_rule(&self, rule: &Routed, url: &Url) -> Finding {
+        match rule {
+            Ok(rule) => {
+                Finding::ok(format!("a GET matches the rule {} of the {}", rule.name, rule.route))
+            }
+            Err(refusal) => Finding::failed(&refusal.cause, self.hint(url)),
+        }
     }
 
     /// Returns what else may explain why no rule matches.
@@ -202,19 +192,19 @@ impl UrlWalk<'_> {
         }
     }
 
-    fn note_states(&self, diagnosis: &mut Diagnosis, visited: &Visited) {
+    fn note_states(&mut self) {
         let survey = self.walker.survey;
         let mut said = Vec::new();
-        for id in &visited.routes {
+        for id in &self.visited {
             if let Some(route) = survey.report_on_route(id).filter(|own| own.state != State::Ready)
             {
-                diagnosis.note("route", id, state::of_route(id, route));
+                self.diagnosis.note("route", id, state::of_route(id, route));
                 said.extend(route.message.as_deref());
             }
         }
-        for owner in &visited.owners {
-            if let Some(report) = survey.report_on(owner) {
-                state::note(diagnosis, &owner.clone().into(), report, &said);
+        for id in &self.visited {
+            if let Some(report) = id.owner().and_then(|owner| survey.report_on(&owner)) {
+                state::note(&mut self.diagnosis, id, report, &said);
             }
         }
     }
