@@ -41,7 +41,7 @@ pub async fn enable(given: &Flags) -> Result<String> {
         None => {
             check_no_unreachable_daemon().await?;
             let launched = launch(&flags, &runner, &mut starting, None).await;
-            launched.map(|new| new.summary() + &describe(ENABLED, &new.identity))
+            launched.map(|new| new.summary + &describe(ENABLED, &new.identity))
         }
     };
     outcome.inspect_err(|_| put_back(earlier))

@@ -13,10 +13,10 @@ use crate::cli::flags::Flags;
 use crate::cli::logs::{LOG_VARIABLE, Tail};
 use crate::control::{Ending, Identity, Peer, Standby, Starting};
 use crate::error::failure;
-use crate::model::Report;
 use crate::{engine, os};
 
 const DEADLINE: Duration = Duration::from_secs(180);
+const WAITS_FOR_ENGINE: &str = "waiting for a container engine; see `kindlb status`\n";
 
 /// The daemon exited before it was ready. Holds its log.
 #[derive(Debug, thiserror::Error)]
@@ -45,19 +45,13 @@ impl Runner {
 
 pub struct Launched {
     pub identity: Identity,
-    /// `None` while an enabled daemon waits for an engine.
-    report: Option<Report>,
+    /// Says what is served, and what to run next.
+    pub summary: String,
 }
 
 impl Launched {
-    /// Says what is served, and what to run next.
-    pub fn summary(&self) -> String {
-        let waiting = || "waiting for a container engine; see `kindlb status`\n".to_owned();
-        self.report.as_ref().map_or_else(waiting, describe_clusters)
-    }
-
-    pub fn describe(&self) -> String {
-        self.summary() + &describe("is running", &self.identity)
+    pub fn describe(self) -> String {
+        self.summary + &describe("is running", &self.identity)
     }
 }
 
@@ -92,17 +86,16 @@ pub async fn launch(
         let peer = Peer::all().await.into_iter().find(|peer| is_launched(&peer.identity));
         starting.take_if(|_| peer.is_some());
         if let Some(peer) = peer {
-            match readiness(&peer).await {
-                Readiness::Starting => {}
-                Readiness::WaitsForEngine => {
-                    return Ok(Launched { identity: peer.identity, report: None });
+            match summary_once_ready(&peer).await {
+                Ok(None) => {}
+                Ok(Some(summary)) => {
+                    if peer.identity.standby.is_none() {
+                        let log = String::from_utf8_lossy(&tail.read()?).into_owned();
+                        io::stderr().write_all(worth_showing(&log, flags).as_bytes())?;
+                    }
+                    return Ok(Launched { identity: peer.identity, summary });
                 }
-                Readiness::Ready(report) => {
-                    let log = String::from_utf8_lossy(&tail.read()?).into_owned();
-                    io::stderr().write_all(worth_showing(&log, flags).as_bytes())?;
-                    return Ok(Launched { identity: peer.identity, report: Some(*report) });
-                }
-                Readiness::Failed(error) => {
+                Err(error) => {
                     peer.end(replaced.map_or(Ending::Stop, |_| Ending::Replace)).await.ok();
                     return Err(error);
                 }
@@ -137,28 +130,22 @@ fn same_engine(old: &Identity) -> Option<(String, String)> {
     is_needed.then(|| (variable.to_owned(), old.engine.clone()))
 }
 
-enum Readiness {
-    Starting,
-    WaitsForEngine,
-    Ready(Box<Report>),
-    Failed(anyhow::Error),
-}
-
-async fn readiness(peer: &Peer) -> Readiness {
+/// Returns `None` while the daemon is still starting, and fails if its start has failed.
+async fn summary_once_ready(peer: &Peer) -> Result<Option<String>> {
     match &peer.identity.standby {
-        Some(Standby { lacks_engine: true, .. }) => return Readiness::WaitsForEngine,
-        Some(Standby { cause, .. }) => return Readiness::Failed(cause.clone().into()),
-        None if !peer.identity.ready => return Readiness::Starting,
+        Some(Standby { lacks_engine: true, .. }) => return Ok(Some(WAITS_FOR_ENGINE.to_owned())),
+        Some(Standby { cause, .. }) => return Err(cause.clone().into()),
+        None if !peer.identity.ready => return Ok(None),
         None => {}
     }
     // A concurrent `stop` makes this fail, and the caller then sees the exit.
-    let Ok(report) = peer.report().await else { return Readiness::Starting };
+    let Ok(report) = peer.report().await else { return Ok(None) };
     // The start has failed only if every network has.
     let errors: Option<Vec<_>> =
         report.networks.iter().map(|network| network.error.clone()).collect();
     match errors.into_iter().flatten().next() {
-        Some(error) => Readiness::Failed(anyhow!(error)),
-        None => Readiness::Ready(Box::new(report)),
+        Some(error) => Err(anyhow!(error)),
+        None => Ok(Some(describe_clusters(&report))),
     }
 }
 

@@ -52,7 +52,7 @@ pub async fn replace(
     let error = match launch(flags, runner, starting, Some(old)).await {
         Ok(launched) => {
             let summary = match changes.as_str() {
-                "" => launched.summary(),
+                "" => launched.summary,
                 changes => format!("applied `{changes}`; see `kindlb status`\n"),
             };
             return Ok(released + &summary + &describe(state, &launched.identity));
