@@ -13,10 +13,6 @@ use crate::model::text::join;
 use crate::trust::{self, Change};
 use crate::{engine, os};
 
-pub async fn ca(domains: &[String]) -> Result<()> {
-    print(root(domains).await?.pem)
-}
-
 pub async fn trust() -> Result<()> {
     let root = root(&[]).await?;
     let domains = join(root.domains.iter().map(|domain| format!(".{domain}")), ", ");
@@ -37,7 +33,7 @@ pub fn untrust() -> Result<()> {
 
 /// Returns the authority that the running kindlb has, or else the next one would. If that lacks one
 /// of `domains`, a new one replaces it.
-async fn root(domains: &[String]) -> Result<Root> {
+pub async fn root(domains: &[String]) -> Result<Root> {
     let peer = Peer::find(engine::chosen()?.as_deref()).await?;
     let launch = peer.map(|peer| peer.identity.launch);
     let running = launch.as_ref().and_then(|launch| launch.authority.as_deref());

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::args::DoctorFlags;
-use super::output::{Screen, print};
+use super::args::{DoctorFlags, Format};
+use super::output::{Screen, json, print};
 use super::render::diagnosis::{Hops, render};
 use crate::doctor::examine;
 use crate::model::ClusterFilter;
@@ -17,7 +17,9 @@ pub async fn run(mut options: Options, flags: DoctorFlags) -> Result<ExitCode> {
     options.clusters = ClusterFilter::only(scope.clusters.clone());
     let diagnosis = examine(options, scope, flags.subject).await;
     let hops = if flags.all { Hops::All } else { Hops::Problems };
-    let as_text = || render(&diagnosis, hops, Screen::of(&io::stdout()));
-    print(flags.output.render(&diagnosis, as_text)?)?;
+    print(match flags.output {
+        Format::Json => json(&diagnosis)?,
+        Format::Text => render(&diagnosis, hops, Screen::of(&io::stdout())),
+    })?;
     Ok(if diagnosis.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -126,7 +126,7 @@ async fn execute(command: Command, cli: &Cli, log: Option<PathBuf>) -> Result<Ex
         }
         Command::Trust => authority::trust().await?,
         Command::Untrust => authority::untrust()?,
-        Command::Ca { domain } => authority::ca(&domain).await?,
+        Command::Ca { domain } => print(authority::root(&domain).await?.pem)?,
         Command::Cleanup => daemon::cleanup::run().await?,
         Command::Version => print(format!("kindlb {}\n", env!("CARGO_PKG_VERSION")))?,
         Command::ListImages => {}

@@ -8,7 +8,6 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::args::Format;
 use crate::os;
 
 pub const RED: Style = AnsiColor::Red.on_default();
@@ -54,14 +53,8 @@ pub fn paint(text: &str, style: Style, colour: bool) -> String {
     if colour { format!("{style}{text}{style:#}") } else { text.to_owned() }
 }
 
-impl Format {
-    pub fn render(
-        self,
-        value: &impl Serialize,
-        as_text: impl FnOnce() -> String,
-    ) -> Result<String> {
-        Ok(if self == Self::Json { serde_json::to_string_pretty(value)? + "\n" } else { as_text() })
-    }
+pub fn json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
 }
 
 pub fn print(result: impl AsRef<[u8]>) -> Result<()> {

@@ -23,7 +23,7 @@ pub struct Poller {
     started: Instant,
     limit: Duration,
     /// The clusters whose objects, as they were when this command started, are in the reports.
-    synced: HashSet<String>,
+    pub synced: HashSet<String>,
     /// The width of the line on standard error that says what is awaited.
     shown_width: usize,
 }
@@ -39,10 +39,6 @@ impl Poller {
             timeout(OPTIONAL_SYNC, poller.sync(cluster)).await.ok();
         }
         Ok(poller)
-    }
-
-    pub fn is_synced(&self, cluster: &str) -> bool {
-        self.synced.contains(cluster)
     }
 
     pub async fn sync(&mut self, cluster: &str) -> Result<()> {

@@ -59,8 +59,8 @@ fn keep(report: &mut Report, is_wanted: impl Fn(&ObjectId) -> bool) {
     report.unserved.retain(|object| object.owner().is_none_or(|owner| is_wanted(&owner.into())));
 }
 
-/// Returns what the name means, whether or not kindlb serves it: one object, or all that share a host.
-pub fn resolve(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
+/// Returns what the name means: one object, or all that share a host. Fails if kindlb serves none of them.
+pub fn find(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
     check_clusters(report, scope)?;
     let candidates = report.candidates();
     let found = scope.select(pattern, &candidates);
@@ -72,17 +72,6 @@ pub fn resolve(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<
         let help = "name one of them in full, or add -n or --context";
         return Err(failure(format!("{pattern} could be {names}"), help));
     }
-    Ok(found)
-}
-
-/// Tells whether the name fits several objects, which no amount of waiting changes.
-pub fn is_ambiguous(report: &Report, scope: &Scope, pattern: &NamePattern) -> bool {
-    scope.select(pattern, &report.candidates()).is_ambiguous()
-}
-
-/// As [`resolve`], but fails if kindlb serves none of the objects.
-pub fn find(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Selection> {
-    let found = resolve(report, scope, pattern)?;
     let why_unserved = |id: &ObjectId| {
         let owner = id.owner()?;
         let unserved = report.unserved.iter().find(|own| own.owner().as_ref() == Some(&owner))?;
@@ -92,6 +81,11 @@ pub fn find(report: &Report, scope: &Scope, pattern: &NamePattern) -> Result<Sel
         Some(causes) => Err(failure(join_first(1, causes, ""), "")),
         None => Ok(found),
     }
+}
+
+/// Tells whether the name fits several objects, which no amount of waiting changes.
+pub fn is_ambiguous(report: &Report, scope: &Scope, pattern: &NamePattern) -> bool {
+    scope.select(pattern, &report.candidates()).is_ambiguous()
 }
 
 /// Returns where `wait` and `url` look for a name.

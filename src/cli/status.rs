@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::args::{StatusFlags, StatusFormat};
 use super::entries::{add_urls, entries};
 use super::flags::Flags;
-use super::output::{Pipe, Screen, write_result};
+use super::output::{Pipe, Screen, json, write_result};
 use super::render::{details, status, wide};
 use super::{running, selection};
 use crate::error::explain;
@@ -46,7 +46,7 @@ pub(super) fn render(
         entries.retain(|entry| scope.contains(&entry.id));
     }
     Ok(match (query.output, &query.name) {
-        (StatusFormat::Json, _) => serde_json::to_string_pretty(&report)? + "\n",
+        (StatusFormat::Json, _) => json(&report)?,
         (StatusFormat::Wide, None) => wide::render(&report, &entries, scope, screen),
         (StatusFormat::Wide, Some(_)) => {
             let unlimited = Screen { width: usize::MAX, ..screen };

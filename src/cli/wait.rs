@@ -8,8 +8,9 @@ use itertools::Itertools;
 
 use super::args::WaitFlags;
 use super::entries::{Entry, entries, selected};
-use super::output::Screen;
+use super::output::{CYAN, RED, Screen, paint};
 use super::poller::Poller;
+use super::render::layout::{INDENT, wrap_after};
 use super::render::problems::{self, Problem};
 use super::{render, selection};
 use crate::error::{describe, explain};
@@ -28,7 +29,10 @@ pub struct TimedOut {
 impl TimedOut {
     pub fn render(&self, screen: Screen) -> String {
         let causes = problems::render(&self.problems, usize::MAX, screen);
-        causes + &render::error(&self.summary, &self.help, screen)
+        let line = |label, style, text| {
+            wrap_after(&(paint(label, style, screen.colour) + " "), text, INDENT, screen.width)
+        };
+        causes + &line("error:", RED, &self.summary) + &line("help:", CYAN, &self.help)
     }
 }
 
@@ -53,7 +57,7 @@ pub async fn wait(query: &WaitFlags) -> Result<String> {
         let mut is_outdated = false;
         for cluster in &progress.clusters {
             let is_connected = report.cluster(cluster).is_some_and(|own| own.connected);
-            if is_connected && !poller.is_synced(cluster) {
+            if is_connected && !poller.synced.contains(cluster) {
                 match poller.sync(cluster).await {
                     Ok(()) => is_outdated = true,
                     Err(error) => {

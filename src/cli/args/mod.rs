@@ -386,6 +386,7 @@ impl RunFlags {
     pub fn unchecked_options(&self) -> Options {
         let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let ingress_classes = self.ingress_class.iter().filter_map(given);
+        let ignored = self.ignore_annotation.iter().filter_map(given);
         Options {
             forwarder: self.forwarder,
             access: self.access,
@@ -402,12 +403,7 @@ impl RunFlags {
                 ingress: IngressSettings {
                     classes: ingress_classes.map(|class| class.to_ascii_lowercase()).collect(),
                     without_class: self.enable_default_ingress,
-                    ignored_annotations: self
-                        .ignore_annotation
-                        .iter()
-                        .filter_map(given)
-                        .map(whole_key)
-                        .collect(),
+                    ignored_annotations: ignored.map(whole_key).collect(),
                 },
                 names: self.names.unchecked_settings(),
             },

@@ -43,11 +43,10 @@ pub fn why_empty(report: &Report, scope: &Scope) -> String {
     if report.clusters.is_empty() {
         return "There is no kind cluster yet. Create one with `kind create cluster`.".to_owned();
     }
-    let place = scope.namespace.as_ref().map(|name| format!(" in the namespace {name}"));
     format!(
         "There is no LoadBalancer Service, Gateway or Ingress to serve{}. To make one, run \
          `kubectl expose deployment NAME --type=LoadBalancer --port=80`.",
-        place.unwrap_or_default()
+        scope.place()
     )
 }
 

@@ -11,7 +11,6 @@ use std::io;
 use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 
-use self::screen::Size;
 use self::table::{Columns, Table};
 use self::terminal::{Input, Terminal};
 use super::args::TopFlags;
@@ -56,8 +55,7 @@ async fn show_screens(mut feed: Feed<TopFrame>) -> Result<()> {
             () = signals.wait() => return Ok(()),
         }
         if let Some(frame) = &frame {
-            let (columns, lines) = terminal.size();
-            let lines = screen::render(frame, Size { columns, lines }, colour);
+            let lines = screen::render(frame, terminal.size(), colour);
             terminal.draw(&lines).context("cannot draw on the terminal")?;
         }
     }

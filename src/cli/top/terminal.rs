@@ -13,6 +13,8 @@ use crossterm::terminal::{
 use crossterm::{execute, queue};
 use tokio::sync::mpsc;
 
+use super::screen::Size;
+
 /// For a terminal that does not say, such as a serial line.
 const USUAL_SIZE: (u16, u16) = (80, 24);
 
@@ -52,11 +54,10 @@ impl Terminal {
         self.inputs.recv().await.unwrap_or(Input::Quit)
     }
 
-    /// Returns the columns and the lines.
-    pub fn size(&self) -> (usize, usize) {
+    pub fn size(&self) -> Size {
         let known = terminal::size().ok().filter(|(columns, lines)| *columns > 0 && *lines > 0);
         let (columns, lines) = known.unwrap_or(USUAL_SIZE);
-        (columns.into(), lines.into())
+        Size { columns: columns.into(), lines: lines.into() }
     }
 
     /// Overwrites the lines in place, because clearing the screen first would flicker.
