@@ -53,7 +53,8 @@ impl Store {
         let found = stored.or_else(|| self.inherited(domains));
         let authority = match found {
             None => Authority::generate(domains, now)?,
-            Some(old) => renewed(old, domains, new_domains, now)?,
+            Some(old) if new_domains == NewDomains::Leave => renewed(old, &[], now)?,
+            Some(old) => renewed(old, domains, now)?,
         };
         if before.as_ref() != Some(&authority.root) {
             os::replace_file(&self.folder.join(SECRET), authority.pem().as_bytes(), 0o600)?;
@@ -95,13 +96,8 @@ fn read(folder: &Path) -> Result<Option<Authority>> {
     })
 }
 
-fn renewed(
-    old: Authority,
-    domains: &[String],
-    new_domains: NewDomains,
-    now: OffsetDateTime,
-) -> Result<Authority> {
-    let added = if new_domains == NewDomains::ReplaceAuthority { domains } else { &[] };
+/// Replaces an authority that lacks one of the `added` domains, or is about to expire.
+fn renewed(old: Authority, added: &[String], now: OffsetDateTime) -> Result<Authority> {
     let why = if !old.root.lacking(added).is_empty() {
         "had fewer domains"
     } else if old.root.expires < now + LEAF_LIFETIME {

@@ -39,10 +39,9 @@ pub fn check_possible(command: &str) -> Result<()> {
 }
 
 pub fn is_enabled() -> bool {
+    let mut bytes = fs::read(definition_path()).unwrap_or_default();
     // The task's file is in UTF-16.
-    let without_zeros =
-        |bytes: Vec<u8>| Vec::from_iter(bytes.into_iter().filter(|byte| *byte != 0));
-    let bytes = fs::read(definition_path()).map(without_zeros).unwrap_or_default();
+    bytes.retain(|byte| *byte != 0);
     String::from_utf8_lossy(&bytes).contains(MARK)
 }
 
