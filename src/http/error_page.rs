@@ -110,16 +110,14 @@ impl ErrorPage<'_> {
     }
 
     fn command(&self) -> String {
+        let host = self.authority.map(|authority| authority.host().trim_end_matches('.'));
         let is_address = |host: &str| host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-        match (
-            self.authority.map(|authority| authority.host().trim_end_matches('.')),
-            self.safe_path(),
-        ) {
-            (Some(host), Some(path)) if host.parse::<HostName>().is_ok() => {
+        match host.zip(self.safe_path()) {
+            Some((host, path)) if host.parse::<HostName>().is_ok() => {
                 format!("kindlb doctor {}", self.url(host, &path))
             }
             // zsh would read the brackets of an IPv6 address as a pattern.
-            (Some(host), Some(path)) if is_address(host) => {
+            Some((host, path)) if is_address(host) => {
                 format!("kindlb doctor \"{}\"", self.url(host, &path))
             }
             _ => "kindlb doctor".to_owned(),

@@ -34,7 +34,7 @@ struct User {
 enum Hash {
     Bcrypt(String),
     ShaCrypt(String),
-    Md5Crypt { magic: &'static str, salt: String, digest: String },
+    Md5Crypt { magic: String, salt: String, digest: String },
     Sha1 { digest: Vec<u8>, salt: Vec<u8> },
     Plain(String),
 }
@@ -131,11 +131,6 @@ impl Hash {
             Ok(_) => Err("would take too long to check; make it with a lower cost"),
             Err(_) => Err(UNKNOWN_HASH),
         };
-        let md5 = |magic, salt: &str, digest: &str| Self::Md5Crypt {
-            magic,
-            salt: salt.into(),
-            digest: digest.into(),
-        };
         match Vec::from_iter(text.split('$'))[..] {
             ["", "2a" | "2b" | "2x" | "2y", cost, rest] if rest.len() == 53 => {
                 at_most(cost, MOST_COST).map(|()| Self::Bcrypt(text.to_owned()))
@@ -145,8 +140,10 @@ impl Hash {
                 at_most(rounds.trim_start_matches("rounds="), MOST_ROUNDS)
                     .map(|()| Self::ShaCrypt(text.to_owned()))
             }
-            ["", "apr1", salt, digest] => Ok(md5("$apr1$", salt, digest)),
-            ["", "1", salt, digest] => Ok(md5("$1$", salt, digest)),
+            ["", kind @ ("apr1" | "1"), salt, digest] => {
+                let magic = format!("${kind}$");
+                Ok(Self::Md5Crypt { magic, salt: salt.into(), digest: digest.into() })
+            }
             _ => Err(UNKNOWN_HASH),
         }
     }

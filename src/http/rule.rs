@@ -78,10 +78,6 @@ impl Rule {
         Refusal::new(status, format!("{}, rule {}: {cause}", self.route, self.name))
     }
 
-    fn internal_error(&self, cause: &str) -> Refusal {
-        self.name_in(Refusal::internal(cause))
-    }
-
     /// Tells whether the rule denies some or all clients.
     pub fn is_guarded(&self) -> bool {
         self.fault.is_some() || self.policies.iter().any(|policy| policy.is_guard())
@@ -96,7 +92,7 @@ impl Rule {
 
     /// Fails for a rule that asks for something which kindlb does not do.
     pub fn check(&self) -> Result<(), Refusal> {
-        self.fault.as_ref().map_or(Ok(()), |fault| Err(self.internal_error(fault)))
+        self.fault.as_ref().map_or(Ok(()), |fault| Err(self.name_in(Refusal::internal(fault))))
     }
 
     /// Gives each backend its weight's share of the values of `random`.
@@ -109,7 +105,7 @@ impl Rule {
                 None => return Ok(backend),
             }
         }
-        Err(self.internal_error("it has no backend with a weight"))
+        Err(self.name_in(Refusal::internal("it has no backend with a weight")))
     }
 
     /// The order is ingress-nginx's: affinity, the canary's header, its cookie, and then the weights.

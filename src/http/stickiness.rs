@@ -93,14 +93,10 @@ impl Affinity {
         match &self.carrier {
             Carrier::Cookie(SessionCookie { name, path, attributes, is_secure }) => {
                 let path = path.as_deref().unwrap_or("/");
-                let secure = if *is_secure || request.connection.scheme == "https" {
-                    "; Secure"
-                } else {
-                    ""
-                };
-                if let Ok(value) =
-                    format!("{name}={token}; Path={path}{attributes}{secure}").parse()
-                {
+                let is_secure = *is_secure || request.connection.scheme == "https";
+                let secure = if is_secure { "; Secure" } else { "" };
+                let line = format!("{name}={token}; Path={path}{attributes}{secure}");
+                if let Ok(value) = line.parse() {
                     headers.append(SET_COOKIE, value);
                 }
             }

@@ -41,7 +41,7 @@ pub use self::client_certificate::{CertificateNeed, ClientCertificate};
 pub use self::cors::{Cors, CorsDialect};
 pub use self::digest_auth::DigestAuth;
 pub use self::error_backend::ErrorBackend;
-pub use self::external_auth::{AuthProtocol, ExternalAuth, GrpcAuth, HttpAuth, NginxAuth};
+pub use self::external_auth::{AuthProtocol, ExternalAuth, HttpAuth, NginxAuth};
 pub use self::forwarded::{AppendForwarded, ReplaceForwarded, RequestId};
 pub use self::headers::{HeaderEdits, RequestHeaders, ResponseHeaders};
 pub use self::loop_guard::LoopGuard;

@@ -14,8 +14,8 @@ use itertools::Itertools;
 
 use super::compiler::Compiler;
 use crate::http::policy::{
-    AuthProtocol, Cors, CorsDialect, ExternalAuth, GrpcAuth, HeaderEdits, HttpAuth, Mirror,
-    Redirect, RequestHeaders, ResponseHeaders, Rewrite,
+    AuthProtocol, Cors, CorsDialect, ExternalAuth, HeaderEdits, HttpAuth, Mirror, Redirect,
+    RequestHeaders, ResponseHeaders, Rewrite,
 };
 use crate::http::{Callee, Part, Policies, Policy, Template, is_control_header, path};
 use crate::model::gateway::{
@@ -49,19 +49,16 @@ impl Compiler<'_, '_> {
         given: &ExternalAuthSpec,
         timeout: Option<Duration>,
     ) -> Result<ExternalAuth, String> {
-        let (protocol, is_grpc) = match given.protocol.as_str() {
-            "HTTP" => (AuthProtocol::Http(http_auth(&given.http)?), false),
-            "GRPC" => (
-                AuthProtocol::Grpc(GrpcAuth { sent: header_names(&given.grpc.allowed_headers)? }),
-                true,
-            ),
+        let protocol = match given.protocol.as_str() {
+            "HTTP" => AuthProtocol::Http(http_auth(&given.http)?),
+            "GRPC" => AuthProtocol::Grpc { sent: header_names(&given.grpc.allowed_headers)? },
             other => {
                 return Err(format!(
                     "kindlb does not implement the protocol {other} for ExternalAuth"
                 ));
             }
         };
-        let upstream = self.upstream(&given.backend_ref, is_grpc);
+        let upstream = self.upstream(&given.backend_ref, given.protocol == "GRPC");
         let body_limit = Some(given.forward_body.max_size).filter(|size| *size > 0);
         Ok(ExternalAuth { callee: Callee::Upstream(upstream), protocol, body_limit, timeout })
     }
@@ -71,11 +68,8 @@ impl Compiler<'_, '_> {
             Some(fraction) => (fraction.numerator, fraction.denominator.unwrap_or(100).max(1)),
             None => (given.percent.unwrap_or(100), 100),
         };
-        Mirror {
-            upstream: self.upstream(&given.backend_ref, self.route.kind == ApiKind::GrpcRoute),
-            share,
-            total,
-        }
+        let is_grpc = self.route.kind == ApiKind::GrpcRoute;
+        Mirror { upstream: self.upstream(&given.backend_ref, is_grpc), share, total }
     }
 }
 

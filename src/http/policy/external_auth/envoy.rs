@@ -103,29 +103,22 @@ pub struct OkHttpResponse {
     #[prost(message, repeated, tag = "6")]
     pub response_headers_to_add: Vec<HeaderValueOption>,
     #[prost(message, repeated, tag = "7")]
-    pub query_parameters_to_set: Vec<QueryParameter>,
+    pub query_parameters_to_set: Vec<Pair>,
     #[prost(string, repeated, tag = "8")]
     pub query_parameters_to_remove: Vec<String>,
 }
 
 #[derive(Message)]
-pub struct QueryParameter {
-    #[prost(string, tag = "1")]
-    pub key: String,
-    #[prost(string, tag = "2")]
-    pub value: String,
-}
-
-#[derive(Message)]
 pub struct HeaderValueOption {
     #[prost(message, optional, tag = "1")]
-    pub header: Option<Header>,
+    pub header: Option<Pair>,
     #[prost(message, optional, tag = "2")]
     pub append: Option<bool>,
 }
 
+/// This stands for both a header and a parameter of the query, which has no raw value.
 #[derive(Message)]
-pub struct Header {
+pub struct Pair {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(string, tag = "2")]

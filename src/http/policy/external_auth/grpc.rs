@@ -20,61 +20,49 @@ const METHOD: &str = "/envoy.service.auth.v3.Authorization/Check";
 /// A message follows a byte that says whether it is compressed, and four with its length.
 const PREFIX_BYTES: usize = 5;
 
-#[derive(Clone, Debug)]
-pub struct GrpcAuth {
-    /// The request's headers that the service gets, or without any all of them.
-    pub sent: Vec<HeaderName>,
+pub fn question(request: &RequestContext<'_>, sent: &[HeaderName], body: Bytes) -> (Head, Bytes) {
+    let (address, port) = (request.connection.address.to_string(), request.connection.client_port);
+    let socket_address = Some(SocketAddress { address, port_value: Some(port.into()) });
+    let attributes = AttributeContext {
+        source: Some(Peer { address: Some(Address { socket_address }) }),
+        request: Some(Request { http: Some(describe(request, sent, body)) }),
+    };
+    let message = CheckRequest { attributes: Some(attributes) }.encode_to_vec();
+    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+
+    let headers = [(CONTENT_TYPE, "application/grpc"), (TE, "trailers")];
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    let target = Target { path: METHOD.to_owned(), query: None, ..request.head.target.clone() };
+    (
+        request.head.for_sub_request(Method::POST, target, HeaderMap::from_iter(headers)),
+        framed.into(),
+    )
 }
 
-impl GrpcAuth {
-    pub(super) fn question(&self, request: &RequestContext<'_>, body: Bytes) -> (Head, Bytes) {
-        let (address, port) =
-            (request.connection.address.to_string(), request.connection.client_port);
-        let socket_address = Some(SocketAddress { address, port_value: Some(port.into()) });
-        let attributes = AttributeContext {
-            source: Some(Peer { address: Some(Address { socket_address }) }),
-            request: Some(Request { http: Some(self.describe(request, body)) }),
-        };
-        let message = CheckRequest { attributes: Some(attributes) }.encode_to_vec();
-        let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
-
-        let headers = [(CONTENT_TYPE, "application/grpc"), (TE, "trailers")];
-        let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
-        let target = Target { path: METHOD.to_owned(), query: None, ..request.head.target.clone() };
-        (
-            request.head.for_sub_request(Method::POST, target, HeaderMap::from_iter(headers)),
-            framed.into(),
-        )
+fn describe(request: &RequestContext<'_>, sent: &[HeaderName], body: Bytes) -> HttpRequest {
+    let head = &request.head;
+    let (method, scheme) = (head.method.to_string(), request.connection.scheme.to_owned());
+    let (host, path) = (head.target.authority.to_string(), head.target.path_and_query());
+    let pseudo =
+        [(":method", &method), (":scheme", &scheme), (":authority", &host), (":path", &path)];
+    let mut headers =
+        BTreeMap::from_iter(pseudo.map(|(name, value)| (name.to_owned(), value.clone())));
+    for name in head.headers.keys().filter(|name| sent.is_empty() || sent.contains(name)) {
+        let value = joined_lines(&head.headers, name, if name == "cookie" { "; " } else { "," });
+        headers.insert(name.to_string(), value.unwrap_or_default());
     }
-
-    fn describe(&self, request: &RequestContext<'_>, body: Bytes) -> HttpRequest {
-        let head = &request.head;
-        let (method, scheme) = (head.method.to_string(), request.connection.scheme.to_owned());
-        let (host, path) = (head.target.authority.to_string(), head.target.path_and_query());
-        let pseudo =
-            [(":method", &method), (":scheme", &scheme), (":authority", &host), (":path", &path)];
-        let mut headers =
-            BTreeMap::from_iter(pseudo.map(|(name, value)| (name.to_owned(), value.clone())));
-        for name in
-            head.headers.keys().filter(|name| self.sent.is_empty() || self.sent.contains(name))
-        {
-            let value =
-                joined_lines(&head.headers, name, if name == "cookie" { "; " } else { "," });
-            headers.insert(name.to_string(), value.unwrap_or_default());
-        }
-        let length =
-            head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
-        let size = length.unwrap_or(if head.has_body { -1 } else { 0 });
-        // The field for text must be UTF-8.
-        let (body, raw_body) = match str::from_utf8(&body) {
-            Ok(text) => (text.to_owned(), Bytes::new()),
-            Err(_) => (String::new(), body),
-        };
-        HttpRequest { method, headers, path, host, scheme, size, body, raw_body }
-    }
+    let length =
+        head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+    let size = length.unwrap_or(if head.has_body { -1 } else { 0 });
+    // The field for text must be UTF-8.
+    let (body, raw_body) = match str::from_utf8(&body) {
+        Ok(text) => (text.to_owned(), Bytes::new()),
+        Err(_) => (String::new(), body),
+    };
+    HttpRequest { method, headers, path, host, scheme, size, body, raw_body }
 }
 
-pub(super) fn heed(answer: Response<Bytes>, request: &mut RequestContext<'_>) -> Result<(), Reply> {
+pub fn heed(answer: Response<Bytes>, request: &mut RequestContext<'_>) -> Result<(), Reply> {
     match answer.headers().get("grpc-status").and_then(|status| status.to_str().ok()) {
         Some("0") => {}
         Some(status) => return Err(failure(&format!("answers with the gRPC status {status}"))),

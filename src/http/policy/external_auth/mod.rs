@@ -9,8 +9,8 @@ mod plain;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderName;
 
-pub use self::grpc::GrpcAuth;
 pub use self::nginx::NginxAuth;
 pub use self::plain::HttpAuth;
 use super::{Policy, Verdict, later};
@@ -31,7 +31,8 @@ pub enum AuthProtocol {
     Nginx(NginxAuth),
     /// Envoy's `ext_authz`, over HTTP and over gRPC.
     Http(HttpAuth),
-    Grpc(GrpcAuth),
+    /// `sent` are the request's headers that the service gets, or without any all of them.
+    Grpc { sent: Vec<HeaderName> },
 }
 
 impl ExternalAuth {
@@ -43,7 +44,7 @@ impl ExternalAuth {
         let (head, body) = match &self.protocol {
             AuthProtocol::Nginx(nginx) => (nginx.question(request)?, body),
             AuthProtocol::Http(http) => (http.question(request, &body), body),
-            AuthProtocol::Grpc(grpc) => grpc.question(request, body),
+            AuthProtocol::Grpc { sent } => grpc::question(request, sent, body),
         };
         let asking = SubRequest { callee: &self.callee, head, body, timeout: self.timeout };
         let answer = request.transport.sub_request(asking).await.map_err(|failure| {
@@ -52,7 +53,7 @@ impl ExternalAuth {
         match &self.protocol {
             AuthProtocol::Nginx(nginx) => nginx.heed(answer, request),
             AuthProtocol::Http(http) => http.heed(answer, request),
-            AuthProtocol::Grpc(_) => grpc::heed(answer, request),
+            AuthProtocol::Grpc { .. } => grpc::heed(answer, request),
         }
     }
 }
