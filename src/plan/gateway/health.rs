@@ -49,12 +49,8 @@ fn in_kernel(route: &Meta, backend: &BackendRef, proxy: &mut ProxyPlanner<'_>) -
     let health = if choice.chosen.is_empty() {
         Health::failing(choice.problem().unwrap_or_else(|| proxy.why_no_endpoint(&port)))
     } else if route.kind == ApiKind::TcpRoute {
-        pod_health::sum_up(&proxy.lender.probe_all(
-            &choice,
-            &port.service,
-            proxy.context,
-            &mut proxy.reads,
-        ))
+        let pods = proxy.lender.probe_all(&choice, &port.service, proxy.context, &mut proxy.reads);
+        pod_health::sum_up(&pods)
     } else {
         Health::READY
     };

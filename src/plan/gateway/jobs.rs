@@ -6,12 +6,10 @@ use std::sync::Arc;
 use super::attach::GatewayRoutes;
 use super::conditions::{ANCESTORS, PARENTS, detail, entries_update};
 use super::frontends::add_frontends;
-use super::listener_facts::ListenerFacts;
 use super::listeners::{listeners_of, reports};
-use super::parent::Parent;
-use super::parents::why_orphaned;
+use super::parent::{ListenerFacts, Parent};
 use super::references::key_pair;
-use super::route_plan::RoutePlan;
+use super::route_plan::{RoutePlan, why_orphaned};
 use super::status::GatewayPlan;
 use super::{class, input, listener_status, naming, withdrawal};
 use crate::model::gateway::{ApiKind, ClassSpec, GatewayObjects, GatewaySpec, Object};
@@ -230,16 +228,14 @@ impl Gateways {
             service_update = naming::give_name(proxy, gateway, &proxied.ports, &mut balancer);
         }
         input::read_annotations(gateway, &proxied.ports, proxy.plan.balancer(owner), &mut balancer);
+        let own = reports(&listeners, meta);
         let entry = match &not_programmed {
             None => proxied.health.clone(),
             Some(invalid) => {
-                let own = reports(&listeners, meta);
-                let of_listeners =
-                    listener_status::invalid(&own).filter(|_| not_accepted.is_none());
-                let cause = of_listeners.filter(|_| !balancer.addresses.is_empty());
-                Health::failing(
-                    Reason::InvalidGateway.because(&cause.as_ref().unwrap_or(invalid).message),
-                )
+                let is_otherwise_valid = not_accepted.is_none() && !balancer.addresses.is_empty();
+                let of_listeners = listener_status::invalid(&own).filter(|_| is_otherwise_valid);
+                let cause = of_listeners.as_ref().unwrap_or(invalid);
+                Health::failing(Reason::InvalidGateway.because(&cause.message))
             }
         };
         if let Some(problem) = &proxied.problem {
@@ -248,7 +244,6 @@ impl Gateways {
             not_programmed.get_or_insert(detail(reason, &problem.message));
         }
 
-        let own = reports(&listeners, meta);
         let no_identity = routes.parent.identity.clone().err();
         let plan = GatewayPlan {
             object: gateway.clone(),

@@ -55,12 +55,8 @@ impl Compiler<'_, '_> {
 
     fn rule(&mut self, spec: &RouteRule) -> Rule {
         let mut rule = Rule { route: self.attachment.name.clone(), ..Rule::default() };
-        // A timeout of zero is none.
-        let mut timeout = |text: &Option<String>| {
-            self.check(duration(text.as_ref()?)).filter(|timeout| !timeout.is_zero())
-        };
-        rule.timeouts.request = timeout(&spec.timeouts.request);
-        rule.timeouts.backend = timeout(&spec.timeouts.backend_request);
+        rule.timeouts.request = self.check(time_limit(&spec.timeouts.request)).flatten();
+        rule.timeouts.backend = self.check(time_limit(&spec.timeouts.backend_request)).flatten();
         // The kernel serves TCP and UDP routes, which need no upstream.
         if self.route.kind.uses_proxy() {
             let backends = spec.backend_refs.iter().map(|backend| WeightedBackend {
@@ -92,6 +88,12 @@ fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("{:?} is not a duration such as 500ms or 1m30s", shorten(text, 40)))
 }
 
+/// A limit of zero is none.
+fn time_limit(text: &Option<String>) -> Result<Option<Duration>, String> {
+    let Some(text) = text else { return Ok(None) };
+    Ok(Some(duration(text)?).filter(|limit| !limit.is_zero()))
+}
+
 fn retry(spec: &RetrySpec) -> Result<Retry, String> {
     let attempts = spec.attempts.unwrap_or(DEFAULT_RETRIES);
     if attempts > limits::RETRIES {
@@ -102,12 +104,7 @@ fn retry(spec: &RetrySpec) -> Result<Retry, String> {
 }
 
 fn session(spec: &SessionSpec, rule: &Rule) -> Result<Affinity, String> {
-    let lifetime = spec
-        .absolute_timeout
-        .as_deref()
-        .map(duration)
-        .transpose()?
-        .filter(|limit| !limit.is_zero());
+    let lifetime = time_limit(&spec.absolute_timeout)?;
     // Each rule has a session of its own.
     let generated =
         || format!("kindlb-{:016x}", stable_hash(&format!("{} {}", rule.route, rule.name)));
