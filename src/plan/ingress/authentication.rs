@@ -39,16 +39,8 @@ pub struct Authentication {
 pub struct AuthService {
     pub origin: Origin,
     pub protocol: NginxAuth,
-    passed_on: Vec<HeaderName>,
-}
-
-impl AuthService {
     /// These headers have the service's values or none, also where a request passes without its being asked.
-    pub fn headers_for_backend(&self) -> impl Iterator<Item = TemplateEdit> {
-        self.passed_on.iter().map(|name| {
-            TemplateEdit::Set(name.clone(), Template(vec![Part::AuthHeader(name.to_string())]))
-        })
-    }
+    pub for_backend: Vec<TemplateEdit>,
 }
 
 /// The start of an `auth-url`.
@@ -68,13 +60,11 @@ enum Scheme {
 impl Authentication {
     pub fn read(reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Option<Self> {
         let (password, service) = (password(reader, fetcher), service(reader, fetcher));
+        let choices = [("any", true), ("all", false)];
         let satisfies_any =
-            reader.read("satisfy", |value| values::one_of(value, &[("any", true), ("all", false)]));
-        (password.is_some() || service.is_some()).then(|| Self {
-            password,
-            service,
-            satisfies_any: satisfies_any == Some(true),
-        })
+            reader.read("satisfy", |value| values::one_of(value, &choices)) == Some(true);
+        let is_used = password.is_some() || service.is_some();
+        is_used.then_some(Self { password, service, satisfies_any })
     }
 }
 
@@ -154,8 +144,13 @@ fn service(reader: &mut Reader<'_>, fetcher: &mut Fetcher<'_, '_>) -> Option<Aut
         .chain(snippet.proxy_headers)
         .collect();
     let method = snippet.method.or(method).unwrap_or(Method::GET);
-    let passed_on = passed_on.into_iter().flatten().unique().collect();
-    Some(AuthService { origin, protocol: NginxAuth { url, method, headers, sign_in }, passed_on })
+    let for_backend = passed_on.into_iter().flatten().unique().map(copy_from_answer).collect();
+    Some(AuthService { origin, protocol: NginxAuth { url, method, headers, sign_in }, for_backend })
+}
+
+fn copy_from_answer(name: HeaderName) -> TemplateEdit {
+    let value = Template(vec![Part::AuthHeader(name.to_string())]);
+    TemplateEdit::Set(name, value)
 }
 
 fn passed_on(written: &str) -> Result<HeaderName, String> {

@@ -26,12 +26,6 @@ struct Found {
 }
 
 impl Found {
-    fn of(port: &BackendPort<'_>) -> Self {
-        let protocol =
-            BackendProtocol { is_http2: port.asks_for_http2(), has_tls: port.asks_for_tls() };
-        Self { address: port.address(), protocol }
-    }
-
     fn server_name(&self) -> String {
         match &self.address.0 {
             UpstreamHost::Service(service) => format!("{}.{}.svc", service.name, service.namespace),
@@ -81,7 +75,7 @@ impl<'a> Compiler<'a, '_> {
 
     /// Returns the Service of the annotation `default-backend`, by its first port.
     pub(super) fn error_service(&mut self, member: &Member) -> Option<Arc<Upstream>> {
-        let name = member.behaviour.error_pages.as_ref()?.service.as_ref()?;
+        let name = member.behaviour.error_service.as_ref()?;
         let service = ObjectName::new(&member.name.namespace, name);
         let first = self.proxy.reads.service(&service).and_then(|found| found.ports.first());
         let port = PortReference::Number(first.map_or(HTTP, |first| first.port.number));
@@ -109,19 +103,21 @@ impl<'a> Compiler<'a, '_> {
         let usual_port = if origin.has_tls { HTTPS } else { HTTP };
         let Some(host) = &origin.host else { return Callee::OwnPort(usual_port) };
         let port = origin.port.unwrap_or(usual_port);
-        let found = match self.proxy.target_of(host, &member.name.namespace) {
-            NameTarget::Service(service) => self.follow(service, PortReference::Number(port)),
+        let address = match self.proxy.target_of(host, &member.name.namespace) {
+            NameTarget::Service(service) => {
+                self.follow(service, PortReference::Number(port)).map(|found| found.address)
+            }
             NameTarget::External(name)
                 if port == usual_port && (self.is_served)(&name, &mut self.proxy.reads) =>
             {
                 return Callee::OwnPort(port);
             }
-            NameTarget::External(name) => Ok(external(name, port)),
+            NameTarget::External(name) => Ok((UpstreamHost::External(name), port)),
         };
         // As in ingress-nginx, the service's certificate is not checked.
         let tls = origin.has_tls.then(|| ClientTls::new(host.clone(), true, None, None));
         let effect = "its auth-url cannot be asked, so it answers 500";
-        let upstream = found.map(|found| self.proxy.upstream(found.address, false, tls));
+        let upstream = address.map(|address| self.proxy.upstream(address, false, tls));
         Callee::Upstream(self.note_upstream(member, format!("{host}:{port}"), effect, upstream))
     }
 
@@ -155,8 +151,9 @@ impl<'a> Compiler<'a, '_> {
             let Some((object, name)) =
                 object.and_then(|found| Some((found, found.external_name.as_ref()?)))
             else {
-                let found = Found::of(&self.service_port(&service, &port)?);
-                return Ok(Found { protocol: declared.unwrap_or(found.protocol), ..found });
+                let found = self.service_port(&service, &port)?;
+                let protocol = declared.unwrap_or_else(|| protocol_of(&found));
+                return Ok(Found { address: found.address(), protocol });
             };
             let (number, protocol) = external_port(&service, object, &port)?;
             declared = declared.or(protocol);
@@ -165,8 +162,8 @@ impl<'a> Compiler<'a, '_> {
                     (service, port) = (next, PortReference::Number(number))
                 }
                 NameTarget::External(name) => {
-                    let found = external(name, number);
-                    return Ok(Found { protocol: declared.unwrap_or(found.protocol), ..found });
+                    let address = (UpstreamHost::External(name), number);
+                    return Ok(Found { address, protocol: declared.unwrap_or_default() });
                 }
             }
         }
@@ -192,9 +189,8 @@ impl<'a> Compiler<'a, '_> {
     }
 }
 
-fn external(name: Arc<str>, port: u16) -> Found {
-    let protocol = BackendProtocol { is_http2: false, has_tls: false };
-    Found { address: (UpstreamHost::External(name), port), protocol }
+fn protocol_of(port: &BackendPort<'_>) -> BackendProtocol {
+    BackendProtocol { is_http2: port.asks_for_http2(), has_tls: port.asks_for_tls() }
 }
 
 /// An ExternalName needs no ports. Where it has the wanted one, ingress-nginx dials that one's `targetPort`.
@@ -215,6 +211,6 @@ fn external_port(
         Some((_, PortReference::Number(target))) => *target,
         _ => port.port.number,
     };
-    let protocol = Found::of(&BackendPort { service: name.clone(), port }).protocol;
+    let protocol = protocol_of(&BackendPort { service: name.clone(), port });
     Ok((number, port.app_protocol.is_some().then_some(protocol)))
 }

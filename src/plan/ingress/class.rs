@@ -49,8 +49,7 @@ fn is_ours(controller: &str) -> bool {
 /// Returns the other controller whose addresses are in the status.
 fn other_writer(ingress: &Ingress) -> Option<String> {
     let writer = ingress.status_writer.as_deref().unwrap_or("another controller");
-    let is_other = !ingress.has_our_status() && writer != PREDECESSOR;
-    (is_other && !ingress.published.ingress.is_empty()).then(|| shorten(writer, 80))
+    (ingress.has_foreign_address() && writer != PREDECESSOR).then(|| shorten(writer, 80))
 }
 
 impl IngressSettings {

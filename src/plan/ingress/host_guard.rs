@@ -11,8 +11,7 @@ use crate::model::Reason;
 
 impl<'c> Compiler<'_, 'c> {
     pub(super) fn add_host_guard(&mut self) {
-        let guard = self.closing_rule().or_else(|| self.guarding_rule());
-        if let Some(rule) = guard {
+        if let Some(rule) = self.closing_rule().or_else(|| self.guarding_rule()) {
             self.routes().host_guard = Some(Arc::new(rule));
         }
     }
@@ -47,12 +46,12 @@ impl<'c> Compiler<'_, 'c> {
             self.compiled.client_auth = Some(auth.clone());
         }
         let with_snippet = self.oldest_with("server-snippet", |member| {
-            Some(member.behaviour.server_snippet.as_ref()?.0)
+            Some(member.behaviour.server_snippet.as_ref()?.fingerprint)
         });
         // A snippet that loses still keeps out whom it denies.
         let mut denying = None;
         for &member in self.with_rules {
-            let Some((_, snippet)) = member.behaviour.server_snippet.as_deref() else { continue };
+            let Some(snippet) = member.behaviour.server_snippet.as_deref() else { continue };
             if let Some(ranges) = self.source_ranges(member, &snippet.access) {
                 guards.push(ranges);
                 denying.get_or_insert(member);

@@ -88,11 +88,8 @@ fn original_of<'m>(host: &'m str, members: &[&'m Member], shares: &mut Shares) -
     let with_rules =
         members.iter().find(|member| member.has_host(host)).map(|member| (*member, host));
     let (winner, original) = with_rules.or_else(|| members.iter().find_map(aliasing))?;
-    for (loser, _) in members
-        .iter()
-        .filter_map(aliasing)
-        .filter(|(own, name)| *name != original && own.rank != winner.rank)
-    {
+    let others = members.iter().filter_map(aliasing).filter(|(_, name)| *name != original);
+    for (loser, _) in others.filter(|(other, _)| other.rank != winner.rank) {
         let cause = format!(
             "its server-alias {host} goes to the Ingress {}; change one of them",
             winner.name
@@ -324,12 +321,8 @@ impl Ingresses {
         let mut balancer = proxy.context.ours.allocator.balancer(&owner);
         balancer.host_ports = self.host_ports();
         // A VM's relay hides every client anyway.
-        let is_direct = proxy
-            .context
-            .forwarding
-            .proxy
-            .as_ref()
-            .is_none_or(|connectivity| connectivity.is_direct);
+        let connectivity = proxy.context.forwarding.proxy.as_ref();
+        let is_direct = connectivity.is_none_or(|connectivity| connectivity.is_direct);
         let must_see_lan_clients = is_direct && !self.with_source_ranges.is_empty();
         let mut proxied =
             Proxied { ports: ports().to_vec(), must_see_lan_clients, ..Proxied::default() };
@@ -362,7 +355,7 @@ impl Ingresses {
         let handling = Handling::Http(routes.clone());
         plain.set(&Hostname::default(), Some(ListenerTable { handling }));
         let mut secure = self.listeners.clone();
-        secure.get_or_insert(&Hostname::default(), || tls::listener("", None));
+        secure.get_or_insert(&Hostname::default(), || tls::listener("", None, None));
         [(HTTP, plain), (HTTPS, secure)].map(|(number, listeners)| PortTable {
             port: ProxiedPort { owner: owner.clone(), number },
             is_tls: number == HTTPS,

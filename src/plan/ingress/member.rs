@@ -157,8 +157,7 @@ impl Member {
                 "ssl-passthrough would hide the requests from its guards, so kindlb ends TLS";
             member.problems.push(Reason::InvalidAnnotation.because(message));
         }
-        let has_empty_host = member.hosts().any(str::is_empty);
-        if member.passes_tls_through() && has_empty_host {
+        if member.passes_tls_through() && member.has_host("") {
             let message = "ssl-passthrough goes by the server name, so give each rule a host";
             member.problems.push(Reason::InvalidRule.because(message));
         }
@@ -166,12 +165,8 @@ impl Member {
     }
 
     fn read_own_annotations(&mut self, earlier_host_ports: &[HostPort], ignored: &[String]) {
-        let own = self
-            .object
-            .annotations
-            .iter()
-            .filter(|(key, _)| is_user_annotation(key) && !ignored.contains(key));
-        for (key, value) in own {
+        let own = self.object.annotations.iter().filter(|(key, _)| is_user_annotation(key));
+        for (key, value) in own.filter(|(key, _)| !ignored.contains(key)) {
             let mut note_invalid = |cause| {
                 self.problems.push(Reason::InvalidAnnotation.because(format!("{key}: {cause}")))
             };
@@ -251,21 +246,14 @@ impl Member {
     /// Returns each host whose rules or certificate the Ingress affects.
     pub fn affected_hosts(&self) -> BTreeSet<Arc<str>> {
         let with_tls = self.certificates.iter().map(|(host, _)| host.as_str());
-        let named: Vec<&str> = self.hosts().chain(with_tls).collect();
-        let redirected = named
-            .iter()
-            .filter(|_| self.behaviour.redirects_www)
-            .filter_map(|host| other_spelling(host));
-        let any = self.object.rules.is_empty().then_some("");
-        let aliases = self.behaviour.aliases.iter().map(String::as_str);
-        named
-            .iter()
-            .copied()
-            .chain(any)
-            .chain(aliases)
-            .map(Into::into)
-            .chain(redirected.map(Into::into))
-            .collect()
+        let mut hosts: BTreeSet<Arc<str>> = self.hosts().chain(with_tls).map(Into::into).collect();
+        if self.behaviour.redirects_www {
+            let redirected = Vec::from_iter(hosts.iter().filter_map(|host| other_spelling(host)));
+            hosts.extend(redirected.into_iter().map(Into::into));
+        }
+        hosts.extend(self.object.rules.is_empty().then(Arc::default));
+        hosts.extend(self.behaviour.aliases.iter().map(|alias| alias.as_str().into()));
+        hosts
     }
 
     /// Yields the host of each rule, which is empty for any host.

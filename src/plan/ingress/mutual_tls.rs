@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::snippet::Snippet;
 use super::values;
 use crate::http::policy::{CertificateNeed, ClientCertificate};
-use crate::http::{BackendCheck, ClientTls, PatternSyntax, ServerTls};
+use crate::http::{BackendCheck, ClientTls, PatternSyntax};
 use crate::model::{Authorities, DataSourceKind, KeyPair, fingerprint};
 
 /// What `auth-tls-*` ask of a host's clients.
@@ -42,12 +42,6 @@ impl ClientAuth {
             ClientCertificate { check, need, subject, error_page, passes_certificate, redirect };
         Some(Self { authorities, guard })
     }
-
-    /// Has a listener ask for certificates. The rules decide whom to admit.
-    pub fn ask_for_certificates(&self, tls: &mut ServerTls) {
-        tls.client_authorities = Some(self.authorities.clone());
-        (tls.admits_anyone, tls.client_check) = (true, self.guard.check);
-    }
 }
 
 fn authorities(name: &str, fetcher: &mut Fetcher<'_, '_>) -> Result<Authorities, String> {
@@ -81,15 +75,14 @@ impl BackendTls {
         }
         let secret = reader.guard("proxy-ssl-secret", |name| {
             let source = fetcher.own(DataSourceKind::Secret, name)?;
-            let check = verifies.then(|| authorities(name, fetcher)).transpose()?;
+            let trusted = verifies.then(|| authorities(name, fetcher)).transpose()?;
+            let check = trusted
+                .map(|found| BackendCheck { authorities: Some(found), alt_names: Vec::new() });
             // A Secret with only authorities has no certificate to show.
             let has_certificate = fetcher.entries(&source)?.has_certificate;
             let identity =
                 has_certificate.then(|| fetcher.get(&source, |data| &data.key_pair)).transpose()?;
-            Ok((
-                check.map(|found| BackendCheck { authorities: Some(found), alt_names: Vec::new() }),
-                identity,
-            ))
+            Ok((check, identity))
         });
         let name = reader.read("proxy-ssl-name", values::host);
         let sends_name = reader.read("proxy-ssl-server-name", values::switch);

@@ -13,8 +13,7 @@ use super::fetcher::Fetcher;
 use super::mutual_tls::{BackendTls, ClientAuth};
 use super::reader::Reader;
 use super::snippet::{self, Block, Snippet};
-use super::traffic::{self, ErrorPages};
-use super::values;
+use super::{traffic, values};
 use crate::http::policy::{
     AfterRewrite, Cors, CorsDialect, Permission, Redirect, ResponseEdit, Rewrite, RewriteWithQuery,
     Statuses, Step, TemplateEdit, TemplateRequestHeaders,
@@ -24,7 +23,7 @@ use crate::http::{
     TextMatch, is_control_header,
 };
 use crate::model::text::{entries, is_not};
-use crate::model::{DataSourceKind, GuardScope, Ingress, Sources, fingerprint};
+use crate::model::{DataSourceKind, GuardScope, Ingress, Sources};
 use crate::plan::proxied::Patterns;
 
 const CORS_METHODS: &str = "GET, PUT, POST, DELETE, PATCH, OPTIONS";
@@ -62,19 +61,20 @@ pub struct Behaviour {
     pub backend_tls: Option<Box<BackendTls>>,
     /// This also has the annotations that stand for one directive each.
     pub snippet: Option<Box<Snippet>>,
-    /// The fingerprint of its text, and its directives.
-    pub server_snippet: Option<Box<(u64, Snippet)>>,
+    pub server_snippet: Option<Box<Snippet>>,
     pub rate_limit: Option<Arc<dyn Policy>>,
     pub retry: Option<Box<Retry>>,
-    pub error_pages: Option<Box<ErrorPages>>,
-    balance_by: Option<Arc<Template>>,
+    /// A Service of its namespace, which answers for `error_statuses` and for a backend that has no pod.
+    pub error_service: Option<String>,
+    pub error_statuses: Option<Vec<StatusCode>>,
+    pub balance_by: Option<Arc<Template>>,
     /// Further names for its first host.
     pub aliases: Vec<String>,
     affinity: Option<Box<SessionCookie>>,
     pub canary: Option<Box<CanaryShare>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct BackendProtocol {
     pub is_http2: bool,
     pub has_tls: bool,
@@ -129,12 +129,13 @@ impl Behaviour {
             backend_tls: BackendTls::read(reader, fetcher).map(Box::new),
             snippet,
             server_snippet: reader.guard("server-snippet", |text| {
-                let snippet = Snippet::parse(text, Block::Server, fetcher.patterns)?;
-                Ok(Box::new((fingerprint(text), snippet)))
+                Snippet::parse(text, Block::Server, fetcher.patterns).map(Box::new)
             }),
             rate_limit: traffic::rate_limit(reader, ingress),
             retry: traffic::retry(reader).map(Box::new),
-            error_pages: ErrorPages::read(reader).map(Box::new),
+            error_service: reader.text("default-backend").map(str::to_ascii_lowercase),
+            error_statuses: reader
+                .read("custom-http-errors", |list| values::list(list, values::status)),
             balance_by: reader
                 .read("upstream-hash-by", |text| Template::parse(text, &[]))
                 .map(Arc::new),
@@ -146,6 +147,8 @@ impl Behaviour {
             ..Self::default()
         };
         reader.finish();
+        // An affinity cookie takes the place of the hash, as in ingress-nginx.
+        behaviour.balance_by = behaviour.balance_by.filter(|_| behaviour.affinity.is_none());
         behaviour.why_closed = reader.why_closed(GuardScope::Paths);
         behaviour.why_host_closed = reader.why_closed(GuardScope::Hosts);
         behaviour.is_for_nginx = reader.has_heeded
@@ -165,11 +168,6 @@ impl Behaviour {
         let of_rule = path.and_then(|path| values::cookie_attribute(path).ok());
         cookie.path = cookie.path.or(of_rule.map(str::to_owned));
         Some(Arc::new(Affinity { carrier: Carrier::Cookie(cookie), lifetime: None }))
-    }
-
-    /// An affinity cookie takes the place of the hash, as in ingress-nginx.
-    pub fn balance_by(&self) -> Option<Arc<Template>> {
-        self.balance_by.clone().filter(|_| self.affinity.is_none())
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -193,7 +191,7 @@ impl Behaviour {
 
     pub fn has_source_ranges(&self) -> bool {
         !self.access.is_empty()
-            || self.server_snippet.as_ref().is_some_and(|own| !own.1.access.is_empty())
+            || self.server_snippet.as_ref().is_some_and(|own| !own.access.is_empty())
     }
 
     pub fn reads_as_pattern(&self, path: &str) -> bool {
@@ -254,10 +252,8 @@ fn custom_headers(
         let name = name.parse().ok().filter(|name| !is_control_header(name))?;
         let value = str::from_utf8(value).ok()?.trim();
         HeaderValue::from_str(value).ok()?;
-        Some(ResponseEdit::new(
-            TemplateEdit::Set(name, Template(vec![Part::text(value)])),
-            Statuses::All,
-        ))
+        let edit = TemplateEdit::Set(name, Template(vec![Part::text(value)]));
+        Some(ResponseEdit::new(edit, Statuses::All))
     };
     let edits = fetcher.entries(&source)?.iter().map(edit).collect::<Option<_>>();
     edits.ok_or_else(|| format!("{source} has an entry that cannot be a response's header"))

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use http::HeaderValue;
 use http::header::AUTHORIZATION;
 
-use super::authentication::AuthService;
 use super::member::{HTTP, HTTPS, Member};
 use super::rules::Compiler;
 use super::snippet::Snippet;
@@ -144,7 +143,7 @@ impl Compiler<'_, '_> {
         let service = authentication.and_then(|own| own.service.as_ref());
         let inputs = of_host.into_iter().chain(snippet).flat_map(|own| own.input_headers.clone());
         policies.extend(request_headers(inputs.collect()));
-        if snippet.or(of_host).is_some() || behaviour.balance_by().is_some() {
+        if snippet.or(of_host).is_some() || behaviour.balance_by.is_some() {
             policies.push(shared(KeepClientHeaders));
         }
         policies.push(shared(ReplaceForwarded { drops_unusual_names: behaviour.is_for_nginx }));
@@ -154,7 +153,7 @@ impl Compiler<'_, '_> {
         let has_password =
             authentication.is_some_and(|own| own.password.is_some()) && needs_credentials(path);
         let for_backend = (has_password.then(|| TemplateEdit::clear(AUTHORIZATION)).into_iter())
-            .chain(service.into_iter().flat_map(AuthService::headers_for_backend))
+            .chain(service.into_iter().flat_map(|own| own.for_backend.clone()))
             .chain(snippet.into_iter().flat_map(|own| own.proxy_headers.clone()));
         policies.extend(request_headers(for_backend.collect()));
         policies.extend(response_policies(of_host, snippet));
@@ -163,10 +162,9 @@ impl Compiler<'_, '_> {
     }
 
     fn error_backend(&mut self, member: &Member) -> Option<Arc<dyn Policy>> {
-        let pages =
-            member.behaviour.error_pages.as_ref().filter(|pages| !pages.statuses.is_empty())?;
+        let statuses = member.behaviour.error_statuses.clone().filter(|all| !all.is_empty())?;
         let callee = self.error_service(member).map(Callee::Upstream);
-        Some(shared(ErrorBackend { statuses: pages.statuses.clone(), callee }))
+        Some(shared(ErrorBackend { statuses, callee }))
     }
 
     pub(super) fn redirect_to_https(&self) -> RedirectToHttps {

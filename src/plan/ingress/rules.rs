@@ -176,7 +176,7 @@ impl<'c> Compiler<'_, 'c> {
 
     /// Returns the `server-snippet` of the oldest Ingress that has one.
     pub fn server_snippet(&self) -> Option<&'c Snippet> {
-        self.with_rules.iter().find_map(|member| Some(&member.behaviour.server_snippet.as_ref()?.1))
+        self.with_rules.iter().find_map(|member| member.behaviour.server_snippet.as_deref())
     }
 
     /// Returns a rule that has only the Ingress's fault and its first guard.
@@ -203,7 +203,7 @@ impl<'c> Compiler<'_, 'c> {
         rule.policies.extend(self.other_policies(member, path));
         rule.timeouts.stalls = behaviour.stalls;
         rule.body_limit = behaviour.body_limit;
-        (rule.retry, rule.balance_by) = (behaviour.retry.clone(), behaviour.balance_by());
+        (rule.retry, rule.balance_by) = (behaviour.retry.clone(), behaviour.balance_by.clone());
         // Charts name a backend that does not exist where they only want the redirect.
         if let Some(backend) = backend.filter(|_| behaviour.needs_backend()) {
             let backend = self.backend(member, backend, behaviour, 1);

@@ -31,15 +31,6 @@ impl Certificate {
             Some(Self { pair: other.pair.clone(), is_pending: false })
         })
     }
-
-    /// Returns `None` if the host is to fall to its wildcard's listener.
-    fn listener(&self, host: &str, wildcard: Option<&Self>) -> Option<ListenerTable> {
-        // A real certificate for a wildcard is better than a self-signed one.
-        let has_wildcard = wildcard.is_some_and(|wildcard| wildcard.pair.is_some());
-        let is_own = self.is_pending || self.pair.is_some() || !has_wildcard;
-        // While a Secret that would win is fetched, handshakes wait, and get no other certificate.
-        is_own.then(|| listener(host, self.pair.clone().filter(|_| !self.is_pending)))
-    }
 }
 
 /// Returns `None` if the host is to fall to a less specific listener, which one that checks its clients cannot.
@@ -49,14 +40,16 @@ pub fn host_listener(
     wildcard: Option<&Certificate>,
     client_auth: Option<&ClientAuth>,
 ) -> Option<ListenerTable> {
-    let found = own.and_then(|own| own.listener(host, wildcard));
-    let Some(client_auth) = client_auth else { return found };
-    let mut found = found
-        .unwrap_or_else(|| listener(host, wildcard.and_then(|wildcard| wildcard.pair.clone())));
-    if let Handling::Https(tls, _) = &mut found.handling {
-        client_auth.ask_for_certificates(tls);
-    }
-    Some(found)
+    let of_wildcard = wildcard.and_then(|wildcard| wildcard.pair.clone());
+    let pair = match own {
+        // While a Secret that would win is fetched, handshakes wait, and get no other certificate.
+        Some(own) if own.is_pending => None,
+        // A real certificate for a wildcard is better than a self-signed one.
+        Some(own) if own.pair.is_some() || of_wildcard.is_none() => own.pair.clone(),
+        _ if client_auth.is_some() => of_wildcard,
+        _ => return None,
+    };
+    Some(listener(host, pair, client_auth))
 }
 
 /// An alias is served as its original is, but with its own certificate if it has one.
@@ -74,12 +67,19 @@ pub fn alias_listener(
 }
 
 /// All listeners share the same rules, so a client may connect by address and name any host.
-pub fn listener(host: &str, pair: Option<KeyPair>) -> ListenerTable {
+pub fn listener(
+    host: &str,
+    pair: Option<KeyPair>,
+    client_auth: Option<&ClientAuth>,
+) -> ListenerTable {
     let name = if host.is_empty() { ANY_HOST } else { host };
     let tls = ServerTls {
         self_signed: pair.is_none().then(|| name.to_owned()),
         certificates: Vec::from_iter(pair),
-        ..ServerTls::default()
+        client_authorities: client_auth.map(|auth| auth.authorities.clone()),
+        // The listener only asks for certificates. The rules decide whom to admit.
+        admits_anyone: client_auth.is_some(),
+        client_check: client_auth.map_or(0, |auth| auth.guard.check),
     };
     ListenerTable { handling: Handling::Https(tls, None) }
 }

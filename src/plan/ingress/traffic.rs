@@ -1,9 +1,7 @@
-//! The annotations for rate limits, retries and error pages.
+//! The annotations for rate limits and retries.
 
 use std::sync::Arc;
 use std::time::Duration;
-
-use http::StatusCode;
 
 use super::reader::Reader;
 use super::values;
@@ -78,21 +76,4 @@ fn conditions(value: &str) -> Result<(RetryConditions, Vec<u16>), String> {
         }
     }
     Ok((conditions, codes))
-}
-
-/// Who answers in a backend's place.
-pub struct ErrorPages {
-    /// A Service of the Ingress's namespace. It also gets the requests for a backend that has no pod.
-    pub service: Option<String>,
-    pub statuses: Vec<StatusCode>,
-}
-
-impl ErrorPages {
-    pub fn read(reader: &mut Reader<'_>) -> Option<Self> {
-        let service = reader.text("default-backend").map(str::to_ascii_lowercase);
-        let statuses =
-            reader.read("custom-http-errors", |value| values::list(value, values::status));
-        (service.is_some() || statuses.is_some())
-            .then(|| Self { service, statuses: statuses.unwrap_or_default() })
-    }
 }

@@ -75,11 +75,10 @@ pub fn redirect_code(value: &str) -> Result<StatusCode, String> {
 
 /// ingress-nginx takes a bare address for a range too.
 pub fn ranges(value: &str) -> Result<Sources, String> {
-    let as_range = |entry: &str| {
-        entry.parse::<IpAddr>().map_or(entry.to_owned(), |address| IpNet::from(address).to_string())
-    };
-    let listed: Vec<String> =
-        entries(value).flat_map(str::split_whitespace).map(as_range).collect();
+    let listed = list(value, |entry| match entry.parse::<IpAddr>() {
+        Ok(address) => Ok(IpNet::from(address).to_string()),
+        Err(_) => Ok(entry.to_owned()),
+    })?;
     if listed.is_empty() {
         return Err(is_not(value, "a list of ranges"));
     }

@@ -17,7 +17,7 @@ use crate::http::policy::{
     Permission, ResponseEdit, ResponseRewrite, Statuses, Step, TemplateEdit,
 };
 use crate::http::{Part, Template};
-use crate::model::Sources;
+use crate::model::{Sources, fingerprint};
 use crate::plan::limits;
 use crate::plan::proxied::Patterns;
 
@@ -48,6 +48,8 @@ pub enum Block {
 
 #[derive(Clone, Debug, Default)]
 pub struct Snippet {
+    /// The fingerprint of its text.
+    pub fingerprint: u64,
     pub steps: Vec<Step>,
     pub default_type: Option<HeaderValue>,
     pub access: Vec<(Permission, Sources)>,
@@ -80,8 +82,8 @@ impl Snippet {
         }
         // nginx evaluates a variable when it is used, so its definition may come later.
         all.sort_by_key(|directive| directive.name != "auth_request_set");
-        let (mut snippet, mut reader) =
-            (Self::default(), Arguments { variables: Vec::new(), patterns });
+        let mut snippet = Self { fingerprint: fingerprint(text), ..Self::default() };
+        let mut reader = Arguments { variables: Vec::new(), patterns };
         for Directive { name, arguments } in &all {
             let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
             match snippet.add(name, &arguments, block, &mut reader) {
