@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::Client;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::environment::AUDIT_INTERVAL;
@@ -15,12 +16,12 @@ use super::names::Names;
 use crate::access::alias;
 use crate::cluster::{self, Store};
 use crate::error::{WarnOnce, describe, failure};
-use crate::model::{ListenerSpec, Owner, PORTMAPS};
+use crate::model::{ListenerSpec, Objects, Owner, PORTMAPS};
 use crate::os::{self, StopSignals};
 use crate::plan::access::connect::{candidates, tunnels};
 use crate::plan::names::{NameSettings, published_claims};
 use crate::plan::url;
-use crate::task::{Task, Wake, spawn};
+use crate::task::Wake;
 
 const RECONNECT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(2);
@@ -39,24 +40,21 @@ pub async fn run(
             ),
         ));
     }
-    let mut names = naming.as_ref().map(|_| Names::open()).transpose()?;
+    let mut names = naming.map(Names::open).transpose()?;
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
     let wake = Wake::default();
-    let mut clusters = Vec::new();
+    let (mut stores, mut watches) = (Vec::new(), JoinSet::new());
     let current_context = contexts.is_empty().then_some(None);
     for context in contexts.iter().map(|name| Some(name.as_str())).chain(current_context) {
         let (client, name) =
             cluster::connect_with_kubeconfig(kubeconfig.as_deref(), context).await?;
         let store = Store::for_services_only(wake.clone());
-        let _task = spawn(follow(client, store.clone(), name.clone()));
-        clusters.push(Followed { name, store, _task });
+        watches.spawn(follow(client, store.clone(), name.clone()));
+        stores.push((name, store));
     }
     Machine::check_unclaimed()?;
     let mut machine = Machine::open().await?;
-    let dns = match names.as_ref().zip(naming.as_ref()) {
-        Some((names, settings)) => names.serve_dns(settings, &machine.listeners.handover).await?,
-        None => None,
-    };
+    let dns = Names::serve_dns(names.as_ref(), &machine.listeners.handover).await?;
     if let Some(dns) = &dns {
         tracing::info!("serving DNS at {}", dns.server.address);
     }
@@ -64,11 +62,12 @@ pub async fn run(
     let (mut logged, mut kernel_error) = (Notes::new(), WarnOnce::default());
     // A signal is taken only between passes, so that no kernel request is dropped halfway.
     loop {
-        let mut notes = Notes::new();
+        let listed = stores.iter().filter_map(|(name, store)| Some((&**name, store.objects()?)));
+        let (clusters, mut notes) = (Vec::from_iter(listed), Notes::new());
         let (next_wakeup, tunnelled) =
             apply(&mut machine, &clusters, &mut kernel_error, &mut notes).await;
-        if let Some((settings, names)) = naming.as_ref().zip(names.as_mut()) {
-            give_names(settings, names, &clusters, &tunnelled, &mut notes);
+        if let Some(names) = &mut names {
+            give_names(names, &clusters, &tunnelled, &mut notes);
         }
         notes.difference(&logged).for_each(log);
         logged = notes;
@@ -87,12 +86,6 @@ pub async fn run(
             () = sleep(next_wakeup) => {}
         }
     }
-}
-
-struct Followed {
-    name: String,
-    store: Store,
-    _task: Task,
 }
 
 /// While the watch is down a portmap may pass to another Service, so nothing is known meanwhile.
@@ -137,18 +130,15 @@ fn log((owner, note): &(Owner, Note)) {
 /// Returns how soon to do this again even if nothing happens, and the addresses that have tunnels.
 async fn apply(
     machine: &mut Machine,
-    clusters: &[Followed],
+    clusters: &[(&str, Objects)],
     kernel_error: &mut WarnOnce,
     notes: &mut Notes,
 ) -> (Duration, HashMap<Owner, Vec<IpAddr>>) {
     let mut wanted = Vec::new();
     let mut tunnelled = HashMap::new();
     let mut urls = Vec::new();
-    for cluster in clusters {
-        let objects = cluster.store.objects();
-        for (owner, published, ports) in
-            objects.iter().flat_map(|objects| candidates(&cluster.name, objects))
-        {
+    for (cluster, objects) in clusters {
+        for (owner, published, ports) in candidates(cluster, objects) {
             match tunnels(&owner, &published, &ports) {
                 Ok(tunnels) => {
                     for ListenerSpec { front, .. } in &tunnels {
@@ -181,19 +171,16 @@ async fn apply(
 
 /// The kindlb that serves the objects gives them their Warnings, so here they only go to the log.
 fn give_names(
-    settings: &NameSettings,
     names: &mut Names,
-    clusters: &[Followed],
+    clusters: &[(&str, Objects)],
     addresses: &HashMap<Owner, Vec<IpAddr>>,
     notes: &mut Notes,
 ) {
     let mut claims = Vec::new();
-    for cluster in clusters {
-        if let Some(objects) = &cluster.store.objects() {
-            claims.extend(published_claims(&cluster.name, objects, addresses));
-        }
+    for (cluster, objects) in clusters {
+        claims.extend(published_claims(cluster, objects, addresses));
     }
-    let (zone, namings) = settings.resolve(claims, &names.zone());
+    let (zone, namings) = names.settings.resolve(claims, &names.zone());
     names.follow(&zone.into());
     for (owner, naming) in namings {
         for problem in naming.problems {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::local::SystemResolver;
@@ -27,7 +27,7 @@ const MOST_WILDCARDS: usize = 256;
 pub struct Dns {
     pub server: Server,
     warning: Shared<WarnOnce>,
-    stop: CancellationToken,
+    stop: DropGuard,
     task: TaskTracker,
 }
 
@@ -38,15 +38,10 @@ impl Dns {
         handover: Handover,
     ) -> Result<Self> {
         let server = Server::start(zone.clone(), domains, handover).await?;
-        let (warning, stop, task) = Default::default();
-        let dns = Self { server, warning, stop, task };
-        dns.task.spawn(keep_routed(
-            zone,
-            dns.server.address,
-            dns.warning.clone(),
-            dns.stop.clone(),
-        ));
-        Ok(dns)
+        let (warning, stop, task) =
+            (Shared::default(), CancellationToken::new(), TaskTracker::new());
+        task.spawn(keep_routed(zone, server.address, warning.clone(), stop.clone()));
+        Ok(Self { server, warning, stop: stop.drop_guard(), task })
     }
 
     /// Says which wildcards this machine does not resolve, if any.
@@ -56,15 +51,9 @@ impl Dns {
 
     /// Lets a change to the resolver end, so that none comes after the removal.
     pub async fn stop(&self) {
-        self.stop.cancel();
+        self.stop.token().cancel();
         self.task.close();
         self.task.wait().await;
-    }
-}
-
-impl Drop for Dns {
-    fn drop(&mut self) {
-        self.stop.cancel();
     }
 }
 

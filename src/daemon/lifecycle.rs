@@ -52,7 +52,7 @@ impl Daemon {
         engine: impl Future<Output = Result<Engine>>,
     ) -> Result<Self> {
         check_early(&options, None)?;
-        let names = options.settings.names.as_ref().map(|_| Names::open()).transpose()?;
+        let names = options.settings.names.clone().map(Names::open).transpose()?;
         let engine = engine.await?;
         check_early(&options, Some(&engine.info))?;
         check_alone(&engine).await?;
@@ -77,10 +77,7 @@ impl Daemon {
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
         let snapshots = Snapshots::default();
-        let dns = match names.as_ref().zip(options.settings.names.as_ref()) {
-            Some((names, settings)) => names.serve_dns(settings, &handover).await?,
-            None => None,
-        };
+        let dns = Names::serve_dns(names.as_ref(), &handover).await?;
         let environment =
             Arc::new(Environment { options, engine, host_problem, handover, dns, snapshots });
         let metrics = proxy::Metrics::default();

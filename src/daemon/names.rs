@@ -8,43 +8,36 @@ use tokio::sync::watch;
 use tokio::time::Interval;
 
 use super::dns::Dns;
-use super::local;
+use super::local::{self, SystemResolver};
 use super::options::options_of;
 use crate::control::Peer;
 use crate::error::describe;
 use crate::handover::Handover;
-use crate::model::{Hosts, System, Zone};
+use crate::model::{System, Zone};
 use crate::names::{CHECK_INTERVAL, HostsFile};
 use crate::plan::names::NameSettings;
 use crate::task::ticks;
 
 pub struct Names {
+    pub settings: NameSettings,
     file: HostsFile,
     /// The latest plan's names or, before the first plan, those that an earlier process left.
     zone: watch::Sender<Arc<Zone>>,
-    /// The part of them that is in the file.
-    hosts: Hosts,
     checks: Interval,
 }
 
 impl Names {
-    pub fn open() -> Result<Self> {
+    pub fn open(settings: NameSettings) -> Result<Self> {
         let file = local::hosts_file();
-        let hosts = file.open()?;
-        let zone = watch::Sender::new(Arc::new(hosts.clone().into()));
-        Ok(Self { file, zone, hosts, checks: ticks(CHECK_INTERVAL) })
+        let zone = watch::Sender::new(Arc::new(file.open()?.into()));
+        Ok(Self { settings, file, zone, checks: ticks(CHECK_INTERVAL) })
     }
 
     /// Returns `None` unless the settings ask for a server.
-    pub async fn serve_dns(
-        &self,
-        settings: &NameSettings,
-        handover: &Handover,
-    ) -> Result<Option<Dns>> {
-        if !settings.dns {
-            return Ok(None);
-        }
-        Dns::start(self.zone.subscribe(), settings.all_domains(), handover.clone()).await.map(Some)
+    pub async fn serve_dns(names: Option<&Self>, handover: &Handover) -> Result<Option<Dns>> {
+        let Some(names) = names.filter(|names| names.settings.dns) else { return Ok(None) };
+        let domains = names.settings.all_domains();
+        Dns::start(names.zone.subscribe(), domains, handover.clone()).await.map(Some)
     }
 
     pub fn zone(&self) -> Arc<Zone> {
@@ -53,7 +46,7 @@ impl Names {
 
     /// Takes out what any kindlb has put into the hosts file, or has told the resolver.
     pub async fn clear() -> Result<()> {
-        let unrouted = local::SystemResolver::clear().await;
+        let unrouted = SystemResolver::clear().await;
         local::hosts_file().clear().and(unrouted)
     }
 
@@ -70,9 +63,8 @@ impl Names {
         if local::hosts_file().has_block() && !is_in_use(|_| true).await {
             outcome = local::hosts_file().clear();
         }
-        // On Linux the resolver forgets by itself, because kindlb's interface ends with its process.
-        if !cfg!(target_os = "linux") && !is_in_use(|names| names.dns).await {
-            outcome = outcome.and(local::SystemResolver::clear().await);
+        if SystemResolver::OUTLIVES_PROCESS && !is_in_use(|names| names.dns).await {
+            outcome = outcome.and(SystemResolver::clear().await);
         }
         if let Err(error) = outcome {
             tracing::warn!(
@@ -87,8 +79,7 @@ impl Names {
     pub fn follow(&mut self, zone: &Arc<Zone>) {
         if self.zone() != *zone {
             self.zone.send_replace(zone.clone());
-            self.hosts = zone.hosts();
-            self.file.keep(&self.hosts);
+            self.file.keep(&zone.hosts());
         }
     }
 
@@ -97,7 +88,7 @@ impl Names {
         let Some(names) = names else { return std::future::pending().await };
         loop {
             names.checks.tick().await;
-            names.file.keep(&names.hosts);
+            names.file.keep(&names.zone().hosts());
         }
     }
 }

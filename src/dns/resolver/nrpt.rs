@@ -15,12 +15,12 @@ const REMOVE_RULES: &str =
     "Get-DnsClientNrptRule | Where-Object Comment -eq kindlb | Remove-DnsClientNrptRule -Force";
 
 #[derive(Default)]
-pub struct Routes {}
+pub struct SystemResolver {}
 
-impl Routes {
-    pub async fn set(&mut self, parents: &BTreeSet<HostName>, server: SocketAddr) -> Result<()> {
+impl SystemResolver {
+    pub async fn route(&mut self, parents: &BTreeSet<HostName>, server: SocketAddr) -> Result<()> {
         if parents.is_empty() {
-            return clear().await;
+            return Self::clear().await;
         }
         ensure!(server.port() == 53, "another program has port 53, and Windows asks no other");
         os::replace_file(&marker(), b"", 0o644)?;
@@ -30,13 +30,13 @@ impl Routes {
         let add = format!("Add-DnsClientNrptRule -Namespace {suffixes} -NameServers {address}");
         powershell(format!("{REMOVE_RULES}; {add} -Comment kindlb")).await
     }
-}
 
-pub async fn clear() -> Result<()> {
-    if marker().exists() {
-        powershell(REMOVE_RULES.to_owned()).await?;
+    pub async fn clear() -> Result<()> {
+        if marker().exists() {
+            powershell(REMOVE_RULES.to_owned()).await?;
+        }
+        os::remove_file(&marker())
     }
-    os::remove_file(&marker())
 }
 
 /// This file exists while there may be a rule, because PowerShell takes a second to tell.

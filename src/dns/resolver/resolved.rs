@@ -22,12 +22,12 @@ const ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 107, 53);
 const RESOLVECTL: &str = "/usr/bin/resolvectl";
 
 #[derive(Default)]
-pub struct Routes {
+pub struct SystemResolver {
     device: Option<File>,
 }
 
-impl Routes {
-    pub async fn set(&mut self, parents: &BTreeSet<HostName>, server: SocketAddr) -> Result<()> {
+impl SystemResolver {
+    pub async fn route(&mut self, parents: &BTreeSet<HostName>, server: SocketAddr) -> Result<()> {
         if parents.is_empty() {
             self.device = None;
             return Ok(());
@@ -54,10 +54,10 @@ impl Routes {
         })
         .await?
     }
-}
 
-pub async fn clear() -> Result<()> {
-    Ok(())
+    pub async fn clear() -> Result<()> {
+        Ok(())
+    }
 }
 
 async fn make_interface(rtnl: &Rtnl) -> Result<File> {

@@ -16,10 +16,10 @@ const FOLDER: &str = "/etc/resolver";
 const PREFIX: &str = "kindlb.";
 
 #[derive(Default)]
-pub struct Routes {}
+pub struct SystemResolver {}
 
-impl Routes {
-    pub async fn set(&mut self, parents: &BTreeSet<HostName>, server: SocketAddr) -> Result<()> {
+impl SystemResolver {
+    pub async fn route(&mut self, parents: &BTreeSet<HostName>, server: SocketAddr) -> Result<()> {
         let path_of = |parent: &HostName| Path::new(FOLDER).join(format!("{PREFIX}{parent}"));
         remove_all_but(&parents.iter().map(path_of).collect())?;
         for parent in parents {
@@ -32,10 +32,10 @@ impl Routes {
         // This empties its cache, which may say that a name does not exist.
         os::run(Command::new("/usr/bin/killall").args(["-HUP", "mDNSResponder"])).map(drop)
     }
-}
 
-pub async fn clear() -> Result<()> {
-    remove_all_but(&BTreeSet::new())
+    pub async fn clear() -> Result<()> {
+        remove_all_but(&BTreeSet::new())
+    }
 }
 
 fn remove_all_but(wanted: &BTreeSet<PathBuf>) -> Result<()> {

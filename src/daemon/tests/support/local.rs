@@ -71,6 +71,8 @@ impl ProxyNamespaces {
 pub struct SystemResolver {}
 
 impl SystemResolver {
+    pub const OUTLIVES_PROCESS: bool = false;
+
     pub async fn route(&mut self, _: &BTreeSet<HostName>, _: SocketAddr) -> Result<()> {
         Err(anyhow!("systemd-resolved does not run here"))
     }
