@@ -10,25 +10,23 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 
 use super::clusters::ServedClusters;
+use super::environment::Environment;
 use super::faults::Faults;
-use super::measures::Measures;
 use super::reporter::Reporter;
 use super::watching::{self, Query};
 use crate::control::transport::{Accepted, Listener};
 use crate::control::{Change, DEADLINE, Ending, Identity, WATCHING};
 use crate::error::to_failure;
 use crate::model::{ClusterFilter, Report};
-use crate::proxy::Watchers;
 use crate::task::{Shared, Task, spawn, within};
 
 const MAX_REQUEST_BYTES: u64 = 64 * 1024;
 
 /// The parts of the daemon that requests reach.
 pub struct Controls {
-    pub identity: Shared<Identity>,
+    pub environment: Arc<Environment>,
+    pub identity: Identity,
     pub reporter: Reporter,
-    pub measures: Measures,
-    pub watchers: Arc<Watchers>,
     pub clusters: ServedClusters,
     pub faults: Faults,
 }
@@ -86,10 +84,10 @@ pub fn serve(answering: Answering) -> Result<Server> {
     Ok(Server { task, answering, stops, waiting })
 }
 
-enum Reply {
+enum Reply<'a> {
     Json(String),
     End(Ending),
-    Watch(Query, Arc<Controls>),
+    Watch(Query, &'a Reporter),
 }
 
 async fn answer(
@@ -110,9 +108,7 @@ async fn answer(
     };
     match reply {
         Reply::Json(answer) => within(DEADLINE, stream.write_all((answer + "\n").as_bytes())).await,
-        Reply::Watch(query, controls) => {
-            watching::serve(stream, query, &controls.watchers, &controls.reporter).await
-        }
+        Reply::Watch(query, reporter) => watching::serve(stream, query, reporter).await,
         Reply::End(ending) => {
             stoppers.lock().push(stream);
             Ok(stop.send(ending)?)
@@ -121,14 +117,15 @@ async fn answer(
 }
 
 impl Controls {
-    fn current_identity(&self) -> Identity {
+    pub fn current_identity(&self) -> Identity {
         let ClusterFilter { named, released } = self.clusters.filter();
-        let mut identity = Identity { released, ..self.identity.lock().clone() };
+        let ready = *self.environment.snapshots.is_ready.lock();
+        let mut identity = Identity { ready, released, ..self.identity.clone() };
         identity.options["clusters"] = named.into();
         identity
     }
 
-    async fn reply_to(self: &Arc<Self>, request: &str) -> Result<Reply> {
+    async fn reply_to(&self, request: &str) -> Result<Reply<'_>> {
         let (word, argument) = request.split_once(' ').unwrap_or((request, "[]"));
         let clusters = || from_str::<Vec<String>>(argument);
         let change = match word {
@@ -140,8 +137,8 @@ impl Controls {
                 });
             }
             WATCHING => return json(&WATCHING),
-            "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?), self.clone())),
-            "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?), self.clone())),
+            "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?), &self.reporter)),
+            "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?), &self.reporter)),
             "serve" | "release" if self.reporter.is_stopping() => Ok(Change::Ended),
             "serve" => self.clusters.serve(&clusters()?).await,
             "release" => self.clusters.release(&clusters()?).await,
@@ -157,6 +154,6 @@ impl Controls {
     }
 }
 
-fn json(answer: &impl Serialize) -> Result<Reply> {
+fn json(answer: &impl Serialize) -> Result<Reply<'static>> {
     Ok(Reply::Json(serde_json::to_string(answer)?))
 }

@@ -1,8 +1,9 @@
-//! What all tasks of the daemon share. Only the snapshots change while it runs.
+//! What all tasks of the daemon share. Only the snapshots and the measures change while it runs.
 
 use std::time::Duration;
 
 use super::dns::Dns;
+use super::measures::Measures;
 use super::state::Snapshots;
 use crate::engine::Engine;
 use crate::handover::Handover;
@@ -22,5 +23,6 @@ pub struct Environment {
     pub handover: Handover,
     /// `None` without `--dns`.
     pub dns: Option<Dns>,
+    pub measures: Measures,
     pub snapshots: Snapshots,
 }

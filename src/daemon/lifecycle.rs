@@ -31,13 +31,12 @@ use crate::model::{EngineInfo, ForwarderKind, Frontends, System};
 use crate::os;
 use crate::plan::Options;
 use crate::proxy::{self, Proxy};
-use crate::task::{Shared, within};
+use crate::task::within;
 
 /// After this the engine removes the lock by itself, a moment after this process has gone.
 const LOCK_DEADLINE: Duration = Duration::from_millis(800);
 
 pub(super) struct Daemon {
-    environment: Arc<Environment>,
     planner: PlannerTask,
     machine: MachineTask,
     pub controls: Arc<Controls>,
@@ -72,40 +71,36 @@ impl Daemon {
                 System::THIS.privileged("kindlb cleanup")
             );
         }
-        let identity = Shared::new(Identity::of_this_process(address.clone(), &launch, &options)?);
+        let identity = Identity::of_this_process(address.clone(), &launch, &options)?;
 
         let watches = Watches::open(engine.clone(), &options, Permission::ReadWrite).await?;
         let inherited: Frontends = machine.read_back().await?;
-        let snapshots = Snapshots::default();
         let dns = Names::serve_dns(names.as_ref(), &handover).await?;
-        let environment =
-            Arc::new(Environment { options, engine, host_problem, handover, dns, snapshots });
         let metrics = proxy::Metrics::default();
-        let proxy = Proxy::new(metrics.clone(), environment.handover.clone());
+        let proxy = Proxy::new(metrics.clone(), handover.clone());
         if let Some(authority) = authority {
             proxy.sign_with(authority);
         }
-        let planned = environment.snapshots.planned_objects.clone();
-        let measures = Measures::new(metrics.clone(), planned, proxy.refusals());
-        let reporter = Reporter::new(environment.clone(), machine.meter(), metrics);
-        let watchers = proxy.watchers();
+        let relays = Relays::new(machine.listeners.budget.clone(), handover.clone());
+        let measures = Measures::new(metrics, proxy.refusals());
+        let snapshots = Snapshots::default();
+        let environment = Arc::new(Environment {
+            options,
+            engine,
+            host_problem,
+            handover,
+            dns,
+            measures,
+            snapshots,
+        });
+        let reporter = Reporter::new(environment.clone(), machine.meter(), proxy.watchers());
         let clusters =
             ServedClusters::new(watches.inventory_watch.filter.clone(), environment.clone());
         let faults = Faults::new(environment.clone(), watches.changed.clone());
-        let relays = Relays::new(machine.listeners.budget.clone(), environment.handover.clone());
-        let machine = MachineTask::start(machine, &environment, &measures);
-        let planner = PlannerTask::new(
-            &environment,
-            watches,
-            inherited,
-            identity.clone(),
-            proxy,
-            relays,
-            names,
-        );
-        let controls =
-            Arc::new(Controls { identity, reporter, measures, watchers, clusters, faults });
-        Ok(Self { environment, planner, machine, controls })
+        let machine = MachineTask::start(machine, environment.clone());
+        let planner = PlannerTask::new(&environment, watches, inherited, proxy, relays, names);
+        let controls = Arc::new(Controls { environment, identity, reporter, clusters, faults });
+        Ok(Self { planner, machine, controls })
     }
 
     /// Returns only if it cannot go on.
@@ -113,12 +108,8 @@ impl Daemon {
         tokio::select! {
             Err(error) = self.planner.run() => error,
             error = self.machine.failure() => error,
-            cause = self.environment.snapshots.nothing_servable() => cause.into(),
+            cause = self.controls.environment.snapshots.nothing_servable() => cause.into(),
         }
-    }
-
-    pub fn engine(&self) -> Engine {
-        self.environment.engine.clone()
     }
 
     /// Waits until a cluster runs on another engine, while none runs on this one.
@@ -126,11 +117,12 @@ impl Daemon {
         &self,
         shunned: Vec<String>,
     ) -> impl Future<Output = Engine> + use<> {
-        let (environment, controls) = (self.environment.clone(), self.controls.clone());
+        let controls = self.controls.clone();
         let is_idle = |pass: &Option<Arc<Pass>>| {
             pass.as_ref().is_some_and(|pass| pass.inventory.active_networks().next().is_none())
         };
         async move {
+            let environment = &controls.environment;
             let mut passes = environment.snapshots.pass.subscribe();
             loop {
                 passes.wait_for(is_idle).await.ok();
@@ -146,7 +138,8 @@ impl Daemon {
     /// `asked` is `None` if a failure has ended the daemon.
     pub async fn stop(self, asked: Option<Ending>) -> Result<()> {
         let was_asked = asked.is_some();
-        let Self { environment, mut planner, machine, controls, .. } = self;
+        let Self { mut planner, machine, controls } = self;
+        let environment = &controls.environment;
         controls.reporter.note_stopping();
         // A start that failed has published nothing, and leaves what it found as it was.
         let has_served = was_asked || planner.publishers.has_announced();
@@ -178,17 +171,13 @@ impl Daemon {
                 engine.finish_starts().await;
                 engine.remove_helpers(is_ours).await
             });
-            let (cleared, removed) = take_down(
-                async {
-                    let unlinked = try_join_all(links.iter().map(|name| local::remove_links(name)));
-                    let (unlinked, machine) = tokio::join!(unlinked, machine);
-                    machine?.clear().await.and(unlinked.map(drop))
-                },
-                containers,
-                &clients,
-                environment.options.settings.gateway.channel,
-            )
-            .await;
+            let on_machine = async {
+                let unlinked = try_join_all(links.iter().map(|name| local::remove_links(name)));
+                let (unlinked, machine) = tokio::join!(unlinked, machine);
+                machine?.clear().await.and(unlinked.map(drop))
+            };
+            let channel = environment.options.settings.gateway.channel;
+            let (cleared, removed) = take_down(on_machine, containers, &clients, channel).await;
             cleared.and(unnamed).and(judge_removal(removed, has_containers))
         } else {
             machine.await.map(drop)

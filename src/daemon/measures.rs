@@ -1,9 +1,6 @@
 //! The metrics themselves. Their names and labels may be added to and never changed.
 
-use std::sync::Arc;
-
 use anyhow::Result;
-use prometheus_client::collector::Collector;
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -14,33 +11,35 @@ use prometheus_client::registry::{Registry, Unit};
 use strum::IntoEnumIterator;
 
 use crate::model::{Owner, OwnerKind, Report, State, UnservedReport, is_name_character};
+use crate::proxy;
 
 const PREFIX: &str = "kindlb";
 
 /// The daemon's own metrics.
-#[derive(Clone)]
 pub struct Measures {
     pub passes: Histogram,
     pub errors: Counter,
-    registry: Arc<Registry>,
+    pub planned_owners: Counter,
+    /// The proxy counts its requests and their times itself.
+    pub proxy: proxy::Metrics,
+    registry: Registry,
 }
 
 impl Measures {
-    /// The proxy counts its requests and their times itself.
-    pub fn new(proxy: impl Collector, planned_owners: Counter, refusals: Counter) -> Self {
+    pub fn new(proxy: proxy::Metrics, refusals: Counter) -> Self {
         let passes = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
-        let errors = Counter::default();
+        let (errors, planned_owners) = (Counter::default(), Counter::default());
         let mut registry = Registry::with_prefix(PREFIX);
         let help = "The time that one pass takes";
         registry.register_with_unit("reconcile_duration", help, Unit::Seconds, passes.clone());
         let help = "Passes in which a forwarder or a listener failed";
         registry.register("errors", help, errors.clone());
         let help = "Services, Ingresses, Gateways and routes that were planned anew";
-        registry.register("planned_owners", help, planned_owners);
+        registry.register("planned_owners", help, planned_owners.clone());
         let help = "Connections from clients or to pods for which the proxy had no room";
         registry.register("proxy_connections_refused", help, refusals);
-        registry.register_collector(Box::new(proxy));
-        Self { passes, errors, registry: Arc::new(registry) }
+        registry.register_collector(Box::new(proxy.clone()));
+        Self { passes, errors, planned_owners, proxy, registry }
     }
 
     pub fn encode_with(&self, report: &Report) -> Result<String> {
@@ -203,22 +202,11 @@ fn labels(Owner { kind, cluster, object }: &Owner) -> Labels {
 
 #[cfg(test)]
 mod tests {
-    use prometheus_client::encoding::DescriptorEncoder;
-
     use super::*;
-
-    #[derive(Debug)]
-    struct NoProxy;
-
-    impl Collector for NoProxy {
-        fn encode(&self, _: DescriptorEncoder<'_>) -> std::fmt::Result {
-            Ok(())
-        }
-    }
 
     #[test]
     fn a_scrape_has_the_metrics_of_the_report_and_of_the_daemon_and_one_end() {
-        let measures = Measures::new(NoProxy, Counter::default(), Counter::default());
+        let measures = Measures::new(proxy::Metrics::default(), Counter::default());
         measures.errors.inc();
         let unserved = ["Ingress", "Service"].map(|kind| UnservedReport {
             cluster: "kind".to_owned(),

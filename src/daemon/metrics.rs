@@ -49,7 +49,7 @@ async fn serve_client(stream: TcpStream, controls: Arc<Controls>) -> Result<()> 
 }
 
 async fn answer(request: Request<Incoming>, controls: &Controls) -> Result<Response<String>> {
-    let Controls { reporter, measures, .. } = controls;
+    let (reporter, measures) = (&controls.reporter, &controls.environment.measures);
     let plain = |status, text: &str| response(status, PLAIN_TEXT, format!("{text}\n"));
     let unavailable = |why: &str| plain(StatusCode::SERVICE_UNAVAILABLE, why);
     match request.uri().path() {

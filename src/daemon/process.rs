@@ -176,8 +176,8 @@ impl Process {
         };
         self.answer_as(Answering::Daemon(daemon.controls.clone()));
 
-        let (from, other_engine) =
-            (daemon.engine(), daemon.other_engine_in_use(self.shunned.clone()));
+        let from = daemon.controls.environment.engine.clone();
+        let other_engine = daemon.other_engine_in_use(self.shunned.clone());
         let (asked, end) = tokio::select! {
             error = daemon.serve() => (None, End::Failed(error)),
             ending = self.stops.next() => (Some(ending), End::Asked(Ok(()))),

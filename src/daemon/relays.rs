@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use crate::handover::Handover;
-use crate::model::{Observations, OrdMap, RelayConfig, RelaySocket, assign_all};
+use crate::model::{Observations, RelayConfig, RelaySocket, assign_all};
 use crate::plan::PlannedRelay;
 use crate::stream::{Budget, Relay, Workers};
 
@@ -64,10 +64,7 @@ impl Relays {
         let port = |relay: &Result<Relay, String>| {
             relay.as_ref().map(|relay| relay.address().port()).map_err(String::clone)
         };
-        let ports: OrdMap<_, _> =
-            self.open.iter().map(|(own, relay)| (*own, port(relay))).collect();
-        let has_changed = observations.relays != ports;
-        assign_all(&mut observations.relays, &ports);
-        has_changed
+        let ports = self.open.iter().map(|(own, relay)| (*own, port(relay))).collect();
+        assign_all(&mut observations.relays, &ports)
     }
 }

@@ -22,7 +22,7 @@ use crate::model::{
 use crate::plan::ingress::Server;
 use crate::plan::report::{Facts, describe, describe_pods, describe_proxied, describe_routes};
 use crate::plan::{Options, Source, Standing, Standings};
-use crate::proxy::Metrics;
+use crate::proxy::Watchers;
 use crate::task::within;
 
 /// All networks of the host forwarder share one reading, which is kept under this name.
@@ -31,7 +31,7 @@ const THIS_MACHINE: &str = "";
 pub struct Reporter {
     environment: Arc<Environment>,
     host: Option<HostMeter>,
-    proxy: Metrics,
+    pub watchers: Arc<Watchers>,
     counters: Readings<BTreeMap<Name, u64>>,
     open_flows: Readings<OpenFlows>,
     conntrack: Readings<Option<ConntrackUsage>>,
@@ -55,11 +55,15 @@ struct Reading {
 }
 
 impl Reporter {
-    pub fn new(environment: Arc<Environment>, host: Option<HostMeter>, proxy: Metrics) -> Self {
+    pub fn new(
+        environment: Arc<Environment>,
+        host: Option<HostMeter>,
+        watchers: Arc<Watchers>,
+    ) -> Self {
         Self {
             environment,
             host,
-            proxy,
+            watchers,
             counters: Readings::default(),
             open_flows: Readings::default(),
             conntrack: Readings::default(),
@@ -98,7 +102,7 @@ impl Reporter {
         let gathering = within(DEADLINE, self.gather(Flows::Counted, &|_| true));
         let report = self.stopping.run_until_cancelled(gathering).await;
         let mut report = report.context("kindlb is stopping")??;
-        self.proxy.add_requests_to(&mut report);
+        self.environment.measures.proxy.add_requests_to(&mut report);
         Ok(report)
     }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -37,8 +36,8 @@ pub struct Snapshots {
     pub standings: Shared<BTreeMap<ClusterName, Standings>>,
     /// Written on request, and read by the planner. Some may have ended.
     pub faults: Shared<Vec<ActiveFault>>,
-    /// The planner counts here each Service, Ingress, Gateway and route that it plans anew.
-    pub planned_objects: Counter,
+    /// Set by the planner, and never cleared. `kindlb start` waits for this.
+    pub is_ready: Shared<bool>,
 }
 
 /// One plan, and what it was made from.

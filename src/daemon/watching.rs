@@ -4,19 +4,18 @@
 //! tallies of the proxy's threads, reads the kernel's counters without listing conntrack, and sends one
 //! frame.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, WriteHalf};
 use tokio::time::{Instant, sleep};
 
 use super::reporter::Reporter;
 use super::top::{Reports, Top};
 use crate::control::WATCHING;
+use crate::control::transport::Accepted;
 use crate::model::{TapQuery, TopQuery};
-use crate::proxy::Watchers;
 use crate::task::ticks;
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
@@ -29,17 +28,12 @@ pub enum Query {
 }
 
 /// Returns when the client goes. Writes have no deadline, because a pager may hold them up for hours.
-pub async fn serve(
-    stream: impl AsyncRead + AsyncWrite,
-    query: Query,
-    watchers: &Arc<Watchers>,
-    reporter: &Reporter,
-) -> Result<()> {
+pub async fn serve(stream: Accepted, query: Query, reporter: &Reporter) -> Result<()> {
     let (mut input, mut output) = tokio::io::split(stream);
     let streaming = async {
         match query {
-            Query::Top(query) => top(&mut output, query, watchers, reporter).await,
-            Query::Tap(query) => tap(&mut output, query, watchers).await,
+            Query::Top(query) => top(&mut output, query, reporter).await,
+            Query::Tap(query) => tap(&mut output, query, reporter).await,
         }
     };
     tokio::select! {
@@ -49,14 +43,9 @@ pub async fn serve(
     }
 }
 
-async fn top(
-    output: &mut (impl AsyncWrite + Unpin),
-    query: TopQuery,
-    watchers: &Arc<Watchers>,
-    reporter: &Reporter,
-) -> Result<()> {
+async fn top(output: &mut WriteHalf<Accepted>, query: TopQuery, reporter: &Reporter) -> Result<()> {
     let mut reports = Reports::new(query.watched.clone());
-    let (meter, mut top, mut last_sample) = (watchers.meter(), Top::new(query), None);
+    let (meter, mut top, mut last_sample) = (reporter.watchers.meter(), Top::new(query), None);
     send(output, &[WATCHING]).await?;
     let mut ticks = ticks(SAMPLE_PERIOD);
     loop {
@@ -71,12 +60,8 @@ async fn top(
     }
 }
 
-async fn tap(
-    output: &mut (impl AsyncWrite + Unpin),
-    query: TapQuery,
-    watchers: &Arc<Watchers>,
-) -> Result<()> {
-    let tap = watchers.tap(query);
+async fn tap(output: &mut WriteHalf<Accepted>, query: TapQuery, reporter: &Reporter) -> Result<()> {
+    let tap = reporter.watchers.tap(query);
     send(output, &[WATCHING]).await?;
     loop {
         send(output, &tap.take().await).await?;
@@ -84,7 +69,7 @@ async fn tap(
     }
 }
 
-async fn send(output: &mut (impl AsyncWrite + Unpin), values: &[impl Serialize]) -> Result<()> {
+async fn send(output: &mut WriteHalf<Accepted>, values: &[impl Serialize]) -> Result<()> {
     let mut lines = Vec::new();
     for value in values {
         serde_json::to_writer(&mut lines, value)?;

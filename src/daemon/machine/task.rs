@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::Machine;
 use crate::daemon::environment::{AUDIT_INTERVAL, Environment};
-use crate::daemon::measures::Measures;
 use crate::daemon::state::{MachineState, Networks};
 use crate::error::WarnOnce;
 use crate::model::{Inventory, ListenerKind, Placement};
@@ -27,14 +26,9 @@ pub struct MachineTask {
 }
 
 impl MachineTask {
-    pub fn start(machine: Machine, environment: &Arc<Environment>, measures: &Measures) -> Self {
-        let worker = Worker {
-            machine,
-            environment: environment.clone(),
-            measures: measures.clone(),
-            last_measured: None,
-            kernel_error: WarnOnce::default(),
-        };
+    pub fn start(machine: Machine, environment: Arc<Environment>) -> Self {
+        let worker =
+            Worker { machine, environment, last_measured: None, kernel_error: WarnOnce::default() };
         let stop = CancellationToken::new();
         Self { task: spawn(worker.run(stop.clone())), stop }
     }
@@ -56,7 +50,6 @@ impl MachineTask {
 struct Worker {
     machine: Machine,
     environment: Arc<Environment>,
-    measures: Measures,
     /// When the last pass that has been measured started.
     last_measured: Option<Instant>,
     kernel_error: WarnOnce,
@@ -146,11 +139,11 @@ impl Worker {
         let applied = networks.values().filter_map(|network| network.applied.as_ref());
         let newest = applied.map(|applied| applied.pass.started).max();
         if let Some(started) = newest.filter(|_| newest > self.last_measured) {
-            self.measures.passes.observe(started.elapsed().as_secs_f64());
+            self.environment.measures.passes.observe(started.elapsed().as_secs_f64());
             self.last_measured = newest;
         }
         if has_failed || networks.values().any(|network| network.is_retrying) {
-            self.measures.errors.inc();
+            self.environment.measures.errors.inc();
         }
     }
 }

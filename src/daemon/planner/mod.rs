@@ -28,12 +28,11 @@ use super::relays::Relays;
 use super::state::{Applied, MachineState, Pass};
 use super::watches::Watches;
 use crate::cluster::ClusterDns;
-use crate::control::Identity;
 use crate::model::{Frontends, Inventory};
 use crate::os;
 use crate::plan::Planner;
 use crate::proxy::Proxy;
-use crate::task::{Shared, sleep_until};
+use crate::task::sleep_until;
 
 /// Starting a forwarder container takes about a second.
 const OPENING_DEADLINE: Duration = Duration::from_secs(5);
@@ -42,7 +41,6 @@ const REST: Duration = Duration::from_secs(1);
 
 pub struct PlannerTask {
     environment: Arc<Environment>,
-    identity: Shared<Identity>,
     pub watches: Watches,
     pub lock: EngineLock,
     pub networks: NetworkTasks,
@@ -64,7 +62,6 @@ impl PlannerTask {
         environment: &Arc<Environment>,
         watches: Watches,
         inherited: Frontends,
-        identity: Shared<Identity>,
         proxy: Proxy,
         relays: Relays,
         names: Option<Names>,
@@ -74,7 +71,6 @@ impl PlannerTask {
         planner.adopt(inherited.clone());
         Self {
             environment: environment.clone(),
-            identity,
             lock: EngineLock::new(environment.engine.clone(), watches.changed.clone()),
             networks: NetworkTasks::new(environment, sender, inherited),
             watches,
@@ -211,7 +207,7 @@ impl PlannerTask {
         loop {
             self.watches.probes.observations().proxy = self.proxy.state();
             let work = self.watches.plan(&mut self.planner, settings, &forwarding);
-            self.environment.snapshots.planned_objects.inc_by(work.objects as u64);
+            self.environment.measures.planned_owners.inc_by(work.objects as u64);
             has_run |= work.has_run;
             if !work.has_run || !self.proxy.listen(&self.planner.plan().proxy_sockets()) {
                 return has_run;
@@ -238,7 +234,7 @@ impl PlannerTask {
         let is_installing =
             self.watches.connections.values().any(|connection| connection.reader.is_installing());
         let is_ready = self.networks.have_settled(&machine) && !is_installing;
-        if is_ready && !std::mem::replace(&mut self.identity.lock().ready, true) {
+        if is_ready && !std::mem::replace(&mut *self.environment.snapshots.is_ready.lock(), true) {
             tracing::info!("serving");
         }
     }

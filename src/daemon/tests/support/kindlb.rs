@@ -48,7 +48,7 @@ impl Kindlb {
 
     /// Tells whether `kindlb start` would have returned.
     pub fn is_ready(&self) -> bool {
-        self.controls.identity.lock().ready
+        self.controls.current_identity().ready
     }
 
     pub fn is_running(&self) -> bool {
@@ -61,7 +61,7 @@ impl Kindlb {
 
     /// Returns the metric `kindlb_errors_total`.
     pub fn errors_total(&self) -> u64 {
-        self.controls.measures.errors.get()
+        self.controls.environment.measures.errors.get()
     }
 
     /// Returns the output of `kindlb status -o json`.
