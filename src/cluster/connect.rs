@@ -37,13 +37,9 @@ pub fn api_addresses(engine: &Engine, cluster: &Cluster) -> Vec<String> {
     addresses
 }
 
-pub async fn connect(engine: &Engine, cluster: &Cluster) -> Result<Client> {
-    connect_with(engine, cluster, &mut None).await
-}
-
 /// Tries all addresses concurrently, so that a dead one causes no delay. With `credentials` from an
 /// earlier attempt it does not need the engine.
-pub async fn connect_with(
+pub async fn connect(
     engine: &Engine,
     cluster: &Cluster,
     credentials: &mut Option<Config>,

@@ -9,7 +9,7 @@ use kube::Client;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::coredns::{ClusterDns, CoreDns};
+use super::coredns::{self, ClusterDns};
 use super::data_sources::follow_data_sources;
 use super::events::EventQueue;
 use super::gateway::Installation;
@@ -28,6 +28,14 @@ const EXPECTED_SILENCE: Duration = Duration::from_secs(90);
 /// While a cluster is expected any moment, it is tried this often.
 const EAGER_RETRY: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
+
+/// What all connections of a process have in common.
+#[derive(Clone)]
+pub struct Connector {
+    pub engine: Engine,
+    pub permission: Permission,
+    pub gateway: GatewaySettings,
+}
 
 pub struct Connection {
     pub reader: Reader,
@@ -71,13 +79,14 @@ impl Reader {
         *self.installation.lock() == Installation::UnderWay && self.state.lock().error.is_none()
     }
 
-    /// Says why pods may not resolve kindlb's names.
-    pub fn dns_warning(&self) -> Option<String> {
-        self.dns_warning.lock().text().map(str::to_owned)
+    /// Says why the cluster lacks the CRDs, and why pods may not resolve kindlb's names.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_dns = self.dns_warning.lock().text().map(str::to_owned);
+        self.installation_failure().into_iter().chain(of_dns).collect()
     }
 
     /// Says why the CRDs could not be installed, for as long as the cluster has none.
-    pub fn installation_failure(&self) -> Option<String> {
+    fn installation_failure(&self) -> Option<String> {
         let Installation::Failed(warning) = self.installation.lock().clone() else { return None };
         let has_gateways = |objects: Objects| objects.gateway.installed(ApiKind::Gateway).is_some();
         (!self.store.objects().is_some_and(has_gateways)).then_some(warning)
@@ -86,32 +95,24 @@ impl Reader {
 
 impl Connection {
     /// `wake` is told of each change, and `written` of each update made.
-    pub fn open(
-        engine: Engine,
-        cluster: Cluster,
-        permission: Permission,
-        gateway: GatewaySettings,
-        wake: Wake,
-        written: Wake,
-    ) -> Self {
+    pub fn open(connector: &Connector, cluster: &Cluster, wake: &Wake, written: &Wake) -> Self {
+        let Connector { permission, gateway, .. } = connector;
         let installs =
-            permission == Permission::ReadWrite && gateway.channel.to_install().is_some();
+            *permission == Permission::ReadWrite && gateway.channel.to_install().is_some();
         let installation =
             Shared::new(if installs { Installation::UnderWay } else { Installation::Done });
         let reader = Reader {
-            store: Store::new(wake),
+            store: Store::new(wake.clone()),
             state: Shared::default(),
             installation,
             dns_warning: Shared::default(),
         };
-        let writer = Writer::new(written);
+        let writer = Writer::new(written.clone());
         let session = Arc::new(Session {
-            engine,
-            permission,
-            gateway,
+            connector: connector.clone(),
             reader: reader.clone(),
             writer: writer.clone(),
-            containers: watch::Sender::new(cluster),
+            containers: watch::Sender::new(cluster.clone()),
             data_sources: watch::Sender::default(),
             dns: watch::Sender::default(),
             events: EventQueue::default(),
@@ -152,9 +153,7 @@ impl Connection {
 
 /// What a [`Connection`] shares with its task.
 struct Session {
-    engine: Engine,
-    permission: Permission,
-    gateway: GatewaySettings,
+    connector: Connector,
     reader: Reader,
     writer: Writer,
     containers: watch::Sender<Cluster>,
@@ -165,7 +164,7 @@ struct Session {
 
 impl Session {
     async fn keep_connected(self: Arc<Self>) {
-        let (engine, mut containers) = (&self.engine, self.containers.subscribe());
+        let (engine, mut containers) = (&self.connector.engine, self.containers.subscribe());
         let (mut credentials, mut warning) = (None, WarnOnce::default());
         let mut silent_since = Instant::now();
         loop {
@@ -174,7 +173,7 @@ impl Session {
             let addresses = connect::api_addresses(engine, &cluster);
             let has_moved = |now: &Cluster| connect::api_addresses(engine, now) != addresses;
             let connection = async {
-                let client = connect::connect_with(engine, &cluster, &mut credentials).await?;
+                let client = connect::connect(engine, &cluster, &mut credentials).await?;
                 if warning.clear() {
                     tracing::info!("cluster {name}: its API server answers");
                 }
@@ -212,7 +211,7 @@ impl Session {
         let store = &self.reader.store;
         store.reconnected();
         *self.reader.state.lock() = ConnectionState { client: Some(client.clone()), error: None };
-        let serves_gateways = self.gateway.channel != Channel::Disabled;
+        let serves_gateways = self.connector.gateway.channel != Channel::Disabled;
         tokio::select! {
             lost = SERVICES.follow(client, store, name) => lost,
             lost = SLICES.follow(client, store, name) => lost,
@@ -221,7 +220,7 @@ impl Session {
             lost = connect::keep_alive(client) => lost,
             never = gateway::follow_kinds(client, store, name), if serves_gateways => Ok(never),
             never = follow_data_sources(client, store, &self.data_sources) => Ok(never),
-            lost = self.serve(client, name), if self.permission == Permission::ReadWrite => lost,
+            lost = self.serve(client, name), if self.connector.permission == Permission::ReadWrite => lost,
         }
     }
 
@@ -231,7 +230,7 @@ impl Session {
         let install = async {
             let installation = &self.reader.installation;
             while matches!(*installation.lock(), Installation::UnderWay | Installation::Postponed) {
-                let outcome = gateway::install(client, name, &self.gateway).await;
+                let outcome = gateway::install(client, name, &self.connector.gateway).await;
                 *installation.lock() = outcome;
                 store.wake.now();
                 sleep(RETRY).await;
@@ -241,13 +240,12 @@ impl Session {
             tokio::join!(kube_proxy::check(client, name), install);
             std::future::pending().await
         };
-        let coredns = CoreDns::new(client);
         tokio::select! {
             never = prepare => never,
-            never = coredns.keep(name, store, &self.dns, &self.reader.dns_warning) => Ok(never),
+            never = coredns::keep(client, name, store, &self.dns, &self.reader.dns_warning) => Ok(never),
             never = self.writer.run(client) => Ok(never),
             never = self.events.run(client, &self.writer) => Ok(never),
-            never = nodes::initialise(client, &self.engine, self.containers.subscribe(), store) => Ok(never),
+            never = nodes::initialise(client, &self.connector.engine, self.containers.subscribe(), store) => Ok(never),
         }
     }
 }

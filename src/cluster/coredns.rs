@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ApiResource, DynamicObject, Patch};
+use kube::api::{ApiResource, Patch};
 use kube::runtime::watcher::watch_object;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::corefile::{Corefile, block_in};
-use super::requests::{Sent, patch_params, sent};
+use super::requests::{Sent, api, patch_params, sent};
 use super::{DEADLINE, Store};
 use crate::error::{WarnOnce, describe};
 use crate::model::Family;
@@ -50,19 +50,14 @@ pub enum ClusterDns {
     },
 }
 
-pub struct CoreDns<'a> {
-    client: &'a Client,
-}
-
 /// Takes the block out, if there is one.
 pub async fn withdraw_from_coredns(client: &Client) -> Result<()> {
-    let coredns = CoreDns::new(client);
     // Somebody else may change the ConfigMap just then.
     for _ in 0..3 {
-        let found = within(WITHDRAWAL_DEADLINE, coredns.maps().get_opt(NAME)).await?;
+        let found = within(WITHDRAWAL_DEADLINE, maps(client).get_opt(NAME)).await?;
         let Some((map, text)) = found.as_ref().and_then(with_corefile) else { return Ok(()) };
         let wanted = Corefile::read(text)?.without_block();
-        if within(WITHDRAWAL_DEADLINE, coredns.write(map, &wanted)).await? == Sent::Written {
+        if within(WITHDRAWAL_DEADLINE, write(client, map, &wanted)).await? == Sent::Written {
             return Ok(());
         }
     }
@@ -73,114 +68,107 @@ fn with_corefile(map: &ConfigMap) -> Option<(&ConfigMap, &String)> {
     Some((map, map.data.as_ref()?.get(KEY)?))
 }
 
-impl<'a> CoreDns<'a> {
-    pub fn new(client: &'a Client) -> Self {
-        Self { client }
-    }
+fn maps(client: &Client) -> Api<ConfigMap> {
+    Api::namespaced(client.clone(), NAMESPACE)
+}
 
-    fn maps(&self) -> Api<ConfigMap> {
-        Api::namespaced(self.client.clone(), NAMESPACE)
-    }
-
-    pub async fn keep(
-        &self,
-        cluster: &str,
-        store: &Store,
-        wanted: &watch::Sender<ClusterDns>,
-        warning: &Shared<WarnOnce>,
-    ) -> Infallible {
-        let report = |outcome: Result<()>| match outcome {
-            Ok(()) => drop(warning.lock().clear()),
-            Err(error) => warning.lock().raise(format!(
-                "pods of the cluster {cluster} may not resolve kindlb's names: {}",
-                describe(&error)
-            )),
-        };
-        let mut changes = wanted.subscribe();
-        loop {
-            let setup = changes.borrow_and_update().clone();
-            let work = async {
-                match &setup {
-                    ClusterDns::Undecided => {}
-                    // A crash or `restart --no-dns` leaves the block.
-                    ClusterDns::Absent => {
-                        if let Err(error) = withdraw_from_coredns(self.client).await {
-                            tracing::debug!("cluster {cluster}: CoreDNS: {}", describe(&error));
-                        }
+pub async fn keep(
+    client: &Client,
+    cluster: &str,
+    store: &Store,
+    wanted: &watch::Sender<ClusterDns>,
+    warning: &Shared<WarnOnce>,
+) -> Infallible {
+    let report = |outcome: Result<()>| match outcome {
+        Ok(()) => drop(warning.lock().clear()),
+        Err(error) => warning.lock().raise(format!(
+            "pods of the cluster {cluster} may not resolve kindlb's names: {}",
+            describe(&error)
+        )),
+    };
+    let mut changes = wanted.subscribe();
+    loop {
+        let setup = changes.borrow_and_update().clone();
+        let work = async {
+            match &setup {
+                ClusterDns::Undecided => {}
+                // A crash or `restart --no-dns` leaves the block.
+                ClusterDns::Absent => {
+                    if let Err(error) = withdraw_from_coredns(client).await {
+                        tracing::debug!("cluster {cluster}: CoreDNS: {}", describe(&error));
                     }
-                    ClusterDns::Served { domains, servers } => loop {
-                        let Err(error) = self.follow(store, domains, servers, &report).await;
-                        report(Err(error));
-                        sleep(2 * PAUSE).await;
-                    },
                 }
-                std::future::pending().await
-            };
-            tokio::select! {
-                never = work => return never,
-                _ = changes.changed() => {}
+                ClusterDns::Served { domains, servers } => loop {
+                    let Err(error) = follow(client, store, domains, servers, &report).await;
+                    report(Err(error));
+                    sleep(2 * PAUSE).await;
+                },
             }
+            std::future::pending().await
+        };
+        tokio::select! {
+            never = work => return never,
+            _ = changes.changed() => {}
         }
     }
+}
 
-    /// Puts the block into each version of the ConfigMap that lacks it.
-    async fn follow(
-        &self,
-        store: &Store,
-        domains: &[String],
-        servers: &[SocketAddr],
-        report: &impl Fn(Result<()>),
-    ) -> Result<Infallible> {
-        let families = node_families(store).await;
-        let server = families.iter().find_map(|own| servers.iter().find(|at| own.holds(at.ip())));
-        let server = *server.context("this runtime gives them no way to this machine")?;
-        let mut versions = pin!(watch_object(self.maps(), NAME));
-        loop {
-            let found = versions.try_next().await?.context("the watch has ended")?;
-            // A new cluster gets CoreDNS a moment after its API server answers.
-            let Some((map, text)) = found.as_ref().and_then(with_corefile) else { continue };
-            let (wanted, left_out) = Corefile::read(text)?.with_block(domains, server)?;
-            within(DEADLINE, self.write(map, &wanted)).await?;
-            report(match &left_out[..] {
-                [] => Ok(()),
-                all => Err(anyhow::anyhow!(
-                    "the Corefile has rules of its own for {}, which kindlb would hide; take them out",
-                    all.iter().join(" and ")
-                )),
-            });
-            if wanted != *text {
-                sleep(PAUSE).await;
-            }
+/// Puts the block into each version of the ConfigMap that lacks it.
+async fn follow(
+    client: &Client,
+    store: &Store,
+    domains: &[String],
+    servers: &[SocketAddr],
+    report: &impl Fn(Result<()>),
+) -> Result<Infallible> {
+    let families = node_families(store).await;
+    let server = families.iter().find_map(|own| servers.iter().find(|at| own.holds(at.ip())));
+    let server = *server.context("this runtime gives them no way to this machine")?;
+    let mut versions = pin!(watch_object(maps(client), NAME));
+    loop {
+        let found = versions.try_next().await?.context("the watch has ended")?;
+        // A new cluster gets CoreDNS a moment after its API server answers.
+        let Some((map, text)) = found.as_ref().and_then(with_corefile) else { continue };
+        let (wanted, left_out) = Corefile::read(text)?.with_block(domains, server)?;
+        within(DEADLINE, write(client, map, &wanted)).await?;
+        report(match &left_out[..] {
+            [] => Ok(()),
+            all => Err(anyhow::anyhow!(
+                "the Corefile has rules of its own for {}, which kindlb would hide; take them out",
+                all.iter().join(" and ")
+            )),
+        });
+        if wanted != *text {
+            sleep(PAUSE).await;
         }
     }
+}
 
-    /// The version in the patch keeps it from undoing an edit that has come since `map` was read.
-    async fn write(&self, map: &ConfigMap, text: &str) -> Result<Sent> {
-        if with_corefile(map).is_some_and(|(_, old)| old == text) {
-            return Ok(Sent::Written);
-        }
-        let version = map.resource_version();
-        let patch = json!({"metadata": {"resourceVersion": version}, "data": {KEY: text}});
-        let outcome = sent(self.maps().patch(NAME, &patch_params(), &Patch::Merge(patch)).await)?;
-        if outcome == Sent::Written
-            && let Err(error) = self.roll(text).await
-        {
-            tracing::debug!("CoreDNS will take up to two minutes to reload: {}", describe(&error));
-        }
-        Ok(outcome)
+/// The version in the patch keeps it from undoing an edit that has come since `map` was read.
+async fn write(client: &Client, map: &ConfigMap, text: &str) -> Result<Sent> {
+    if with_corefile(map).is_some_and(|(_, old)| old == text) {
+        return Ok(Sent::Written);
     }
+    let version = map.resource_version();
+    let patch = json!({"metadata": {"resourceVersion": version}, "data": {KEY: text}});
+    let outcome = sent(maps(client).patch(NAME, &patch_params(), &Patch::Merge(patch)).await)?;
+    if outcome == Sent::Written
+        && let Err(error) = roll(client, text).await
+    {
+        tracing::debug!("CoreDNS will take up to two minutes to reload: {}", describe(&error));
+    }
+    Ok(outcome)
+}
 
-    /// Rolls the pods, as `kubectl rollout restart` does, so that they need not wait for the new file.
-    ///
-    /// The signal SIGUSR1 would be gentler, but after it CoreDNS's plugin `reload` no longer works.
-    async fn roll(&self, text: &str) -> Result<Sent> {
-        let digest = block_in(text).map(|block| hex::encode(Sha256::digest(block)));
-        let template = json!({"metadata": {"annotations": {CHECKSUM: digest}}});
-        let patch = Patch::Merge(json!({"spec": {"template": template}}));
-        let kind = ApiResource::erase::<Deployment>(&());
-        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), NAMESPACE, &kind);
-        Ok(sent(api.patch(NAME, &patch_params(), &patch).await)?)
-    }
+/// Rolls the pods, as `kubectl rollout restart` does, so that they need not wait for the new file.
+///
+/// The signal SIGUSR1 would be gentler, but after it CoreDNS's plugin `reload` no longer works.
+async fn roll(client: &Client, text: &str) -> Result<Sent> {
+    let digest = block_in(text).map(|block| hex::encode(Sha256::digest(block)));
+    let template = json!({"metadata": {"annotations": {CHECKSUM: digest}}});
+    let patch = Patch::Merge(json!({"spec": {"template": template}}));
+    let deployments = api(client, &ApiResource::erase::<Deployment>(&()), NAMESPACE);
+    Ok(sent(deployments.patch(NAME, &patch_params(), &patch).await)?)
 }
 
 /// Waits until a node has an address, and returns the cluster's families with the primary one first.

@@ -29,7 +29,7 @@ mod writer;
 use std::time::Duration;
 
 pub use self::connect::{connect, keep_alive};
-pub use self::connection::{Connection, ConnectionState, Permission, Reader};
+pub use self::connection::{Connection, Connector, Permission, Reader};
 pub use self::coredns::{ClusterDns, withdraw_from_coredns};
 pub use self::credentials::connect_with_kubeconfig;
 pub use self::gateway::follow_kinds as watch_gateway_api;

@@ -87,7 +87,7 @@ pub(super) async fn withdraw_from(
     channel: Channel,
 ) -> Result<()> {
     let cleared = async {
-        let client = cluster::connect(engine, cluster).await?;
+        let client = cluster::connect(engine, cluster, &mut None).await?;
         withdraw_all(&client, &cluster.name, withdrawal, channel).await
     };
     cleared

@@ -156,11 +156,7 @@ impl Reporter {
                 network: network.clone(),
                 connected: state.client.is_some(),
                 error: state.error,
-                warnings: reader
-                    .installation_failure()
-                    .into_iter()
-                    .chain(reader.dns_warning())
-                    .collect(),
+                warnings: reader.warnings(),
             });
             // Report the pass that has reached the kernels, if there is one.
             let pass = machine.pass_of(network).unwrap_or(&latest);

@@ -9,9 +9,8 @@ use tokio::time::Instant;
 
 use super::network::local_bridge;
 use super::state::{ClusterName, MachineState};
-use crate::cluster::{Connection, Permission, Reader};
+use crate::cluster::{Connection, Connector, Permission, Reader};
 use crate::engine::{Engine, InventoryWatch};
-use crate::model::gateway::GatewaySettings;
 use crate::model::{Access, EngineInfo, Inventory, Objects, OrdMap};
 use crate::plan::{ClusterPlan, Forwarding, Inputs, Options, Planner, Settings, Work};
 use crate::probe::{Prober, Probes, Questions};
@@ -20,7 +19,7 @@ use crate::task::Wake;
 const OVERLAPS_LAST: Duration = Duration::from_secs(5);
 
 pub struct Watches {
-    pub engine: Engine,
+    connector: Connector,
     pub inventory: Arc<Inventory>,
     pub connections: BTreeMap<ClusterName, Connection>,
     pub probes: Probes,
@@ -33,8 +32,6 @@ pub struct Watches {
     listed: Arc<Inventory>,
     /// When this machine's networks are to be listed again. `None` if no address is ever put here.
     overlaps_due: Option<Instant>,
-    permission: Permission,
-    gateway: GatewaySettings,
 }
 
 impl Watches {
@@ -44,7 +41,7 @@ impl Watches {
             InventoryWatch::start(engine.clone(), options.clusters.clone(), changed.clone())
                 .await?;
         Ok(Self {
-            engine,
+            connector: Connector { engine, permission, gateway: options.settings.gateway.clone() },
             inventory: Arc::default(),
             connections: BTreeMap::new(),
             probes: Probes::new(changed.clone()),
@@ -54,8 +51,6 @@ impl Watches {
             listed: Arc::default(),
             overlaps_due: (options.access != Some(Access::Portmap) && !options.port_mapping)
                 .then(Instant::now),
-            permission,
-            gateway: options.settings.gateway.clone(),
         })
     }
 
@@ -64,13 +59,14 @@ impl Watches {
         let latest = self.inventory_watch.latest();
         let is_new = !Arc::ptr_eq(&self.listed, &latest);
         if is_new {
-            self.probes.follow_nodes(&self.engine, &latest);
+            self.probes.follow_nodes(&self.connector.engine, &latest);
             (self.inventory, self.listed) = (latest.clone(), latest);
         }
         // A laptop changes networks, and nothing tells us.
         if self.overlaps_due.is_some_and(|due| is_new || due <= Instant::now()) {
             self.overlaps_due = Some(Instant::now() + OVERLAPS_LAST);
-            let current = with_overlaps(Inventory::clone(&self.listed), &self.engine.info);
+            let current =
+                with_overlaps(Inventory::clone(&self.listed), &self.connector.engine.info);
             if *self.inventory != current {
                 self.inventory = Arc::new(current);
             }
@@ -80,17 +76,7 @@ impl Watches {
             clusters.get(name).is_some_and(|cluster| connection.is_for(cluster))
         });
         for (name, cluster) in clusters {
-            let open = || {
-                let (changed, written) = (self.changed.clone(), self.written.clone());
-                Connection::open(
-                    self.engine.clone(),
-                    cluster.clone(),
-                    self.permission,
-                    self.gateway.clone(),
-                    changed,
-                    written,
-                )
-            };
+            let open = || Connection::open(&self.connector, cluster, &self.changed, &self.written);
             self.connections.entry(name.clone()).or_insert_with(open).follow_containers(cluster);
         }
     }
