@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 
 pub use self::files::{remove_file, replace_file};
 pub use self::native::*;
@@ -136,20 +137,30 @@ pub async fn has_route_within(target: IpAddr, prefix: u8) -> bool {
     found.is_some_and(|found| found >= prefix)
 }
 
-/// Runs `work` in a network namespace. `setns` moves the calling thread, so it gets its own.
+/// `setns` and `unshare` move the calling thread, so work that calls them runs on a throwaway one.
+/// That thread is in the caller's runtime, if there is one.
+pub fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    let runtime = Handle::try_current();
+    let in_runtime = || {
+        let _entered = runtime.as_ref().map(Handle::enter);
+        work()
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, in_runtime)?;
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+/// Runs `work` in a network namespace.
 #[cfg(target_os = "linux")]
 pub fn in_network_namespace<T: Send>(
     namespace: &File,
     work: impl FnOnce() -> std::io::Result<T> + Send,
 ) -> std::io::Result<T> {
-    let inside = || {
+    on_own_thread(|| {
         nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
         work()
-    };
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, inside)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    })?
 }
 
 #[cfg(not(target_os = "linux"))]

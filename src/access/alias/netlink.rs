@@ -70,10 +70,8 @@ impl Loopback {
     }
 
     pub async fn remove(&self, address: IpAddr) -> Result<()> {
-        Ok(self
-            .0
-            .request(RouteNetlinkMessage::DelAddress(message(address)), 0, &[EADDRNOTAVAIL])
-            .await?)
+        let request = RouteNetlinkMessage::DelAddress(message(address));
+        Ok(self.0.request(request, 0, &[EADDRNOTAVAIL]).await?)
     }
 }
 

@@ -16,7 +16,6 @@ use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth};
 use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
 use nix::libc::{ENODEV, ESRCH};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth, RouteMessageBuilder};
-use tokio::runtime::Handle;
 
 use crate::access::{alias, inner_listener};
 use crate::handover::Handover;
@@ -51,11 +50,8 @@ pub struct Link {
 impl Link {
     /// Adopts or makes the link to the namespace that has this boot ID and inode.
     pub async fn open(name: &str, target: (String, u64), families: &[Family]) -> Result<Self> {
-        let (namespace, runtime) = (find_namespace(target)?, Handle::current());
-        let inside = os::in_network_namespace(&namespace, || {
-            let _entered = runtime.enter();
-            Ok(Rtnl::open())
-        });
+        let namespace = find_namespace(target)?;
+        let inside = os::in_network_namespace(&namespace, || Ok(Rtnl::open()));
         let inside = inside.context("entering its namespace takes CAP_SYS_ADMIN")??;
         let machine = Rtnl::open()?;
         if inside.link(LINK_INTERFACE).await.is_err() {

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
-use std::thread;
 
 use anyhow::{Context, Result};
 use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth};
@@ -11,11 +10,9 @@ use netlink_packet_route::route::RouteScope;
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, unshare};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth, RouteMessageBuilder};
-use tokio::runtime::Handle;
 
-use super::Attachment;
 use crate::model::{Family, octets};
-use crate::os::rtnl::Rtnl;
+use crate::os::{self, rtnl::Rtnl};
 
 const INNER_LINK: &str = "eth0";
 /// A new namespace inherits some sysctls from the host. After an ICMP redirect, replies would bypass the
@@ -38,13 +35,13 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    pub async fn attach(Attachment { bridge, addresses }: &Attachment) -> Result<Self> {
+    pub async fn attach(bridge: &str, addresses: &[(IpAddr, IpAddr)]) -> Result<Self> {
         let has_ipv6 = addresses.iter().any(|(address, _)| address.is_ipv6());
-        let (file, inside) = on_own_thread(|| create(has_ipv6))?;
+        let (file, inside) = os::on_own_thread(|| create(has_ipv6))??;
         let machine = Rtnl::open()?;
         let master = machine.link(bridge).await?;
         let port = format!("kindlb{}", master.index);
-        let namespace = Self { file, machine, bridge: bridge.clone(), port };
+        let namespace = Self { file, machine, bridge: bridge.to_owned(), port };
         // The veth of a process that has just exited may still exist.
         namespace.detach().await;
 
@@ -85,17 +82,6 @@ impl Namespace {
             self.machine.handle().link().del(index).execute().await.ok();
         }
     }
-}
-
-/// `unshare` affects the calling thread, so `work` runs on a throwaway thread.
-fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let runtime = Handle::current();
-    let in_runtime = || {
-        let _entered = runtime.enter();
-        work()
-    };
-    thread::scope(|scope| scope.spawn(in_runtime).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Moves this thread to a new namespace. Returns the namespace and a netlink socket inside it.

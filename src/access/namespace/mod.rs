@@ -8,25 +8,30 @@
 //! The proxy listens there on the same ports as on the gateway address. This machine's own clients always
 //! stay on loopback.
 
-mod attachment;
 mod firewall;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod native;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-pub use self::attachment::Attachment;
 use self::native::Namespace;
 use super::{ReachabilityWatch, inner_listener};
 use crate::error::{WarnOnce, failure};
 use crate::handover::Handover;
 use crate::model::Family;
 use crate::task::{Task, Wake};
+
+/// Where a namespace joins a bridge. Each address comes with the gateway through which it replies.
+#[derive(PartialEq, Eq)]
+pub struct Attachment {
+    pub bridge: String,
+    pub addresses: Vec<(IpAddr, IpAddr)>,
+}
 
 /// The open namespaces, by bridge name.
 #[derive(Default)]
@@ -92,7 +97,7 @@ async fn serve(
     let mut open = match earlier {
         Some(open) if open.attachment == attachment && open.namespace.is_attached().await => open,
         _ => {
-            let namespace = Namespace::attach(&attachment).await;
+            let namespace = Namespace::attach(&attachment.bridge, &attachment.addresses).await;
             let namespace =
                 Arc::new(namespace.context("kindlb cannot give it a network namespace")?);
             Open { attachment, namespace, firewall: None, listeners: BTreeMap::new() }

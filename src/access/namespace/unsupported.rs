@@ -1,15 +1,14 @@
 //! Only Linux has a kind bridge, so no other system is ever asked for a namespace.
 
 use std::fs::File;
+use std::net::IpAddr;
 
 use anyhow::{Result, bail};
-
-use super::Attachment;
 
 pub enum Namespace {}
 
 impl Namespace {
-    pub async fn attach(_: &Attachment) -> Result<Self> {
+    pub async fn attach(_: &str, _: &[(IpAddr, IpAddr)]) -> Result<Self> {
         bail!("network namespaces need Linux")
     }
 
