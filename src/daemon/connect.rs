@@ -43,7 +43,8 @@ pub async fn run(
     let mut names = naming.map(Names::open).transpose()?;
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
     let wake = Wake::default();
-    let (mut stores, mut watches) = (Vec::new(), JoinSet::new());
+    let mut stores = Vec::new();
+    let mut watches = JoinSet::new();
     let current_context = contexts.is_empty().then_some(None);
     for context in contexts.iter().map(|name| Some(name.as_str())).chain(current_context) {
         let (client, name) =
@@ -63,7 +64,8 @@ pub async fn run(
     // A signal is taken only between passes, so that no kernel request is dropped halfway.
     loop {
         let listed = stores.iter().filter_map(|(name, store)| Some((&**name, store.objects()?)));
-        let (clusters, mut notes) = (Vec::from_iter(listed), Notes::new());
+        let clusters = Vec::from_iter(listed);
+        let mut notes = Notes::new();
         let (next_wakeup, tunnelled) =
             apply(&mut machine, &clusters, &mut kernel_error, &mut notes).await;
         if let Some(names) = &mut names {

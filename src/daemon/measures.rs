@@ -28,7 +28,8 @@ pub struct Measures {
 impl Measures {
     pub fn new(proxy: proxy::Metrics, refusals: Counter) -> Self {
         let passes = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
-        let (errors, planned_owners) = (Counter::default(), Counter::default());
+        let errors = Counter::default();
+        let planned_owners = Counter::default();
         let mut registry = Registry::with_prefix(PREFIX);
         let help = "The time that one pass takes";
         registry.register_with_unit("reconcile_duration", help, Unit::Seconds, passes.clone());
