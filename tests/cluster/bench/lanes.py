@@ -13,6 +13,8 @@ from .observe import first_byte, wait_for_endpoints
 from .servers import APP, POD_LABEL, SERVERS
 
 HTTP, IPERF3, SOCKPERF = SERVERS["http"], SERVERS["iperf3"], SERVERS["sockperf"]
+# No pod has it. With a pod's address, the kernel would not translate that pod's connections.
+ONE_RULE_ADDRESS = "192.0.2.1"
 
 
 def by_node_port(stage, lane):
@@ -34,13 +36,13 @@ def web_by_address(stage, lane):
 @contextmanager
 def by_one_rule(stage, lane):
     """The least that can spread HTTP over the pods, which no load balancer can do better than."""
-    with routes_to_pods(stage) as pods:
-        first, port = pods[0], HTTP + lane
-        choices = ", ".join(f"{number}: {address}" for number, address in enumerate(pods))
+    with routes_to_pods(stage) as pods, _route(ONE_RULE_ADDRESS, stage.node):
+        address, port = ONE_RULE_ADDRESS, HTTP + lane
+        choices = ", ".join(f"{number}: {pod}" for number, pod in enumerate(pods))
         spread = f"dnat ip to numgen inc mod {len(pods)} map {{ {choices} }}"
-        with output_rules(f"ip daddr {first} tcp dport {port} {spread}"):
-            wait_for_endpoints(first, port, len(pods))
-            yield {"http": [(first, port)]}
+        with output_rules(f"ip daddr {address} tcp dport {port} {spread}"):
+            wait_for_endpoints(address, port, len(pods))
+            yield {"http": [(address, port)]}
 
 
 @contextmanager
@@ -50,9 +52,17 @@ def routes_to_pods(stage):
     nodes = {node.name: node.address() for node in stage.cluster.workers}
     with ExitStack() as stack:
         for address, node in pods.items():
-            host.run("ip", "route", "replace", address, "via", nodes[node])
-            stack.callback(host.run, "ip", "route", "delete", address)
+            stack.enter_context(_route(address, nodes[node]))
         yield list(pods)
+
+
+@contextmanager
+def _route(address, node):
+    host.run("ip", "route", "replace", address, "via", node)
+    try:
+        yield
+    finally:
+        host.run("ip", "route", "delete", address)
 
 
 def output_rules(*rules):
