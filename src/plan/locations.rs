@@ -11,26 +11,23 @@ use itertools::Itertools;
 use super::output::ClusterPlan;
 use super::served::{Served, Source};
 use super::url::example_host;
-use crate::http::{Handling, Hostname, PathMatch, PortTable, path};
-use crate::model::{EndpointReport, Ingress, LocationReport, ObjectId, Responder};
+use crate::http::{Handling, Hostname, PathMatch, PortTable, Upstream, path};
+use crate::model::{Ingress, LocationReport, ObjectId, Responder, State};
 use crate::plan::gateway::GatewayPlan;
 
-/// `endpoints` are those of the object's report.
+/// `upstreams` are the object's own.
 pub fn locations(
     served: &Served,
     plan: &ClusterPlan,
-    endpoints: &[EndpointReport],
+    upstreams: &[Arc<Upstream>],
 ) -> Vec<LocationReport> {
     let Some(proxied) = plan.proxied.get(&served.balancer.owner) else { return Vec::new() };
-    let working = endpoints.iter().filter(|endpoint| endpoint.problem.is_none());
-    let mut working: HashSet<_> = working.map(|endpoint| endpoint.backend.as_str()).collect();
+    let usable = upstreams.iter().filter(|upstream| {
+        upstream.endpoints.is_ok() && upstream.observed.health.state != State::Failing
+    });
     // One backend that answers makes the object ready, while another's first probe may be under way.
-    let upstreams = served.upstreams();
-    let proven = upstreams.iter().filter(|upstream| upstream.observed.health.state.answers());
-    let proven: HashSet<_> = proven.map(|upstream| upstream.name.as_str()).collect();
-    if !proven.is_empty() {
-        working.retain(|name| proven.contains(name));
-    }
+    let best = usable.max_set_by_key(|upstream| upstream.observed.health.state.answers());
+    let working = best.iter().map(|upstream| upstream.name.as_str()).collect();
     let finder = Finder { tables: &proxied.tables, working };
     match &served.source {
         Source::Service(_) => Vec::new(),
@@ -43,7 +40,7 @@ pub fn locations(
 
 struct Finder<'a> {
     tables: &'a [Arc<PortTable>],
-    /// The names of the backends that have an endpoint that works.
+    /// The names of the backends that answer or, while none does, of those not yet probed.
     working: HashSet<&'a str>,
 }
 
@@ -93,17 +90,11 @@ impl Finder<'_> {
     fn best(&self, route: &str, host: &str, port: u16, paths: &[String]) -> LocationReport {
         let example = if host.is_empty() { "0.0.0.0".to_owned() } else { example_host(host) };
         let table = self.tables.iter().find(|table| table.port.number == port);
-        let mut best: Option<(Responder, &str)> = None;
-        for path in ["/"].into_iter().chain(paths.iter().map(String::as_str)) {
-            let Some(table) = table else { break };
-            let Some(responder) = self.responder(table, route, &example, path) else { continue };
-            if best.is_none_or(|(known, _)| responder < known) {
-                best = Some((responder, path));
-            }
-            if responder == Responder::Backend {
-                break;
-            }
-        }
+        let tried = |path| Some((self.responder(table?, route, &example, path)?, path));
+        let best = (["/"].into_iter().chain(paths.iter().map(String::as_str)))
+            .filter_map(tried)
+            .take_while_inclusive(|(responder, _)| *responder != Responder::Backend)
+            .min_by_key(|(responder, _)| *responder);
         let first = paths.iter().find(|path| path.starts_with('/')).map_or("/", String::as_str);
         let (responder, path) = best.unwrap_or((Responder::Unmatched, first));
         LocationReport {

@@ -94,8 +94,9 @@ pub fn describe_proxied(
     private: &BTreeMap<Front, Traffic>,
     facts: &Facts<'_>,
 ) -> ProxiedReport {
+    let upstreams = served.upstreams();
     let (mut endpoints, mut unavailable) = (Vec::new(), Vec::new());
-    for upstream in served.upstreams() {
+    for upstream in &upstreams {
         let failing = &upstream.observed.failing;
         let all = upstream.endpoints.iter().flatten().chain(failing.iter().map(|(pod, _)| pod));
         for endpoint in all.unique_by(|endpoint| endpoint.id) {
@@ -117,16 +118,13 @@ pub fn describe_proxied(
             unavailable.push(UnavailableReport { backend: upstream.name.clone(), reason });
         }
     }
-    let balancer = describe(served, facts);
-    let locations = locations(served, facts.plan, &endpoints);
-    let programmed = served.as_gateway().map(|_| served.published().is_reachable());
     ProxiedReport {
-        balancer,
+        balancer: describe(served, facts),
         routes: served.routes(),
-        programmed,
+        programmed: served.as_gateway().map(|_| served.published().is_reachable()),
         endpoints,
         unavailable,
-        locations,
+        locations: locations(served, facts.plan, &upstreams),
     }
 }
 

@@ -244,3 +244,32 @@ fn after_a_start_only_the_handshakes_whose_secret_is_unread_wait() {
     assert_eq!(waiting(Some("a")), [false, true]);
     assert_eq!(waiting(Some("b")), [false, false]);
 }
+
+#[test]
+fn a_location_prefers_a_backend_that_has_answered_to_one_not_yet_probed() {
+    let mut world = world();
+    world.ingress("shop", &["shop.test/ other", "shop.test/app web"]);
+    let upstreams = world.settle().upstreams.clone();
+    let probe_of = |name: &str| {
+        let upstream = upstreams.values().find(|upstream| upstream.name == name).unwrap();
+        Probe::Accepts(upstream.endpoints.as_ref().unwrap()[0].front.socket(), 1)
+    };
+    let (of_root, of_app) = (probe_of("default/other:80"), probe_of("default/web:80"));
+
+    let (up, refused) = (Some(ProbeResult::Up), Some(ProbeResult::Refused));
+    for (root, app, expected) in [
+        (None, None, ("/", Responder::Backend)),
+        (None, up, ("/app", Responder::Backend)),
+        (up, up, ("/", Responder::Backend)),
+        (refused, None, ("/app", Responder::Backend)),
+        (refused, refused, ("/", Responder::Error)),
+    ] {
+        assign(&mut world.observations.probes, &of_root, root);
+        assign(&mut world.observations.probes, &of_app, app);
+        world.replan();
+        let plan = &world.plan.clusters["a"];
+        let served = &plan.served[&Owner::new(OwnerKind::Ingress, "a", &name("shop"))];
+        let on_http = &locations::locations(served, plan, &served.upstreams())[0];
+        assert_eq!((on_http.path.as_str(), on_http.responder), expected, "{root:?} {app:?}");
+    }
+}
