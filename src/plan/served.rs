@@ -29,12 +29,6 @@ pub enum Source {
     Ingress(Box<IngressPlan>),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct PlannedService<'a> {
-    pub balancer: &'a Arc<Balancer>,
-    pub plan: &'a ServicePlan,
-}
-
 /// A result is replaced whenever it is planned anew, so pointer equality tells what has changed.
 impl PartialEq for Served {
     fn eq(&self, other: &Self) -> bool {

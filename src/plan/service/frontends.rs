@@ -7,10 +7,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::input::ServiceInput;
 use super::mode::Mode;
 use super::names::Names;
-use super::plan::ServicePlan;
+use super::plan::{PlannedService, ServicePlan};
 use super::port::{PortPlan, PortState};
 use super::readiness::{Findings, Readiness};
 use super::stage::{PortStage, PortStages, Stage};
@@ -23,7 +22,6 @@ use crate::model::{
 use crate::plan::context::ClusterContext;
 use crate::plan::proxied::Lender;
 use crate::plan::reads::Reads;
-use crate::plan::served::PlannedService;
 use crate::plan::{Phase, paths};
 
 /// To kube-proxy a probe is this machine's traffic, so frequent probes keep this machine's affinity
@@ -57,14 +55,15 @@ pub(super) struct TcpEvidence {
 }
 
 pub fn plan<'a>(
-    input: &ServiceInput<'a>,
+    service: &'a Arc<Service>,
+    previous: Option<PlannedService<'_>>,
     mut balancer: Balancer,
     context: &ClusterContext<'_>,
     reads: &mut Reads<'a>,
     lender: Lender<'_>,
 ) -> (Balancer, ServicePlan) {
-    let (service, slices) = (input.service, reads.slices(&input.owner.object));
-    let chosen_mode = input.read_annotations(&mut balancer);
+    let slices = reads.slices(&balancer.owner.object);
+    let chosen_mode = read_annotations(service, previous, &mut balancer);
     let names = Names::resolve(&slices, context.ours, reads, &mut balancer.problems);
     let has_node_ports = service.ports.iter().all(|port| port.node_port.is_some());
     let is_relayed = balancer.proxy_protocol.is_some();
@@ -92,15 +91,15 @@ pub fn plan<'a>(
         revision: fingerprint((&service.ports, service.policy, &slices)),
         shortest_pause: Duration::from_secs(2 * u64::from(affinity.unwrap_or(0))),
         turn: Turn::ALONE,
-        team: context.team_of(&input.owner.object),
+        team: context.team_of(&balancer.owner.object),
     };
     ServicePlanner {
         service,
         slices,
-        previous: input.previous(),
+        previous,
         context,
         reads,
-        lender: Lender { leases: lender.leases, ports: lender.ports },
+        lender,
         names,
         mode,
         is_published,
@@ -112,34 +111,34 @@ pub fn plan<'a>(
     .finish()
 }
 
-impl ServiceInput<'_> {
-    /// Gives the balancer its host ports, header and source ranges, and returns the mode that is asked for.
-    /// A typo leaves in force what was working. Only source ranges fail closed.
-    fn read_annotations(&self, balancer: &mut Balancer) -> Option<Mode> {
-        let service = self.service;
-        balancer.problems.extend(service.unknown_annotations());
-        balancer.problems.extend(service.unsupported_annotations());
-        let mode = service.mode().unwrap_or_else(|problem| {
-            balancer.problems.push(problem);
-            let serving =
-                self.previous().filter(|previous| !previous.balancer.addresses.is_empty());
-            let published = service.published.ip_mode();
-            serving.map(|previous| previous.plan.mode).or(published.map(Mode::of_status))
-        });
-        balancer.host_ports = service.host_ports().unwrap_or_else(|problem| {
-            balancer.problems.push(problem);
-            self.previous().map(|previous| previous.balancer.host_ports.clone()).unwrap_or_default()
-        });
-        balancer.proxy_protocol = service.proxy_protocol().unwrap_or_else(|problem| {
-            balancer.problems.push(problem);
-            self.previous()?.balancer.proxy_protocol
-        });
-        balancer.sources = service.sources().unwrap_or_else(|problem| {
-            balancer.problems.push(problem);
-            Sources::nobody()
-        });
-        mode
-    }
+/// Gives the balancer its host ports, header and source ranges, and returns the mode that is asked for.
+/// A typo leaves in force what was working. Only source ranges fail closed.
+fn read_annotations(
+    service: &Service,
+    previous: Option<PlannedService<'_>>,
+    balancer: &mut Balancer,
+) -> Option<Mode> {
+    balancer.problems.extend(service.unknown_annotations());
+    balancer.problems.extend(service.unsupported_annotations());
+    let mode = service.mode().unwrap_or_else(|problem| {
+        balancer.problems.push(problem);
+        let serving = previous.filter(|previous| !previous.balancer.addresses.is_empty());
+        let published = service.published.ip_mode();
+        serving.map(|previous| previous.plan.mode).or(published.map(Mode::of_status))
+    });
+    balancer.host_ports = service.host_ports().unwrap_or_else(|problem| {
+        balancer.problems.push(problem);
+        previous.map(|previous| previous.balancer.host_ports.clone()).unwrap_or_default()
+    });
+    balancer.proxy_protocol = service.proxy_protocol().unwrap_or_else(|problem| {
+        balancer.problems.push(problem);
+        previous?.balancer.proxy_protocol
+    });
+    balancer.sources = service.sources().unwrap_or_else(|problem| {
+        balancer.problems.push(problem);
+        Sources::nobody()
+    });
+    mode
 }
 
 impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {

@@ -1,9 +1,7 @@
 //! Everything that is particular to Services: which are served, and what each one gets.
 
-mod address;
 pub mod annotations;
 mod frontends;
-mod input;
 mod job;
 mod mode;
 mod names;
@@ -18,7 +16,7 @@ mod relay;
 mod stage;
 pub mod status;
 
-pub use self::input::ServiceInput;
+pub use self::job::ServiceInput;
 pub use self::mode::Mode;
 pub use self::nodes::{NodeUsage, Nodes};
 pub use self::plan::ServicePlan;

@@ -19,6 +19,12 @@ pub struct ServicePlan {
     pub(super) names: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct PlannedService<'a> {
+    pub balancer: &'a Arc<Balancer>,
+    pub plan: &'a ServicePlan,
+}
+
 impl ServicePlan {
     /// Plans a Service that has no address, for a reason among its balancer's problems.
     pub(super) fn pending(service: &Arc<Service>, balancer: &Balancer) -> Self {

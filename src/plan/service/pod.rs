@@ -62,16 +62,12 @@ impl ServicePlanner<'_, '_> {
         let choice = pods::choose(&endpoints, self.context, self.reads);
         self.balancer.pod_names.extend(choice.names());
         // A lone pod is never left out, and the probe of the address is about that pod anyway.
-        let pods =
-            match port.is_tcp() && (choice.chosen.len() > 1 || !self.can_probe_by_address(port)) {
-                true => self.lender.probe_all(
-                    &choice,
-                    &self.balancer.owner.object,
-                    self.context,
-                    self.reads,
-                ),
-                false => choice.pods(),
-            };
+        let needs_own_probes = choice.chosen.len() > 1 || !self.can_probe_by_address(port);
+        let pods = if port.is_tcp() && needs_own_probes {
+            self.lender.probe_all(&choice, &self.balancer.owner.object, self.context, self.reads)
+        } else {
+            choice.pods()
+        };
         let health = pod_health::sum_up(&pods);
         if health.state == State::Degraded {
             self.findings.bad_pods.extend(health.problems);
