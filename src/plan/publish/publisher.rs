@@ -169,10 +169,7 @@ impl Publisher {
             }
             self.deadlines.set(&item, deadline);
         }
-        self.routes.take_due(now);
-        if plan.is_gateway_api_complete() {
-            self.routes.publish(cluster, &plan.routes, now, out);
-        }
+        self.routes.publish(cluster, plan, now, out);
         out.log_states();
     }
 
@@ -229,13 +226,11 @@ impl Publisher {
 
         // Problems are not reported while a certificate is still being fetched.
         let complete = served.filter(|served| self.plan.is_complete(served));
-        let followed = complete.map(|served| record.follow(served, &self.plan, &self.outcome, out));
         let withdrawal = unserved.filter(|_| served.is_none()).map(|own| own.withdrawal.clone());
-        let (mut updates, observed) = match followed {
-            Some(Followed { updates, entry, health }) => {
-                if owner.kind == OwnerKind::Gateway {
-                    self.routes.follow_gateway(&owner.object, Some(entry));
-                }
+        let (mut updates, observed) = match complete {
+            Some(served) => {
+                let (updates, health) =
+                    record.follow(served, &self.plan, &self.outcome, &mut self.routes, out);
                 (updates, Some(health))
             }
             None => (Vec::from_iter(withdrawal.and_then(StatusUpdate::into_update)), None),
@@ -269,13 +264,6 @@ impl Publisher {
     }
 }
 
-/// What an object that is served comes to.
-struct Followed {
-    updates: Vec<Update>,
-    entry: Health,
-    health: Health,
-}
-
 /// Scripts go on to read the status, so nothing answers before that has the address.
 fn once_published(health: Health, served: &Served) -> Health {
     let addresses = || served.balancer.addresses.iter().copied();
@@ -286,14 +274,15 @@ fn once_published(health: Health, served: &Served) -> Health {
 }
 
 impl Record {
-    /// Says what is new about an object that is served, but for its state.
+    /// Says what is new about an object that is served, but for its state, which it returns with the writes.
     fn follow(
         &mut self,
         served: &Served,
         plan: &ClusterPlan,
         outcome: &NetworkOutcome,
+        routes: &mut RoutePublisher,
         out: &mut Publication,
-    ) -> Followed {
+    ) -> (Vec<Update>, Health) {
         let mut provisioning = outcome.of(&served.balancer);
         provisioning.warnings.retain(|problem| served.is_concerned_by(problem));
         if served.owner.kind == OwnerKind::Service {
@@ -305,8 +294,10 @@ impl Record {
         let status = served.status(&provisioning, &health);
         self.journal.note_changes(served, &provisioning, out);
         status.confirmed.inspect(|confirmed| self.journal.note_addresses(served, confirmed, out));
-        let [entry, health] = [entry, health].map(|health| once_published(health, served));
-        Followed { updates: status.updates, entry, health }
+        if served.owner.kind == OwnerKind::Gateway {
+            routes.follow_gateway(&served.owner.object, Some(once_published(entry, served)));
+        }
+        (status.updates, once_published(health, served))
     }
 
     fn note_state(
@@ -318,14 +309,10 @@ impl Record {
     ) -> Option<Instant> {
         let mut warnings = self.journal.problems.clone();
         warnings.extend(self.contest.rival(now).cloned());
-        let (name, event) =
-            (|| owner.log_name(), |problem: &_| Event::warning(owner, &self.uid, problem));
-        self.states.note(
-            health,
-            &Subject { name: &name, event: &event, warnings: &warnings },
-            now,
-            out,
-        )
+        let name = || owner.log_name();
+        let event = |problem: &_| Event::warning(owner, &self.uid, problem);
+        let subject = Subject { name: &name, event: &event, warnings: &warnings };
+        self.states.note(health, &subject, now, out)
     }
 
     /// Says once that no controller serves the object, and returns when that is due.

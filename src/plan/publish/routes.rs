@@ -12,6 +12,7 @@ use crate::model::{
 use crate::plan::deadlines::Deadlines;
 use crate::plan::gateway::RoutePlan;
 use crate::plan::memo::RouteKey;
+use crate::plan::output::ClusterPlan;
 
 #[derive(Default)]
 pub struct RoutePublisher {
@@ -40,10 +41,15 @@ impl RoutePublisher {
     pub fn publish(
         &mut self,
         cluster: &str,
-        plans: &OrdMap<RouteKey, Arc<RoutePlan>>,
+        cluster_plan: &ClusterPlan,
         now: Instant,
         out: &mut Publication,
     ) {
+        self.stale.extend(std::iter::from_fn(|| self.deadlines.pop_due(now)));
+        if !cluster_plan.is_gateway_api_complete() {
+            return;
+        }
+        let plans = &cluster_plan.routes;
         self.stale.extend(changed_keys(&self.plans, plans).cloned());
         self.plans = plans.clone();
         for key in std::mem::take(&mut self.stale) {
@@ -67,11 +73,6 @@ impl RoutePublisher {
             self.deadlines.set(&key, due);
             assign(&mut self.states, &key, Some(health));
         }
-    }
-
-    /// Marks the routes whose grace has ended, for the next [`publish`](Self::publish).
-    pub fn take_due(&mut self, now: Instant) {
-        self.stale.extend(std::iter::from_fn(|| self.deadlines.pop_due(now)));
     }
 
     fn health_of(&self, plan: &RoutePlan) -> Health {
