@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Family, Front, Frontend, Owner, Port, Problem, ProxyProtocol, Sources, push_unique};
+use super::{
+    Backend, Family, Front, Frontend, Owner, Port, Problem, ProxyProtocol, Sources, push_unique,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Balancer {
@@ -40,6 +42,11 @@ impl Balancer {
     /// runtime can publish.
     pub fn is_main(&self, front: Front) -> bool {
         self.addresses.iter().copied().map(Family::of).min() == Some(front.family())
+    }
+
+    pub fn pod_name(&self, backend: &Backend) -> Option<&str> {
+        let Backend::Pod { id, .. } = backend else { return None };
+        self.pod_names.get(id).map(String::as_str)
     }
 
     pub fn add_problem(&mut self, problem: Problem) {

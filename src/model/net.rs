@@ -61,6 +61,7 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
     Clone,
     Copy,
     Debug,
+    Default,
     PartialEq,
     Eq,
     PartialOrd,
@@ -76,6 +77,7 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 #[repr(u8)]
 pub enum Protocol {
+    #[default]
     Tcp = 6,
     Udp = 17,
     Sctp = 132,

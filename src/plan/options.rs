@@ -76,7 +76,8 @@ impl Classes {
         }
     }
 
-    fn accepts(&self, class: Option<&str>) -> bool {
+    fn accepts(&self, service: &Service) -> bool {
+        let class = service.class.as_deref();
         let has_default = self.0.is_empty() || self.0.iter().any(|name| is_default(name));
         (has_default && class.is_none_or(|class| class == CLASS))
             || self.0.iter().any(|name| Some(name.as_str()) == class)
@@ -114,22 +115,18 @@ impl Options {
 }
 
 impl Settings {
-    fn accepts_class(&self, service: &Service) -> bool {
-        self.classes.accepts(service.class.as_deref())
-    }
-
     /// Collects the names that an object asks for, which matter only with `--names`.
     pub(super) fn wanted(&self, names: impl Iterator<Item = WantedName>) -> Vec<WantedName> {
         if self.names.is_some() { names.collect() } else { Vec::new() }
     }
 
     pub fn serves(&self, service: &Service) -> bool {
-        service.is_load_balancer && !service.deleting && self.accepts_class(service)
+        service.is_load_balancer && !service.deleting && self.classes.accepts(service)
     }
 
     /// Says why a LoadBalancer Service is left to another provider, if it is.
     pub fn why_unserved(&self, service: &Service) -> Option<String> {
-        if !service.is_load_balancer || self.accepts_class(service) {
+        if !service.is_load_balancer || self.classes.accepts(service) {
             return None;
         }
         let served = match &self.classes.0[..] {
@@ -150,6 +147,6 @@ impl Settings {
         let abandoned = service.is_load_balancer
             || service.published.finalizer
             || service.published.assigned.is_some();
-        service.published.condition.is_some() || (abandoned && self.accepts_class(service))
+        service.published.condition.is_some() || (abandoned && self.classes.accepts(service))
     }
 }

@@ -9,12 +9,12 @@ use super::deadlines::bring_forward;
 use super::memo::{Dependencies, Job, Key, Memo, RouteKey};
 use crate::model::gateway::{
     ApiKind, BackendTlsPolicySpec, ClassSpec, GatewayObjects, GatewaySpec, GrantSpec,
-    ListenerSetSpec, Meta, Object, RouteSpec, Table,
+    ListenerSetSpec, Meta, Object, RouteSpec,
 };
 use crate::model::text::did_you_mean;
 use crate::model::{
-    Cadence, DataSource, DnsAnswer, Front, ObjectName, Objects, Observations, Probe, ProbeResult,
-    Problem, ProxySocket, RelaySocket, Service, Slice, SourceData, fingerprint,
+    Cadence, DataSource, DnsAnswer, Front, ObjectName, Objects, Observations, OrdMap, Probe,
+    ProbeResult, Problem, ProxySocket, RelaySocket, Service, Slice, SourceData, fingerprint,
 };
 
 pub struct Reads<'a> {
@@ -24,24 +24,19 @@ pub struct Reads<'a> {
     seen: Dependencies,
 }
 
-fn in_namespace<'a, Spec>(
-    table: &'a Table<Spec>,
+fn in_namespace<'a, T>(
+    table: &'a OrdMap<ObjectName, T>,
     namespace: &Arc<str>,
-) -> impl Iterator<Item = &'a Arc<Object<Spec>>> + use<'a, Spec> {
+) -> impl Iterator<Item = (&'a ObjectName, &'a T)> + use<'a, T> {
     let first = ObjectName { namespace: namespace.clone(), name: Arc::default() };
-    let from_first = table.range(first.clone()..);
-    from_first
-        .take_while(move |(name, _)| name.namespace == first.namespace)
-        .map(|(_, found)| found)
+    table.range(first.clone()..).take_while(move |(name, _)| name.namespace == first.namespace)
 }
 
 /// Returns `None` for a large namespace, where each new Service would rerun too many comparisons.
 pub fn few_services_in<'a>(objects: &'a Objects, namespace: &Arc<str>) -> Option<Vec<&'a str>> {
     const MOST: usize = 100;
-    let first = ObjectName { namespace: namespace.clone(), name: Arc::default() };
-    let from_first = objects.services.range(first..).map(|(name, _)| name);
-    let own = from_first.take_while(|name| name.namespace == *namespace);
-    let names = Vec::from_iter(own.take(MOST + 1).map(|name| &*name.name));
+    let own = in_namespace(&objects.services, namespace).take(MOST + 1);
+    let names = Vec::from_iter(own.map(|(name, _)| &*name.name));
     (names.len() <= MOST).then_some(names)
 }
 
@@ -92,10 +87,8 @@ impl<'a> Reads<'a> {
     /// Returns the end of a sentence that suggests another Service for one that is missing, or nothing.
     pub fn similar_service(&mut self, missing: &ObjectName) -> String {
         self.depend_on(Key::ServiceNames(missing.namespace.clone()));
-        did_you_mean(
-            &missing.name,
-            few_services_in(self.objects, &missing.namespace).unwrap_or_default(),
-        )
+        let others = few_services_in(self.objects, &missing.namespace);
+        did_you_mean(&missing.name, others.unwrap_or_default())
     }
 
     pub fn slices(&mut self, service: &ObjectName) -> Vec<&'a Slice> {
@@ -142,7 +135,7 @@ impl<'a> Reads<'a> {
         namespace: &Arc<str>,
     ) -> impl Iterator<Item = &'a Arc<Object<GrantSpec>>> + use<'a> {
         self.depend_on(Key::Grants(namespace.clone()));
-        in_namespace(&self.objects.gateway.grants, namespace)
+        in_namespace(&self.objects.gateway.grants, namespace).map(|(_, grant)| grant)
     }
 
     pub fn policies(
@@ -150,7 +143,7 @@ impl<'a> Reads<'a> {
         namespace: &Arc<str>,
     ) -> impl Iterator<Item = &'a Arc<Object<BackendTlsPolicySpec>>> + use<'a> {
         self.depend_on(Key::Policies(namespace.clone()));
-        in_namespace(&self.objects.gateway.policies, namespace)
+        in_namespace(&self.objects.gateway.policies, namespace).map(|(_, policy)| policy)
     }
 
     /// Returns the Gateway's class, if that is one of ours.

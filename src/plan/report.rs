@@ -12,9 +12,9 @@ use super::publish::{Standing, Standings};
 use super::served::Served;
 use super::url::web_scheme;
 use crate::model::{
-    ANSWERS, Backend, BackendReport, Balancer, BalancerReport, Container, EndpointReport,
-    EndpointState, Front, Frontend, NodeReport, NodeRole, ObjectKind, Objects, PodsReport, Port,
-    PortReport, Problem, Protocol, ProxiedReport, RouteReport, Slice, Traffic, UnavailableReport,
+    ANSWERS, BackendReport, Balancer, BalancerReport, Container, EndpointReport, EndpointState,
+    Front, Frontend, NodeReport, NodeRole, ObjectKind, Objects, PodsReport, Port, PortReport,
+    Problem, Protocol, ProxiedReport, RouteReport, Slice, Traffic, UnavailableReport,
     WarningReport,
 };
 
@@ -44,13 +44,13 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         let reason = (!healthy).then(|| why_unused(node, balancer, facts));
         NodeReport { name: node.name.clone(), healthy, reason }
     });
-    let answers = facts.standing.health.state.answers();
-    let reachable = published.condition.as_ref().filter(|condition| answers && condition.reachable);
+    let (health, problem) = (&facts.standing.health, facts.standing.health.problem());
+    let reachable = health.state.answers();
+    let condition = published.condition.filter(|condition| reachable && condition.reachable);
     let warning = |problem: &Problem| WarningReport {
         reason: problem.reason.to_string(),
         message: problem.message.clone(),
     };
-    let (health, problem) = (&facts.standing.health, facts.standing.health.problem());
     BalancerReport {
         cluster: owner.cluster.to_string(),
         namespace: owner.object.namespace.to_string(),
@@ -58,13 +58,11 @@ pub fn describe(served: &Served, facts: &Facts<'_>) -> BalancerReport {
         addresses: balancer.addresses.clone(),
         mode: served.mode().to_owned(),
         state: health.state,
-        reachable: health.state.answers(),
+        reachable,
         reason: problem.as_ref().map(|problem| problem.reason.to_string()),
         message: problem.map(|problem| problem.message),
         nodes: nodes.collect(),
-        note: reachable
-            .map(|condition| condition.message.clone())
-            .filter(|message| message != ANSWERS),
+        note: condition.map(|condition| condition.message).filter(|message| message != ANSWERS),
         warnings: facts.standing.warnings.iter().map(warning).collect(),
         names: facts.plan.namings.get(owner).map(|naming| naming.names.clone()).unwrap_or_default(),
         pods: None,
@@ -172,16 +170,9 @@ fn ports(served: &Served, portmaps: Option<&str>, facts: &Facts<'_>) -> Vec<Port
             port: front.port.number,
             protocol: front.port.protocol,
             scheme: declared.and_then(web_scheme).map(str::to_owned),
-            connections: 0,
-            served: 0,
-            refused: 0,
-            denied: 0,
-            open: 0,
-            per_backend: Vec::new(),
-            backends: Vec::new(),
             portmap: portmaps.get(&front.port).copied(),
             host_ports: host_ports_of(front.port, balancer, facts.host_ports),
-            problem: None,
+            ..PortReport::default()
         });
         port.problem = port.problem.take().or_else(|| balancer.closed.get(front).cloned());
         let traffic = (facts.traffic)(front, frontend);
@@ -202,10 +193,7 @@ fn ports(served: &Served, portmaps: Option<&str>, facts: &Facts<'_>) -> Vec<Port
             port.per_backend.push(BackendReport {
                 address,
                 node: node.map(|node| node.name.clone()),
-                pod: match backend {
-                    Backend::Pod { id, .. } => balancer.pod_names.get(id).cloned(),
-                    Backend::Dnat(_) | Backend::Routed { .. } => None,
-                },
+                pod: balancer.pod_name(backend).map(str::to_owned),
                 connections: counted.connections,
                 open: counted.open,
             });

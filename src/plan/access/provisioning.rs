@@ -136,7 +136,9 @@ pub fn provision(
             || balancer.without_slot.contains(&front);
         // The proxy's own socket does what a slot would, but for one side of a machine with two, as under WSL2.
         let stand_in = balancer.local.get(&front.port).filter(|_| is_of_no_use);
-        match stand_in.map_or(slot, |local| SlotStatus::Published(*local)) {
+        let slot = stand_in.map_or(slot, |local| SlotStatus::Published(*local));
+        has_failed |= matches!(slot, SlotStatus::Failed(_));
+        match slot {
             SlotStatus::NotNeeded => {}
             SlotStatus::Pending => provisioning.pending = true,
             SlotStatus::Published(portmap) => drop(portmaps.insert(front.port, portmap)),
@@ -147,11 +149,7 @@ pub fn provision(
                     broken.push(Reason::AccessFailed.because(cause));
                 }
             }
-            SlotStatus::Unsupported(failure) => {
-                ports_by_cause.entry(failure.explain()).or_default().push(front.port)
-            }
-            SlotStatus::Failed(failure) => {
-                has_failed = true;
+            SlotStatus::Unsupported(failure) | SlotStatus::Failed(failure) => {
                 ports_by_cause.entry(failure.explain()).or_default().push(front.port)
             }
         }

@@ -1,7 +1,6 @@
 //! The changes that are wanted for one cluster, before they are given ports and sockets.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Instant;
 
 use crate::model::{Backend, Delay, Front, Owner, PacketFault, ProxyProtocol, RequestFault, Share};
@@ -33,9 +32,4 @@ impl Draft {
         let new = || FrontChange { owner: owner.as_stored(), ..FrontChange::default() };
         self.fronts.entry(front).or_insert_with(new)
     }
-}
-
-/// Returns the address of a backend that is a pod.
-pub fn pod_address(backend: Backend) -> Option<IpAddr> {
-    if let Backend::Pod { address, .. } = backend { Some(address.ip()) } else { None }
 }

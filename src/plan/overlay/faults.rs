@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::draft::{Draft, pod_address};
+use super::draft::Draft;
 use crate::http::Upstream;
 use crate::model::text::{did_you_mean, join};
 use crate::model::{
-    ActiveFault, Backend, Balancer, Delay, Failure, Fault, Front, Frontend, ObjectKind, Owner,
-    OwnerKind, PacketFault, Protocol, RequestFault, Share, is_on_link,
+    ActiveFault, Backend, Balancer, Delay, Failure, Fault, Front, Frontend, ObjectKind, OwnerKind,
+    PacketFault, Protocol, RequestFault, Share, is_on_link,
 };
 use crate::plan::inputs::Forwarding;
 use crate::plan::memo::RouteKey;
@@ -52,10 +52,11 @@ pub fn place(
     let mut lossy = Vec::new();
     for (served, front, only) in forwarded {
         placing.change_front(served, front, only, placing.delay(), draft);
-        lossy.push((front, only.and_then(pod_address)));
+        lossy.push((front, only.map(|pod| pod.shown_as(&front).ip())));
     }
     if !ports.proxied.is_empty() {
-        lossy.extend(placing.in_proxy(&ports.proxied, &upstreams, draft).map(|own| (own, None)));
+        let fronts = placing.in_proxy(&ports.proxied, &upstreams, draft);
+        lossy.extend(fronts.into_iter().map(|front| (front, None)));
     }
     if fault.drops_packets() {
         let loss = if fault.blackhole { Some(Share::ALL) } else { fault.loss };
@@ -97,6 +98,7 @@ fn find_target<'a>(active: &ActiveFault, plan: &'a ClusterPlan) -> Result<Target
 }
 
 /// The ports that a fault is for, each in every family.
+#[derive(Default)]
 struct Ports<'a> {
     /// The kernel sends these straight on.
     forwarded: Vec<(&'a Served, Front, &'a Frontend)>,
@@ -105,8 +107,7 @@ struct Ports<'a> {
 
 impl<'a> Ports<'a> {
     fn of(active: &ActiveFault, all: &[&'a Served], plan: &ClusterPlan) -> Result<Self, Failure> {
-        let (mut ports, mut numbers) =
-            (Self { forwarded: Vec::new(), proxied: Vec::new() }, Vec::new());
+        let (mut ports, mut numbers) = (Self::default(), Vec::new());
         for &served in all {
             let tables = plan.proxied.get(&served.balancer.owner).map(|proxied| &proxied.tables);
             for (front, frontend) in &served.balancer.frontends {
@@ -159,9 +160,8 @@ impl<'a> Placing<'a> {
         let endpoints = upstreams.flat_map(|upstream| upstream.endpoints.iter().flatten());
         let mut names = Vec::from_iter(endpoints.map(|endpoint| endpoint.pod_name()));
         for (served, _, frontend) in &ports.forwarded {
-            names.extend(
-                frontend.backends().iter().filter_map(|own| name_of(own, &served.balancer)),
-            );
+            let backends = frontend.backends().iter();
+            names.extend(backends.filter_map(|backend| served.balancer.pod_name(backend)));
         }
         if names.contains(&pod) {
             return Ok(Some(pod));
@@ -270,7 +270,7 @@ impl<'a> Placing<'a> {
         fronts: &[(&Served, Front)],
         upstreams: &[Arc<Upstream>],
         draft: &mut Draft,
-    ) -> impl Iterator<Item = Front> + use<> {
+    ) -> Vec<Front> {
         let ActiveFault { id, target, fault, until } = self.active;
         let is_at_front = target.kind == ObjectKind::GATEWAY
             && fault.pod.is_none()
@@ -280,10 +280,9 @@ impl<'a> Placing<'a> {
         let endpoints =
             endpoints.filter(|own| fault.pod.as_ref().is_none_or(|pod| own.pod_name() == pod));
         let private = endpoints.map(|endpoint| endpoint.front).collect_vec();
-        let owners: Vec<Owner> = fronts.iter().map(|(own, _)| own.balancer.owner.clone()).collect();
         draft.request_faults.push(RequestFault {
             id: *id,
-            owners,
+            owners: fronts.iter().map(|(own, _)| own.balancer.owner.clone()).collect(),
             route: (target.kind != ObjectKind::GATEWAY).then(|| target.route_name().into()),
             port: fault.port,
             pod: fault.pod.as_ref().map(|_| private.clone()),
@@ -294,22 +293,17 @@ impl<'a> Placing<'a> {
             until: *until,
         });
         if !is_at_front {
-            return private.into_iter();
+            return private;
         }
         for (served, front) in fronts {
             self.change_front(served, *front, None, None, draft);
         }
-        fronts.iter().map(|(_, front)| *front).collect_vec().into_iter()
+        fronts.iter().map(|(_, front)| *front).collect()
     }
 }
 
-fn name_of<'a>(backend: &Backend, balancer: &'a Balancer) -> Option<&'a str> {
-    let Backend::Pod { id, .. } = backend else { return None };
-    balancer.pod_names.get(id).map(String::as_str)
-}
-
 fn backend_named(pod: &str, balancer: &Balancer, frontend: &Frontend) -> Option<Backend> {
-    frontend.backends().iter().copied().find(|own| name_of(own, balancer) == Some(pod))
+    frontend.backends().iter().copied().find(|own| balancer.pod_name(own) == Some(pod))
 }
 
 fn node_port(served: &Served, front: Front) -> Option<u16> {

@@ -70,7 +70,6 @@ impl OverlayPlanner {
                 observations: inputs.observations,
                 allocator,
                 now: inputs.now,
-                balancers: BTreeMap::new(),
                 overlay: Overlay::default(),
             };
             let draft = cluster.draft();
@@ -95,7 +94,6 @@ struct ClusterOverlay<'a> {
     observations: &'a Observations,
     allocator: &'a Allocator,
     now: Instant,
-    balancers: BTreeMap<Owner, Balancer>,
     overlay: Overlay,
 }
 
@@ -136,9 +134,8 @@ impl ClusterOverlay<'_> {
         for (front, _) in draft.packet_faults.iter_mut().flat_map(|fault| &mut fault.fronts) {
             *front = behind_header.get(front).copied().unwrap_or(*front);
         }
-        let balancers = self.balancers.into_iter().map(|(owner, own)| (owner, Arc::new(own)));
         let Draft { packet_faults, request_faults, .. } = draft;
-        Overlay { balancers: balancers.collect(), packet_faults, request_faults, ..self.overlay }
+        Overlay { packet_faults, request_faults, ..self.overlay }
     }
 
     /// Returns the private frontend of the front's relay, if it has one.
@@ -162,8 +159,8 @@ impl ClusterOverlay<'_> {
             }
         }
         let own = self.plan.balancers.get(&change.owner)?;
-        let balancer =
-            self.balancers.entry(change.owner.clone()).or_insert_with(|| (**own).clone());
+        let balancer = self.overlay.balancers.entry(change.owner.clone()).or_insert(own.clone());
+        let balancer = Arc::make_mut(balancer);
         let (_, frontend) = balancer.frontends.iter_mut().find(|(own, _)| *own == front)?;
         frontend.interception = Some(interception.into());
         inner
@@ -172,15 +169,14 @@ impl ClusterOverlay<'_> {
     /// Returns where the forwarder finds the relay, or `None` if it has no way there in this family.
     fn socket_of_relay(&self, front: Front) -> Result<Option<SocketAddr>, FaultOutcome> {
         let connectivity = self.forwarding.proxy.as_ref().ok_or(FaultOutcome::Pending)?;
-        let port_of = |socket| match self.observations.relays.get(&socket) {
+        let Some(way) = connectivity.listen_address(front.family()) else { return Ok(None) };
+        match self.observations.relays.get(&RelaySocket { front, address: way.listen }) {
             None => Err(FaultOutcome::Pending),
-            Some(Ok(port)) => Ok(*port),
+            Some(Ok(port)) => Ok(Some((way.target, *port).into())),
             Some(Err(cause)) => {
                 Err(FaultOutcome::Refused(Failure::new(format!("its relay {cause}"), "")))
             }
-        };
-        let Some(way) = connectivity.listen_address(front.family()) else { return Ok(None) };
-        Ok(Some((way.target, port_of(RelaySocket { front, address: way.listen })?).into()))
+        }
     }
 
     /// Returns the time until which the kernel is to divert the front.
@@ -220,8 +216,9 @@ impl ClusterOverlay<'_> {
             sources: sources.of_family(front.family()),
             ..behind_relay(outer, change)
         };
-        let private = self.balancers.entry(owner.clone());
-        let private = private.or_insert_with(|| Balancer { sources, ..Balancer::new(owner) });
+        let new = || Arc::new(Balancer { sources, ..Balancer::new(owner.clone()) });
+        let private =
+            Arc::make_mut(self.overlay.balancers.entry(owner.clone()).or_insert_with(new));
         push_unique(&mut private.addresses, address);
         private.frontends.push((inner, frontend));
 
