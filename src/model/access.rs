@@ -1,8 +1,9 @@
 //! How this machine reaches an address: the forwarder, the access, and the local listeners.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use clap::ValueEnum;
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{Detour, Family, Front, Owner, Port, Sources};
@@ -44,6 +45,20 @@ pub struct PortmapRequest {
     pub family: Family,
     /// `None` leaves the choice to the engine.
     pub outside: Option<u16>,
+}
+
+/// The ports that the engine publishes for a node, in one family. They lead on to the Ingresses.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeForward {
+    /// The ID and the name of the node's container.
+    pub container: String,
+    pub node: String,
+    pub address: IpAddr,
+    pub ports: Vec<u16>,
+    /// Connections go to the same port of this address.
+    pub target: IpAddr,
+    /// Only these clients are forwarded.
+    pub clients: IpNet,
 }
 
 /// A socket that kindlb is to listen on, and relay from.

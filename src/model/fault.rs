@@ -73,7 +73,8 @@ pub struct ActiveFault {
 }
 
 /// A part of all packets, connections or requests, above 0 and at most 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{}%", f64::from(*per_million) / 10_000.0)]
 pub struct Share {
     per_million: u32,
 }
@@ -102,12 +103,6 @@ impl FromStr for Share {
         let percent = percent.filter(|percent| (0.0001..=100.0).contains(percent));
         let percent = percent.ok_or("expected a percentage from 0.0001% to 100%, such as 5%")?;
         Ok(Self { per_million: (percent * 10_000.0).round() as u32 })
-    }
-}
-
-impl fmt::Display for Share {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}%", f64::from(self.per_million) / 10_000.0)
     }
 }
 

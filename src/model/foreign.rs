@@ -60,14 +60,12 @@ pub fn foreign_annotation(key: &str) -> Option<(&str, &'static str)> {
         return Some((known, "kindlb does not read it; ask for the address with kindlb.dev/ips"));
     }
     let name = CLOUD_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?;
-    if is_about_proxy_protocol(name) {
-        Some((
-            key,
-            "kindlb sends no PROXY header for it; set kindlb.dev/proxy-protocol to v1 or v2",
-        ))
+    let effect = if is_about_proxy_protocol(name) {
+        "kindlb sends no PROXY header for it; set kindlb.dev/proxy-protocol to v1 or v2"
     } else if TLS_WORDS.iter().any(|word| name.contains(word)) {
-        Some((key, "kindlb does not terminate TLS, so the pods get it as the client sends it"))
+        "kindlb does not terminate TLS, so the pods get it as the client sends it"
     } else {
-        None
-    }
+        return None;
+    };
+    Some((key, effect))
 }

@@ -1,7 +1,10 @@
 //! The objects that commands can name: Services, Gateways, Ingresses and routes.
 
-use std::fmt;
 use std::sync::Arc;
+
+use derive_more::Display;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::gateway::ApiKind;
 use super::{ObjectName, Owner, OwnerKind};
@@ -15,7 +18,7 @@ pub const ROUTE_KINDS: [ApiKind; 5] = [
 ];
 
 /// It is displayed as a manifest has it, such as `HTTPRoute`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum ObjectKind {
     Owner(OwnerKind),
     Route(ApiKind),
@@ -53,7 +56,9 @@ impl ObjectKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// It is displayed as the pattern that means this object and no other: `KIND/CLUSTER/NAMESPACE/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}/{cluster}/{object}", kind.prefix())]
 pub struct ObjectId {
     pub cluster: Arc<str>,
     pub kind: ObjectKind,
@@ -75,6 +80,19 @@ impl ObjectId {
     pub fn route_name(&self) -> String {
         format!("{} {}", self.kind, self.object)
     }
+
+    /// The inverse of [`route_name`](Self::route_name).
+    pub fn of_route(cluster: &str, route: &str) -> Option<Self> {
+        let (kind, object) = route.split_once(' ')?;
+        let (namespace, name) = object.split_once('/')?;
+        Some(Self::new(ObjectKind::named(kind)?, cluster, &ObjectName::new(namespace, name)))
+    }
+
+    /// Tells whether kindlb sees its connections, but not the requests in them.
+    pub fn is_opaque(&self) -> bool {
+        use ApiKind::{TcpRoute, TlsRoute, UdpRoute};
+        matches!(self.kind, ObjectKind::SERVICE | ObjectKind::Route(TcpRoute | UdpRoute | TlsRoute))
+    }
 }
 
 impl From<Owner> for ObjectId {
@@ -83,9 +101,15 @@ impl From<Owner> for ObjectId {
     }
 }
 
-/// Writes the pattern that means this object and no other: `KIND/CLUSTER/NAMESPACE/NAME`.
-impl fmt::Display for ObjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.kind.prefix(), self.cluster, self.object)
+impl Serialize for ObjectId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.cluster, self.route_name()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ObjectId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (cluster, name) = <(String, String)>::deserialize(deserializer)?;
+        Self::of_route(&cluster, &name).ok_or_else(|| Error::custom(format!("{name} is no object")))
     }
 }

@@ -3,39 +3,9 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::gateway::ApiKind;
-use super::{ObjectId, ObjectKind, ObjectName, State};
-
-impl ObjectId {
-    /// The inverse of [`route_name`](Self::route_name).
-    pub fn of_route(cluster: &str, route: &str) -> Option<Self> {
-        let (kind, object) = route.split_once(' ')?;
-        let (namespace, name) = object.split_once('/')?;
-        Some(Self::new(ObjectKind::named(kind)?, cluster, &ObjectName::new(namespace, name)))
-    }
-
-    /// Tells whether kindlb sees its connections, but not the requests in them.
-    pub fn is_opaque(&self) -> bool {
-        use ApiKind::{TcpRoute, TlsRoute, UdpRoute};
-        matches!(self.kind, ObjectKind::SERVICE | ObjectKind::Route(TcpRoute | UdpRoute | TlsRoute))
-    }
-}
-
-impl Serialize for ObjectId {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.cluster, self.route_name()).serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for ObjectId {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (cluster, name) = <(String, String)>::deserialize(deserializer)?;
-        Self::of_route(&cluster, &name).ok_or_else(|| Error::custom(format!("{name} is no object")))
-    }
-}
+use super::{ObjectId, State};
 
 /// Whose traffic is watched.
 #[derive(Clone, Debug, Serialize, Deserialize)]

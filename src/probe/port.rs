@@ -85,14 +85,11 @@ impl<'a> PortWatch<'a> {
         if let Some(failure @ (ProbeResult::Down | ProbeResult::Refused)) = first {
             *self.failure.lock() = Some(failure);
             report(failure);
-            self.report_success(1, report).await;
         } else {
             report(ProbeResult::Up);
-        }
-        loop {
             self.report_failure(report).await;
-            self.report_success(1, report).await;
         }
+        self.watch(1, report).await;
     }
 
     /// Boxed, because most ports spend most of their time waiting for their next turn.
