@@ -71,7 +71,7 @@ async fn keep_routed(
     // A resolver needs a moment to take a change in, so the first failures are only retried.
     let mut retries = Backoff::new(Duration::from_millis(100), CHECK_INTERVAL);
     loop {
-        let all = zone.borrow_and_update().wildcard_parents();
+        let all: BTreeSet<_> = zone.borrow_and_update().wildcard_parents().cloned().collect();
         let wanted: BTreeSet<_> = all.iter().take(MOST_WILDCARDS).cloned().collect();
         let still_wanted = newest.take().filter(|parent| wanted.contains(parent));
         let added = wanted.difference(&routed).next().cloned();
@@ -108,7 +108,7 @@ async fn keep_routed(
             }
             retries.fail()
         };
-        let change = timeout(pause, zone.wait_for(|new| new.wildcard_parents() != all));
+        let change = timeout(pause, zone.wait_for(|new| new.wildcard_parents().ne(&all)));
         if !matches!(stop.run_until_cancelled(change).await, Some(Ok(Ok(_)) | Err(_))) {
             return;
         }

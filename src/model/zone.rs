@@ -1,6 +1,6 @@
 //! The names that kindlb answers for, with their wildcards.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -57,12 +57,11 @@ impl Zone {
     }
 
     /// Returns the hosts that have a wildcard below them.
-    pub fn wildcard_parents(&self) -> BTreeSet<HostName> {
-        let parents = self.keys().filter_map(|name| match name {
+    pub fn wildcard_parents(&self) -> impl Iterator<Item = &HostName> {
+        self.keys().filter_map(|name| match name {
             ZoneName::Exact(_) => None,
-            ZoneName::Wildcard(parent) => Some(parent.clone()),
-        });
-        parents.collect()
+            ZoneName::Wildcard(parent) => Some(parent),
+        })
     }
 }
 
