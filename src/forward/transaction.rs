@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::rules::{Change, pieces, requirements};
+use super::rules::requirements::{self, Requirement};
+use super::rules::{Change, pieces};
 use super::{Kernel, Mode};
-use crate::error::describe;
+use crate::error::{describe, failure};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the transaction is too large for one message")]
@@ -29,9 +30,15 @@ pub async fn commit(kernel: &mut impl Kernel, changes: Vec<Change>) -> Result<()
 pub async fn missing_option(kernel: &mut impl Kernel) -> Option<anyhow::Error> {
     // If even an empty transaction fails, the cause is not a missing option.
     kernel.send(&[], Mode::Check).await.ok()?;
-    for requirement in requirements::all() {
-        if let Err(error) = kernel.send(&requirement.trial, Mode::Check).await {
-            return Some(requirement.failure(&describe(&error)).into());
+    for Requirement { option, module, trial } in requirements::all() {
+        if let Err(error) = kernel.send(&trial, Mode::Check).await {
+            return Some(failure(
+                format!("the kernel refuses the rules that need {option}: {}", describe(&error)),
+                format!(
+                    "run `sudo modprobe {module}` where the engine runs, because a container may not be \
+                     allowed to load it; if there is no such module, use a kernel that has {option}"
+                ),
+            ));
         }
     }
     None

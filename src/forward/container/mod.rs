@@ -35,12 +35,8 @@ impl ContainerKernel {
         )?;
         let shell = shell.map_err(|cause| unsuitable_image(&cause))?;
         let drift = Drift::new(wake.clone());
-        Ok(Self {
-            shell,
-            monitor: Job::start(&wake, monitor(watching, drift.clone())),
-            helper,
-            drift,
-        })
+        let monitor = Job::start(&wake, monitor(watching, drift.clone()));
+        Ok(Self { helper, shell, drift, monitor })
     }
 
     /// Returns false once the container, or the engine's connection to it, has gone.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
@@ -137,13 +137,10 @@ impl Shell {
         });
         let (output, end) = exchange.await.with_context(|| self.lost_during(verb))?;
         *guard = Some(session);
-        let printed = || shorten(output.trim(), 400);
-        ensure!(
-            end == "#end 0",
-            "{verb} failed in the container {}: {}",
-            self.container.name,
-            printed()
-        );
+        if end != "#end 0" {
+            let printed = shorten(output.trim(), 400);
+            bail!("{verb} failed in the container {}: {printed}", self.container.name);
+        }
         Ok(output)
     }
 }

@@ -26,12 +26,12 @@ const MAX_BACKENDS_PER_CHAIN: usize = 16;
 const PROBED_BACKENDS: usize = 8;
 
 pub struct FrontendRules<'a> {
-    site: &'a Site,
+    pub site: &'a Site,
     /// Each node's passthrough mark.
-    marks: &'a BTreeMap<IpAddr, Mark>,
-    front: &'a Front,
-    frontend: &'a Frontend,
-    name: Name,
+    pub marks: &'a BTreeMap<IpAddr, Mark>,
+    pub front: &'a Front,
+    pub frontend: &'a Frontend,
+    pub name: Name,
 }
 
 /// A backend that packets can be sent to.
@@ -70,16 +70,7 @@ fn parts(choices: &[Choice]) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
-impl<'a> FrontendRules<'a> {
-    pub fn new(
-        site: &'a Site,
-        marks: &'a BTreeMap<IpAddr, Mark>,
-        front: &'a Front,
-        frontend: &'a Frontend,
-    ) -> Self {
-        Self { site, marks, front, frontend, name: Name::of_frontend(&frontend.owner, front) }
-    }
-
+impl FrontendRules<'_> {
     pub fn add_to(&self, rules: &mut Ruleset) {
         let Self { front, frontend, name, .. } = self;
         let family = front.family();
@@ -321,13 +312,13 @@ impl<'a> FrontendRules<'a> {
     }
 
     fn add_pick_for_probes(&self, rules: &mut Ruleset, choices: &[Choice]) {
-        let probed: Vec<&Choice> = match choices.first().map(|choice| choice.backend) {
-            None => Vec::new(),
+        let Some(first) = choices.first() else { return };
+        let probed: Vec<&Choice> = match first.backend {
             // Each NodePort has its own probe, so one backend is enough to test the rules.
-            Some(Backend::Dnat(_)) => vec![&choices[0]],
+            Backend::Dnat(_) => vec![first],
             // Each node must show that it knows the address.
-            Some(Backend::Routed { .. }) => choices.iter().collect(),
-            Some(Backend::Pod { .. }) => {
+            Backend::Routed { .. } => choices.iter().collect(),
+            Backend::Pod { .. } => {
                 choices.iter().step_by(choices.len().div_ceil(PROBED_BACKENDS)).collect()
             }
         };

@@ -72,18 +72,15 @@ impl Listing {
             Some(name) => read.entry(name).or_insert_with_key(|name| self.sources(name)).clone(),
             None => Sources::Anyone,
         };
-        let (owner, affinity) = (chain.owner()?, number(&words, "affinity="));
-        let keeps_clients = words.contains(&"client");
-        let interception = words.contains(&"relayed").then(Interception::awaiting_relay);
         let frontend = Frontend {
-            owner,
+            owner: chain.owner()?,
             target,
             weights,
             routing,
             sources,
-            affinity,
-            keeps_clients,
-            interception,
+            affinity: number(&words, "affinity="),
+            keeps_clients: words.contains(&"client"),
+            interception: words.contains(&"relayed").then(Interception::awaiting_relay),
         };
         Some((front, frontend))
     }

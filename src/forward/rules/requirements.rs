@@ -4,29 +4,13 @@
 
 use super::{ChainKind, Change, Hook, HookPoint, Listing, Step, build, diff, rule};
 use crate::forward::{Mark, Name, Role, Segment, Site};
-use crate::model::{
-    Backend, Failure, Family, Front, Frontend, Owner, Port, Routing, Sources, Target,
-};
+use crate::model::{Backend, Family, Front, Frontend, Owner, Port, Routing, Sources, Target};
 
 pub struct Requirement {
     pub option: &'static str,
-    module: &'static str,
+    pub module: &'static str,
     /// The kernel rejects these changes if it lacks this option or an earlier one in the list.
     pub trial: Vec<Change>,
-}
-
-impl Requirement {
-    /// `cause` is the kernel's error for the trial.
-    pub fn failure(&self, cause: &str) -> Failure {
-        let Self { option, module, .. } = self;
-        Failure::new(
-            format!("the kernel refuses the rules that need {option}: {cause}"),
-            format!(
-                "run `sudo modprobe {module}` where the engine runs, because a container may not be \
-                 allowed to load it; if there is no such module, use a kernel that has {option}"
-            ),
-        )
-    }
 }
 
 pub fn all() -> Vec<Requirement> {

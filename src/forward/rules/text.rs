@@ -26,15 +26,12 @@ pub fn parse_listing(output: &str) -> Listing {
         let words: Vec<&str> = line.split_whitespace().collect();
         match (&object, words.as_slice()) {
             (_, ["}"]) => object = None,
-            (None, [kind @ ("chain" | "set" | "map" | "counter"), name, "{"]) => {
-                let name = Name::new(name);
-                match *kind {
-                    "chain" => drop(listing.chains.insert(name.clone(), Vec::new())),
-                    "counter" => {}
-                    _ => drop(listing.sets.insert(name.clone())),
-                }
-                object = Some((*kind, name));
+            (None, ["chain", name, "{"]) => {
+                listing.chains.insert(Name::new(name), Vec::new());
+                object = Some(("chain", Name::new(name)));
             }
+            (None, ["set" | "map", name, "{"]) => drop(listing.sets.insert(Name::new(name))),
+            (None, ["counter", name, "{"]) => object = Some(("counter", Name::new(name))),
             (Some(("counter", name)), ["packets", packets, ..]) => {
                 listing.counters.insert(name.clone(), packets.parse().unwrap_or(0));
             }
