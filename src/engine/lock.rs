@@ -44,13 +44,6 @@ pub struct Lock {
 #[error("another kindlb")]
 pub struct LockHeld;
 
-/// What to do about a lock that is not running. Its creator is either dead or slow.
-#[derive(Clone, Copy)]
-enum Unstarted {
-    Leave,
-    RemoveAfter(Duration),
-}
-
 impl Lock {
     /// Any image with `bash` will do.
     pub async fn acquire(engine: &Engine, image: &str, lost: Wake) -> Result<Self> {
@@ -86,7 +79,7 @@ impl Lock {
                     outcome => return outcome,
                 },
                 Err(error) if status_of(&error) == Some(409) || is_name_taken(&error) => {
-                    Self::wait_until_free(engine, Unstarted::RemoveAfter(start_grace)).await?;
+                    Self::wait_until_free(engine, Some(start_grace)).await?;
                     Self::held_by("one that is just starting")
                 }
                 Err(error) => return Err(error.context("cannot create the container kindlb-lock")),
@@ -100,22 +93,24 @@ impl Lock {
 
     /// Fails if a live kindlb holds the lock, and changes nothing.
     pub async fn check_free(engine: &Engine) -> Result<()> {
-        Self::wait_until_free(engine, Unstarted::Leave).await
+        Self::wait_until_free(engine, None).await
     }
 
     /// Fails if a live kindlb holds the lock, and removes the lock of a dead one. This is for a
     /// kindlb that is about to take it.
     pub async fn make_way(engine: &Engine) -> Result<()> {
-        Self::wait_until_free(engine, Unstarted::RemoveAfter(START_GRACE)).await
+        Self::wait_until_free(engine, Some(START_GRACE)).await
     }
 
     /// Works as [`make_way`](Self::make_way) with a longer grace. The caller takes no lock, so a
     /// slow starter would go on without meeting another holder.
     pub async fn clear_away(engine: &Engine) -> Result<()> {
-        Self::wait_until_free(engine, Unstarted::RemoveAfter(GRACE)).await
+        Self::wait_until_free(engine, Some(GRACE)).await
     }
 
-    async fn wait_until_free(engine: &Engine, unstarted: Unstarted) -> Result<()> {
+    /// The creator of a lock that is not running is either dead or slow. Such a lock is removed after
+    /// `start_grace`, or left alone if there is none.
+    async fn wait_until_free(engine: &Engine, start_grace: Option<Duration>) -> Result<()> {
         let (mut watched, mut since) = (None, Instant::now());
         loop {
             let found = match within(QUICK, engine.docker.inspect_container(NAME, None)).await {
@@ -132,10 +127,10 @@ impl Lock {
             if watched != seen {
                 (watched, since) = (seen, Instant::now());
             }
-            match (is_running, unstarted) {
+            match (is_running, start_grace) {
                 (true, _) if since.elapsed() > GRACE => return Err(Self::held_by(&holder)),
-                (false, Unstarted::Leave) => return Ok(()),
-                (false, Unstarted::RemoveAfter(grace)) if since.elapsed() > grace => {
+                (false, None) => return Ok(()),
+                (false, Some(grace)) if since.elapsed() > grace => {
                     // The removal is not forced, so the engine refuses if it has started after all.
                     let options = RemoveContainerOptions { v: true, ..Default::default() };
                     let removed =
@@ -224,10 +219,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_running_lock_is_never_removed_and_counts_as_held_once_a_dead_ones_would_have_ended()
     {
-        for unstarted in [Unstarted::Leave, Unstarted::RemoveAfter(START_GRACE)] {
+        for start_grace in [None, Some(START_GRACE)] {
             let fake = with_foreign_lock(true).await;
             let started = Instant::now();
-            let error = Lock::wait_until_free(&fake.connect(), unstarted).await.unwrap_err();
+            let error = Lock::wait_until_free(&fake.connect(), start_grace).await.unwrap_err();
             assert!(error.is::<LockHeld>() && fake.lock_holder().is_some());
             let silence = Duration::from_secs(SILENCE) + HEARTBEAT;
             assert!((silence..GRACE + 2 * POLL).contains(&started.elapsed()));

@@ -68,20 +68,15 @@ impl ContainerServing {
         let Some(forwarder) = &self.forwarder else {
             return Forwarding { phase: Phase::Starting, ..Forwarding::default() };
         };
-        let (reach, phase) = match self.access {
-            None => (Reach::Anywhere, Phase::Starting),
-            // Only the network's subnets are routed to the container.
-            Some(_) if self.reaches_nodes() => (Reach::SubnetsOnly, Phase::Serving),
-            Some(_) => (Reach::Anywhere, Phase::Serving),
-        };
         let vantage = match self.access {
             Some(Access::Direct) => Some(Vantage::Machine),
             Some(Access::Tunnel) => Some(Vantage::Tunnel),
             Some(Access::Portmap) | None => None,
         };
         Forwarding {
-            reach,
-            phase,
+            // Only the network's subnets are routed to the container.
+            reach: if self.reaches_nodes() { Reach::SubnetsOnly } else { Reach::Anywhere },
+            phase: if self.access.is_some() { Phase::Serving } else { Phase::Starting },
             masquerades_as: forwarder.kernel().helper.addresses.clone(),
             is_local_only: self.access == Some(Access::Portmap),
             // Only Linux can probe without ending the handshake.

@@ -101,9 +101,7 @@ impl LinkKeeper {
     /// The next [`apply`](Self::apply) repairs whatever this finds.
     pub async fn audit(&mut self) -> Result<()> {
         self.has_tried = self.link.is_some();
-        match &mut self.link {
-            Some(link) => link.read_routes().await,
-            None => Ok(()),
-        }
+        let Some(link) = &mut self.link else { return Ok(()) };
+        link.read_routes().await
     }
 }

@@ -212,7 +212,7 @@ impl NetworkTask {
         }
         let has_tidied = self.tidied_for == state.access || self.tidy_error.text().is_some();
         state.is_settled = state.failure.is_some() || (self.serving.is_ready() && has_tidied);
-        state.is_retrying = self.retry.due().is_some();
+        state.is_retrying = self.retry.due.is_some();
         self.posted = Arc::new(state);
         // The planner removes the entry when it retires this task.
         self.environment.snapshots.networks.send_if_modified(|networks| {
@@ -256,7 +256,7 @@ impl NetworkTask {
             self.tidy_error.text().map(|_| TIDY_RETRY),
         ];
         let soonest = delays.into_iter().flatten().min().map(|delay| Instant::now() + delay);
-        soonest.into_iter().chain(self.retry.due()).min()
+        soonest.into_iter().chain(self.retry.due).min()
     }
 
     async fn audit(&mut self) {

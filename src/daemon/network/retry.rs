@@ -17,7 +17,7 @@ const ENGINE_RETRY: Duration = Duration::from_millis(500);
 pub struct Retry {
     backoff: Backoff,
     /// `None` unless the last attempt has failed.
-    due: Option<Instant>,
+    pub due: Option<Instant>,
     error: Option<String>,
 }
 
@@ -28,10 +28,6 @@ impl Default for Retry {
 }
 
 impl Retry {
-    pub fn due(&self) -> Option<Instant> {
-        self.due
-    }
-
     pub fn may_try(&self) -> bool {
         self.due.is_none_or(|due| due <= Instant::now())
     }
@@ -88,7 +84,7 @@ mod tests {
         let started = Instant::now();
         retry.note("kind", &Err(error));
         assert!(!retry.may_try());
-        tokio::time::sleep_until(retry.due().unwrap()).await;
+        tokio::time::sleep_until(retry.due.unwrap()).await;
         assert!(retry.may_try());
         started.elapsed().as_millis()
     }
@@ -100,7 +96,7 @@ mod tests {
             assert_eq!(fail(&mut retry, anyhow!("no")).await, expected);
         }
         retry.note("kind", &Ok(()));
-        assert_eq!((retry.due(), retry.error()), (None, None));
+        assert_eq!((retry.due, retry.error()), (None, None));
         assert_eq!(fail(&mut retry, anyhow!("no")).await, 250);
     }
 

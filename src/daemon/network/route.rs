@@ -100,8 +100,6 @@ impl Target {
 }
 
 pub async fn is_routed(network: &Network, engine: &EngineInfo) -> bool {
-    match probe_frontend(network) {
-        Some((front, _)) => Target::new(front, network, engine).is_refused().await,
-        None => false,
-    }
+    let Some((front, _)) = probe_frontend(network) else { return false };
+    Target::new(front, network, engine).is_refused().await
 }
