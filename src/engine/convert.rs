@@ -9,7 +9,6 @@ use bollard::models::{
 };
 use ipnet::{IpNet, Ipv4Net};
 
-use super::helpers::HelperRole;
 use crate::model::{API_PORT, Container, ContainerState, Network, NodeRole, Subnet};
 
 const ROLE_LABEL: &str = "io.x-k8s.kind.role";
@@ -107,9 +106,6 @@ pub fn network(name: &str, found: NetworkInspect) -> Network {
             .filter_map(|text| host_part(&text?));
         occupants.extend(held.map(|address| (address, member.name.clone().unwrap_or(id.clone()))));
     }
-    // A reservation holds its address for a balancer, which goes on using it.
-    let reservation = HelperRole::Reservation.name_on(name);
-    occupants.retain(|_, container| !container.starts_with(&reservation));
     let bridge =
         found.options.and_then(|mut options| options.remove("com.docker.network.bridge.name"));
     let bridge = bridge.unwrap_or_else(|| format!("br-{}", id.get(..12).unwrap_or(&id)));

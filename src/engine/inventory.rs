@@ -10,7 +10,7 @@ use bollard::models::ContainerSummary;
 use bollard::query_parameters::ListContainersOptions;
 
 use super::convert::{container, label, main_network, name, network, state};
-use super::{Engine, QUICK, filters, is_not_found};
+use super::{Engine, HelperRole, QUICK, filters, is_not_found};
 use crate::model::{
     Cluster, ClusterFilter, ContainerState, Inventory, LONGEST_CLUSTER_NAME, Placement,
     is_name_character,
@@ -66,7 +66,11 @@ impl Engine {
                             found.with_context(|| format!("cannot inspect the network {name}"))?
                         }
                     };
-                    new.insert(network(name, found))
+                    let mut found = network(name, found);
+                    // A reservation holds its address for a balancer, which goes on using it.
+                    let reservation = HelperRole::Reservation.name_on(name);
+                    found.occupants.retain(|_, container| !container.starts_with(&reservation));
+                    new.insert(found)
                 }
             };
             // Podman before version 5 leaves a network's containers out of its description.
