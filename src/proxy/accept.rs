@@ -35,7 +35,7 @@ use crate::error::describe;
 use crate::handover::Handover;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
 use crate::model::{ProxiedPort, ProxySocket};
-use crate::stream::{Accepted, Listener, join, join_late};
+use crate::stream::{Accepted, Listener, join};
 use crate::task::{Shared, Task, spawn, within};
 
 /// The timeout for a handshake and for each request's head, and so also HTTP/1's idle timeout. Bodies and
@@ -197,10 +197,7 @@ impl Client {
         );
         drop(rule);
         backend.write_all(&hello.unwrap_or_default()).await?;
-        match faults.delay_in_stream(&self.core, &pod) {
-            Some(delay) => Ok(Box::pin(join_late(stream, backend, delay)).await?),
-            None => Ok(join(stream, backend).await?),
-        }
+        Ok(join(stream, backend, faults.delay_in_stream(&self.core, &pod)).await?)
     }
 
     async fn serve_http(self, stream: impl Io) -> Result<()> {

@@ -57,14 +57,8 @@ pub async fn join(
             crate::task::sleep_until(deadline()).await;
         }
     };
-    let copying = async {
-        match delay {
-            Some(delay) => Box::pin(crate::stream::join_late(client, backend, delay)).await,
-            None => crate::stream::join(client, backend).await,
-        }
-    };
     tokio::select! {
-        _ = copying => {}
+        _ = crate::stream::join(client, backend, delay) => {}
         () = idle => {}
     }
 }

@@ -14,35 +14,28 @@ const SMALL_BUFFER: usize = 8 * 1024;
 const LARGE_BUFFER: usize = 256 * 1024;
 
 /// Copies both ways until both have ended, or one fails.
+///
+/// `delay` is added to each round trip. All of it is on the way back, because each timer adds an error of
+/// its own.
 pub async fn join(
     client: impl AsyncRead + AsyncWrite,
     server: impl AsyncRead + AsyncWrite,
+    delay: Option<impl Fn() -> Duration>,
 ) -> io::Result<()> {
-    let (from_client, to_client) = tokio::io::split(client);
-    let (from_server, to_server) = tokio::io::split(server);
-    tokio::try_join!(pass(from_client, to_server), pass(from_server, to_client)).map(drop)
-}
-
-/// As [`join`], with a delay for each round trip. All of it is on the way back, because each timer adds
-/// an error of its own.
-pub async fn join_late(
-    client: impl AsyncRead + AsyncWrite,
-    server: impl AsyncRead + AsyncWrite,
-    delay: impl Fn() -> Duration,
-) -> io::Result<()> {
-    let (from_client, mut to_client) = tokio::io::split(client);
-    let (mut from_server, to_server) = tokio::io::split(server);
-    let upload = pass(from_client, to_server);
+    let (mut from_client, mut to_client) = tokio::io::split(client);
+    let (mut from_server, mut to_server) = tokio::io::split(server);
+    let upload = async {
+        copy(&mut from_client, &mut to_server, |_, _| Ok(())).await?;
+        to_server.shutdown().await
+    };
     let download = async {
-        copy_late(&mut from_server, &mut to_client, delay).await?;
+        match delay {
+            Some(delay) => Box::pin(copy_late(&mut from_server, &mut to_client, delay)).await?,
+            None => copy(&mut from_server, &mut to_client, |_, _| Ok(())).await?,
+        }
         to_client.shutdown().await
     };
     tokio::try_join!(upload, download).map(drop)
-}
-
-async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
-    copy(&mut from, &mut to, |_, _| Ok(())).await?;
-    to.shutdown().await
 }
 
 /// As [`join`], with fewer packets and system calls for a short connection. Close both sockets after it.

@@ -14,7 +14,7 @@ mod udp;
 mod workers;
 
 pub use self::budget::{Budget, Limit, UDP_SESSIONS_PER_PORT};
-pub use self::copy::{join, join_late};
+pub use self::copy::join;
 pub use self::delay::due_after;
 pub use self::listener::{Accepted, Listener};
 pub use self::relay::Relay;

@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use super::budget::Account;
-use super::copy::{join_late, join_tcp};
+use super::copy::{join, join_tcp};
 use super::header::header;
 use crate::handover::Handover;
 use crate::model::{Detour, RelayConfig};
@@ -79,7 +79,7 @@ async fn relay(
     }
     let outcome = if detour.is_some_and(|detour| detour.delay.is_some()) {
         let delay = || config.lock().draw_delay().unwrap_or_default();
-        Box::pin(join_late(client, &mut server, delay)).await
+        Box::pin(join(client, &mut server, Some(delay))).await
     } else {
         join_tcp(client, &mut server).await
     };
