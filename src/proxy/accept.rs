@@ -216,12 +216,9 @@ impl Client {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
 
-        let stream = ClientStream::new(
-            Batching::new(stream, AfterReset::Fail),
-            self.awaits_response.clone(),
-        );
         let (client, has_request) = (Arc::new(self), AtomicBool::new(false));
-        let stream = stream.of_client(client.clone());
+        let stream =
+            ClientStream::new(Batching::new(stream, AfterReset::Fail), Some(client.clone()));
         let service = service_fn(|request: Request<Incoming>| {
             has_request.store(true, Ordering::Relaxed);
             request::respond(client.clone(), request.map(Some))

@@ -26,8 +26,8 @@ pub struct Client {
     pub resettable: Option<Shared<Option<socket2::Socket>>>,
     /// Set with `is_outdated` to end the connection at once.
     pub is_reset: AtomicBool,
-    /// Shared with `ClientStream`, which detects disconnects.
-    pub awaits_response: Arc<AtomicBool>,
+    /// A request has been read, and has no response yet. `ClientStream` needs this to detect disconnects.
+    pub awaits_response: AtomicBool,
 }
 
 impl Client {
@@ -43,7 +43,7 @@ impl Client {
             is_outdated: AtomicBool::new(false),
             resettable: None,
             is_reset: AtomicBool::new(false),
-            awaits_response: Arc::default(),
+            awaits_response: AtomicBool::new(false),
         }
     }
 

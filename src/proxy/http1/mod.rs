@@ -11,7 +11,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -41,11 +41,10 @@ pub fn last_response(refusal: &Refusal) -> Vec<u8> {
 pub struct ClientStream<T> {
     stream: T,
     framing: Framing,
-    /// A request has been read, and its response has not been made yet.
-    awaits_response: Arc<AtomicBool>,
     has_ended: bool,
     disconnect: Option<DisconnectWatch>,
     closing: Option<Box<Closing>>,
+    /// Only tests have none.
     client: Option<Arc<Client>>,
 }
 
@@ -57,22 +56,9 @@ struct Closing {
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> ClientStream<T> {
-    pub fn new(stream: T, awaits_response: Arc<AtomicBool>) -> Self {
+    pub fn new(stream: T, client: Option<Arc<Client>>) -> Self {
         let framing = Framing::default();
-        Self {
-            stream,
-            framing,
-            awaits_response,
-            has_ended: false,
-            disconnect: None,
-            closing: None,
-            client: None,
-        }
-    }
-
-    /// Has `top` and `tap` show a head that is refused here, which never becomes a request.
-    pub fn of_client(self, client: Arc<Client>) -> Self {
-        Self { client: Some(client), ..self }
+        Self { stream, framing, has_ended: false, disconnect: None, closing: None, client }
     }
 
     /// Reads into the framing's own buffer.
@@ -91,7 +77,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> ClientStream<T> {
 
     /// hyper does not read while it waits for a response, so it would miss a disconnect.
     fn watch_client(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        let awaits_response = self.awaits_response.load(Ordering::Relaxed);
+        let awaits = |client: &Client| client.awaits_response.load(Ordering::Relaxed);
+        let awaits_response = self.client.as_deref().is_some_and(awaits);
         let is_idle =
             self.framing.is_between_requests() || (self.framing.may_switch() && awaits_response);
         if !is_idle || self.closing.is_some() || self.framing.ready.len() >= READ_AHEAD {
@@ -180,6 +167,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ClientStream<T> {
         }
         let closing = closing.get_or_insert_with(|| {
             let refusal = framing.take_refusal();
+            // The head never becomes a request, so `top` and `tap` learn of it here.
             if let (Some(refusal), Some(client)) = (&refusal, client) {
                 let (owner, address) = (&client.port.owner, client.connection.address);
                 trace::unread_request(&client.core.watchers, owner, address, refusal);

@@ -102,8 +102,7 @@ fn through<T>(
         client.shutdown().await.unwrap();
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    runtime
-        .block_on(async { tokio::join!(send, read(ClientStream::new(server, Arc::default()))).1 })
+    runtime.block_on(async { tokio::join!(send, read(ClientStream::new(server, None))).1 })
 }
 
 fn passed_on(bytes: &[u8], lengths: &[usize]) -> Vec<u8> {
