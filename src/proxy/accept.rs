@@ -70,7 +70,9 @@ async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>, threa
             let is_plain = core.tables.borrow().ports.get(&port).is_some_and(|table| !table.is_tls);
             let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);
             trace::unread_request(&core.watchers, &port.owner, from.ip().to_canonical(), &refusal);
-            timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
+            if is_plain {
+                timeout(Duration::from_millis(10), reject(stream, &refusal)).await.ok();
+            }
             continue;
         };
         let (owner, address) = (port.owner.clone(), from.ip().to_canonical());
@@ -98,14 +100,10 @@ async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>, threa
     }
 }
 
-/// Answers 503. Reads the request before closing, because closing with unread data sends a reset.
-async fn reject_overloaded(mut stream: TcpStream, is_plain: bool) -> io::Result<()> {
-    if is_plain {
-        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);
-        stream.write_all(&last_response(&refusal)).await?;
-        stream.read(&mut [0; 4096]).await.map(drop)?;
-    }
-    Ok(())
+/// Reads the request before closing, because closing with unread data sends a reset.
+async fn reject(mut stream: TcpStream, refusal: &Refusal) -> io::Result<()> {
+    stream.write_all(&last_response(refusal)).await?;
+    stream.read(&mut [0; 4096]).await.map(drop)
 }
 
 impl Client {

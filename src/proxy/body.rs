@@ -30,8 +30,6 @@ static BUFFERS: Semaphore = Semaphore::const_new(8 * BUFFERED_BYTES);
 /// The bookkeeping cost of a frame, counted so that tiny frames cannot exceed the memory limits.
 const FRAME_OVERHEAD: usize = 64;
 
-const RULE_LIMIT: &str = "proxy-body-size";
-
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 pub type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 pub type Body = UnsyncBoxBody<Bytes, Error>;
@@ -111,20 +109,16 @@ type MirrorMessage = Option<(Frame<Bytes>, OwnedSemaphorePermit)>;
 impl RequestBody {
     pub const NONE: Self = Self(None);
 
-    pub fn new(body: Option<Incoming>, limit: Option<u64>) -> Self {
-        let source = |rest| Source {
-            rest: Some(rest),
-            replay: Some(Vec::new()),
-            limit: limit.map(|bytes| (bytes, RULE_LIMIT)),
-            ..Source::default()
-        };
+    pub fn new(body: Option<Incoming>) -> Self {
+        let source =
+            |rest| Source { rest: Some(rest), replay: Some(Vec::new()), ..Source::default() };
         Self(body.filter(|body| !body.is_end_stream()).map(|body| Shared::new(source(body))))
     }
 
-    /// Replaces the limit, when another rule has taken the request.
+    /// Sets the limit of the rule that has taken the request.
     pub fn set_limit(&self, limit: Option<u64>) {
         if let Some(source) = &self.0 {
-            source.lock().limit = limit.map(|bytes| (bytes, RULE_LIMIT));
+            source.lock().limit = limit.map(|bytes| (bytes, "proxy-body-size"));
         }
     }
 

@@ -12,6 +12,7 @@ use hyper::{HeaderMap, Method, Response, StatusCode, Uri};
 use super::body::{Body, full};
 use super::client::Client;
 use crate::http::{Directory, ErrorPage, Head, PAGE_POLICY, Visitor, wants_page};
+use crate::model::normal_host;
 
 /// The refused request. It is looked at only now, so that one which succeeds pays nothing.
 pub struct Refused<'a> {
@@ -70,5 +71,5 @@ fn directory(client: &Client, requested: &Authority) -> Option<Directory> {
     let table = client.core.tables.borrow().ports.get(&client.port)?.clone();
     let visitor =
         Visitor { table: &table, security: client.security(), address: client.connection.address };
-    Some(visitor.directory(&requested.host().trim_end_matches('.').to_ascii_lowercase()))
+    Some(visitor.directory(&normal_host(requested.host())))
 }

@@ -241,15 +241,11 @@ fn outcome_of(error: &hyper::Error) -> Outcome {
 async fn send_mirror(core: &Core, upstream: &Upstream, head: &Head, body: Body) -> Option<()> {
     let to = reachable(core, upstream, core.pool.next_index(upstream), None).await.ok()?;
     let multiplexed = Multiplexed::default();
-    let (response, lease) =
+    let (mut response, _lease) =
         send(core, &multiplexed, &to, head, body, &RequestBody::NONE).await.ok()?;
-    discard(response.into_body(), lease).await;
+    // A connection can be used again only once its response has been read.
+    while let Some(Ok(_)) = response.body_mut().frame().await {}
     Some(())
-}
-
-/// A connection can be used again only once its response has been read.
-async fn discard(mut body: Incoming, _lease: Lease) {
-    while let Some(Ok(_)) = body.frame().await {}
 }
 
 /// A sub-request only asks, so it is repeated as an idempotent request is.
@@ -264,13 +260,11 @@ pub async fn sub_request(
     let mut index = core.pool.next_index(upstream);
     loop {
         let to = reachable(core, upstream, index, None).await?;
-        match send(core, &client.multiplexed, &to, head, full(body.clone()), &RequestBody::NONE)
-            .await
-        {
+        let body = full(body.clone());
+        match send(core, &client.multiplexed, &to, head, body, &RequestBody::NONE).await {
             Ok((response, lease)) => {
-                return Ok(
-                    response.map(|inner| ResponseBody::boxed(inner, None, None, (lease, None)))
-                );
+                let with_lease = |inner| ResponseBody::boxed(inner, None, None, (lease, None));
+                return Ok(response.map(with_lease));
             }
             Err((outcome, _)) if attempts.next(outcome).is_some() => index = index.wrapping_add(1),
             Err(failure) => return Err(give_up(upstream, &to, failure)),

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use crate::http::PortTable;
 use crate::model::{
-    Front, ObjectId, ObjectName, OrdMap, Owner, OwnerKind, Port, ProxiedReport, Report,
+    EndpointReport, Front, ObjectId, ObjectName, OrdMap, Owner, OwnerKind, Port, Report,
 };
 use crate::task::Shared;
 
@@ -80,21 +80,17 @@ impl Metrics {
     /// Gives each endpoint in the report its count of requests.
     pub fn add_requests_to(&self, report: &mut Report) {
         for gateway in &mut report.gateways {
-            let (owner, routes) =
-                (gateway.balancer.owner(OwnerKind::Gateway), gateway.routes.clone());
-            self.add_requests(&owner, &routes, gateway);
+            let owner = gateway.balancer.owner(OwnerKind::Gateway);
+            self.add_requests(&owner, &gateway.routes, &mut gateway.endpoints);
         }
         for ingress in &mut report.ingresses {
             let owner = ingress.balancer.owner(OwnerKind::Ingress);
-            self.add_requests(
-                &owner.of_balancer(),
-                &[ObjectId::from(owner.clone()).route_name()],
-                ingress,
-            );
+            let route = ObjectId::from(owner.clone()).route_name();
+            self.add_requests(&owner.of_balancer(), &[route], &mut ingress.endpoints);
         }
     }
 
-    fn add_requests(&self, balancer: &Owner, routes: &[String], report: &mut ProxiedReport) {
+    fn add_requests(&self, balancer: &Owner, routes: &[String], endpoints: &mut [EndpointReport]) {
         let Some(counts) = self.0.lock().get(balancer).cloned() else { return };
         let mut sums = HashMap::<SocketAddr, u64>::default();
         for route in routes {
@@ -104,7 +100,7 @@ impl Metrics {
                 *sums.entry(*frontend).or_default() += count;
             }
         }
-        for endpoint in &mut report.endpoints {
+        for endpoint in endpoints {
             endpoint.requests = sums.get(&endpoint.frontend).copied().unwrap_or(0);
         }
     }

@@ -60,11 +60,12 @@ pub async fn respond(
         }
     };
     let upgrade = parts.extensions.remove::<OnUpgrade>();
-    let body = RequestBody::new(body, matched.entry.rule.body_limit);
+    let body = RequestBody::new(body);
     let transport = ClientTransport { client: &client, body, respond: respond_to_self };
     let mut head = Head::new(parts, target, !transport.body.is_empty());
     let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
     loop {
+        transport.body.set_limit(matched.entry.rule.body_limit);
         let mut chain = PolicyChain::new(&client.connection, &transport, &matched, head);
         let mut answer = match chain.apply_policies(fastrand::u64(..)).await {
             Ok(choice) => (in_flight.forward(&chain, choice, &transport.body, upgrade).await)
@@ -73,7 +74,6 @@ pub async fn respond(
             Err(Reply::Response(own)) => Ok(in_flight.pass_on(*own, &chain)),
             Err(Reply::Reroute) => match in_flight.reroute(&mut chain.request.head) {
                 Ok(rematched) => {
-                    transport.body.set_limit(rematched.entry.rule.body_limit);
                     (head, matched) = (chain.request.head, rematched);
                     continue;
                 }

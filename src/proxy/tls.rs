@@ -20,7 +20,7 @@ use super::socket::Socket;
 use super::verify::{BackendVerifier, ClientVerifier};
 use crate::authority::Authority;
 use crate::http::{ClientTls, Handling, PeerCertificate, PortTable, ServerTls};
-use crate::model::{KeyPair, SELF_SIGNED_NAME, crypto, fingerprint};
+use crate::model::{KeyPair, SELF_SIGNED_NAME, crypto, fingerprint, normal_host};
 use crate::task::Shared;
 
 /// Each certificate renewal adds a configuration. Above this number, unused ones are evicted.
@@ -117,16 +117,13 @@ impl Configs {
             chain.split_first().zip(tls.client_authorities.as_ref())?;
         let verify = || {
             let verifier = cached(&self.verifiers, tls.client_check, || {
-                Ok(ClientVerifier::new(authorities, false)?)
+                ClientVerifier::new(authorities, false)
             })?;
             anyhow::Ok(verifier.verify_client_cert(leaf, intermediates, UnixTime::now())?)
         };
         let why_invalid = tls.admits_anyone.then(verify).and_then(Result::err);
-        Some(PeerCertificate::new(
-            leaf,
-            tls.client_check,
-            why_invalid.map(|error| error.to_string()),
-        ))
+        let why_invalid = why_invalid.map(|error| error.to_string());
+        Some(PeerCertificate::new(leaf, tls.client_check, why_invalid))
     }
 
     pub fn client(&self, tls: &ClientTls, is_http2: bool) -> Result<Arc<ClientConfig>> {
@@ -208,12 +205,7 @@ impl Hello {
 
     /// Empty if the client sent no SNI.
     pub fn server_name(&self) -> String {
-        self.accepted
-            .client_hello()
-            .server_name()
-            .unwrap_or_default()
-            .trim_end_matches('.')
-            .to_ascii_lowercase()
+        normal_host(self.accepted.client_hello().server_name().unwrap_or_default())
     }
 
     /// The stream is over a kilobyte, and each enclosing future would reserve space for a copy while the

@@ -11,7 +11,7 @@ use rustls::crypto::{
 };
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ParsedCertificate, VerifierBuilderError, WebPkiClientVerifier};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
@@ -138,10 +138,7 @@ pub struct ClientVerifier {
 }
 
 impl ClientVerifier {
-    pub fn new(
-        authorities: &Authorities,
-        admits_anyone: bool,
-    ) -> Result<Self, VerifierBuilderError> {
+    pub fn new(authorities: &Authorities, admits_anyone: bool) -> anyhow::Result<Self> {
         let (roots, provider) = (Arc::new(authorities.roots()), crypto());
         let algorithms = provider.signature_verification_algorithms;
         let standard = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider);

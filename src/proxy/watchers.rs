@@ -75,10 +75,6 @@ impl Watchers {
         Tap { watchers: self.clone(), queue }
     }
 
-    pub fn is_anyone_watching(&self) -> bool {
-        self.interest().0 != 0
-    }
-
     fn change(&self, change: impl FnOnce(&mut Present)) {
         self.present.send_modify(|present| {
             change(present);
@@ -149,5 +145,19 @@ impl Tap {
 impl Drop for Tap {
     fn drop(&mut self) {
         self.watchers.change(|present| present.taps.retain(|tap| !Arc::ptr_eq(tap, &self.queue)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_are_not_noted_once_the_last_watcher_has_gone() {
+        let watchers = Arc::<Watchers>::default();
+        let all = (watchers.tap(TapQuery::default()), watchers.meter(), watchers.meter());
+        assert!(watchers.interest().is_tapped() && watchers.interest().is_metered());
+        drop(all);
+        assert_eq!(watchers.interest().0, 0);
     }
 }

@@ -60,8 +60,6 @@ fn a_retry_is_blamed_on_the_pod_that_failed() {
             assert_eq!(counts, [(1, 0), (1, 0), (1, 1)]);
             assert_eq!(meter.take().of_balancer(&gateway.port.owner).total.requests, 0);
         }
-        drop((tap, meters));
-        assert!(!watchers.is_anyone_watching());
     });
 }
 
