@@ -14,7 +14,7 @@ use crate::http::policy::{
 use crate::http::{Callee, ClientTls, Part, Policies, Template, Upstream, WeightedBackend};
 use crate::model::{IngressBackend, ObjectName, PortReference, Protocol, Reason, Service};
 use crate::plan::memo::UpstreamHost;
-use crate::plan::proxied::{BackendPort, NameTarget, unusable_upstream};
+use crate::plan::proxied::{BackendPort, unusable_upstream};
 
 /// An ExternalName may name another, as far as this.
 const MOST_ALIASES: usize = 8;
@@ -104,15 +104,15 @@ impl<'a> Compiler<'a, '_> {
         let Some(host) = &origin.host else { return Callee::OwnPort(usual_port) };
         let port = origin.port.unwrap_or(usual_port);
         let address = match self.proxy.target_of(host, &member.name.namespace) {
-            NameTarget::Service(service) => {
+            UpstreamHost::Service(service) => {
                 self.follow(service, PortReference::Number(port)).map(|found| found.address)
             }
-            NameTarget::External(name)
+            UpstreamHost::External(name)
                 if port == usual_port && (self.is_served)(&name, &mut self.proxy.reads) =>
             {
                 return Callee::OwnPort(port);
             }
-            NameTarget::External(name) => Ok((UpstreamHost::External(name), port)),
+            external @ UpstreamHost::External(_) => Ok((external, port)),
         };
         // As in ingress-nginx, the service's certificate is not checked.
         let tls = origin.has_tls.then(|| ClientTls::new(host.clone(), true, None, None));
@@ -158,11 +158,11 @@ impl<'a> Compiler<'a, '_> {
             let (number, protocol) = external_port(&service, object, &port)?;
             declared = declared.or(protocol);
             match self.proxy.target_of(name, &service.namespace) {
-                NameTarget::Service(next) => {
+                UpstreamHost::Service(next) => {
                     (service, port) = (next, PortReference::Number(number))
                 }
-                NameTarget::External(name) => {
-                    let address = (UpstreamHost::External(name), number);
+                external @ UpstreamHost::External(_) => {
+                    let address = (external, number);
                     return Ok(Found { address, protocol: declared.unwrap_or_default() });
                 }
             }

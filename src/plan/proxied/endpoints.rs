@@ -60,10 +60,8 @@ impl<'a> ProxyPlanner<'a> {
         let (pods, endpoints) = match reached {
             Ok(found) => found,
             Err(health) => {
-                let cause = health
-                    .problems
-                    .first()
-                    .map_or("it has not been tried yet", |problem| &problem.message);
+                let first = health.problems.first();
+                let cause = first.map_or("it has not been tried yet", |problem| &problem.message);
                 let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause);
                 return (Err(refusal), Observed { health, failing: Vec::new() });
             }

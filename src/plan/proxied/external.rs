@@ -3,20 +3,15 @@
 //! A manifest must reach no more of this machine through the proxy than its pod could by itself.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use super::planner::ProxyPlanner;
-use crate::model::{Cadence, Family, Health, ObjectName, Probe, ProbeResult, Reason};
+use crate::model::{Cadence, Family, Health, ObjectName, Probe, ProbeResult, Reason, normal_host};
 use crate::plan::inputs::Phase;
 use crate::plan::limits;
+use crate::plan::memo::UpstreamHost;
 use crate::plan::pod_health::Pod;
 
 const THIS_MACHINE: [&str; 2] = ["host.docker.internal", "host.containers.internal"];
-
-pub enum NameTarget {
-    Service(ObjectName),
-    External(Arc<str>),
-}
 
 fn refused(message: String) -> Health {
     Health::failing(Reason::EndpointRefused.because(message))
@@ -36,8 +31,8 @@ impl ProxyPlanner<'_> {
     }
 
     /// Reads a name as a pod of this namespace would have it resolved.
-    pub fn target_of(&mut self, name: &str, namespace: &str) -> NameTarget {
-        let name = name.trim().trim_end_matches('.').to_ascii_lowercase();
+    pub fn target_of(&mut self, name: &str, namespace: &str) -> UpstreamHost {
+        let name = normal_host(name.trim());
         let (service, is_certain) = match Vec::from_iter(name.splitn(4, '.'))[..] {
             [service, namespace, "svc"] | [service, namespace, "svc", "cluster.local"] => {
                 (Some(ObjectName::new(namespace, service)), true)
@@ -50,7 +45,7 @@ impl ProxyPlanner<'_> {
             _ => (None, false),
         };
         let service = service.filter(|service| is_certain || self.reads.service(service).is_some());
-        service.map_or_else(|| NameTarget::External(name.into()), NameTarget::Service)
+        service.map_or_else(|| UpstreamHost::External(name.into()), UpstreamHost::Service)
     }
 
     /// Returns the servers that a name stands for, in one list for each family.
@@ -63,14 +58,13 @@ impl ProxyPlanner<'_> {
         let addresses = match name.parse() {
             Ok(address) => vec![address],
             Err(_) if THIS_MACHINE.contains(&name) => gateways.clone(),
-            Err(_) => {
-                self.reads.resolve(name).ok_or(Health::UNOBSERVED)?.clone().map_err(|cause| {
-                    Health::failing(
-                        Reason::EndpointNotResolved
-                            .because(format!("cannot resolve {name}: {cause}")),
-                    )
-                })?
-            }
+            Err(_) => match self.reads.resolve(name).ok_or(Health::UNOBSERVED)? {
+                Ok(addresses) => addresses.clone(),
+                Err(cause) => {
+                    let message = format!("cannot resolve {name}: {cause}");
+                    return Err(Health::failing(Reason::EndpointNotResolved.because(message)));
+                }
+            },
         };
         let addresses = if addresses.iter().any(|address| gateways.contains(address)) {
             vec![self.this_machine(port)?]
@@ -89,16 +83,11 @@ impl ProxyPlanner<'_> {
 
     fn check_external(&mut self, name: &str, address: IpAddr) -> Result<(), Health> {
         let address = address.to_canonical();
+        let is_own = self.own_addresses().contains(&address);
+        let is_foreign = self.context.nodes.is_of_another_cluster(address);
         let kind = (self.context.ours.why_no_backend(address, &mut self.reads))
-            .or(self
-                .own_addresses()
-                .contains(&address)
-                .then_some("one of this machine's addresses"))
-            .or(self
-                .context
-                .nodes
-                .is_of_another_cluster(address)
-                .then_some("another cluster's node"));
+            .or(is_own.then_some("one of this machine's addresses"))
+            .or(is_foreign.then_some("another cluster's node"));
         kind.map_or(Ok(()), |kind| {
             Err(refused(format!(
                 "{name} leads to {address}, {kind}, so nothing is sent there; for a server on this machine, use {}",
