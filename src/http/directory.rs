@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use itertools::Itertools;
 
-use super::{Handling, ListenerTable, PortTable, Routes, Security};
+use super::{Handling, PortTable, Routes, Security};
 use crate::model::text::closest;
 
 const MOST_SHOWN: usize = 30;
@@ -52,7 +52,7 @@ impl Visitor<'_> {
     /// Returns the rules for a host, unless its listener wants a client certificate that was not checked.
     fn routes_for(&self, host: &str) -> Option<&Routes> {
         let listener = self.table.listener(host)?;
-        match (&listener.handling, self.security) {
+        match (listener, self.security) {
             (Handling::Http(routes), Security::Plain) => Some(routes),
             (Handling::Https(tls, own), Security::Tls { client_check, .. })
                 if tls.client_authorities.is_none() || tls.client_check == client_check =>
@@ -81,8 +81,8 @@ impl Visitor<'_> {
     }
 }
 
-fn own_routes(listener: &ListenerTable) -> Option<&Routes> {
-    match &listener.handling {
+fn own_routes(listener: &Handling) -> Option<&Routes> {
+    match listener {
         Handling::Http(routes) | Handling::Https(_, Some(routes)) => Some(routes),
         _ => None,
     }
@@ -141,8 +141,7 @@ mod tests {
             awaits_secrets: false,
         };
         for (hostname, handling) in listeners {
-            let listener = ListenerTable { handling };
-            table.listeners.set(&Hostname::new(Some(hostname)), Some(listener));
+            table.listeners.set(&Hostname::new(Some(hostname)), Some(handling));
         }
         Visitor { table: &table, security, address: [127, 0, 0, 1].into() }.directory(host)
     }

@@ -45,7 +45,7 @@ pub use self::retry::{Attempts, Outcome, Retry, RetryConditions};
 pub use self::routes::{Entry, HostRoutes, Matched, PathIndex, Routes};
 pub use self::rule::{Choice, Rule, Stalls, Timeouts, WeightedBackend};
 pub use self::stickiness::{Affinity, Canary, Carrier, SessionCookie};
-pub use self::table::{Handling, ListenerTable, PortTable, Security, ServerTls};
+pub use self::table::{Handling, PortTable, Security, ServerTls};
 pub use self::target::{Syntax, Target};
 pub use self::template::{Part, Template};
 pub use self::upstream::{BackendCheck, ClientTls, Observed, Upstream, UpstreamEndpoint};

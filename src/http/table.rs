@@ -14,7 +14,7 @@ pub struct PortTable {
     pub port: ProxiedPort,
     /// Each connection begins with a TLS handshake.
     pub is_tls: bool,
-    pub listeners: HostMap<ListenerTable>,
+    pub listeners: HostMap<Handling>,
     /// The [`Rule::route`] of every route on these listeners.
     pub route_names: OrdSet<Arc<str>>,
     /// The rules of the HTTPS listeners that have none of their own.
@@ -23,11 +23,7 @@ pub struct PortTable {
     pub awaits_secrets: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct ListenerTable {
-    pub handling: Handling,
-}
-
+/// What one listener does with its connections.
 #[derive(Clone, Debug)]
 pub enum Handling {
     Http(Arc<Routes>),
@@ -69,13 +65,13 @@ pub enum Security<'a> {
 
 impl PortTable {
     /// Returns the listener for a host or a server name. Only the most specific one is ever asked.
-    pub fn listener(&self, host: &str) -> Option<&ListenerTable> {
+    pub fn listener(&self, host: &str) -> Option<&Handling> {
         self.listeners.matching(host).next()
     }
 
     /// Tells whether a listener or a rule is for exactly this host, and not by a wildcard.
     pub fn names_host(&self, host: &str) -> bool {
-        let routes = self.listener(host).and_then(|listener| match &listener.handling {
+        let routes = self.listener(host).and_then(|listener| match listener {
             Handling::Http(routes) => Some(routes),
             _ => self.https_routes(listener),
         });
@@ -83,7 +79,7 @@ impl PortTable {
     }
 
     /// Tells whether an HTTPS listener has a rule for this host, or a default backend.
-    pub fn has_rules_for(&self, listener: &ListenerTable, host: &str) -> bool {
+    pub fn has_rules_for(&self, listener: &Handling, host: &str) -> bool {
         self.https_routes(listener).is_some_and(|routes| {
             routes.fallback.is_some() || routes.hosts.matching(host).next().is_some()
         })
@@ -91,7 +87,7 @@ impl PortTable {
 
     /// Tells whether the certificate for a server name may be in a Secret that is still being read.
     pub fn awaits_certificate(&self, server_name: &str) -> bool {
-        let lacks_one = |listener: &ListenerTable| match &listener.handling {
+        let lacks_one = |listener: &Handling| match listener {
             Handling::Https(tls, _) => tls.self_signed.is_some(),
             other => matches!(other, Handling::Broken(_)),
         };
@@ -113,7 +109,7 @@ impl PortTable {
     /// `server_name` is empty for a client that sends none.
     pub fn rule_for(&self, server_name: &str, request: &Parts) -> Result<Arc<Rule>, Refusal> {
         let listener = self.listener(server_name).filter(|_| self.is_tls);
-        let security = match listener.map(|listener| &listener.handling) {
+        let security = match listener {
             Some(Handling::Https(tls, _)) => {
                 Security::Tls { server_name, client_check: tls.client_check }
             }
@@ -131,8 +127,8 @@ impl PortTable {
         Ok(matched.entry.rule.clone())
     }
 
-    fn https_routes<'a>(&'a self, listener: &'a ListenerTable) -> Option<&'a Arc<Routes>> {
-        let Handling::Https(_, own) = &listener.handling else { return None };
+    fn https_routes<'a>(&'a self, listener: &'a Handling) -> Option<&'a Arc<Routes>> {
+        let Handling::Https(_, own) = listener else { return None };
         own.as_ref().or(self.shared_routes.as_ref())
     }
 
@@ -144,7 +140,7 @@ impl PortTable {
                 format!("no listener of the {kind} {name} on port {port} is for the host {host}");
             Refusal::new(StatusCode::NOT_FOUND, cause)
         })?;
-        match (&listener.handling, security) {
+        match (listener, security) {
             (Handling::Http(routes), Security::Plain) => Ok(routes),
             (Handling::Https(tls, _), Security::Tls { server_name, client_check })
                 if let Some(routes) = self.https_routes(listener)

@@ -123,7 +123,7 @@ impl Finder<'_> {
         host: &str,
         path: &str,
     ) -> Option<Responder> {
-        if table.listener(host).is_some_and(|own| matches!(own.handling, Handling::Broken(_))) {
+        if matches!(table.listener(host), Some(Handling::Broken(_))) {
             return Some(Responder::Error);
         }
         let (request, ()) = Request::get(path).header(HOST, host).body(()).ok()?.into_parts();
@@ -131,7 +131,7 @@ impl Finder<'_> {
         // The pods of a host whose TLS is passed through do not speak plain HTTP.
         let is_passed_through = |other: &Arc<PortTable>| {
             let listener = other.listener(host).filter(|_| other.shared_routes.is_some());
-            listener.is_some_and(|own| matches!(own.handling, Handling::Passthrough(_)))
+            matches!(listener, Some(Handling::Passthrough(_)))
         };
         let needs_tls = rule.policies.iter().any(|policy| policy.redirects_to_https())
             || self.tables.iter().any(is_passed_through);

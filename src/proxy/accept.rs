@@ -145,7 +145,7 @@ impl Client {
             let rule = routes.matching(&name).next().cloned();
             rule.with_context(|| format!("no TLSRoute is for the server name {name:?}"))
         };
-        match &listener.handling {
+        match listener {
             Handling::Https(tls, _) => {
                 let served = table.has_rules_for(listener, &name).then_some(&*name);
                 let config = self.core.configs.server(tls, true, served)?;

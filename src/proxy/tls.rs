@@ -67,7 +67,7 @@ impl Configs {
             return;
         }
         let listeners = tables.flat_map(|table| table.listeners.values());
-        let in_use = listeners.filter_map(|listener| match &listener.handling {
+        let in_use = listeners.filter_map(|listener| match listener {
             Handling::Https(tls, _) => Some((tls, true)),
             Handling::Terminate(tls, _) => Some((tls, false)),
             Handling::Http(_) | Handling::Passthrough(_) | Handling::Broken(_) => None,
@@ -224,15 +224,15 @@ impl Hello {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::http::{HostMap, Hostname, ListenerTable};
+    use crate::http::{HostMap, Hostname};
     use crate::model::{Owner, ProxiedPort};
 
     #[test]
     fn a_self_signed_certificate_stays_however_many_others_come_and_go() {
         let tls = |host: &str| ServerTls { self_signed: Some(host.into()), ..ServerTls::default() };
         let mut listeners = HostMap::default();
-        listeners.get_or_insert(&Hostname::default(), || ListenerTable {
-            handling: Handling::Terminate(tls("shop.test"), HostMap::default()),
+        listeners.get_or_insert(&Hostname::default(), || {
+            Handling::Terminate(tls("shop.test"), HostMap::default())
         });
         let port = ProxiedPort { owner: Owner::of_all_ingresses("kind"), number: 443 };
         let table = PortTable {

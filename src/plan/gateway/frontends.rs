@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::backends::service_port;
 use super::listeners::{Listener, ListenerProtocol};
 use super::routes::{ListenerRoutes, RouteIndex};
-use crate::http::{Handling, HostMap, ListenerTable, PortTable, Routes, Syntax};
+use crate::http::{Handling, HostMap, PortTable, Routes, Syntax};
 use crate::model::{
     Backend, Balancer, Front, Frontend, Port, Protocol, ProxiedPort, Routing, ServicePort, Target,
     Weights,
@@ -119,7 +119,7 @@ fn straight_to_pods(
     }
 }
 
-fn listener_tables(port: &ProxiedPort, sharing: &[OnPort<'_>]) -> HostMap<ListenerTable> {
+fn listener_tables(port: &ProxiedPort, sharing: &[OnPort<'_>]) -> HostMap<Handling> {
     let mut tables = HostMap::default();
     for (protocol, listener, routes) in sharing {
         let (name, gateway) = (&listener.entry.name, &port.owner.object);
@@ -140,7 +140,7 @@ fn listener_tables(port: &ProxiedPort, sharing: &[OnPort<'_>]) -> HostMap<Listen
             }
             (None, _, None) => Handling::Http(requests()),
         };
-        tables.get_or_insert(&listener.hostname, || ListenerTable { handling });
+        tables.get_or_insert(&listener.hostname, || handling);
     }
     tables
 }

@@ -15,9 +15,7 @@ use super::passthrough::has_host_in;
 use super::rules::{self, CompiledHost};
 use super::status::{IngressPlan, withdrawn};
 use super::tls;
-use crate::http::{
-    Entry, Handling, HostMap, HostRoutes, Hostname, ListenerTable, PortTable, Routes, Syntax,
-};
+use crate::http::{Entry, Handling, HostMap, HostRoutes, Hostname, PortTable, Routes, Syntax};
 use crate::model::{
     Family, HostPort, Ingress, IngressObjects, ObjectName, Objects, OrdSet, Owner, OwnerKind,
     ProxiedPort, Reason, StatusUpdate, assign, changed_keys,
@@ -52,7 +50,7 @@ pub struct Ingresses {
     wildcards: BTreeMap<Arc<str>, Certificate>,
     requests: HostMap<HostRoutes>,
     fallback: Option<Arc<Entry>>,
-    listeners: HostMap<ListenerTable>,
+    listeners: HostMap<Handling>,
 }
 
 /// Returns the keys of one host in `by_host` and in `shares`.
@@ -288,7 +286,7 @@ impl Ingresses {
         let passthrough = passthrough.map(|rule| {
             let mut rules = HostMap::default();
             rules.set(&Hostname::default(), Some(rule));
-            ListenerTable { handling: Handling::Passthrough(rules) }
+            Handling::Passthrough(rules)
         });
         self.listeners.set_by_label(host, passthrough.or(terminating));
         if host.starts_with('*') {
@@ -352,8 +350,7 @@ impl Ingresses {
         let (hosts, fallback) = (self.requests.clone(), self.fallback.clone());
         let routes = Arc::new(Routes { description, syntax: Syntax::Nginx, hosts, fallback });
         let mut plain = HostMap::default();
-        let handling = Handling::Http(routes.clone());
-        plain.set(&Hostname::default(), Some(ListenerTable { handling }));
+        plain.set(&Hostname::default(), Some(Handling::Http(routes.clone())));
         let mut secure = self.listeners.clone();
         secure.get_or_insert(&Hostname::default(), || tls::listener("", None, None));
         [(HTTP, plain), (HTTPS, secure)].map(|(number, listeners)| PortTable {

@@ -2,7 +2,7 @@
 
 use super::member::{Certificate, Member, Shares, other_spelling, shown};
 use super::mutual_tls::ClientAuth;
-use crate::http::{Handling, ListenerTable, ServerTls};
+use crate::http::{Handling, ServerTls};
 use crate::model::{ANY_HOST, KeyPair};
 
 impl Certificate {
@@ -39,7 +39,7 @@ pub fn host_listener(
     own: Option<&Certificate>,
     wildcard: Option<&Certificate>,
     client_auth: Option<&ClientAuth>,
-) -> Option<ListenerTable> {
+) -> Option<Handling> {
     let of_wildcard = wildcard.and_then(|wildcard| wildcard.pair.clone());
     let pair = match own {
         // While a Secret that would win is fetched, handshakes wait, and get no other certificate.
@@ -53,25 +53,16 @@ pub fn host_listener(
 }
 
 /// An alias is served as its original is, but with its own certificate if it has one.
-pub fn alias_listener(
-    own: Option<ListenerTable>,
-    original: Option<&ListenerTable>,
-) -> Option<ListenerTable> {
+pub fn alias_listener(own: Option<Handling>, original: Option<&Handling>) -> Option<Handling> {
     let Some(mut merged) = original.cloned() else { return own };
-    if let (Handling::Https(tls, _), Some(Handling::Https(own, _))) =
-        (&mut merged.handling, own.map(|own| own.handling))
-    {
+    if let (Handling::Https(tls, _), Some(Handling::Https(own, _))) = (&mut merged, own) {
         (tls.certificates, tls.self_signed) = (own.certificates, own.self_signed);
     }
     Some(merged)
 }
 
 /// All listeners share the same rules, so a client may connect by address and name any host.
-pub fn listener(
-    host: &str,
-    pair: Option<KeyPair>,
-    client_auth: Option<&ClientAuth>,
-) -> ListenerTable {
+pub fn listener(host: &str, pair: Option<KeyPair>, client_auth: Option<&ClientAuth>) -> Handling {
     let name = if host.is_empty() { ANY_HOST } else { host };
     let tls = ServerTls {
         self_signed: pair.is_none().then(|| name.to_owned()),
@@ -81,5 +72,5 @@ pub fn listener(
         admits_anyone: client_auth.is_some(),
         client_check: client_auth.map_or(0, |auth| auth.guard.check),
     };
-    ListenerTable { handling: Handling::Https(tls, None) }
+    Handling::Https(tls, None)
 }

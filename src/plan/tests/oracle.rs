@@ -111,7 +111,7 @@ fn describe_table(table: &PortTable) -> Vec<String> {
     let mut lines =
         vec![format!("{:?} {:?} {}", table.port, table.route_names, table.awaits_secrets)];
     for host in HOSTS {
-        lines.push(match table.listener(host).map(|listener| &listener.handling) {
+        lines.push(match table.listener(host) {
             Some(crate::http::Handling::Https(tls, _)) => format!("{host} {}", fingerprint(tls)),
             Some(crate::http::Handling::Passthrough(rules)) => {
                 format!("{:?}", rules.matching(host).next())
@@ -132,7 +132,7 @@ fn describe_table(table: &PortTable) -> Vec<String> {
 }
 
 fn client_check(table: &PortTable, host: &str) -> u64 {
-    match table.listener(host).map(|listener| &listener.handling) {
+    match table.listener(host) {
         Some(crate::http::Handling::Https(tls, _)) => tls.client_check,
         _ => 0,
     }

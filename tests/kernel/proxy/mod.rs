@@ -169,7 +169,7 @@ impl Gateway {
             Some(tls) => Handling::Https(tls, Some(routes.into())),
             None => Handling::Http(routes.into()),
         };
-        listeners.get_or_insert(&Hostname::default(), || ListenerTable { handling });
+        listeners.get_or_insert(&Hostname::default(), || handling);
         let table = PortTable {
             port: self.port.clone(),
             is_tls,

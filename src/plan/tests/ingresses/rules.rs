@@ -107,7 +107,7 @@ impl World {
     /// Returns `None` if the connection is passed through.
     fn tls_for(&mut self, host: &str) -> Option<ServerTls> {
         let table = &self.ingress_tables()[1];
-        if let Handling::Https(tls, _) = &table.listener(host).unwrap().handling {
+        if let Handling::Https(tls, _) = table.listener(host).unwrap() {
             Some(tls.clone())
         } else {
             None
