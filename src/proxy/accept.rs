@@ -35,7 +35,7 @@ use crate::error::describe;
 use crate::handover::Handover;
 use crate::http::{Connection, Handling, HostMap, PortTable, Refusal, Rule};
 use crate::model::{ProxiedPort, ProxySocket};
-use crate::stream::{Accepted, Listener, join, join_late};
+use crate::stream::{Accepted, Listener, join};
 use crate::task::{Shared, Task, spawn, within};
 
 /// The timeout for a handshake and for each request's head, and so also HTTP/1's idle timeout. Bodies and
@@ -70,7 +70,9 @@ async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>, threa
             let is_plain = core.tables.borrow().ports.get(&port).is_some_and(|table| !table.is_tls);
             let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);
             trace::unread_request(&core.watchers, &port.owner, from.ip().to_canonical(), &refusal);
-            timeout(Duration::from_millis(10), reject_overloaded(stream, is_plain)).await.ok();
+            if is_plain {
+                timeout(Duration::from_millis(10), reject(stream, &refusal)).await.ok();
+            }
             continue;
         };
         let (owner, address) = (port.owner.clone(), from.ip().to_canonical());
@@ -98,14 +100,10 @@ async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>, threa
     }
 }
 
-/// Answers 503. Reads the request before closing, because closing with unread data sends a reset.
-async fn reject_overloaded(mut stream: TcpStream, is_plain: bool) -> io::Result<()> {
-    if is_plain {
-        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, AT_CONNECTION_LIMIT);
-        stream.write_all(&last_response(&refusal)).await?;
-        stream.read(&mut [0; 4096]).await.map(drop)?;
-    }
-    Ok(())
+/// Reads the request before closing, because closing with unread data sends a reset.
+async fn reject(mut stream: TcpStream, refusal: &Refusal) -> io::Result<()> {
+    stream.write_all(&last_response(refusal)).await?;
+    stream.read(&mut [0; 4096]).await.map(drop)
 }
 
 impl Client {
@@ -147,7 +145,7 @@ impl Client {
             let rule = routes.matching(&name).next().cloned();
             rule.with_context(|| format!("no TLSRoute is for the server name {name:?}"))
         };
-        match &listener.handling {
+        match listener {
             Handling::Https(tls, _) => {
                 let served = table.has_rules_for(listener, &name).then_some(&*name);
                 let config = self.core.configs.server(tls, true, served)?;
@@ -197,10 +195,7 @@ impl Client {
         );
         drop(rule);
         backend.write_all(&hello.unwrap_or_default()).await?;
-        match faults.delay_in_stream(&self.core, &pod) {
-            Some(delay) => Ok(Box::pin(join_late(stream, backend, delay)).await?),
-            None => Ok(join(stream, backend).await?),
-        }
+        Ok(join(stream, backend, faults.delay_in_stream(&self.core, &pod)).await?)
     }
 
     async fn serve_http(self, stream: impl Io) -> Result<()> {
@@ -219,12 +214,9 @@ impl Client {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
 
-        let stream = ClientStream::new(
-            Batching::new(stream, AfterReset::Fail),
-            self.awaits_response.clone(),
-        );
         let (client, has_request) = (Arc::new(self), AtomicBool::new(false));
-        let stream = stream.of_client(client.clone());
+        let stream =
+            ClientStream::new(Batching::new(stream, AfterReset::Fail), Some(client.clone()));
         let service = service_fn(|request: Request<Incoming>| {
             has_request.store(true, Ordering::Relaxed);
             request::respond(client.clone(), request.map(Some))

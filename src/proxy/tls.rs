@@ -20,7 +20,7 @@ use super::socket::Socket;
 use super::verify::{BackendVerifier, ClientVerifier};
 use crate::authority::Authority;
 use crate::http::{ClientTls, Handling, PeerCertificate, PortTable, ServerTls};
-use crate::model::{KeyPair, SELF_SIGNED_NAME, crypto, fingerprint};
+use crate::model::{KeyPair, SELF_SIGNED_NAME, crypto, fingerprint, normal_host};
 use crate::task::Shared;
 
 /// Each certificate renewal adds a configuration. Above this number, unused ones are evicted.
@@ -67,7 +67,7 @@ impl Configs {
             return;
         }
         let listeners = tables.flat_map(|table| table.listeners.values());
-        let in_use = listeners.filter_map(|listener| match &listener.handling {
+        let in_use = listeners.filter_map(|listener| match listener {
             Handling::Https(tls, _) => Some((tls, true)),
             Handling::Terminate(tls, _) => Some((tls, false)),
             Handling::Http(_) | Handling::Passthrough(_) | Handling::Broken(_) => None,
@@ -117,16 +117,13 @@ impl Configs {
             chain.split_first().zip(tls.client_authorities.as_ref())?;
         let verify = || {
             let verifier = cached(&self.verifiers, tls.client_check, || {
-                Ok(ClientVerifier::new(authorities, false)?)
+                ClientVerifier::new(authorities, false)
             })?;
             anyhow::Ok(verifier.verify_client_cert(leaf, intermediates, UnixTime::now())?)
         };
         let why_invalid = tls.admits_anyone.then(verify).and_then(Result::err);
-        Some(PeerCertificate::new(
-            leaf,
-            tls.client_check,
-            why_invalid.map(|error| error.to_string()),
-        ))
+        let why_invalid = why_invalid.map(|error| error.to_string());
+        Some(PeerCertificate::new(leaf, tls.client_check, why_invalid))
     }
 
     pub fn client(&self, tls: &ClientTls, is_http2: bool) -> Result<Arc<ClientConfig>> {
@@ -208,12 +205,7 @@ impl Hello {
 
     /// Empty if the client sent no SNI.
     pub fn server_name(&self) -> String {
-        self.accepted
-            .client_hello()
-            .server_name()
-            .unwrap_or_default()
-            .trim_end_matches('.')
-            .to_ascii_lowercase()
+        normal_host(self.accepted.client_hello().server_name().unwrap_or_default())
     }
 
     /// The stream is over a kilobyte, and each enclosing future would reserve space for a copy while the
@@ -232,15 +224,15 @@ impl Hello {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::http::{HostMap, Hostname, ListenerTable};
+    use crate::http::{HostMap, Hostname};
     use crate::model::{Owner, ProxiedPort};
 
     #[test]
     fn a_self_signed_certificate_stays_however_many_others_come_and_go() {
         let tls = |host: &str| ServerTls { self_signed: Some(host.into()), ..ServerTls::default() };
         let mut listeners = HostMap::default();
-        listeners.get_or_insert(&Hostname::default(), || ListenerTable {
-            handling: Handling::Terminate(tls("shop.test"), HostMap::default()),
+        listeners.get_or_insert(&Hostname::default(), || {
+            Handling::Terminate(tls("shop.test"), HostMap::default())
         });
         let port = ProxiedPort { owner: Owner::of_all_ingresses("kind"), number: 443 };
         let table = PortTable {
