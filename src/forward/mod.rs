@@ -148,7 +148,7 @@ impl<K: Kernel> Forwarder<K> {
 
         let added = if is_known { steps.added } else { routes.iter().collect() };
         let added = self.add_routes(&added, &wanted).await;
-        let to_take_back = &reserved(&wanted) - &reserved(&self.written);
+        let to_take_back = newly_reserved(&self.written, &wanted);
         (self.written, self.knows_rules) = (wanted, true);
         let removed = self.kernel.change_routes(Verb::Remove, &steps.obsolete).await;
         held.retain(|route| route.address().is_none_or(|address| !to_take_back.contains(&address)));
@@ -276,8 +276,11 @@ impl<K: Kernel> Forwarder<K> {
     }
 }
 
-fn reserved(segments: &[Segment]) -> BTreeSet<IpAddr> {
-    segments.iter().flat_map(|segment| &segment.site.reserved).copied().collect()
+fn newly_reserved(old: &[Segment], new: &[Segment]) -> BTreeSet<IpAddr> {
+    let [old, new] = [old, new].map(|segments| {
+        segments.iter().flat_map(|segment| &segment.site.reserved).collect::<BTreeSet<_>>()
+    });
+    new.difference(&old).map(|(address, _)| **address).collect()
 }
 
 /// Returns the flows that the change from `old` to `new` makes stale.

@@ -47,8 +47,9 @@ pub struct Site {
     /// Where neighbours reach the proxy, if they are sent to its network namespace on the link.
     pub proxy_namespace: Vec<IpAddr>,
     pub faults: Vec<PacketFault>,
-    /// The addresses that a container reserves for us. It announces one as its own when it starts.
-    pub reserved: BTreeSet<IpAddr>,
+    /// The addresses that are reserved for us, each with the ID of its container. That announces the address
+    /// as its own when it starts, so we announce it again.
+    pub reserved: BTreeMap<IpAddr, String>,
 }
 
 /// The top byte of the conntrack and packet marks. kube-proxy and WireGuard use the low 16 bits,

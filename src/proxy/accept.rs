@@ -17,7 +17,6 @@ use hyper_util::server::conn::auto;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
 use super::batching::{AfterReset, Batching};
@@ -55,8 +54,7 @@ pub fn listen(
     core: &Arc<Core>,
     threads: &Arc<Threads>,
 ) -> io::Result<(u16, Task)> {
-    let thread = threads.next()?;
-    let _there = thread.enter();
+    let _there = threads.next().enter();
     let listener = Listener::open((wanted.address, 0).into(), handover)?;
     let port = listener.address.port();
     Ok((port, spawn(serve(listener, wanted.port.clone(), core.clone(), threads.clone()))))
@@ -85,9 +83,8 @@ async fn serve(mut listener: Listener, port: ProxiedPort, core: Arc<Core>, threa
         if faults::may_reset(&core.tables.borrow(), &port) {
             client.resettable = Some(Shared::new(SockRef::from(&stream).try_clone().ok()));
         }
-        // Another thread may fail to start, when no descriptor is left.
-        let thread = threads.next().unwrap_or_else(|_| Handle::current());
-        let Ok(stream) = move_to(&thread, stream) else { continue };
+        let thread = threads.next();
+        let Ok(stream) = move_to(thread, stream) else { continue };
         let socket = Socket { stream, _permit, _frontend: None };
         thread.spawn(async move {
             if let Err(error) = client.serve(socket).await {

@@ -42,6 +42,11 @@ impl IdleConnections {
         Some((entry.connection, ReturnHandle { key, idle: self.clone(), since: now }))
     }
 
+    /// Tells whether a connection with this key has been here since the last sweep.
+    pub fn has_had(&self, key: Key) -> bool {
+        self.0.lock().contains_key(&key)
+    }
+
     /// Returns the handle for a connection that has just been opened.
     pub fn return_handle(&self, key: Key) -> ReturnHandle {
         ReturnHandle { key, idle: self.clone(), since: Instant::now() }

@@ -34,6 +34,7 @@ mod watchers;
 mod x509v1;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 
 use prometheus_client::metrics::counter::Counter;
@@ -59,7 +60,8 @@ use crate::task::Task;
 const MOST_CLIENTS: usize = 32_768;
 
 pub struct Proxy {
-    threads: Arc<Threads>,
+    /// They start with the first socket.
+    threads: Option<Arc<Threads>>,
     core: Arc<Core>,
     handover: Handover,
     alerts: Alerts,
@@ -86,8 +88,7 @@ impl Proxy {
             watchers: Arc::default(),
             clients: Room::new(clients, &alerts),
         };
-        let threads = Arc::new(Threads::new());
-        Self { threads, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
+        Self { threads: None, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
     }
 
     /// Without an authority, the hosts that have no Secret get self-signed certificates.
@@ -106,13 +107,20 @@ impl Proxy {
         let mut has_changed = false;
         for &socket in wanted {
             if !matches!(self.sockets.get(socket), Some(Ok(_))) {
-                let opened = accept::listen(socket, &self.handover, &self.core, &self.threads)
-                    .map_err(|error| error.to_string());
+                let opened = self.open(socket).map_err(|error| error.to_string());
                 has_changed |= opened.is_ok() || !self.sockets.contains_key(socket);
                 self.sockets.insert(socket.clone(), opened);
             }
         }
         has_changed
+    }
+
+    fn open(&mut self, wanted: &ProxySocket) -> io::Result<(u16, Task)> {
+        let threads = match &self.threads {
+            Some(threads) => threads,
+            None => self.threads.insert(Arc::new(Threads::start()?)),
+        };
+        accept::listen(wanted, &self.handover, &self.core, threads)
     }
 
     pub fn state(&self) -> ProxyState {

@@ -112,7 +112,7 @@ impl Drop for Lease {
 
 pub struct Pool {
     pub room: Room,
-    /// Each thread reuses only the connections that it has opened, and whose events it waits for.
+    /// A connection returns to the thread that opened it, which is the one that waits for its events.
     idle: ThreadLocal<IdleConnections>,
     /// Each open socket holds a clone of its frontend's value.
     frontends_in_use: Shared<HashMap<Front, Arc<()>>>,
@@ -204,9 +204,19 @@ impl Pool {
         {
             Sender::Http2(stream)
         } else {
-            let (connection, return_handle) = self.idle.get_or_default().take(to.key())?;
+            let (connection, return_handle) = self.take_connection(to.key())?;
             Sender::new(connection, return_handle, client)
         };
         Some(Lease { sender: Some(sender), is_reused: true })
+    }
+
+    /// Using another thread's connection wakes that thread, so a thread that has some to this pod rather
+    /// opens one more. Any other borrows, because some pods serve only one connection at a time.
+    fn take_connection(&self, key: Key) -> Option<(Connection, ReturnHandle)> {
+        let own = self.idle.get_or_default();
+        own.take(key).or_else(|| {
+            let may_borrow = !own.has_had(key) || self.room.is_full();
+            self.idle.iter().filter(|_| may_borrow).find_map(|other| other.take(key))
+        })
     }
 }

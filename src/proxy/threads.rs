@@ -1,6 +1,6 @@
 //! The proxy's threads: one for each core, and each with a runtime of its own.
 //!
-//! A client's connection stays on one thread, and so do the connections to pods that its requests use.
+//! A client's connection stays on one thread, and under load so do the connections to pods that it uses.
 //! Threads that steal work would wake each other for most requests.
 
 use std::io;
@@ -12,25 +12,30 @@ use tokio::runtime::Handle;
 
 use super::batching::TASKS_BETWEEN_POLLS;
 use crate::stream::Workers;
-use crate::task::Shared;
+
+/// Each runtime takes four descriptors, out of those that the proxy leaves to the rest of kindlb.
+const MOST_THREADS: usize = 32;
 
 pub struct Threads {
-    all: Vec<Shared<Workers>>,
-    /// How many connections have been given out.
+    all: Vec<(Workers, Handle)>,
     turns: AtomicUsize,
 }
 
 impl Threads {
-    pub fn new() -> Self {
-        let thread = |_| Shared::new(Workers::single("proxy", TASKS_BETWEEN_POLLS));
-        let cores = available_parallelism().map_or(1, usize::from);
-        Self { all: (0..cores).map(thread).collect(), turns: AtomicUsize::new(0) }
+    pub fn start() -> io::Result<Self> {
+        let start = |_| {
+            let mut workers = Workers::single("proxy", TASKS_BETWEEN_POLLS);
+            let handle = workers.handle()?.clone();
+            Ok((workers, handle))
+        };
+        let count = available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let all = (0..count).map(start).collect::<io::Result<_>>()?;
+        Ok(Self { all, turns: AtomicUsize::new(0) })
     }
 
     /// Returns the next thread in turn.
-    pub fn next(&self) -> io::Result<Handle> {
-        let turn = self.turns.fetch_add(1, Ordering::Relaxed);
-        self.all[turn % self.all.len()].lock().handle().cloned()
+    pub fn next(&self) -> &Handle {
+        &self.all[self.turns.fetch_add(1, Ordering::Relaxed) % self.all.len()].1
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a network's task needs to know in one pass, and how it gets a container from that.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub struct NetworkContext {
     pub pass: Arc<Pass>,
     pub network: Network,
     /// The balancers' addresses that have a [reservation](super::reservations).
-    pub reserved: BTreeSet<IpAddr>,
+    pub reserved: BTreeMap<IpAddr, String>,
     /// Wakes the network's task.
     pub wake: Wake,
 }

@@ -160,7 +160,7 @@ impl NetworkTask {
             let outcome = match prepared {
                 Ok(()) => {
                     self.reservations.apply(&context).await;
-                    context.reserved = self.reservations.addresses.clone();
+                    context.reserved = self.reservations.running.clone();
                     self.serving.apply(&context).await
                 }
                 failed => failed,
@@ -179,7 +179,7 @@ impl NetworkTask {
         let network = pass.inventory.active_network(&self.name)?.clone();
         let (environment, wake) = (self.environment.clone(), self.wake.clone());
         let is_ours = network.id == self.id && !self.retire.is_cancelled();
-        let reserved = self.reservations.addresses.clone();
+        let reserved = self.reservations.running.clone();
         is_ours.then_some(NetworkContext { environment, pass, network, reserved, wake })
     }
 

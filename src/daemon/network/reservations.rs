@@ -3,7 +3,7 @@
 //! Podman gives out a subnet's addresses in turn, so after some 190 starts of containers it reaches the
 //! pool. Each reservation costs a container, so it lasts only until Podman's turn has passed it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -21,11 +21,12 @@ const TURNS_AHEAD: usize = 32;
 pub struct Reservations {
     /// The addresses that others' containers had in the last pass.
     occupied: BTreeSet<IpAddr>,
-    /// Podman does not say whose turn it is, so this is the highest address of the latest arrivals.
-    last_given: Option<IpAddr>,
-    pub addresses: BTreeSet<IpAddr>,
-    /// The engine has been asked for just these addresses.
-    is_applied: bool,
+    /// Podman does not say where its turn is. This is the highest address of the latest arrivals.
+    turn: Option<IpAddr>,
+    /// The ID of the container that reserves each address.
+    pub running: BTreeMap<IpAddr, String>,
+    /// What the engine was last asked for.
+    asked_for: Option<BTreeSet<IpAddr>>,
     error: WarnOnce,
 }
 
@@ -37,22 +38,29 @@ impl Reservations {
         else {
             return;
         };
+        let (engine, is_first) = (context.engine(), self.turn.is_none());
         self.observe(network, range);
+        if is_first {
+            // An earlier process has seen the turns of containers that have gone since.
+            let inherited = engine.reservations(&network.name).await.unwrap_or_default();
+            self.turn = inherited.into_keys().next().or(self.turn).or(Some(range.network()));
+        }
         let (frontends, probe) =
             (context.pass.plan.frontends(&network.name), probe_address(network));
         let is_ours = |address| frontends.at(address).next().is_some() || Some(address) == probe;
         let wanted = self.upcoming(network, range, is_ours);
-        if self.is_applied && wanted == self.addresses {
+        if self.asked_for.as_ref() == Some(&wanted) {
             return;
         }
         let Some(image) = context.images().into_iter().next() else { return };
-        self.error.track(context.engine().reserve(&network.name, &image, &wanted).await);
-        (self.addresses, self.is_applied) = (wanted, true);
+        self.error.track(engine.reserve(&network.name, &image, &wanted).await);
+        self.running = engine.reservations(&network.name).await.unwrap_or_default();
+        self.asked_for = Some(wanted);
     }
 
     /// Has the next pass start the reservations that have failed or ended.
     pub fn audit(&mut self) {
-        self.is_applied &= self.addresses.is_empty() && self.error.text().is_none();
+        self.asked_for.take_if(|wanted| !wanted.is_empty() || self.error.text().is_some());
     }
 
     fn observe(&mut self, network: &Network, range: IpNet) {
@@ -63,7 +71,7 @@ impl Reservations {
             range.contains(*address) && !own.iter().any(|name| container.starts_with(name))
         });
         let occupied: BTreeSet<IpAddr> = others.map(|(address, _)| *address).collect();
-        self.last_given = occupied.difference(&self.occupied).max().copied().or(self.last_given);
+        self.turn = occupied.difference(&self.occupied).max().copied().or(self.turn);
         self.occupied = occupied;
     }
 
@@ -74,7 +82,7 @@ impl Reservations {
         range: IpNet,
         is_ours: impl Fn(IpAddr) -> bool,
     ) -> BTreeSet<IpAddr> {
-        let later = range.hosts().skip_while(|address| Some(*address) <= self.last_given);
+        let later = range.hosts().skip_while(|address| Some(*address) < self.turn);
         let in_turn = later.chain(range.hosts()).filter(|address| !network.is_taken(*address));
         let (mut ours, mut turns) = (BTreeSet::new(), 0);
         for address in in_turn {

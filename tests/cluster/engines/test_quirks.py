@@ -1,5 +1,6 @@
 """What one engine does in a way of its own."""
 
+import signal
 from contextlib import contextmanager
 from ipaddress import ip_address
 
@@ -39,34 +40,46 @@ def test_kindlbs_containers_take_no_turn_that_would_move_a_service(laptop, launc
 
 @on_podman
 def test_others_containers_pass_over_a_services_address(laptop, launcher):
-    def take_turn():
-        with engine.plain_container() as container:
-            return ip_address(container.address())
+    def container():
+        return engine.plain_container("--stop-signal=KILL")
+
+    def take_turns(count):
+        for _ in range(count):
+            with container() as started:
+                yield ip_address(started.address())
 
     def reservations():
-        return [container.address() for container in helpers("reservation")]
+        return [found.address() for found in helpers("reservation")]
 
-    launcher.serve(TUNNEL)
+    def assert_answers():
+        # A neighbour would believe the reservation's announcement for half a minute.
+        eventually(lambda: host.http(str(address), timeout=1), timeout=5)
+
+    kindlb = launcher.serve(TUNNEL)
     # Further than kindlb looks ahead.
-    address = take_turn() + 40
+    address = max(take_turns(1)) + 40
     service = laptop.service(annotations={IPS: str(address)})
     assert service.reachable() == str(address)
     published = portmaps(service)
     assert reservations() == []
 
-    given = [take_turn() for _ in range(12)]
-    wait_for(lambda: reservations() == [str(address)], "the reservation")
-    # A neighbour would believe the reservation's announcement for half a minute.
-    eventually(lambda: host.http(str(address), timeout=1), timeout=3)
-    while given[-1] < address:
-        given.append(take_turn())
+    assert max(take_turns(12)) < address
+    with container():
+        wait_for(lambda: reservations() == [str(address)], "the reservation")
+    assert_answers()
 
-    assert given[-2:] == [address - 1, address + 1]
+    # The next process has seen none of those turns.
+    kindlb.stop(signal.SIGKILL)
+    launcher.serve(TUNNEL)
+    assert_answers()
+    assert reservations() == [str(address)]
+
+    assert {address - 1, address, address + 1} - set(take_turns(27)) == {address}
     assert (service.reachable(), portmaps(service)) == (str(address), published)
     assert warnings(service) == []
-    with engine.plain_container():
+    with container():
         wait_for(lambda: reservations() == [], "the reservation to go")
-    assert host.http(str(address))
+    assert_answers()
 
 
 @on_podman

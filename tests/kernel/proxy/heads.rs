@@ -74,6 +74,23 @@ fn a_pooled_connection_is_never_used_for_another_endpoint_of_the_same_name() {
 }
 
 #[test]
+fn clients_that_come_one_after_another_share_a_connection_whichever_threads_serve_them() {
+    sealed(async {
+        let pod = Pod::new();
+        let gateway = Gateway::new(rule(&pod));
+        let mut only = None;
+        for _ in 0..4 {
+            let mut client = gateway.client();
+            client.get("/app");
+            let pooled = only.get_or_insert_with(|| pod.accept());
+            pooled.head();
+            pooled.send(OK);
+            assert_eq!(client.response().0, 200);
+        }
+    });
+}
+
+#[test]
 fn a_request_that_meets_a_closing_connection_is_repeated_once_if_that_is_safe() {
     sealed(async {
         for (method, status) in [("PUT", 200), ("POST", 502)] {
