@@ -29,6 +29,7 @@ mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, Result};
@@ -57,7 +58,8 @@ pub fn main() -> ExitCode {
     let outcome = logging::init(&cli.log, log.clone()).and_then(|()| {
         let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
         let outcome = runtime.block_on(execute(command, &cli, log));
-        runtime.shutdown_background();
+        // Wine loses the exit status of a process whose threads end as it exits. A name look-up may hang.
+        runtime.shutdown_timeout(Duration::from_millis(100));
         outcome
     });
     outcome.inspect_err(|error| show(error, cli.log.log_format)).unwrap_or(ExitCode::FAILURE)
