@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::log_sinks::open_for_append;
-use super::output::{Pipe, write_result};
+use super::output::write_result;
 use crate::control::Peer;
 use crate::error::failure;
 use crate::model::System;
@@ -68,12 +68,15 @@ pub async fn show(follow: bool) -> Result<()> {
         let help = System::THIS.reach_daemon(os::is_elevated());
         failure(format!("cannot read {}: {error}", tail.path.display()), help)
     })?;
-    while write_result(&lines)? == Pipe::Open && follow {
+    loop {
+        write_result(lines)?;
+        if !follow {
+            return Ok(());
+        }
         tokio::time::sleep(POLL).await;
         // The file is missing for a moment while a start replaces it.
         lines = tail.read().unwrap_or_default();
     }
-    Ok(())
 }
 
 async fn find() -> Result<PathBuf> {

@@ -58,24 +58,25 @@ pub fn json(value: &impl Serialize) -> Result<String> {
 }
 
 pub fn print(result: impl AsRef<[u8]>) -> Result<()> {
-    write_result(result).map(drop)
+    write_result(result).or_else(unless_closed)
 }
 
-/// The state of standard output.
-#[derive(PartialEq, Eq)]
-pub enum Pipe {
-    Open,
-    /// The reader has exited, as `head` does. This is not an error.
-    Closed,
-}
-
-pub fn write_result(result: impl AsRef<[u8]>) -> Result<Pipe> {
+/// Fails also if the reader has exited, so that `?` ends a command that runs in [`until_closed`].
+pub fn write_result(result: impl AsRef<[u8]>) -> Result<()> {
     let mut output = io::stdout();
     match output.write_all(result.as_ref()).and_then(|()| output.flush()) {
-        Ok(()) => Ok(Pipe::Open),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Pipe::Closed),
-        Err(error) => Err(error).context("cannot write the result"),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
+        written => written.context("cannot write the result"),
     }
+}
+
+/// A reader may exit, as `head` does. The user sees no error for that.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+struct Closed;
+
+fn unless_closed(error: anyhow::Error) -> Result<()> {
+    if error.is::<Closed>() { Ok(()) } else { Err(error) }
 }
 
 /// Ends a command that follows something once its reader has exited, as in `kindlb tap | head -1`.
@@ -85,7 +86,7 @@ pub async fn until_closed(command: impl Future<Output = Result<()>>) -> Result<(
     let mut command = std::pin::pin!(command);
     loop {
         match tokio::time::timeout(POLL, &mut command).await {
-            Ok(outcome) => return outcome,
+            Ok(outcome) => return outcome.or_else(unless_closed),
             Err(_) if os::has_lost_reader(&io::stdout()) => return Ok(()),
             Err(_) => {}
         }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::args::{StatusFlags, StatusFormat};
 use super::entries::{add_urls, entries};
 use super::flags::Flags;
-use super::output::{Pipe, Screen, json, write_result};
+use super::output::{Screen, json, write_result};
 use super::render::{details, status, wide};
 use super::{running, selection};
 use crate::error::explain;
@@ -67,11 +67,7 @@ pub async fn watch(query: &StatusFlags) -> Result<()> {
         let found = once(query).await.map_err(|error| explain(&error));
         match &found {
             _ if shown.as_ref() == Some(&found) => {}
-            Ok(text) => {
-                if write_result(format!("{before_each}{text}\n"))? == Pipe::Closed {
-                    return Ok(());
-                }
-            }
+            Ok(text) => write_result(format!("{before_each}{text}\n"))?,
             Err(error) => tracing::warn!("{error}"),
         }
         shown = Some(found);

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::args::{Format, TapFlags};
 use super::log_sinks::STANDARD_ERROR;
-use super::output::{Pipe, has_colour, write_result};
+use super::output::{has_colour, write_result};
 use super::{running, selection};
 use crate::error::failure;
 use crate::model::gateway::ApiKind;
@@ -27,22 +27,19 @@ pub async fn run(flags: &TapFlags) -> Result<()> {
 
     let (colour, mut text) = (has_colour(&io::stdout()), String::new());
     loop {
-        let mut lost = None;
         match feed.next().await? {
             TapEvent::Request(request) => match flags.output {
                 Format::Text => text += &lines::of_request(&request, colour),
                 Format::Json => text += &(serde_json::to_string(&request)? + "\n"),
             },
-            TapEvent::Lost(count) => lost = Some(count),
+            TapEvent::Lost(count) => {
+                write_result(std::mem::take(&mut text))?;
+                STANDARD_ERROR.write(lines::of_loss(count));
+            }
         }
         // One write takes all the lines that have arrived together.
-        if (lost.is_some() || !feed.has_next())
-            && write_result(std::mem::take(&mut text))? == Pipe::Closed
-        {
-            return Ok(());
-        }
-        if let Some(count) = lost {
-            STANDARD_ERROR.write(lines::of_loss(count));
+        if !feed.has_next() {
+            write_result(std::mem::take(&mut text))?;
         }
     }
 }

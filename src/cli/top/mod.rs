@@ -15,7 +15,7 @@ use self::table::{Columns, Table};
 use self::terminal::{Input, Terminal};
 use super::args::TopFlags;
 use super::log_sinks::STANDARD_ERROR;
-use super::output::{Pipe, has_colour, write_result};
+use super::output::{has_colour, write_result};
 use super::{running, selection};
 use crate::control::{Feed, Peer};
 use crate::model::{TopFrame, TopQuery, Watched};
@@ -83,8 +83,6 @@ async fn print_lines(mut feed: Feed<TopFrame>) -> Result<()> {
             let clock = Timestamp::now().strftime("%H:%M:%S").to_string();
             table.rows().map(|row| format!("{clock}  {}\n", row.line(columns, false))).collect()
         };
-        if write_result(text)? == Pipe::Closed {
-            return Ok(());
-        }
+        write_result(text)?;
     }
 }
