@@ -40,9 +40,9 @@ use self::background::NotStarted;
 use self::flags::Flags;
 use self::logs::LOG_VARIABLE;
 use self::output::{CYAN, RED, Screen, has_colour, paint, print, until_closed};
-use crate::control::{Launch, Peer};
-use crate::daemon::{self, Probing, Survey};
-use crate::engine::{self, Engine};
+use crate::control::Launch;
+use crate::daemon::{self, Purpose, Survey};
+use crate::engine;
 use crate::error::{describe, explain, remedy};
 use crate::os;
 use crate::plan::Options;
@@ -116,10 +116,7 @@ async fn execute(command: Command, cli: &Cli, log: Option<PathBuf>) -> Result<Ex
         Command::Logs { follow } => until_closed(logs::show(follow)).await?,
         Command::Doctor(flags) => return doctor::run(options(&flags.serving), flags).await,
         Command::Rules(flags) => {
-            let (options, engine) = (options(&flags), Engine::discover().await?);
-            let running = Peer::find(Some(&engine.info.address)).await?;
-            let survey = Survey::take(engine, options, Ok(running), Probing::Always).await?;
-            print(survey.rules().await?)?
+            print(Survey::take(options(&flags), Purpose::Rules).await?.rules().await?)?
         }
         Command::Connect { kubeconfig, context, names } => {
             daemon::connect::run(kubeconfig, context, or_usage_error(names.settings())).await?

@@ -42,4 +42,4 @@ mod watching;
 
 pub use self::options::{check_early, options_of};
 pub use self::process::run;
-pub use self::survey::{Installed, NetworkView, Probing, Survey};
+pub use self::survey::{Installed, NetworkView, Purpose, Survey};

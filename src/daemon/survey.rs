@@ -24,8 +24,8 @@ use crate::forward::rules::{Listing, Ruleset, Table, build, diff, text};
 use crate::forward::{Kernel, PodRoutes, Segment};
 use crate::model::text::printable;
 use crate::model::{
-    Access, BalancerReport, Frontends, Inventory, Network, NetworkReport, ObjectId, ObjectName,
-    Owner, Probe, ProbeResult, Report, RouteReport,
+    Access, BalancerReport, Frontends, Inventory, Network, NetworkReport, ObjectId, Owner, Probe,
+    ProbeResult, Report, RouteReport,
 };
 use crate::plan::access::choice::given_access;
 use crate::plan::{Forwarding, Options, Phase, Plan, Planner, Served};
@@ -37,12 +37,11 @@ const DEADLINE: Duration = Duration::from_secs(8);
 /// A connection error raises no wake-up, so the connections are polled this often.
 const POLL: Duration = Duration::from_millis(100);
 
-/// When the survey sends probes of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Probing {
-    Always,
-    /// A daemon's report has the results of its probes.
-    WithoutDaemon,
+pub enum Purpose {
+    Rules,
+    /// It goes on without a daemon that does not answer, and leaves the probes to one that does.
+    Doctor,
 }
 
 pub struct Survey {
@@ -111,16 +110,15 @@ impl NetworkView {
 }
 
 impl Survey {
-    /// `found` is the outcome of looking for the engine's daemon.
-    pub async fn take(
-        engine: Engine,
-        given: Options,
-        found: Result<Option<Peer>>,
-        probing: Probing,
-    ) -> Result<Self> {
+    pub async fn take(given: Options, purpose: Purpose) -> Result<Self> {
+        let engine = Engine::discover().await?;
+        let found = match Peer::find(Some(&engine.info.address)).await {
+            Err(error) if purpose == Purpose::Rules => return Err(error),
+            found => found,
+        };
         let peer = found.as_ref().ok().and_then(Option::as_ref);
         let options = given.overruled_by(peer.and_then(|peer| options_of(&peer.identity).ok()));
-        let probes = probing == Probing::Always || peer.is_none();
+        let probes = purpose == Purpose::Rules || peer.is_none();
         let mut watches = Watches::open(engine.clone(), &options, Permission::ReadOnly).await?;
         watches.refresh();
         let inventory = watches.inventory.clone();
@@ -197,17 +195,6 @@ impl Survey {
         named.find(|route| route.id().as_ref() == Some(id))
     }
 
-    /// Yields the reports on the routes that name a Gateway.
-    pub fn routes_on<'a>(
-        &'a self,
-        cluster: &str,
-        gateway: &ObjectName,
-    ) -> impl Iterator<Item = &'a RouteReport> + use<'a> {
-        let (cluster, gateway) = (cluster.to_owned(), gateway.to_string());
-        let routes = self.report().into_iter().flat_map(|report| &report.routes);
-        routes.filter(move |route| route.cluster == cluster && route.gateways.contains(&gateway))
-    }
-
     pub fn served(&self, owner: &Owner) -> Option<&Served> {
         Some(self.plan.clusters.get(&*owner.cluster)?.served.get(owner)?.as_ref())
     }
@@ -228,7 +215,8 @@ impl Survey {
     }
 
     /// A forwarder is read once, when it is first asked for.
-    pub async fn installed(&self, network: &Network) -> Option<&Installed> {
+    pub async fn installed(&self, owner: &Owner) -> Option<&Installed> {
+        let network = self.network_of(owner)?;
         let view = self.networks.get(&network.name)?;
         Some(view.installed.get_or_init(|| self.read_forwarder(network, view)).await)
     }

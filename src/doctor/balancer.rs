@@ -64,10 +64,7 @@ impl<'a> Balancers<'a> {
     async fn walk_hops(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
         let Self { survey, local_addresses, .. } = self;
         let network = survey.network_of(&served.owner);
-        let installed = match network {
-            Some(network) => survey.installed(network).await,
-            None => None,
-        };
+        let installed = survey.installed(&served.owner).await;
         let (Some(network), Some(installed)) = (network, installed) else {
             let finding = Finding::failed("no node of its network runs", "run `docker start NODE`");
             return diagnosis.note("rules", "", finding);

@@ -18,9 +18,7 @@ use ::url::Url;
 pub use self::diagnosis::{Check, Diagnosis, Finding, Status};
 use self::objects::Walker;
 use self::selection::Catalog;
-use crate::control::Peer;
-use crate::daemon::{Probing, Survey};
-use crate::engine::Engine;
+use crate::daemon::{Purpose, Survey};
 use crate::model::{NamePattern, Scope};
 use crate::plan::Options;
 
@@ -46,12 +44,7 @@ async fn walk(
     scope: Scope,
     wanted: Option<Subject>,
 ) -> Option<()> {
-    let surveying = async {
-        let engine = Engine::discover().await?;
-        let daemon = Peer::find(Some(&engine.info.address)).await;
-        Survey::take(engine, options, daemon, Probing::WithoutDaemon).await
-    };
-    let survey = match surveying.await {
+    let survey = match Survey::take(options, Purpose::Doctor).await {
         Ok(survey) => survey,
         Err(error) => return diagnosis.note("engine", "", Finding::of_error(&error)),
     };

@@ -11,7 +11,7 @@ use super::selection::Chosen;
 use super::service::ServiceWalk;
 use super::{Diagnosis, Finding, proxied, state};
 use crate::daemon::Survey;
-use crate::model::{ObjectId, ObjectKind, ObjectName, Owner, OwnerKind, RouteReport, State};
+use crate::model::{ObjectId, ObjectKind, Owner, OwnerKind, RouteReport, State};
 
 /// An object spends nearly all its time waiting for connections, which have a limit of their own.
 const CONCURRENT_OBJECTS: usize = 256;
@@ -126,9 +126,7 @@ impl<'a> Walker<'a> {
         };
         diagnosis.note("route", id, state::of_route(id, route))?;
         // The Gateway's own state is left out, because it also reflects its other routes.
-        for (namespace, name) in route.gateways.iter().filter_map(|name| name.split_once('/')) {
-            let gateway =
-                Owner::new(OwnerKind::Gateway, &id.cluster, &ObjectName::new(namespace, name));
+        for gateway in route.parents() {
             if let Some(served) = self.survey.served(&gateway)
                 && chosen.are_named
                 && !chosen.ids.contains(&gateway.into())

@@ -134,10 +134,10 @@ impl<'a> Catalog<'a> {
         let Selection { objects: found, host } =
             found.find(|found| !found.objects.is_empty()).ok_or_else(|| self.missing(pattern))?;
         let mut ids = BTreeSet::from_iter(found.iter().cloned());
-        for gateway in found.iter().filter(|id| id.kind == ObjectKind::GATEWAY) {
-            let routes = self.survey.routes_on(&gateway.cluster, &gateway.object);
-            ids.extend(routes.filter_map(|route| route.id()));
-        }
+        let routes = self.survey.report().into_iter().flat_map(|report| &report.routes);
+        let on_found =
+            routes.filter(|route| route.parents().any(|own| found.contains(&own.into())));
+        ids.extend(on_found.filter_map(|route| route.id()));
         Ok(Chosen { ids, are_named: true, host })
     }
 

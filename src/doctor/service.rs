@@ -38,13 +38,9 @@ impl ServiceWalk<'_> {
     }
 
     pub async fn hops(&self, diagnosis: &mut Diagnosis) -> Option<()> {
-        match self.survey.served(&self.owner) {
-            Some(served) => self.walk(diagnosis, served).await,
-            None => diagnosis.note("service", &self.owner, self.why_unserved()),
-        }
-    }
-
-    async fn walk(&self, diagnosis: &mut Diagnosis, served: &Served) -> Option<()> {
+        let Some(served) = self.survey.served(&self.owner) else {
+            return diagnosis.note("service", &self.owner, self.why_unserved());
+        };
         let Served { owner, balancer, .. } = served;
         diagnosis.note("service", owner, self.spec(balancer))?;
         let unready = served.as_service().and_then(|plan| plan.readiness.problem.as_ref());

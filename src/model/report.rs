@@ -144,6 +144,14 @@ impl RouteReport {
         let name = ObjectName::new(&self.namespace, &self.name);
         Some(ObjectId::new(ObjectKind::named(&self.kind)?, &self.cluster, &name))
     }
+
+    /// Yields the Gateways that it names and that kindlb serves.
+    pub fn parents(&self) -> impl Iterator<Item = Owner> {
+        let names = self.gateways.iter().filter_map(|gateway| gateway.split_once('/'));
+        names.map(|(namespace, name)| {
+            Owner::new(OwnerKind::Gateway, &self.cluster, &ObjectName::new(namespace, name))
+        })
+    }
 }
 
 impl UnservedReport {

@@ -120,10 +120,7 @@ impl<'a> Source<'a> {
         report: &'a Report,
         tallies: &Tallies,
     ) -> Self {
-        let names = route.gateways.iter().filter_map(|gateway| gateway.split_once('/'));
-        let gateways = Vec::from_iter(names.map(|(namespace, name)| {
-            Owner::new(OwnerKind::Gateway, &route.cluster, &ObjectName::new(namespace, name))
-        }));
+        let gateways = Vec::from_iter(route.parents());
         let parents = gateways.iter().filter_map(|gateway| report.proxied(gateway));
         let (state, message, name) = (Some(route.state), route.message.as_ref(), id.route_name());
         let source = Self { state, message, ..Self::new(id.clone()) };

@@ -163,7 +163,7 @@ impl<'a> UrlWalk<'a> {
         if service.is_none() {
             self.walker.balancers.walk(&mut self.diagnosis, served).await?;
         }
-        let access = survey.installed(survey.network_of(owner)?).await?.access;
+        let access = survey.installed(owner).await?.access;
         if access == Access::Portmap && served.balancer.addresses.contains(&destination.socket.ip())
         {
             let detail = "with portmap access, this machine has no way to the address";
