@@ -135,9 +135,9 @@ impl Listeners {
     }
 
     /// Returns the host ports that are open, with their owners.
-    pub fn host_ports(&self) -> impl Iterator<Item = (&Owner, Front)> {
+    pub fn host_ports(&self) -> impl Iterator<Item = (Owner, Front)> {
         let open = self.open.iter().filter(|(_, open)| open.kind == ListenerKind::HostPort);
-        open.map(|(front, open)| (&open.owner, *front))
+        open.map(|(front, open)| (open.owner.clone(), *front))
     }
 }
 

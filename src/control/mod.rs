@@ -110,7 +110,8 @@ pub struct Launch {
     pub authority: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Ending {
     Stop,
     /// The load balancers stay in place for the next process.

@@ -154,11 +154,7 @@ impl Peer {
 
     /// Returns once the process has exited. Fails if its cleanup failed.
     pub async fn end(&self, ending: Ending) -> Result<()> {
-        let word = match ending {
-            Ending::Stop => "stop",
-            Ending::Replace => "replace",
-        };
-        self.request(word, "stop").await.map(drop)
+        self.request(ending.into(), "stop").await.map(drop)
     }
 
     pub async fn serve(&self, clusters: &[String]) -> Result<Change> {

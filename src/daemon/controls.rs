@@ -100,8 +100,7 @@ async fn answer(
     let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
     within(DEADLINE, reader.read_line(&mut request)).await?;
     let reply = match (request.trim(), &answering) {
-        ("stop", _) => Reply::End(Ending::Stop),
-        ("replace", _) => Reply::End(Ending::Replace),
+        (word, _) if let Ok(ending) = word.parse() => Reply::End(ending),
         (request, Answering::Daemon(controls)) => controls.reply_to(request).await?,
         ("identity", Answering::Standby(identity)) => json(identity)?,
         (_, Answering::Standby(_)) => return Ok(()),
@@ -139,7 +138,7 @@ impl Controls {
             WATCHING => return json(&WATCHING),
             "top" => return Ok(Reply::Watch(Query::Top(from_str(argument)?), &self.reporter)),
             "tap" => return Ok(Reply::Watch(Query::Tap(from_str(argument)?), &self.reporter)),
-            "serve" | "release" if self.reporter.is_stopping() => Ok(Change::Ended),
+            "serve" | "release" if self.reporter.stopping.is_cancelled() => Ok(Change::Ended),
             "serve" => self.clusters.serve(&clusters()?).await,
             "release" => self.clusters.release(&clusters()?).await,
             "fault" => self.faults.change(from_str(argument)?).await.map(|()| Change::Made),

@@ -140,7 +140,7 @@ impl Daemon {
         let was_asked = asked.is_some();
         let Self { mut planner, machine, controls } = self;
         let environment = &controls.environment;
-        controls.reporter.note_stopping();
+        controls.reporter.stopping.cancel();
         // A start that failed has published nothing, and leaves what it found as it was.
         let has_served = was_asked || planner.publishers.has_announced();
         let keep_on_exit = environment.options.keep_on_exit || asked == Some(Ending::Replace);

@@ -57,7 +57,9 @@ async fn answer(request: Request<Incoming>, controls: &Controls) -> Result<Respo
             Ok(report) => response(StatusCode::OK, OPEN_METRICS, measures.encode_with(&report)?),
             Err(error) => unavailable(&error.to_string()),
         },
-        "/healthz" | "/readyz" if reporter.is_stopping() => unavailable("kindlb is stopping"),
+        "/healthz" | "/readyz" if reporter.stopping.is_cancelled() => {
+            unavailable("kindlb is stopping")
+        }
         "/readyz" if let Some(why) = reporter.why_not_ready() => unavailable(&why),
         "/healthz" | "/readyz" => plain(StatusCode::OK, "ok"),
         _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),

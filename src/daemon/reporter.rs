@@ -35,7 +35,7 @@ pub struct Reporter {
     counters: Readings<BTreeMap<Name, u64>>,
     open_flows: Readings<OpenFlows>,
     conntrack: Readings<Option<ConntrackUsage>>,
-    stopping: CancellationToken,
+    pub stopping: CancellationToken,
 }
 
 type OwnerFilter<'a> = &'a (dyn Fn(&Owner) -> bool + Sync);
@@ -69,14 +69,6 @@ impl Reporter {
             conntrack: Readings::default(),
             stopping: CancellationToken::new(),
         }
-    }
-
-    pub fn note_stopping(&self) {
-        self.stopping.cancel();
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.stopping.is_cancelled()
     }
 
     /// Names the network that is not being served, if there is one.
@@ -124,10 +116,8 @@ impl Reporter {
         }
 
         let host = self.read_host(flows).await;
-        let mut reads = Vec::new();
-        for (name, state) in &networks {
-            reads.push(self.read_network(name, state, &host, flows));
-        }
+        let reads =
+            networks.iter().map(|(name, state)| self.read_network(name, state, &host, flows));
         let readings: BTreeMap<_, _> = networks.keys().zip(join_all(reads).await).collect();
 
         let mut report = Report {

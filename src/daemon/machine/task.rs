@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -116,20 +117,15 @@ impl Worker {
         };
         self.measure(&networks, retry.is_some());
 
-        let mut state = MachineState {
+        let Machine { host, listeners, .. } = &self.machine;
+        let rejected = host.as_ref().map(|host| host.rejected_addresses().clone());
+        let state = MachineState {
             networks,
             failure: self.kernel_error.text().map(str::to_owned),
-            ..MachineState::default()
+            rejected_addresses: rejected.unwrap_or_default(),
+            listener_problems: refused.into_iter().chain(listeners.overflows()).into_group_map(),
+            host_ports: listeners.host_ports().into_group_map(),
         };
-        if let Ok(host) = &self.machine.host {
-            state.rejected_addresses = host.rejected_addresses().clone();
-        }
-        for (owner, problem) in refused.into_iter().chain(self.machine.listeners.overflows()) {
-            state.listener_problems.entry(owner).or_default().push(problem);
-        }
-        for (owner, front) in self.machine.listeners.host_ports() {
-            state.host_ports.entry(owner.clone()).or_default().push(front);
-        }
         self.environment.snapshots.machine.send_replace(Some(Arc::new(state)));
         retry
     }

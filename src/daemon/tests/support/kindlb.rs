@@ -56,7 +56,8 @@ impl Kindlb {
     }
 
     pub fn is_healthy(&self) -> bool {
-        !self.controls.reporter.is_stopping() && self.controls.reporter.why_not_ready().is_none()
+        !self.controls.reporter.stopping.is_cancelled()
+            && self.controls.reporter.why_not_ready().is_none()
     }
 
     /// Returns the metric `kindlb_errors_total`.
