@@ -24,7 +24,7 @@ fn allowed(module: &str) -> Vec<&'static str> {
         "cluster" | "probe" | "forward" | "control" => [&plumbing[..], &["engine"]].concat(),
         "proxy" => [&plumbing[..], &["http", "stream", "authority"]].concat(),
         "daemon" => [&all_below_daemon[..], &["proxy", "stream", "authority"]].concat(),
-        "doctor" => [&all_below_daemon[..], &["daemon"]].concat(),
+        "doctor" => [&all_below_daemon[..], &["daemon", "proxy"]].concat(),
         "cli" => [&all_below_daemon[..], &["daemon", "doctor", "autostart", "authority", "trust"]]
             .concat(),
         new => panic!("say here, and in docs/architecture.md, what `{new}` may import"),

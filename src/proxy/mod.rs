@@ -48,6 +48,7 @@ pub use self::shared::Tables;
 pub use self::tally::{RouteTally, Tallies, Tally};
 use self::threads::Threads;
 use self::tls::Configs;
+pub use self::verify::BackendVerifier;
 pub use self::watchers::{Meter, Tap, Watchers};
 use crate::authority::Authority;
 use crate::handover::Handover;
