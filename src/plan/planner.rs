@@ -128,7 +128,8 @@ impl Planner {
             balancers.filter(|kept| !plan.listed.includes(kept.owner.kind))
         });
         self.allocator = Allocator::reserving(unlisted.map(Arc::as_ref));
-        self.private_ports.keep_only(self.clusters.values().map(|planner| &planner.leases));
+        let leases = self.clusters.values().flat_map(|planner| planner.leases.values());
+        self.private_ports.keep_only(leases.map(|lease| lease.port));
         true
     }
 

@@ -7,9 +7,10 @@ use crate::model::{ObjectName, Owner, OwnerKind, Published, StatusUpdate, assign
 use crate::plan::address::{Allocator, OwnAddresses};
 use crate::plan::context::ClusterContext;
 use crate::plan::gateway;
+use crate::plan::limits::Quota;
 use crate::plan::memo::{Job, Key};
 use crate::plan::output::{ClusterPlan, Unserved};
-use crate::plan::proxied::{Lender, PrivatePorts, ProxyPlanner};
+use crate::plan::proxied::{PrivatePorts, ProxyPlanner};
 use crate::plan::reads::Reads;
 use crate::plan::served::Served;
 use crate::plan::service::{Nodes, ServiceInput};
@@ -54,7 +55,7 @@ impl ClusterPlanner {
         for job in self.memo.scheduled().iter().filter(|job| can_run(job, &self.plan)) {
             let (owner, request) = match job {
                 Job::Service(name) => {
-                    let input = self.service_input(inputs, name);
+                    let input = service_input(name, inputs, &self.services, &self.plan);
                     let request = input.and_then(|input| input.address_request(&network));
                     allocator.request(Owner::service(&cluster.name, name), request);
                     continue;
@@ -73,21 +74,6 @@ impl ClusterPlanner {
             allocator.request(owner, request.map(|request| request.after(previous)));
         }
         true
-    }
-
-    /// Returns `None` for a Service that is not kindlb's.
-    fn service_input<'a>(
-        &self,
-        inputs: ClusterInputs<'a>,
-        name: &ObjectName,
-    ) -> Option<ServiceInput<'a>> {
-        let ClusterInputs { all, cluster, objects } = inputs;
-        let service = objects.services.get(name).filter(|service| all.settings.serves(service))?;
-        let owner = Owner::service(&cluster.name, name);
-        // The result for an earlier Service of the same name does not count.
-        let is_its_own = |served: &&Arc<Served>| served.uid().is_none_or(|uid| uid == service.uid);
-        let previous = self.plan.served.get(&owner).filter(is_its_own).cloned();
-        Some(ServiceInput { owner, service, previous, is_admitted: self.services.admits(name) })
     }
 
     pub fn run_jobs(
@@ -158,16 +144,13 @@ impl ClusterPlanner {
         context: &ClusterContext<'_>,
         ports: &mut PrivatePorts,
     ) {
-        if let Job::Service(name) = &job {
-            return self.plan_service(name, inputs, context, ports);
-        }
         let objects = inputs.objects;
         let reads = Reads::new(objects, inputs.all.observations, &mut self.memo);
-        let lender = Lender { leases: &mut self.leases, ports };
-        let (patterns, plan) = (&mut self.patterns, &mut self.plan);
-        let proxy = &mut ProxyPlanner { context, reads, lender, patterns, plan };
+        let (leases, patterns, plan) = (&mut self.leases, &mut self.patterns, &mut self.plan);
+        let proxy = &mut ProxyPlanner { context, reads, leases, ports, patterns, plan };
         match &job {
-            Job::Nodes | Job::Ingress(_) | Job::Service(_) => return,
+            Job::Nodes | Job::Ingress(_) => return,
+            Job::Service(name) => plan_service(name, inputs, &self.services, proxy),
             // A route's reads are recorded when its Gateway attaches it.
             Job::Route(route) => return self.gateways.queue_route(route, proxy),
             Job::Upstream(key) => proxy.replan_upstream(key),
@@ -181,28 +164,39 @@ impl ClusterPlanner {
         }
         proxy.reads.finish(job);
     }
+}
 
-    fn plan_service(
-        &mut self,
-        name: &ObjectName,
-        inputs: ClusterInputs<'_>,
-        context: &ClusterContext<'_>,
-        ports: &mut PrivatePorts,
-    ) {
-        let (job, owner) = (Job::Service(name.clone()), Owner::service(context.cluster, name));
-        assign(&mut self.plan.unserved, &owner, None);
-        if let Some(input) = self.service_input(inputs, name) {
-            let mut reads = Reads::new(inputs.objects, inputs.all.observations, &mut self.memo);
-            let lender = Lender { leases: &mut self.leases, ports };
-            input.plan(context, &mut reads, lender, &mut self.plan);
-            return reads.finish(job);
-        }
-        self.memo.forget(&job);
-        self.plan.remove(&owner);
-        let service = inputs.objects.services.get(name);
-        if let Some(service) = service.filter(|service| context.settings.answers_for(service)) {
-            let withdrawal = StatusUpdate::new(owner.clone(), service, Published::default());
-            self.plan.unserved.insert(owner, Arc::new(Unserved { withdrawal, orphaned: None }));
-        }
+/// Returns `None` for a Service that is not kindlb's.
+fn service_input<'a>(
+    name: &ObjectName,
+    ClusterInputs { all, cluster, objects }: ClusterInputs<'a>,
+    quota: &Quota<ObjectName>,
+    plan: &ClusterPlan,
+) -> Option<ServiceInput<'a>> {
+    let service = objects.services.get(name).filter(|service| all.settings.serves(service))?;
+    let owner = Owner::service(&cluster.name, name);
+    // The result for an earlier Service of the same name does not count.
+    let is_its_own = |served: &&Arc<Served>| served.uid().is_none_or(|uid| uid == service.uid);
+    let previous = plan.served.get(&owner).filter(is_its_own).cloned();
+    Some(ServiceInput { owner, service, previous, is_admitted: quota.admits(name) })
+}
+
+fn plan_service<'a>(
+    name: &ObjectName,
+    inputs: ClusterInputs<'a>,
+    quota: &Quota<ObjectName>,
+    proxy: &mut ProxyPlanner<'a>,
+) {
+    let owner = Owner::service(proxy.context.cluster, name);
+    assign(&mut proxy.plan.unserved, &owner, None);
+    if let Some(input) = service_input(name, inputs, quota, proxy.plan) {
+        return input.plan(proxy);
+    }
+    proxy.reads.retire();
+    proxy.plan.remove(&owner);
+    let service = inputs.objects.services.get(name);
+    if let Some(service) = service.filter(|service| inputs.all.settings.answers_for(service)) {
+        let withdrawal = StatusUpdate::new(owner.clone(), service, Published::default());
+        proxy.plan.unserved.insert(owner, Arc::new(Unserved { withdrawal, orphaned: None }));
     }
 }

@@ -83,9 +83,7 @@ fn straight_to_pods(
             balancer.pod_names.extend(choice.names());
             let service = backend.reference().target(&route.meta);
             let pods = match front.port.protocol {
-                Protocol::Tcp => {
-                    proxy.lender.probe_all(&choice, &service, proxy.context, &mut proxy.reads)
-                }
+                Protocol::Tcp => proxy.probe_all(&choice, &service),
                 Protocol::Udp | Protocol::Sctp => choice.pods(),
             };
             if pod_health::one_answers(&pods) {

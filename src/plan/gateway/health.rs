@@ -49,8 +49,7 @@ fn in_kernel(route: &Meta, backend: &BackendRef, proxy: &mut ProxyPlanner<'_>) -
     let health = if choice.chosen.is_empty() {
         Health::failing(choice.problem().unwrap_or_else(|| proxy.why_no_endpoint(&port)))
     } else if route.kind == ApiKind::TcpRoute {
-        let pods = proxy.lender.probe_all(&choice, &port.service, proxy.context, &mut proxy.reads);
-        pod_health::sum_up(&pods)
+        pod_health::sum_up(&proxy.probe_all(&choice, &port.service))
     } else {
         Health::READY
     };

@@ -1,6 +1,6 @@
 //! Gives the wanted changes their relays and their private frontends.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::plan::deadlines::bring_forward;
 use crate::plan::inputs::{Forwarding, Inputs};
 use crate::plan::output::ClusterPlan;
 use crate::plan::overlaid::{FaultOutcome, Overlay, PlannedRelay};
-use crate::plan::proxied::private_sources;
+use crate::plan::proxied::{PrivatePorts, private_sources};
 
 /// The ports of the relays' private frontends. Those of the proxy lie above.
 const PORTS: RangeInclusive<u16> = 1_000..=9_999;
@@ -33,7 +33,7 @@ pub struct OverlayPlanner {
     /// When the overlay must be made anew even if nothing happens.
     pub expires: Option<Instant>,
     relays: BTreeMap<Front, RelayState>,
-    last_port: u16,
+    ports: PrivatePorts,
 }
 
 #[derive(Clone)]
@@ -56,13 +56,12 @@ impl OverlayPlanner {
     ) -> bool {
         let (mut overlays, earlier) = (BTreeMap::new(), std::mem::take(&mut self.relays));
         self.expires = None;
-        let mut taken = earlier.values().map(|relay| relay.port).collect();
+        self.ports.keep_only(earlier.values().map(|relay| relay.port));
         for (name, plan) in plans {
             let Some(network) = inputs.inventory.networks.get(&plan.network) else { continue };
             let mut cluster = ClusterOverlay {
                 planner: self,
                 earlier: &earlier,
-                taken: &mut taken,
                 name,
                 plan,
                 network,
@@ -85,8 +84,6 @@ struct ClusterOverlay<'a> {
     planner: &'a mut OverlayPlanner,
     /// The relays of the last update.
     earlier: &'a BTreeMap<Front, RelayState>,
-    /// The ports of private frontends, in all clusters.
-    taken: &'a mut BTreeSet<u16>,
     name: &'a str,
     plan: &'a ClusterPlan,
     network: &'a Network,
@@ -207,7 +204,8 @@ impl ClusterOverlay<'_> {
         let probe = probe_address(self.network);
         let address = private_addresses(self.network, front.family())
             .find(|own| Some(*own) == probe || !self.allocator.is_allocated(*own))?;
-        let port = self.earlier.get(&front).map(|relay| relay.port).or_else(|| self.free_port())?;
+        let known = self.earlier.get(&front).map(|relay| relay.port);
+        let port = known.or_else(|| self.planner.ports.take(PORTS))?;
         let inner = Front { address, port: Port { number: port, ..front.port } };
         let owner = Owner::system(&format!("relay/{}", self.name));
         let sources = private_sources(self.network, self.forwarding);
@@ -229,13 +227,6 @@ impl ClusterOverlay<'_> {
         let (cluster, change) = (self.name.to_owned(), change.clone());
         self.planner.relays.insert(front, RelayState { cluster, change, port, lease_end: None });
         Some(inner)
-    }
-
-    /// Hands the ports out in turn, so that none is reused soon.
-    fn free_port(&mut self) -> Option<u16> {
-        let later = (self.planner.last_port + 1).max(*PORTS.start())..=*PORTS.end();
-        self.planner.last_port = later.chain(PORTS).find(|port| self.taken.insert(*port))?;
-        Some(self.planner.last_port)
     }
 }
 

@@ -122,7 +122,7 @@ impl<'a> ProxyPlanner<'a> {
                 Backend::Pod { id, .. } => id,
                 Backend::Dnat(_) | Backend::Routed { .. } => stable_hash(&pod.label),
             };
-            match self.lender.lease(pod.backend, true, self.context, &mut self.reads) {
+            match self.lease(pod.backend, true) {
                 Ok(front) => {
                     self.observe(&mut pod, front, team);
                     endpoints.push(UpstreamEndpoint { id, front, label: pod.label.clone() });

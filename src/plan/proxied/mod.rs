@@ -13,7 +13,7 @@ mod private;
 
 pub use self::backends::{BackendPort, unusable_upstream};
 pub use self::certificates::wrong_hosts;
-pub use self::leases::{Leases, Lender, PrivatePorts};
+pub use self::leases::{Leases, PrivatePorts};
 pub use self::patterns::Patterns;
 pub use self::plan::{Proxied, host_ports};
 pub use self::planner::ProxyPlanner;

@@ -7,6 +7,7 @@
 //! waits for a Secret keeps its last table, and that table's frontends.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,18 +15,52 @@ use super::leases::Lease;
 use super::planner::ProxyPlanner;
 use crate::http::Upstream;
 use crate::model::{
-    Backend, Balancer, Family, Front, Frontend, Network, Owner, Port, Routing, Sources, Target,
-    push_unique,
+    Backend, Balancer, Family, Front, Frontend, Network, ObjectName, Owner, Port, Routing, Sources,
+    Target, push_unique,
 };
 use crate::plan::inputs::{Forwarding, Phase};
-use crate::plan::memo::Key;
+use crate::plan::memo::{Job, Key};
+use crate::plan::pod_health::Pod;
+use crate::plan::pods::PodChoice;
 
+const PORTS: RangeInclusive<u16> = 10_000..=60_000;
 /// A frontend outlives its last use by this long, because requests may still go by an older table.
 const GRACE: Duration = Duration::from_secs(10);
 
 impl ProxyPlanner<'_> {
     fn private_address(&mut self, family: Family) -> Option<IpAddr> {
         self.context.ours.private_address(self.context.network, family, &mut self.reads)
+    }
+
+    /// Returns the private frontend that leads to a pod, or why there can be none.
+    pub(super) fn lease(&mut self, pod: Backend, is_for_proxy: bool) -> Result<Front, String> {
+        let (network, family) = (self.context.network, Family::of(pod.next_hop()));
+        let address = (self.private_address(family))
+            .ok_or_else(|| format!("the network {} has no free {family} address", network.name))?;
+        let known = self.leases.get(&pod).copied();
+        let port =
+            known.map(|lease| lease.port).or_else(|| self.ports.take(PORTS)).ok_or_else(|| {
+                format!("the proxy has more than the limit of {} endpoints", PORTS.len())
+            })?;
+        let is_for_proxy = is_for_proxy || known.is_some_and(|lease| lease.is_for_proxy);
+        let lease = Lease { port, is_for_proxy, unused_since: None };
+        if known != Some(lease) {
+            self.leases.insert(pod, lease);
+            self.reads.memo.schedule(Job::PrivateFrontends);
+        }
+        self.reads.depend_on(Key::Lease(port));
+        Ok(Front { address, port: Port::tcp(port) })
+    }
+
+    /// Probes each pod to which the kernel forwards by itself. One without a frontend counts as working.
+    pub fn probe_all(&mut self, choice: &PodChoice<'_>, service: &ObjectName) -> Vec<Pod> {
+        let mut pods = choice.pods();
+        for pod in &mut pods {
+            if let Ok(front) = self.lease(pod.backend, false) {
+                pod.probe(front, service, self.context, &mut self.reads);
+            }
+        }
+        pods
     }
 
     /// Has the job keep the private frontends of upstreams that an earlier run has planned.
@@ -42,7 +77,7 @@ impl ProxyPlanner<'_> {
         let owner = Owner::system(&format!("proxy/{}", self.context.cluster));
         let mut balancer = Balancer { sources, ..Balancer::new(owner) };
 
-        let mut leases = std::mem::take(self.lender.leases);
+        let mut leases = std::mem::take(self.leases);
         for family in Family::BOTH {
             let is_of_family = |pod: &Backend| family.holds(pod.next_hop());
             let is_needed = leases.keys().any(is_of_family);
@@ -55,7 +90,7 @@ impl ProxyPlanner<'_> {
                 lease.is_for_proxy &= !self.plan.proxied.is_empty();
                 let front = address.map(|address| Front { address, port: Port::tcp(lease.port) });
                 let Some(front) = front.filter(|front| self.is_in_use(front, lease, now)) else {
-                    self.lender.ports.release(lease.port);
+                    self.ports.release(lease.port);
                     return false;
                 };
                 add_frontend(&mut balancer, front, *pod, &sources);
@@ -63,7 +98,7 @@ impl ProxyPlanner<'_> {
                 true
             });
         }
-        *self.lender.leases = leases;
+        *self.leases = leases;
         if balancer.frontends.is_empty() || forwarding.phase == Phase::Observed {
             self.plan.remove(&balancer.owner);
         } else {

@@ -20,8 +20,7 @@ use crate::model::{
     Target, Turn, Weights, fingerprint,
 };
 use crate::plan::context::ClusterContext;
-use crate::plan::proxied::Lender;
-use crate::plan::reads::Reads;
+use crate::plan::proxied::ProxyPlanner;
 use crate::plan::{Phase, paths};
 
 /// To kube-proxy a probe is this machine's traffic, so frequent probes keep this machine's affinity
@@ -33,8 +32,7 @@ pub(super) struct ServicePlanner<'a, 'b> {
     pub slices: Vec<&'a Slice>,
     pub previous: Option<PlannedService<'b>>,
     pub context: &'b ClusterContext<'b>,
-    pub reads: &'b mut Reads<'a>,
-    pub lender: Lender<'b>,
+    pub proxy: &'b mut ProxyPlanner<'a>,
     pub names: Names<'a>,
     pub mode: Mode,
     /// The status has the addresses and the `ipMode` that are planned.
@@ -58,10 +56,9 @@ pub fn plan<'a>(
     service: &'a Arc<Service>,
     previous: Option<PlannedService<'_>>,
     mut balancer: Balancer,
-    context: &ClusterContext<'_>,
-    reads: &mut Reads<'a>,
-    lender: Lender<'_>,
+    proxy: &mut ProxyPlanner<'a>,
 ) -> (Balancer, ServicePlan) {
+    let (context, reads) = (proxy.context, &mut proxy.reads);
     let slices = reads.slices(&balancer.owner.object);
     let chosen_mode = read_annotations(service, previous, &mut balancer);
     let names = Names::resolve(&slices, context.ours, reads, &mut balancer.problems);
@@ -98,8 +95,7 @@ pub fn plan<'a>(
         slices,
         previous,
         context,
-        reads,
-        lender,
+        proxy,
         names,
         mode,
         is_published,
@@ -180,7 +176,7 @@ impl<'a: 'b, 'b> ServicePlanner<'a, 'b> {
         }
         // More probes would keep this machine's affinity in kube-proxy from ever expiring.
         open.retain(|_| self.cadence.shortest_pause().is_zero());
-        let paths = paths::observe(open, self.context, self.reads);
+        let paths = paths::observe(open, self.context, &mut self.proxy.reads);
         readiness.add_paths(paths, &self.findings, self.context.now);
         let (object, mode, names) = (Some(self.service.clone()), self.mode, self.names.all);
         (self.balancer, ServicePlan { object, mode, readiness, stages, names })

@@ -8,10 +8,7 @@ use super::frontends;
 use super::plan::{PlannedService, ServicePlan};
 use crate::model::{Family, Owner, Policy, Problem, Reason, Service};
 use crate::plan::address::{AddressRequest, Sharing};
-use crate::plan::context::ClusterContext;
-use crate::plan::output::ClusterPlan;
-use crate::plan::proxied::Lender;
-use crate::plan::reads::Reads;
+use crate::plan::proxied::ProxyPlanner;
 use crate::plan::served::{Served, Source};
 use crate::plan::{limits, names};
 
@@ -50,33 +47,27 @@ impl<'a> ServiceInput<'a> {
     }
 
     /// A plan depends on the one before it, so a Service is planned until the two are equal.
-    pub fn plan(
-        &self,
-        context: &ClusterContext<'_>,
-        reads: &mut Reads<'a>,
-        lender: Lender<'_>,
-        out: &mut ClusterPlan,
-    ) {
-        let mut balancer = context.ours.allocator.balancer(&self.owner);
+    pub fn plan(&self, proxy: &mut ProxyPlanner<'a>) {
+        let mut balancer = proxy.context.ours.allocator.balancer(&self.owner);
         balancer.problems.extend(self.exceeded_limit());
         let (balancer, plan) = if balancer.addresses.is_empty() {
             let plan = ServicePlan::pending(self.service, &balancer);
             (balancer, plan)
         } else {
-            frontends::plan(self.service, self.previous(), balancer, context, reads, lender)
+            frontends::plan(self.service, self.previous(), balancer, proxy)
         };
-        plan.readiness.expires.inspect(|deadline| reads.rerun_at(*deadline));
+        plan.readiness.expires.inspect(|deadline| proxy.reads.rerun_at(*deadline));
 
         let same = self.previous().filter(|previous| **previous.balancer == balancer);
         if same.is_some_and(|previous| *previous.plan == plan) {
             return;
         }
-        reads.rerun_in_next_round();
+        proxy.reads.rerun_in_next_round();
         let balancer = same.map_or_else(|| Arc::new(balancer), |same| same.balancer.clone());
-        let names = context.settings.wanted(names::of_service(&self.owner, self.service));
-        out.set_balancer(balancer.clone());
+        let names = proxy.context.settings.wanted(names::of_service(&self.owner, self.service));
+        proxy.plan.set_balancer(balancer.clone());
         let source = Source::Service(plan.into());
-        out.serve(Served { owner: self.owner.clone(), balancer, names, source });
+        proxy.plan.serve(Served { owner: self.owner.clone(), balancer, names, source });
     }
 
     fn previous(&self) -> Option<PlannedService<'_>> {

@@ -59,12 +59,12 @@ impl ServicePlanner<'_, '_> {
     /// Returns the ready endpoints, or else those that are terminating and still serve.
     pub(super) fn pods(&mut self, port: &PortPlan<'_>) -> Vec<Pod> {
         let endpoints = self.endpoints(port.spec, port.front.family());
-        let choice = pods::choose(&endpoints, self.context, self.reads);
+        let choice = pods::choose(&endpoints, self.context, &mut self.proxy.reads);
         self.balancer.pod_names.extend(choice.names());
         // A lone pod is never left out, and the probe of the address is about that pod anyway.
         let needs_own_probes = choice.chosen.len() > 1 || !self.can_probe_by_address(port);
         let pods = if port.is_tcp() && needs_own_probes {
-            self.lender.probe_all(&choice, &self.balancer.owner.object, self.context, self.reads)
+            self.proxy.probe_all(&choice, &self.balancer.owner.object)
         } else {
             choice.pods()
         };

@@ -21,7 +21,7 @@ pub enum Trust {
 
 impl ServicePlanner<'_, '_> {
     pub(super) fn accepts(&mut self, target: SocketAddr, times: u8) -> Option<ProbeResult> {
-        self.reads.probe(Probe::Accepts(target, times), self.cadence)
+        self.proxy.reads.probe(Probe::Accepts(target, times), self.cadence)
     }
 
     /// Translates each connection to a node's address and NodePort.
@@ -45,7 +45,7 @@ impl ServicePlanner<'_, '_> {
         let nodes = if is_beyond_kube_proxy {
             self.nodes_that_answer(port)
         } else {
-            self.context.nodes.choose(port, self.reads)
+            self.context.nodes.choose(port, &mut self.proxy.reads)
         };
         if is_beyond_kube_proxy && !nodes.is_empty() {
             port.state = PortState::Unchecked;
@@ -60,7 +60,7 @@ impl ServicePlanner<'_, '_> {
         if !port.is_tcp() {
             return self.tcp.without_endpoints.iter().copied().collect();
         }
-        let mut nodes = self.context.nodes.without_endpoints(port, self.reads);
+        let mut nodes = self.context.nodes.without_endpoints(port, &mut self.proxy.reads);
         nodes.retain(|node| {
             let outcome = self.accepts(SocketAddr::new(*node, node_port), 1);
             self.findings.endpoints_pending |= outcome.is_none();
@@ -106,13 +106,13 @@ impl ServicePlanner<'_, '_> {
                 (Policy::Cluster, false) => self.cadence.in_turn(position, port.backends.len()),
                 _ => self.cadence,
             };
-            probed.push((target, self.reads.probe(Probe::Accepts(target, 1), cadence)));
+            probed.push((target, self.proxy.reads.probe(Probe::Accepts(target, 1), cadence)));
         }
 
         if probed.iter().any(|(_, outcome)| *outcome == Some(ProbeResult::Up)) {
             port.state = PortState::Open;
             let mut targets = probed.iter().map(|(target, _)| Probe::Accepts(*target, 1));
-            if targets.any(|probe| self.reads.is_lossy(probe)) {
+            if targets.any(|probe| self.proxy.reads.is_lossy(probe)) {
                 self.findings.bad_pods.push(Reason::NoAnswer.because(format!(
                     "some connections to port {} get no answer behind its NodePort, as when one pod \
                      is down; {MODE}: pod would name that pod and leave it out",

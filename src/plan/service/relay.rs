@@ -30,7 +30,7 @@ impl ServicePlanner<'_, '_> {
         let is_main = self.balancer.is_main(front);
         sockets.extend(is_main.then(|| RelaySocket::local(front)));
         for socket in sockets {
-            match self.reads.relay_port(socket) {
+            match self.proxy.reads.relay_port(socket) {
                 None => return starting,
                 Some(Err(cause)) => return PortState::Failing(format!("its relay {cause}")),
                 Some(Ok(number)) if is_main && socket == RelaySocket::local(front) => {
