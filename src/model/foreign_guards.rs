@@ -1,7 +1,7 @@
 //! The annotations with which other Ingress controllers restrict access. kindlb implements none of
 //! them, so an Ingress that has one is closed. Each key is from its controller's source or manual.
 
-use super::text::entries;
+use super::text::{entries, fits};
 
 /// What a guard applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,10 +112,7 @@ const CONTROLLERS: [Controller; 14] = [
 pub fn foreign_guard(key: &str, value: &str) -> Option<GuardScope> {
     let scope = CONTROLLERS.iter().find_map(|controller| {
         let name = controller.prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))?;
-        let is_it = |known: &&str| match known.strip_suffix('*') {
-            Some(start) => name.starts_with(start),
-            None => name == *known,
-        };
+        let is_it = |known: &&str| fits(name, known);
         let for_paths = controller.for_paths.iter().any(is_it).then_some(GuardScope::Paths);
         for_paths.or(controller.for_hosts.iter().any(is_it).then_some(GuardScope::Hosts))
     });

@@ -35,6 +35,11 @@ pub fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty())
 }
 
+/// Tells whether a name is the `known` one or, where that ends in `*`, begins like it.
+pub fn fits(name: &str, known: &str) -> bool {
+    known.strip_suffix('*').map_or(name == known, |start| name.starts_with(start))
+}
+
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().join(separator)
 }

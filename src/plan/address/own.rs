@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use super::allocator::Allocator;
-use super::pool::{Spaces, private_addresses, probe_address, special_kind};
-use crate::model::{Family, Network};
+use super::pool::{Spaces, special_kind};
 use crate::plan::memo::Key;
 use crate::plan::reads::Reads;
 
@@ -33,17 +32,5 @@ impl OwnAddresses<'_> {
             reads.depend_on(Key::Allocated(address));
         }
         self.allocator.is_allocated(address)
-    }
-
-    /// Returns the address on which the private frontends sit.
-    pub fn private_address(
-        &self,
-        network: &Network,
-        family: Family,
-        reads: &mut Reads<'_>,
-    ) -> Option<IpAddr> {
-        let probe = probe_address(network);
-        private_addresses(network, family)
-            .find(|free| Some(*free) == probe || self.why_no_backend(*free, reads).is_none())
     }
 }

@@ -12,8 +12,7 @@ use crate::model::{
     push_unique,
 };
 use crate::plan::address::AddressRequest;
-use crate::plan::proxied;
-use crate::plan::service::annotations::{HOST_PORTS, parse_addresses};
+use crate::plan::service::annotations::{HOST_PORTS, host_ports, parse_addresses};
 
 /// Says why nothing of the Gateway is served.
 pub fn why_not_accepted(
@@ -107,7 +106,8 @@ pub fn read_annotations(
     for (key, value) in infrastructure.iter().chain(&gateway.meta.annotations) {
         let key = key.to_ascii_lowercase();
         if key == HOST_PORTS {
-            balancer.host_ports = proxied::host_ports(value, ports).unwrap_or_else(|cause| {
+            let read = host_ports(value, ports, "it serves no port");
+            balancer.host_ports = read.unwrap_or_else(|cause| {
                 balancer.add_problem(Reason::InvalidAnnotation.because(format!("{key}: {cause}")));
                 // A typo leaves in force what was working.
                 previous.map(|previous| previous.host_ports.clone()).unwrap_or_default()

@@ -15,9 +15,9 @@ use crate::model::{
     DataSource, DataSourceKind, Health, HostPort, Ingress, IngressBackend, IngressPath, IngressTls,
     KeyPair, ObjectName, Port, Problem, Reason, ServicePort, is_user_annotation,
 };
-use crate::plan::proxied::{self, Patterns, wrong_hosts};
+use crate::plan::proxied::{Patterns, wrong_hosts};
 use crate::plan::reads::Reads;
-use crate::plan::service::annotations::{HOST_PORTS, IPS, parse_addresses};
+use crate::plan::service::annotations::{HOST_PORTS, IPS, host_ports, parse_addresses};
 
 pub const HTTP: u16 = 80;
 pub const HTTPS: u16 = 443;
@@ -172,7 +172,8 @@ impl Member {
             };
             match key.as_str() {
                 HOST_PORTS => {
-                    let read = proxied::host_ports(value, ports()).map_err(note_invalid);
+                    let read =
+                        host_ports(value, ports(), "it serves no port").map_err(note_invalid);
                     self.host_ports = read.unwrap_or_else(|()| earlier_host_ports.to_vec());
                 }
                 IPS => self.addresses = parse_addresses(value).map_err(&mut note_invalid).ok(),

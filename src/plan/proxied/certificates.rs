@@ -8,8 +8,10 @@ pub fn wrong_hosts<'a>(
     certified: &[String],
     served: impl IntoIterator<Item = &'a str>,
 ) -> Option<String> {
+    // A certificate's wildcard stands for one label.
     let covers = |name: &String, host: &str| {
-        name == host || name.strip_prefix("*.").is_some_and(|parent| is_child(host, parent))
+        let parent = host.split_once('.').map(|(_, parent)| parent);
+        name == host || name.strip_prefix("*.").is_some_and(|own| Some(own) == parent)
     };
     let missing =
         served.into_iter().filter(|host| !certified.iter().any(|name| covers(name, host)));
@@ -17,9 +19,4 @@ pub fn wrong_hosts<'a>(
     (!certified.is_empty() && !missing.is_empty()).then(|| {
         format!("certificate for {}, and not for {missing}", join_first(3, certified, ", "))
     })
-}
-
-/// A certificate's wildcard stands for one label.
-fn is_child(host: &str, parent: &str) -> bool {
-    host.split_once('.').is_some_and(|(_, rest)| rest == parent)
 }

@@ -15,6 +15,6 @@ pub use self::backends::{BackendPort, unusable_upstream};
 pub use self::certificates::wrong_hosts;
 pub use self::leases::{Leases, PrivatePorts};
 pub use self::patterns::Patterns;
-pub use self::plan::{Proxied, host_ports};
+pub use self::plan::Proxied;
 pub use self::planner::ProxyPlanner;
 pub use self::private::private_sources;

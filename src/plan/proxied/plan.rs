@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::http::PortTable;
-use crate::model::{Front, Health, HostPort, Problem, ProxySocket, ServicePort};
-use crate::plan::service::annotations::parse_host_ports;
+use crate::model::{Front, Health, Problem, ProxySocket, ServicePort};
 
 /// What the proxy does for one balancer.
 #[derive(Debug, Default)]
@@ -25,13 +24,4 @@ pub struct Proxied {
     pub must_see_lan_clients: bool,
     /// Whether clients get as far as those.
     pub health: Health,
-}
-
-/// Reads the value of `kindlb.dev/host-ports` for a balancer with these ports.
-pub fn host_ports(value: &str, ports: &[ServicePort]) -> Result<Vec<HostPort>, String> {
-    let wanted = parse_host_ports(value)?;
-    match wanted.iter().find(|host_port| ports.iter().all(|port| port.port != host_port.port)) {
-        Some(stray) => Err(format!("it serves no port {}", stray.port)),
-        None => Ok(wanted),
-    }
 }

@@ -11,8 +11,8 @@ use super::Mode;
 use crate::model::text::{entries, is_not};
 use crate::model::{
     Family, HostPort, METALLB_PREFIXES, Problem, Protocol, ProxyProtocol, Reason, SOURCE_RANGES,
-    Service, Sources, clouds_proxy_protocol, foreign_annotation, is_about_proxy_protocol,
-    parse_port_number, push_unique,
+    Service, ServicePort, Sources, clouds_proxy_protocol, foreign_annotation,
+    is_about_proxy_protocol, parse_port_number, push_unique,
 };
 use crate::plan::limits;
 
@@ -21,7 +21,7 @@ pub const MODE: &str = "kindlb.dev/mode";
 pub const HOST_PORTS: &str = "kindlb.dev/host-ports";
 pub const PROXY_PROTOCOL: &str = "kindlb.dev/proxy-protocol";
 
-fn sized(value: &str) -> Result<&str, String> {
+pub fn sized(value: &str) -> Result<&str, String> {
     if value.len() > limits::ANNOTATION_BYTES {
         return Err(format!("it is longer than the limit of {} bytes", limits::ANNOTATION_BYTES));
     }
@@ -69,6 +69,15 @@ pub fn parse_host_ports(list: &str) -> Result<Vec<HostPort>, String> {
         push_unique(&mut ports, port);
     }
     Ok(ports)
+}
+
+/// Reads the value of [`HOST_PORTS`] for a balancer with these ports. `lacks` begins the error for another port.
+pub fn host_ports(list: &str, ports: &[ServicePort], lacks: &str) -> Result<Vec<HostPort>, String> {
+    let wanted = parse_host_ports(list)?;
+    match wanted.iter().find(|host_port| ports.iter().all(|port| port.port != host_port.port)) {
+        Some(stray) => Err(format!("{lacks} {}", stray.port)),
+        None => Ok(wanted),
+    }
 }
 
 pub fn parse_ranges<'a>(ranges: impl Iterator<Item = &'a str>) -> Result<Sources, String> {
@@ -140,14 +149,8 @@ impl Service {
     }
 
     pub fn host_ports(&self) -> Result<Vec<HostPort>, Problem> {
-        let ports = parse_host_ports(self.annotation(HOST_PORTS))
-            .map_err(|cause| invalid(HOST_PORTS, &cause))?;
-        match ports.iter().find(|wanted| !self.ports.iter().any(|port| port.port == wanted.port)) {
-            Some(stray) => {
-                Err(invalid(HOST_PORTS, &format!("the Service has no port {}", stray.port)))
-            }
-            None => Ok(ports),
-        }
+        host_ports(self.annotation(HOST_PORTS), &self.ports, "the Service has no port")
+            .map_err(|cause| invalid(HOST_PORTS, &cause))
     }
 
     pub fn sources(&self) -> Result<Sources, Problem> {

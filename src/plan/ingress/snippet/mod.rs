@@ -17,9 +17,10 @@ use crate::http::policy::{
     Permission, ResponseEdit, ResponseRewrite, Statuses, Step, TemplateEdit,
 };
 use crate::http::{Part, Template};
+use crate::model::text::fits;
 use crate::model::{Sources, fingerprint};
-use crate::plan::limits;
 use crate::plan::proxied::Patterns;
+use crate::plan::service::annotations::sized;
 
 /// These only tune nginx. A name that ends in `*` stands for all that begin like it.
 #[rustfmt::skip]
@@ -70,13 +71,7 @@ pub struct Snippet {
 impl Snippet {
     /// An error names the directive, and quotes no header's value.
     pub fn parse(text: &str, block: Block, patterns: &mut Patterns) -> Result<Self, String> {
-        if text.len() > limits::ANNOTATION_BYTES {
-            return Err(format!(
-                "it is longer than the limit of {} bytes",
-                limits::ANNOTATION_BYTES
-            ));
-        }
-        let mut all = directives(text)?;
+        let mut all = directives(sized(text)?)?;
         if all.len() > MOST_DIRECTIVES {
             return Err(format!("it has more than the limit of {MOST_DIRECTIVES} directives"));
         }
@@ -88,7 +83,7 @@ impl Snippet {
             let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
             match snippet.add(name, &arguments, block, &mut reader) {
                 Ok(true) => {}
-                Ok(false) if is_tuning(name) => {}
+                Ok(false) if TUNING.iter().any(|known| fits(name, known)) => {}
                 Ok(false) => return Err(format!("kindlb does not implement {} here", shown(name))),
                 Err(cause) => return Err(format!("{} cannot be used: {cause}", shown(name))),
             }
@@ -152,12 +147,6 @@ impl Snippet {
         }
         Ok(true)
     }
-}
-
-fn is_tuning(name: &str) -> bool {
-    TUNING.iter().any(|known| {
-        known.strip_suffix('*').map_or(name == *known, |start| name.starts_with(start))
-    })
 }
 
 fn clients(written: &str) -> Result<Sources, String> {
