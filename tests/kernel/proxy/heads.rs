@@ -74,19 +74,23 @@ fn a_pooled_connection_is_never_used_for_another_endpoint_of_the_same_name() {
 }
 
 #[test]
-fn clients_that_come_one_after_another_share_a_connection_whichever_threads_serve_them() {
+fn a_client_on_another_thread_gets_the_only_connection_to_a_pod() {
     sealed(async {
         let pod = Pod::new();
         let gateway = Gateway::new(rule(&pod));
-        let mut only = None;
-        for _ in 0..4 {
-            let mut client = gateway.client();
-            client.get("/app");
-            let pooled = only.get_or_insert_with(|| pod.accept());
-            pooled.head();
-            pooled.send(OK);
-            assert_eq!(client.response().0, 200);
-        }
+        let mut first = gateway.client();
+        first.get("/app");
+        let mut only = pod.accept();
+        only.head();
+        only.send(OK);
+        assert_eq!(first.response().0, 200);
+        // By this answer, the first client's thread has put the connection back.
+        first.get("/nowhere");
+        assert_eq!(first.response().0, 404);
+
+        let mut second = gateway.client();
+        second.get("/app/second");
+        assert_eq!(only.head()[0], "GET /app/second HTTP/1.1");
     });
 }
 
