@@ -10,8 +10,10 @@ use super::{ActiveFault, Front, OrdMap, Problem, ProxyState, RelaySocket};
 pub enum Probe {
     /// Does `GET /healthz` answer 200?
     Health(SocketAddr),
-    /// Does the port accept TCP connections? It starts to count as up once it has accepted so many in a row.
-    Accepts(SocketAddr, u8),
+    /// Does the port accept TCP connections?
+    Accepts(SocketAddr),
+    /// Has the port accepted so many connections in a row yet? Once it has, the probe ends.
+    AcceptsInARow(SocketAddr, usize),
     /// Does the port accept connections from the node with this address?
     FromNode(IpAddr, SocketAddr),
     /// Does a front whose backends answer also accept a client's connection from there? Where no

@@ -62,7 +62,7 @@ impl Pod {
             return;
         }
         let cadence = Cadence::paced(0, context.team_of(service));
-        self.outcome = reads.probe(Probe::Accepts(front.socket(), 1), cadence);
+        self.outcome = reads.probe(Probe::Accepts(front.socket()), cadence);
         self.health = match self.outcome {
             None => Health::UNOBSERVED,
             Some(ProbeResult::Up) => Health::READY,

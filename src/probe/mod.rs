@@ -71,8 +71,12 @@ async fn run(
     let port = |target, from, cadence| PortWatch::new(target, from, &prober, &pacer, cadence);
     match probe {
         Probe::Health(target) => health::watch(target, &prober, &pacer, cadence, report).await,
-        Probe::Accepts(target, times) => port(target, None, cadence).watch(times, &report).await,
-        Probe::FromNode(_, target) => port(target, None, cadence).watch(1, &report).await,
+        Probe::Accepts(target) | Probe::FromNode(_, target) => {
+            port(target, None, cadence).watch(&report).await
+        }
+        Probe::AcceptsInARow(target, times) => {
+            port(target, None, cadence).until_accepted_in_a_row(times, &report).await
+        }
         Probe::Path(from, target) => {
             port(target, Some(from), cadence).watch_path(from, &report).await
         }
@@ -84,11 +88,11 @@ fn count(load: &mut Load, probe: &Probe, cadence: Cadence, change: fn(&mut usize
     match (probe, cadence) {
         (_, Cadence::EverySecond) => {}
         (Probe::Path(..), _) => change(&mut load.paths),
-        (Probe::Accepts(..), _) if cadence.turn().position == 0 => {
+        (Probe::Accepts(_), _) if cadence.turn().position == 0 => {
             change(&mut load.paced);
             change(&mut load.subjects);
         }
-        (Probe::Accepts(..) | Probe::FromNode(..) | Probe::Health(_), _) => change(&mut load.paced),
+        _ => change(&mut load.paced),
     }
 }
 
@@ -132,7 +136,9 @@ impl Probes {
                 Probe::Path(Vantage::Node(node), _) | Probe::FromNode(node, _) => {
                     self.nodes.get(node).cloned()
                 }
-                Probe::Health(_) | Probe::Accepts(..) => new.prober.clone(),
+                Probe::Health(_) | Probe::Accepts(_) | Probe::AcceptsInARow(..) => {
+                    new.prober.clone()
+                }
             };
             match (cadence, prober) {
                 (Some(cadence), Some(prober)) => self.start(*probe, *cadence, &prober),

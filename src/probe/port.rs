@@ -67,10 +67,9 @@ impl<'a> PortWatch<'a> {
         Self { target, prober, pacer, group, team: None, is_path, cadence, is_flaky, failure }
     }
 
-    /// The port counts as up once it has accepted `times` connections in a row.
-    pub async fn watch(&mut self, times: u8, report: &impl Fn(ProbeResult)) {
+    pub async fn watch(&mut self, report: &impl Fn(ProbeResult)) {
         loop {
-            self.report_success(times, report).await;
+            self.report_success(report).await;
             self.report_failure(report).await;
         }
     }
@@ -89,15 +88,32 @@ impl<'a> PortWatch<'a> {
             report(ProbeResult::Up);
             self.report_failure(report).await;
         }
-        self.watch(1, report).await;
+        self.watch(report).await;
+    }
+
+    /// Reports each failure, and starts counting again. No attempt is hedged: the extra one would go
+    /// to another node, and hide the one that is silent.
+    pub async fn until_accepted_in_a_row(&self, times: usize, report: &impl Fn(ProbeResult)) {
+        let (since, mut accepted) = (Instant::now(), 0);
+        while accepted < times {
+            match self.attempt().await {
+                Some(ProbeResult::Up) => accepted += 1,
+                outcome => {
+                    accepted = 0;
+                    outcome.into_iter().for_each(report);
+                    self.pause_after_failure(since).await;
+                }
+            }
+        }
+        report(ProbeResult::Up);
     }
 
     /// Boxed, because most ports spend most of their time waiting for their next turn.
-    async fn report_success(&self, times: u8, report: &impl Fn(ProbeResult)) {
+    async fn report_success(&self, report: &impl Fn(ProbeResult)) {
         Box::pin(async {
             tokio::select! {
                 biased;
-                () = self.until_it_accepts(times, report) => {}
+                () = self.until_it_accepts(report) => {}
                 never = self.first_verdict(report) => match never {},
             }
         })
@@ -112,16 +128,14 @@ impl<'a> PortWatch<'a> {
         report(failure);
     }
 
-    async fn until_it_accepts(&self, times: u8, report: &impl Fn(ProbeResult)) {
+    async fn until_it_accepts(&self, report: &impl Fn(ProbeResult)) {
         let mut cadence = self.cadence.clone();
-        let (mut since, mut accepted, mut contrary) = (Instant::now(), 0, 0);
-        while accepted < times {
+        let (mut since, mut contrary) = (Instant::now(), 0);
+        loop {
             let outcome = self.hedged_attempt(since).await;
             if outcome == Some(ProbeResult::Up) {
-                accepted += 1;
-                continue;
+                return;
             }
-            accepted = 0;
             if let (Some(new), Some(reported)) = (outcome, self.failure.lock().as_mut()) {
                 // A node rate-limits its ICMP errors, so a few timeouts between refusals change nothing.
                 contrary = if new == *reported { 0 } else { contrary + 1 };

@@ -86,7 +86,8 @@ fn paced(revision: u64) -> Cadence {
 impl Lab {
     fn start(&self, probe: Probe, cadence: Cadence) -> (watch::Sender<Cadence>, Task) {
         let (Probe::Health(target)
-        | Probe::Accepts(target, _)
+        | Probe::Accepts(target)
+        | Probe::AcceptsInARow(target, _)
         | Probe::FromNode(_, target)
         | Probe::Path(_, target)) = probe;
         let (sender, receiver) = watch::channel(cadence);
@@ -105,7 +106,7 @@ impl Lab {
         let targets = (0..count).flat_map(|port| [(0, at(2, port)), (1, at(3, port))]);
         let start = |(turn, target): (_, SocketAddr)| {
             self.start(
-                Probe::Accepts(target, 1),
+                Probe::Accepts(target),
                 Cadence::paced(0, target.port().into()).in_turn(turn, 2),
             )
         };
@@ -141,7 +142,7 @@ async fn one_failed_health_check_is_forgiven_and_two_in_a_row_are_not() {
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_that_cannot_be_sent_says_nothing_about_the_node() {
-    for probe in [Probe::Health(at(2, 0)), Probe::Accepts(at(2, 0), 1)] {
+    for probe in [Probe::Health(at(2, 0)), Probe::Accepts(at(2, 0))] {
         let lab = Lab::default();
         let _probe = lab.start(probe, paced(0));
         lab.answer(&[Up], 500).await;
@@ -152,7 +153,7 @@ async fn a_probe_that_cannot_be_sent_says_nothing_about_the_node() {
 #[tokio::test(start_paused = true)]
 async fn a_new_port_is_asked_eagerly_and_any_old_one_every_five_seconds() {
     let lab = Lab::default();
-    let _probe = lab.start(Probe::Accepts(at(2, 0), 3), paced(0));
+    let _probe = lab.start(Probe::Accepts(at(2, 0)), paced(0));
     assert_eq!(lab.answer(&[Refused], 990).await, None);
     assert_eq!(lab.answer(&[Refused], 4510).await, Some(Refused));
     assert_eq!(lab.take_attempts(), 201 + 8);
@@ -161,6 +162,16 @@ async fn a_new_port_is_asked_eagerly_and_any_old_one_every_five_seconds() {
         lab.take_attempts();
         lab.answer(&[answer], 50_000).await;
         assert_eq!(lab.take_attempts(), 10);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_node_of_two_that_fails_breaks_every_run_of_connections() {
+    for failure in [Down, Refused] {
+        let lab = Lab::default();
+        let _probe = lab.start(Probe::AcceptsInARow(at(2, 0), 16), paced(0));
+        assert_eq!(lab.answer(&[Up, failure], 4000).await, Some(failure));
+        assert_eq!(lab.answer(&[Up], 2000).await, Some(Up));
     }
 }
 
@@ -182,8 +193,7 @@ async fn one_good_pod_among_three_keeps_a_node_port_up_for_hours() {
         *lab.answers.lock() = (0..50_000).map(|_| [bad, bad, Up][random.usize(..3)]).collect();
         let (_sender, cadence) = watch::channel(paced(0));
         let report = |verdict| assert!(matches!(verdict, Up | Lossy));
-        let probe =
-            run(Probe::Accepts(at(2, 0), 1), lab.prober(), lab.pacer.clone(), cadence, report);
+        let probe = run(Probe::Accepts(at(2, 0)), lab.prober(), lab.pacer.clone(), cadence, report);
         tokio::time::timeout(Duration::from_secs(2 * 3600), probe).await.unwrap_err();
         assert!(lab.take_attempts() > 1400);
     }
@@ -192,7 +202,7 @@ async fn one_good_pod_among_three_keeps_a_node_port_up_for_hours() {
 #[tokio::test(start_paused = true)]
 async fn a_node_port_with_one_bad_pod_is_lossy_until_that_is_mended() {
     let lab = Lab::default();
-    let _probe = lab.start(Probe::Accepts(at(2, 0), 1), paced(0));
+    let _probe = lab.start(Probe::Accepts(at(2, 0)), paced(0));
     assert_eq!(lab.answer(&[Up], 10_000).await, Some(Up));
     assert_eq!(lab.answer(&[Up, Up, Refused], 20_000).await, Some(Lossy));
     assert_eq!(lab.answer(&[Up], 10_000).await, Some(Up));
@@ -207,7 +217,7 @@ async fn one_bad_pod_among_thirty_keeps_a_node_port_lossy_without_a_break() {
     let verdicts = Shared::<Vec<ProbeResult>>::default();
     let (_sender, cadence) = watch::channel(paced(0));
     let report = |verdict| verdicts.lock().push(verdict);
-    let probe = run(Probe::Accepts(at(2, 0), 1), lab.prober(), lab.pacer.clone(), cadence, report);
+    let probe = run(Probe::Accepts(at(2, 0)), lab.prober(), lab.pacer.clone(), cadence, report);
     tokio::time::timeout(Duration::from_secs(3600), probe).await.unwrap_err();
     verdicts.lock().dedup();
     assert_eq!(*verdicts.lock(), [Up, Lossy]);

@@ -117,7 +117,7 @@ impl ProxyPlanner<'_> {
         };
         let number = self.socket(port, listen, plan)?;
         let cadence = Cadence::paced(number.into(), team);
-        match self.reads.probe(Probe::Accepts(front.socket(), 1), cadence) {
+        match self.reads.probe(Probe::Accepts(front.socket()), cadence) {
             None => plan.is_pending = true,
             Some(ProbeResult::Up) => {}
             Some(failure) => {

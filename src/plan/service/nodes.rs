@@ -80,7 +80,7 @@ impl<'a> Host<'a> {
 
     /// The health check also fails when only kube-proxy is unwell, so a bare connection must fail too.
     pub fn is_silent(&self, reads: &mut Reads<'_>) -> bool {
-        [Probe::Health(self.health_target()), Probe::Accepts(self.health_target(), 1)]
+        [Probe::Health(self.health_target()), Probe::Accepts(self.health_target())]
             .into_iter()
             .all(|probe| reads.probe(probe, Cadence::EverySecond) == Some(ProbeResult::Down))
     }

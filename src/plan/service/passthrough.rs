@@ -7,8 +7,12 @@ use super::port::{PortPlan, PortState};
 use super::port_health::Trust;
 use super::readiness::SYNC_PENDING;
 use super::stage::Stage;
-use crate::model::{Backend, Front, Policy, ProbeResult, Reason, Routing};
+use crate::model::{Backend, Front, Policy, Probe, ProbeResult, Reason, Routing};
 use crate::plan::{paths, pod_health};
+
+/// A probe gets its node at random. With so many connections for each further node, a given node gets
+/// none of them once in 65,000 times at most.
+const CONNECTIONS_PER_NODE: usize = 16;
 
 impl ServicePlanner<'_, '_> {
     pub(super) fn pass_through(&mut self, port: &mut PortPlan<'_>) {
@@ -67,15 +71,30 @@ impl ServicePlanner<'_, '_> {
             return PortState::Pending(SYNC_PENDING.to_owned());
         };
         let target = port.front.socket();
-        let mut outcome = self.accepts(target, 1);
-        if !was_proven {
-            // A probe cannot pick its node here, so at first it goes often enough to meet them all.
-            let times = u8::try_from(port.backends.len() * 6).unwrap_or(u8::MAX) - 5;
-            let on_all_nodes = self.accepts(target, times);
-            outcome = if outcome == Some(ProbeResult::Up) { on_all_nodes } else { outcome };
+        let mut outcome = self.accepts(target);
+        port.is_proven = was_proven;
+        if !was_proven && outcome == Some(ProbeResult::Up) {
+            outcome = self.probe_all_nodes(port);
         }
-        port.is_proven = was_proven || outcome == Some(ProbeResult::Up);
         PortState::of_probe(target, outcome)
+    }
+
+    /// Finds out whether every node knows an address that one has answered for. Returns `None` until
+    /// the probe has said.
+    fn probe_all_nodes(&mut self, port: &mut PortPlan<'_>) -> Option<ProbeResult> {
+        let times = CONNECTIONS_PER_NODE * (port.backends.len() - 1);
+        let probe = Probe::AcceptsInARow(port.front.socket(), times);
+        port.is_proven =
+            times == 0 || self.proxy.reads.probe(probe, self.cadence)? == ProbeResult::Up;
+        if !port.is_proven {
+            let observed = format!(
+                "some connections to port {} fail, as when kube-proxy is late on one node or one pod is down",
+                port.front.port
+            );
+            self.findings.straggler.get_or_insert_with(|| observed.clone());
+            self.findings.partial_failures.push(Reason::NoAnswer.because(observed));
+        }
+        Some(ProbeResult::Up)
     }
 
     /// Tells whether the port can be probed through its address.
@@ -92,7 +111,7 @@ impl ServicePlanner<'_, '_> {
         }
         let mut node_ports = port.node_ports(port.backends.iter().map(|own| own.next_hop()));
         if port.is_tcp() {
-            node_ports.retain(|backend| match self.accepts(backend.shown_as(&port.front), 1) {
+            node_ports.retain(|backend| match self.accepts(backend.shown_as(&port.front)) {
                 Some(outcome) => outcome == ProbeResult::Up,
                 None => earlier.contains(backend),
             });

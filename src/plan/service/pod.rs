@@ -26,7 +26,7 @@ impl ServicePlanner<'_, '_> {
             port.state = PortState::Failing("none of its endpoints can be reached".to_owned());
         } else if self.can_probe_by_address(port) && !self.is_observed() {
             // Only the rules know the way to a pod, so the probe goes through the address.
-            let outcome = self.accepts(port.front.socket(), 1);
+            let outcome = self.accepts(port.front.socket());
             port.state = PortState::of_probe(port.front.socket(), outcome);
             if pod_health::one_answers(&pods) {
                 self.findings.advice = Some(paths::BLOCKED_HERE);
@@ -70,7 +70,7 @@ impl ServicePlanner<'_, '_> {
         };
         let health = pod_health::sum_up(&pods);
         if health.state == State::Degraded {
-            self.findings.bad_pods.extend(health.problems);
+            self.findings.partial_failures.extend(health.problems);
         }
         choice.refused.into_iter().for_each(|problem| self.balancer.add_problem(problem));
         if let Some(node_problem) = choice.node_problem {

@@ -20,8 +20,8 @@ pub enum Trust {
 }
 
 impl ServicePlanner<'_, '_> {
-    pub(super) fn accepts(&mut self, target: SocketAddr, times: u8) -> Option<ProbeResult> {
-        self.proxy.reads.probe(Probe::Accepts(target, times), self.cadence)
+    pub(super) fn accepts(&mut self, target: SocketAddr) -> Option<ProbeResult> {
+        self.proxy.reads.probe(Probe::Accepts(target), self.cadence)
     }
 
     /// Translates each connection to a node's address and NodePort.
@@ -62,7 +62,7 @@ impl ServicePlanner<'_, '_> {
         }
         let mut nodes = self.context.nodes.without_endpoints(port, &mut self.proxy.reads);
         nodes.retain(|node| {
-            let outcome = self.accepts(SocketAddr::new(*node, node_port), 1);
+            let outcome = self.accepts(SocketAddr::new(*node, node_port));
             self.findings.endpoints_pending |= outcome.is_none();
             port.is_up(outcome, *node)
         });
@@ -106,14 +106,14 @@ impl ServicePlanner<'_, '_> {
                 (Policy::Cluster, false) => self.cadence.in_turn(position, port.backends.len()),
                 _ => self.cadence,
             };
-            probed.push((target, self.proxy.reads.probe(Probe::Accepts(target, 1), cadence)));
+            probed.push((target, self.proxy.reads.probe(Probe::Accepts(target), cadence)));
         }
 
         if probed.iter().any(|(_, outcome)| *outcome == Some(ProbeResult::Up)) {
             port.state = PortState::Open;
-            let mut targets = probed.iter().map(|(target, _)| Probe::Accepts(*target, 1));
+            let mut targets = probed.iter().map(|(target, _)| Probe::Accepts(*target));
             if targets.any(|probe| self.proxy.reads.is_lossy(probe)) {
-                self.findings.bad_pods.push(Reason::NoAnswer.because(format!(
+                self.findings.partial_failures.push(Reason::NoAnswer.because(format!(
                     "some connections to port {} get no answer behind its NodePort, as when one pod \
                      is down; {MODE}: pod would name that pod and leave it out",
                     port.front.port

@@ -37,8 +37,8 @@ pub struct Findings<'a> {
     pub straggler: Option<String>,
     /// Where to look if no port answers.
     pub advice: Option<&'static str>,
-    /// Some pods do not answer, while others do.
-    pub bad_pods: Vec<Problem>,
+    /// Some connections fail while others work, as with one bad pod.
+    pub partial_failures: Vec<Problem>,
     pub admits_this_machine: bool,
     /// No probe can tell when kube-proxy has caught up.
     pub needs_sync_period: bool,
@@ -120,8 +120,8 @@ impl Findings<'_> {
         let exception =
             self.closed_ports().map(|ports| format!(", except on {ports}")).unwrap_or_default();
         let own = format!("{ANSWERS}{whom}{exception}");
-        let bad_pods = self.bad_pods.iter().map(|problem| &problem.message);
-        join_first(3, [&own].into_iter().chain(bad_pods), "; ")
+        let partial_failures = self.partial_failures.iter().map(|problem| &problem.message);
+        join_first(3, [&own].into_iter().chain(partial_failures), "; ")
     }
 
     /// Returns what keeps a Service that is reachable from being ready.
@@ -131,7 +131,11 @@ impl Findings<'_> {
             .map(|ports| Reason::NoAnswer.because(format!("no answer on {ports}")));
         let ranges = (!self.admits_this_machine)
             .then(|| Reason::MachineLeftOut.because("its source ranges leave this machine out"));
-        closed.into_iter().chain(self.bad_pods.iter().unique().cloned()).chain(ranges).collect()
+        closed
+            .into_iter()
+            .chain(self.partial_failures.iter().unique().cloned())
+            .chain(ranges)
+            .collect()
     }
 }
 

@@ -45,7 +45,7 @@ impl ServicePlanner<'_, '_> {
             None if !self.can_probe(port) || port.state.why_closed().is_some() => {
                 return PortState::Unchecked;
             }
-            None => match self.accepts(front.socket(), 1) {
+            None => match self.accepts(front.socket()) {
                 None => return starting,
                 Some(ProbeResult::Up) => return PortState::Open,
                 Some(failure) => format!(

@@ -199,9 +199,7 @@ impl World {
     }
 
     fn node_port(&mut self, node: &str, port: u16, outcome: ProbeResult) {
-        self.observations
-            .probes
-            .insert(Probe::Accepts(SocketAddr::new(ip(node), port), 1), outcome);
+        self.observations.probes.insert(Probe::Accepts(SocketAddr::new(ip(node), port)), outcome);
     }
 
     fn after(&mut self, milliseconds: u64) -> &mut Self {

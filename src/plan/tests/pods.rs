@@ -30,7 +30,7 @@ impl World {
 
     fn address_is(&mut self, outcome: ProbeResult) {
         let front = self.frontends("web")[0].0;
-        self.observations.probes.insert(Probe::Accepts(front.socket(), 1), outcome);
+        self.observations.probes.insert(Probe::Accepts(front.socket()), outcome);
     }
 }
 

@@ -83,7 +83,7 @@ fn an_edit_of_the_target_port_has_the_node_ports_checked_again() {
     assert_eq!(world.plan.clusters["a"].subscriptions.probes, before);
     world.web_slice().ports[0].1 = Port::tcp(9);
     world.replan();
-    let probe = Probe::Accepts(BOTH[0].parse().unwrap(), 1);
+    let probe = Probe::Accepts(BOTH[0].parse().unwrap());
     assert_ne!(world.plan.clusters["a"].subscriptions.probes[&probe], before[&probe]);
 }
 
@@ -209,7 +209,7 @@ fn probes_leave_room_for_a_short_affinity_to_expire() {
     world.edit("web").affinity = Some(30);
     world.replan();
     let cadence =
-        world.plan.clusters["a"].subscriptions.probes[&Probe::Accepts(BOTH[0].parse().unwrap(), 1)];
+        world.plan.clusters["a"].subscriptions.probes[&Probe::Accepts(BOTH[0].parse().unwrap())];
     assert!(
         matches!(cadence, Cadence::Paced { shortest_pause, .. } if shortest_pause.as_secs() > 30)
     );

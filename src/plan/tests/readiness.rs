@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::State;
 
 fn with_pods() -> World {
     let mut world = World::new();
@@ -60,8 +61,9 @@ fn passthrough_is_published_at_once_and_probed_through_its_own_address() {
     let address = world.publish("web").addresses().next().unwrap();
     world.replan();
     assert!(!world.after(1500).publish("web").is_reachable());
-    for (times, is_reachable) in [(1, false), (7, true)] {
-        let probe = Probe::Accepts(SocketAddr::new(address, 80), times);
+    let front = SocketAddr::new(address, 80);
+    let on_all_nodes = Probe::AcceptsInARow(front, 16);
+    for (probe, is_reachable) in [(Probe::Accepts(front), false), (on_all_nodes, true)] {
         world.observations.probes.insert(probe, ProbeResult::Up);
         assert_eq!(world.publish("web").is_reachable(), is_reachable);
     }
@@ -70,13 +72,28 @@ fn passthrough_is_published_at_once_and_probed_through_its_own_address() {
     assert!(world.after(60_000).publish("web").is_reachable());
     world.health(NODES[1], 10256, ProbeResult::Up);
     world.accept(NODES[1]);
-    world.observations.probes.remove(&Probe::Accepts(SocketAddr::new(address, 80), 7));
+    world.observations.probes.remove(&on_all_nodes);
     assert!(world.publish("web").is_reachable());
-    world
-        .observations
-        .probes
-        .insert(Probe::Accepts(SocketAddr::new(address, 80), 1), ProbeResult::Down);
+    world.observations.probes.insert(Probe::Accepts(front), ProbeResult::Down);
     assert!(!world.publish("web").is_reachable());
+}
+
+#[test]
+fn passthrough_waits_five_seconds_for_a_late_node_and_is_degraded_until_it_answers() {
+    let mut world = with_pods();
+    world.settings.mode = Mode::Passthrough;
+    let front = SocketAddr::new(world.publish("web").addresses().next().unwrap(), 80);
+    let on_all_nodes = Probe::AcceptsInARow(front, 16);
+    world.replan();
+    world.after(1500).replan();
+    world.observations.probes.insert(Probe::Accepts(front), ProbeResult::Up);
+    world.observations.probes.insert(on_all_nodes, ProbeResult::Down);
+    let state = |world: &mut World| world.planned("web").plan.readiness.health.state;
+
+    assert_eq!(state(world.after(3499)), State::Pending);
+    assert_eq!(state(world.after(1)), State::Degraded);
+    world.observations.probes.insert(on_all_nodes, ProbeResult::Up);
+    assert_eq!(state(&mut world), State::Ready);
 }
 
 #[test]
@@ -161,7 +178,7 @@ fn node_ports_that_accept_stand_in_for_passthrough_and_do_not_make_it_reachable(
     world.settings.mode = Mode::Passthrough;
     world.accept(NODES[1]);
     let address = world.publish("web").addresses().next().unwrap();
-    let through_address = Probe::Accepts(SocketAddr::new(address, 80), 1);
+    let through_address = Probe::Accepts(SocketAddr::new(address, 80));
     world.replan();
 
     assert_eq!(world.after(1499).backends("web"), ["172.18.0.3:30080"]);

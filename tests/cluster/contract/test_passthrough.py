@@ -111,6 +111,20 @@ def test_a_connection_that_comes_before_kube_proxy_waits_for_it(main):
         assert host.http(service.address(family)).pod in names(main.backends)
 
 
+def test_a_node_that_has_not_learnt_the_address_keeps_it_from_being_ready(main):
+    service = main.service()
+    address = service.reachable()
+
+    with unknown_to_kube_proxy(main.workers[0], address, "tcp"):
+        service.annotate({MODE: "passthrough"})
+        wait_for(lambda: service.condition()["status"] == "False", "the mode to change")
+        service.reachable()
+        assert "some connections to port 80/tcp fail" in service.condition()["message"]
+
+    wait_for(lambda: "fail" not in service.condition()["message"], "every node to answer")
+    assert pods_reached(address) == names(main.backends)
+
+
 def test_a_packet_that_a_node_sends_back_does_not_go_round_again(second):
     """The node masquerades it, so it returns with the node's address as its source."""
     addresses = reachable_addresses(second.service(tcp(80), udp(53), **PASSTHROUGH | DUAL_STACK))
@@ -118,7 +132,7 @@ def test_a_packet_that_a_node_sends_back_does_not_go_round_again(second):
 
     for address in addresses:
         assert host.udp(address).pod in names(second.backends)
-        with unknown_to_kube_proxy(second.control_plane, address) as arrivals:
+        with unknown_to_kube_proxy(second.control_plane, address, "udp") as arrivals:
             assert outcome(host.udp, address) == "silent"
             arrived[address] = arrivals()
 

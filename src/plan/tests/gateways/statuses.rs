@@ -38,7 +38,7 @@ fn a_route_keeps_the_entries_of_other_controllers_and_is_written_only_when_it_di
 #[test]
 fn programmed_waits_for_an_answer_and_says_what_was_observed_without_one() {
     let mut world = world();
-    let probe = Probe::Accepts(world.gate().frontends[0].0.socket(), 1);
+    let probe = Probe::Accepts(world.gate().frontends[0].0.socket());
     world.observations.probes.remove(&probe);
     world.replan();
     let (balancer, gateway) = world.planned_gate();
@@ -178,7 +178,7 @@ fn a_portmap_is_a_slot_unless_the_forwarder_cannot_reach_the_proxy() {
     };
     assert_eq!(portmaps(&world.gate()), (1, "80/tcp=127.0.0.1:5000".to_owned()));
 
-    let probe = Probe::Accepts(world.gate().frontends[0].0.socket(), 1);
+    let probe = Probe::Accepts(world.gate().frontends[0].0.socket());
     world.observations.probes.insert(probe, ProbeResult::Down);
     assert_eq!(portmaps(&world.gate()), (0, "80/tcp=127.0.0.1:40000".to_owned()));
 }

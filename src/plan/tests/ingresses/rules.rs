@@ -252,7 +252,7 @@ fn a_location_prefers_a_backend_that_has_answered_to_one_not_yet_probed() {
     let upstreams = world.settle().upstreams.clone();
     let probe_of = |name: &str| {
         let upstream = upstreams.values().find(|upstream| upstream.name == name).unwrap();
-        Probe::Accepts(upstream.endpoints.as_ref().unwrap()[0].front.socket(), 1)
+        Probe::Accepts(upstream.endpoints.as_ref().unwrap()[0].front.socket())
     };
     let (of_root, of_app) = (probe_of("default/other:80"), probe_of("default/web:80"));
 

@@ -9,22 +9,26 @@ KUBE_PROXY_HEALTH_PORT = 10256
 
 
 def blocked_port(node, port, verdict="reject with tcp reset"):
-    """Acts before kube-proxy's rules, so it works on a NodePort too."""
+    """Acts before kube-proxy's rules, so it works on a NodePort too.
+
+    It stops only SYNs. kube-proxy masquerades to any port, so a pod's reply may go to this one.
+    """
     hook = "type filter hook prerouting priority raw"
-    return nft_table(node, f"chain block {{ {hook}; tcp dport {port} {verdict}; }}")
+    rule = f"tcp dport {port} tcp flags syn / syn,ack {verdict}"
+    return nft_table(node, f"chain block {{ {hook}; {rule}; }}")
 
 
 @contextmanager
-def unknown_to_kube_proxy(node, address):
-    """The node routes datagrams for the address onwards. Gives a count of those that it gets."""
+def unknown_to_kube_proxy(node, address, protocol):
+    """The node routes packets for the address onwards. Gives a count of those that it gets."""
     ip = "ip6" if ":" in address else "ip"
-    datagrams = f"{ip} daddr {address} meta l4proto udp"
+    packets = f"{ip} daddr {address} meta l4proto {protocol}"
     # The first translation ends a packet's way through the nat chains, even if it changes nothing.
     chains = f"""
-        chain tally {{ type filter hook prerouting priority raw; {datagrams} counter; }}
+        chain tally {{ type filter hook prerouting priority raw; {packets} counter; }}
         chain skip {{
             type nat hook prerouting priority -150
-            {datagrams} dnat {ip} to {address}
+            {packets} dnat {ip} to {address}
         }}"""
 
     def arrivals():
