@@ -11,6 +11,7 @@ use ipnet::IpNet;
 use tokio::sync::OnceCell;
 
 use super::connect::{self, Outcome, Path};
+use super::state::END_FAULTS;
 use super::{Diagnosis, Finding, Status};
 use crate::daemon::{Installed, Survey};
 use crate::forward::routing::Route;
@@ -70,7 +71,10 @@ impl<'a> Balancers<'a> {
             return diagnosis.note("rules", "", finding);
         };
         let (report, published) = (survey.report_on(&served.owner), served.published());
-        let hops = Hops { balancer: &served.balancer, network, report, published, installed };
+        let balancer = &served.balancer;
+        let id = balancer.owner.clone().into();
+        let has_fault = survey.report().is_some_and(|all| all.faults_on(&id).next().is_some());
+        let hops = Hops { balancer, network, report, published, installed, has_fault };
 
         diagnosis.note("rules", "", hops.rules())?;
         if hops.published.portmaps.is_some() || installed.access != Access::Direct {
@@ -91,6 +95,7 @@ struct Hops<'a> {
     report: Option<&'a BalancerReport>,
     published: Published,
     installed: &'a Installed,
+    has_fault: bool,
 }
 
 impl Hops<'_> {
@@ -154,7 +159,7 @@ impl Hops<'_> {
         portmaps.retain(|port, _| self.is_tried(*port));
         let attempts = self.attempt_all(portmaps.into_values(), Path::Relayed).await;
         let help = if self.report.is_some() { RETRY.to_owned() } else { start() };
-        let finding = judge(&attempts, self.has_answered(), &help);
+        let finding = self.judge(&attempts, &help);
         self.kept_out().filter(|_| finding.status == Status::Failed).unwrap_or(finding)
     }
 
@@ -218,7 +223,7 @@ impl Hops<'_> {
             "look for a firewall that stops it".to_owned()
         };
         let attempts = self.attempt_all(self.tried().map(|(front, _)| front.socket()), path).await;
-        let finding = judge(&attempts, self.has_answered(), &help);
+        let finding = self.judge(&attempts, &help);
         // A port may have no NodePort, so this can be the first hop to find it closed.
         if finding.status == Status::Failed
             && self.tried().all(|(_, frontend)| frontend.routing != Routing::ORDINARY)
@@ -246,9 +251,14 @@ impl Hops<'_> {
         join_all(targets.map(attempt)).await
     }
 
-    /// Tells whether the daemon's own probes, which cross the relays, get their answer.
-    fn has_answered(&self) -> bool {
-        self.report.is_some_and(|report| report.state.answers())
+    fn judge(&self, attempts: &[(SocketAddr, Outcome)], help: &str) -> Finding {
+        // The daemon's own probes cross the relays, and are spared the faults.
+        let has_answered = self.report.is_some_and(|report| report.state.answers());
+        let mut finding = judge(attempts, has_answered, help);
+        if finding.status == Status::Failed && has_answered && self.has_fault {
+            finding.help = Some(format!("the fault above may be the cause; {END_FAULTS}"));
+        }
+        finding
     }
 
     /// A port that is known to be closed has a finding already. The daemon's probes come first.

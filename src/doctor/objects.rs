@@ -57,11 +57,11 @@ impl<'a> Walker<'a> {
         id: &ObjectId,
         chosen: &Chosen,
     ) -> Option<()> {
+        state::note_faults(diagnosis, self.survey.report(), id);
         if let Some((report, host)) = self.survey.report().zip(chosen.host.as_deref())
             && let Some(finding) = state::of_dead_host(report, id, host)
         {
-            let subject = id.owner().map_or(id.to_string(), |owner| owner.to_string());
-            return diagnosis.note(state::hop_of(id.kind), subject, finding);
+            return diagnosis.note(state::hop_of(id.kind), state::subject_of(id), finding);
         }
         let Some(owner) = id.owner() else {
             return self.route(diagnosis, id, chosen).await;
@@ -129,8 +129,9 @@ impl<'a> Walker<'a> {
         for gateway in route.parents() {
             if let Some(served) = self.survey.served(&gateway)
                 && chosen.are_named
-                && !chosen.ids.contains(&gateway.into())
+                && !chosen.ids.contains(&gateway.clone().into())
             {
+                state::note_faults(diagnosis, self.survey.report(), &gateway.into());
                 self.balancers.walk(diagnosis, served).await;
             }
         }

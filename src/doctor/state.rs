@@ -83,6 +83,20 @@ pub fn of_dead_host(report: &Report, id: &ObjectId, host: &str) -> Option<Findin
     Some(Finding::failed(report.why_host_fails(id, host, message)?, describe_help(id)))
 }
 
+pub const END_FAULTS: &str = "`kindlb fault --clear` ends it";
+
+/// Faults spare the probes, so the state does not show them. A request meets them, and so does a relayed connection.
+pub fn note_faults(diagnosis: &mut Diagnosis, report: Option<&Report>, id: &ObjectId) {
+    for fault in report.into_iter().flat_map(|report| report.faults_on(id)) {
+        let detail = format!("`kindlb fault` has set {}", fault.fault);
+        diagnosis.note("fault", subject_of(id), Finding::warning(detail, Some(END_FAULTS.into())));
+    }
+}
+
+pub fn subject_of(id: &ObjectId) -> String {
+    id.owner().map_or(id.to_string(), |owner| owner.to_string())
+}
+
 /// Notes the state, unless it is ready, and then each Warning that adds to it.
 pub fn note(
     diagnosis: &mut Diagnosis,

@@ -63,6 +63,12 @@ impl FaultReport {
 }
 
 impl Report {
+    /// Yields the object's faults that are in force.
+    pub fn faults_on<'a>(&'a self, id: &'a ObjectId) -> impl Iterator<Item = &'a FaultReport> {
+        let is_on_it = |fault: &&FaultReport| fault.target().as_ref() == Some(id);
+        self.faults.iter().filter(is_on_it).filter(|fault| fault.problem.is_none())
+    }
+
     /// Yields every Service, Gateway and Ingress that is served.
     pub fn balancers(&self) -> impl Iterator<Item = (Owner, &BalancerReport)> {
         let services = self.services.iter().map(|service| (OwnerKind::Service, service));

@@ -144,6 +144,9 @@ impl<'a> UrlWalk<'a> {
             let finding = self.judge_rule(unmatched, url);
             return self.diagnosis.note("route", &served.balancer.owner, finding);
         }
+        for own in [Some(id.clone()), destination.route()].into_iter().flatten() {
+            state::note_faults(&mut self.diagnosis, survey.report(), &own);
+        }
         let service = self.walker.service(owner).filter(|_| owner.kind == OwnerKind::Service);
         match &service {
             Some(service) => service.hops(&mut self.diagnosis).await?,

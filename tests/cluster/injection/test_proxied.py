@@ -2,6 +2,7 @@
 
 import pytest
 
+from cli.support import doctor
 from gateway.support.objects import rule
 from gateway.support.traffic import answer, get
 from harness import ingress
@@ -56,6 +57,19 @@ def test_a_route_has_its_fault_to_itself(desk, gateway):
 
     assert get(desk.client, address, "/")[0] == 418
     assert get(desk.client, address, "/other")[0] == 200
+
+
+def test_doctor_names_a_routes_fault_where_it_applies(desk, gateway):
+    def warnings(subject):
+        return [check.hop for check in doctor.problems(desk.shell, subject)]
+
+    address, route = gateway.programmed(), f"httproute/{gateway.shop.name}"
+
+    desk.fault(route, "--status=503")
+
+    assert warnings(route) == ["fault"]
+    assert warnings(f"http://{address}/") == ["fault", "request"]
+    assert warnings(f"http://{address}/other") == []
 
 
 def test_a_pod_with_a_fault_runs_into_the_timeout_of_its_rule(second, api, desk):

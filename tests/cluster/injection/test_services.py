@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from cli.support import doctor
 from harness.clients import host
 from harness.commands import run
 from harness.manifests import DUAL_STACK, ECHO, tcp, udp
@@ -105,6 +106,18 @@ def test_a_blackhole_silences_open_connections_and_no_probe_hides_it(desk, servi
 
         stream.settimeout(30)
         assert stream.recv(16) == b"echo"
+
+
+@each_way
+def test_doctor_names_the_fault_that_it_meets(desk, service, way):
+    desk.fault(service.name, "--reset=100%")
+
+    fault, *failures = doctor.problems(desk.shell, service.name)
+
+    assert (fault.hop, fault.detail) == ("fault", "`kindlb fault` has set reset 100%")
+    # With direct access its connection is a probe, which faults spare.
+    assert len(failures) == (way == "tunnel")
+    assert all("kindlb fault --clear" in failure.help for failure in failures)
 
 
 @pytest.mark.parametrize("way", ["host", "container"], indirect=True)
