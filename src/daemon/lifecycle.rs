@@ -153,8 +153,8 @@ impl Daemon {
         let links =
             Vec::from_iter(watches.inventory.networks.values().map(|own| link_name(&own.id)));
         drop(watches);
-        let has_containers = (environment.snapshots.networks.borrow().values())
-            .any(|network| network.forwarder == Some(ForwarderKind::Container));
+        let has_containers =
+            environment.snapshots.networks.borrow().values().any(|own| own.has_containers());
         let is_ours = networks.abort().await;
         let machine = machine.stop();
 

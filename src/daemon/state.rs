@@ -77,6 +77,14 @@ pub struct NetworkState {
     pub applied: Option<Applied>,
 }
 
+impl NetworkState {
+    pub fn has_containers(&self) -> bool {
+        let has_reservations = |segment: &Segment| !segment.site.reserved.is_empty();
+        self.forwarder == Some(ForwarderKind::Container)
+            || self.host_segment.as_ref().is_some_and(has_reservations)
+    }
+}
+
 /// How far a network's containers have carried out one pass.
 pub struct Applied {
     pub pass: Arc<Pass>,

@@ -1,5 +1,8 @@
 """A real kind cluster on a real, rootful Podman, through its Docker-compatible API."""
 
+import re
+from ipaddress import ip_address
+
 import pytest
 
 from harness import cluster, lab, netns
@@ -8,6 +11,7 @@ from harness.commands import run
 from harness.imitation import served
 from harness.manifests import UDP, tcp, udp
 from harness.observe import choice, failure, portmaps
+from harness.specs import IPS
 from harness.wait import wait_for
 
 from .containers import NODE_IMAGE
@@ -70,6 +74,28 @@ def test_an_address_answers(podman, launcher, place, flags, mode):
     assert choice(kindlb) == mode
     assert kindlb.stop() == 0
     wait_for(lambda: helpers() == "", "the containers to go")
+
+
+def test_a_reserved_address_answers_and_no_container_gets_it(podman, launcher, place):
+    def from_a_container(*command):
+        flags = "--rm", "--network=kind", "--cgroupns=private"
+        return beside_podman("podman", "run", *flags, lab.POD_IMAGE, *command)
+
+    def take_turn():
+        listing = from_a_container("ip", "-4", "-o", "address", "show", "eth0")
+        return ip_address(re.search(r"inet ([\d.]+)", listing)[1])
+
+    beside_podman("podman", "load", "--input", lab.built("images") / "pod.tar")
+    kindlb = launcher.serve(**place)
+    address = take_turn() + 3
+    service = podman.service(annotations={IPS: str(address)})
+    assert service.reachable() == str(address)
+
+    assert {take_turn() for _ in range(3)} == {address - 2, address - 1, address + 1}
+    assert host.http(str(address)).node == "podman-control-plane"
+    assert "podman-control-plane" in from_a_container("curl", "-sm10", f"http://{address}/")
+    assert kindlb.stop() == 0
+    assert helpers() == ""
 
 
 def test_portmaps_and_the_lock(podman, launcher, place):
