@@ -25,13 +25,13 @@ pub async fn join(
     let (mut from_client, mut to_client) = tokio::io::split(client);
     let (mut from_server, mut to_server) = tokio::io::split(server);
     let upload = async {
-        copy(&mut from_client, &mut to_server, |_, _| Ok(())).await?;
+        copy(&mut from_client, &mut to_server).await?;
         to_server.shutdown().await
     };
     let download = async {
         match delay {
             Some(delay) => Box::pin(copy_late(&mut from_server, &mut to_client, delay)).await?,
-            None => copy(&mut from_server, &mut to_client, |_, _| Ok(())).await?,
+            None => copy(&mut from_server, &mut to_client).await?,
         }
         to_client.shutdown().await
     };
@@ -45,7 +45,7 @@ pub async fn join_tcp(client: &mut TcpStream, server: &mut TcpStream) -> io::Res
         mut to: WriteHalf<'_>,
         has_one_ended: &AtomicBool,
     ) -> io::Result<()> {
-        copy(&mut from, &mut to, cork_if_last).await?;
+        copy_with(&mut from, &mut to, cork_if_last).await?;
         // The second direction needs no shutdown, because both sockets are about to close.
         if has_one_ended.swap(true, Ordering::Relaxed) { Ok(()) } else { to.shutdown().await }
     }
@@ -55,9 +55,16 @@ pub async fn join_tcp(client: &mut TcpStream, server: &mut TcpStream) -> io::Res
         .map(drop)
 }
 
+async fn copy(
+    from: &mut (impl AsyncRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    copy_with(from, to, |_, _| Ok(())).await
+}
+
 /// The buffer starts small, so that idle and chatty connections cost little, and grows for bulk.
 /// `on_drained` runs before the write of a read that has left nothing waiting.
-async fn copy<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
+async fn copy_with<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
     from: &mut R,
     to: &mut W,
     on_drained: impl Fn(&R, &W) -> io::Result<()>,

@@ -79,7 +79,7 @@ async fn relay(
     }
     let outcome = if detour.is_some_and(|detour| detour.delay.is_some()) {
         let delay = || config.lock().draw_delay().unwrap_or_default();
-        Box::pin(join(client, &mut server, Some(delay))).await
+        join(client, &mut server, Some(delay)).await
     } else {
         join_tcp(client, &mut server).await
     };

@@ -66,8 +66,7 @@ fn partial_ruleset(segments: &[Segment], include: impl Fn(&Front) -> bool) -> Ru
         add_site(&mut rules, segment);
         let (site, marks) = (&segment.site, &segment.site.marks());
         for (front, frontend) in segment.frontends.iter().filter(|(front, _)| include(front)) {
-            let name = Name::of_frontend(&frontend.owner, front);
-            FrontendRules { site, marks, front, frontend, name }.add_to(&mut rules);
+            FrontendRules::new(site, marks, front, frontend).add_to(&mut rules);
         }
     }
     for point in [HookPoint::Prerouting, HookPoint::Output] {

@@ -26,12 +26,12 @@ const MAX_BACKENDS_PER_CHAIN: usize = 16;
 const PROBED_BACKENDS: usize = 8;
 
 pub struct FrontendRules<'a> {
-    pub site: &'a Site,
+    site: &'a Site,
     /// Each node's passthrough mark.
-    pub marks: &'a BTreeMap<IpAddr, Mark>,
-    pub front: &'a Front,
-    pub frontend: &'a Frontend,
-    pub name: Name,
+    marks: &'a BTreeMap<IpAddr, Mark>,
+    front: &'a Front,
+    frontend: &'a Frontend,
+    name: Name,
 }
 
 /// A backend that packets can be sent to.
@@ -70,7 +70,16 @@ fn parts(choices: &[Choice]) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
-impl FrontendRules<'_> {
+impl<'a> FrontendRules<'a> {
+    pub fn new(
+        site: &'a Site,
+        marks: &'a BTreeMap<IpAddr, Mark>,
+        front: &'a Front,
+        frontend: &'a Frontend,
+    ) -> Self {
+        Self { site, marks, front, frontend, name: Name::of_frontend(&frontend.owner, front) }
+    }
+
     pub fn add_to(&self, rules: &mut Ruleset) {
         let Self { front, frontend, name, .. } = self;
         let family = front.family();

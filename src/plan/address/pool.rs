@@ -126,6 +126,16 @@ pub fn private_addresses(network: &Network, family: Family) -> impl Iterator<Ite
     probe.into_iter().chain(highest.filter(|free| !network.is_taken(*free)))
 }
 
+/// Returns the best of those for which `is_free` holds. The one for probes needs no asking.
+pub fn private_address(
+    network: &Network,
+    family: Family,
+    mut is_free: impl FnMut(IpAddr) -> bool,
+) -> Option<IpAddr> {
+    let probe = probe_address(network);
+    private_addresses(network, family).find(|address| Some(*address) == probe || is_free(*address))
+}
+
 /// Returns the address for the proxy's network namespace: the highest free one below the default
 /// pool, which the engine comes to last.
 pub fn namespace_address(

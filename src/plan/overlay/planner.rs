@@ -12,7 +12,7 @@ use crate::model::{
     Backend, Balancer, Detour, Failure, Front, Frontend, Interception, Network, Observations,
     Owner, Port, RelaySocket, Routing, Sources, Target, Weights, push_unique,
 };
-use crate::plan::address::{Allocator, private_addresses, probe_address};
+use crate::plan::address::{Allocator, private_address};
 use crate::plan::deadlines::bring_forward;
 use crate::plan::inputs::{Forwarding, Inputs};
 use crate::plan::output::ClusterPlan;
@@ -201,9 +201,8 @@ impl ClusterOverlay<'_> {
             return None;
         }
 
-        let probe = probe_address(self.network);
-        let address = private_addresses(self.network, front.family())
-            .find(|own| Some(*own) == probe || !self.allocator.is_allocated(*own))?;
+        let is_free = |address| !self.allocator.is_allocated(address);
+        let address = private_address(self.network, front.family(), is_free)?;
         let known = self.earlier.get(&front).map(|relay| relay.port);
         let port = known.or_else(|| self.planner.ports.take(PORTS))?;
         let inner = Front { address, port: Port { number: port, ..front.port } };

@@ -18,7 +18,7 @@ use crate::model::{
     Backend, Balancer, Family, Front, Frontend, Network, ObjectName, Owner, Port, Routing, Sources,
     Target, push_unique,
 };
-use crate::plan::address::{private_addresses, probe_address};
+use crate::plan::address::private_address;
 use crate::plan::inputs::{Forwarding, Phase};
 use crate::plan::memo::{Job, Key};
 use crate::plan::pod_health::Pod;
@@ -31,11 +31,8 @@ const GRACE: Duration = Duration::from_secs(10);
 impl ProxyPlanner<'_> {
     /// Returns the address on which the private frontends sit.
     fn private_address(&mut self, family: Family) -> Option<IpAddr> {
-        let (network, ours) = (self.context.network, self.context.ours);
-        let probe = probe_address(network);
-        private_addresses(network, family).find(|free| {
-            Some(*free) == probe || ours.why_no_backend(*free, &mut self.reads).is_none()
-        })
+        let is_free = |own| self.context.ours.why_no_backend(own, &mut self.reads).is_none();
+        private_address(self.context.network, family, is_free)
     }
 
     /// Returns the private frontend that leads to a pod, or why there can be none.
