@@ -119,6 +119,7 @@ impl Listeners {
 
     pub async fn close(&mut self) -> anyhow::Result<()> {
         self.open.clear();
+        self.workers.stop().await;
         match &mut self.aliases {
             Some(aliases) => aliases.remove_all_but(&BTreeSet::new()).await,
             None => Ok(()),

@@ -148,7 +148,7 @@ impl Daemon {
             && !planner.lock.is_lost()
             && (has_served || !planner.has_found_balancers().await);
 
-        let PlannerTask { watches, lock, networks, names, .. } = planner;
+        let PlannerTask { watches, lock, networks, names, proxy, relays, .. } = planner;
         let clients = if has_served { running_clusters(&watches) } else { Vec::new() };
         let links =
             Vec::from_iter(watches.inventory.networks.values().map(|own| link_name(&own.id)));
@@ -163,6 +163,8 @@ impl Daemon {
         }
 
         let outcome = if must_clear {
+            // Without the rules no FIN would reach a pod, which would keep its end of each connection open.
+            tokio::join!(proxy.stop(), relays.stop());
             // A block that an earlier process has left would lead nowhere now, but is no reason to fail.
             let unnamed =
                 Names::clear().await.or_else(|error| names.map_or(Ok(()), |_| Err(error)));
@@ -172,9 +174,10 @@ impl Daemon {
                 engine.remove_helpers(is_ours).await
             });
             let on_machine = async {
+                // The machine's relays end first, because their FINs may need a link.
+                let cleared = async { machine.await?.clear().await }.await;
                 let unlinked = try_join_all(links.iter().map(|name| local::remove_links(name)));
-                let (unlinked, machine) = tokio::join!(unlinked, machine);
-                machine?.clear().await.and(unlinked.map(drop))
+                cleared.and(unlinked.await.map(drop))
             };
             let channel = environment.options.settings.gateway.channel;
             let (cleared, removed) = take_down(on_machine, containers, &clients, channel).await;

@@ -56,6 +56,11 @@ impl Relays {
         opened.map_err(|error| format!("cannot listen on {}: {error}", socket.address))
     }
 
+    /// Closes every relayed connection.
+    pub async fn stop(mut self) {
+        self.workers.stop().await;
+    }
+
     /// Tells the plan of the relays, and returns whether a socket has changed.
     pub fn report_to(&self, observations: &mut Observations) -> bool {
         let is_busy = |relay: &Result<Relay, String>| relay.as_ref().is_ok_and(Relay::is_busy);

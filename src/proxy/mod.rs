@@ -37,6 +37,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
@@ -55,6 +56,7 @@ use crate::handover::Handover;
 use crate::http::Limiter;
 use crate::model::{Health, ProxySocket, ProxyState, Reason};
 use crate::os;
+use crate::stream::Workers;
 use crate::task::Task;
 
 /// Beyond this many connections from clients, or to pods, new ones are refused.
@@ -63,6 +65,7 @@ const MOST_CLIENTS: usize = 32_768;
 pub struct Proxy {
     /// They start with the first socket.
     threads: Option<Arc<Threads>>,
+    workers: Vec<Workers>,
     core: Arc<Core>,
     handover: Handover,
     alerts: Alerts,
@@ -89,7 +92,8 @@ impl Proxy {
             watchers: Arc::default(),
             clients: Room::new(clients, &alerts),
         };
-        Self { threads: None, core: Arc::new(core), handover, alerts, sockets: BTreeMap::new() }
+        let (workers, sockets) = (threads::workers(), BTreeMap::new());
+        Self { threads: None, workers, core: Arc::new(core), handover, alerts, sockets }
     }
 
     /// Without an authority, the hosts that have no Secret get self-signed certificates.
@@ -119,9 +123,14 @@ impl Proxy {
     fn open(&mut self, wanted: &ProxySocket) -> io::Result<(u16, Task)> {
         let threads = match &self.threads {
             Some(threads) => threads,
-            None => self.threads.insert(Arc::new(Threads::start()?)),
+            None => self.threads.insert(Arc::new(Threads::start(&mut self.workers)?)),
         };
         accept::listen(wanted, &self.handover, &self.core, threads)
+    }
+
+    /// Closes every connection, from clients and to pods.
+    pub async fn stop(mut self) {
+        join_all(self.workers.iter_mut().map(Workers::stop)).await;
     }
 
     pub fn state(&self) -> ProxyState {

@@ -16,26 +16,26 @@ use crate::stream::Workers;
 /// Each runtime takes four descriptors, out of those that the proxy leaves to the rest of kindlb.
 const MOST_THREADS: usize = 32;
 
+/// The threads do not run until they are asked for their handles.
+pub fn workers() -> Vec<Workers> {
+    let count = available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    (0..count).map(|_| Workers::single("proxy", TASKS_BETWEEN_POLLS)).collect()
+}
+
+/// Gives out the threads in turn.
 pub struct Threads {
-    all: Vec<(Workers, Handle)>,
+    handles: Vec<Handle>,
     turns: AtomicUsize,
 }
 
 impl Threads {
-    pub fn start() -> io::Result<Self> {
-        let start = |_| {
-            let mut workers = Workers::single("proxy", TASKS_BETWEEN_POLLS);
-            let handle = workers.handle()?.clone();
-            Ok((workers, handle))
-        };
-        let count = available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-        let all = (0..count).map(start).collect::<io::Result<_>>()?;
-        Ok(Self { all, turns: AtomicUsize::new(0) })
+    pub fn start(workers: &mut [Workers]) -> io::Result<Self> {
+        let handles = workers.iter_mut().map(|own| own.handle().cloned());
+        Ok(Self { handles: handles.collect::<io::Result<_>>()?, turns: AtomicUsize::new(0) })
     }
 
-    /// Returns the next thread in turn.
     pub fn next(&self) -> &Handle {
-        &self.all[self.turns.fetch_add(1, Ordering::Relaxed) % self.all.len()].1
+        &self.handles[self.turns.fetch_add(1, Ordering::Relaxed) % self.handles.len()]
     }
 }
 

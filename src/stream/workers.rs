@@ -1,8 +1,13 @@
 //! Threads for traffic, apart from the planner's, so that a load test cannot hold up `kindlb status`.
 
 use std::io;
+use std::time::Duration;
 
 use tokio::runtime::{Builder, EnterGuard, Handle, Runtime};
+use tokio::task::spawn_blocking;
+
+/// Sockets close at once. Only other work, such as hashing a password, can take this long.
+const STOP_DEADLINE: Duration = Duration::from_secs(1);
 
 /// The threads start when they are first needed, and so cost nothing where no traffic passes.
 pub struct Workers {
@@ -32,6 +37,13 @@ impl Workers {
     /// The sockets and tasks that are made while the guard lives belong to these threads.
     pub fn enter(&mut self) -> io::Result<EnterGuard<'_>> {
         Ok(self.handle()?.enter())
+    }
+
+    /// Ends all tasks, and returns once their sockets are closed.
+    pub async fn stop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            spawn_blocking(|| runtime.shutdown_timeout(STOP_DEADLINE)).await.ok();
+        }
     }
 }
 

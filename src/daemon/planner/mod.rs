@@ -44,8 +44,8 @@ pub struct PlannerTask {
     pub watches: Watches,
     pub lock: EngineLock,
     pub networks: NetworkTasks,
-    proxy: Proxy,
-    relays: Relays,
+    pub proxy: Proxy,
+    pub relays: Relays,
     node_forwards: NodeForwards,
     /// `None` without `--names`.
     pub names: Option<Names>,
