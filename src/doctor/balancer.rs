@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use tokio::sync::OnceCell;
 
 use super::connect::{self, Outcome, Path};
-use super::state::END_FAULTS;
+use super::state::end_faults_help;
 use super::{Diagnosis, Finding, Status};
 use crate::daemon::{Installed, Survey};
 use crate::forward::routing::Route;
@@ -256,7 +256,8 @@ impl Hops<'_> {
         let has_answered = self.report.is_some_and(|report| report.state.answers());
         let mut finding = judge(attempts, has_answered, help);
         if finding.status == Status::Failed && has_answered && self.has_fault {
-            finding.help = Some(format!("the fault above may be the cause; {END_FAULTS}"));
+            let help = end_faults_help(&self.balancer.owner.clone().into());
+            finding.help = Some(format!("the fault above may be the cause; {help}"));
         }
         finding
     }

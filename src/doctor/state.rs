@@ -83,13 +83,19 @@ pub fn of_dead_host(report: &Report, id: &ObjectId, host: &str) -> Option<Findin
     Some(Finding::failed(report.why_host_fails(id, host, message)?, describe_help(id)))
 }
 
-pub const END_FAULTS: &str = "`kindlb fault --clear` ends it";
+pub fn end_faults_help(id: &ObjectId) -> String {
+    format!("`kindlb fault {id} --clear` ends it")
+}
 
 /// Faults spare the probes, so the state does not show them. A request meets them, and so does a relayed connection.
 pub fn note_faults(diagnosis: &mut Diagnosis, report: Option<&Report>, id: &ObjectId) {
     for fault in report.into_iter().flat_map(|report| report.faults_on(id)) {
         let detail = format!("`kindlb fault` has set {}", fault.fault);
-        diagnosis.note("fault", subject_of(id), Finding::warning(detail, Some(END_FAULTS.into())));
+        diagnosis.note(
+            "fault",
+            subject_of(id),
+            Finding::warning(detail, Some(end_faults_help(id))),
+        );
     }
 }
 

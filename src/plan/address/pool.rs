@@ -126,7 +126,7 @@ pub fn private_addresses(network: &Network, family: Family) -> impl Iterator<Ite
     probe.into_iter().chain(highest.filter(|free| !network.is_taken(*free)))
 }
 
-/// Returns the best of those for which `is_free` holds. The one for probes needs no asking.
+/// Returns the first of [`private_addresses`] that is free. The probe address always is.
 pub fn private_address(
     network: &Network,
     family: Family,

@@ -151,7 +151,7 @@ impl<'a> Nodes<'a> {
     }
 
     /// Yields the nodes that may take traffic.
-    fn candidates(&self) -> impl Iterator<Item = &Host<'a>> {
+    pub(super) fn candidates(&self) -> impl Iterator<Item = &Host<'a>> {
         self.hosts.iter().filter(|host| !host.node.leaving && !host.node.excluded)
     }
 

@@ -71,21 +71,27 @@ impl ServicePlanner<'_, '_> {
             return PortState::Pending(SYNC_PENDING.to_owned());
         };
         let target = port.front.socket();
-        let mut outcome = self.accepts(target);
+        let outcome = self.accepts(target);
         port.is_proven = was_proven;
         if !was_proven && outcome == Some(ProbeResult::Up) {
-            outcome = self.probe_all_nodes(port);
+            return self.probe_all_nodes(port);
         }
         PortState::of_probe(target, outcome)
     }
 
-    /// Finds out whether every node knows an address that one has answered for. Returns `None` until
-    /// the probe has said.
-    fn probe_all_nodes(&mut self, port: &mut PortPlan<'_>) -> Option<ProbeResult> {
-        let times = CONNECTIONS_PER_NODE * (port.backends.len() - 1);
-        let probe = Probe::AcceptsInARow(port.front.socket(), times);
-        port.is_proven =
-            times == 0 || self.proxy.reads.probe(probe, self.cadence)? == ProbeResult::Up;
+    /// Finds out whether every node knows an address that one node has answered for.
+    fn probe_all_nodes(&mut self, port: &mut PortPlan<'_>) -> PortState {
+        // Not the count of backends, because the probe would start again whenever that changes.
+        let times = CONNECTIONS_PER_NODE * self.context.nodes.candidates().skip(1).count();
+        let target = port.front.socket();
+        let outcome = match port.backends.len() {
+            1 => Some(ProbeResult::Up),
+            _ => self.proxy.reads.probe(Probe::AcceptsInARow(target, times), self.cadence),
+        };
+        let Some(outcome) = outcome else {
+            return PortState::Pending(format!("{target} has not answered through every node yet"));
+        };
+        port.is_proven = outcome == ProbeResult::Up;
         if !port.is_proven {
             let observed = format!(
                 "some connections to port {} fail, as when kube-proxy is late on one node or one pod is down",
@@ -94,7 +100,7 @@ impl ServicePlanner<'_, '_> {
             self.findings.straggler.get_or_insert_with(|| observed.clone());
             self.findings.partial_failures.push(Reason::NoAnswer.because(observed));
         }
-        Some(ProbeResult::Up)
+        PortState::Open
     }
 
     /// Tells whether the port can be probed through its address.

@@ -120,7 +120,8 @@ impl Findings<'_> {
         let exception =
             self.closed_ports().map(|ports| format!(", except on {ports}")).unwrap_or_default();
         let own = format!("{ANSWERS}{whom}{exception}");
-        let partial_failures = self.partial_failures.iter().map(|problem| &problem.message);
+        let partial_failures =
+            self.partial_failures.iter().map(|problem| &problem.message).unique();
         join_first(3, [&own].into_iter().chain(partial_failures), "; ")
     }
 

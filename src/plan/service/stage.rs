@@ -149,8 +149,8 @@ impl PortStage {
     }
 
     /// Infers the stage of a frontend that was read back from a kernel, or has lost its nodes while
-    /// its cluster could not be read. A kernel does not say whether a closed port was ever routed,
-    /// so that is assumed.
+    /// its cluster could not be read. A kernel does not say whether a closed port was ever routed, or
+    /// whether an open one was proven, so both are assumed.
     pub fn of_kept(frontend: &Frontend) -> Self {
         // The routing stays when a Service leaves passthrough, so the backends are checked too.
         let is_routed = |backend: &Backend| matches!(backend, Backend::Routed { .. });

@@ -117,7 +117,11 @@ def test_doctor_names_the_fault_that_it_meets(desk, service, way):
     assert (fault.hop, fault.detail) == ("fault", "`kindlb fault` has set reset 100%")
     # With direct access its connection is a probe, which faults spare.
     assert len(failures) == (way == "tunnel")
-    assert all("kindlb fault --clear" in failure.help for failure in failures)
+    assert all(fault.help in failure.help for failure in failures)
+
+    desk.fault(*fault.help.split("`")[1].split()[2:])
+
+    assert doctor.problems(desk.shell, service.name) == []
 
 
 @pytest.mark.parametrize("way", ["host", "container"], indirect=True)
