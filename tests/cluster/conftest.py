@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from cli.support.shell import Shell
+from contract.support.endpoints import Selection
 from harness import cluster, lab, steps
 from harness.daemon import exclusive_launcher
 from harness.forwarders import USERS
@@ -104,6 +105,14 @@ def second(_second):
     """One node, on the network and the ranges of `main`; kube-proxy in nftables mode."""
     yield _second
     _second.clean()
+
+
+@pytest.fixture
+def selection(main):
+    """No pods at first."""
+    selection = Selection(main)
+    yield selection
+    selection.choose()
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from ipaddress import ip_address
 from pathlib import Path
 from statistics import median
 
+from harness.wait import seconds
+
 from . import changes, lanes, traffic
 from .creating import add, in_parallel
 from .figures import Figure, Target
@@ -38,9 +40,9 @@ def bursts(stage):
         )
         for _ in range(min(rounds, stage.rounds.most)):
             stage.clear()
-            figure.reference.append(_timed(_add_without_kindlb, stage, count))
+            figure.reference.append(seconds(_add_without_kindlb, stage, count))
             stage.serve("--forwarder=host")
-            figure.values.append(_timed(add, stage, count))
+            figure.values.append(seconds(add, stage, count))
         yield figure
 
 
@@ -75,12 +77,6 @@ def idle(stage):
     for added, count, most in (100, 100, 0.5), (900, 1000, 3):
         add(stage, added)
         yield from _idle(stage, kindlb, count, Target(most=most))
-
-
-def _timed(action, *arguments):
-    start = time.monotonic()
-    action(*arguments)
-    return time.monotonic() - start
 
 
 def _add_without_kindlb(stage, count):

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from contract.support.endpoints import Selection
 from harness.clients import host
 from harness.forwarders import USERS
 from harness.machine import nft_table
@@ -49,19 +48,15 @@ def test_service_asks_for_an_address_that_it_cannot_have(main, shell, daemon):
     doctor.comes_to_pass("address", shell)
 
 
-def test_endpoints_are_missing(main, shell, daemon):
-    selection = Selection(main)
+def test_endpoints_are_missing(main, shell, daemon, selection):
     main.service(selector=selection.selector).address()
 
     failed = doctor.blames("endpoints", shell)
 
     (label,) = selection.selector
     assert label in shell.follow(failed.help, "kubectl")
-    try:
-        selection.choose(*main.backends)
-        doctor.comes_to_pass("address", shell)
-    finally:
-        selection.choose()
+    selection.choose(*main.backends)
+    doctor.comes_to_pass("address", shell)
 
 
 def test_nodeport_leads_to_a_port_that_no_pod_listens_on(main, shell, daemon):

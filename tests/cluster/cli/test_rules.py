@@ -6,18 +6,14 @@ from harness.daemon import ENGINE_USER
 from harness.manifests import DUAL_STACK, tcp, udp
 from harness.specs import AFFINITY, PASSTHROUGH, POD
 
+from .support.listing import objects
+
 LIST = "nft --stateless list table {} kindlb"
 
 
 def loaded_elsewhere(script, family="inet"):
     """What a new network namespace lists after `nft -f`."""
     return run("unshare", "--net", "sh", "-c", f"nft -f - && {LIST.format(family)}", stdin=script)
-
-
-def objects(listing):
-    """The chains and sets, which the kernel lists in the order in which they were made."""
-    body = listing.partition("\n")[2].removesuffix("}\n")
-    return sorted(text.strip() for text in body.split("\n\n"))
 
 
 def test_nft_loads_them_and_they_are_what_the_daemon_installed(main, second, shell, daemon):

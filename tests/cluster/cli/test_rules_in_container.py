@@ -6,13 +6,9 @@ from harness.daemon import ENGINE_USER
 from harness.manifests import tcp, udp
 from harness.observe import helpers, portmaps
 
+from .support.listing import objects
+
 LIST = "nft --stateless list table inet kindlb"
-
-
-def objects(listing):
-    """The kernel lists chains and sets in the order in which they were made."""
-    body = listing.partition("\n")[2].removesuffix("}\n")
-    return sorted(text.strip() for text in body.split("\n\n"))
 
 
 @pytest.mark.extended

@@ -2,7 +2,6 @@
 
 import pytest
 
-from contract.support.endpoints import Selection
 from harness import ingress, lab
 from harness.clients import host
 from harness.manifests import ECHO, tcp, udp, unique
@@ -15,8 +14,8 @@ from .support.shell import Result
 pytestmark = pytest.mark.usefixtures("daemon")
 
 
-def test_it_waits_for_the_service_and_its_pod(main, launcher, shell):
-    name, selection = unique("late"), Selection(main)
+def test_it_waits_for_the_service_and_its_pod(main, launcher, shell, selection):
+    name = unique("late")
     waiting = launcher.spawn("url", name)
     service = main.service(name=name, selector=selection.selector)
     address = service.address()
@@ -29,7 +28,6 @@ def test_it_waits_for_the_service_and_its_pod(main, launcher, shell):
 
     assert (result.code, result.output) == (0, f"http://{address}\n")
     assert host.http(address).pod == main.backends[0].name
-    selection.choose()
 
 
 def test_it_prints_one_port_as_its_clients_would_write_it(main, shell):

@@ -31,13 +31,6 @@ def folder():
     return lab.built("e2e")
 
 
-def load_image(cluster):
-    archive = folder() / "agnhost.tar"
-    importing = ["ctr", "--namespace=k8s.io", "images", "import", "-"]
-    for node in cluster.nodes:
-        run("sh", "-c", 'exec docker exec -i "$@" <"$0"', archive, node.name, *importing)
-
-
 @contextmanager
 def client_outside(network):
     """Upstream takes any address in the nodes' /16, even the gateway, for a masqueraded client."""

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from gateway.support import images
 from harness import cluster, lab
 from harness.forwarders import USERS
 from harness.observe import choice
@@ -64,7 +65,7 @@ def own_cluster(_launcher):
     suite.folder()
     _launcher.stop_all()
     with cluster.temporary("e2e") as own, suite.client_outside(own.network):
-        suite.load_image(own)
+        images.load(own, suite.folder() / "agnhost.tar")
         yield own
 
 

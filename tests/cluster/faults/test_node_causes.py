@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 
 from cli.support.shell import Shell
-from contract.support.endpoints import Selection
 from contract.support.history import History
 from contract.support.traffic import pods_reached
 from harness.specs import PASSTHROUGH
@@ -17,12 +16,10 @@ from .support.rig import NOTICED
 
 
 @pytest.fixture
-def first_backend_only(main):
+def first_backend_only(main, selection):
     """A selector."""
-    selection = Selection(main)
     selection.choose(main.backends[0])
-    yield selection.selector
-    selection.choose()
+    return selection.selector
 
 
 @contextmanager

@@ -81,14 +81,14 @@ def pod(name, app, drain_seconds=0, cpu_request=None, **spec):
     }
 
 
-def deployment(app, replicas=1, **pod_options):
+def deployment(app, **pod_options):
     template = pod(app, app, **pod_options)
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": {"name": app},
         "spec": {
-            "replicas": replicas,
+            "replicas": 1,
             "selector": {"matchLabels": {"app": app}},
             "template": {"metadata": {"labels": {"app": app}}, "spec": template["spec"]},
         },

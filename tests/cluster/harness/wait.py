@@ -1,4 +1,4 @@
-"""Waiting for a condition, with a deadline."""
+"""Waiting for a condition with a deadline, and timing an action."""
 
 import time
 
@@ -34,3 +34,9 @@ def wait_for(condition, what, timeout=DEADLINE):
         return value
 
     return eventually(check, timeout)
+
+
+def seconds(action, *arguments):
+    start = time.monotonic()
+    action(*arguments)
+    return time.monotonic() - start

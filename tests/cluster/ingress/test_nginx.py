@@ -68,8 +68,8 @@ def cookie_of(reply):
     return cookie, {"Cookie": f"other=1; {cookie.key}={cookie.value}"}
 
 
-def pods_reached(browser, headers=None, repeats=REPEATS):
-    return Counter(browser.get(SITE, headers).pod for _ in range(repeats))
+def pods_reached(browser, headers=None):
+    return Counter(browser.get(SITE, headers).pod for _ in range(REPEATS))
 
 
 def test_a_cookie_keeps_a_client_with_its_pod_while_that_is_an_endpoint(second, serve):

@@ -17,12 +17,12 @@ PAUSE = 0.002
 
 
 @contextmanager
-def repeated(action, threads=1, pause=PAUSE):
+def repeated(action, threads=1):
     """Gives a growing list of the action's results. Attempts that raise OSError are left out."""
     results, ended, deadline = [], threading.Event(), time.monotonic() + 5 * DEADLINE
 
     def repeat():
-        while not ended.wait(pause) and time.monotonic() < deadline:
+        while not ended.wait(PAUSE) and time.monotonic() < deadline:
             with suppress(OSError):
                 results.append(action())
 

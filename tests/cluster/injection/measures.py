@@ -2,11 +2,11 @@
 
 import math
 import socket
-import time
 
 import pytest
 
 from harness.observe import SILENCE
+from harness.wait import seconds
 
 each_way = pytest.mark.parametrize(
     "way",
@@ -16,12 +16,6 @@ each_way = pytest.mark.parametrize(
 
 DELAY = 0.3
 DELAY_FLAG = f"--delay={DELAY}s"
-
-
-def seconds(request, *arguments):
-    start = time.monotonic()
-    request(*arguments)
-    return time.monotonic() - start
 
 
 def is_delayed(request, *arguments):

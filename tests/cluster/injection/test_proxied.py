@@ -7,9 +7,9 @@ from gateway.support.objects import rule
 from gateway.support.traffic import answer, get
 from harness import ingress
 from harness.observe import SILENCE
-from harness.wait import eventually
+from harness.wait import eventually, seconds
 
-from .measures import DELAY_FLAG, assert_share, each_way, is_delayed, resets, seconds
+from .measures import DELAY_FLAG, assert_share, each_way, is_delayed, resets
 
 
 @pytest.fixture

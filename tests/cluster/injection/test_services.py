@@ -13,7 +13,7 @@ from harness.commands import run
 from harness.manifests import DUAL_STACK, ECHO, tcp, udp
 from harness.observe import SILENCE, answers
 from harness.specs import FAMILIES, MODE, MODES, POD
-from harness.wait import eventually, wait_for
+from harness.wait import eventually, seconds, wait_for
 
 from .measures import (
     DELAY,
@@ -23,7 +23,6 @@ from .measures import (
     exchange,
     is_delayed,
     resets,
-    seconds,
     udp_answers,
 )
 

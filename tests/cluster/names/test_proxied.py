@@ -33,9 +33,9 @@ def backend(api):
     return backend
 
 
-def site(host, backend, path="/"):
+def site(host, backend):
     """A rule of an Ingress."""
-    return ingresses.rule(host, ingresses.path(path, backend.name))
+    return ingresses.rule(host, ingresses.path("/", backend.name))
 
 
 def route(api, gateway, backend, *hostnames):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from contract.support.endpoints import Selection
 from harness import engine, snapshot
 from harness.specs import MODE
 from harness.wait import wait_for
@@ -18,14 +17,6 @@ def release(request, launcher):
     # shows the logs of both and cleans up after both.
     earlier.processes = launcher.processes
     return earlier
-
-
-@pytest.fixture
-def selection(main):
-    """No pods at first."""
-    selection = Selection(main)
-    yield selection
-    selection.choose()
 
 
 @pytest.fixture
