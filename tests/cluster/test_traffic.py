@@ -121,7 +121,13 @@ def test_only_listed_ports_answer_whoever_else_uses_their_numbers(main):
     unused, of_a_daemon, published = 81, 82, 83
     flags = [f"-p80:{HTTP}", f"-p53:{UDP}/udp", f"-p{published}:{HTTP}", f"-p{published}:{UDP}/udp"]
 
-    with machine.daemon_on(of_a_daemon), engine.plain_container(*flags):
+    with (
+        machine.daemon_on(of_a_daemon),
+        engine.plain_container(*flags),
+        # By default a peer gets six ICMP errors at once. The node and its pod need all six.
+        machine.sysctl("net.ipv4.icmp_ratelimit", 0),
+        machine.sysctl("net.ipv6.icmp.ratelimit", 0),
+    ):
         for family in FAMILIES:
             address, gateway = service.reachable(family), main.network.gateway(family)
             for client in host, main.workers[0].client():
